@@ -1,0 +1,105 @@
+"""Places in source text, and the errors that point at them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_EXCERPT_WIDTH = 110
+_MESSAGE_WIDTH = 1200
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Source:
+    name: str
+    text: str
+    is_library: bool = False  # a fault in library code is reported at the user's call into it
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Characters `start` to `end` of a source. A source without text has a name but no lines."""
+
+    source: Source
+    start: int = 0
+    end: int = 0
+
+    @property
+    def line(self) -> int | None:
+        return self.source.text.count("\n", 0, self.start) + 1 if self.source.text else None
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}" if self.source.text else self.source.name
+
+    def excerpt(self) -> list[str]:
+        """The source line, cut to a window around the span, above a line that marks the span."""
+        text = self.source.text
+        if not text:
+            return []
+        line_start = self.start - self.column + 1
+        line_end = found if (found := text.find("\n", self.start)) >= 0 else len(text)
+        left = line_start if self.column < _EXCERPT_WIDTH - 20 else self.start - _EXCERPT_WIDTH // 2
+        right = min(line_end, left + _EXCERPT_WIDTH)
+        before = ("..." if left > line_start else "") + printable(text[left : self.start])
+        after = printable(text[self.start : right]) + ("..." if right < line_end else "")
+        marks = "^" * max(1, min(self.end, right) - self.start)
+        gutter = f" {self.line} "
+        return [f"{gutter}| {before}{after}", f"{' ' * len(gutter)}| {' ' * len(before)}{marks}"]
+
+
+def enters_library(call: Span | None, callee: Span | None) -> bool:
+    return bool(call and callee and callee.source.is_library and not call.source.is_library)
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey instead of show."""
+    return "".join(c if c.isprintable() else " " if c in "\t\r" else ascii(c)[1:-1] for c in text)
+
+
+def nearest(name: str, known: Iterable[str], sigil: str = "") -> str | None:
+    """A hint that offers the known name closest to a misspelt one."""
+    close = difflib.get_close_matches(name[:100], sorted(known), n=1, cutoff=0.5)
+    return f"did you mean `{sigil}{close[0]}`?" if close else None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+class Error(Exception):
+    """A fault in the user's program or input."""
+
+    def __init__(self, message: str, span: Span | None = None, help: str | None = None) -> None:
+        super().__init__(message, span, help)
+        self.message, self.span, self.help = message, span, help
+
+    @property
+    def line(self) -> int | None:
+        """The 1-based source line, if the fault has one."""
+        return self.span.line if self.span else None
+
+    def __str__(self) -> str:
+        place = f"{printable(str(self.span))}: " if self.span else ""
+        lines = [place + _shortened(self.message), *(self.span.excerpt() if self.span else ())]
+        return "\n".join([*lines, f"help: {_shortened(self.help)}"] if self.help else lines)
+
+
+class CompileError(Error):
+    """The program was refused before it ran."""
+
+
+class ExecutionError(Error):
+    """A call was refused or failed. The executable stays usable."""
+
+
+class InternalError(Exception):
+    """A broken invariant of the compiler or the machine: always a bug in batonvm."""
+
+
+def _shortened(text: str) -> str:
+    return printable(text if len(text) <= _MESSAGE_WIDTH else text[:_MESSAGE_WIDTH] + "...")

@@ -1,0 +1,228 @@
+"""Expressions and patterns.
+
+As read or built, expressions nest and share nodes. In normal form every operand is an atom, every branch and
+function body is a `Block`, and values are shared by name only. Nodes compare by identity.
+
+The generic traversal reads the annotations here: a field holds sub-nodes if its annotation names a node class,
+and it brings variables into scope if that name is `Binder`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+import numpy as np
+from pyrsistent import pmap, pvector
+from pyrsistent.typing import PMap, PVector
+
+from . import types
+from .dtypes import NAMES
+from .errors import Span
+from .operator import Operator
+from .types import DataType, FuncType, TensorType, Type
+
+_T = TypeVar("_T")
+NOTHING: PMap[str, Any] = pmap()
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def node(cls: type[_T]) -> type[_T]:
+    return dataclass(frozen=True, slots=True, eq=False, repr=False)(cls)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Constructor:
+    name: str
+    fields: tuple[Type, ...]
+    result: DataType  # the data type applied to its own parameters
+
+    def fields_at(self, instance: DataType) -> tuple[Type, ...]:
+        """The types of the fields in a value of type `instance`."""
+        if not instance.args:
+            return self.fields
+        arguments = dict(zip(self.result.args, instance.args, strict=True))
+        return tuple([types.substitute(type, arguments) for type in self.fields])
+
+
+@node
+class Node:
+    span: Span | None = field(default=None, kw_only=True)
+
+
+@node
+class Expr(Node):
+    pass
+
+
+@node
+class Var(Expr):
+    """A variable is its identity. The name is a hint, and empty for a temporary."""
+
+    name: str
+    type: Type  # holds holes until types are inferred
+
+
+Binder: TypeAlias = Var
+
+
+@node
+class Global(Expr):
+    name: str
+
+
+@node
+class Constant(Expr):
+    value: np.ndarray  # read-only and contiguous: make one with `constant`
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.value.shape, NAMES[self.value.dtype])
+
+
+@node
+class Apply(Expr):
+    """A tensor operator, with its attributes, applied to operands."""
+
+    operator: Operator
+    args: PVector[Expr]
+
+
+@node
+class Call(Expr):
+    callee: Expr
+    args: PVector[Expr]
+
+
+@node
+class Tuple(Expr):
+    fields: PVector[Expr]
+
+
+@node
+class Projection(Expr):
+    value: Expr
+    index: int
+
+
+@node
+class Construct(Expr):
+    constructor: Constructor
+    args: PVector[Expr]
+
+
+@node
+class RefNew(Expr):
+    value: Expr
+
+
+@node
+class RefRead(Expr):
+    ref: Expr
+
+
+@node
+class RefWrite(Expr):
+    ref: Expr
+    value: Expr
+
+
+@node
+class Binding(Node):
+    """`var` is in scope in `value` only if that is a function."""
+
+    var: Binder
+    value: Expr
+
+
+@node
+class Block(Expr):
+    """Bindings run in order, each exactly once."""
+
+    bindings: PVector[Binding]
+    result: Expr
+
+
+@node
+class If(Expr):
+    condition: Expr
+    then: Block
+    otherwise: Block
+
+
+@node
+class Pattern(Node):
+    pass
+
+
+@node
+class Wildcard(Pattern):
+    pass
+
+
+@node
+class VarPattern(Pattern):
+    var: Binder
+
+
+@node
+class TuplePattern(Pattern):
+    fields: PVector[Pattern]
+
+
+@node
+class ConstructorPattern(Pattern):
+    constructor: Constructor
+    fields: PVector[Pattern]
+
+
+@node
+class Clause(Node):
+    pattern: Pattern
+    body: Block
+
+
+@node
+class Match(Expr):
+    """The first clause that fits wins. Unless `complete`, none need fit, and the run then fails."""
+
+    value: Expr
+    clauses: PVector[Clause]
+    complete: bool = True
+
+
+@node
+class Function(Expr):
+    params: PVector[Binder]
+    body: Block
+    result_type: Type
+    type_params: tuple[types.TypeVar, ...] = ()
+    attrs: PMap[str, Any] = NOTHING
+
+    @property
+    def type(self) -> FuncType:
+        return FuncType(tuple([param.type for param in self.params]), self.result_type, self.type_params)
+
+    @property
+    def is_primitive(self) -> bool:
+        return bool(self.attrs.get("Primitive"))
+
+
+ATOMS = (Var, Global, Constant)
+
+
+def constant(value: Any, span: Span | None = None) -> Constant:
+    """A constant with its own copy of `value`."""
+    array = np.array(value, order="C")
+    array.flags.writeable = False
+    return Constant(array, span=span)
+
+
+def as_block(expr: Expr) -> Block:
+    """A new scope around `expr`."""
+    return Block(pvector(), expr, span=expr.span)
+
+
+def tail_binding(block: Block) -> Binding | None:
+    """The last binding, if its value is the value of the block."""
+    return block.bindings[-1] if block.bindings and block.bindings[-1].var is block.result else None

@@ -1,0 +1,51 @@
+"""A module: data types and global functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from pyrsistent.typing import PMap
+
+from .errors import InternalError
+from .expr import NOTHING, Constant, Constructor, Expr, Function, Global, Var
+from .types import Type, TypeVar
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TypeDefinition:
+    """A data type. Without constructors it is an `extern type`, which has no values."""
+
+    name: str
+    params: tuple[TypeVar, ...]
+    constructors: tuple[Constructor, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Module:
+    functions: PMap[str, Function] = NOTHING
+    types: PMap[str, TypeDefinition] = NOTHING
+
+    def sorted_functions(self) -> list[tuple[str, Function]]:
+        return sorted(self.functions.items(), key=lambda item: item[0])
+
+    def sorted_types(self) -> list[TypeDefinition]:
+        return sorted(self.types.values(), key=lambda definition: definition.name)
+
+    def constructors(self) -> Iterator[Constructor]:
+        for definition in self.sorted_types():
+            yield from definition.constructors
+
+    def with_functions(self, functions: Mapping[str, Function]) -> Module:
+        """The module with these functions added or replaced."""
+        return replace(self, functions=self.functions.update(functions))
+
+    def map_functions(self, rewrite: Callable[[Function], Function]) -> Module:
+        return self.with_functions({name: rewrite(function) for name, function in self.sorted_functions()})
+
+    def type_of(self, atom: Expr) -> Type:
+        if isinstance(atom, Global):
+            return self.functions[atom.name].type
+        if isinstance(atom, Var | Constant):
+            return atom.type
+        raise InternalError(f"{type(atom).__name__} is not an atom")

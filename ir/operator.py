@@ -1,0 +1,77 @@
+"""What the compiler asks of a tensor operator. The operators themselves are in `ops/`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, dataclass_transform
+
+from .loop_builder import Stored, grid
+
+REQUIRED: Any = object()
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Operator:
+    """An operator with values for its attributes. A subclass declares attributes as annotated fields.
+
+    An operand is an `Operand`, or a tuple of them for a parameter annotated so. A subclass defines:
+
+    `infer(*operands)`: the `TensorSpec` of the result, or a tuple of them. It states what it needs with `require`.
+        The same rule gives static types, run-time shapes and run-time checks, depending on which dimensions are ints.
+    `reference(*arrays)`: the result by NumPy, sharing no code with the kernel. `infer` has accepted the arrays.
+    `element(at, *operands)`: one element of the result, in loop IR; or else
+    `compute(out, *operands)`: statements that fill `out`, a `Stored` or a tuple of them.
+    """
+
+    name: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]] = {}  # of each attribute, or REQUIRED
+    ignored_attributes: ClassVar[tuple[str, ...]] = ()  # those that TVM writes but that say nothing of their own
+    is_elementwise: ClassVar[bool] = False  # reads operands only through `broadcast(at)`
+    reads_once: ClassVar[bool] = False  # reads each operand's elements once, so they may be computed on demand
+    is_identity: ClassVar[bool] = False  # the result is the first operand
+    types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
+
+    infer: ClassVar[Callable[..., Any]]
+    reference: ClassVar[Callable[..., Any]]
+    element: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls) -> None:
+        inherited = {name: None for base in cls.__bases__ for name in getattr(base, "defaults", ())}
+        own = [name for name, hint in inspect.get_annotations(cls).items() if "ClassVar" not in str(hint)]
+        cls.defaults = {name: getattr(cls, name, REQUIRED) for name in [*inherited, *own]}
+
+    def __init__(self, **attributes: Any) -> None:
+        vars(self).update(attributes)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        values = {name: getattr(self, name) for name in self.defaults}
+        return {name: value for name, value in values.items() if repr(value) != repr(self.defaults[name])}
+
+    @cached_property
+    def _text(self) -> str:
+        return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in self.attributes.items())})"
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == self._text  # tells 0.0 from -0.0, and NaN is itself
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def _fill_by_element(self, out: Stored, *operands: Any) -> None:
+        with grid(out.shape) as at:
+            out[at] = self.element(at, *operands)
+
+    compute: ClassVar[Callable[..., None]] = _fill_by_element
+
+    def _deduce_nothing(self, *operands: Any) -> dict[int, Any]:
+        return {}
+
+    # Given None for each operand that has no type yet: the `TensorSpec`s that the others imply, by position.
+    deduce: ClassVar[Callable[..., dict[int, Any]]] = _deduce_nothing

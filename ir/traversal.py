@@ -1,0 +1,172 @@
+"""The one generic traversal, derived from the fields that each node declares."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+from pyrsistent import pvector
+
+from . import expr
+from .expr import Block, Construct, ConstructorPattern, Function, Global, Node, Var
+from .module import TypeDefinition
+from .types import DataType, Type
+
+_N = TypeVar("_N", bound=Node)
+
+
+class Slot(NamedTuple):
+    name: str
+    holds_nodes: bool
+    is_sequence: bool
+    binds: bool
+
+
+@cache
+def slots(node_class: type[Node]) -> tuple[Slot, ...]:
+    """Every field but the span, in the order of evaluation."""
+    found = []
+    for field in dataclasses.fields(node_class)[1:]:
+        item = re.sub(r"PVector\[(\w+)\]", r"\1", str(field.type))
+        declared = getattr(expr, item, None)
+        holds_nodes = isinstance(declared, type) and issubclass(declared, Node)
+        found.append(Slot(field.name, holds_nodes, item != field.type, item == "Binder"))
+    return tuple(found)
+
+
+@cache
+def _node_slots(node_class: type[Node], binds: bool) -> tuple[tuple[str, bool], ...]:
+    return tuple((s.name, s.is_sequence) for s in slots(node_class) if s.holds_nodes and s.binds == binds)
+
+
+def _gather(node: Node, binds: bool) -> list[Any]:
+    found: list[Any] = []
+    for name, is_sequence in _node_slots(type(node), binds):
+        if is_sequence:
+            found += getattr(node, name)
+        else:
+            found.append(getattr(node, name))
+    return found
+
+
+def children(node: Node) -> list[Node]:
+    """The sub-nodes, without the variables that `node` binds."""
+    return _gather(node, False)
+
+
+def binders(node: Node) -> list[Var]:
+    return _gather(node, True)
+
+
+def map_children(node: _N, visit: Callable[[Any], Node], bind: Callable[[Var], Var] | None = None) -> _N:
+    """`node` with each child passed through `visit`, and each binder through `bind`. Unchanged, it is shared."""
+    values, changed = [], False
+    for name, holds_nodes, is_sequence, binds in slots(type(node)):
+        old = new = getattr(node, name)
+        if holds_nodes and (rewrite := bind if binds else visit):
+            if not is_sequence:
+                new = rewrite(old)
+            elif (items := [rewrite(item) for item in old]) != list(old):
+                new = pvector(items)
+        changed |= new is not old
+        values.append(new)
+    return type(node)(*values, span=node.span) if changed else node
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """Every node of a tree, parents first. For normal form, where only atoms are shared."""
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        if _node_slots(type(node), False):
+            waiting += children(node)[::-1]
+
+
+def postorder(root: Node) -> list[Node]:
+    """Every node of a graph once, after all its children."""
+    order, seen, path = [], {root}, [(root, iter(children(root)))]
+    while path:
+        for child in path[-1][1]:
+            if child not in seen:
+                seen.add(child)
+                path.append((child, iter(children(child))))
+                break
+        else:
+            order.append(path.pop()[0])
+    return order
+
+
+def map_blocks(node: _N, rewrite: Callable[[Block], Block]) -> _N:
+    """Rewrite every block, inner ones first."""
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, expr.ATOMS):
+            return node
+        node = map_children(node, visit)
+        return rewrite(node) if isinstance(node, Block) else node
+
+    return visit(node)
+
+
+def globals_used(function: Function) -> list[str]:
+    return list(dict.fromkeys(node.name for node in postorder(function) if isinstance(node, Global)))
+
+
+def reachable(roots: Iterable[str], functions: Mapping[str, Function]) -> dict[str, Function]:
+    """The functions named by `roots`, and all that they use."""
+    found: dict[str, Function] = {}
+    waiting = list(roots)
+    while waiting:
+        if (name := waiting.pop()) not in found and name in functions:
+            found[name] = functions[name]
+            waiting += globals_used(found[name])
+    return found
+
+
+def data_types_used(
+    functions: Iterable[Function], roots: Iterable[str], definitions: Mapping[str, TypeDefinition]
+) -> set[str]:
+    """The data types that `roots` and the functions name, and those that their fields name in turn."""
+    waiting: list[Type] = [DataType(name) for name in roots]
+    for node in (node for function in functions for node in postorder(function)):
+        waiting += [var.type for var in binders(node)]
+        if isinstance(node, Function | Construct | ConstructorPattern):
+            waiting.append(node.result_type if isinstance(node, Function) else node.constructor.result)
+    seen: set[Type] = set()
+    while waiting:
+        if (type := waiting.pop()) not in seen:
+            seen.add(type)
+            constructors = definitions[type.name].constructors if isinstance(type, DataType) else ()
+            waiting += [*type.parts, *[field for constructor in constructors for field in constructor.fields]]
+    return {type.name for type in seen if isinstance(type, DataType)}
+
+
+class FreeVariables:
+    """Finds the free variables of nodes in normal form, in order of use, and remembers them for blocks."""
+
+    def __init__(self) -> None:
+        self._of_block: dict[Node, list[Var]] = {}
+
+    def of(self, root: Node) -> list[Var]:
+        if root in self._of_block:
+            return self._of_block[root]
+        used: dict[Var, None] = {}
+        bound: set[Var] = set()
+        waiting = [root]
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, Var):
+                used[node] = None
+            elif isinstance(node, Block) and node is not root:
+                used.update(dict.fromkeys(self.of(node)))
+            else:
+                bound.update(binders(node))
+                waiting += children(node)[::-1]
+        free = [var for var in used if var not in bound]
+        if isinstance(root, Block):
+            self._of_block[root] = free
+        return free

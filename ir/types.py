@@ -1,0 +1,212 @@
+"""Types. Equal types are one object, so comparing and hashing them costs nothing at any depth."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from .limits import MAX_NESTING, MAX_TYPE_SIZE
+
+
+class TypeTooLargeError(Exception):
+    def __init__(self) -> None:
+        super().__init__(f"the type nests more than {MAX_NESTING:,} deep or has more than {MAX_TYPE_SIZE:,} parts")
+
+
+class Type:
+    depth: int = 1
+    size: int = 1
+    variables: frozenset[Type] = frozenset()  # the free type variables and the holes in it
+    has_unknown_dim: bool = False
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return ()
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return self
+
+    def __repr__(self) -> str:
+        return type_text(self, budget=200)
+
+
+class TypeVar(Type):
+    """A declared type parameter. Compared by identity; the name is a hint."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.variables = frozenset([self])
+
+
+class Hole(Type):
+    """A type left for inference to find, written `_`."""
+
+    def __init__(self) -> None:
+        self.variables = frozenset([self])
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_interning = threading.RLock()
+
+
+class _Interned(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        made = super().__call__(*args, **kwargs)
+        key = (cls, *vars(made).values())
+        with _interning:
+            if (known := _interned.get(key)) is not None:
+                return known
+            made.summarise()
+            _interned[key] = made
+        return made
+
+
+class _Structural(Type, metaclass=_Interned):
+    __match_args__: tuple[str, ...]
+
+    def summarise(self) -> None:
+        parts = self.parts
+        depth, size = 1 + max((part.depth for part in parts), default=0), 1 + sum(part.size for part in parts)
+        if depth > MAX_NESTING or size > MAX_TYPE_SIZE:
+            raise TypeTooLargeError
+        variables = frozenset().union(*(part.variables for part in parts))
+        vars(self).update(
+            depth=depth,
+            size=size,
+            variables=variables.difference(getattr(self, "type_params", ())),
+            has_unknown_dim=None in getattr(self, "shape", ()) or any(part.has_unknown_dim for part in parts),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, name) for name in self.__match_args__)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TensorType(_Structural):
+    shape: tuple[int | None, ...]  # None is `?`, a size known only at run time
+    dtype: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TupleType(_Structural):
+    fields: tuple[Type, ...]
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return self.fields
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return TupleType(tuple(parts))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FuncType(_Structural):
+    params: tuple[Type, ...]
+    result: Type
+    type_params: tuple[TypeVar, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return (*self.params, self.result)
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return FuncType(tuple(parts[:-1]), parts[-1], self.type_params)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RefType(_Structural):
+    content: Type
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return (self.content,)
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return RefType(parts[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DataType(_Structural):
+    """One of the module's data types, applied to arguments."""
+
+    name: str
+    args: tuple[Type, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Type, ...]:
+        return self.args
+
+    def with_parts(self, parts: Sequence[Type]) -> Type:
+        return DataType(self.name, tuple(parts))
+
+
+UNIT: Type = TupleType(())
+BOOL: Type = TensorType((), "bool")
+
+
+def substitute(type: Type, mapping: Mapping[Any, Type]) -> Type:
+    """Replace free type variables and holes."""
+    if type in mapping:
+        return mapping[type]
+    if not any(variable in mapping for variable in type.variables):
+        return type
+    if isinstance(type, FuncType) and type.type_params:
+        mapping = {variable: mapping[variable] for variable in type.variables if variable in mapping}
+    return type.with_parts([substitute(part, mapping) for part in type.parts])
+
+
+def in_order_of_appearance(types: Iterable[Type]) -> list[Type]:
+    """The free variables and holes of `types`. Sets of them have no stable order, and output must."""
+    roots = list(types)
+    free = frozenset().union(*(root.variables for root in roots))
+    seen: dict[Type, None] = {}
+    waiting = roots[::-1]
+    while waiting:
+        if (type := waiting.pop()).variables and type not in seen:
+            seen[type] = None
+            waiting += type.parts[::-1]
+    return [type for type in seen if type in free]
+
+
+def shape_text(shape: Iterable[object]) -> str:
+    return f"({', '.join(str(size) if isinstance(size, int) else '?' for size in shape)})"
+
+
+def _hinted_name(type: TypeVar | DataType) -> str:
+    return type.name
+
+
+def type_text(type: Type, name_of: Callable[[TypeVar | DataType], str] = _hinted_name, budget: int = -1) -> str:
+    """The type in Relay's syntax. After `budget` parts the rest is elided."""
+
+    def listed(types: Iterable[Type]) -> str:
+        shown = []
+        for item in types:
+            if budget == 0:
+                return ", ".join([*shown, "..."])
+            shown.append(show(item))
+        return ", ".join(shown)
+
+    def show(type: Type) -> str:
+        nonlocal budget
+        budget -= 1
+        match type:
+            case TensorType(shape, dtype):
+                return f"Tensor[{shape_text(shape)}, {dtype}]" if shape else dtype
+            case TupleType(fields):
+                return f"({listed(fields)}{',' if len(fields) == 1 else ''})"
+            case FuncType(params, result, type_params):
+                generic = f"[{listed(type_params)}]" if type_params else ""
+                return f"fn {generic}({listed(params)}) -> {listed([result])}"
+            case RefType(content):
+                return f"ref({listed([content])})"
+            case DataType(_, args):
+                return f"{name_of(type)}[{listed(args)}]" if args else name_of(type)
+            case TypeVar():
+                return name_of(type)
+        return "_"
+
+    return show(type)
