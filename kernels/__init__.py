@@ -1,0 +1,1 @@
+"""From operators to loop IR, and from loop IR to machine code."""

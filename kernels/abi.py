@@ -1,0 +1,28 @@
+"""What a compiled kernel expects of the machine that calls it.
+
+A kernel takes the machine's context, the number of its first operator among the program's sites, and its operands.
+It borrows the operands and returns a struct of new results. A scalar is passed as itself, and any other tensor as
+the address of its header. On a fault it calls `@fail`, which does not return. The machine defines:
+
+    i64 @new_tensor(ptr context, i32 site, i64 elements, i64 element_bytes, i64 rank, i64 dtype)
+    void @retain(i64 object)
+    void @release(ptr context, i64 object)
+    ptr @fault_values(ptr context)
+    void @fail(ptr context, i32 site, i32 message)
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+MAX_FAULT_VALUES = 256
+
+
+class TensorWord(IntEnum):
+    """The 64-bit words of a tensor's header. Word 0 is the header of every object."""
+
+    DATA = 1
+    BYTES = 2  # of the allocation that holds the header and the data
+    DTYPE = 3  # a position in DTYPES
+    RANK = 4
+    DIMS = 5

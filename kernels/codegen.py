@@ -1,0 +1,266 @@
+"""Translate a kernel from loop IR to an LLVM function. LLVM's own vectoriser widens the loops."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping
+
+from ..ir import loops
+from ..ir.dtypes import BYTES, DTYPES, INDEX
+from ..ir.errors import InternalError
+from ..ir.limits import MAX_ELEMENTS
+from ..ir.loops import Body, Buffer, Kernel, Load
+from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar
+from .abi import MAX_FAULT_VALUES, TensorWord
+from .elementary import FLOAT32_EXPANSIONS
+from .llvm import FunctionText, ModuleText, literal, value_type
+from .primitives import write_primitive
+
+OUT_OF_BOUNDS = "a kernel left the bounds of a tensor"
+_MAX_ALIAS_SCOPES = 32  # each access lists all the other scopes
+
+
+def passed_type(value: Buffer | Scalar) -> str:
+    return "i64" if isinstance(value, Buffer) else value_type(value.dtype)
+
+
+def returned_type(kernel: Kernel) -> str:
+    return f"{{{', '.join(map(passed_type, kernel.results))}}}"
+
+
+def write_kernel(
+    module: ModuleText, symbol: str, kernel: Kernel, message_number: Callable[[str], int], check_bounds: bool = False
+) -> None:
+    """`check_bounds` tests every access. An operator's kernel never needs that, and the tests hold it to this."""
+    _KernelWriter(module, symbol, kernel, message_number, check_bounds).write()
+
+
+class _KernelWriter:
+    def __init__(
+        self, module: ModuleText, symbol: str, kernel: Kernel, message_number: Callable[[str], int], check_bounds: bool
+    ) -> None:
+        self.out = FunctionText(module)
+        self.symbol, self.kernel = symbol, kernel
+        self.message_number, self.check_bounds = message_number, check_bounds
+        self.locals: dict[Scalar, str] = {}
+        self.objects: dict[Buffer, str] = {}
+        self.data: dict[Buffer, str] = {}
+        self.scopes = self._alias_scopes(kernel.body)
+
+    def write(self) -> None:
+        params = [f"{passed_type(param)} {self._bind(param)}" for param in self.kernel.params]
+        self._body(self.kernel.body)
+        self._return()
+        # Scalar code belongs in its caller. Loops stay apart, which keeps the frames of recursive functions small.
+        inlining = "noinline" if self.objects else "alwaysinline"
+        signature = ", ".join(["ptr %context", "i32 %site", *params])
+        self.out.finish(
+            f"internal {returned_type(self.kernel)} @{self.symbol}({signature}) {inlining}", self.kernel.name
+        )
+
+    def _bind(self, param: Buffer | Local) -> str:
+        name = self.out.name()
+        if isinstance(param, Local):
+            self.locals[param] = name
+            return name
+        header = self._open(param, name)
+        for axis, size in enumerate(param.shape):
+            if isinstance(size, Local):
+                address = self.out.word_address(header, TensorWord.DIMS + axis)
+                limits = self.out.module.metadata(f"i64 0, i64 {MAX_ELEMENTS + 1}")
+                self.locals[size] = self.out.value(f"load i64, ptr {address}, !range {limits}")
+        return name
+
+    def _open(self, buffer: Buffer, tensor: str) -> str:
+        header = self.out.value(f"inttoptr i64 {tensor} to ptr")
+        self.objects[buffer] = tensor
+        self.data[buffer] = self.out.value(f"load ptr, ptr {self.out.word_address(header, TensorWord.DATA)}")
+        return header
+
+    def _return(self) -> None:
+        packed, type = "poison", returned_type(self.kernel)
+        handed_over: set[Buffer | Scalar] = set(self.kernel.params)
+        for position, result in enumerate(self.kernel.results):
+            value = self.objects[result] if isinstance(result, Buffer) else self._evaluate(result)
+            if isinstance(result, Buffer) and result in handed_over:
+                self.out.do(f"call void @retain(i64 {value})")
+            handed_over.add(result)
+            packed = self.out.value(f"insertvalue {type} {packed}, {passed_type(result)} {value}, {position}")
+        self.out.do(f"ret {type} {packed}")
+
+    # Statements
+
+    def _body(self, body: Body) -> None:
+        for statement in body:
+            self._statement(statement)
+        for buffer in _tensors_allocated(body):
+            if buffer not in self.kernel.results:
+                self.out.do(f"call void @release(ptr %context, i64 {self.objects[buffer]})")
+
+    def _statement(self, statement: loops.Statement) -> None:
+        match statement:
+            case loops.Let(local, value):
+                self.locals[local] = self._evaluate(value)
+            case loops.Allocate(buffer, origin):
+                self._allocate(buffer, origin)
+            case loops.Store(buffer, index, value):
+                self._store(buffer, index, value)
+            case loops.For():
+                self._for(statement)
+            case loops.While(condition, body):
+                self._repeat(lambda: self._evaluate(condition), lambda: self._body(body))
+            case loops.When(condition, body):
+                with self.out.when(self._evaluate(condition)):
+                    self._body(body)
+            case loops.Check(condition, message, values, origin):
+                self._check(self._evaluate(condition), message, values, origin)
+
+    def _repeat(self, condition: Callable[[], str], body: Callable[[], None]) -> None:
+        head = self.out.label()
+        self.out.do(f"br label %{head}")
+        self.out.start(head)
+        with self.out.when(condition()):
+            body()
+            self.out.do(f"br label %{head}")
+            self.out.start(self.out.label())
+
+    def _for(self, loop: loops.For) -> None:
+        out, stop, slot = self.out, self._evaluate(loop.stop), self.out.stack_slot("i64")
+        out.do(f"store i64 {self._evaluate(loop.start)}, ptr {slot}")
+
+        def continues() -> str:
+            self.locals[loop.counter] = out.value(f"load i64, ptr {slot}")
+            return out.value(f"icmp slt i64 {self.locals[loop.counter]}, {stop}")
+
+        def one_round() -> None:
+            self._body(loop.body)
+            following = out.value(f"add nsw i64 {self.locals[loop.counter]}, 1")
+            out.do(f"store i64 {following}, ptr {slot}")
+
+        self._repeat(continues, one_round)
+
+    def _check(self, holds: str, message: str, values: tuple[Scalar, ...] = (), origin: int = 0) -> None:
+        if len(values) > MAX_FAULT_VALUES:
+            raise InternalError(f"the message {message!r} has too many values")
+        out = self.out
+        with out.when(out.value(f"xor i1 {holds}, true")):
+            table = out.value("call ptr @fault_values(ptr %context)")
+            for position, value in enumerate(values):
+                out.do(f"store i64 {self._evaluate(value)}, ptr {out.word_address(table, position)}")
+            out.do(f"call void @fail(ptr %context, i32 {self._site(origin)}, i32 {self.message_number(message)})")
+
+    def _site(self, origin: int) -> str:
+        return self.out.value(f"add i32 %site, {origin}")
+
+    def _allocate(self, buffer: Buffer, origin: int) -> None:
+        out = self.out
+        if not buffer.shape:
+            self.data[buffer] = out.stack_slot(value_type(buffer.dtype))
+            return
+        dims = [self._dim(size) for size in buffer.shape]
+        if not all(isinstance(size, int) and size >= 0 for size in buffer.shape):
+            self._check_size(dims, origin)
+        elements = "1"
+        for size in dims:
+            elements = out.value(f"mul i64 {elements}, {size}")
+        description = f"i64 {elements}, i64 {BYTES[buffer.dtype]}, i64 {len(dims)}, i64 {DTYPES.index(buffer.dtype)}"
+        tensor = out.value(f"call i64 @new_tensor(ptr %context, i32 {self._site(origin)}, {description})")
+        header = self._open(buffer, tensor)
+        for axis, size in enumerate(dims):
+            out.do(f"store i64 {size}, ptr {out.word_address(header, TensorWord.DIMS + axis)}")
+
+    def _check_size(self, dims: list[str], origin: int) -> None:
+        """Multiply as floats, which cannot wrap. A negative size reads as a huge one."""
+        out, bound = self.out, "1.0"
+        for size in dims:
+            nonzero = out.call("i64", "llvm.umax.i64", [("i64", size), ("i64", "1")])
+            bound = out.value(f"fmul double {bound}, {out.value(f'uitofp i64 {nonzero} to double')}")
+        fits = out.value(f"fcmp ole double {bound}, {literal(MAX_ELEMENTS, 'float64')}")
+        shape = tuple(Local() for _ in dims)
+        self.locals.update(zip(shape, dims, strict=True))
+        self._check(fits, f"a tensor of shape ({', '.join(['{}'] * len(dims))}) is too large", shape, origin)
+
+    # Memory
+
+    def _alias_scopes(self, body: Body) -> dict[Buffer, str]:
+        """A fresh tensor overlaps nothing else. Telling LLVM so spares its vector loops their overlap tests."""
+        domain = self.out.module.metadata(f'!"{self.symbol}"')
+        fresh = _tensors_allocated(body)[:_MAX_ALIAS_SCOPES]
+        return {b: self.out.module.metadata(f'!"{self.symbol}.{i}", {domain}') for i, b in enumerate(fresh)}
+
+    def _aliasing(self, buffer: Buffer) -> str:
+        metadata = self.out.module.metadata
+        others = ", ".join(scope for other, scope in self.scopes.items() if other is not buffer)
+        own = f", !alias.scope {metadata(self.scopes[buffer])}" if buffer in self.scopes else ""
+        return f"{own}, !noalias {metadata(others)}" if others else own
+
+    def _address(self, buffer: Buffer, index: list[str]) -> str:
+        out, offset = self.out, "0"
+        for position, size in zip(index, map(self._dim, buffer.shape), strict=True):
+            if self.check_bounds:
+                self._check(out.value(f"icmp ult i64 {position}, {size}"), OUT_OF_BOUNDS)
+            offset = out.value(f"add nsw i64 {out.value(f'mul nsw i64 {offset}, {size}')}, {position}")
+        return out.value(f"getelementptr inbounds {_memory_type(buffer)}, ptr {self.data[buffer]}, i64 {offset}")
+
+    def _load(self, buffer: Buffer, index: list[str]) -> str:
+        if not buffer.shape:
+            return self.out.value(f"load {value_type(buffer.dtype)}, ptr {self.data[buffer]}")
+        address = self._address(buffer, index)
+        value = self.out.value(f"load {_memory_type(buffer)}, ptr {address}{self._aliasing(buffer)}")
+        return self.out.value(f"icmp ne i8 {value}, 0") if buffer.dtype == "bool" else value
+
+    def _store(self, buffer: Buffer, index: tuple[Scalar, ...], stored: Scalar) -> None:
+        known: dict[Scalar, str] = {}
+        value = self._value(stored, known)
+        if not buffer.shape:
+            return self.out.do(f"store {value_type(buffer.dtype)} {value}, ptr {self.data[buffer]}")
+        address = self._address(buffer, [self._value(position, known) for position in index])
+        if buffer.dtype == "bool":
+            value = self.out.value(f"zext i1 {value} to i8")
+        self.out.do(f"store {_memory_type(buffer)} {value}, ptr {address}{self._aliasing(buffer)}")
+
+    # Expressions
+
+    def _dim(self, size: Dim) -> str:
+        return literal(size, INDEX) if isinstance(size, int) else self._evaluate(size)
+
+    def _evaluate(self, scalar: Scalar) -> str:
+        return self._value(scalar, {})
+
+    def _value(self, scalar: Scalar, known: MutableMapping[Scalar, str]) -> str:
+        """`known` holds what this statement has computed, so a shared expression is written once."""
+        if scalar not in known:
+            known[scalar] = self._compute(scalar, known)
+        return known[scalar]
+
+    def _compute(self, scalar: Scalar, known: MutableMapping[Scalar, str]) -> str:
+        match scalar:
+            case Const(value, dtype):
+                return literal(value, dtype)
+            case Load(buffer, index):
+                return self._load(buffer, [self._value(position, known) for position in index])
+            case Primitive(name, args, "float32") if name in FLOAT32_EXPANSIONS:
+                return self._value(FLOAT32_EXPANSIONS[name](*args), known)
+            case Primitive(_, args):
+                return write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
+            case Choice():
+                return self._choice(scalar, known)
+        return self.locals[scalar]
+
+    def _choice(self, choice: Choice, known: MutableMapping[Scalar, str]) -> str:
+        out, after, incoming = self.out, self.out.label(), []
+        labels = out.branch(self._value(choice.condition, known))
+        for label, side in zip(labels, (choice.then, choice.otherwise), strict=True):
+            out.start(label)
+            incoming.append(f"[{self._value(side, ChainMap({}, known))}, %{out.block}]")
+            out.do(f"br label %{after}")
+        out.start(after)
+        return out.value(f"phi {value_type(choice.dtype)} {', '.join(incoming)}")
+
+
+def _memory_type(buffer: Buffer) -> str:
+    return "i8" if buffer.dtype == "bool" else value_type(buffer.dtype)
+
+
+def _tensors_allocated(body: Body) -> list[Buffer]:
+    return [statement.buffer for statement in body if isinstance(statement, loops.Allocate) and statement.buffer.shape]

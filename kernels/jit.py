@@ -1,0 +1,72 @@
+"""Optimise LLVM IR for the CPU, and load it into this process."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+_lock = threading.RLock()  # a target machine serves one module at a time
+_library_numbers = count()
+
+
+@cache
+def _target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    chosen = os.environ.get("BATONVM_CPU")
+    cpu, features = (chosen, "") if chosen else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+@cache
+def _linker() -> Any:
+    _target_machine()
+    return llvm.create_lljit_compiler()
+
+
+def optimised(text: str) -> Any:
+    """The LLVM module for `text`, after optimisation."""
+    with _lock:
+        machine = _target_machine()
+        attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
+        module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}\n{attributes}\n')
+        module.triple = machine.triple
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.slp_vectorization = True
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+        return module
+
+
+def load(text: str, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
+    """Compile and link `text`. The result maps each export to its address; the code lives as long as it does."""
+    with _lock:
+        builder = llvm.JITLibraryBuilder().add_object_img(_target_machine().emit_object(optimised(text)))
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        return builder.add_current_process().link(_linker(), f"library{next(_library_numbers)}")
+
+
+@cache
+def _float16_library() -> Any:
+    return load(Path(__file__).with_name("float16.ll").read_text("utf-8"), _FLOAT16_HELPERS, {})
+
+
+_FLOAT16_HELPERS = ("__extendhfsf2", "__truncdfhf2", "__truncsfhf2")
+
+
+def float16_imports() -> dict[str, int]:
+    """What code that uses `half` must import."""
+    with _lock:
+        return {name: _float16_library()[name] for name in _FLOAT16_HELPERS}

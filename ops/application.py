@@ -1,0 +1,179 @@
+"""Apply an operator to types, to arrays or to the operands of a kernel. Faults are `OperatorError`s."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import NAMES
+from ..ir.errors import InternalError, counted
+from ..ir.expr import Apply, Constant, Expr
+from ..ir.loop_builder import (
+    Known,
+    Operand,
+    OperatorError,
+    ScalarOperand,
+    Stored,
+    TensorSpec,
+    allocate,
+    building,
+    require_valid_shape,
+)
+from ..ir.module import Module
+from ..ir.operator import Operator
+from ..ir.scalar import Local, const
+from ..ir.types import TensorType, TupleType, Type
+
+
+def map_tensors(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Operands and results are tensors or flat tuples of them."""
+    return tuple(convert(item) for item in value) if isinstance(value, tuple) else convert(value)
+
+
+def tensors_of(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+@cache
+def operands_of(declared: type[Operator]) -> dict[str, bool]:
+    """For each operand by name, whether it is a tuple of tensors. The signature of `reference` tells."""
+    params = list(inspect.signature(declared.reference).parameters.values())[1:]
+    return {param.name: str(param.annotation).startswith("tuple") for param in params}
+
+
+def require_arity(operator: Operator, count: int) -> None:
+    if count != len(expected := operands_of(type(operator))):
+        raise OperatorError(f"it takes {counted(len(expected), 'operand')}, but is given {count}")
+
+
+def operand_of_type(type: Type) -> Any:
+    """Stands for any value of the type: each `?` becomes a dimension of its own."""
+    if isinstance(type, TensorType):
+        return Stored([Local() if size is None else size for size in type.shape], type.dtype)
+    if isinstance(type, TupleType) and all(isinstance(field, TensorType) for field in type.fields):
+        return tuple(operand_of_type(field) for field in type.fields)
+    raise OperatorError(f"an operand must be a tensor, not {type}")
+
+
+def type_of_spec(spec: Any) -> Type:
+    if isinstance(spec, tuple):
+        return TupleType(tuple(type_of_spec(field) for field in spec))
+    return TensorType(tuple(size if isinstance(size, int) else None for size in spec.shape), spec.dtype)
+
+
+def infer(operator: Operator, operands: Sequence[Any]) -> Any:
+    """`operator.infer`, with what every operator needs of its operands and results."""
+    require_arity(operator, len(operands))
+    for (name, wants_tuple), operand in zip(operands_of(type(operator)).items(), operands, strict=True):
+        if wants_tuple != isinstance(operand, tuple):
+            wanted = "a tuple of tensors" if wants_tuple else "a tensor"
+            raise OperatorError(f"the operand `{name}` must be {wanted}, not {type_of_spec(operand)}")
+    result = operator.infer(*operands)
+    for spec in tensors_of(result):
+        require_valid_shape(spec.shape)
+    return result
+
+
+def result_type(operator: Operator, types: Sequence[Type], args: Sequence[Expr]) -> Type:
+    if not operator.types_from_constants:
+        return _static_result(operator, tuple(types))
+    operands = [
+        _known(arg.value) if isinstance(arg, Constant) else operand_of_type(type)
+        for arg, type in zip(args, types, strict=True)
+    ]
+    with building():
+        return type_of_spec(infer(operator, operands))
+
+
+@lru_cache(maxsize=4096)
+def _static_result(operator: Operator, types: tuple[Type, ...]) -> Type:
+    with building():
+        return type_of_spec(infer(operator, [operand_of_type(type) for type in types]))
+
+
+def write_kernel(operator: Operator, operands: Sequence[Any]) -> Any:
+    """Add the operator's checks and loops to the kernel being built, and give its result."""
+    specs = infer(operator, operands)
+    if operator.is_identity:
+        return operands[0]
+    out = map_tensors(specs, lambda spec: allocate(spec.shape, spec.dtype))
+    operator.compute(out, *operands)
+    return out
+
+
+def can_fail(apply: Apply, module: Module) -> bool:
+    """Whether the operator's kernel, for these operands, holds a run-time check."""
+    return _holds_check(apply.operator, tuple(_type_or_scalar(arg, module) for arg in apply.args))
+
+
+def can_fail_on_an_element(apply: Apply, module: Module) -> bool:
+    """Whether an elementwise operator checks values, as opposed to shapes."""
+    described = [_type_or_scalar(arg, module) for arg in apply.args]
+    scalars = tuple(TensorType((), item.dtype) if isinstance(item, TensorType) else item for item in described)
+    return _holds_check(apply.operator, scalars)
+
+
+def _type_or_scalar(atom: Expr, module: Module) -> Type | tuple[Any, str]:
+    if isinstance(atom, Constant) and atom.value.ndim == 0:
+        return atom.value.item(), NAMES[atom.value.dtype]
+    return module.type_of(atom)
+
+
+@lru_cache(maxsize=4096)
+def _holds_check(operator: Operator, described: tuple[Any, ...]) -> bool:
+    with building() as builder:
+        operands = [operand_of_type(d) if isinstance(d, Type) else ScalarOperand(const(*d)) for d in described]
+        try:
+            write_kernel(operator, operands)
+        except OperatorError:
+            return True
+        return builder.checks > 0
+
+
+def _known(array: np.ndarray) -> Operand:
+    return Known(array, NAMES[array.dtype])
+
+
+def _form(array: np.ndarray) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    return array.shape, array.dtype
+
+
+def evaluate(operator: Operator, args: Sequence[Any]) -> Any:
+    """Run the NumPy reference on arrays, after the type rule has accepted their real shapes."""
+    forms = tuple([tuple(map(_form, arg)) if type(arg) is tuple else (arg.shape, arg.dtype) for arg in args])
+    specs = _specs_from_shapes(operator, forms, tuple([type(arg) is tuple for arg in args]))
+    if specs is None:
+        with building():
+            specs = infer(operator, [map_tensors(arg, _known) for arg in args])
+    with np.errstate(all="ignore"):
+        result = operator.reference(*args)
+    if isinstance(specs, tuple):
+        return tuple(_as_specified(operator, array, spec) for array, spec in zip(result, specs, strict=True))
+    return _as_specified(operator, result, specs)
+
+
+@lru_cache(maxsize=4096)
+def _specs_from_shapes(operator: Operator, forms: tuple[Any, ...], are_tuples: tuple[bool, ...]) -> Any:
+    """The result of the type rule, or None if the rule depends on the operands' content."""
+    operands = [
+        tuple(Stored(shape, NAMES[dtype]) for shape, dtype in form) if is_tuple else Stored(form[0], NAMES[form[1]])
+        for form, is_tuple in zip(forms, are_tuples, strict=True)
+    ]
+    with building() as builder:
+        specs = infer(operator, operands)
+    return None if builder.checks or type_of_spec(specs).has_unknown_dim else specs
+
+
+def _as_specified(operator: Operator, result: Any, spec: TensorSpec) -> np.ndarray:
+    array = np.asarray(result)
+    fits = array.shape == spec.shape or (
+        array.ndim == spec.rank
+        and all(not isinstance(size, int) or size == real for size, real in zip(spec.shape, array.shape, strict=True))
+    )
+    if not fits or NAMES[array.dtype] != spec.dtype:
+        raise InternalError(f"the reference of {operator} gave {array.dtype}{array.shape} for {type_of_spec(spec)}")
+    return array

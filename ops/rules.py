@@ -1,0 +1,83 @@
+"""Pieces that the type rules and kernels of many operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ..ir.dtypes import FLOATS, INTEGERS, NUMBERS
+from ..ir.loop_builder import TensorSpec, is_one, let, require
+from ..ir.scalar import Dim, all_of, equal, select
+
+Array = np.ndarray
+Shape = tuple[Dim, ...]
+_T = TypeVar("_T")
+
+_KIND_NAMES = {FLOATS: "a float", INTEGERS: "an integer", NUMBERS: "a number", ("bool",): "bool"}
+
+
+def require_dtype(x: TensorSpec, allowed: tuple[str, ...]) -> None:
+    require(x.dtype in allowed, "the dtype must be {}, not {}", _KIND_NAMES.get(allowed, " or ".join(allowed)), x.dtype)
+
+
+def require_rank(x: TensorSpec, rank: int, role: str) -> None:
+    require(x.rank == rank, "{} must have rank {}, but its shape is {}", role, rank, x.shape)
+
+
+def common_dtype(first: TensorSpec, *others: TensorSpec) -> str:
+    for other in others:
+        message = "the operands are {} and {}, and nothing is promoted: use `cast`"
+        require(other.dtype == first.dtype, message, first.dtype, other.dtype)
+    return first.dtype
+
+
+def common_dim(left: Dim, right: Dim, message: str, *values: object) -> Dim:
+    """Require two sizes to be equal, and give the better known one."""
+    require(equal(left, right), message, *values)
+    return left if isinstance(left, int) else right
+
+
+def common_shape(left: Shape, right: Shape) -> Shape:
+    same = len(left) == len(right) and all_of(equal(a, b) for a, b in zip(left, right, strict=True))
+    require(same, "the shapes {} and {} differ", left, right)
+    return tuple(a if isinstance(a, int) else b for a, b in zip(left, right, strict=True))
+
+
+def broadcast_shapes(first: Shape, *others: Shape) -> Shape:
+    for other in others:
+        rank = max(len(first), len(other))
+        pairs = list(zip(*[(1,) * (rank - len(shape)) + shape for shape in (first, other)], strict=True))
+        fit = all_of(equal(a, b) | equal(a, 1) | equal(b, 1) for a, b in pairs)
+        require(fit, "the shapes {} and {} do not broadcast", first, other)
+        first = tuple(_broadcast_dim(a, b) for a, b in pairs)
+    return first
+
+
+def _broadcast_dim(left: Dim, right: Dim) -> Dim:
+    if left is right or is_one(left) or (isinstance(right, int) and right != 1):
+        return right
+    return left if is_one(right) or isinstance(left, int) else let(select(equal(left, 1), right, left))
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """An axis that may count from the end, as one that counts from the start."""
+    require(-rank <= axis < rank, "axis {} is out of range for rank {}", axis, rank)
+    return axis % rank
+
+
+def axes_of(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    found = tuple(axis_of(axis, rank) for axis in axes)
+    require(len(set(found)) == len(found), "the axes {} name one axis twice", axes)
+    return found
+
+
+def replaced(items: Sequence[_T], position: int, *new: _T) -> tuple[_T, ...]:
+    """A shape or an index with one entry replaced by any number of others."""
+    return (*items[:position], *new, *items[position + 1 :])
+
+
+def working_dtype(dtype: str) -> str:
+    """The dtype that arithmetic on `dtype` is done in."""
+    return {"float16": "float32", "bool": "uint8"}.get(dtype, dtype)

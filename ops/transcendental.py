@@ -1,0 +1,38 @@
+"""Elementwise functions of floats."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import FLOATS
+from ..ir.scalar import Scalar, primitive
+from .elementwise import Elementwise
+from .registry import operator
+from .rules import Array
+
+
+def _declare(name: str, on_doubles: Callable[[Array], Any], kernel: Callable[[Scalar], Scalar] | None = None) -> None:
+    """Without a `kernel`, the operator is the primitive of the same name."""
+
+    @operator(relay=name)
+    class FloatFunction(Elementwise):
+        accepts = FLOATS
+
+        def reference(self, x: Array) -> Array:
+            return np.asarray(on_doubles(x.astype("float64"))).astype(x.dtype)
+
+        def scalar(self, x: Scalar) -> Scalar:
+            return kernel(x) if kernel else primitive(name, x)
+
+
+for _name in ("exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _declare(_name, getattr(np, _name))
+for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _declare(f"a{_name}", getattr(np, f"arc{_name}"))
+_declare("erf", np.vectorize(math.erf, otypes=["float64"]))
+_declare("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: 1 / primitive("sqrt", x))
+_declare("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda x: 1 / (1 + primitive("exp", -x)))
