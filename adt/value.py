@@ -1,0 +1,121 @@
+"""`ADT`, a value of a data type as Python sees it. Nothing here recurses, so a value may be of any depth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True, init=False, eq=False, repr=False)
+class ADT:
+    """A constructor's name and its fields: `ADT("Cons", (1, ADT("Nil", ())))`."""
+
+    constructor: str
+    fields: tuple[Any, ...]
+
+    def __init__(self, constructor: str, fields: Iterable[Any] = ()) -> None:
+        object.__setattr__(self, "constructor", constructor)
+        object.__setattr__(self, "fields", tuple(fields))
+
+    def __eq__(self, other: object) -> bool:
+        """The same constructors, around tensors of the same shapes and values."""
+        if not isinstance(other, ADT):
+            return NotImplemented
+        waiting: list[tuple[Any, Any]] = [(self, other)]
+        seen: set[tuple[int, int]] = set()
+        while waiting:
+            left, right = waiting.pop()
+            ours, theirs = _parts(left), _parts(right)
+            if ours is None or theirs is None:
+                if ours is not theirs or not _same_leaf(left, right):
+                    return False
+            elif (pair := (id(left), id(right))) not in seen:
+                seen.add(pair)
+                if _name(left) != _name(right) or len(ours) != len(theirs):
+                    return False
+                waiting += zip(ours, theirs, strict=True)
+        return True
+
+    def __repr__(self) -> str:
+        return nested_text(self, _leaf_repr, _constructor_repr)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_table, (_as_table(self),)
+
+
+def _parts(value: Any) -> tuple[Any, ...] | None:
+    return value.fields if isinstance(value, ADT) else value if isinstance(value, tuple) else None
+
+
+def _name(value: Any) -> str | None:
+    return value.constructor if isinstance(value, ADT) else None
+
+
+def _is_scalar_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim == 0
+
+
+def _same_leaf(left: Any, right: Any) -> bool:
+    if _is_scalar_array(left) and _is_scalar_array(right):
+        return left.item() == right.item()
+    return np.array_equal(left, right)
+
+
+def _leaf_repr(value: Any) -> str:
+    return repr(value[()] if _is_scalar_array(value) else value)  # NumPy takes 20 times as long to show an array
+
+
+def _constructor_repr(value: ADT) -> tuple[str, str]:
+    return f"ADT({value.constructor!r}, (", ",))" if len(value.fields) == 1 else "))"
+
+
+class _Text(str):
+    """Punctuation that waits its turn among values."""
+
+
+def nested_text(value: Any, leaf: Callable[[Any], str], brackets: Callable[[ADT], tuple[str, str]]) -> str:
+    """Write tuples and data values: `brackets` gives what stands before and after a constructor's fields."""
+    pieces, waiting, comma = [], [value], _Text(", ")
+    while waiting:
+        item = waiting.pop()
+        parts = _parts(item)
+        if parts is None:
+            pieces.append(item if isinstance(item, _Text) else leaf(item))
+            continue
+        opening, closing = brackets(item) if isinstance(item, ADT) else ("(", ",)" if len(parts) == 1 else ")")
+        pieces.append(opening)
+        waiting.append(_Text(closing))
+        for position in range(len(parts) - 1, -1, -1):
+            waiting += (parts[position], comma) if position else (parts[position],)
+    return "".join(pieces)
+
+
+def _as_table(root: ADT) -> list[tuple[Any, ...]]:
+    """Rows of `(leaf,)`, or `(name, rows of the fields)` with None for a tuple. Fields come first; sharing is kept."""
+    table: list[tuple[Any, ...]] = []
+    row_of: dict[int, int] = {}
+    waiting: list[tuple[Any, bool]] = [(root, False)]
+    while waiting:
+        item, has_rows = waiting.pop()
+        if id(item) in row_of:
+            continue
+        parts = _parts(item)
+        if parts is not None and not has_rows:
+            waiting += [(item, True), *[(part, False) for part in parts]]
+            continue
+        row_of[id(item)] = len(table)
+        table.append((item,) if parts is None else (_name(item), [row_of[id(part)] for part in parts]))
+    return table
+
+
+def _from_table(table: list[tuple[Any, ...]]) -> ADT:
+    values: list[Any] = []
+    for head, *rows in table:
+        if rows:
+            fields = tuple([values[row] for row in rows[0]])
+            head = fields if head is None else ADT(head, fields)
+        values.append(head)
+    return values[-1]

@@ -1,0 +1,1 @@
+"""Readers and printers, one folder for each language."""

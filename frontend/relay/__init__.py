@@ -1,0 +1,1 @@
+"""Relay: its text format, and the files that TVM saves."""

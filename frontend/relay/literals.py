@@ -1,0 +1,48 @@
+"""Scalar literals such as `1`, `2i64` and `0.5f`, in both directions."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from ...ir.dtypes import DTYPES, FLOATS, NAMES, highest, lowest
+
+_NUMBER = re.compile(r"(inf|nan|[\d.]+(?:[eE][-+]?\d+)?)(?:([fiu])(\d*))?")
+_KINDS = {"f": "float", "i": "int", "u": "uint"}
+_MAX_DIGITS = 400
+
+
+def read_number(text: str, is_negative: bool) -> tuple[int | float, str]:
+    """The value and dtype of a number token. A fraction without a suffix is float32, as in TVM 0.7."""
+    parts = _NUMBER.fullmatch(text)
+    if parts is None or len(text) > _MAX_DIGITS:
+        raise ValueError("this number is malformed or too long")
+    digits, kind, width = "-" * is_negative + parts[1], parts[2], parts[3]
+    is_whole = parts[1].isdigit()
+    if kind is None and is_whole:
+        kind, width = "i", "32" if lowest("int32") <= int(digits) <= highest("int32") else "64"
+    dtype = _KINDS[kind or "f"] + (width or "32")
+    if dtype not in DTYPES:
+        raise ValueError(f"the dtype {dtype} is not supported")
+    if dtype in FLOATS:
+        return float(digits), dtype
+    if not is_whole or not lowest(dtype) <= int(digits) <= highest(dtype):
+        raise ValueError(f"{digits} is not a value of {dtype}")
+    return int(digits), dtype
+
+
+def scalar_array(value: int | float, dtype: str) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.array(value, dtype)
+
+
+def number_text(scalar: np.ndarray) -> str | None:
+    """A literal that reads back to the same bits, if there is one. Some NaNs have none."""
+    dtype = NAMES[scalar.dtype]
+    if dtype in ("bool", "int32"):
+        return str(scalar.item())
+    digits = str(scalar[()]).removesuffix(".0")
+    text = digits + {"float32": "f"}.get(dtype, f"{dtype[0]}{scalar.itemsize * 8}")
+    read_back = scalar_array(*read_number(text.removeprefix("-"), text.startswith("-")))
+    return text if read_back.tobytes() == scalar.tobytes() else None

@@ -1,0 +1,88 @@
+"""Compute what is known before the run: operators on constants, fields of known tuples, and constant conditions.
+
+A variable that merely renames an atom is replaced by it, unless the two differ in a `?`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pyrsistent import pvector
+
+from ..ir.expr import ATOMS, Apply, Block, Constant, Expr, If, Projection, Tuple, Var, constant
+from ..ir.loop_builder import OperatorError
+from ..ir.module import Module
+from ..ir.traversal import map_children
+from ..ir.types import TensorType, Type
+from ..ops.application import evaluate, map_tensors, tensors_of
+from .builder import BlockBuilder
+
+_MAX_GROWTH = 1 << 16  # elements by which a folded result may outgrow its operands
+
+
+def fold_constants(module: Module) -> Module:
+    return module.map_functions(_Folder(module, evaluates=True).visit)
+
+
+def propagate_copies(module: Module) -> Module:
+    """The same without running any operator, for when the result is to be compared with the references."""
+    return module.map_functions(_Folder(module, evaluates=False).visit)
+
+
+class _Folder:
+    def __init__(self, module: Module, evaluates: bool) -> None:
+        self._module, self._evaluates = module, evaluates
+        self._replacements: dict[Expr, Expr] = {}
+        self._tuples: dict[Expr, Tuple] = {}
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, ATOMS):
+            return self._replacements.get(node, node)
+        if not isinstance(node, Block):
+            return map_children(node, self.visit)
+        out = BlockBuilder(self._module)
+        return out.finish(self._splice(node, out), node.span)
+
+    def _splice(self, block: Block, out: BlockBuilder) -> Expr:
+        for binding in block.bindings:
+            var, value = binding.var, self._folded(binding.var, binding.value, out)
+            if isinstance(value, ATOMS) and self._module.type_of(value) is var.type:
+                self._replacements[var] = value
+                continue
+            if isinstance(value, Tuple) and tuple(map(self._module.type_of, value.fields)) == var.type.parts:
+                self._tuples[var] = value
+            out.bind(var, value)
+        return self.visit(block.result)
+
+    def _folded(self, var: Var, value: Expr, out: BlockBuilder) -> Expr:
+        if isinstance(value, If) and isinstance(condition := self.visit(value.condition), Constant):
+            taken = value.then if condition.value else value.otherwise
+            if self._module.type_of(taken.result) is var.type:  # else a tail call would be followed by a renaming
+                return self._splice(taken, out)
+        value = self.visit(value)
+        if isinstance(value, Projection) and value.value in self._tuples:
+            return self._tuples[value.value].fields[value.index]
+        if isinstance(value, Apply) and self._evaluates:
+            return self._evaluated(value, var.type) or value
+        return value
+
+    def _evaluated(self, apply: Apply, type: Type) -> Expr | None:
+        operands = [tuple(self._tuples[arg].fields) if arg in self._tuples else arg for arg in apply.args]
+        atoms = [atom for operand in operands for atom in tensors_of(operand)]
+        if not all(isinstance(atom, Constant) for atom in atoms) or type.has_unknown_dim:
+            return None
+        if _elements(type) > sum(atom.value.size for atom in atoms) + _MAX_GROWTH:
+            return None
+        try:
+            result = evaluate(apply.operator, [map_tensors(operand, lambda atom: atom.value) for operand in operands])
+        except (OperatorError, MemoryError):
+            return None  # it fails when it runs, if it does
+        folded = map_tensors(result, lambda array: constant(array, apply.span))
+        return Tuple(pvector(folded), span=apply.span) if isinstance(folded, tuple) else folded
+
+
+def _elements(type: Type) -> int:
+    if isinstance(type, TensorType):
+        return math.prod(size or 0 for size in type.shape)
+    return sum(map(_elements, type.parts))

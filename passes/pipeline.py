@@ -1,0 +1,71 @@
+"""The order of the passes, and running them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+
+from ..ir.errors import CompileError, InternalError
+from ..ir.limits import deep_recursion
+from ..ir.module import Module
+from .check_matches import check_matches
+from .compile_matches import compile_matches
+from .convert_closures import convert_closures
+from .dedup import dedup
+from .drop_dead_code import drop_dead_code
+from .fold_constants import fold_constants, propagate_copies
+from .fuse import fuse
+from .guard_shapes import guard_shapes
+from .infer_types import infer_types
+from .inline_primitives import inline_primitives
+from .normalize import normalize
+from .ownership import ownership
+from .well_formed import well_formed
+
+Pass = Callable[[Module], Module]
+
+CHECKING: tuple[Pass, ...] = (normalize, dedup, well_formed, infer_types, check_matches)  # what `load` runs
+REFERENCE: tuple[Pass, ...] = (guard_shapes,)  # all that `debug` adds
+COMPILING: tuple[Pass, ...] = (
+    *REFERENCE,
+    inline_primitives,
+    compile_matches,
+    fold_constants,
+    drop_dead_code,
+    fuse,
+    convert_closures,
+    ownership,
+)
+# Folding runs the NumPy references, so a comparison with them must also do without it.
+COMPILING_UNFOLDED = tuple(propagate_copies if step is fold_constants else step for step in COMPILING)
+_BEFORE_THE_FIRST_CHECK = (normalize, dedup)  # a fault that `well_formed` finds after these is the user's
+PASSES = {step.__name__: step for step in CHECKING + COMPILING}
+
+
+def verification_is_on() -> bool:
+    return os.environ.get("BATONVM_VERIFY", "") not in ("", "0")
+
+
+def run_passes(module: Module, passes: Iterable[Pass], verify: bool = False) -> Module:
+    """With `verify`, each pass must leave the module well formed and well typed."""
+    with deep_recursion():
+        for step in passes:
+            module = step(module)
+            if verify and step not in _BEFORE_THE_FIRST_CHECK:
+                _verify(module, step)
+    return module
+
+
+def _verify(module: Module, step: Pass) -> None:
+    try:
+        well_formed(module)
+        if step not in CHECKING:
+            infer_types(module)
+    except CompileError as error:
+        raise InternalError(f"the pass {step.__name__} broke the module: {error}") from error
+
+
+def passes_up_to(name: str) -> tuple[Pass, ...]:
+    """What remains to run on a loaded module to see it after the pass of this name."""
+    step = PASSES[name]
+    return COMPILING[: COMPILING.index(step) + 1] if step in COMPILING else (step,)
