@@ -1,0 +1,20 @@
+"""A compiler and virtual machine for functional tensor programs."""
+
+from .adt.value import ADT
+from .api import Module, compare, compile, create_executor, load, parse
+from .ir.errors import CompileError, Error, ExecutionError
+from .vm.values import Shape
+
+__all__ = [
+    "ADT",
+    "CompileError",
+    "Error",
+    "ExecutionError",
+    "Module",
+    "Shape",
+    "compare",
+    "compile",
+    "create_executor",
+    "load",
+    "parse",
+]

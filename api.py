@@ -1,0 +1,105 @@
+"""The library's front door."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .frontend.files import read_source, read_tensors
+from .frontend.relay.parser import parse_relay
+from .frontend.relay.printer import print_relay
+from .ir import module as ir
+from .ir.equality import structurally_equal
+from .ir.errors import CompileError, Source
+from .passes.bind_params import bind_params
+from .passes.pipeline import CHECKING, run_passes, verification_is_on
+from .vm import comparison
+from .vm.comparison import Report
+from .vm.debug import DebugExecutor
+from .vm.executor import Executor, find_function, in_parameter_order, own_functions
+from .vm.interpreter import BytecodeExecutor
+from .vm.native import NativeExecutor
+from .vm.random_inputs import RandomInputs
+
+Params = Mapping[str, Any] | str | os.PathLike[str] | None
+EXECUTORS = {"debug": DebugExecutor, "bytecode": BytecodeExecutor, "vm": NativeExecutor}
+
+
+class Module:
+    """A checked program, from `load` or `parse`. Modules are equal if they differ only in the names of variables."""
+
+    def __init__(self, checked: ir.Module) -> None:
+        self._ir = checked
+
+    def astext(self) -> str:
+        """The program as text, which `parse` reads back to an equal module."""
+        return print_relay(self._ir)
+
+    __str__ = astext
+
+    def __repr__(self) -> str:
+        return f"<batonvm.Module with {', '.join(f'@{name}' for name in own_functions(self._ir)) or 'no function'}>"
+
+    def __eq__(self, other: object) -> bool:
+        return structurally_equal(self._ir, other._ir) if isinstance(other, Module) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._ir.functions))
+
+
+def unwrap(module: Module) -> ir.Module:
+    if not isinstance(module, Module):
+        raise TypeError(f"expected a module from batonvm.load or batonvm.parse, not a {type(module).__name__}")
+    return module._ir
+
+
+def load(path: str | os.PathLike[str], params: Params = None, *, entry: str = "main") -> Module:
+    """Read and check a file. `params`, a mapping or a file, binds tensors by name to parameters of `entry`."""
+    return _checked(parse_relay(read_source(Path(path))), params, entry)
+
+
+def parse(text: str, params: Params = None, *, entry: str = "main") -> Module:
+    """Like `load`, for Relay text."""
+    return _checked(parse_relay(Source("<text>", text.removeprefix("\ufeff"))), params, entry)
+
+
+def _checked(module: ir.Module, params: Params, entry: str) -> Module:
+    if params is not None:
+        find_function(own_functions(module), entry)
+        if isinstance(params, Mapping):
+            module = bind_params(module, entry, {name: _weight(name, params[name]) for name in params}, "params")
+        else:
+            module = bind_params(module, entry, read_tensors(Path(params)), str(params))
+    return Module(run_passes(module, CHECKING, verification_is_on()))
+
+
+def _weight(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise CompileError(f"`{name}` in params is not a tensor: {error}") from None
+
+
+def create_executor(module: Module, kind: str = "vm") -> Executor:
+    """`create_executor(module)["main"](x)` calls a function. `kind` is "vm", "bytecode" or "debug"."""
+    if kind not in EXECUTORS:
+        raise CompileError(f"there is no executor {kind!r}; the kinds are {', '.join(EXECUTORS)}")
+    return EXECUTORS[kind](unwrap(module), verify=verification_is_on())
+
+
+def compile(module: Module) -> Executor:
+    """Compile to machine code. `compile(module)["main"](x)` calls a function."""
+    return create_executor(module, "vm")
+
+
+def compare(module: Module, /, *args: Any, entry: str = "main", seed: int = 0, **named: Any) -> Report:
+    """Run `entry` on `debug` and on `vm`; the report is true when they agree. Without arguments, on random ones."""
+    function = find_function(own_functions(unwrap(module)), entry)
+    if args or named or not function.params:
+        return comparison.compare(unwrap(module), entry, in_parameter_order(entry, function, args, named))
+    random = RandomInputs(unwrap(module), seed)
+    return comparison.compare(unwrap(module), entry, [random.for_parameter(param) for param in function.params], seed)

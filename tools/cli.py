@@ -1,0 +1,157 @@
+"""The `batonvm` command."""
+
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import api
+from ..frontend.files import read_tensors
+from ..frontend.relay.printer import print_relay, print_signature
+from ..ir.errors import Error, printable
+from ..ir.limits import deep_recursion
+from ..ir.module import Module
+from ..kernels import jit
+from ..passes.pipeline import PASSES, passes_up_to, run_passes, verification_is_on
+from ..vm import comparison
+from ..vm.compiled import compile_program
+from ..vm.executor import find_function, in_parameter_order, own_functions
+from ..vm.program import disassemble
+from ..vm.random_inputs import RandomInputs
+from ..vm.translate import translate
+from .literals import read_argument, result_text
+from .results import save_result
+
+app = typer.Typer(
+    help="Compile and run functional tensor programs written in Relay.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ExecutorKind = StrEnum("ExecutorKind", list(api.EXECUTORS))
+PassName = StrEnum("PassName", list(PASSES))
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="Relay text, or a module that TVM's save_json wrote.")]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ARG]...",
+        help="A .npy file or a literal for each parameter: 3, -1.5, '[[1, 2], [3, 4]]', '(1, True)', 'Cons(1, Nil)'.",
+    ),
+]
+EntryName = Annotated[str, typer.Option("--entry", metavar="NAME", help="The function to call.")]
+Weights = Annotated[
+    Path | None,
+    typer.Option("--params", metavar="FILE", help="Weights (.params or .npz), bound to parameters by name."),
+]
+Inputs = Annotated[Path | None, typer.Option("--inputs", metavar="FILE", help="Arguments by name, in a .npz file.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random arguments.")]
+TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+
+
+@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+def run(
+    file: File,
+    args: Arguments = None,
+    entry: EntryName = "main",
+    executor: Annotated[ExecutorKind, typer.Option(help="Machine code, its bytecode, or the reference.")] = "vm",  # type: ignore[valid-type]
+    params: Weights = None,
+    inputs: Inputs = None,
+    random: Annotated[bool, typer.Option("--random", help="Make up the arguments that are not given.")] = False,
+    seed: Seed = 0,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the result as a .npz file.")] = None,
+) -> None:
+    """Compile a program, call a function of it and print the result."""
+    _refuse_unknown_options([str(file), *(args or ())])
+    module, entry = _load(file, params, entry)
+    values = _arguments(module, entry, args, inputs, seed if random else None)
+    result = api.EXECUTORS[executor](module, [entry], verification_is_on())[entry](*values)
+    if output:
+        save_result(result, output)
+    else:
+        print(result_text(result, elide=sys.stdout.isatty()))
+
+
+@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+def compare(
+    file: File,
+    args: Arguments = None,
+    entry: EntryName = "main",
+    params: Weights = None,
+    inputs: Inputs = None,
+    seed: Seed = 0,
+) -> None:
+    """Check the vm against the reference, on random arguments if none is given."""
+    _refuse_unknown_options([str(file), *(args or ())])
+    module, entry = _load(file, params, entry)
+    random_seed = None if args or inputs or not module.functions[entry].params else seed
+    report = comparison.compare(module, entry, _arguments(module, entry, args, inputs, random_seed), random_seed)
+    print(report)
+    raise typer.Exit(0 if report else 1)
+
+
+@app.command()
+def check(file: File, entry: EntryName = "main", params: Weights = None) -> None:
+    """Parse and type-check a program, and print the signature of each function."""
+    module = api.unwrap(api.load(file, params, entry=entry.removeprefix("@")))
+    for name in own_functions(module):
+        print(print_signature(module, name))
+
+
+@app.command()
+def show(
+    file: File,
+    after: Annotated[PassName | None, typer.Option(metavar="PASS", help=f"One of {', '.join(PASSES)}.")] = None,  # type: ignore[valid-type]
+    bytecode: Annotated[bool, typer.Option("--bytecode", help="Show the bytecode.")] = False,
+    llvm: Annotated[bool, typer.Option("--llvm", help="Show the optimised LLVM IR.")] = False,
+    entry: EntryName = "main",
+    params: Weights = None,
+) -> None:
+    """Print a program as it is read, after a pass, or compiled."""
+    if bool(after) + bytecode + llvm > 1:
+        raise typer.BadParameter("give only one of --after, --bytecode and --llvm")
+    module, verify = api.unwrap(api.load(file, params, entry=entry.removeprefix("@"))), verification_is_on()
+    if bytecode or llvm:
+        program = compile_program(module, list(own_functions(module)), verify)
+        with deep_recursion():
+            print(disassemble(program) if bytecode else jit.optimised(translate(program).source()))
+    else:
+        print(print_relay(run_passes(module, passes_up_to(after) if after else (), verify)), end="")
+
+
+def _refuse_unknown_options(words: list[str]) -> None:
+    """These commands let unknown options through, so that `-1.5` can be an argument."""
+    for word in words:
+        if re.match(r"-(?![\d.]|inf|nan)", word):
+            raise typer.BadParameter(f"No such option: {printable(word)}")
+
+
+def _load(file: Path, params: Path | None, entry: str) -> tuple[Module, str]:
+    entry = entry.removeprefix("@")
+    module = api.unwrap(api.load(file, params, entry=entry))
+    find_function(own_functions(module), entry)
+    return module, entry
+
+
+def _arguments(module: Module, entry: str, args: list[str] | None, inputs: Path | None, seed: int | None) -> Any:
+    """With a seed, what is not given is random."""
+    function, given = module.functions[entry], [read_argument(text) for text in args or ()]
+    named = read_tensors(inputs) if inputs else {}
+    if seed is not None:
+        random = RandomInputs(module, seed)
+        named |= {p.name: random.for_parameter(p) for p in function.params[len(given) :] if p.name not in named}
+    return in_parameter_order(entry, function, given, named)
+
+
+def main() -> None:
+    try:
+        app(prog_name="batonvm")
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""The machine: bytecode, the heap, the three executors, and their comparison."""

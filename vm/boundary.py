@@ -1,0 +1,265 @@
+"""Carry values between Python and an executor's memory, checking those that go in. Nothing here recurses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..adt.value import ADT
+from ..ir.errors import counted
+from ..ir.expr import Constructor
+from ..ir.module import Module
+from ..ir.types import DataType, FuncType, Hole, RefType, TensorType, TupleType, Type, TypeTooLargeError, substitute
+from ..passes.unification import MismatchError, Solver
+from .layouts import Kind
+from .tensor_arguments import MisfitError, as_tensor, described, own_type
+from .values import Closure, Record, Reference
+
+
+class Memory(Protocol):
+    """How one executor holds values. An array can stand wherever one of its values can."""
+
+    def make(self, head: Any, fields: list[Any]) -> Any: ...
+
+    def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
+        """An array of the caller's own, or a head and fields."""
+        ...
+
+    def identity(self, value: Any) -> Hashable: ...
+
+    def set_content(self, reference: Any, content: Any) -> None: ...
+
+
+class RecordMemory:
+    """Values as `Record`s. What a closure or a reference holds is kept so, and `debug` computes on them."""
+
+    def identity(self, value: Any) -> Hashable:
+        return id(value)
+
+    def make(self, head: Any, fields: list[Any]) -> Any:
+        return Record(head, fields)
+
+    def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
+        return (value.head, value.fields) if isinstance(value, Record) else value.copy()
+
+    def set_content(self, reference: Any, content: Any) -> None:
+        reference.fields[0] = content
+
+
+# A visit gives a finished value, or a builder and the (value, type) pairs that it needs first.
+_Builder = Callable[[list[Any]], Any]
+_Visit = tuple[Any, Sequence[tuple[Any, Type | None]] | None]
+_HIDDEN = Hole()  # as the type of what Python holds on to but never looks into
+
+
+def _convert(
+    root: Any,
+    type: Type | None,
+    visit: Callable[[Any, Any], _Visit],
+    identity: Callable[[Any], Hashable],
+    done: dict[Any, Any],
+) -> Any:
+    """Convert a graph of values, fields first. What is shared stays shared."""
+    results: list[Any] = []
+    waiting: list[Any] = [(root, type)]
+    while waiting:
+        task = waiting.pop()
+        if len(task) == 2:
+            key = identity(task[0]), task[1]
+            if known := done.get(key):
+                results.append(known[0])
+                continue
+            made, parts = visit(*task)
+            if parts:
+                waiting.append((made, len(parts), key, task[0]))
+                waiting += parts[::-1]
+                continue
+            made, source = made if parts is None else made([]), task[0]
+        else:
+            build, count, key, source = task
+            made = build(results[-count:])
+            del results[-count:]
+        done[key] = made, source  # holding the source keeps its id from being used again
+        results.append(made)
+    return results[0]
+
+
+class Boundary:
+    """The crossings of one call. References keep their identity, and get their new content in `finish`."""
+
+    def __init__(self, memory: Memory, module: Module, owner: Any) -> None:
+        self.solver = Solver(exact=True)
+        self._memory, self._module, self._owner = memory, module, owner
+        self._sent: dict[Any, Any] = {}
+        self._received: dict[Any, Any] = {}
+        self._cells: dict[Reference, Any] = {}
+        self._references: dict[Hashable, Reference] = {}
+        self._unfilled: list[Reference] = []
+        self._closures: list[Closure] = []
+        self._field_types: dict[tuple[Type | None, Any], tuple[_Builder, Sequence[Any]]] = {}
+
+    # Into the executor
+
+    def send(self, value: Any, type: Type) -> Any:
+        sent = _convert(value, type, self._visit_argument, id, self._sent)
+        while self._unfilled:
+            reference = self._unfilled.pop()
+            content = _convert(reference.content, _HIDDEN, self._visit_argument, id, self._sent)
+            self._memory.set_content(self._cells[reference], content)
+        return sent
+
+    def send_closure(self, closure: Closure) -> Any:
+        return self.send(closure.record, _HIDDEN)
+
+    def _building(self, head: Any) -> _Builder:
+        return lambda fields: self._memory.make(head, fields)
+
+    def _visit_argument(self, value: Any, type: Type) -> _Visit:
+        if type is _HIDDEN:
+            return self._visit_hidden(value)
+        if type.variables:
+            type = self._settled(value, type)
+        if isinstance(type, TensorType):
+            return as_tensor(value, type), None
+        if isinstance(type, DataType):
+            return self._visit_data(self._as_list(value, type) if isinstance(value, list) else value, type)
+        if isinstance(type, TupleType) and isinstance(value, tuple) and len(value) == len(type.fields):
+            return self._building(Kind.TUPLE), list(zip(value, type.fields, strict=True))
+        if isinstance(value, Closure | Reference) and isinstance(type, FuncType | RefType):
+            self._check_returned(value, type)
+            return self._visit_hidden(value.record if isinstance(value, Closure) else value)
+        advice = ": only one that this executable returned will do" if isinstance(type, FuncType | RefType) else ""
+        raise MisfitError(f"expected {type}, but got {described(value)}{advice}")
+
+    def _visit_hidden(self, value: Any) -> _Visit:
+        if isinstance(value, Record):
+            return self._building(value.head), [(field, _HIDDEN) for field in value.fields]
+        if isinstance(value, Reference) and value not in self._cells:
+            self._cells[value] = cell = self._memory.make(Kind.REFERENCE, [self._memory.make(Kind.TUPLE, [])])
+            self._references[self._memory.identity(cell)] = value
+            self._unfilled.append(value)
+        return self._cells[value] if isinstance(value, Reference) else value, None
+
+    def _visit_data(self, value: Any, type: DataType) -> _Visit:
+        if not isinstance(value, ADT) or not isinstance(value.constructor, str):
+            raise MisfitError(f"expected an ADT of type {type}, but got {described(value)}")
+        if (type, value.constructor) not in self._field_types:
+            constructors = {constructor.name: constructor for constructor in self._module.types[type.name].constructors}
+            if (constructor := constructors.get(value.constructor)) is None:
+                raise MisfitError(
+                    f"`{value.constructor}` is no constructor of {type}, which has {', '.join(constructors)}"
+                )
+            self._field_types[type, value.constructor] = self._building(constructor), constructor.fields_at(type)
+        build, types = self._field_types[type, value.constructor]
+        if len(types) != len(value.fields):
+            raise MisfitError(f"`{value.constructor}` has {counted(len(types), 'field')}, not {len(value.fields)}")
+        return build, list(zip(value.fields, types, strict=True))
+
+    def _as_list(self, items: list[Any], type: DataType) -> Any:
+        if {constructor.name for constructor in self._module.types[type.name].constructors} != {"Cons", "Nil"}:
+            return items
+        chain = ADT("Nil")
+        for item in reversed(items):
+            chain = ADT("Cons", (item, chain))
+        return chain
+
+    def _settled(self, value: Any, type: Type) -> Type:
+        """A generic parameter takes the type of the first value that it is given."""
+        if isinstance(self.solver.head(type), Hole):
+            self.solver.unify(type, self._outline(value))
+        return self.solver.resolve(type)
+
+    def _outline(self, value: Any) -> Type:
+        if isinstance(value, tuple):
+            return TupleType(tuple(Hole() for _ in value))
+        if isinstance(value, Closure | Reference) and value.type:
+            return value.type
+        if not isinstance(value, ADT):
+            return own_type(value)
+        results = [each.result for each in self._module.constructors() if each.name == value.constructor]
+        if len(results) != 1:
+            raise MisfitError(
+                f"{counted(len(results), 'type')} of this module have the constructor `{value.constructor}`"
+            )
+        return DataType(results[0].name, tuple(Hole() for _ in results[0].args))
+
+    def _check_returned(self, value: Closure | Reference, type: Type) -> None:
+        if value.owner is not self._owner:
+            raise MisfitError(f"expected {type}, but got one that another executable returned")
+        try:
+            self.solver.unify(type, self.usable_type(value))
+        except MismatchError:
+            raise MisfitError(f"expected {type}, but got {value.type}") from None
+
+    @staticmethod
+    def usable_type(value: Closure | Reference) -> Type:
+        """What the value's type leaves open may be chosen anew, unless a reference could remember an earlier choice."""
+        if value.type is None or (value.type.variables and not getattr(value, "is_generic", False)):
+            raise MisfitError(f"the type of {value} is not fully known")
+        return substitute(value.type, {variable: Hole() for variable in value.type.variables})
+
+    # Out of the executor
+
+    def receive(self, value: Any, type: Type | None) -> Any:
+        return _convert(value, type, self._visit_result, self._memory.identity, self._received)
+
+    def finish(self) -> None:
+        """Copy out the content of every reference that Python can reach, whether or not the call succeeded."""
+        self._unfilled = list(self._cells)
+        while self._unfilled:
+            reference = self._unfilled.pop()
+            _, (content,) = self._memory.open(self._cells[reference])
+            reference.content = self.receive(content, _HIDDEN)
+        for closure in self._closures:
+            closure.is_generic = not self._cells
+
+    def _visit_result(self, value: Any, type: Type | None) -> _Visit:
+        if isinstance(value, Reference):  # within the content of another
+            value.type = value.type or (type if isinstance(type, RefType) else None)
+            return value, None
+        opened = self._memory.open(value)
+        if isinstance(opened, np.ndarray):
+            return opened, None
+        head, fields = opened
+        if head is Kind.REFERENCE:
+            return self._reference(value, type), None
+        if type is _HIDDEN:
+            return lambda parts: Record(head, parts), [(field, _HIDDEN) for field in fields]
+        if head is Kind.TUPLE or isinstance(head, Constructor):
+            build, types = self._field_types.get((type, head)) or self._result_form(head, len(fields), type)
+            return build, list(zip(fields, types, strict=True))
+        return lambda parts: self._closure(Record(head, parts), type), [(field, _HIDDEN) for field in fields]
+
+    def _result_form(self, head: Any, count: int, type: Type | None) -> tuple[_Builder, Sequence[Type | None]]:
+        """Objects describe themselves. Types are followed only to learn those of closures and references."""
+        build: _Builder = tuple if head is Kind.TUPLE else lambda fields: ADT(head.name, fields)
+        if not isinstance(type, TupleType | DataType):
+            return build, [None] * count
+        try:
+            types = head.fields_at(type) if isinstance(type, DataType) and head is not Kind.TUPLE else type.parts
+        except TypeTooLargeError:  # polymorphic recursion
+            types = [None] * count
+        self._field_types[type, head] = build, types
+        return build, types
+
+    def _closure(self, record: Record, type: Type | None) -> Closure:
+        self._closures.append(Closure(record, type if isinstance(type, FuncType) else None, self._owner))
+        return self._closures[-1]
+
+    def _reference(self, cell: Any, type: Type | None) -> Reference:
+        if (identity := self._memory.identity(cell)) not in self._references:
+            self._references[identity] = reference = Reference(self._owner, self._reader())
+            self._cells[reference] = cell
+            self._unfilled.append(reference)
+        return self._visit_result(self._references[identity], type)[0]
+
+    def _reader(self) -> Callable[[Reference], Any]:
+        module = self._module
+
+        def read(reference: Reference) -> Any:
+            type = reference.type.parts[0] if reference.type else None
+            return Boundary(RecordMemory(), module, reference.owner).receive(reference.content, type)
+
+        return read

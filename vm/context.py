@@ -1,0 +1,165 @@
+"""The native context of one call: its stack, its heap, and the way in and out.
+
+A call shares no mortal object with any other, so counts need no atomics. A fault jumps straight back to Python and
+the whole heap is then emptied, so compiled code has no clean-up paths, and cycles of references cannot outlast a call.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import re
+import resource
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from ..kernels import jit
+from ..kernels.abi import MAX_FAULT_VALUES, TensorWord
+from .ticker import ticker
+
+SMALL_BYTES = 512  # the largest size class
+_CHUNK_BYTES = 1 << 20
+_KEPT_CHUNKS = 32
+_STACK_BYTES = 1 << 30
+_KEPT_STACK_BYTES = 32 << 20  # pages beyond are given back after a call
+_OWN_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
+_STACK_MARGIN = 8 << 20  # for the frames between two checks, the C library and signal handlers
+_JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
+
+# The process's memory as 64-bit words: `WORDS[address // 8 - 1]` is the word at `address`.
+WORDS: Any = (ctypes.c_uint64 * (1 << 59)).from_address(8)
+
+
+class Field(IntEnum):
+    """The words of a context."""
+
+    STACK_LIMIT = 0
+    NEXT_BYTE = 1
+    CHUNK_END = 2
+    LAYOUTS = 3  # of the running program: (bytes, counted fields, code) for each
+    BLAME = 4  # 1 + a site, or 0
+    STACK_TOP = 5
+    STACK_POINTER = 6
+    STATUS = 7
+    SITE = 8
+    FIRST_CHUNK = 9
+    CHUNK_LINK = 10  # the address that holds the address of the next chunk
+    CARVED_BYTES = 11
+    ALLOWANCE = 12  # bytes that the heap may still take
+    LARGE_RING = 13  # and the word after it
+    FREE_LISTS = 15  # by size in words
+    FAULT_VALUES = FREE_LISTS + SMALL_BYTES // 8 + 1
+    HOST_REGISTERS = FAULT_VALUES + MAX_FAULT_VALUES
+    GUEST_REGISTERS = HOST_REGISTERS + _JUMP_BUFFER_WORDS
+    ARGUMENTS = GUEST_REGISTERS + _JUMP_BUFFER_WORDS  # those that a call does not pass in registers
+
+
+class Status(IntEnum):
+    """Why native code came back. From 0 up, the status is the number of one of the program's messages."""
+
+    FINISHED = -1
+    PAUSED = -2
+    OUT_OF_MEMORY = -3
+    OUT_OF_STACK = -4
+
+
+def _template(name: str) -> str:
+    constants = {field.name: 8 * field for field in Field} | {status.name: int(status) for status in Status}
+    constants |= {f"TENSOR_{word.name}": 8 * word for word in TensorWord}
+    limits = {"SMALL_BYTES": SMALL_BYTES, "CHUNK_BYTES": _CHUNK_BYTES, "KEPT_CHUNKS": _KEPT_CHUNKS, "LARGE_PREFIX": 32}
+    return Template(Path(__file__).with_name(name).read_text("utf-8")).substitute(constants | limits)
+
+
+class Runtime:
+    """The run-time library, compiled once for the process."""
+
+    def __init__(self) -> None:
+        text, fast_paths = _template("runtime.ll"), _template("fast_paths.ll")
+        public = re.findall(r"^define (?!internal)(.*@(\w+)\(.*\).*) #0 \{", text, re.MULTILINE)
+        self._library = jit.load(text + fast_paths, [name for _, name in public], {})
+        self.symbols = {name: self._library[name] for _, name in public}
+        self.header = "".join(f"declare {signature} nounwind\n" for signature, _ in public) + fast_paths
+        self.enter, self.resume = self._function("enter", 3), self._function("resume", 1)
+        self.detach, self.free_block = self._function("detach", 2), self._function("free_block", 1)
+        self.release, self.empty_heap = self._function("release_from_host", 2), self._function("empty_heap", 1)
+        self.small_bytes_in_use = self._function("small_bytes_in_use", 1)
+
+    def _function(self, name: str, arity: int) -> Any:
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_uint64] * arity)(self.symbols[name])
+
+
+_first_use = threading.Lock()
+_cached_runtime = cache(Runtime)
+
+
+def runtime() -> Runtime:
+    with _first_use:
+        return _cached_runtime()
+
+
+class Context:
+    def __init__(self) -> None:
+        self.runtime = runtime()
+        address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+        size = _STACK_BYTES if address_space == resource.RLIM_INFINITY else _STACK_BYTES // 4
+        self._stack = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        self.words = (ctypes.c_int64 * Field.ARGUMENTS).from_buffer(self._stack)  # below the stack
+        self.address = bottom = ctypes.addressof(self.words)
+        self._floor, self._shallow_limit = bottom + _OWN_BYTES + _STACK_MARGIN, bottom + size - _KEPT_STACK_BYTES
+        self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit
+        self.words[Field.STACK_TOP] = bottom + size - 4096
+        self.words[Field.LARGE_RING] = self.words[Field.LARGE_RING + 1] = self.address + 8 * Field.LARGE_RING
+        self.words[Field.ALLOWANCE] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
+        self.runtime.empty_heap(self.address)
+
+    def run(self, function: int, frame: int) -> int:
+        """Call `void function(context, frame)` without the GIL, and give its status."""
+        words = self.words
+        self.runtime.enter(self.address, function, frame)
+        while (status := words[Field.STATUS]) == Status.PAUSED:  # Python handles its signals on the way through here
+            if words[Field.STACK_POINTER] < self._floor:
+                return Status.OUT_OF_STACK
+            if words[Field.STACK_POINTER] < self._limit:
+                self._limit = self._floor
+            words[Field.STACK_LIMIT] = self._limit
+            self.runtime.resume(self.address)
+        return status
+
+    def ask_for_pause(self) -> None:
+        self.words[Field.STACK_LIMIT] = -1
+
+    def holds_objects(self) -> bool:
+        has_large = self.words[Field.LARGE_RING] != self.address + 8 * Field.LARGE_RING
+        return has_large or self.runtime.small_bytes_in_use(self.address) != 0
+
+    def clear(self) -> None:
+        self.runtime.empty_heap(self.address)
+        self.words[Field.BLAME] = 0
+        if self._limit != self._shallow_limit:
+            self._stack.madvise(mmap.MADV_DONTNEED, _OWN_BYTES, len(self._stack) - _KEPT_STACK_BYTES - _OWN_BYTES)
+            self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit
+
+
+idle_contexts: list[Context] = []
+
+
+@contextmanager
+def borrowed_context() -> Iterator[Context]:
+    """A context with an empty heap, for this thread alone."""
+    try:
+        context = idle_contexts.pop()
+    except IndexError:
+        context = Context()
+    try:
+        with ticker.interrupting(context.ask_for_pause):
+            yield context
+    finally:
+        context.clear()
+        idle_contexts.append(context)

@@ -1,0 +1,152 @@
+"""What the three executors share: finding a function, checking its arguments, and converting its result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..ir.errors import CompileError, ExecutionError, Span, counted
+from ..ir.expr import Function
+from ..ir.limits import deep_recursion
+from ..ir.module import Module
+from ..ir.types import FuncType, Hole, Type, TypeTooLargeError, substitute
+from .boundary import Boundary, Memory, RecordMemory
+from .faults import out_of_memory
+from .tensor_arguments import MisfitError
+from .values import Closure
+
+_Roles = Sequence[tuple[str, Span | None]]  # how an error names each argument, and where it points
+_SHALLOW_TYPE = 50  # levels that fit on any Python stack
+
+
+class Session(Memory, Protocol):
+    """One call: the memory that its values live in, and the means to run it."""
+
+    def call(self, name: str, args: list[Any]) -> Any: ...
+
+    def call_closure(self, closure: Any, args: list[Any]) -> Any: ...
+
+    def check_for_leaks(self, result: Any) -> None:
+        """Release the result. Any object that remains is a bug."""
+
+
+class UnknownFunctionError(CompileError, KeyError):
+    pass
+
+
+def own_functions(module: Module) -> dict[str, Function]:
+    """Those that the user wrote, as opposed to the prelude's."""
+    return {name: f for name, f in module.sorted_functions() if not (f.span and f.span.source.is_library)}
+
+
+def find_function(functions: Mapping[str, Function], name: str) -> Function:
+    if name not in functions:
+        known = ", ".join(f"@{each}" for each in functions) or "no function"
+        raise UnknownFunctionError(f"there is no function `@{name}`; the module has {known}")
+    return functions[name]
+
+
+class Executor:
+    """`executor[name]` is a function of the module, to be called with Python values."""
+
+    def __init__(self, module: Module, entries: Sequence[str] | None) -> None:
+        functions = own_functions(module)
+        self._module = module
+        self._entries = functions if entries is None else {name: find_function(functions, name) for name in entries}
+
+    def __getitem__(self, name: str) -> Entry:
+        return Entry(self, name, find_function(self._entries, name))
+
+    def _session(self) -> AbstractContextManager[Session]:
+        raise NotImplementedError
+
+    def call_closure(self, closure: Closure, args: Sequence[Any]) -> Any:
+        try:
+            type = Boundary.usable_type(closure)
+        except MisfitError as misfit:
+            raise ExecutionError(str(misfit)) from None
+        assert isinstance(type, FuncType)
+        if len(args) != len(type.params):
+            raise ExecutionError(f"{closure} takes {counted(len(type.params), 'argument')}, but is given {len(args)}")
+        return self.run(closure, type, args, [(f"argument {n + 1} of {closure}", None) for n in range(len(args))])
+
+    def run(self, callee: str | Closure, type: FuncType, args: Sequence[Any], roles: _Roles) -> Any:
+        try:
+            if type.type_params or type.depth > _SHALLOW_TYPE:
+                with deep_recursion():
+                    return self._run(callee, _instantiated(type), args, roles)
+            return self._run(callee, type.parts, args, roles)
+        except MemoryError:
+            raise ExecutionError(out_of_memory()) from None
+
+    def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: _Roles) -> Any:
+        with self._session() as session:
+            boundary = Boundary(session, self._module, self)
+            sent = _send_all(boundary, args, types, roles)
+            try:
+                if isinstance(callee, str):
+                    returned = session.call(callee, sent)
+                else:
+                    returned = session.call_closure(boundary.send_closure(callee), sent)
+                result = boundary.receive(returned, boundary.solver.resolve(types[-1]))
+            finally:
+                boundary.finish()
+            session.check_for_leaks(returned)
+            return result
+
+
+def _send_all(boundary: Boundary, args: Sequence[Any], types: Sequence[Type], roles: _Roles) -> list[Any]:
+    sent = []
+    for arg, type, (role, span) in zip(args, types, roles, strict=False):
+        try:
+            sent.append(boundary.send(arg, type))
+        except (MisfitError, TypeTooLargeError) as misfit:
+            raise ExecutionError(f"{role}: {misfit}", span) from None
+    return sent
+
+
+def _instantiated(type: FuncType) -> list[Type]:
+    holes = {param: Hole() for param in type.type_params}
+    return [substitute(part, holes) for part in type.parts]
+
+
+@dataclass(eq=False, repr=False)
+class Entry:
+    """A global function. Arguments go by position or by name."""
+
+    executor: Executor
+    name: str
+    function: Function
+
+    def __post_init__(self) -> None:
+        self._type = self.function.type
+        self._roles = [(f"parameter `{param.name}` of @{self.name}", param.span) for param in self.function.params]
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        if named or len(args) != len(self._roles):
+            args = in_parameter_order(self.name, self.function, args, named)
+        return self.executor.run(self.name, self._type, args, self._roles)
+
+    def check_arguments(self, args: Sequence[Any]) -> None:
+        with deep_recursion():
+            boundary = Boundary(RecordMemory(), self.executor._module, self.executor)
+            _send_all(boundary, args, _instantiated(self._type), self._roles)
+
+    def __repr__(self) -> str:
+        return f"<@{self.name}: {self._type}>"
+
+
+def in_parameter_order(name: str, function: Function, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+    names = [param.name for param in function.params]
+    takes = f"@{name} takes {counted(len(names), 'argument')}" + f" ({', '.join(names)})" * bool(names)
+    for given in named:
+        if given not in names[len(args) :]:
+            fault = "is given twice" if given in names else "is not one of them"
+            raise ExecutionError(f"{takes}, and `{given}` {fault}", function.span)
+    missing = [each for each in names[len(args) :] if each not in named]
+    if missing or len(args) > len(names):
+        lack = f": `{missing[0]}` is missing" if missing else ""
+        raise ExecutionError(f"{takes}, but is given {len(args) + len(named)}{lack}", function.span)
+    return (*args, *[named[each] for each in names[len(args) :]])

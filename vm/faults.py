@@ -1,0 +1,22 @@
+"""The run-time errors that every executor reports in the same words."""
+
+from __future__ import annotations
+
+from ..ir.errors import ExecutionError, Span
+
+NO_CLAUSE = "no clause of this match? fits the value"
+TOO_DEEP = "the recursion is too deep: the stack is exhausted"
+MAX_INTERPRETED_DEPTH = 400_000  # calls, on the two executors that keep their frames in Python
+
+
+def out_of_memory(size: int | None = None) -> str:
+    return "out of memory" + (f": {size:,} more bytes cannot be had" if size else "")
+
+
+def fault(message: str, span: Span | None, blame: Span | None) -> ExecutionError:
+    """A fault within the prelude points at `blame`, the program's latest call into it."""
+    if span and span.source.is_library and blame:
+        callee = blame.source.text[blame.start : blame.end] or "the prelude"
+        cause = "the list is too short" if message == NO_CLAUSE else message
+        return ExecutionError(f"{callee} failed: {cause}", blame)
+    return ExecutionError(message, span)

@@ -1,0 +1,301 @@
+"""The executor `bytecode`: a Python loop over the instructions, which calls the compiled kernels.
+
+It keeps a count on every object and checks each use, retain and release against it. So a fault in the counts, which
+native code would turn into a crash or a leak, is an `InternalError` here. Each instruction has a method of its
+mnemonic's name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import NAMES
+from ..ir.errors import InternalError
+from ..ir.module import Module
+from ..kernels.llvm import FunctionText
+from . import instructions as op
+from .compiled import compile_program
+from .context import Context, Status, borrowed_context
+from .executor import Executor, Session
+from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, fault
+from .instructions import INSTRUCTIONS, Instruction, Reg
+from .layouts import OBJECT, Kind, Layout, Rep, rep_of
+from .native_module import NativeModule, load_words, store_word
+from .program import Routine
+from .words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at
+
+
+class BytecodeExecutor(Executor):
+    def __init__(self, module: Module, entries: Sequence[str] | None = None, verify: bool = False) -> None:
+        super().__init__(module, entries)
+        self.program = compile_program(module, list(self._entries), verify)
+        self.native = NativeModule(self.program, check_bounds=verify)
+        names = [self._write_kernel_entry(number) for number in range(len(self.program.kernels))]
+        symbols = self.native.link(names, {}) if names else {}
+        self.kernel_entries = [symbols[name] for name in names]
+
+    def _write_kernel_entry(self, number: int) -> str:
+        """The frame holds the site and the arguments, a word each, and then room for the results."""
+        out, recipe = FunctionText(self.native.text), self.program.kernels[number]
+        reps = ["int32", *[rep_of(type, self._module) for type in recipe.inputs]]
+        site, *args = load_words(out, "%frame", reps)
+        for position, result in enumerate(self.native.call_kernel(out, number, site, args)):
+            store_word(out, "%frame", len(reps) + position, result, rep_of(recipe.results[position], self._module))
+        out.do("ret void")
+        out.finish(f"void @enter{number}(ptr %context, ptr %frame)", recipe.name)
+        return f"enter{number}"
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with borrowed_context() as context:
+            yield _Interpretation(self, context)
+
+
+_IMMORTAL = -1
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class _Object:
+    """A tensor or a boxed scalar has its array for a field. An unboxed scalar is a bare array, and an enum a layout."""
+
+    layout: Layout
+    fields: list[Any]
+    count: int
+
+
+@dataclass(slots=True, eq=False)
+class _Frame:
+    """A routine or a branch that is running. A branch shares the registers of its routine."""
+
+    code: Iterator[Instruction]
+    routine: Routine
+    registers: list[Any]
+    depth: int
+    waiting: Reg = 0  # for the value of the frame above
+
+
+class _Interpretation:
+    def __init__(self, executor: BytecodeExecutor, context: Context) -> None:
+        self._executor, self._program, self._context = executor, executor.program, context
+        self._handlers = {declared: getattr(self, f"_{declared.mnemonic}") for declared in INSTRUCTIONS}
+        self._frames: list[_Frame] = []
+        self._live = 0
+        self._references: set[_Object] = set()
+        self._blamed_site = -1
+        self._result: Any = None
+
+    # The session
+
+    def call(self, name: str, args: list[Any]) -> Any:
+        return self._run(self._program.entries[name], args)
+
+    def call_closure(self, closure: Any, args: list[Any]) -> Any:
+        return self._run(closure.layout.head.function, [closure, *args])
+
+    def _run(self, number: int, args: list[Any]) -> Any:
+        frames, handlers = self._frames, self._handlers
+        self._push(number, list(map(self._from_host, args, self._program.routines[number].registers)), 0)
+        while frames:
+            frame = frames[-1]
+            instruction = next(frame.code)
+            handlers[type(instruction)](instruction, frame.registers)
+        return self._result
+
+    def check_for_leaks(self, result: Any) -> None:
+        self._drop(result)
+        while self._references:  # emptying the cells breaks every cycle
+            cell = self._references.pop()
+            self._drop(cell.fields.pop())
+        if self._live:
+            raise InternalError(f"{self._live} objects are left on the heap after the call")
+
+    def _from_host(self, value: Any, rep: Rep) -> Any:
+        if isinstance(value, _Object):
+            return value if rep == OBJECT else value.layout
+        return _Object(self._array_layout(value), [value], _IMMORTAL) if rep == OBJECT else value
+
+    def _array_layout(self, array: np.ndarray) -> Layout:
+        return (
+            self._program.layouts.of(Kind.TENSOR, 0) if array.ndim else self._program.layouts.of(NAMES[array.dtype], 1)
+        )
+
+    def make(self, head: Any, fields: list[Any]) -> Any:
+        layout = self._program.layouts.of(head, len(fields))
+        made = _Object(layout, list(map(self._from_host, fields, layout.reps)), _IMMORTAL)
+        if head is Kind.REFERENCE:
+            self._references.add(made)
+        return made
+
+    def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
+        if isinstance(value, Layout | np.ndarray):
+            return (value.head, ()) if isinstance(value, Layout) else value.copy()
+        head = _alive(value).layout.head
+        return value.fields[0].copy() if head is Kind.TENSOR or isinstance(head, str) else (head, value.fields)
+
+    def identity(self, value: Any) -> Hashable:
+        return id(value)
+
+    def set_content(self, reference: Any, content: Any) -> None:
+        reference.fields[0] = self._from_host(content, OBJECT)
+
+    # Objects
+
+    def _new(self, layout: Layout, fields: list[Any]) -> _Object:
+        self._live += 1
+        return _Object(layout, fields, 1)
+
+    def _drop(self, first: Any) -> None:
+        waiting = [first]
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, _Object) and _alive(value).count != _IMMORTAL:
+                value.count -= 1
+                if value.count == 0:
+                    self._live -= 1
+                    self._references.discard(value)
+                    waiting += value.fields
+                    value.fields = []
+
+    def _load_scalar(self, load: op.LoadScalar, registers: list[Any]) -> None:
+        registers[load.dst] = load.value
+
+    def _load_constant(self, load: op.LoadConstant, registers: list[Any]) -> None:
+        registers[load.dst] = self._from_host(self._program.constants[load.constant], OBJECT)
+
+    def _box(self, box: op.Box, registers: list[Any]) -> None:
+        value = registers[box.src]
+        is_enum = isinstance(value, Layout)
+        registers[box.dst] = self._new(value, []) if is_enum else self._new(self._array_layout(value), [value])
+
+    def _unbox(self, unbox: op.Unbox, registers: list[Any]) -> None:
+        box = _alive(registers[unbox.src])
+        registers[unbox.dst] = box.fields[0] if box.fields else box.layout
+
+    def _make(self, make: op.Make, registers: list[Any]) -> None:
+        if self._frames[-1].routine.registers[make.dst] != OBJECT:
+            registers[make.dst] = make.layout
+            return
+        registers[make.dst] = made = self._new(make.layout, _read(registers, make.fields))
+        if make.layout.head is Kind.REFERENCE:
+            self._references.add(made)
+
+    def _get_field(self, get: op.GetField, registers: list[Any]) -> None:
+        if _alive(registers[get.obj]).layout is not get.layout:
+            raise InternalError(f"a {registers[get.obj].layout} is read as a {get.layout}")
+        registers[get.dst] = registers[get.obj].fields[get.index]
+
+    def _read_ref(self, read: op.ReadRef, registers: list[Any]) -> None:
+        registers[read.dst] = _retained(_alive(registers[read.ref]).fields[0])
+
+    def _write_ref(self, write: op.WriteRef, registers: list[Any]) -> None:
+        cell, content = _read(registers, (write.ref, write.src))
+        old, cell.fields[0] = cell.fields[0], content
+        self._drop(old)
+
+    def _retain(self, retain: op.Retain, registers: list[Any]) -> None:
+        _retained(registers[retain.obj])
+
+    def _release(self, release: op.Release, registers: list[Any]) -> None:
+        self._drop(registers[release.obj])
+
+    def _dismantle(self, dismantle: op.Dismantle, registers: list[Any]) -> None:
+        for index in dismantle.kept:
+            _retained(_alive(registers[dismantle.obj]).fields[index])
+        self._drop(registers[dismantle.obj])
+
+    # Kernels
+
+    def _call_kernel(self, call: op.CallKernel, registers: list[Any]) -> None:
+        context, image, args = self._context, Image(8), _read(registers, call.args)
+        words = [image.add_tensor(arg.fields[0]) if isinstance(arg, _Object) else scalar_bits(arg) for arg in args]
+        frame = image.add([call.site, *words, *[0] * len(call.dsts)])
+        if (status := context.run(self._executor.kernel_entries[call.kernel], frame)) != Status.FINISHED:
+            raise self._executor.native.error(context, status, self._blamed_site)
+        reps, results = self._frames[-1].routine.registers, words_at(frame + 8 * (len(words) + 1), len(call.dsts))
+        tensors = {word: None for dst, word in zip(call.dsts, results, strict=True) if reps[dst] == OBJECT}
+        arrays = {word: take_tensor(context, word) for word in tensors}
+        for dst, word in zip(call.dsts, results, strict=True):
+            if reps[dst] == OBJECT:
+                registers[dst] = self._new(self._array_layout(arrays[word]), [arrays[word]])
+                context.runtime.release(context.address, word)
+            else:
+                registers[dst] = scalar_from_bits(word, reps[dst])
+
+    # Control
+
+    def _push(self, number: int, args: list[Any], depth: int) -> None:
+        routine = self._program.routines[number]
+        registers = args + [None] * (len(routine.registers) - len(args))
+        self._frames.append(_Frame(iter(routine.code), routine, registers, depth))
+
+    def _suspend(self, dst: Reg | None) -> _Frame:
+        """Let the running frame wait for `dst`. Without one, what follows replaces it."""
+        if dst is None:
+            return self._frames.pop()
+        self._frames[-1].waiting = dst
+        return self._frames[-1]
+
+    def _invoke(self, dst: Reg | None, number: int, args: list[Any], site: int) -> None:
+        depth = self._suspend(dst).depth + (dst is not None)
+        if depth > MAX_INTERPRETED_DEPTH:
+            raise self._fault(TOO_DEEP, site)
+        self._push(number, args, depth)
+
+    def _call(self, call: op.Call, registers: list[Any]) -> None:
+        self._invoke(call.dst, call.function, _read(registers, call.args), call.site)
+
+    def _call_closure(self, call: op.CallClosure, registers: list[Any]) -> None:
+        args = _read(registers, (call.closure, *call.args))
+        self._invoke(call.dst, args[0].layout.head.function, args, call.site)
+
+    def _branch(self, dst: Reg | None, code: op.Code) -> None:
+        frame = self._suspend(dst)
+        self._frames.append(_Frame(iter(code), frame.routine, frame.registers, frame.depth))
+
+    def _if(self, branch: op.If, registers: list[Any]) -> None:
+        self._branch(branch.dst, branch.branches[0 if registers[branch.condition] else 1])
+
+    def _switch(self, switch: op.Switch, registers: list[Any]) -> None:
+        value = registers[switch.obj]
+        layout = value if isinstance(value, Layout) else _alive(value).layout
+        self._branch(switch.dst, switch.branches[[layout in case for case in switch.cases].index(True)])
+
+    def _return(self, instruction: op.Return | op.Yield, registers: list[Any]) -> None:
+        self._frames.pop()
+        (self._result,) = _read(registers, (instruction.src,))
+        if self._frames:
+            self._frames[-1].registers[self._frames[-1].waiting] = self._result
+
+    _yield = _return
+
+    def _fail_match(self, fail: op.FailMatch, registers: list[Any]) -> None:
+        raise self._fault(NO_CLAUSE, fail.site)
+
+    def _blame(self, blame: op.Blame, registers: list[Any]) -> None:
+        self._blamed_site = blame.site
+
+    def _fault(self, message: str, site: int) -> Exception:
+        sites = self._program.sites
+        self._frames.clear()
+        return fault(message, sites[site], sites[self._blamed_site] if self._blamed_site >= 0 else None)
+
+
+def _alive(value: _Object) -> _Object:
+    if value.count == 0:
+        raise InternalError(f"a {value.layout} is used after it was freed")
+    return value
+
+
+def _retained(value: _Object) -> _Object:
+    if _alive(value).count != _IMMORTAL:
+        value.count += 1
+    return value
+
+
+def _read(registers: list[Any], wanted: Sequence[Reg]) -> list[Any]:
+    return [_alive(value) if type(value := registers[reg]) is _Object else value for reg in wanted]

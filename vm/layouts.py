@@ -1,0 +1,96 @@
+"""How values are represented.
+
+A register or a field has a *representation*: a dtype for an unboxed scalar, `ENUM` for a data type whose
+constructors have no fields, or `OBJECT`. An `OBJECT` is a 64-bit word that describes itself. If its low bit is set
+it is an immediate, `payload << 32 | layout << 1 | 1`. Otherwise it is the address of `layout << 32 | count`,
+followed by the fields. A count of 0 means immortal. Generic code sees only `OBJECT`s.
+"""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from ..ir.dtypes import BYTES, DTYPES
+from ..ir.expr import Constructor
+from ..ir.module import Module
+from ..ir.types import TensorType, Type
+from ..passes.ownership import is_counted
+
+Rep: TypeAlias = str
+OBJECT: Rep = "object"
+ENUM: Rep = "enum"
+
+
+class Kind(Enum):
+    TENSOR = "tensor"
+    TUPLE = "tuple"
+    REFERENCE = "ref"
+
+
+@dataclass(frozen=True, slots=True)
+class ClosureCode:
+    function: int
+
+
+# What an object is. A string is the dtype of a boxed scalar.
+Head: TypeAlias = Kind | Constructor | ClosureCode | str
+
+
+def rep_of(type: Type, module: Module) -> Rep:
+    return OBJECT if is_counted(type, module) else type.dtype if isinstance(type, TensorType) else ENUM
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    number: int
+    head: Head
+    reps: tuple[Rep, ...]
+
+    @cached_property
+    def slots(self) -> tuple[int, ...]:
+        """The word of each field. The counted fields come first, so that freeing needs only their number."""
+        order = sorted(range(len(self.reps)), key=lambda index: self.reps[index] != OBJECT)
+        return tuple(slot + 1 for slot in sorted(range(len(order)), key=order.__getitem__))
+
+    @property
+    def is_immediate(self) -> bool:
+        return BYTES[self.head] <= 4 if isinstance(self.head, str) else not self.reps
+
+    @property
+    def immediate(self) -> int:
+        return self.number << 1 | 1
+
+    def __str__(self) -> str:
+        head = self.head
+        if isinstance(head, ClosureCode):
+            return f"closure{head.function}"
+        return head.name if isinstance(head, Constructor) else head.value if isinstance(head, Kind) else head
+
+
+class Layouts:
+    """A program's layouts, by number. An argument may add one later; such objects are immortal."""
+
+    def __init__(self, module: Module) -> None:
+        self.all: list[Layout] = []
+        self._by_key: dict[tuple[Any, int], Layout] = {}
+        self._lock = threading.Lock()
+        self.add(Kind.TENSOR, ())
+        for dtype in DTYPES:
+            self.add(dtype, (dtype,))
+        for constructor in module.constructors():
+            self.add(constructor, tuple(rep_of(field, module) for field in constructor.fields))
+
+    def add(self, head: Head, reps: tuple[Rep, ...]) -> Layout:
+        with self._lock:
+            if (head, len(reps)) not in self._by_key:
+                self.all.append(Layout(len(self.all), head, reps))
+                self._by_key[head, len(reps)] = self.all[-1]
+            return self._by_key[head, len(reps)]
+
+    def of(self, head: Head, fields: int) -> Layout:
+        """Tuples and references can be seen through a generic type, so all their fields are `OBJECT`s."""
+        return self._by_key.get((head, fields)) or self.add(head, (OBJECT,) * fields)

@@ -1,0 +1,127 @@
+"""The executor `vm`: the whole program as machine code. No Python runs between entry and return."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import DTYPES, NAMES
+from ..ir.errors import InternalError
+from ..ir.limits import deep_recursion
+from ..ir.module import Module
+from ..passes.pipeline import COMPILING, Pass
+from .compiled import compile_program
+from .context import Context, Field, Status, borrowed_context
+from .executor import Executor, Session
+from .instructions import WriteRef
+from .layouts import OBJECT, Kind, Layout, Rep
+from .translate import callable_routines, translate
+from .words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at, write_words
+
+
+class NativeExecutor(Executor):
+    def __init__(
+        self,
+        module: Module,
+        entries: Sequence[str] | None = None,
+        verify: bool = False,
+        passes: Iterable[Pass] = COMPILING,
+    ) -> None:
+        super().__init__(module, entries)
+        self.program = program = compile_program(module, list(self._entries), verify, passes)
+        # A cycle of references rightly stays until the heap is emptied. `bytecode` checks such programs.
+        self.checks_leaks = verify and not any(isinstance(each, WriteRef) for each in program.instructions())
+        self._constants = Image()
+        table = self._constants.add([self._constants.add_tensor(array) for array in program.constants])
+        with deep_recursion():
+            self.native = translate(program)
+        symbols = self.native.link(
+            ["layouts", *[f"enter{n}" for n in callable_routines(program)]], {"constants": table}
+        )
+        self.layout_table = symbols["layouts"]
+        self.entry_points = {number: symbols[f"enter{number}"] for number in callable_routines(program)}
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with borrowed_context() as context:
+            yield _NativeCall(self, context)
+
+
+class _NativeCall:
+    """A value is an `OBJECT` word, or an array that becomes one where that is needed. Arguments are immortal."""
+
+    def __init__(self, executor: NativeExecutor, context: Context) -> None:
+        self._executor, self._context, self._layouts = executor, context, executor.program.layouts
+        self._image = Image()
+        self._tensors: dict[int, np.ndarray] = {}
+
+    def call(self, name: str, args: list[Any]) -> Any:
+        return self._run(self._executor.program.entries[name], args)
+
+    def call_closure(self, closure: Any, args: list[Any]) -> Any:
+        return self._run(self._layout_of(closure).head.function, [closure, *args])  # type: ignore[union-attr]
+
+    def _run(self, number: int, args: list[Any]) -> Any:
+        executor, context = self._executor, self._context
+        routine = executor.program.routines[number]
+        frame = self._image.add([0, *map(self._word, args, routine.registers)])
+        context.words[Field.LAYOUTS] = executor.layout_table
+        if (status := context.run(executor.entry_points[number], frame)) != Status.FINISHED:
+            raise executor.native.error(context, status, context.words[Field.BLAME] - 1)
+        return self._value(words_at(frame, 1)[0], routine.result)
+
+    def check_for_leaks(self, result: Any) -> None:
+        if self._executor.checks_leaks:
+            if isinstance(result, int):
+                self._context.runtime.release(self._context.address, result)
+            if self._context.holds_objects():
+                raise InternalError("objects are left on the heap after the call")
+
+    def _word(self, value: Any, rep: Rep) -> int:
+        if isinstance(value, int):
+            return value
+        if rep != OBJECT:
+            return scalar_bits(value)
+        if value.ndim:
+            return self._image.add_tensor(value)
+        layout = self._layouts.of(NAMES[value.dtype], 1)
+        return scalar_bits(value) << 32 | layout.immediate if layout.is_immediate else self.make(layout.head, [value])
+
+    @staticmethod
+    def _value(word: int, rep: Rep) -> Any:
+        return scalar_from_bits(word, rep) if rep in DTYPES else word
+
+    def _layout_of(self, word: int) -> Layout:
+        return self._layouts.all[(word & 0xFFFFFFFF) >> 1 if word & 1 else words_at(word, 1)[0] >> 32]
+
+    def make(self, head: Any, fields: list[Any]) -> Any:
+        layout = self._layouts.of(head, len(fields))
+        if not fields:
+            return layout.immediate
+        words = [layout.number << 32] * (len(fields) + 1)
+        for slot, field, rep in zip(layout.slots, fields, layout.reps, strict=True):
+            words[slot] = self._word(field, rep)
+        return self._image.add(words)
+
+    def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
+        if not isinstance(value, int):
+            return value
+        layout = self._layout_of(value)
+        if layout.head is Kind.TENSOR:
+            if value not in self._tensors:
+                self._tensors[value] = take_tensor(self._context, value)
+            return self._tensors[value]
+        if isinstance(layout.head, str):
+            return scalar_from_bits(value >> 32 if value & 1 else words_at(value, 2)[1], layout.head)
+        words = words_at(value, len(layout.reps) + 1) if layout.reps else []
+        return layout.head, [self._value(words[slot], rep) for slot, rep in zip(layout.slots, layout.reps, strict=True)]
+
+    def identity(self, value: Any) -> Hashable:
+        # An immediate scalar is not shared: each gets an array of its own.
+        return value if isinstance(value, int) and value & 1 == 0 else object()
+
+    def set_content(self, reference: Any, content: Any) -> None:
+        write_words(reference + 8, [self._word(content, OBJECT)])

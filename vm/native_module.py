@@ -1,0 +1,87 @@
+"""A program's machine code, and what both compiled executors need to call into it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir.dtypes import DTYPES, FLOATS, bits
+from ..ir.errors import ExecutionError
+from ..ir.limits import deep_recursion
+from ..ir.loops import Kernel
+from ..kernels import jit
+from ..kernels.codegen import passed_type, returned_type, write_kernel
+from ..kernels.llvm import FunctionText, ModuleText, value_type
+from ..kernels.lowering import lower
+from .context import Context, Field, Status, runtime
+from .faults import TOO_DEEP, fault, out_of_memory
+from .layouts import Rep
+from .program import Program
+
+
+def rep_type(rep: Rep) -> str:
+    return value_type(rep) if rep in DTYPES else "i64"
+
+
+def to_word(out: FunctionText, value: str, rep: Rep) -> str:
+    """The bits of a value, zero-extended."""
+    if rep in FLOATS:
+        value = out.value(f"bitcast {value_type(rep)} {value} to i{bits(rep)}")
+    return out.value(f"zext i{bits(rep)} {value} to i64") if rep in DTYPES and bits(rep) < 64 else value
+
+
+def from_word(out: FunctionText, word: str, rep: Rep) -> str:
+    if rep in DTYPES and bits(rep) < 64:
+        word = out.value(f"trunc i64 {word} to i{bits(rep)}")
+    return out.value(f"bitcast i{bits(rep)} {word} to {value_type(rep)}") if rep in FLOATS else word
+
+
+def load_words(out: FunctionText, pointer: str, reps: Sequence[Rep], first: int = 0) -> list[str]:
+    words = [out.value(f"load i64, ptr {out.word_address(pointer, first + i)}") for i in range(len(reps))]
+    return [from_word(out, word, rep) for word, rep in zip(words, reps, strict=True)]
+
+
+def store_word(out: FunctionText, pointer: str, index: int, value: str, rep: Rep) -> None:
+    out.do(f"store i64 {to_word(out, value, rep)}, ptr {out.word_address(pointer, index)}")
+
+
+class NativeModule:
+    """Starts with the program's kernels, as `@kernel0` and so on. An executor adds its own functions, then links."""
+
+    def __init__(self, program: Program, check_bounds: bool = False) -> None:
+        self.text = ModuleText()
+        self._sites = program.sites
+        self._messages: dict[str, int] = {}
+        with deep_recursion():
+            self.kernels: list[Kernel] = [lower(recipe) for recipe in program.kernels]
+            for number, kernel in enumerate(self.kernels):
+                write_kernel(self.text, f"kernel{number}", kernel, self.message_number, check_bounds)
+
+    def message_number(self, message: str) -> int:
+        return self._messages.setdefault(message, len(self._messages))
+
+    def call_kernel(self, out: FunctionText, number: int, site: str, args: Sequence[str]) -> list[str]:
+        kernel = self.kernels[number]
+        operands = [f"{passed_type(param)} {arg}" for param, arg in zip(kernel.params, args, strict=True)]
+        type = returned_type(kernel)
+        packed = out.value(f"call {type} @kernel{number}({', '.join(['ptr %context', f'i32 {site}', *operands])})")
+        return [out.value(f"extractvalue {type} {packed}, {position}") for position in range(len(kernel.results))]
+
+    def source(self) -> str:
+        return runtime().header + str(self.text)
+
+    def link(self, exports: Sequence[str], imports: dict[str, int]) -> dict[str, int]:
+        """The addresses of `exports`, valid while this object lives."""
+        source = self.source()
+        helpers = jit.float16_imports() if " half" in source else {}
+        self._library = jit.load(source, exports, runtime().symbols | helpers | imports)
+        self.text, self.kernels = ModuleText(), []
+        return {name: self._library[name] for name in exports}
+
+    def error(self, context: Context, status: int, blame: int) -> ExecutionError:
+        """The error for a status other than FINISHED. `blame` is a site, or -1."""
+        values = context.words[Field.FAULT_VALUES : Field.HOST_REGISTERS]
+        if status >= 0:
+            message = list(self._messages)[status].format(*values)
+        else:
+            message = TOO_DEEP if status == Status.OUT_OF_STACK else out_of_memory(values[0])
+        return fault(message, self._sites[context.words[Field.SITE]], self._sites[blame] if blame >= 0 else None)

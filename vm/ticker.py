@@ -1,0 +1,53 @@
+"""Make native code on the main thread pause now and then, so that Python can handle Ctrl-C and other signals."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_PERIOD = 0.05  # seconds
+
+
+class _Ticker:
+    """Its thread ends when a tick finds that no call has run since the last."""
+
+    def __init__(self) -> None:
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._interrupt: Callable[[], None] | None = None
+        self._is_ticking = self._was_used = False
+
+    @contextmanager
+    def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        with self._lock:
+            outer, self._interrupt, self._was_used = self._interrupt, interrupt, True
+            if not self._is_ticking:
+                threading.Thread(target=self._tick, name="batonvm ticker", daemon=True).start()
+                self._is_ticking = True
+        try:
+            yield
+        finally:
+            self._interrupt = outer
+
+    def _tick(self) -> None:
+        while True:
+            time.sleep(_PERIOD)
+            with self._lock:
+                if interrupt := self._interrupt:
+                    interrupt()
+                elif not self._was_used:
+                    self._is_ticking = False
+                    return
+                self._was_used = False
+
+
+ticker = _Ticker()

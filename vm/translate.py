@@ -1,0 +1,280 @@
+"""Translate bytecode to LLVM. Each instruction has a method of its mnemonic's name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..kernels.llvm import FunctionText, literal
+from . import instructions as op
+from .context import Field
+from .faults import NO_CLAUSE
+from .instructions import Code, Reg
+from .layouts import ENUM, OBJECT, ClosureCode, Layout, Rep
+from .native_module import NativeModule, from_word, load_words, rep_type, store_word, to_word
+from .program import Program
+
+_LAYOUT_TYPE = "{i64, i64, ptr}"
+# LLVM's optimiser takes more than linear time in the length of a function. A longer routine is straight-line
+# code whose time goes into its kernels, so it is translated without optimisation.
+_MAX_OPTIMISED_LINES = 6_000
+# Further arguments go through the context. LLVM 22 miscompiles a `musttail` call that needs more room for
+# arguments on the stack than its caller has, so none may go there.
+_REGISTER_ARGUMENTS = 5
+
+
+def translate(program: Program) -> NativeModule:
+    """Exports `layouts`, and `enter<N>` for each routine that Python may call. Imports the table `constants`."""
+    native = NativeModule(program)
+    rows = [f"{_LAYOUT_TYPE} {_layout_row(layout)}" for layout in program.layouts.all]
+    native.text.declare(f"@layouts = constant [{len(rows)} x {_LAYOUT_TYPE}] [{', '.join(rows)}]")
+    native.text.declare("@constants = external constant i64")
+    for number in range(len(program.routines)):
+        _Translator(native, program, number).write()
+    for number in callable_routines(program):
+        _write_entry(native, program, number)
+    return native
+
+
+def callable_routines(program: Program) -> list[int]:
+    return [*program.entries.values(), *program.closure_routines()]
+
+
+def _bytes(layout: Layout) -> int:
+    return 8 * (1 + len(layout.reps))
+
+
+def _layout_row(layout: Layout) -> str:
+    code = f"@routine{layout.head.function}" if isinstance(layout.head, ClosureCode) else "null"
+    return f"{{i64 {_bytes(layout)}, i64 {layout.reps.count(OBJECT)}, ptr {code}}}"
+
+
+def _pass_arguments(out: FunctionText, values: Sequence[str], reps: Sequence[Rep]) -> str:
+    for position in range(_REGISTER_ARGUMENTS, len(values)):
+        store_word(out, "%context", Field.ARGUMENTS + position, values[position], reps[position])
+    typed = [f"{rep_type(rep)} {value}" for value, rep in zip(values[:_REGISTER_ARGUMENTS], reps, strict=False)]
+    return ", ".join(["ptr %context", *typed])
+
+
+def _write_entry(native: NativeModule, program: Program, number: int) -> None:
+    """The frame holds the result and then the arguments, a word each."""
+    out, routine = FunctionText(native.text), program.routines[number]
+    reps = routine.registers[: routine.params]
+    args = _pass_arguments(out, load_words(out, "%frame", reps, first=1), reps)
+    result = out.value(f"call tailcc {rep_type(routine.result)} @routine{number}({args}) noinline")
+    store_word(out, "%frame", 0, result, routine.result)
+    out.do("ret void")
+    out.finish(f"void @enter{number}(ptr %context, ptr %frame)", routine.name)
+
+
+class _Translator:
+    def __init__(self, native: NativeModule, program: Program, number: int) -> None:
+        self._native, self._program, self._number = native, program, number
+        self._routine, self._out = program.routines[number], FunctionText(native.text)
+        self._values: dict[Reg, str] = {}
+        self._param_reps = self._routine.registers[: self._routine.params]
+        self._param_slots = [self._out.stack_slot(rep_type(rep)) for rep in self._param_reps]
+        self._has_checked_stack = False  # on the path to this point
+        self._joins: list[tuple[str, list[str]]] = []  # for each open branch: where it ends, and the phi's inputs
+
+    def write(self) -> None:
+        out, reps = self._out, self._param_reps
+        names = [f"%r{reg}" for reg in range(len(reps[:_REGISTER_ARGUMENTS]))]
+        further = load_words(out, "%context", reps[_REGISTER_ARGUMENTS:], Field.ARGUMENTS + _REGISTER_ARGUMENTS)
+        self._restart(names + further)
+        out.start("start")
+        for reg, slot in enumerate(self._param_slots):
+            self._values[reg] = out.value(f"load {rep_type(reps[reg])}, ptr {slot}")
+        self._code(self._routine.code)
+        params = _pass_arguments(out, names, reps)
+        attributes = "optnone noinline" if self._out.length > _MAX_OPTIMISED_LINES else ""
+        signature = f"internal tailcc {rep_type(self._routine.result)} @routine{self._number}({params}) {attributes}"
+        self._out.finish(signature, self._routine.name)
+
+    def _restart(self, args: Sequence[str]) -> None:
+        for value, rep, slot in zip(args, self._param_reps, self._param_slots, strict=True):
+            self._out.do(f"store {rep_type(rep)} {value}, ptr {slot}")
+        self._out.do("br label %start")
+
+    def _code(self, code: Code) -> None:
+        for instruction in code:
+            getattr(self, f"_{instruction.mnemonic}")(instruction)
+
+    def _rep(self, reg: Reg) -> str:
+        return self._routine.registers[reg]
+
+    def _pointer(self, reg: Reg) -> str:
+        return self._out.value(f"inttoptr i64 {self._values[reg]} to ptr")
+
+    def _word(self, pointer: str, slot: int) -> str:
+        return self._out.value(f"load i64, ptr {self._out.word_address(pointer, slot)}")
+
+    # Values
+
+    def _load_scalar(self, load: op.LoadScalar) -> None:
+        rep = self._rep(load.dst)
+        word = literal(int.from_bytes(load.value.tobytes(), "little"), "uint64")
+        self._values[load.dst] = from_word(self._out, word, rep)
+
+    def _load_constant(self, load: op.LoadConstant) -> None:
+        self._values[load.dst] = self._word("@constants", load.constant)
+
+    def _box(self, box: op.Box) -> None:
+        out, rep, value = self._out, self._rep(box.src), self._values[box.src]
+        if rep != ENUM and not (layout := self._program.layouts.of(rep, 1)).is_immediate:
+            value = self._allocated(layout, [box.src], box.site)
+        elif rep != ENUM:
+            payload = out.value(f"shl i64 {to_word(out, value, rep)}, 32")
+            value = out.value(f"or i64 {payload}, {self._program.layouts.of(rep, 1).immediate}")
+        self._values[box.dst] = value
+
+    def _unbox(self, unbox: op.Unbox) -> None:
+        rep, word = self._rep(unbox.dst), self._values[unbox.src]
+        if rep != ENUM and self._program.layouts.of(rep, 1).is_immediate:
+            word = self._out.value(f"lshr i64 {word}, 32")
+        elif rep != ENUM:
+            word = self._word(self._pointer(unbox.src), 1)
+        self._values[unbox.dst] = from_word(self._out, word, rep)
+
+    def _make(self, make: op.Make) -> None:
+        layout = make.layout
+        self._values[make.dst] = (
+            self._allocated(layout, make.fields, make.site) if make.fields else str(layout.immediate)
+        )
+
+    def _allocated(self, layout: Layout, fields: Sequence[Reg], site: int) -> str:
+        out = self._out
+        pointer = out.value(f"call ptr @allocate(ptr %context, i32 {site}, i64 {_bytes(layout)})")
+        out.do(f"store i64 {layout.number << 32 | 1}, ptr {pointer}")
+        for reg, slot in zip(fields, layout.slots, strict=True):
+            store_word(out, pointer, slot, self._values[reg], self._rep(reg))
+        return out.value(f"ptrtoint ptr {pointer} to i64")
+
+    def _get_field(self, get: op.GetField) -> None:
+        word = self._word(self._pointer(get.obj), get.layout.slots[get.index])
+        self._values[get.dst] = from_word(self._out, word, self._rep(get.dst))
+
+    def _read_ref(self, read: op.ReadRef) -> None:
+        self._values[read.dst] = self._word(self._pointer(read.ref), 1)
+        self._retain(op.Retain(read.dst))
+
+    def _write_ref(self, write: op.WriteRef) -> None:
+        cell = self._pointer(write.ref)
+        old = self._word(cell, 1)
+        store_word(self._out, cell, 1, self._values[write.src], OBJECT)
+        self._out.do(f"call void @release(ptr %context, i64 {old})")
+
+    # Calls
+
+    def _call_kernel(self, call: op.CallKernel) -> None:
+        results = self._native.call_kernel(self._out, call.kernel, str(call.site), [self._values[a] for a in call.args])
+        self._values.update(zip(call.dsts, results, strict=True))
+
+    def _call(self, call: op.Call) -> None:
+        if call.dst is None and call.function == self._number:
+            self._check_stack(call.site)
+            return self._restart([self._values[arg] for arg in call.args])
+        result = self._program.routines[call.function].result
+        self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args, call.site)
+
+    def _call_closure(self, call: op.CallClosure) -> None:
+        out, word, slot = self._out, self._values[call.closure], self._out.stack_slot("i64")
+        out.do(f"store i64 {out.value(f'lshr i64 {word}, 1')}, ptr {slot}")
+        with out.when(out.value(f"icmp eq i64 {out.value(f'and i64 {word}, 1')}, 0")):
+            out.do(f"store i64 {self._layout_number(call.closure)}, ptr {slot}")
+        row = f"ptr @layouts, i64 {out.value(f'load i64, ptr {slot}')}"
+        code = out.value(f"load ptr, ptr {out.value(f'getelementptr inbounds {_LAYOUT_TYPE}, {row}, i32 2')}")
+        self._invoke(call.dst, f"i64 {code}", (call.closure, *call.args), call.site)
+
+    def _check_stack(self, site: int) -> None:
+        """Tail calls check too, so that every loop can be interrupted."""
+        if not self._has_checked_stack:
+            self._out.do(f"call void @check_stack(ptr %context, i32 {site})")
+            self._has_checked_stack = True
+
+    def _invoke(self, dst: Reg | None, callee: str, args: Sequence[Reg], site: int) -> None:
+        self._check_stack(site)
+        passed = _pass_arguments(self._out, [self._values[arg] for arg in args], [self._rep(arg) for arg in args])
+        call = f"call tailcc {callee}({passed})"
+        if dst is None:
+            self._out.do(f"ret {rep_type(self._routine.result)} {self._out.value(f'musttail {call}')}")
+        else:  # LLVM could make a loop of `1 + f(x)`, and endless recursion would then never fail
+            self._values[dst] = self._out.value(f"notail {call}")
+
+    def _return(self, instruction: op.Return) -> None:
+        self._out.do(f"ret {rep_type(self._routine.result)} {self._values[instruction.src]}")
+
+    def _fail_match(self, fail: op.FailMatch) -> None:
+        self._out.do(f"call void @fail(ptr %context, i32 {fail.site}, i32 {self._native.message_number(NO_CLAUSE)})")
+        self._out.do("unreachable")
+
+    def _blame(self, blame: op.Blame) -> None:
+        store_word(self._out, "%context", Field.BLAME, str(blame.site + 1), OBJECT)
+
+    # Branches
+
+    def _if(self, branch: op.If) -> None:
+        self._branches(branch.dst, self._out.branch(self._values[branch.condition]), branch.branches)
+
+    def _switch(self, switch: op.Switch) -> None:
+        out, word, labels = self._out, self._values[switch.obj], [self._out.label() for _ in switch.cases]
+        targets = [(layout, label) for label, case in zip(labels, switch.cases, strict=True) for layout in case]
+        immediates = {layout.immediate: label for layout, label in targets if layout.is_immediate}
+        objects = {layout.number: label for layout, label in targets if not layout.is_immediate}
+        if immediates and objects:
+            is_immediate, is_object = out.branch(out.value(f"trunc i64 {word} to i1"))
+            out.start(is_immediate)
+            self._jump(word, immediates)
+            out.start(is_object)
+        self._jump(self._layout_number(switch.obj) if objects else word, objects or immediates)
+        self._branches(switch.dst, labels, switch.branches)
+
+    def _layout_number(self, reg: Reg) -> str:
+        address = self._out.value(f"getelementptr inbounds i32, ptr {self._pointer(reg)}, i64 1")
+        return self._out.value(f"zext i32 {self._out.value(f'load i32, ptr {address}')} to i64")
+
+    def _jump(self, value: str, targets: dict[int, str]) -> None:
+        *cases, (_, default) = targets.items()
+        self._out.do(f"switch i64 {value}, label %{default} [{' '.join(f'i64 {k}, label %{v}' for k, v in cases)}]")
+
+    def _branches(self, dst: Reg | None, labels: Sequence[str], branches: Sequence[Code]) -> None:
+        has_checked = self._has_checked_stack
+        self._joins.append((self._out.label(), []))
+        for label, code in zip(labels, branches, strict=True):
+            self._out.start(label)
+            self._code(code)
+            self._has_checked_stack = has_checked
+        after, incoming = self._joins.pop()
+        if dst is not None:
+            self._out.start(after)
+            phi = f"phi {rep_type(self._rep(dst))} {', '.join(incoming)}"
+            self._values[dst] = self._out.value(phi) if incoming else "poison"  # every branch fails
+
+    def _yield(self, instruction: op.Yield) -> None:
+        after, incoming = self._joins[-1]
+        incoming.append(f"[{self._values[instruction.src]}, %{self._out.block}]")
+        self._out.do(f"br label %{after}")
+
+    # Counts
+
+    def _retain(self, retain: op.Retain) -> None:
+        self._out.do(f"call void @retain(i64 {self._values[retain.obj]})")
+
+    def _release(self, release: op.Release) -> None:
+        self._out.do(f"call void @release(ptr %context, i64 {self._values[release.obj]})")
+
+    def _dismantle(self, dismantle: op.Dismantle) -> None:
+        out, layout, pointer = self._out, dismantle.layout, self._pointer(dismantle.obj)
+        counted = [index for index, rep in enumerate(layout.reps) if rep == OBJECT]
+        fields = {index: self._word(pointer, layout.slots[index]) for index in counted}
+        after = out.label()
+        is_last, is_shared = out.branch(out.value(f"call i1 @count_down(i64 {self._values[dismantle.obj]})"))
+        out.start(is_last)
+        out.do(f"call void @deallocate(ptr %context, ptr {pointer}, i64 {_bytes(layout)})")
+        for index in sorted(set(counted).difference(dismantle.kept)):
+            out.do(f"call void @release(ptr %context, i64 {fields[index]})")
+        out.do(f"br label %{after}")
+        out.start(is_shared)
+        for index in dismantle.kept:
+            out.do(f"call void @retain(i64 {fields[index]})")
+        out.do(f"br label %{after}")
+        out.start(after)

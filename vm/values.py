@@ -1,0 +1,63 @@
+"""Values other than tensors, tuples and data, as Python holds them between calls."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir.types import Type
+
+
+class Shape(tuple[int, ...]):
+    """A shape as a value of its own. Relay has no such values: there a shape is a tensor of integers."""
+
+    __slots__ = ()
+
+    def __new__(cls, dims: Iterable[int] = ()) -> Shape:
+        return super().__new__(cls, map(operator.index, dims))
+
+    def __repr__(self) -> str:
+        return f"Shape({list(self)})"
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Record:
+    """Any value but a tensor, apart from every heap. A field is an array, a `Record` or a `Reference`."""
+
+    head: Any
+    fields: Sequence[Any]
+
+
+@dataclass(eq=False, repr=False)
+class Closure:
+    """A function value that a call returned. Call it, or pass it back to the executable that made it."""
+
+    record: Record
+    type: Type | None
+    owner: Any
+    is_generic: bool = True  # whether each call may fill the holes in its type anew
+
+    def __call__(self, *args: Any) -> Any:
+        return self.owner.call_closure(self, args)
+
+    def __repr__(self) -> str:
+        return f"<{self.type or 'fn'}>"
+
+
+@dataclass(eq=False, repr=False)
+class Reference:
+    """A mutable cell that a call returned. A later call that is given it, or a closure over it, sees it and sets it."""
+
+    owner: Any
+    read: Callable[[Reference], Any]
+    content: Any = None
+    type: Type | None = None
+
+    @property
+    def value(self) -> Any:
+        return self.read(self)
+
+    def __repr__(self) -> str:
+        return "<ref>"

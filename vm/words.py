@@ -1,0 +1,89 @@
+"""Write and read native objects from Python."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import BYTES, DTYPES, NAMES
+from ..kernels.abi import TensorWord
+from .context import WORDS, Context
+
+_UNSIGNED = {dtype: np.dtype(f"u{size}") for dtype, size in BYTES.items()}
+_DTYPE_NUMBERS = {dtype: DTYPES.index(name) for dtype, name in NAMES.items()}
+_COPIED_BYTES = 1 << 14  # a larger result keeps its memory, and is not copied out
+
+
+def scalar_bits(scalar: np.ndarray) -> int:
+    return int(bool(scalar)) if scalar.dtype == bool else int.from_bytes(scalar.tobytes(), sys.byteorder)
+
+
+def scalar_from_bits(bits: int, dtype: str) -> np.ndarray:
+    scalar = np.array(bits, _UNSIGNED[dtype])
+    scalar.dtype = dtype  # type: ignore[misc]
+    return scalar
+
+
+def words_at(address: int, count: int) -> list[int]:
+    start = (address >> 3) - 1
+    return WORDS[start : start + count]
+
+
+def write_words(address: int, words: list[int]) -> None:
+    start = (address >> 3) - 1
+    WORDS[start : start + len(words)] = words
+
+
+class Image:
+    """Immortal objects in memory that Python owns. They last as long as the image."""
+
+    def __init__(self, capacity: int = 64) -> None:
+        self._kept: list[Any] = []
+        self._capacity = capacity
+        self._next = self._end = 0
+
+    def add(self, words: list[int]) -> int:
+        size = 8 * len(words)
+        if self._next + size >= self._end:
+            self._capacity = 1 << max(self._capacity, len(words)).bit_length()
+            self._kept.append((ctypes.c_uint64 * self._capacity)())
+            self._next = ctypes.addressof(self._kept[-1])
+            self._end = self._next + 8 * self._capacity
+        address, self._next = self._next, self._next + size
+        write_words(address, words)
+        return address
+
+    def add_tensor(self, array: np.ndarray) -> int:
+        """A header over the array's own data, where that is contiguous."""
+        flags = array.flags
+        if not (flags.c_contiguous and flags.aligned):
+            array = array.copy(order="C")
+        self._kept.append(array)
+        return self.add([0, array.ctypes.data, 0, _DTYPE_NUMBERS[array.dtype], array.ndim, *array.shape])
+
+
+def take_tensor(context: Context, address: int) -> np.ndarray:
+    """The tensor at `address` as an array that outlives the heap. Take each tensor once."""
+    header = words_at(address, TensorWord.DIMS)
+    shape, dtype = words_at(address + 8 * TensorWord.DIMS, header[TensorWord.RANK]), DTYPES[header[TensorWord.DTYPE]]
+    size = math.prod(shape) * BYTES[dtype]
+    if size <= _COPIED_BYTES or header[0] == 0:
+        array = np.empty(shape, dtype)
+        ctypes.memmove(array.ctypes.data, header[TensorWord.DATA], size)
+        return array
+    write_words(address, [0])  # immortal, so nothing that still points here frees it
+    return np.asarray(_DetachedData(context, address, header[TensorWord.DATA], tuple(shape), dtype))
+
+
+class _DetachedData:
+    """Owns a block that has left the heap, and frees it when the last array over it has gone."""
+
+    def __init__(self, context: Context, address: int, data: int, shape: tuple[int, ...], dtype: str) -> None:
+        block = context.runtime.detach(context.address, address)
+        weakref.finalize(self, context.runtime.free_block, block).atexit = False
+        self.__array_interface__ = {"version": 3, "data": (data, False), "shape": shape, "typestr": np.dtype(dtype).str}
