@@ -108,11 +108,11 @@ def while_(condition: Condition) -> Iterator[None]:
 def require(condition: Condition, message: str, *values: Any) -> None:
     """Refuse the operands if `condition` is known to be false, and check at run time if it is not known.
 
-    Each value fills a `{}` of the message. It is an integer, a shape or a string.
+    Each value fills a `{}` of the message. It is an integer, a shape or a string. A reference may call this too.
     """
     if condition is True:
         return
-    builder = _current.get()
+    builder = _current.get(None) or Builder()
     dynamic: list[Scalar] = []
     message = message.format(*[_placeholder(value, dynamic) for value in values])
     if not isinstance(condition, Scalar) and not condition and len(builder.bodies) == 1:

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Check the module after every pass, the bounds of every kernel access on `bytecode`, and the heap after every call.
+os.environ["BATONVM_VERIFY"] = "1"
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["debug", "bytecode", "vm"])
+def executor(request):
+    return request.param

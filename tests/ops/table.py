@@ -1,0 +1,48 @@
+"""The rows of the operator table, which are in `cases/`, one file for each file of operators."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from batonvm.ir.dtypes import FLOATS
+
+
+@dataclass(frozen=True)
+class Case:
+    text: str
+    operands: tuple
+    dtypes: tuple
+    expect: object
+    dynamic: bool
+    fails: str | None
+
+
+def case(text, *operands, dtypes=("float32",), expect=None, dynamic=True, fails=None):
+    """`text` is an expression over `%a`, `%b`, and so on.
+
+    An operand is an array, or a shape that is filled at random in each of `dtypes`. With the first dtype the case
+    also runs with `?` for every size of those shapes, unless `dynamic` is off. `expect` is the result, known
+    independently. `fails` is part of the message with which every executor must fail.
+    """
+    return Case(text, operands, tuple(dtypes), expect, dynamic, fails)
+
+
+def filled(shape, dtype, random):
+    """Floats around zero; integers of both signs, never 0."""
+    if dtype in FLOATS:
+        return np.asarray(random.uniform(-2, 2, shape)).astype(dtype)
+    if dtype == "bool":
+        return np.asarray(random.integers(0, 2, shape)).astype(dtype)
+    signs = random.choice([-1, 1], shape) if dtype.startswith("int") else 1
+    return np.asarray(random.integers(1, 10, shape) * signs).astype(dtype)
+
+
+def i32(values):
+    return np.array(values, "int32")
+
+
+def i64(values):
+    return np.array(values, "int64")
+
+
+def f32(values):
+    return np.array(values, "float32")

@@ -1,0 +1,68 @@
+"""Each operator's kernel against its reference, from the table in `cases/`."""
+
+import re
+import runpy
+from pathlib import Path
+
+import batonvm
+import numpy as np
+import pytest
+from batonvm.ir.types import TensorType
+from batonvm.ops.application import tensors_of
+from batonvm.ops.registry import RELAY_OPERATORS
+from table import filled
+
+TABLE = {path.stem: runpy.run_path(path)["CASES"] for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
+TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+
+
+def variants(case):
+    """The text of a function and its arguments, for each way that the case is run."""
+    random = np.random.default_rng(0)
+    has_sizes = any(isinstance(operand, tuple) and operand for operand in case.operands)
+    ways = [(dtype, False) for dtype in case.dtypes] + [(case.dtypes[0], True)] * (case.dynamic and has_sizes)
+    for dtype, is_dynamic in ways[-1:] if case.fails else ways:
+        args = [filled(each, dtype, random) if isinstance(each, tuple) else each for each in case.operands]
+        params = []
+        for name, operand, arg in zip("abcdefgh", case.operands, args, strict=False):
+            shape = (None,) * arg.ndim if is_dynamic and isinstance(operand, tuple) else arg.shape
+            params.append(f"%{name}: {TensorType(shape, arg.dtype.name)}")
+        yield f"({', '.join(params)}) {{ {case.text} }}", args
+
+
+def assert_same(actual, expected, context):
+    for ours, theirs in zip(tensors_of(actual), tensors_of(expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
+        if tolerance := TOLERANCES.get(ours.dtype.name):
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, err_msg=context)
+        else:
+            np.testing.assert_array_equal(ours, theirs, err_msg=context)
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=f"{family}:{case.text[:70]}") for family, cases in TABLE.items() for case in cases]
+)
+def test_kernels_agree_with_the_reference(case):
+    ways = list(variants(case))
+    module = batonvm.parse("\n".join(f"def @f{number}{text}" for number, (text, _) in enumerate(ways)))
+    assert batonvm.parse(module.astext()) == module
+    reference, *compiled = [batonvm.create_executor(module, kind) for kind in ("debug", "bytecode", "vm")]
+    for number, (text, args) in enumerate(ways):
+        if case.fails:
+            messages = set()
+            for executor in (reference, *compiled):
+                with pytest.raises(batonvm.ExecutionError, match=re.escape(case.fails)) as caught:
+                    executor[f"f{number}"](*args)
+                messages.add(str(caught.value))
+            assert len(messages) == 1
+            continue
+        expected = reference[f"f{number}"](*args)
+        if case.expect is not None:
+            assert_same(expected, case.expect, text)
+        for executor in compiled:
+            assert_same(executor[f"f{number}"](*args), expected, text)
+
+
+def test_the_table_has_every_operator():
+    named = {name for cases in TABLE.values() for case in cases for name in re.findall(r"([\w.]+)\(", case.text)}
+    assert set(RELAY_OPERATORS) - named == set()

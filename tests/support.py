@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import batonvm
+import numpy as np
+import pytest
+from batonvm.api import unwrap
+from batonvm.ir.traversal import walk
+from batonvm.passes.pipeline import passes_up_to, run_passes
+from batonvm.tools.literals import result_text
+
+ROOT = Path(__file__).parent.parent
+
+
+def function(text, executor="vm", name="main"):
+    return batonvm.create_executor(batonvm.parse(text), executor)[name]
+
+
+def run(text, *args, executor="vm"):
+    """The result as the command line prints it."""
+    return result_text(function(text, executor)(*args))
+
+
+def refusal(text):
+    with pytest.raises(batonvm.CompileError) as caught:
+        batonvm.parse(text)
+    return caught.value
+
+
+def failure(call, *args, **named):
+    with pytest.raises(batonvm.ExecutionError) as caught:
+        call(*args, **named)
+    return caught.value
+
+
+def after(name, text):
+    return run_passes(unwrap(batonvm.parse(text)), passes_up_to(name), verify=True)
+
+
+def nodes(module, kind):
+    return [node for _, each in module.sorted_functions() for node in walk(each) if isinstance(node, kind)]
+
+
+def floats(*values):
+    return np.array(values, "float32")

@@ -1,0 +1,77 @@
+import sys
+
+import numpy as np
+import pytest
+from batonvm.tools.cli import main
+
+PROGRAM = """def @main(%x: Tensor[(2), float32], %k: float32) { %x * %k }
+def @same(%p: (int64, List[bool], Tensor[(?, 2), float32], (int8,))) { %p }
+def @first(%xs: List[int32]) { @hd(%xs) }"""
+
+
+@pytest.fixture
+def batonvm(tmp_path, monkeypatch, capsys):
+    """Runs the command in a folder that holds `p.rly`, and gives (status, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "p.rly").write_text(PROGRAM)
+
+    def command(*words):
+        monkeypatch.setattr(sys, "argv", ["batonvm", *words])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_run(batonvm, executor):
+    assert batonvm("run", "p.rly", "[1, 2]", "-1.5", "--executor", executor) == (0, "[-1.5, -3.0]\n", "")
+
+
+def test_a_result_prints_as_an_argument_is_written(batonvm):
+    literal = "(-5000000000, Cons(True, Nil), [[0.1, -inf], [1e-05, nan]], (3,))"
+    assert batonvm("run", "p.rly", "--entry", "same", literal)[1] == literal + "\n"
+
+
+def test_files_of_tensors(batonvm):
+    np.save("x.npy", np.array([1, 2], "float32"))
+    np.savez("k.npz", k=np.float32(3))
+    assert batonvm("run", "p.rly", "x.npy", "--params", "k.npz")[1] == "[3.0, 6.0]\n"
+    assert batonvm("run", "p.rly", "x.npy", "--inputs", "k.npz", "--output", "y.npz") == (0, "", "")
+    assert np.load("y.npz")["result"].tolist() == [3, 6]
+
+
+def test_random_arguments_follow_the_seed(batonvm):
+    first, again, other = (batonvm("run", "p.rly", "--random", "--seed", seed)[1] for seed in "112")
+    assert first == again != other
+
+
+def test_check_compare_and_show(batonvm):
+    assert "def @first(%xs: List[int32]) -> int32\n" in batonvm("check", "p.rly")[1]
+    assert batonvm("compare", "p.rly") == (0, "debug and vm agree on random inputs (seed 0)\n", "")
+    assert "multiply(%x, %k)" in batonvm("show", "p.rly")[1]
+    assert "Borrowed=[0]" in batonvm("show", "p.rly", "--after", "ownership")[1]
+    assert "call_kernel" in batonvm("show", "p.rly", "--bytecode")[1]
+    assert "fmul" in batonvm("show", "p.rly", "--llvm")[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("run none.rly", 1, "cannot read none.rly: No such file"),
+        ("run p.rly --entry other", 1, "the module has @first, @main, @same"),
+        ("run p.rly [1,2]", 1, "p.rly:1:5: @main takes 2 arguments"),
+        ("run p.rly [1] 2", 1, "parameter `x` of @main: expected Tensor[(2), float32]"),
+        ("run p.rly [1,2 3", 1, "it ends too early"),
+        ("run p.rly none.npy 3", 1, "cannot read none.npy"),
+        ("run p.rly --entry first Nil", 1, "p.rly:3:32: @hd failed"),
+        ("run p.rly --entry first Nope", 1, "`Nope` is no constructor"),
+        ("run p.rly --random --output none/y.npz", 1, "cannot write none/y.npz"),
+        ("run p.rly --params p.rly", 1, "cannot read p.rly as a .params file"),
+        ("run p.rly --radnom", 2, "No such option: --radnom"),
+        ("show p.rly --after nothing", 2, "fold_constants"),
+    ],
+)
+def test_bad_input(batonvm, words, status, message):
+    ended, out, err = batonvm(*words.split())
+    assert (ended, out, message in err) == (status, "", True), err
