@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -114,7 +115,7 @@ class Boundary:
         return self.send(closure.record, _HIDDEN)
 
     def _building(self, head: Any) -> _Builder:
-        return lambda fields: self._memory.make(head, fields)
+        return partial(self._memory.make, head)
 
     def _visit_argument(self, value: Any, type: Type) -> _Visit:
         if type is _HIDDEN:
@@ -145,17 +146,17 @@ class Boundary:
     def _visit_data(self, value: Any, type: DataType) -> _Visit:
         if not isinstance(value, ADT) or not isinstance(value.constructor, str):
             raise MisfitError(f"expected an ADT of type {type}, but got {described(value)}")
-        if (type, value.constructor) not in self._field_types:
+        if (form := self._field_types.get((type, value.constructor))) is None:
             constructors = {constructor.name: constructor for constructor in self._module.types[type.name].constructors}
             if (constructor := constructors.get(value.constructor)) is None:
                 raise MisfitError(
                     f"`{value.constructor}` is no constructor of {type}, which has {', '.join(constructors)}"
                 )
-            self._field_types[type, value.constructor] = self._building(constructor), constructor.fields_at(type)
-        build, types = self._field_types[type, value.constructor]
+            form = self._field_types[type, value.constructor] = self._building(constructor), constructor.fields_at(type)
+        build, types = form
         if len(types) != len(value.fields):
             raise MisfitError(f"`{value.constructor}` has {counted(len(types), 'field')}, not {len(value.fields)}")
-        return build, list(zip(value.fields, types, strict=True))
+        return build, list(zip(value.fields, types))  # noqa: B905 (`strict` doubles the cost)
 
     def _as_list(self, items: list[Any], type: DataType) -> Any:
         if {constructor.name for constructor in self._module.types[type.name].constructors} != {"Cons", "Nil"}:

@@ -211,9 +211,10 @@ class _Interpretation:
     # Kernels
 
     def _call_kernel(self, call: op.CallKernel, registers: list[Any]) -> None:
-        context, image, args = self._context, Image(8), _read(registers, call.args)
+        context, image, args = self._context, Image(32), _read(registers, call.args)
         words = [image.add_tensor(arg.fields[0]) if isinstance(arg, _Object) else scalar_bits(arg) for arg in args]
         frame = image.add([call.site, *words, *[0] * len(call.dsts)])
+        image.flush()
         if (status := context.run(self._executor.kernel_entries[call.kernel], frame)) != Status.FINISHED:
             raise self._executor.native.error(context, status, self._blamed_site)
         reps, results = self._frames[-1].routine.registers, words_at(frame + 8 * (len(words) + 1), len(call.dsts))

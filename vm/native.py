@@ -36,6 +36,7 @@ class NativeExecutor(Executor):
         self.checks_leaks = verify and not any(isinstance(each, WriteRef) for each in program.instructions())
         self._constants = Image()
         table = self._constants.add([self._constants.add_tensor(array) for array in program.constants])
+        self._constants.flush()
         with deep_recursion():
             self.native = translate(program)
         symbols = self.native.link(
@@ -62,12 +63,14 @@ class _NativeCall:
         return self._run(self._executor.program.entries[name], args)
 
     def call_closure(self, closure: Any, args: list[Any]) -> Any:
+        self._image.flush()
         return self._run(self._layout_of(closure).head.function, [closure, *args])  # type: ignore[union-attr]
 
     def _run(self, number: int, args: list[Any]) -> Any:
         executor, context = self._executor, self._context
         routine = executor.program.routines[number]
         frame = self._image.add([0, *map(self._word, args, routine.registers)])
+        self._image.flush()
         context.words[Field.LAYOUTS] = executor.layout_table
         if (status := context.run(executor.entry_points[number], frame)) != Status.FINISHED:
             raise executor.native.error(context, status, context.words[Field.BLAME] - 1)
@@ -102,8 +105,9 @@ class _NativeCall:
         if not fields:
             return layout.immediate
         words = [layout.number << 32] * (len(fields) + 1)
-        for slot, field, rep in zip(layout.slots, fields, layout.reps, strict=True):
-            words[slot] = self._word(field, rep)
+        for index, slot in enumerate(layout.slots):
+            field = fields[index]
+            words[slot] = field if type(field) is int else self._word(field, layout.reps[index])
         return self._image.add(words)
 
     def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
@@ -124,4 +128,6 @@ class _NativeCall:
         return value if isinstance(value, int) and value & 1 == 0 else object()
 
     def set_content(self, reference: Any, content: Any) -> None:
-        write_words(reference + 8, [self._word(content, OBJECT)])
+        word = self._word(content, OBJECT)
+        self._image.flush()
+        write_words(reference + 8, [word])

@@ -6,6 +6,7 @@ import ctypes
 import math
 import sys
 import weakref
+from array import array
 from typing import Any
 
 import numpy as np
@@ -40,31 +41,43 @@ def write_words(address: int, words: list[int]) -> None:
 
 
 class Image:
-    """Immortal objects in memory that Python owns. They last as long as the image."""
+    """Immortal objects in memory that Python owns. They last as long as the image, and are there after `flush`."""
 
-    def __init__(self, capacity: int = 64) -> None:
+    def __init__(self, capacity: int = 512) -> None:
         self._kept: list[Any] = []
-        self._capacity = capacity
+        self._capacity = capacity // 2
+        self._unwritten: list[int] = []  # the words before `_next`
         self._next = self._end = 0
 
     def add(self, words: list[int]) -> int:
-        size = 8 * len(words)
-        if self._next + size >= self._end:
-            self._capacity = 1 << max(self._capacity, len(words)).bit_length()
-            self._kept.append((ctypes.c_uint64 * self._capacity)())
-            self._next = ctypes.addressof(self._kept[-1])
-            self._end = self._next + 8 * self._capacity
-        address, self._next = self._next, self._next + size
-        write_words(address, words)
+        address = self._next
+        if (end := address + 8 * len(words)) >= self._end:
+            self._grow(len(words))
+            return self.add(words)
+        self._next = end
+        self._unwritten += words
         return address
 
-    def add_tensor(self, array: np.ndarray) -> int:
+    def _grow(self, needed: int) -> None:
+        self.flush()
+        self._capacity = 2 * max(self._capacity, needed)
+        self._kept.append(array("Q", bytes(8 * self._capacity)))
+        self._next = self._kept[-1].buffer_info()[0]
+        self._end = self._next + 8 * self._capacity
+
+    def flush(self) -> None:
+        words, self._unwritten = array("Q", self._unwritten), []
+        ctypes.memmove(self._next - 8 * len(words), words.buffer_info()[0], 8 * len(words))
+
+    def add_tensor(self, tensor: np.ndarray) -> int:
         """A header over the array's own data, where that is contiguous."""
-        flags = array.flags
-        if not (flags.c_contiguous and flags.aligned):
-            array = array.copy(order="C")
-        self._kept.append(array)
-        return self.add([0, array.ctypes.data, 0, _DTYPE_NUMBERS[array.dtype], array.ndim, *array.shape])
+        if tensor.flags.carray and tensor.size:  # a third of the time of `tensor.ctypes`, but only if writable
+            data = ctypes.addressof(ctypes.c_char.from_buffer(tensor))
+        else:
+            tensor = np.require(tensor, requirements=["C", "A"])
+            data = tensor.ctypes.data
+        self._kept.append(tensor)
+        return self.add([0, data, 0, _DTYPE_NUMBERS[tensor.dtype], tensor.ndim, *tensor.shape])
 
 
 def take_tensor(context: Context, address: int) -> np.ndarray:
@@ -73,9 +86,9 @@ def take_tensor(context: Context, address: int) -> np.ndarray:
     shape, dtype = words_at(address + 8 * TensorWord.DIMS, header[TensorWord.RANK]), DTYPES[header[TensorWord.DTYPE]]
     size = math.prod(shape) * BYTES[dtype]
     if size <= _COPIED_BYTES or header[0] == 0:
-        array = np.empty(shape, dtype)
-        ctypes.memmove(array.ctypes.data, header[TensorWord.DATA], size)
-        return array
+        copy = np.empty(shape, dtype)
+        ctypes.memmove(copy.ctypes.data, header[TensorWord.DATA], size)
+        return copy
     write_words(address, [0])  # immortal, so nothing that still points here frees it
     return np.asarray(_DetachedData(context, address, header[TensorWord.DATA], tuple(shape), dtype))
 

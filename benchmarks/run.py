@@ -1,0 +1,101 @@
+"""Time each workload beside its baseline, in turns, after checking that their results agree.
+
+    python benchmarks/run.py [NAME ...]
+
+Exits with 1 if a ratio misses its target.
+"""
+
+import gc
+import importlib.util
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import baselines
+import batonvm
+import growth
+import numpy as np
+from batonvm import ADT
+
+ROUNDS = 9
+
+
+@dataclass
+class Contest:
+    baseline_name: str
+    target: float | None  # the least ratio of the baseline's time to ours
+    baseline: Callable
+    ours: Callable
+
+
+def compiled(name, params=None):
+    return batonvm.compile(batonvm.load(Path(__file__).parent / "workloads" / f"{name}.rly", params=params))["main"]
+
+
+def against_cpython(name, size, target):
+    main = compiled(name)
+    return Contest("CPython", target, lambda: getattr(baselines, name)(size), lambda: main(size))
+
+
+def treelstm():
+    params, trees = baselines.treelstm_data(seed=0)
+    main = compiled("treelstm", params)
+    phrases = [baselines.fold(tree, lambda x: ADT("Word", (x,)), lambda *pair: ADT("Pair", pair)) for tree in trees]
+    return Contest("PyTorch eager", 1.5, baselines.treelstm_torch(params, trees), lambda: [main(p) for p in phrases])
+
+
+def lstm():
+    params, tokens = baselines.lstm_data(seed=0)
+    main, sentence = compiled("lstm", params), ADT("Stop")
+    for token in tokens[::-1]:
+        sentence = ADT("Token", (token, sentence))
+    return Contest("torch.nn.LSTM", None, baselines.lstm_torch(params, tokens), lambda: main(sentence))
+
+
+WORKLOADS = {
+    "fib": lambda: against_cpython("fib", 29, target=15),
+    "closures": lambda: against_cpython("closures", 200_000, target=10),
+    "rbtree": lambda: against_cpython("rbtree", 50_000, target=4),
+    "treelstm": treelstm,
+    "lstm": lstm,
+}
+NEED_TORCH = ("treelstm", "lstm")
+
+
+def seconds(work):
+    gc.collect()
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def run(name):
+    """Print the workload's row, and say whether it meets its target."""
+    contest = WORKLOADS[name]()
+    np.testing.assert_allclose(contest.ours(), contest.baseline(), rtol=0, atol=1e-4)  # and warms both up
+    theirs, ours = np.min([(seconds(contest.baseline), seconds(contest.ours)) for _ in range(ROUNDS)], axis=0)
+    holds = theirs / ours >= (contest.target or 0)
+    verdict = f"at least {contest.target}: {'holds' if holds else 'MISSED'}" if contest.target else ""
+    print(f"{name:10}{contest.baseline_name:16}{theirs * 1e3:9.2f}{ours * 1e3:9.2f}{theirs / ours:8.2f}  {verdict}")
+    return holds
+
+
+def main(names):
+    if unknown := set(names) - {*WORKLOADS, "growth"}:
+        sys.exit(f"no benchmark {', '.join(sorted(unknown))}; there are {', '.join(WORKLOADS)} and growth")
+    print(f"{'workload':10}{'baseline':16}{'its ms':>9}{'our ms':>9}{'ratio':>8}")
+    holds = []
+    for name in [name for name in WORKLOADS if name in names or not names]:
+        if name in NEED_TORCH and not importlib.util.find_spec("torch"):
+            print(f"{name:10}skipped: its baseline needs torch, from the extra `bench`")
+        else:
+            holds.append(run(name))
+    if "growth" in names or not names:
+        holds.append(growth.run(seconds))
+    return 0 if all(holds) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
