@@ -72,7 +72,7 @@ class Image:
     def add_tensor(self, tensor: np.ndarray) -> int:
         """A header over the array's own data, where that is contiguous."""
         if tensor.flags.carray and tensor.size:  # a third of the time of `tensor.ctypes`, but only if writable
-            data = ctypes.addressof(ctypes.c_char.from_buffer(tensor))
+            data = ctypes.addressof(ctypes.c_char.from_buffer(tensor.data))
         else:
             tensor = np.require(tensor, requirements=["C", "A"])
             data = tensor.ctypes.data
