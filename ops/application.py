@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,16 +38,25 @@ def tensors_of(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
+class OperandDeclaration(NamedTuple):
+    name: str
+    is_tuple: bool
+    is_optional: bool
+
+
 @cache
-def operands_of(declared: type[Operator]) -> dict[str, bool]:
-    """For each operand by name, whether it is a tuple of tensors. The signature of `reference` tells."""
+def operands_of(declared: type[Operator]) -> list[OperandDeclaration]:
+    """The signature of `reference` declares the operands."""
     params = list(inspect.signature(declared.reference).parameters.values())[1:]
-    return {param.name: str(param.annotation).startswith("tuple") for param in params}
+    return [OperandDeclaration(p.name, str(p.annotation).startswith("tuple"), p.default is not p.empty) for p in params]
 
 
 def require_arity(operator: Operator, count: int) -> None:
-    if count != len(expected := operands_of(type(operator))):
-        raise OperatorError(f"it takes {counted(len(expected), 'operand')}, but is given {count}")
+    declared = operands_of(type(operator))
+    least = sum(not operand.is_optional for operand in declared)
+    if not least <= count <= len(declared):
+        fewest = f"{least} to " if least < len(declared) else ""
+        raise OperatorError(f"it takes {fewest}{counted(len(declared), 'operand')}, but is given {count}")
 
 
 def operand_of_type(type: Type) -> Any:
@@ -68,7 +77,7 @@ def type_of_spec(spec: Any) -> Type:
 def infer(operator: Operator, operands: Sequence[Any]) -> Any:
     """`operator.infer`, with what every operator needs of its operands and results."""
     require_arity(operator, len(operands))
-    for (name, wants_tuple), operand in zip(operands_of(type(operator)).items(), operands, strict=True):
+    for (name, wants_tuple, _), operand in zip(operands_of(type(operator)), operands, strict=False):
         if wants_tuple != isinstance(operand, tuple):
             wanted = "a tuple of tensors" if wants_tuple else "a tensor"
             raise OperatorError(f"the operand `{name}` must be {wanted}, not {type_of_spec(operand)}")
