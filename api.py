@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .frontend.files import read_source, read_tensors
-from .frontend.relay.parser import parse_relay
+from .frontend.files import parse_module, read_module, read_tensors
 from .frontend.relay.printer import print_relay
 from .ir import module as ir
 from .ir.equality import structurally_equal
@@ -59,12 +58,12 @@ def unwrap(module: Module) -> ir.Module:
 
 def load(path: str | os.PathLike[str], params: Params = None, *, entry: str = "main") -> Module:
     """Read and check a file. `params`, a mapping or a file, binds tensors by name to parameters of `entry`."""
-    return _checked(parse_relay(read_source(Path(path))), params, entry)
+    return _checked(read_module(Path(path)), params, entry)
 
 
 def parse(text: str, params: Params = None, *, entry: str = "main") -> Module:
     """Like `load`, for Relay text."""
-    return _checked(parse_relay(Source("<text>", text.removeprefix("\ufeff"))), params, entry)
+    return _checked(parse_module(Source("<text>", text.removeprefix("\ufeff"))), params, entry)
 
 
 def _checked(module: ir.Module, params: Params, entry: str) -> Module:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,7 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from ..ir.errors import CompileError, Source
+from ..ir.module import Module
+from .relay.parser import parse_relay
+from .relay.saved_module import read_saved_module
 from .relay.tensor_records import decode_params
+
+_OTHER_LANGUAGES = {".py": "TVMScript", ".onnx": "ONNX"}
 
 
 @contextmanager
@@ -24,9 +30,17 @@ def _reading(path: Path, expected: str) -> Iterator[None]:
         raise CompileError(f"cannot read {path} as {expected}: {error}") from None
 
 
-def read_source(path: Path) -> Source:
+def read_module(path: Path) -> Module:
+    if language := _OTHER_LANGUAGES.get(path.suffix):
+        raise CompileError(f"{path} is {language}, which is not supported: only Relay is")
     with _reading(path, "UTF-8 text"):
-        return Source(str(path), path.read_text("utf-8-sig"))
+        source = Source(str(path), path.read_text("utf-8-sig"))
+    return read_saved_module(source) if path.suffix == ".json" else parse_module(source)
+
+
+def parse_module(source: Source) -> Module:
+    """No Relay text starts as a JSON object does."""
+    return read_saved_module(source) if re.match(r'\s*\{\s*"', source.text) else parse_relay(source)
 
 
 def read_tensor(path: Path) -> np.ndarray:

@@ -38,13 +38,12 @@ from ...ir.expr import (
     as_block,
     constant,
 )
-from ...ir.operator import Operator
 from ...ir.types import Hole
 from ...ops.registry import RELAY_OPERATORS
 from .lexer import Token
 from .literals import scalar_array
 from .node_graph import NodeGraph
-from .nodes import constructor_as_value, operator_with
+from .nodes import PLACEMENT_ATTRIBUTES, Term, as_value, operator_with
 from .value_parser import MetaReference, ValueParser
 
 _INFIX = {  # the operator, and how tightly it binds
@@ -63,16 +62,14 @@ _REFERENCES = {"ref": (RefNew, 1), "ref_read": (RefRead, 1), "ref_write": (RefWr
 _LAST_PROJECTION = re.compile(r"(.+)\.(\d{1,9})")
 _CLOSERS = ("}", ")", "end")
 
-# Operators and constructors are not nodes until they are applied, or a constructor is used as a value.
-_Term = Expr | Constructor | type[Operator]
-
 
 class ExpressionParser(ValueParser):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._scope: dict[str, _Term] = {}
-        self._shadowed: list[tuple[str, _Term | None]] = []
-        self._graph_nodes: dict[str, _Term] = {}  # TVM's printer may use a number outside the braces that bind it
+        self.free_variables: list[Var] = []
+        self._scope: dict[str, Term] = {}
+        self._shadowed: list[tuple[str, Term | None]] = []
+        self._graph_nodes: dict[str, Term] = {}  # TVM's printer may use a number outside the braces that bind it
         self._constants: dict[int, Constant] = {}
 
     def constructor(self, name: Token) -> Constructor | None:
@@ -97,7 +94,7 @@ class ExpressionParser(ValueParser):
             else:
                 self._scope[name] = hidden
 
-    def _declare(self, name: str, term: _Term) -> None:
+    def _declare(self, name: str, term: Term) -> None:
         self._shadowed.append((name, self._scope.get(name)))
         self._scope[name] = term
 
@@ -106,7 +103,7 @@ class ExpressionParser(ValueParser):
         name = self.name_in(token) if token.kind == "local" else ""
         return Var(name, self.type() if self.accept(":") else Hole(), span=self.span(token))
 
-    def _local(self, token: Token) -> _Term:
+    def _local(self, token: Token) -> Term:
         """A name may hold dots, so `%a.0` is a variable if one is so called, and else a field of `%a`."""
         name, indices = self.name_in(token), []
         while (term := self._scope.get(name) or self._graph_nodes.get(name)) is None:
@@ -136,6 +133,8 @@ class ExpressionParser(ValueParser):
                     bindings.append(self._let())
                 elif first.kind == "local" and self.peek(1).kind == "=":
                     self._graph_binding()
+                elif first.text == "free_var" and self.peek(1).kind == "local":
+                    self._free_variable()
                 else:
                     value, span = self.expression(), self.span_from(first)
                     if is_bare or not (self.accept(";") or self.accept(";;")):
@@ -158,6 +157,13 @@ class ExpressionParser(ValueParser):
         self._declare(var.name, var)
         return Binding(var, value, span=var.span)
 
+    def _free_variable(self) -> None:
+        """TVM declares one where it first appears, when it prints an expression outside any module."""
+        self.take()
+        self.free_variables.append(var := self._binder())
+        self.accept(";")
+        self._graph_nodes[var.name] = var
+
     def _graph_binding(self) -> None:
         token = self.take()
         if not token.text[1:].isdigit():
@@ -166,7 +172,7 @@ class ExpressionParser(ValueParser):
         self._graph_nodes[token.text[1:]] = term = self._bound_value()
         self._declare(token.text[1:], term)
 
-    def _bound_value(self) -> _Term:
+    def _bound_value(self) -> Term:
         is_binding = self.next.kind == "let" or (self.next.kind == "local" and self.peek(1).kind == "=")
         value = self.sequence(is_bare=True) if is_binding else self._term()
         if not self.accept(";"):
@@ -179,15 +185,10 @@ class ExpressionParser(ValueParser):
         first = self.next
         return self._as_value(self._term(), first)
 
-    def _as_value(self, term: _Term, token: Token) -> Expr:
-        if isinstance(term, Expr):
-            return term
-        if isinstance(term, Constructor):
-            return constructor_as_value(term, self.span(token))
-        advice = f"call it, or wrap it in a function: `fn (%x) {{ {term.name}(%x) }}`"
-        raise self.error(f"the operator `{term.name}` is not a value", token, advice)
+    def _as_value(self, term: Term, token: Token) -> Expr:
+        return term if isinstance(term, Expr) else as_value(term, self.span(token))
 
-    def _term(self, tightness: int = 1) -> _Term:
+    def _term(self, tightness: int = 1) -> Term:
         first = self.next
         left = self._postfix()
         while self.next.kind in _INFIX and _INFIX[self.next.kind][1] >= tightness:
@@ -200,7 +201,7 @@ class ExpressionParser(ValueParser):
                 return RefWrite(self._as_value(left, first), self.expression(), span=self.span_from(first))
         return left
 
-    def _postfix(self) -> _Term:
+    def _postfix(self) -> Term:
         first = self.next
         term = self._primary()
         while True:
@@ -215,7 +216,7 @@ class ExpressionParser(ValueParser):
             else:
                 return term
 
-    def _primary(self) -> _Term:
+    def _primary(self) -> Term:
         token = self.next
         if token.kind == "number" or (token.kind == "-" and self.peek(1).kind == "number"):
             return constant(scalar_array(*self.number(is_negative=bool(self.accept("-")))), self.span_from(token))
@@ -238,7 +239,7 @@ class ExpressionParser(ValueParser):
     def _global(self, token: Token) -> Expr:
         return Global(self.global_name(token), span=self.span(token))
 
-    def _named(self, token: Token) -> _Term:
+    def _named(self, token: Token) -> Term:
         if term := self.constructor(token) or RELAY_OPERATORS.get(token.text):
             return term
         raise self.unknown_name(token)
@@ -284,7 +285,7 @@ class ExpressionParser(ValueParser):
             if self.next.kind != "name" or self.peek(1).kind != "=":
                 return self._binder()
             name, _ = self.take(), self.take()
-            if name.text in _PLACEMENT_ATTRIBUTES:
+            if name.text in PLACEMENT_ATTRIBUTES:
                 return self.skip_value()
             attrs[name.text] = self.attribute_value()
 
@@ -307,7 +308,7 @@ class ExpressionParser(ValueParser):
 
     # Calls
 
-    def _call(self, callee: _Term, first: Token) -> Expr:
+    def _call(self, callee: Term, first: Token) -> Expr:
         attributes: dict[str, Any] = {}
         args = [arg for arg in self.listed(lambda: self._argument(callee, attributes), ")") if arg is not None]
         span = self.span_from(first)
@@ -317,7 +318,7 @@ class ExpressionParser(ValueParser):
             return Call(callee, pvector(args), span=span)
         return Apply(operator_with(callee, attributes, span), pvector(args), span=span)
 
-    def _argument(self, callee: _Term, attributes: dict[str, Any]) -> Expr | None:
+    def _argument(self, callee: Term, attributes: dict[str, Any]) -> Expr | None:
         """Read an operand and give it, or read attributes into `attributes`."""
         is_named = self.next.kind == "name" and self.peek(1).kind == "="
         if not is_named and not (self.next.kind == "meta" and self.peek(2).text.endswith("Attrs")):
@@ -372,7 +373,6 @@ class ExpressionParser(ValueParser):
 
 
 _MAX_FIELDS_IN_A_NAME = 1_000
-_PLACEMENT_ATTRIBUTES = ("virtual_device", "executor", "runtime")  # of TVM's own build; everything runs on the CPU
 _PRIMARY = {
     "local": ExpressionParser._local,
     "global": ExpressionParser._global,

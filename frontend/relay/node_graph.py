@@ -12,9 +12,11 @@ import numpy as np
 
 from ...ir.errors import CompileError, Span
 from ...ir.operator import Operator
+from ...ir.types import TypeTooLargeError
 from ...ops.attributes import BoxedInt, alternatives, annotations_of
 from .tensor_records import decode_tensor, encode_tensor
 
+_MAX_VALUE_DEPTH = 4
 _UNKNOWN_DIMS = ("tir.Any", "relay.Any", "Any", "tir.SizeVar", "tir.Var", "Variable")
 
 
@@ -25,7 +27,7 @@ def reporting_damage(what: str, span: Span) -> Iterator[None]:
         yield
     except json.JSONDecodeError as error:
         raise CompileError(f"{what} is truncated or is not JSON: {error}", span) from None
-    except ValueError as error:
+    except (ValueError, TypeTooLargeError) as error:
         raise CompileError(f"{what} cannot be read: {error}", span) from None
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else "a node is malformed"
@@ -74,11 +76,11 @@ class NodeGraph:
     def tensor(self, constant: int) -> np.ndarray:
         return decode_tensor(base64.b64decode(self._tensors[self.link(constant, "data")]))
 
-    def value(self, node: int) -> Any:
-        """A number, a string, a list of values, or None, which also stands for an unknown dimension."""
+    def value(self, node: int, depth: int = 0) -> Any:
+        """A number, a string, a tuple of values, or None, which also stands for an unknown dimension."""
         match self.kind(node):
-            case "Array":
-                return [self.value(item) for item in self.items(node)]
+            case "Array" if depth < _MAX_VALUE_DEPTH:
+                return tuple([self.value(item, depth + 1) for item in self.items(node)])
             case "IntImm" | "UIntImm":
                 return int(self.text(node, "value"))
             case "FloatImm":
@@ -91,7 +93,7 @@ class NodeGraph:
             case "runtime.BoxInt":
                 return int(self.string(node))
             case "runtime.BoxFloat":
-                return float(np.frombuffer(bytes.fromhex(self.string(node))[::-1], "<f8")[0])
+                return float(self.string(node))
             case "runtime.BoxBool":
                 return self.string(node) == "true"
             case kind if kind == "" or kind in _UNKNOWN_DIMS:

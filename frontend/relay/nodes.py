@@ -7,15 +7,40 @@ from typing import Any
 
 from pyrsistent import pvector
 
+from ...ir.dtypes import DTYPES
 from ...ir.errors import CompileError, Span
 from ...ir.expr import Construct, Constructor, Expr, Function, Var, as_block
-from ...ir.loop_builder import OperatorError
+from ...ir.loop_builder import OperatorError, require_valid_shape
 from ...ir.operator import Operator
-from ...ir.types import Hole
+from ...ir.types import Hole, TensorType
 from ...ops.attributes import instantiate
 
+PLACEMENT_ATTRIBUTES = ("virtual_device", "executor", "runtime")  # of TVM's own build; everything runs on the CPU
 
-def constructor_as_value(constructor: Constructor, span: Span) -> Expr:
+# Operators and constructors are not nodes until they are applied, or a constructor is used as a value.
+Term = Expr | Constructor | type[Operator]
+
+
+def as_value(term: Term, span: Span) -> Expr:
+    if isinstance(term, Expr):
+        return term
+    if isinstance(term, Constructor):
+        return _constructor_as_value(term, span)
+    advice = f"call it, or wrap it in a function: `fn (%x) {{ {term.name}(%x) }}`"
+    raise CompileError(f"the operator `{term.name}` is not a value", span, advice)
+
+
+def tensor_type(shape: tuple[int | None, ...], dtype: str, span: Span) -> TensorType:
+    if dtype not in DTYPES:
+        raise CompileError(f"the dtype {dtype} is not supported", span, f"the dtypes are {', '.join(DTYPES)}")
+    try:
+        require_valid_shape([1 if size is None else size for size in shape])
+    except OperatorError as fault:
+        raise CompileError(str(fault), span) from None
+    return TensorType(shape, dtype)
+
+
+def _constructor_as_value(constructor: Constructor, span: Span) -> Expr:
     """A constructor with fields is a function of them. One without is a value already."""
     params = pvector([Var("", Hole(), span=span) for _ in constructor.fields])
     built = Construct(constructor, pvector(params), span=span)

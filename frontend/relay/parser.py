@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, cached_property
 from importlib import resources
 
@@ -195,8 +196,8 @@ class _Program(_Definitions):
         body = self.sequence()
         self.expect("end", "the end of the program")
         if isinstance(body.result, Function) and not body.bindings:
-            return body.result
-        return Function(pvector(), body, Hole(), span=body.span)
+            return replace(body.result, params=body.result.params.extend(self.free_variables))
+        return Function(pvector(self.free_variables), body, Hole(), span=body.span)
 
     def _used_prelude_types(self, functions: Mapping[str, Function]) -> dict[str, TypeDefinition]:
         names = data_types_used(functions.values(), self.own_types, self.own_types | self._prelude.types)

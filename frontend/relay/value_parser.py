@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 from ...ir import types
 from ...ir.dtypes import DTYPES
 from ...ir.errors import CompileError, Source, Span
-from ...ir.loop_builder import OperatorError, building, require_valid_shape
 from ...ir.types import FuncType, Hole, RefType, TensorType, TupleType, Type, TypeTooLargeError
 from .lexer import Cursor, Token
 from .literals import read_number
 from .node_graph import NodeGraph, reporting_damage
+from .nodes import tensor_type
 
 _T = TypeVar("_T")
 _NAMED_VALUES = {"True": True, "False": False, "None": None, "nullptr": None}
@@ -89,15 +89,8 @@ class ValueParser(Cursor):
         shape = tuple(self.listed(self._dimension, ")"))
         self.expect(",")
         dtype = self.expect("name", "a dtype")
-        if dtype.text not in DTYPES:
-            raise self.error(f"the dtype {dtype.text} is not supported", dtype, f"the dtypes are {', '.join(DTYPES)}")
         self.expect("]")
-        try:
-            with building():
-                require_valid_shape([1 if size is None else size for size in shape])
-        except OperatorError as fault:
-            raise self.error(str(fault), opening) from None
-        return TensorType(shape, dtype.text)
+        return tensor_type(shape, dtype.text, self.span_from(opening))
 
     def _dimension(self) -> int | None:
         token = self.next
