@@ -18,14 +18,11 @@ from .passes.bind_params import bind_params
 from .passes.pipeline import CHECKING, run_passes, verification_is_on
 from .vm import comparison
 from .vm.comparison import Report
-from .vm.debug import DebugExecutor
-from .vm.executor import Executor, find_function, in_parameter_order, own_functions
-from .vm.interpreter import BytecodeExecutor
-from .vm.native import NativeExecutor
+from .vm.executable import EXECUTORS, Executable
+from .vm.executor import find_function, in_parameter_order, own_functions
 from .vm.random_inputs import RandomInputs
 
 Params = Mapping[str, Any] | str | os.PathLike[str] | None
-EXECUTORS = {"debug": DebugExecutor, "bytecode": BytecodeExecutor, "vm": NativeExecutor}
 
 
 class Module:
@@ -83,14 +80,14 @@ def _weight(name: str, value: Any) -> np.ndarray:
         raise CompileError(f"`{name}` in params is not a tensor: {error}") from None
 
 
-def create_executor(module: Module, kind: str = "vm") -> Executor:
+def create_executor(module: Module, kind: str = "vm") -> Executable:
     """`create_executor(module)["main"](x)` calls a function. `kind` is "vm", "bytecode" or "debug"."""
     if kind not in EXECUTORS:
         raise CompileError(f"there is no executor {kind!r}; the kinds are {', '.join(EXECUTORS)}")
-    return EXECUTORS[kind](unwrap(module), verify=verification_is_on())
+    return Executable(unwrap(module), kind, verification_is_on())
 
 
-def compile(module: Module) -> Executor:
+def compile(module: Module) -> Executable:
     """Compile to machine code. `compile(module)["main"](x)` calls a function."""
     return create_executor(module, "vm")
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.dtypes import NAMES
+
 
 @dataclass(frozen=True, slots=True, init=False, eq=False, repr=False)
 class ADT:
@@ -43,7 +45,7 @@ class ADT:
         return nested_text(self, _leaf_repr, _constructor_repr)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_table, (_as_table(self),)
+        return _from_table, _as_table(self)
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:
@@ -93,29 +95,43 @@ def nested_text(value: Any, leaf: Callable[[Any], str], brackets: Callable[[ADT]
     return "".join(pieces)
 
 
-def _as_table(root: ADT) -> list[tuple[Any, ...]]:
-    """Rows of `(leaf,)`, or `(name, rows of the fields)` with None for a tuple. Fields come first; sharing is kept."""
-    table: list[tuple[Any, ...]] = []
+def _as_table(root: ADT) -> tuple[list[Any], list[int]]:
+    """Rows, fields first, and the row numbers of all their fields. Sharing is kept.
+
+    A row is `(name, number of fields)` with None for a tuple's name, `(dtype, number, 0)` for a scalar, which NumPy
+    would pickle ten times as slowly, or `(any other value,)`.
+    """
+    rows: list[Any] = []
+    links: list[int] = []
     row_of: dict[int, int] = {}
-    waiting: list[tuple[Any, bool]] = [(root, False)]
-    while waiting:
-        item, has_rows = waiting.pop()
-        if id(item) in row_of:
-            continue
-        parts = _parts(item)
-        if parts is not None and not has_rows:
-            waiting += [(item, True), *[(part, False) for part in parts]]
-            continue
-        row_of[id(item)] = len(table)
-        table.append((item,) if parts is None else (_name(item), [row_of[id(part)] for part in parts]))
-    return table
+    path = [(root, iter(root.fields))]
+    while path:
+        for part in path[-1][1]:
+            if id(part) in row_of:
+                continue
+            if (inner := _parts(part)) is not None:
+                path.append((part, iter(inner)))
+                break
+            row_of[id(part)] = len(rows)
+            is_number = _is_scalar_array(part) and part.dtype in NAMES
+            rows.append((NAMES[part.dtype], part.item(), 0) if is_number else (part,))
+        else:
+            whole = path.pop()[0]
+            fields = _parts(whole) or ()
+            links += [row_of[id(field)] for field in fields]
+            row_of[id(whole)] = len(rows)
+            rows.append((_name(whole), len(fields)))
+    return rows, links
 
 
-def _from_table(table: list[tuple[Any, ...]]) -> ADT:
+def _from_table(rows: list[Any], links: list[int]) -> ADT:
     values: list[Any] = []
-    for head, *rows in table:
-        if rows:
-            fields = tuple([values[row] for row in rows[0]])
-            head = fields if head is None else ADT(head, fields)
-        values.append(head)
+    used = 0
+    for row in rows:
+        if len(row) != 2:
+            values.append(np.array(row[1], row[0]) if row[1:] else row[0])
+            continue
+        fields = tuple([values[link] for link in links[used : used + row[1]]])
+        values.append(fields if row[0] is None else ADT(row[0], fields))
+        used += row[1]
     return values[-1]

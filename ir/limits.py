@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 MAX_NESTING = 2_500  # of expressions, scopes, patterns and types
-MAX_TOKENS = 3_000_000
+MAX_TOKENS = 2_000_000
 MAX_TYPE_SIZE = 1_000_000  # parts of a type when written out
 MAX_RANK = 32
 MAX_ELEMENTS = 2**48  # of one tensor; keeps every index and byte count far from overflow

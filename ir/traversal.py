@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from pyrsistent import pvector
+from pyrsistent import pmap, pvector
 
 from . import expr
 from .expr import Block, Construct, ConstructorPattern, Function, Global, Node, Var
-from .module import TypeDefinition
+from .module import Module, TypeDefinition
 from .types import DataType, Type
 
 _N = TypeVar("_N", bound=Node)
@@ -127,6 +127,10 @@ def reachable(roots: Iterable[str], functions: Mapping[str, Function]) -> dict[s
     return found
 
 
+def used_by(roots: Iterable[str], module: Module) -> Module:
+    return dataclasses.replace(module, functions=pmap(reachable(roots, module.functions)))
+
+
 def data_types_used(
     functions: Iterable[Function], roots: Iterable[str], definitions: Mapping[str, TypeDefinition]
 ) -> set[str]:
@@ -136,13 +140,18 @@ def data_types_used(
         waiting += [var.type for var in binders(node)]
         if isinstance(node, Function | Construct | ConstructorPattern):
             waiting.append(node.result_type if isinstance(node, Function) else node.constructor.result)
-    seen: set[Type] = set()
+    return {type.name for type in types_within(waiting, definitions) if isinstance(type, DataType)}
+
+
+def types_within(roots: Iterable[Type], definitions: Mapping[str, TypeDefinition]) -> set[Type]:
+    """The types, their parts, and the declared fields of the data types among them."""
+    waiting, seen = list(roots), set()
     while waiting:
         if (type := waiting.pop()) not in seen:
             seen.add(type)
             constructors = definitions[type.name].constructors if isinstance(type, DataType) else ()
             waiting += [*type.parts, *[field for constructor in constructors for field in constructor.fields]]
-    return {type.name for type in seen if isinstance(type, DataType)}
+    return seen
 
 
 class FreeVariables:

@@ -5,10 +5,26 @@ from __future__ import annotations
 from pyrsistent import pvector
 
 from ..ir.errors import InternalError, Span
-from ..ir.expr import ATOMS, Apply, Binding, Block, Call, Expr, Function, Projection, RefRead, RefWrite, Tuple, Var
+from ..ir.expr import (
+    ATOMS,
+    Apply,
+    Binding,
+    Block,
+    Call,
+    Construct,
+    Constructor,
+    Expr,
+    Function,
+    Projection,
+    RefRead,
+    RefWrite,
+    Tuple,
+    Var,
+)
 from ..ir.module import Module
-from ..ir.types import UNIT, FuncType, RefType, TupleType, Type
+from ..ir.types import UNIT, DataType, FuncType, Hole, RefType, TupleType, Type
 from ..ops.application import result_type
+from .unification import MismatchError, Solver, holes_in
 
 
 def evident_type(value: Expr, module: Module) -> Type | None:
@@ -20,7 +36,7 @@ def evident_type(value: Expr, module: Module) -> Type | None:
             return value.type
         case Tuple(fields):
             types = tuple([module.type_of(field) for field in fields])
-            return None if any(isinstance(t, FuncType) and t.type_params for t in types) else TupleType(types)
+            return None if any(map(_is_generic, types)) else TupleType(types)
         case Projection(whole, index) if isinstance(type := module.type_of(whole), TupleType):
             return type.fields[index]
         case Call(callee) if isinstance(type := module.type_of(callee), FuncType) and not type.type_params:
@@ -29,7 +45,29 @@ def evident_type(value: Expr, module: Module) -> Type | None:
             return type.content
         case RefWrite():
             return UNIT
+        case Construct(constructor, args):
+            return _constructed_type(constructor, [module.type_of(arg) for arg in args])
     return module.type_of(value) if isinstance(value, ATOMS) else None
+
+
+def fresh_instance(constructor: Constructor) -> DataType:
+    return DataType(constructor.result.name, tuple(Hole() for _ in constructor.result.args))
+
+
+def _constructed_type(constructor: Constructor, args: list[Type]) -> Type | None:
+    solver, instance = Solver(exact=True), fresh_instance(constructor)
+    try:
+        for field, arg in zip(constructor.fields_at(instance), args, strict=True):
+            solver.unify(field, arg)
+    except MismatchError:
+        return None
+    type = solver.resolve(instance)
+    return None if holes_in(type) or any(map(_is_generic, args)) else type
+
+
+def _is_generic(type: Type) -> bool:
+    """Each use of a generic function has a type of its own, which only unification finds."""
+    return isinstance(type, FuncType) and bool(type.type_params)
 
 
 class BlockBuilder:

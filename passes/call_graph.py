@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from ..ir.module import Module
 from ..ir.traversal import globals_used
+
+_T = TypeVar("_T")
 
 
 def recursive_groups(module: Module) -> list[list[str]]:
@@ -15,20 +18,20 @@ def recursive_groups(module: Module) -> list[list[str]]:
     for name, used in uses.items():
         for callee in used:
             users[callee].append(name)
+    finished = postorder(uses, users, set())
     seen: set[str] = set()
-    finished = [name for root in uses for name in _postorder(root, users, seen)]
-    seen.clear()
-    return [group for root in reversed(finished) if (group := _postorder(root, uses, seen))]
+    return [group for root in reversed(finished) if (group := postorder([root], uses, seen))]
 
 
-def _postorder(root: str, edges: Mapping[str, Sequence[str]], seen: set[str]) -> list[str]:
-    order, path = [], [] if root in seen else [(root, iter(edges[root]))]
-    seen.add(root)
+def postorder(roots: Iterable[_T], edges: Mapping[_T, Sequence[_T]], seen: set[_T]) -> list[_T]:
+    """What `roots` reach that is not yet `seen`. Unless it closes a cycle, an edge leads to an earlier node."""
+    order: list[_T] = []
+    path: list[tuple[_T | None, Iterator[_T]]] = [(None, iter(roots))]
     while path:
-        following = next((name for name in path[-1][1] if name not in seen), None)
-        if following is None:
-            order.append(path.pop()[0])
-        else:
+        following = next((node for node in path[-1][1] if node not in seen), None)
+        if following is not None:
             seen.add(following)
             path.append((following, iter(edges[following])))
+        elif (finished := path.pop()[0]) is not None:
+            order.append(finished)
     return order

@@ -18,7 +18,8 @@ from ..ir.types import TensorType, Type
 from ..ops.application import evaluate, map_tensors, tensors_of
 from .builder import BlockBuilder
 
-_MAX_GROWTH = 1 << 16  # elements by which a folded result may outgrow its operands
+_MAX_GROWTH = 1 << 16  # elements by which a folded result may outgrow its largest operand
+_MAX_FOLDED = 1 << 27  # elements in all, which bounds the time and the memory that folding takes
 
 
 def fold_constants(module: Module) -> Module:
@@ -34,6 +35,7 @@ class _Folder:
     def __init__(self, module: Module, evaluates: bool) -> None:
         self._module, self._evaluates = module, evaluates
         self._replacements: dict[Expr, Expr] = {}
+        self._allowance = _MAX_FOLDED
         self._tuples: dict[Expr, Tuple] = {}
 
     def visit(self, node: Any) -> Any:
@@ -72,8 +74,9 @@ class _Folder:
         atoms = [atom for operand in operands for atom in tensors_of(operand)]
         if not all(isinstance(atom, Constant) for atom in atoms) or type.has_unknown_dim:
             return None
-        if _elements(type) > sum(atom.value.size for atom in atoms) + _MAX_GROWTH:
+        if _elements(type) > min(self._allowance, max((atom.value.size for atom in atoms), default=0) + _MAX_GROWTH):
             return None
+        self._allowance -= _elements(type)
         try:
             result = evaluate(apply.operator, [map_tensors(operand, lambda atom: atom.value) for operand in operands])
         except (OperatorError, MemoryError):

@@ -18,7 +18,6 @@ from ..ir.expr import (
     Block,
     Call,
     Construct,
-    Constructor,
     ConstructorPattern,
     Expr,
     Function,
@@ -41,7 +40,6 @@ from ..ir.traversal import map_children
 from ..ir.types import (
     BOOL,
     UNIT,
-    DataType,
     FuncType,
     Hole,
     RefType,
@@ -53,6 +51,7 @@ from ..ir.types import (
     substitute,
 )
 from ..ops.application import operand_of_type, require_arity, result_type, type_of_spec
+from .builder import fresh_instance
 from .call_graph import recursive_groups
 from .unification import Constraint, MismatchError, Solver, holes_in
 
@@ -190,7 +189,7 @@ class _Inference:
             case Projection():
                 return self._projection(value)
             case Construct(constructor, args):
-                instance = _fresh_instance(constructor)
+                instance = fresh_instance(constructor)
                 self._arguments(args, constructor.fields_at(instance), f"`{constructor.name}`", "field", value.span)
                 return instance
             case RefNew(content):
@@ -291,7 +290,7 @@ class _Inference:
             fields: tuple[Type, ...] = tuple(Hole() for _ in pattern.fields)
             whole = TupleType(fields)
         elif isinstance(pattern, ConstructorPattern):
-            whole = _fresh_instance(pattern.constructor)
+            whole = fresh_instance(pattern.constructor)
             fields = pattern.constructor.fields_at(whole)
             if len(fields) != len(pattern.fields):
                 has = f"`{pattern.constructor.name}` has {counted(len(fields), 'field')}"
@@ -336,7 +335,3 @@ class _Inference:
 
 
 _ESCAPE_HELP = "annotate the parameters and the result of the generic function"
-
-
-def _fresh_instance(constructor: Constructor) -> DataType:
-    return DataType(constructor.result.name, tuple(Hole() for _ in constructor.result.args))

@@ -17,7 +17,7 @@ from ..ir.expr import ATOMS, Binding, Block, Clause, Expr, Function, If, Node, V
 from ..ir.limits import MAX_NESTING
 from ..ir.module import Module
 from ..ir.traversal import binders, children, map_children, postorder
-from ..ir.types import Hole
+from ..ir.types import Hole, Type, substitute
 
 _Task = Generator[Any, Any, Any]  # yields the tasks whose results it needs
 
@@ -73,6 +73,15 @@ def _run(task: _Task) -> Any:
     return result
 
 
+def _with_new_holes(type: Type) -> Type:
+    """Two global functions may share a node, and each infers its own types for it."""
+    return substitute(type, {hole: Hole() for hole in type.variables if isinstance(hole, Hole)})
+
+
+def _renewed(var: Var) -> Var:
+    return Var(var.name, _with_new_holes(var.type), span=var.span)
+
+
 class _Flattener:
     def __init__(self, function: Function) -> None:
         self._homes = _homes(function)
@@ -80,7 +89,7 @@ class _Flattener:
 
     def rebuilt(self, node: Node) -> _Task:
         """`node` with atoms for operands, flat blocks for scopes, and new binders."""
-        fresh = {var: replace(var) for var in binders(node)}
+        fresh = {var: _renewed(var) for var in binders(node)}
         self._atoms.update(fresh.items())
         opened, parts = _scopes_opened(node), {}
         for child in children(node):
@@ -90,7 +99,8 @@ class _Flattener:
                 parts[child] = yield self._scope(child)
             else:
                 parts[child] = yield self._atom(child) if isinstance(child, Expr) else self.rebuilt(child)
-        return map_children(node, parts.__getitem__, fresh.__getitem__)
+        node = map_children(node, parts.__getitem__, fresh.__getitem__)
+        return replace(node, result_type=_with_new_holes(node.result_type)) if isinstance(node, Function) else node
 
     def _scope(self, block: Any) -> _Task:
         result = yield self._atom(block)
@@ -109,7 +119,7 @@ class _Flattener:
     def _lets(self, block: Block) -> _Task:
         home, shadowed = self._homes[block], {}
         for binding in block.bindings:
-            var, value = replace(binding.var), binding.value
+            var, value = _renewed(binding.var), binding.value
             shadowed.setdefault(binding.var, self._atoms.get(binding.var, binding.var))
             if isinstance(value, Function):
                 self._atoms[binding.var] = var

@@ -18,6 +18,7 @@ from ..kernels import jit
 from ..passes.pipeline import PASSES, passes_up_to, run_passes, verification_is_on
 from ..vm import comparison
 from ..vm.compiled import compile_program
+from ..vm.executable import EXECUTORS
 from ..vm.executor import find_function, in_parameter_order, own_functions
 from ..vm.program import disassemble
 from ..vm.random_inputs import RandomInputs
@@ -34,7 +35,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-ExecutorKind = StrEnum("ExecutorKind", list(api.EXECUTORS))
+ExecutorKind = StrEnum("ExecutorKind", list(EXECUTORS))
 PassName = StrEnum("PassName", list(PASSES))
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="Relay text, or a module that TVM's save_json wrote.")]
@@ -71,7 +72,7 @@ def run(
     _refuse_unknown_options([str(file), *(args or ())])
     module, entry = _load(file, params, entry)
     values = _arguments(module, entry, args, inputs, seed if random else None)
-    result = api.EXECUTORS[executor](module, [entry], verification_is_on())[entry](*values)
+    result = EXECUTORS[executor](module, [entry], verification_is_on())[entry](*values)
     if output:
         save_result(result, output)
     else:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,7 +29,9 @@ class Memory(Protocol):
         """An array of the caller's own, or a head and fields."""
         ...
 
-    def identity(self, value: Any) -> Hashable: ...
+    def sharing(self, value: Any) -> int | None:
+        """What tells this value from all others, or None if it can be met only once."""
+        ...
 
     def set_content(self, reference: Any, content: Any) -> None: ...
 
@@ -36,8 +39,8 @@ class Memory(Protocol):
 class RecordMemory:
     """Values as `Record`s. What a closure or a reference holds is kept so, and `debug` computes on them."""
 
-    def identity(self, value: Any) -> Hashable:
-        return id(value)
+    def sharing(self, value: Any) -> int | None:
+        return sharing_by_identity(value)
 
     def make(self, head: Any, fields: list[Any]) -> Any:
         return Record(head, fields)
@@ -51,7 +54,7 @@ class RecordMemory:
 
 # A visit gives a finished value, or a builder and the (value, type) pairs that it needs first.
 _Builder = Callable[[list[Any]], Any]
-_Visit = tuple[Any, Sequence[tuple[Any, Type | None]] | None]
+_Visit = tuple[Any, Iterator[tuple[Any, Type | None]] | None]
 _HIDDEN = Hole()  # as the type of what Python holds on to but never looks into
 
 
@@ -59,32 +62,41 @@ def _convert(
     root: Any,
     type: Type | None,
     visit: Callable[[Any, Any], _Visit],
-    identity: Callable[[Any], Hashable],
+    sharing: Callable[[Any], Any],
     done: dict[Any, Any],
 ) -> Any:
     """Convert a graph of values, fields first. What is shared stays shared."""
-    results: list[Any] = []
-    waiting: list[Any] = [(root, type)]
-    while waiting:
-        task = waiting.pop()
-        if len(task) == 2:
-            key = identity(task[0]), task[1]
-            if known := done.get(key):
-                results.append(known[0])
+    unfinished: list[tuple[Any, ...]] = []
+    parts, made = iter([(root, type)]), []
+    while True:
+        for value, type in parts:
+            if (key := sharing(value)) and (known := done.get(key := (key, type))):
+                made.append(known[0])
                 continue
-            made, parts = visit(*task)
-            if parts:
-                waiting.append((made, len(parts), key, task[0]))
-                waiting += parts[::-1]
-                continue
-            made, source = made if parts is None else made([]), task[0]
+            result, inner = visit(value, type)
+            if inner is not None:
+                unfinished.append((parts, made, result, key, value))
+                parts, made = inner, []
+                break
+            made.append(result)
+            if key:
+                done[key] = result, value  # holding the value keeps its id from being used again
         else:
-            build, count, key, source = task
-            made = build(results[-count:])
-            del results[-count:]
-        done[key] = made, source  # holding the source keeps its id from being used again
-        results.append(made)
-    return results[0]
+            if not unfinished:
+                return made[0]
+            fields, (parts, made, build, key, value) = made, unfinished.pop()
+            made.append(build(fields))
+            if key:
+                done[key] = made[-1], value
+
+
+def sharing_by_identity(value: Any) -> int | None:
+    """A scalar is as cheap to convert again as to look up."""
+    return None if type(value) in (int, float, bool) or (type(value) is np.ndarray and not value.ndim) else id(value)
+
+
+def _hidden(fields: Sequence[Any]) -> Iterator[tuple[Any, Type]]:
+    return zip(fields, repeat(_HIDDEN))
 
 
 class Boundary:
@@ -104,10 +116,10 @@ class Boundary:
     # Into the executor
 
     def send(self, value: Any, type: Type) -> Any:
-        sent = _convert(value, type, self._visit_argument, id, self._sent)
+        sent = _convert(value, type, self._visit_argument, sharing_by_identity, self._sent)
         while self._unfilled:
             reference = self._unfilled.pop()
-            content = _convert(reference.content, _HIDDEN, self._visit_argument, id, self._sent)
+            content = _convert(reference.content, _HIDDEN, self._visit_argument, sharing_by_identity, self._sent)
             self._memory.set_content(self._cells[reference], content)
         return sent
 
@@ -127,7 +139,7 @@ class Boundary:
         if isinstance(type, DataType):
             return self._visit_data(self._as_list(value, type) if isinstance(value, list) else value, type)
         if isinstance(type, TupleType) and isinstance(value, tuple) and len(value) == len(type.fields):
-            return self._building(Kind.TUPLE), list(zip(value, type.fields, strict=True))
+            return self._building(Kind.TUPLE), zip(value, type.fields, strict=True)
         if isinstance(value, Closure | Reference) and isinstance(type, FuncType | RefType):
             self._check_returned(value, type)
             return self._visit_hidden(value.record if isinstance(value, Closure) else value)
@@ -136,10 +148,10 @@ class Boundary:
 
     def _visit_hidden(self, value: Any) -> _Visit:
         if isinstance(value, Record):
-            return self._building(value.head), [(field, _HIDDEN) for field in value.fields]
+            return self._building(value.head), _hidden(value.fields)
         if isinstance(value, Reference) and value not in self._cells:
             self._cells[value] = cell = self._memory.make(Kind.REFERENCE, [self._memory.make(Kind.TUPLE, [])])
-            self._references[self._memory.identity(cell)] = value
+            self._references[cell] = value
             self._unfilled.append(value)
         return self._cells[value] if isinstance(value, Reference) else value, None
 
@@ -156,7 +168,7 @@ class Boundary:
         build, types = form
         if len(types) != len(value.fields):
             raise MisfitError(f"`{value.constructor}` has {counted(len(types), 'field')}, not {len(value.fields)}")
-        return build, list(zip(value.fields, types))  # noqa: B905 (`strict` doubles the cost)
+        return build, zip(value.fields, types)  # noqa: B905 (`strict` doubles the cost)
 
     def _as_list(self, items: list[Any], type: DataType) -> Any:
         if {constructor.name for constructor in self._module.types[type.name].constructors} != {"Cons", "Nil"}:
@@ -204,7 +216,7 @@ class Boundary:
     # Out of the executor
 
     def receive(self, value: Any, type: Type | None) -> Any:
-        return _convert(value, type, self._visit_result, self._memory.identity, self._received)
+        return _convert(value, type, self._visit_result, self._memory.sharing, self._received)
 
     def finish(self) -> None:
         """Copy out the content of every reference that Python can reach, whether or not the call succeeded."""
@@ -217,6 +229,8 @@ class Boundary:
             closure.is_generic = not self._cells
 
     def _visit_result(self, value: Any, type: Type | None) -> _Visit:
+        if value.__class__ is np.ndarray and not value.ndim:
+            return value.copy(), None
         if isinstance(value, Reference):  # within the content of another
             value.type = value.type or (type if isinstance(type, RefType) else None)
             return value, None
@@ -224,18 +238,20 @@ class Boundary:
         if isinstance(opened, np.ndarray):
             return opened, None
         head, fields = opened
+        if form := self._field_types.get((type, head)):
+            return form[0], zip(fields, form[1])  # noqa: B905
         if head is Kind.REFERENCE:
             return self._reference(value, type), None
         if type is _HIDDEN:
-            return lambda parts: Record(head, parts), [(field, _HIDDEN) for field in fields]
+            return lambda parts: Record(head, parts), _hidden(fields)
         if head is Kind.TUPLE or isinstance(head, Constructor):
-            build, types = self._field_types.get((type, head)) or self._result_form(head, len(fields), type)
-            return build, list(zip(fields, types, strict=True))
-        return lambda parts: self._closure(Record(head, parts), type), [(field, _HIDDEN) for field in fields]
+            build, types = self._result_form(head, len(fields), type)
+            return build, zip(fields, types, strict=True)
+        return lambda parts: self._closure(Record(head, parts), type), _hidden(fields)
 
     def _result_form(self, head: Any, count: int, type: Type | None) -> tuple[_Builder, Sequence[Type | None]]:
         """Objects describe themselves. Types are followed only to learn those of closures and references."""
-        build: _Builder = tuple if head is Kind.TUPLE else lambda fields: ADT(head.name, fields)
+        build: _Builder = tuple if head is Kind.TUPLE else partial(ADT, head.name)
         if not isinstance(type, TupleType | DataType):
             return build, [None] * count
         try:
@@ -250,11 +266,11 @@ class Boundary:
         return self._closures[-1]
 
     def _reference(self, cell: Any, type: Type | None) -> Reference:
-        if (identity := self._memory.identity(cell)) not in self._references:
-            self._references[identity] = reference = Reference(self._owner, self._reader())
+        if cell not in self._references:
+            self._references[cell] = reference = Reference(self._owner, self._reader())
             self._cells[reference] = cell
             self._unfilled.append(reference)
-        return self._visit_result(self._references[identity], type)[0]
+        return self._visit_result(self._references[cell], type)[0]
 
     def _reader(self) -> Callable[[Reference], Any]:
         module = self._module

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-
-from pyrsistent import pmap
 
 from ..ir.module import Module
-from ..ir.traversal import reachable
+from ..ir.traversal import used_by
 from ..passes.pipeline import COMPILING, Pass, run_passes
 from .generate import generate
 from .program import Program
@@ -17,5 +14,4 @@ from .program import Program
 def compile_program(
     module: Module, entries: Sequence[str], verify: bool = False, passes: Iterable[Pass] = COMPILING
 ) -> Program:
-    used = replace(module, functions=pmap(reachable(entries, module.functions)))
-    return generate(run_passes(used, passes, verify), entries)
+    return generate(run_passes(used_by(entries, module), passes, verify), entries)

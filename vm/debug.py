@@ -13,7 +13,7 @@ from ..ir.expr import Binding, Block, Constant, Expr, Function, Global, Var, tai
 from ..ir.limits import deep_recursion
 from ..ir.loop_builder import OperatorError
 from ..ir.module import Module
-from ..ir.traversal import FreeVariables
+from ..ir.traversal import FreeVariables, used_by
 from ..ops.application import evaluate
 from ..passes.pipeline import REFERENCE, run_passes
 from .boundary import RecordMemory
@@ -26,9 +26,9 @@ _Environment = dict[Expr, Any]
 
 
 class DebugExecutor(Executor):
-    def __init__(self, module: Module, entries: Sequence[str] | None = None, verify: bool = False) -> None:
+    def __init__(self, module: Module, entries: Sequence[str], verify: bool = False) -> None:
         super().__init__(module, entries)
-        self._functions = dict(run_passes(module, REFERENCE, verify).functions)
+        self._functions = dict(run_passes(used_by(entries, module), REFERENCE, verify).functions)
         self._local_code: dict[Expr, _Code] = {}
 
     def _session(self) -> AbstractContextManager[Session]:

@@ -49,15 +49,14 @@ def find_function(functions: Mapping[str, Function], name: str) -> Function:
 
 
 class Executor:
-    """`executor[name]` is a function of the module, to be called with Python values."""
+    """Runs the functions `entries` of a module."""
 
-    def __init__(self, module: Module, entries: Sequence[str] | None) -> None:
-        functions = own_functions(module)
+    def __init__(self, module: Module, entries: Sequence[str]) -> None:
         self._module = module
-        self._entries = functions if entries is None else {name: find_function(functions, name) for name in entries}
+        self._entries = {name: module.functions[name] for name in entries}
 
     def __getitem__(self, name: str) -> Entry:
-        return Entry(self, name, find_function(self._entries, name))
+        return Entry(self, name, self._entries[name])
 
     def _session(self) -> AbstractContextManager[Session]:
         raise NotImplementedError

@@ -7,7 +7,7 @@ mnemonic's name.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +31,7 @@ from .words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at
 
 
 class BytecodeExecutor(Executor):
-    def __init__(self, module: Module, entries: Sequence[str] | None = None, verify: bool = False) -> None:
+    def __init__(self, module: Module, entries: Sequence[str], verify: bool = False) -> None:
         super().__init__(module, entries)
         self.program = compile_program(module, list(self._entries), verify)
         self.native = NativeModule(self.program, check_bounds=verify)
@@ -137,8 +137,8 @@ class _Interpretation:
         head = _alive(value).layout.head
         return value.fields[0].copy() if head is Kind.TENSOR or isinstance(head, str) else (head, value.fields)
 
-    def identity(self, value: Any) -> Hashable:
-        return id(value)
+    def sharing(self, value: Any) -> int | None:
+        return id(value) if isinstance(value, _Object) and value.count != 1 else None
 
     def set_content(self, reference: Any, content: Any) -> None:
         reference.fields[0] = self._from_host(content, OBJECT)

@@ -56,6 +56,10 @@ class Layout:
         order = sorted(range(len(self.reps)), key=lambda index: self.reps[index] != OBJECT)
         return tuple(slot + 1 for slot in sorted(range(len(order)), key=order.__getitem__))
 
+    @cached_property
+    def scalar_fields(self) -> list[tuple[int, str]]:
+        return [(index, rep) for index, rep in enumerate(self.reps) if rep in DTYPES]
+
     @property
     def is_immediate(self) -> bool:
         return BYTES[self.head] <= 4 if isinstance(self.head, str) else not self.reps

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,14 +19,14 @@ from .executor import Executor, Session
 from .instructions import WriteRef
 from .layouts import OBJECT, Kind, Layout, Rep
 from .translate import callable_routines, translate
-from .words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at, write_words
+from .words import Image, scalar_bits, scalar_from_bits, take_tensor, word_at, write_words
 
 
 class NativeExecutor(Executor):
     def __init__(
         self,
         module: Module,
-        entries: Sequence[str] | None = None,
+        entries: Sequence[str],
         verify: bool = False,
         passes: Iterable[Pass] = COMPILING,
     ) -> None:
@@ -74,7 +74,7 @@ class _NativeCall:
         context.words[Field.LAYOUTS] = executor.layout_table
         if (status := context.run(executor.entry_points[number], frame)) != Status.FINISHED:
             raise executor.native.error(context, status, context.words[Field.BLAME] - 1)
-        return self._value(words_at(frame, 1)[0], routine.result)
+        return scalar_from_bits(word_at(frame), routine.result) if routine.result in DTYPES else word_at(frame)
 
     def check_for_leaks(self, result: Any) -> None:
         if self._executor.checks_leaks:
@@ -93,12 +93,8 @@ class _NativeCall:
         layout = self._layouts.of(NAMES[value.dtype], 1)
         return scalar_bits(value) << 32 | layout.immediate if layout.is_immediate else self.make(layout.head, [value])
 
-    @staticmethod
-    def _value(word: int, rep: Rep) -> Any:
-        return scalar_from_bits(word, rep) if rep in DTYPES else word
-
     def _layout_of(self, word: int) -> Layout:
-        return self._layouts.all[(word & 0xFFFFFFFF) >> 1 if word & 1 else words_at(word, 1)[0] >> 32]
+        return self._layouts.all[(word & 0xFFFFFFFF) >> 1 if word & 1 else word_at(word) >> 32]
 
     def make(self, head: Any, fields: list[Any]) -> Any:
         layout = self._layouts.of(head, len(fields))
@@ -119,13 +115,14 @@ class _NativeCall:
                 self._tensors[value] = take_tensor(self._context, value)
             return self._tensors[value]
         if isinstance(layout.head, str):
-            return scalar_from_bits(value >> 32 if value & 1 else words_at(value, 2)[1], layout.head)
-        words = words_at(value, len(layout.reps) + 1) if layout.reps else []
-        return layout.head, [self._value(words[slot], rep) for slot, rep in zip(layout.slots, layout.reps, strict=True)]
+            return scalar_from_bits(value >> 32 if value & 1 else word_at(value + 8), layout.head)
+        fields = [word_at(value + 8 * slot) for slot in layout.slots]
+        for index, dtype in layout.scalar_fields:
+            fields[index] = scalar_from_bits(fields[index], dtype)
+        return layout.head, fields
 
-    def identity(self, value: Any) -> Hashable:
-        # An immediate scalar is not shared: each gets an array of its own.
-        return value if isinstance(value, int) and value & 1 == 0 else object()
+    def sharing(self, value: Any) -> int | None:
+        return value if type(value) is int and value & 1 == 0 and word_at(value) & 0xFFFFFFFF != 1 else None
 
     def set_content(self, reference: Any, content: Any) -> None:
         word = self._word(content, OBJECT)

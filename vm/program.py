@@ -25,6 +25,13 @@ class Routine:
     registers: tuple[Rep, ...]
     code: Code
 
+    def instructions(self) -> Iterator[Instruction]:
+        waiting = [self.code]
+        while waiting:
+            for instruction in waiting.pop():
+                yield instruction
+                waiting += instruction.operands(Role.BRANCHES)
+
 
 @dataclass(eq=False)
 class Program:
@@ -39,11 +46,8 @@ class Program:
         return [layout.head.function for layout in self.layouts.all if isinstance(layout.head, ClosureCode)]
 
     def instructions(self) -> Iterator[Instruction]:
-        waiting = [routine.code for routine in self.routines]
-        while waiting:
-            for instruction in waiting.pop():
-                yield instruction
-                waiting += instruction.operands(Role.BRANCHES)
+        for routine in self.routines:
+            yield from routine.instructions()
 
 
 def disassemble(program: Program) -> str:

@@ -29,9 +29,11 @@ def described(value: Any) -> str:
 def as_tensor(value: Any, wanted: TensorType) -> np.ndarray:
     """Arrays must have the dtype already. Python numbers, and lists of them, must fit it."""
     array = value if type(value) is np.ndarray else _as_array(value, wanted)
+    if array.shape == wanted.shape and NAMES.get(array.dtype) == wanted.dtype:
+        return array
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    if NAMES.get(array.dtype) != wanted.dtype or (array.shape != wanted.shape and not _fits(array.shape, wanted.shape)):
+    if NAMES.get(array.dtype) != wanted.dtype or not _fits(array.shape, wanted.shape):
         raise MisfitError(f"expected {wanted}, but got {described(array)}")
     return array
 
@@ -64,6 +66,8 @@ def _as_array(value: Any, wanted: TensorType | None) -> np.ndarray:
 
 
 def _from_numbers(value: Any, wanted: TensorType) -> np.ndarray:
+    if _is_value_of(value, wanted.dtype):
+        return np.array(value, wanted.dtype)
     dtype, numbers = wanted.dtype, np.array(value, object)
     for number in numbers.flat:
         if not _is_value_of(number.item() if isinstance(number, np.generic) else number, dtype):

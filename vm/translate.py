@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..kernels.llvm import FunctionText, literal
+from ..passes.call_graph import postorder
 from . import instructions as op
 from .context import Field
 from .faults import NO_CLAUSE
@@ -20,6 +21,7 @@ _MAX_OPTIMISED_LINES = 6_000
 # Further arguments go through the context. LLVM 22 miscompiles a `musttail` call that needs more room for
 # arguments on the stack than its caller has, so none may go there.
 _REGISTER_ARGUMENTS = 5
+_MAX_UNCHECKED_FRAMES = 16
 
 
 def translate(program: Program) -> NativeModule:
@@ -28,8 +30,8 @@ def translate(program: Program) -> NativeModule:
     rows = [f"{_LAYOUT_TYPE} {_layout_row(layout)}" for layout in program.layouts.all]
     native.text.declare(f"@layouts = constant [{len(rows)} x {_LAYOUT_TYPE}] [{', '.join(rows)}]")
     native.text.declare("@constants = external constant i64")
-    for number in range(len(program.routines)):
-        _Translator(native, program, number).write()
+    for number, unchecked in enumerate(_unchecked_callees(program)):
+        _Translator(native, program, number, unchecked).write()
     for number in callable_routines(program):
         _write_entry(native, program, number)
     return native
@@ -37,6 +39,22 @@ def translate(program: Program) -> NativeModule:
 
 def callable_routines(program: Program) -> list[int]:
     return [*program.entries.values(), *program.closure_routines()]
+
+
+def _unchecked_callees(program: Program) -> list[set[int]]:
+    """For each routine, those that it calls without a stack check. Every cycle and every long chain has one."""
+    calls = {
+        number: [each.function for each in routine.instructions() if isinstance(each, op.Call)]
+        for number, routine in enumerate(program.routines)
+    }
+    heights: dict[int, int] = {}
+    unchecked: list[set[int]] = [set() for _ in calls]
+    for number in postorder(calls, calls, set()):
+        below = {callee: heights[callee] for callee in calls[number] if callee in heights}
+        heights[number] = 1 + max(below.values(), default=0)
+        band = heights[number] // _MAX_UNCHECKED_FRAMES
+        unchecked[number] = {callee for callee, height in below.items() if height // _MAX_UNCHECKED_FRAMES == band}
+    return unchecked
 
 
 def _bytes(layout: Layout) -> int:
@@ -67,8 +85,8 @@ def _write_entry(native: NativeModule, program: Program, number: int) -> None:
 
 
 class _Translator:
-    def __init__(self, native: NativeModule, program: Program, number: int) -> None:
-        self._native, self._program, self._number = native, program, number
+    def __init__(self, native: NativeModule, program: Program, number: int, unchecked: set[int]) -> None:
+        self._native, self._program, self._number, self._unchecked = native, program, number, unchecked
         self._routine, self._out = program.routines[number], FunctionText(native.text)
         self._values: dict[Reg, str] = {}
         self._param_reps = self._routine.registers[: self._routine.params]
@@ -170,11 +188,12 @@ class _Translator:
         self._values.update(zip(call.dsts, results, strict=True))
 
     def _call(self, call: op.Call) -> None:
-        if call.dst is None and call.function == self._number:
+        if call.function not in self._unchecked:
             self._check_stack(call.site)
+        if call.dst is None and call.function == self._number:
             return self._restart([self._values[arg] for arg in call.args])
         result = self._program.routines[call.function].result
-        self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args, call.site)
+        self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args)
 
     def _call_closure(self, call: op.CallClosure) -> None:
         out, word, slot = self._out, self._values[call.closure], self._out.stack_slot("i64")
@@ -183,7 +202,8 @@ class _Translator:
             out.do(f"store i64 {self._layout_number(call.closure)}, ptr {slot}")
         row = f"ptr @layouts, i64 {out.value(f'load i64, ptr {slot}')}"
         code = out.value(f"load ptr, ptr {out.value(f'getelementptr inbounds {_LAYOUT_TYPE}, {row}, i32 2')}")
-        self._invoke(call.dst, f"i64 {code}", (call.closure, *call.args), call.site)
+        self._check_stack(call.site)
+        self._invoke(call.dst, f"i64 {code}", (call.closure, *call.args))
 
     def _check_stack(self, site: int) -> None:
         """Tail calls check too, so that every loop can be interrupted."""
@@ -191,8 +211,7 @@ class _Translator:
             self._out.do(f"call void @check_stack(ptr %context, i32 {site})")
             self._has_checked_stack = True
 
-    def _invoke(self, dst: Reg | None, callee: str, args: Sequence[Reg], site: int) -> None:
-        self._check_stack(site)
+    def _invoke(self, dst: Reg | None, callee: str, args: Sequence[Reg]) -> None:
         passed = _pass_arguments(self._out, [self._values[arg] for arg in args], [self._rep(arg) for arg in args])
         call = f"call tailcc {callee}({passed})"
         if dst is None:

@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import ctypes
 import math
-import sys
 import weakref
 from array import array
 from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BYTES, DTYPES, NAMES
+from ..ir.dtypes import BYTES, DTYPES, FLOATS, NAMES, lowest
 from ..kernels.abi import TensorWord
 from .context import WORDS, Context
 
 _UNSIGNED = {dtype: np.dtype(f"u{size}") for dtype, size in BYTES.items()}
+_SIGN_BITS = {dtype: -int(lowest(dtype)) for dtype in DTYPES if dtype not in FLOATS}
 _DTYPE_NUMBERS = {dtype: DTYPES.index(name) for dtype, name in NAMES.items()}
 _COPIED_BYTES = 1 << 14  # a larger result keeps its memory, and is not copied out
 
 
 def scalar_bits(scalar: np.ndarray) -> int:
-    return int(bool(scalar)) if scalar.dtype == bool else int.from_bytes(scalar.tobytes(), sys.byteorder)
+    return int(bool(scalar)) if scalar.dtype.kind == "b" else int.from_bytes(scalar.tobytes(), "little")
 
 
 def scalar_from_bits(bits: int, dtype: str) -> np.ndarray:
-    scalar = np.array(bits, _UNSIGNED[dtype])
-    scalar.dtype = dtype  # type: ignore[misc]
-    return scalar
+    if dtype in FLOATS:
+        return np.array(bits, _UNSIGNED[dtype]).view(dtype).copy()
+    return np.array(bits - 2 * (bits & _SIGN_BITS[dtype]), dtype)
+
+
+def word_at(address: int) -> int:
+    return WORDS[(address >> 3) - 1]
 
 
 def words_at(address: int, count: int) -> list[int]:

@@ -107,7 +107,7 @@ class ExpressionParser(ValueParser):
         """A name may hold dots, so `%a.0` is a variable if one is so called, and else a field of `%a`."""
         name, indices = self.name_in(token), []
         while (term := self._scope.get(name) or self._graph_nodes.get(name)) is None:
-            if not (split := _LAST_PROJECTION.fullmatch(name)) or len(indices) > _MAX_FIELDS_IN_A_NAME:
+            if not (split := _LAST_PROJECTION.fullmatch(name)):
                 advice = "division needs spaces around `/`" if "/" in name else nearest(name, self._scope, "%")
                 raise self.error(f"`%{name}` is not bound", token, advice)
             name, indices = split[1], [int(split[2]), *indices]
@@ -372,7 +372,6 @@ class ExpressionParser(ValueParser):
         return ConstructorPattern(constructor, pvector(fields), span=span)
 
 
-_MAX_FIELDS_IN_A_NAME = 1_000
 _PRIMARY = {
     "local": ExpressionParser._local,
     "global": ExpressionParser._global,

@@ -37,7 +37,8 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")
-_NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_NESTS_WITHOUT_BRACKETS = {("else", "if"), ("-", "-"), ("=", "let"), ("->", "fn")}
+_MAX_TOKEN_LENGTH = 20_000
 TOO_DEEP = f"this nests more than {MAX_NESTING:,} deep"
 
 
@@ -50,20 +51,41 @@ class Token(NamedTuple):
 def tokenize(source: Source) -> list[Token]:
     """The tokens up to one of kind `end`, which is the mark of the metadata section if there is one."""
     tokens: list[Token] = []
-    position = depth = 0
+    nesting, position = _Nesting(), 0
     while found := _TOKEN.match(source.text, position):
         kind = str(found.lastgroup)
         text, start, position = found[kind], found.start(kind), found.end()
         if kind == "comment":
             position = _comment_end(source, start)
             continue
-        depth += _NESTING.get(text, 0)
-        if kind == "stray" or depth > MAX_NESTING or len(tokens) > MAX_TOKENS:
-            raise CompileError(_complaint(kind, text, depth), Span(source, start, position))
         if kind in ("end", "metadata"):
             return [*tokens, Token("end", text, start)]
-        tokens.append(Token(text if kind == "symbol" or text in KEYWORDS else kind, text, start))
+        if kind == "symbol" or text in KEYWORDS:
+            kind = text
+            nesting.step(text, tokens[-1].kind if tokens else "")
+        if kind == "stray" or nesting.depth > MAX_NESTING or len(tokens) > MAX_TOKENS or len(text) > _MAX_TOKEN_LENGTH:
+            raise CompileError(_complaint(kind, text, nesting.depth), Span(source, start, position))
+        tokens.append(Token(kind, text, start))
     raise AssertionError("every character is a token")
+
+
+class _Nesting:
+    """A lower bound on the parser's depth, by which an absurd text is refused before all of it has been read."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self._within = [0]  # the depth just inside each open bracket
+
+    def step(self, text: str, previous: str) -> None:
+        if text in ("(", "[", "{"):
+            self.depth += 1
+            self._within.append(self.depth)
+        elif text in (")", "]", "}") and len(self._within) > 1:
+            self.depth = self._within.pop() - 1
+        elif text in (";", ",", "def"):
+            self.depth = self._within[-1]
+        elif (previous, text) in _NESTS_WITHOUT_BRACKETS or text == ":=":
+            self.depth += 1
 
 
 def is_one_token(text: str, *kinds: str) -> bool:
@@ -74,6 +96,8 @@ def is_one_token(text: str, *kinds: str) -> bool:
 def _complaint(kind: str, text: str, depth: int) -> str:
     if kind == "stray":
         return "this string does not end on its line" if text == '"' else f"`{text[:40]}` has no meaning in Relay"
+    if len(text) > _MAX_TOKEN_LENGTH:
+        return f"this is longer than {_MAX_TOKEN_LENGTH:,} characters"
     return TOO_DEEP if depth > MAX_NESTING else f"the program has more than {MAX_TOKENS:,} tokens"
 
 
