@@ -21,7 +21,7 @@ def _target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     chosen = os.environ.get("BATONVM_CPU")
-    baseline = "+64bit" if llvm.get_process_triple().startswith("x86_64") else ""  # or an unknown name aborts LLVM
+    baseline = "+64bit,+cx8" if llvm.get_process_triple().startswith("x86_64") else ""  # or an unknown name aborts LLVM
     cpu, features = (chosen, baseline) if chosen else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")

@@ -316,7 +316,7 @@ class ExpressionParser(ValueParser):
             return Construct(callee, pvector(args), span=span)
         if isinstance(callee, Expr):
             return Call(callee, pvector(args), span=span)
-        return Apply(operator_with(callee, attributes, span), pvector(args), span=span)
+        return Apply(operator_with(callee, attributes, self.version, span), pvector(args), span=span)
 
     def _argument(self, callee: Term, attributes: dict[str, Any]) -> Expr | None:
         """Read an operand and give it, or read attributes into `attributes`."""

@@ -19,9 +19,11 @@ LOCAL_NAME = r"\w(?:\w|\.(?=[\w.:/])|/(?=[\w/.])(?!/)|::(?=\w)|:(?=\d))*"
 BARE_NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 KEYWORDS = {"def", "type", "extern", "let", "fn", "if", "else", "match", "match?", "meta", "Tensor", "True", "False"}
 KEYWORDS |= {"ref", "ref_read", "ref_write", "_"}
+# TVM prints these attributes of a module after its definitions. They steer only its own build.
+_BUILD_SETTINGS = r"attributes\ \{(?:\s*'(?:executor|runtime|(?:workspace|constant)_memory_pools)'\ =.*\n)*\}"
 
 _TOKEN = re.compile(
-    rf"""(?:\s+|//[^\n]*|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)*+(?:
+    rf"""(?:\s+|{_BUILD_SETTINGS}|//[^\n]*|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)*+(?:
       (?P<local>%(?:{LOCAL_NAME}|{STRING}))
     | (?P<metadata>\#\[metadata\]|METADATA:)
     | (?P<header>\#\[\s*version\s*=\s*"[^"\n]*"\s*\]|v0\.0\.\d+\b)

@@ -15,6 +15,7 @@ from ...ir.operator import Operator
 from ...ir.types import TypeTooLargeError
 from ...ops.attributes import BoxedInt, alternatives, annotations_of
 from .tensor_records import decode_tensor, encode_tensor
+from .versions import version_of
 
 _MAX_VALUE_DEPTH = 4
 _UNKNOWN_DIMS = ("tir.Any", "relay.Any", "Any", "tir.SizeVar", "tir.Var", "Variable")
@@ -41,6 +42,7 @@ class NodeGraph:
         document = json.loads(text)
         self.nodes: list[dict[str, Any]] = document["nodes"]
         self.root: int = document["root"]
+        self.version = version_of(document.get("attrs", {}).get("tvm_version", ""))
         self._tensors: list[str] = document.get("b64ndarrays", [])
 
     def kind(self, node: int) -> str:

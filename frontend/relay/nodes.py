@@ -14,6 +14,7 @@ from ...ir.loop_builder import OperatorError, require_valid_shape
 from ...ir.operator import Operator
 from ...ir.types import Hole, TensorType
 from ...ops.attributes import instantiate
+from .versions import Version, modernised
 
 PLACEMENT_ATTRIBUTES = ("virtual_device", "executor", "runtime")  # of TVM's own build; everything runs on the CPU
 
@@ -47,8 +48,8 @@ def _constructor_as_value(constructor: Constructor, span: Span) -> Expr:
     return Function(params, as_block(built), Hole(), span=span) if params else built
 
 
-def operator_with(declared: type[Operator], attributes: Mapping[str, Any], span: Span) -> Operator:
+def operator_with(declared: type[Operator], attributes: Mapping[str, Any], version: Version, span: Span) -> Operator:
     try:
-        return instantiate(declared, attributes)
+        return instantiate(declared, modernised(declared.name, attributes, version))
     except OperatorError as fault:
         raise CompileError(f"{declared.name}: {fault}", span) from None

@@ -185,7 +185,7 @@ class _Reader:
         if not isinstance(callee, type):
             return expr.Call(_checked(Expr, callee), values, span=span)
         attributes = graph.attributes(graph.link(node, "attrs"), callee)
-        return expr.Apply(operator_with(callee, attributes, span), values, span=span)
+        return expr.Apply(operator_with(callee, attributes, graph.version, span), values, span=span)
 
     def _let(self, node: int, var: Any, value: Any, body: Any) -> Expr:
         binding = expr.Binding(_checked(expr.Var, var), self._value(node, value), span=self._span(node))

@@ -16,6 +16,7 @@ from .lexer import Cursor, Token
 from .literals import read_number
 from .node_graph import NodeGraph, reporting_damage
 from .nodes import tensor_type
+from .versions import LATEST, Version
 
 _T = TypeVar("_T")
 _NAMED_VALUES = {"True": True, "False": False, "None": None, "nullptr": None}
@@ -175,6 +176,11 @@ class ValueParser(Cursor):
         with reporting_damage("the metadata section", self.span(mark)):
             graph = NodeGraph(self.source.text[mark.start + len(mark.text) :])
             return graph, {key: graph.items(array) for key, array in graph.entries(graph.root)}
+
+    @property
+    def version(self) -> Version:
+        """Of the TVM that printed this. From 0.7 on, only a metadata section tells."""
+        return (0, 6) if self.is_version_4 else self.metadata[0].version if self.metadata else LATEST
 
     def from_metadata(self, reference: MetaReference, decode: Callable[[NodeGraph, int], _T]) -> _T:
         name = f"meta[{reference.key}][{reference.number}]"
