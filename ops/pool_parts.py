@@ -1,0 +1,273 @@
+"""What pools are made of: two kinds of fold, and two ways of placing windows. `pooling.py` joins them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ..ir.dtypes import FLOATS, NUMBERS, lowest
+from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, require, when
+from ..ir.operator import Operator
+from ..ir.scalar import Dim, Scalar, accumulate, cast, clamp, const, maximum, product, select
+from .attributes import Ints
+from .rules import Array, require_dtype, working_dtype
+from .windows import Layout, Slide, checked_extents, layout_axes, require_modest_sizes, slides_of, spatial_letters
+
+
+class Window(NamedTuple):
+    """The elements of the data that one window covers along one axis, and what their sum is divided by."""
+
+    first: Dim
+    count: Dim
+    step: int
+    divisor: Dim
+
+
+class Windows(NamedTuple):
+    """All the windows along one axis, for the reference."""
+
+    starts: Array
+    stops: Array
+    step: int
+    divisors: Array
+
+
+class Pool(Operator):
+    """The standard order has the spatial axes first. The others pass through, so they may be split, as in NCHW4c."""
+
+    rank: ClassVar[int]
+
+    layout: str
+    out_layout: str = ""
+
+    @cached_property
+    def _standard_axes(self) -> list[str]:
+        spatial, axes = spatial_letters(self.rank), layout_axes(self.layout)
+        others = [axis for axis in axes if axis[-1].upper() not in spatial]
+        is_whole = sorted(axes) == sorted({*spatial, *others}) and "".join(axes) == self.layout
+        require(is_whole, 'layout must name each axis once and hold {} unsplit, but is "{}"', spatial, self.layout)
+        return [*spatial, *others]
+
+    @cached_property
+    def data_order(self) -> Layout:
+        return Layout("layout", self.layout, self._standard_axes)
+
+    @cached_property
+    def result_order(self) -> Layout:
+        return Layout("out_layout", self.out_layout or self.layout, self._standard_axes)
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require_dtype(x, NUMBERS)
+        shape = self.data_order.standard_shape(x)
+        result = [self.result_size(axis, shape[axis]) for axis in range(self.rank)]
+        return TensorSpec(self.result_order.stored((*result, *shape[self.rank :])), x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        x = self.data_order.standard_array(x)
+        shape = [self.reference_size(axis, x.shape[axis]) for axis in range(self.rank)] + list(x.shape[self.rank :])
+        if 0 in shape:
+            return self.result_order.stored_array(np.empty(shape, x.dtype))
+        windows = [self.reference_windows(axis, x.shape[axis], shape[axis]) for axis in range(self.rank)]
+        return self.result_order.stored_array(self.reference_fold(x, windows).astype(x.dtype))
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        sizes, counts = self.data_order.standard(x.shape), self.result_order.standard(out.shape)
+        with when(out.size > 0), grid(out.shape) as stored:
+            at = self.result_order.standard(stored)
+            windows = [self.window(axis, at[axis], sizes[axis], counts[axis]) for axis in range(self.rank)]
+            total = Variable(self.initial(x.dtype))
+            with grid([window.count for window in windows]) as taps:
+                source = [window.first + tap * window.step for window, tap in zip(windows, taps, strict=True)]
+                value = x[self.data_order.stored((*source, *at[self.rank :]))]
+                total.value = self.combine(total.value, cast(value, total.value.dtype))
+            out[stored] = cast(self.finish(total.value, windows, x.dtype), x.dtype)
+
+    # Placing windows: `axis` counts the spatial axes, and along it the data has `size` and the result `count`.
+
+    def result_size(self, axis: int, size: Dim) -> Dim:
+        raise NotImplementedError
+
+    def window(self, axis: int, position: Dim, size: Dim, count: Dim) -> Window:
+        raise NotImplementedError
+
+    def reference_size(self, axis: int, size: int) -> int:
+        raise NotImplementedError
+
+    def reference_windows(self, axis: int, size: int, count: int) -> Windows:
+        raise NotImplementedError
+
+    # Folding a window.
+
+    def initial(self, dtype: str) -> Scalar:
+        raise NotImplementedError
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        raise NotImplementedError
+
+    def finish(self, total: Scalar, windows: Sequence[Window], dtype: str) -> Scalar:
+        raise NotImplementedError
+
+    def reference_fold(self, x: Array, windows: Sequence[Windows]) -> Array:
+        raise NotImplementedError
+
+
+def _fold_windows(x: Array, windows: Sequence[Windows], fold: np.ufunc, initial: Any) -> Array:
+    """A window is a product of ranges, so the axes can be folded one after another."""
+    for axis, (starts, stops, step, _) in enumerate(windows):
+        x = np.moveaxis(x, axis, -1)
+        total = np.full((*x.shape[:-1], len(starts)), initial, x.dtype)
+        offsets = np.arange(0, (stops - starts).max(), step)
+        at_once = max(x.shape[-1] // len(starts), 1)  # what is gathered is then no larger than the data or the result
+        for first in range(0, len(offsets), at_once):
+            sources = offsets[first : first + at_once, np.newaxis] + starts
+            gathered = np.where(sources < stops, x.take(sources, -1, mode="clip"), x.dtype.type(initial))
+            total = fold(total, fold.reduce(gathered, axis=-2))
+        x = np.moveaxis(total, -1, axis)
+    return x
+
+
+def _along(axis: int, values: Array, rank: int) -> Array:
+    return values.reshape(-1, *[1] * (rank - axis - 1))
+
+
+class Maximum(Pool):
+    """A window that covers no data gives the lowest finite value."""
+
+    def initial(self, dtype: str) -> Scalar:
+        return const(lowest(dtype), working_dtype(dtype))
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        return maximum(total, value)
+
+    def finish(self, total: Scalar, windows: Sequence[Window], dtype: str) -> Scalar:
+        if dtype not in FLOATS:
+            return total
+        covers_data = product(window.count for window in windows) > 0
+        return select(covers_data, total, const(np.finfo(dtype).min, total.dtype))
+
+    def reference_fold(self, x: Array, windows: Sequence[Windows]) -> Array:
+        largest = _fold_windows(x, windows, np.maximum, lowest(x.dtype.name))
+        least = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        for axis, each in enumerate(windows):
+            largest = np.where(_along(axis, each.starts < each.stops, x.ndim), largest, least)
+        return largest
+
+
+def _sum_dtype(dtype: str) -> str:
+    return "float64" if dtype in FLOATS else "uint64" if dtype == "uint64" else "int64"
+
+
+class Average(Pool):
+    """Sums in 64 bits. The mean of integers rounds towards zero, and a window that covers no data gives 0."""
+
+    def initial(self, dtype: str) -> Scalar:
+        return const(0, _sum_dtype(dtype))
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        return accumulate(total, value)
+
+    def finish(self, total: Scalar, windows: Sequence[Window], dtype: str) -> Scalar:
+        for window in windows:  # one at a time, because the product of the divisors may overflow
+            total = total / cast(maximum(window.divisor, 1), total.dtype)
+        return total
+
+    def reference_fold(self, x: Array, windows: Sequence[Windows]) -> Array:
+        total = _fold_windows(x.astype(_sum_dtype(x.dtype.name)), windows, np.add, 0)
+        for axis, each in enumerate(windows):
+            divisors = _along(axis, np.maximum(each.divisors, 1).astype(total.dtype), x.ndim)
+            total = total / divisors if x.dtype.kind == "f" else (total - np.fmod(total, divisors)) // divisors
+        return total
+
+
+class Sliding(Pool):
+    """Windows of one size at even steps. With `ceil_mode`, a last one may reach past the padding."""
+
+    pool_size: Ints
+    strides: Ints
+    dilation: Ints
+    padding: Ints
+    ceil_mode: bool = False
+
+    @property
+    def counts_padding(self) -> bool:
+        return False
+
+    @cached_property
+    def slides(self) -> list[Slide]:
+        checked_extents("pool_size", self.pool_size, [self.rank], least=1)
+        return slides_of(self.rank, self.strides, self.dilation, self.padding)
+
+    def result_size(self, axis: int, size: Dim) -> Dim:
+        return self.slides[axis].window_count(size, self.pool_size[axis], self.ceil_mode)
+
+    def window(self, axis: int, position: Dim, size: Dim, count: Dim) -> Window:
+        slide = self.slides[axis]
+        start, step = let(slide.start(position)), slide.dilation
+
+        def taps_before(index: Dim) -> Dim:
+            return let(clamp((index - start + step - 1) // step, 0, self.pool_size[axis]))
+
+        skipped = taps_before(0)
+        covered = let(taps_before(size) - skipped)
+        divisor = taps_before(size + slide.after) if self.counts_padding else covered
+        return Window(start + skipped * step, covered, step, divisor)
+
+    def reference_size(self, axis: int, size: int) -> int:
+        stride, step, before, after = self.slides[axis]
+        overhang = stride - 1 if self.ceil_mode else 0
+        return len(range(-before, size + after + overhang - (self.pool_size[axis] - 1) * step, stride))
+
+    def reference_windows(self, axis: int, size: int, count: int) -> Windows:
+        stride, step, before, after = self.slides[axis]
+        origins = np.arange(count) * stride - before
+        ends = origins + self.pool_size[axis] * step
+        starts, stops = np.where(origins < 0, origins % step, origins), np.minimum(ends, size)
+        lengths = np.minimum(ends, size + after) - origins if self.counts_padding else stops - starts
+        return Windows(starts, stops, step, -(-lengths // step))
+
+
+class SlidingAverage(Sliding, Average):
+    count_include_pad: bool = False
+
+    @property
+    def counts_padding(self) -> bool:
+        return self.count_include_pad
+
+
+class Dividing(Pool):
+    """Windows that divide each axis evenly into `parts`, and overlap where a boundary cuts an element."""
+
+    def parts(self, axis: int) -> int | None:
+        """None leaves the axis as it is."""
+        return 1
+
+    def result_size(self, axis: int, size: Dim) -> Dim:
+        parts = self.parts(axis)
+        if parts != 1:
+            require_modest_sizes([size])
+        return size if parts is None else parts
+
+    def window(self, axis: int, position: Dim, size: Dim, count: Dim) -> Window:
+        first = let(position * size // maximum(count, 1))
+        covered = let(((position + 1) * size + count - 1) // maximum(count, 1) - first)
+        return Window(first, covered, 1, covered)
+
+    def reference_size(self, axis: int, size: int) -> int:
+        parts = self.parts(axis)
+        return size if parts is None else parts
+
+    def reference_windows(self, axis: int, size: int, count: int) -> Windows:
+        boundaries, rests = np.divmod(np.arange(count + 1) * size, count)
+        starts, stops = boundaries[:-1], boundaries[1:] + (rests[1:] > 0)
+        return Windows(starts, stops, 1, stops - starts)
+
+
+class Adaptive(Dividing):
+    output_size: Ints = ()
+
+    def parts(self, axis: int) -> int | None:
+        sizes = checked_extents("output_size", self.output_size, [0, 1, self.rank], least=0)
+        return sizes[axis % len(sizes)] if sizes else None

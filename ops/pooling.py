@@ -1,0 +1,116 @@
+"""Pools: the maximum or the mean of each window."""
+
+from __future__ import annotations
+
+from .pool_parts import Adaptive, Average, Dividing, Maximum, Sliding, SlidingAverage
+from .registry import operator
+
+
+@operator(relay="nn.max_pool1d")
+class MaxPool1D(Sliding, Maximum):
+    """Padding never wins. A window of nothing but padding gives the lowest finite value."""
+
+    rank, layout = 1, "NCW"
+    strides = dilation = (1,)
+    padding = (0,)
+
+
+@operator(relay="nn.max_pool2d")
+class MaxPool2D(Sliding, Maximum):
+    """Padding never wins. A window of nothing but padding gives the lowest finite value."""
+
+    rank, layout = 2, "NCHW"
+    strides = dilation = (1, 1)
+    padding = (0, 0)
+
+
+@operator(relay="nn.max_pool3d")
+class MaxPool3D(Sliding, Maximum):
+    """Padding never wins. A window of nothing but padding gives the lowest finite value."""
+
+    rank, layout = 3, "NCDHW"
+    strides = dilation = (1, 1, 1)
+    padding = (0, 0, 0)
+
+
+@operator(relay="nn.avg_pool1d")
+class AvgPool1D(SlidingAverage):
+    """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
+
+    rank, layout = 1, "NCW"
+    strides = dilation = (1,)
+    padding = (0,)
+
+
+@operator(relay="nn.avg_pool2d")
+class AvgPool2D(SlidingAverage):
+    """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
+
+    rank, layout = 2, "NCHW"
+    strides = dilation = (1, 1)
+    padding = (0, 0)
+
+
+@operator(relay="nn.avg_pool3d")
+class AvgPool3D(SlidingAverage):
+    """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
+
+    rank, layout = 3, "NCDHW"
+    strides = dilation = (1, 1, 1)
+    padding = (0, 0, 0)
+
+
+@operator(relay="nn.global_max_pool2d")
+class GlobalMaxPool2D(Dividing, Maximum):
+    """The maximum over H and W, which remain with size 1."""
+
+    rank, layout = 2, "NCHW"
+
+
+@operator(relay="nn.global_avg_pool2d")
+class GlobalAvgPool2D(Dividing, Average):
+    """The mean over H and W, which remain with size 1."""
+
+    rank, layout = 2, "NCHW"
+
+
+@operator(relay="nn.adaptive_max_pool1d")
+class AdaptiveMaxPool1D(Adaptive, Maximum):
+    """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
+
+    rank, layout = 1, "NCW"
+
+
+@operator(relay="nn.adaptive_max_pool2d")
+class AdaptiveMaxPool2D(Adaptive, Maximum):
+    """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
+
+    rank, layout = 2, "NCHW"
+
+
+@operator(relay="nn.adaptive_max_pool3d")
+class AdaptiveMaxPool3D(Adaptive, Maximum):
+    """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
+
+    rank, layout = 3, "NCDHW"
+
+
+@operator(relay="nn.adaptive_avg_pool1d")
+class AdaptiveAvgPool1D(Adaptive, Average):
+    """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
+
+    rank, layout = 1, "NCW"
+
+
+@operator(relay="nn.adaptive_avg_pool2d")
+class AdaptiveAvgPool2D(Adaptive, Average):
+    """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
+
+    rank, layout = 2, "NCHW"
+
+
+@operator(relay="nn.adaptive_avg_pool3d")
+class AdaptiveAvgPool3D(Adaptive, Average):
+    """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
+
+    rank, layout = 3, "NCDHW"

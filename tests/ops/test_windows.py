@@ -1,0 +1,47 @@
+"""What the type checker says of convolutions and pools."""
+
+import re
+
+import batonvm
+import numpy as np
+import pytest
+
+OPERANDS = "%x: Tensor[(1, 4, 5, 5), float32], %w: Tensor[(4, 4, 3, 3), float32]"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("nn.conv2d(%x, %w, strides=[0, 1])", "strides must hold values from 1"),
+        ("nn.conv2d(%x, %w, dilation=[1])", "dilation must have length 2"),
+        ("nn.conv2d(%x, %w, padding=[1, 1, 1])", "padding must have length 1 or 2 or 4"),
+        ("nn.conv2d(%x, %w, padding=[-1])", "padding must hold values from 0"),
+        ("nn.conv2d(%x, %w, groups=0)", "groups must be from 1"),
+        ("nn.conv2d(%x, %w, groups=2, channels=3)", "3 channels do not divide into 2 groups"),
+        ("nn.conv2d(%x, %w, kernel_size=[3])", "kernel_size must have length 2"),
+        ('nn.conv2d(%x, %w, data_layout="NCHW4c")', 'data_layout must be a permutation of NCHW, not "NCHW4c"'),
+        ('nn.conv2d(%x, %w, kernel_layout="OOHW")', "kernel_layout must be a permutation of OIHW"),
+        ("nn.conv1d(%x, %w)", 'data_layout is "NCW", but the shape is (1, 4, 5, 5)'),
+        ("nn.conv2d_transpose(%x, %w, output_padding=[])", "output_padding must have length 1 or 2"),
+        ("nn.max_pool2d(%x, pool_size=[0, 1])", "pool_size must hold values from 1"),
+        ('nn.global_max_pool2d(%x, layout="NHW2w")', "hold HW unsplit"),
+        ('nn.global_max_pool2d(%x, out_layout="NHW")', "out_layout must be a permutation"),
+        ("nn.adaptive_avg_pool2d(%x, output_size=[1, 2, 3])", "output_size must have length 0 or 1 or 2"),
+    ],
+)
+def test_bad_attributes_are_named(call, message):
+    with pytest.raises(batonvm.CompileError, match=re.escape(message)):
+        batonvm.create_executor(batonvm.parse(f"def @main({OPERANDS}) {{ {call} }}"), "debug")
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        ('nn.conv2d(%x, %w, groups=2, channels=6, kernel_size=[1, 5], kernel_layout="HWIO")', (1, 5, 2, 6)),
+        ("nn.conv2d_transpose(%x, %w, groups=2, channels=6, kernel_size=[1, 5])", (4, 3, 1, 5)),
+    ],
+)
+def test_a_weight_without_a_type_gets_one(call, shape):
+    module = batonvm.parse(f"def @main(%x: Tensor[(1, 4, 5, 5), float32], %w) {{ {call} }}")
+    result = batonvm.create_executor(module, "debug")["main"](np.ones((1, 4, 5, 5), "f"), np.ones(shape, "f"))
+    assert result.shape[1] == 6
