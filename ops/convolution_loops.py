@@ -49,6 +49,13 @@ def _unravelled(flat: Dim, shape: Shape) -> Index:
     return (flat, *reversed(index))
 
 
+def _ravelled(index: Index, shape: Shape) -> Dim:
+    flat: Dim = 0
+    for position, size in zip(index, shape, strict=True):
+        flat = flat * size + position
+    return flat
+
+
 class TiledProduct:
     """Any convolution, as the product of the weight and a matrix of patches that is gathered a few columns at a time.
 
@@ -113,9 +120,8 @@ class TiledProduct:
         filters = [let(minimum(first_filter + row, sizes.filters - 1)) for row in range(height)]
         with grid(totals.shape) as at:
             totals[at] = 0
-        with loop(sizes.channels * self.taps) as step:  # one loop, because LLVM would unroll a nest of short ones
-            channel, tap = _unravelled(step, (sizes.channels, self.taps))
-            offsets = _unravelled(tap, sizes.window)
+        with loop(sizes.channels) as channel, grid(sizes.window) as offsets:
+            tap = _ravelled(offsets, sizes.window)
             weights = [let(self.access.weight(group, each, channel, offsets)) for each in filters]
             with loop(_TILE_POSITIONS) as column:
                 value = let(self.patches[channel, tap, column])
