@@ -21,7 +21,7 @@ class Window(NamedTuple):
     """The elements of the data that one window covers along one axis, and what their sum is divided by."""
 
     first: Dim
-    count: Dim
+    length: Dim
     step: int
     divisor: Dim
 
@@ -70,6 +70,8 @@ class Pool(Operator):
         shape = [self.reference_size(axis, x.shape[axis]) for axis in range(self.rank)] + list(x.shape[self.rank :])
         if 0 in shape:
             return self.result_order.stored_array(np.empty(shape, x.dtype))
+        if not x.size:  # no window covers anything, however long the other axes are
+            x = x[(slice(0),) * self.rank]
         windows = [self.reference_windows(axis, x.shape[axis], shape[axis]) for axis in range(self.rank)]
         return self.result_order.stored_array(self.reference_fold(x, windows).astype(x.dtype))
 
@@ -79,7 +81,7 @@ class Pool(Operator):
             at = self.result_order.standard(stored)
             windows = [self.window(axis, at[axis], sizes[axis], counts[axis]) for axis in range(self.rank)]
             total = Variable(self.initial(x.dtype))
-            with grid([window.count for window in windows]) as taps:
+            with when(x.size > 0), grid([window.length for window in windows]) as taps:
                 source = [window.first + tap * window.step for window, tap in zip(windows, taps, strict=True)]
                 value = x[self.data_order.stored((*source, *at[self.rank :]))]
                 total.value = self.combine(total.value, cast(value, total.value.dtype))
@@ -145,7 +147,7 @@ class Maximum(Pool):
     def finish(self, total: Scalar, windows: Sequence[Window], dtype: str) -> Scalar:
         if dtype not in FLOATS:
             return total
-        covers_data = product(window.count for window in windows) > 0
+        covers_data = product(window.length for window in windows) > 0
         return select(covers_data, total, const(np.finfo(dtype).min, total.dtype))
 
     def reference_fold(self, x: Array, windows: Sequence[Windows]) -> Array:

@@ -36,6 +36,7 @@ CASES = [
     case("nn.avg_pool3d(%a, pool_size=[2, 2, 3], padding=[1, 0, 2], count_include_pad=True)", (1, 2, 3, 4, 5)),
     case("nn.global_max_pool2d(%a)", (2, 3, 5, 7), dtypes=["float64", "int16"]),
     case('nn.global_avg_pool2d(%a, layout="NHWC")', (2, 5, 37, 3), dtypes=["float32", "int32"]),
+    case("nn.global_avg_pool2d(%a)", (1, 1, 2**40, 0), expect=f32([[[[0]]]])),
     case("nn.adaptive_max_pool1d(%a, output_size=[3])", RAMP, expect=f32([[[2, 4, 5]]])),
     case("nn.adaptive_avg_pool1d(%a, output_size=[3])", RAMP, expect=f32([[[1.5, 3, 4.5]]])),
     case("nn.adaptive_max_pool2d(%a)", (1, 2, 3, 4)),
