@@ -36,3 +36,8 @@ for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
 _declare("erf", np.vectorize(math.erf, otypes=["float64"]))
 _declare("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: 1 / primitive("sqrt", x))
 _declare("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda x: 1 / (1 + primitive("exp", -x)))
+
+# TVM approximates these three. Here they are exact.
+_declare("fast_exp", np.exp, lambda x: primitive("exp", x))
+_declare("fast_tanh", np.tanh, lambda x: primitive("tanh", x))
+_declare("fast_erf", np.vectorize(math.erf, otypes=["float64"]), lambda x: primitive("erf", x))
