@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..ir.dtypes import NUMBERS
-from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require
+from ..ir.dtypes import INDEX, NUMBERS
+from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Scalar, accumulate, cast, equal
+from ..ir.scalar import Dim, Index, Scalar, accumulate, cast, equal
 from .attributes import BoxedInt, DType
 from .conversion import cast_array
 from .registry import operator
-from .rules import Array, common_dtype, require_dtype, require_rank, working_dtype
+from .rules import Array, Shape, broadcast_shapes, common_dtype, require_dtype, require_rank, working_dtype
 
 _COLUMNS_AT_ONCE = 4  # dot products that share each load of the left row
+_ROWS_AT_ONCE = 4  # rows of the right matrix that share each load and store of the totals
 
 
 def dot_products(
@@ -35,38 +36,137 @@ def dot_products(
                 yield column, cast(total.value, dtype)
 
 
+def _add_scaled_rows(
+    totals: Stored, left: Callable[[Dim], Scalar], right: Callable[[Dim, Dim], Scalar], depth: Dim, dtype: str
+) -> None:
+    """The same sums as `dot_products`, for a right matrix in which the columns are adjacent."""
+    with grid(totals.shape) as at:
+        totals[at] = 0
+    grouped = let(depth // _ROWS_AT_ONCE)
+    for height, start, stop in ((_ROWS_AT_ONCE, 0, grouped), (1, grouped * _ROWS_AT_ONCE, depth)):
+        with loop(stop, start) as group:
+            rows = [group * height + offset for offset in range(height)]
+            factors = [let(cast(cast(left(k), dtype), totals.dtype)) for k in rows]
+            with loop(totals.shape[0]) as column:
+                total = totals[column]
+                for k, factor in zip(rows, factors, strict=True):
+                    total = accumulate(total, factor, cast(cast(right(column, k), dtype), totals.dtype))
+                totals[column] = total
+
+
 def matmul_arrays(a: Array, b: Array, dtype: str) -> Array:
     """The reference product, with both operands first cast to the result's dtype."""
     wide = "float64" if np.dtype(dtype).kind == "f" else working_dtype(dtype)
     return np.matmul(cast_array(a, dtype).astype(wide), cast_array(b, dtype).astype(wide)).astype(dtype)
 
 
-@operator(relay="nn.dense")
-class Dense(Operator):
-    """`x` times the transpose of `weight`."""
+def _swapped(entries: Index, is_transposed: bool) -> Index:
+    return (*entries[:-2], entries[-1], entries[-2]) if is_transposed else entries
 
-    units: BoxedInt | None = None
+
+class MatrixProduct(Operator):
+    """Multiplies the matrices in the last two axes. The axes before them broadcast."""
+
     out_dtype: DType | None = None
 
+    @property
+    def transposes(self) -> tuple[bool, bool]:
+        raise NotImplementedError
+
+    def product_shape(self, a: Operand, b: Operand) -> Shape:
+        left, right = _swapped(a.shape, self.transposes[0]), _swapped(b.shape, self.transposes[1])
+        require(equal(left[-1], right[-2]), "data of shape {} does not fit a weight of shape {}", a.shape, b.shape)
+        batch = broadcast_shapes(left[:-2], right[:-2]) if right[:-2] else left[:-2]
+        return (*batch, *left[-2:-1], right[-1])
+
+    def result_dtype(self, a: Operand, b: Operand) -> str:
+        require_dtype(a, NUMBERS)
+        dtype = self.out_dtype or common_dtype(a, b)
+        require(dtype in NUMBERS, "out_dtype must be a number, not {}", dtype)
+        return dtype
+
+    def reference(self, x: Array, weight: Array) -> Array:
+        a, b = (np.swapaxes(m, -1, -2) if swap else m for m, swap in zip((x, weight), self.transposes, strict=True))
+        return matmul_arrays(a, b, self.out_dtype or x.dtype.name)
+
+    def compute(self, out: Stored, a: Operand, b: Operand) -> None:
+        transpose_a, transpose_b = self.transposes
+        columns, depth = out.shape[-1], _swapped(a.shape, transpose_a)[-1]
+        totals = None if transpose_b else allocate((columns,), working_dtype(out.dtype))
+        with grid(out.shape[:-1]) as row:
+
+            def left(k: Dim) -> Scalar:
+                return _in_batch(a, _swapped((*row, k), transpose_a))
+
+            def right(column: Dim, k: Dim) -> Scalar:
+                return _in_batch(b, _swapped((*row[:-1], k, column), transpose_b))
+
+            if totals is None:
+                for column, total in dot_products(left, right, columns, depth, out.dtype):
+                    out[*row, column] = total
+            else:
+                _add_scaled_rows(totals, left, right, depth, out.dtype)
+                with loop(columns) as column:
+                    out[*row, column] = cast(totals[column], out.dtype)
+
+
+def _in_batch(x: Operand, at: Index) -> Scalar:
+    """Like `x.broadcast(at)`, but the matrix axes never stretch, so their strides stay known."""
+    own = at[len(at) - x.rank :]
+    batch = [index * cast(size > 1, INDEX) for index, size in zip(own[:-2], x.shape[:-2], strict=True)]
+    return x[*batch, *own[-2:]]
+
+
+class WeightProduct(MatrixProduct):
+    """Data of any rank times one matrix, which has `units` columns if that is given."""
+
+    units: BoxedInt | None = None
+
     def infer(self, x: Operand, weight: Operand) -> TensorSpec:
-        require(x.rank >= 1, "the data must have rank 1 or more")
+        least = 1 + self.transposes[0]
+        require(x.rank >= least, "the data must have rank {} or more", least)
         require_rank(weight, 2, "the weight")
-        require_dtype(x, NUMBERS)
-        units, depth = weight.shape
-        require(equal(x.shape[-1], depth), "data of shape {} does not fit a weight of shape {}", x.shape, weight.shape)
+        dtype, (*rows, units) = self.result_dtype(x, weight), self.product_shape(x, weight)
         if self.units is not None:
             require(equal(units, self.units), "units is {}, but the weight has shape {}", self.units, weight.shape)
             units = self.units
-        return TensorSpec((*x.shape[:-1], units), self.out_dtype or common_dtype(x, weight))
+        return TensorSpec((*rows, units), dtype)
 
     def deduce(self, x: Operand | None, weight: Operand | None) -> dict[int, TensorSpec]:
-        return {1: TensorSpec((self.units, x.shape[-1]), x.dtype)} if x and x.rank and self.units else {}
+        transpose_a, transpose_b = self.transposes
+        if x is None or x.rank <= transpose_a or self.units is None or self.units < 0:
+            return {}
+        return {1: TensorSpec(_swapped((_swapped(x.shape, transpose_a)[-1], self.units), transpose_b), x.dtype)}
 
-    def reference(self, x: Array, weight: Array) -> Array:
-        return matmul_arrays(x, weight.T, self.out_dtype or x.dtype.name)
 
-    def compute(self, out: Stored, x: Operand, weight: Operand) -> None:
-        with grid(x.shape[:-1]) as row:
-            sums = dot_products(lambda k: x[*row, k], lambda j, k: weight[j, k], out.shape[-1], x.shape[-1], out.dtype)
-            for column, total in sums:
-                out[*row, column] = total
+@operator(relay="nn.dense")
+class Dense(WeightProduct):
+    """`x` times the transpose of `weight`."""
+
+    @property
+    def transposes(self) -> tuple[bool, bool]:
+        return False, True
+
+
+class Transposable(MatrixProduct):
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    @property
+    def transposes(self) -> tuple[bool, bool]:
+        return self.transpose_a, self.transpose_b
+
+
+@operator(relay="nn.matmul")
+class Matmul(Transposable, WeightProduct):
+    """`x` times the matrix `weight`, either of which may be transposed first."""
+
+
+@operator(relay="nn.batch_matmul")
+class BatchMatmul(Transposable):
+    """One matrix product for each position along the first axis, where a size of 1 broadcasts."""
+
+    def infer(self, x: Operand, weight: Operand) -> TensorSpec:
+        require_rank(x, 3, "the data")
+        require_rank(weight, 3, "the weight")
+        return TensorSpec(self.product_shape(x, weight), self.result_dtype(x, weight))
