@@ -1,0 +1,298 @@
+"""Layers that rescale elements by statistics of their neighbours. Statistics are summed in float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import FLOATS
+from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let, loop, require
+from ..ir.operator import Operator
+from ..ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, maximum, minimum, primitive, product
+from .activations import PerChannel
+from .attributes import Ints
+from .folding import Totals, squared, sums
+from .reduction import OverAxes
+from .registry import operator
+from .rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype, working_dtype
+
+
+def _widened(value: Scalar) -> Scalar:
+    return cast(value, working_dtype(value.dtype))
+
+
+def _double(value: Scalar | Dim) -> Scalar:
+    return cast(value, "float64")
+
+
+class AlongAxis(Operator):
+    """Maps floats to floats of the same shape."""
+
+    axis: int = -1
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require_dtype(x, FLOATS)
+        axis_of(self.axis, x.rank)
+        return TensorSpec(x.shape, x.dtype)
+
+
+@operator(relay="nn.softmax")
+class Softmax(AlongAxis):
+    def shifted_array(self, x: Array) -> Array:
+        return x.astype("float64") - x.max(self.axis, keepdims=True, initial=-np.inf)
+
+    def reference(self, x: Array) -> Array:
+        powers = np.exp(self.shifted_array(x))
+        return (powers / powers.sum(self.axis, keepdims=True)).astype(x.dtype)
+
+    def shifted(self, x: Operand) -> Callable[[Index], Scalar]:
+        """Each element less the largest along the axis, so that no exponential overflows."""
+        peaks = Totals(x.shape, [self.axis % x.rank], working_dtype(x.dtype))
+        peaks.fold(-math.inf, lambda peak, at: primitive("running_max", peak, _widened(x[at])))
+        return lambda at: _widened(x[at]) - peaks[at]
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        shifted, wide = self.shifted(x), working_dtype(x.dtype)
+        powers = out if out.dtype == wide else allocate(x.shape, wide)
+        with grid(x.shape) as at:
+            powers[at] = primitive("exp", shifted(at))
+        factors = sums(x.shape, [self.axis % x.rank], powers.element).map(lambda total: 1 / total, wide)
+        with grid(x.shape) as at:
+            out[at] = cast(powers[at] * factors[at], out.dtype)
+
+
+@operator(relay="nn.fast_softmax")
+class FastSoftmax(Softmax):
+    """The same as `nn.softmax`, which TVM's version approximates."""
+
+
+@operator(relay="nn.log_softmax")
+class LogSoftmax(Softmax):
+    def reference(self, x: Array) -> Array:
+        shifted = self.shifted_array(x)
+        return (shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        shifted = self.shifted(x)
+        totals = sums(x.shape, [self.axis % x.rank], lambda at: primitive("exp", shifted(at)))
+        logs = totals.map(lambda total: primitive("log", total), working_dtype(x.dtype))
+        with grid(x.shape) as at:
+            out[at] = cast(shifted(at) - logs[at], out.dtype)
+
+
+class Normalization(PerChannel):
+    """Standardises, then multiplies by `gamma` if `scale` is on and adds `beta` if `center` is."""
+
+    epsilon: float = 1e-5
+    center: bool = True
+    scale: bool = True
+
+    def affine_array(self, standard: Array, gamma: Array, beta: Array) -> Array:
+        scaled = standard * self.along_axis(gamma, standard.ndim) if self.scale else standard
+        return (scaled + self.along_axis(beta, standard.ndim) if self.center else scaled).astype(gamma.dtype)
+
+    def affine(self, standard: Scalar, channel: Dim, gamma: Operand, beta: Operand) -> Scalar:
+        scaled = standard * _widened(gamma[channel]) if self.scale else standard
+        return cast(scaled + _widened(beta[channel]) if self.center else scaled, gamma.dtype)
+
+    def inverse_deviation(self, variance: Scalar) -> Scalar:
+        return 1 / primitive("sqrt", _double(variance) + self.epsilon)
+
+
+@operator(relay="nn.batch_norm")
+class BatchNorm(Normalization):
+    """As in inference: standardises by the given mean and variance, which are also the second and third results."""
+
+    def infer(self, x: Operand, *vectors: Operand) -> Any:
+        result = super().infer(x, *vectors)
+        statistic = TensorSpec((x.shape[self.axis],), x.dtype)
+        return result, statistic, statistic
+
+    def reference(self, x: Array, gamma: Array, beta: Array, mean: Array, variance: Array) -> tuple[Array, ...]:
+        middle, spread = (self.along_axis(vector.astype("float64"), x.ndim) for vector in (mean, variance))
+        return self.affine_array((x - middle) / np.sqrt(spread + self.epsilon), gamma, beta), mean, variance
+
+    def compute(
+        self, out: tuple[Stored, ...], x: Operand, gamma: Operand, beta: Operand, mean: Operand, variance: Operand
+    ) -> None:
+        result, same_mean, same_variance = out
+        factors = allocate(mean.shape, working_dtype(x.dtype))
+        with grid(mean.shape) as at:
+            factors[at] = cast(self.inverse_deviation(variance[at]), factors.dtype)
+            same_mean[at], same_variance[at] = mean[at], variance[at]
+        with grid(x.shape) as at:
+            channel = at[self.axis]
+            standard = (_widened(x[at]) - _widened(mean[channel])) * factors[channel]
+            result[at] = self.affine(standard, channel, gamma, beta)
+
+
+class SelfNormalization(Normalization):
+    """Standardises by the data's own mean and variance over `axes` of the shape `grouped`."""
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def grouped(self, shape: Shape) -> Shape:
+        return shape
+
+    def ungrouped(self, at: Index, shape: Shape) -> Index:
+        """The data's index from one into the grouped `shape`."""
+        return at
+
+    def reference(self, x: Array, gamma: Array, beta: Array) -> Array:
+        shape: Any = self.grouped(x.shape)
+        data, axes = x.astype("float64").reshape(shape), self.axes(x.ndim)
+        count = math.prod(shape[axis] for axis in axes)
+        centred = data - data.sum(axes, keepdims=True) / count
+        standard = centred / np.sqrt(np.square(centred).sum(axes, keepdims=True) / count + self.epsilon)
+        return self.affine_array(standard.reshape(x.shape), gamma, beta)
+
+    def compute(self, out: Stored, x: Operand, gamma: Operand, beta: Operand) -> None:
+        shape, axes = tuple(let(size) for size in self.grouped(x.shape)), self.axes(x.rank)
+        count = let(_double(product(shape[axis] for axis in axes)))
+        means = sums(shape, axes, lambda at: x[self.ungrouped(at, shape)]).map(lambda total: total / count, "float64")
+
+        def centred(at: Index) -> Scalar:
+            return _double(x[self.ungrouped(at, shape)]) - means[at]
+
+        squares = sums(shape, axes, lambda at: squared(centred(at)))
+        factors = squares.map(lambda total: self.inverse_deviation(total / count), "float64")
+        with grid(shape) as at:
+            place, standard = self.ungrouped(at, shape), cast(centred(at) * factors[at], working_dtype(x.dtype))
+            out[place] = self.affine(standard, place[self.axis], gamma, beta)
+
+
+@operator(relay="nn.layer_norm")
+class LayerNorm(SelfNormalization):
+    """Standardises along `axis`, then applies `gamma` and `beta`."""
+
+    axis: int = -1
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        return (self.axis % rank,)
+
+
+@operator(relay="nn.instance_norm")
+class InstanceNorm(SelfNormalization):
+    """Standardises over every axis but the first and `axis`, then applies `gamma` and `beta`."""
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        return tuple(axis for axis in range(1, rank) if axis != self.axis % rank)
+
+
+@operator(relay="nn.group_norm")
+class GroupNorm(SelfNormalization):
+    """Splits `axis` into groups and standardises each with all later axes, then applies `gamma` and `beta`."""
+
+    num_groups: int = 0
+
+    def infer(self, x: Operand, *vectors: Operand) -> Any:
+        result, groups = super().infer(x, *vectors), self.num_groups
+        require(0 < groups < 2**31, "num_groups must be a positive int32, not {}", groups)
+        channels = x.shape[self.axis]
+        require(equal(channels % groups, 0), "{} channels do not divide into {} groups", channels, groups)
+        return result
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        return tuple(range(self.axis % rank + 1, rank + 1))
+
+    def grouped(self, shape: Shape) -> Shape:
+        return replaced(shape, self.axis % len(shape), self.num_groups, shape[self.axis] // self.num_groups)
+
+    def ungrouped(self, at: Index, shape: Shape) -> Index:
+        axis = self.axis % (len(shape) - 1)
+        return (*at[:axis], at[axis] * shape[axis + 1] + at[axis + 1], *at[axis + 2 :])
+
+
+@operator(relay="nn.l2_normalize")
+class L2Normalize(Operator):
+    """`x / sqrt(max(sum(x * x), eps))`, with the sum over `axis`. None is every axis."""
+
+    eps: float
+    axis: Ints | None = None
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        return tuple(range(rank)) if self.axis is None else axes_of(self.axis, rank)
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require_dtype(x, FLOATS)
+        self.axes(x.rank)
+        return TensorSpec(x.shape, x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        squares = np.square(x.astype("float64")).sum(self.axes(x.ndim), keepdims=True)
+        return (x / np.sqrt(np.maximum(squares, self.eps))).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        squares = sums(x.shape, self.axes(x.rank), lambda at: squared(_double(x[at])))
+        factors = squares.map(lambda total: 1 / primitive("sqrt", maximum(total, self.eps)), "float64")
+        with grid(x.shape) as at:
+            out[at] = cast(_double(x[at]) * factors[at], out.dtype)
+
+
+@operator(relay="nn.lrn")
+class LocalResponseNorm(AlongAxis):
+    """`x / (bias + alpha * s / size) ** beta`, where `s` sums the squares of the `size` nearest along `axis`."""
+
+    size: int = 5
+    axis: int = 1
+    bias: float = 2.0
+    alpha: float = 1e-4
+    beta: float = 0.75
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require(self.size > 0 and self.size % 2 == 1, "size must be positive and odd, not {}", self.size)
+        return super().infer(x)
+
+    def reference(self, x: Array) -> Array:
+        squares, reach = np.moveaxis(np.square(x.astype("float64")), self.axis, 0), self.size // 2
+        windows = np.empty_like(squares)
+        for channel in range(len(squares)):
+            windows[channel] = squares[max(channel - reach, 0) : channel + reach + 1].sum(0)
+        divisor = np.power(self.bias + self.alpha * np.moveaxis(windows, 0, self.axis) / self.size, self.beta)
+        return (x / divisor).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        axis, reach = self.axis % x.rank, self.size // 2
+        window = allocate(x.shape[axis + 1 :], "float64")
+        with grid(x.shape[:axis]) as outer, loop(x.shape[axis]) as channel:
+            with grid(window.shape) as inner:
+                window[inner] = 0
+            first, stop = maximum(channel - reach, 0), minimum(channel + reach + 1, x.shape[axis])
+            with loop(stop, first) as near, grid(window.shape) as inner:
+                window[inner] = accumulate(window[inner], squared(_double(x[*outer, near, *inner])))
+            with grid(window.shape) as inner:
+                base = cast(self.bias + window[inner] * (self.alpha / self.size), working_dtype(x.dtype))
+                at = (*outer, channel, *inner)
+                out[at] = cast(_widened(x[at]) / primitive("pow", base, self.beta), out.dtype)
+
+
+@operator(relay="variance")
+class Variance(OverAxes):
+    """The mean of `(x - mean) ** 2`. With `unbiased`, the sum is divided by one less than the count."""
+
+    unbiased: bool = False
+
+    def infer(self, x: Operand, mean: Operand) -> TensorSpec:
+        require_dtype(x, FLOATS)
+        common_dtype(x, mean)
+        fits = mean.rank == x.rank and all_of(
+            equal(m, n) | equal(m, 1) for m, n in zip(mean.shape, x.shape, strict=True)
+        )
+        require(fits, "a mean of shape {} does not fit data of shape {}", mean.shape, x.shape)
+        return super().infer(x)
+
+    def reference(self, x: Array, mean: Array) -> Array:
+        axes = self.axes(x.ndim)
+        total = np.square(x.astype("float64") - mean).sum(axes, keepdims=self.keepdims)
+        return (total / max(math.prod(x.shape[axis] for axis in axes) - self.unbiased, 0)).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand, mean: Operand) -> None:
+        axes = self.axes(x.rank)
+        squares = sums(x.shape, axes, lambda at: squared(_double(x[at]) - _double(mean.broadcast(at))))
+        count = let(_double(maximum(self.count(x) - int(self.unbiased), 0)))
+        with grid(out.shape) as at:
+            out[at] = cast(squares[self.merged(at, (0,) * len(axes), x.rank)] / count, out.dtype)
