@@ -10,7 +10,7 @@ import numpy as np
 from ..ir.dtypes import FLOATS, NUMBERS
 from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, require
 from ..ir.operator import Operator
-from ..ir.scalar import Index, Scalar, cast, equal, maximum, select
+from ..ir.scalar import Condition, Dim, Index, Scalar, cast, equal, maximum, select
 from .elementwise import Elementwise
 from .registry import operator
 from .rules import Array, axis_of, common_dtype, require_dtype, working_dtype
@@ -47,12 +47,17 @@ class PerChannel(Operator):
     accepts: ClassVar[tuple[str, ...]] = FLOATS
     axis: int = 1
 
+    def fits(self, length: Dim, channels: Dim) -> Condition:
+        return equal(length, channels)
+
     def infer(self, x: Operand, *vectors: Operand) -> Any:
         require_dtype(x, self.accepts)
         channels = x.shape[axis_of(self.axis, x.rank)]
         for vector in vectors:
             message = "a vector of shape {} does not fit axis {} of data of shape {}"
-            require(vector.rank == 1 and equal(vector.shape[0], channels), message, vector.shape, self.axis, x.shape)
+            require(
+                vector.rank == 1 and self.fits(vector.shape[0], channels), message, vector.shape, self.axis, x.shape
+            )
         return TensorSpec(x.shape, common_dtype(x, *vectors))
 
     def deduce(self, x: Operand | None, *vectors: Operand | None) -> dict[int, TensorSpec]:
@@ -67,13 +72,16 @@ class PerChannel(Operator):
 
 
 class ChannelMap(PerChannel):
-    """A subclass defines `scalar(x, entry)`, as for `Elementwise`."""
+    """A subclass defines `scalar(x, entry)`, as for `Elementwise`. A vector of one entry broadcasts."""
 
     scalar: ClassVar[Callable[..., Any]]
 
+    def fits(self, length: Dim, channels: Dim) -> Condition:
+        return equal(length, channels) | equal(length, 1)
+
     def element(self, at: Index, x: Operand, vector: Operand) -> Scalar:
         wide = working_dtype(x.dtype)
-        return cast(self.scalar(cast(x[at], wide), cast(vector[at[self.axis]], wide)), x.dtype)
+        return cast(self.scalar(cast(x[at], wide), cast(vector.broadcast((at[self.axis],)), wide)), x.dtype)
 
 
 @operator(relay="nn.bias_add")

@@ -276,7 +276,8 @@ class Variance(OverAxes):
 
     unbiased: bool = False
 
-    def infer(self, x: Operand, mean: Operand) -> TensorSpec:
+    def infer(self, x: Operand, *others: Operand) -> TensorSpec:
+        (mean,) = others
         require_dtype(x, FLOATS)
         common_dtype(x, mean)
         fits = mean.rank == x.rank and all_of(
