@@ -1,0 +1,105 @@
+"""Sums of products in Einstein's notation."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import reduce
+from operator import mul
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..ir.dtypes import NUMBERS
+from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, require
+from ..ir.operator import Operator
+from ..ir.scalar import Dim, Index, Scalar, cast, equal
+from .folding import sums
+from .registry import operator
+from .rules import Array, broadcast_shapes, common_dtype, require_dtype, working_dtype
+
+Label: TypeAlias = str | int  # a letter, or an axis of the ellipsis counted from its end
+Term: TypeAlias = list[Label]
+
+_TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+_EQUATION = re.compile(rf"{_TERM}(?:,{_TERM})*(?:->{_TERM})?")
+_MOST = 31  # operands, and labels: NumPy, which is the reference, takes no more
+
+
+class _Equation(NamedTuple):
+    inputs: list[Term]
+    output: Term
+
+
+def _spelt_out(term: str, ellipsis_rank: int) -> Term:
+    before, ellipsis, after = term.partition("...")
+    return [*before, *range(-ellipsis_rank if ellipsis else 0, 0), *after]
+
+
+def _parse(equation: str, ranks: list[int]) -> _Equation:
+    require(_EQUATION.fullmatch(equation) is not None, 'the equation "{}" is malformed', equation)
+    left, arrow, right = equation.partition("->")
+    terms = left.split(",")
+    require(len(terms) == len(ranks), "the equation has {} terms, but there are {} operands", len(terms), len(ranks))
+    inputs = [_spelt_out(term, rank - len(term.replace(".", ""))) for term, rank in zip(terms, ranks, strict=True)]
+    for term, labels, rank in zip(terms, inputs, ranks, strict=True):
+        require(len(labels) == rank, 'the term "{}" does not fit an operand of rank {}', term, rank)
+    uses = Counter(label for labels in inputs for label in labels)
+    require(max(len(uses), len(terms)) <= _MOST, "there may be at most {} operands and as many labels", _MOST)
+    ellipsis_rank = sum(isinstance(label, int) for label in uses)
+    if not arrow:
+        right = "..." + "".join(sorted(label for label, count in uses.items() if isinstance(label, str) and count == 1))
+    require("..." in right or not ellipsis_rank, "the output needs an ellipsis, as the operands have one")
+    output = _spelt_out(right, ellipsis_rank)
+    for label in output:
+        require(label in uses, "the output's label {} is in no operand", label)
+        require(output.count(label) == 1, "the output has the label {} twice", label)
+    return _Equation(inputs, output)
+
+
+def _sizes(inputs: list[Term], operands: tuple[Operand, ...]) -> dict[Label, Dim]:
+    """A size of 1 broadcasts between operands, but not within one."""
+    sizes: dict[Label, Dim] = {}
+    for term, x in zip(inputs, operands, strict=True):
+        for label, size in zip(term, x.shape, strict=True):
+            is_square = equal(size, x.shape[term.index(label)])
+            require(is_square, "the label {} names axes of different sizes in the shape {}", label, x.shape)
+            (sizes[label],) = broadcast_shapes((sizes.get(label, 1),), (size,))
+    return sizes
+
+
+@operator(relay="einsum")
+class Einsum(Operator):
+    """As `numpy.einsum` without `optimize`: one loop for each label, however many operands there are."""
+
+    equation: str
+
+    def parsed(self, operands: tuple[Operand, ...]) -> _Equation:
+        return _parse(self.equation.replace(" ", ""), [x.rank for x in operands])
+
+    def infer(self, operands: tuple[Operand, ...]) -> TensorSpec:
+        inputs, output = self.parsed(operands)
+        require_dtype(operands[0], NUMBERS)
+        sizes = _sizes(inputs, operands)
+        return TensorSpec([sizes[label] for label in output], common_dtype(*operands))
+
+    def reference(self, operands: tuple[Array, ...]) -> Array:
+        dtype = operands[0].dtype
+        wide = [x.astype("float64") if dtype.kind == "f" else x for x in operands]
+        return np.array(np.einsum(self.equation.replace(" ", ""), *wide), dtype, order="C")
+
+    def compute(self, out: Stored, operands: tuple[Operand, ...]) -> None:
+        inputs, output = self.parsed(operands)
+        sizes, wide = _sizes(inputs, operands), working_dtype(out.dtype)
+        # The inner loop takes the label that is the last axis of most tensors.
+        order = sorted(sizes, key=lambda label: sum(term[-1:] == [label] for term in (*inputs, output)))
+
+        def term_at(at: Index) -> Scalar:
+            indices = [tuple(at[order.index(label)] for label in term) for term in inputs]
+            return reduce(mul, [cast(x.broadcast(index), wide) for x, index in zip(operands, indices, strict=True)])
+
+        summed = [axis for axis, label in enumerate(order) if label not in output]
+        totals = sums(tuple(sizes[label] for label in order), summed, term_at, wide)
+        with grid(out.shape) as at:
+            place = dict(zip(output, at, strict=True))
+            out[at] = cast(totals[tuple(place.get(label, 0) for label in order)], out.dtype)
