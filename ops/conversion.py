@@ -1,12 +1,13 @@
-"""Operators that keep the shape and give the same values, perhaps in another dtype."""
+"""Operators that keep the shape and give the same values or bits, perhaps in another dtype."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from ..ir.dtypes import bits
 from ..ir.loop_builder import Operand, TensorSpec, require
 from ..ir.operator import Operator
-from ..ir.scalar import Scalar, all_of, equal
+from ..ir.scalar import Index, Scalar, all_of, cast, equal, primitive
 from .attributes import DType
 from .elementwise import Elementwise
 from .registry import operator
@@ -36,6 +37,38 @@ class Cast(Elementwise):
         return x
 
 
+@operator(relay="cast_like")
+class CastLike(Operator):
+    is_elementwise = True
+
+    def infer(self, x: Operand, like: Operand) -> TensorSpec:
+        return TensorSpec(x.shape, like.dtype)
+
+    def reference(self, x: Array, like: Array) -> Array:
+        return cast_array(x, like.dtype.name)
+
+    def element(self, at: Index, x: Operand, like: Operand) -> Scalar:
+        return cast(x.broadcast(at), like.dtype)
+
+
+@operator(relay="reinterpret")
+class Reinterpret(Operator):
+    """Reads the bits of each element as another dtype of the same width."""
+
+    dtype: DType
+    is_elementwise = True
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require(bits(x.dtype) == bits(self.dtype), "{} and {} differ in width", x.dtype, self.dtype)
+        return TensorSpec(x.shape, self.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return x.view(self.dtype)
+
+    def element(self, at: Index, x: Operand) -> Scalar:
+        return primitive("bitcast", x.broadcast(at), dtype=self.dtype)
+
+
 @operator(relay="copy")
 class Copy(Elementwise):
     def reference(self, x: Array) -> Array:
@@ -43,6 +76,33 @@ class Copy(Elementwise):
 
     def scalar(self, x: Scalar) -> Scalar:
         return x
+
+
+class _Annotation(Operator):
+    is_identity = True
+
+    def infer(self, x: Operand) -> TensorSpec:
+        return x
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+
+@operator(relay="annotation.stop_fusion")
+class StopFusion(_Annotation):
+    """Gives its operand, and keeps the operators before and after it in separate kernels."""
+
+
+@operator(relay="annotation.checkpoint")
+class Checkpoint(_Annotation):
+    """Gives its operand. It is a mark for TVM's automatic differentiation."""
+
+
+@operator(relay="annotation.cast_hint")
+class CastHint(_Annotation):
+    """Gives its operand unchanged. `dtype` is advice to TVM's quantiser."""
+
+    dtype: DType
 
 
 @operator(relay="vm.check_shape")

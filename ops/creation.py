@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
-from ..ir.loop_builder import Operand, TensorSpec
+from ..ir.dtypes import INDEX, INTEGERS, NUMBERS, highest
+from ..ir.limits import MAX_ELEMENTS
+from ..ir.loop_builder import Operand, Stored, TensorSpec, require
 from ..ir.operator import Operator
-from ..ir.scalar import Index, Scalar, const
+from ..ir.scalar import Index, Scalar, all_of, cast, const
 from .attributes import DType, Ints
+from .conversion import cast_array
 from .registry import operator
-from .rules import Array
+from .rules import Array, Shape, require_dtype, require_rank
+from .sizes import listed, shape_in
 
 
 class _Filled(Operator):
@@ -39,6 +44,31 @@ class Ones(_Filled):
     fill = 1
 
 
+class _DynamicFilled(Operator):
+    dtype: DType
+    ignored_attributes = ("shape",)
+    fill: ClassVar[int]
+
+    def infer(self, shape: Operand) -> TensorSpec:
+        return TensorSpec(shape_in(shape), self.dtype)
+
+    def reference(self, shape: Array) -> Array:
+        return np.full(listed(shape), self.fill, self.dtype)
+
+    def element(self, at: Index, shape: Operand) -> Scalar:
+        return const(self.fill, self.dtype)
+
+
+@operator(relay="dyn.zeros")
+class DynamicZeros(_DynamicFilled):
+    fill = 0
+
+
+@operator(relay="dyn.ones")
+class DynamicOnes(_DynamicFilled):
+    fill = 1
+
+
 class _FilledLike(Operator):
     is_elementwise = True
     fill: ClassVar[int]
@@ -61,3 +91,100 @@ class ZerosLike(_FilledLike):
 @operator(relay="ones_like")
 class OnesLike(_FilledLike):
     fill = 1
+
+
+class _FilledWithValue(Operator):
+    dtype: DType | None = None
+
+    def filled(self, shape: Shape, value: Operand) -> TensorSpec:
+        require_rank(value, 0, "the value")
+        return TensorSpec(shape, self.dtype or value.dtype)
+
+    def by_numpy(self, shape: Sequence[int], value: Array) -> Array:
+        return np.full(shape, cast_array(value, self.dtype or value.dtype.name))
+
+    def element(self, at: Index, value: Operand, *others: Operand) -> Scalar:
+        return cast(value[()], self.dtype or value.dtype)
+
+
+@operator(relay="full")
+class Full(_FilledWithValue):
+    """The value is cast to `dtype`, if there is one."""
+
+    shape: Ints
+
+    def infer(self, value: Operand) -> TensorSpec:
+        return self.filled(self.shape, value)
+
+    def reference(self, value: Array) -> Array:
+        return self.by_numpy(self.shape, value)
+
+
+@operator(relay="dyn.full")
+class DynamicFull(_FilledWithValue):
+    ignored_attributes = ("shape",)
+
+    def infer(self, value: Operand, shape: Operand) -> TensorSpec:
+        return self.filled(shape_in(shape), value)
+
+    def reference(self, value: Array, shape: Array) -> Array:
+        return self.by_numpy(listed(shape), value)
+
+
+@operator(relay="full_like")
+class FullLike(Operator):
+    is_elementwise = True
+
+    def infer(self, x: Operand, value: Operand) -> TensorSpec:
+        require_rank(value, 0, "the value")
+        return x
+
+    def reference(self, x: Array, value: Array) -> Array:
+        return np.full_like(x, cast_array(value, x.dtype.name))
+
+    def element(self, at: Index, x: Operand, value: Operand) -> Scalar:
+        return cast(value.broadcast(at), x.dtype)
+
+
+class _Measure(Operator):
+    dtype: DType | None = None
+
+    @property
+    def result_dtype(self) -> str:
+        return self.dtype or "int32"
+
+    def holding(self, sizes: Shape, shape: Shape) -> TensorSpec:
+        result = TensorSpec(shape, self.result_dtype)
+        require_dtype(result, NUMBERS)
+        if result.dtype in INTEGERS and (limit := highest(result.dtype)) < MAX_ELEMENTS:
+            require(all_of(size <= limit for size in sizes), "{} cannot hold the sizes {}", result.dtype, sizes)
+        return result
+
+
+@operator(relay="shape_of")
+class ShapeOf(_Measure):
+    """The shape as a vector, of int32 unless `dtype` says otherwise."""
+
+    def infer(self, x: Operand) -> TensorSpec:
+        return self.holding(x.shape, (x.rank,))
+
+    def reference(self, x: Array) -> Array:
+        return np.array(x.shape, INDEX).astype(self.result_dtype)
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        for axis, size in enumerate(x.shape):
+            out[axis] = cast(size, out.dtype)
+
+
+@operator(relay="ndarray_size")
+class NdarraySize(_Measure):
+    """The number of elements, as an int32 unless `dtype` says otherwise."""
+
+    def infer(self, x: Operand) -> TensorSpec:
+        return self.holding((x.size,), ())
+
+    def reference(self, x: Array) -> Array:
+        return np.array(x.size, INDEX).astype(self.result_dtype)
+
+    def element(self, at: Index, x: Operand) -> Scalar:
+        return cast(x.size, self.result_dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..ir.operator import Operator
 from ..ir.scalar import Dim, equal
 from .attributes import BoxedInt, Ints
 from .registry import operator
-from .rules import Array, axis_of, common_dim, common_dtype, replaced
+from .rules import Array, axis_of, common_dim, common_dtype, common_shape, replaced
 
 
 @operator(relay="concatenate")
@@ -37,6 +38,28 @@ class Concatenate(Operator):
             with grid(part.shape) as at:
                 out[replaced(at, axis, at[axis] + start)] = part[at]
             start = let(start + part.shape[axis])
+
+
+@operator(relay="stack")
+class Stack(Operator):
+    """Joins tensors of one shape along a new axis."""
+
+    axis: BoxedInt = 0
+
+    def infer(self, parts: tuple[Operand, ...]) -> TensorSpec:
+        require(len(parts) > 0, "there is nothing to join")
+        shape = reduce(common_shape, [part.shape for part in parts])
+        axis = axis_of(self.axis, len(shape) + 1)
+        return TensorSpec((*shape[:axis], len(parts), *shape[axis:]), common_dtype(*parts))
+
+    def reference(self, parts: tuple[Array, ...]) -> Array:
+        return np.stack(parts, self.axis)
+
+    def compute(self, out: Stored, parts: tuple[Operand, ...]) -> None:
+        axis = self.axis % out.rank
+        for position, part in enumerate(parts):
+            with grid(part.shape) as at:
+                out[(*at[:axis], position, *at[axis:])] = part[at]
 
 
 @operator(relay="split")
