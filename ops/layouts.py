@@ -41,6 +41,12 @@ class _Layout:
         sizes = self.named(shape)
         return {axis: sizes[axis] * self.split(axis) for axis in self.whole}
 
+    def index_of(self, whole: dict[str, Dim]) -> Index:
+        """From an index for each whole axis."""
+        outer = {axis: index // self.split(axis) for axis, index in whole.items()}
+        inner = {axis.lower(): whole[axis] % size for axis, size in self.splits.items()}
+        return tuple((outer | inner)[axis] for axis in self.axes)
+
 
 @operator(relay="layout_transform")
 class LayoutTransform(Operator):
@@ -77,9 +83,7 @@ class LayoutTransform(Operator):
         old, new = _Layout(self.src_layout), _Layout(self.dst_layout)
         indices, sizes = new.named(at), old.whole_sizes(x.shape)
         whole = {axis: indices[axis] * new.split(axis) + indices.get(axis.lower(), 0) for axis in new.whole}
-        source = [
-            whole[a] // old.split(a) if a.isupper() else whole[a.upper()] % old.split(a.upper()) for a in old.axes
-        ]
+        source = old.index_of(whole)
         uneven = [axis for axis, inner in new.splits.items() if equal(sizes[axis] % inner, 0) is not True]
         return choose(all_of(whole[axis] < sizes[axis] for axis in uneven), x[source], const(0, x.dtype))
 
