@@ -1,0 +1,178 @@
+"""Operators that sort. Equal elements keep their order in either direction, and NaN is above every number."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from ..ir.dtypes import INDEX
+from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when
+from ..ir.operator import Operator
+from ..ir.scalar import Dim, cast, equal, not_equal, select
+from .attributes import BoxedInt, DType
+from .indices import index_array, require_countable, sole_number
+from .ordering import Sorter
+from .registry import operator
+from .rules import Array, axis_of, replaced, require_rank
+
+
+class _Sorting(Operator):
+    """Gives the first values in the order along `axis`, their indices, or both."""
+
+    axis: int = -1
+    is_ascend: bool = True
+    dtype: DType | None = None
+
+    def outputs(self) -> str:
+        raise NotImplementedError
+
+    def _chosen(self, values: Any, indices: Any) -> Any:
+        return {"values": values, "indices": indices, "both": (values, indices)}[self.outputs()]
+
+    def infer(self, x: Operand) -> Any:
+        return self.specs(x, 0)
+
+    def reference(self, x: Array) -> Any:
+        return self.by_numpy(x, 0)
+
+    def specs(self, x: Operand, k: Dim) -> Any:
+        """A `k` below 1 asks for the whole axis."""
+        axis = axis_of(self.axis, x.rank)
+        length, dtype = x.shape[axis], self.dtype or "int32"
+        if not isinstance(k, int) or k > 0:
+            require(k <= length, "`k` is {}, but the axis has a size of {}", k, length)
+        if self.outputs() != "values":
+            require_countable(length - 1, dtype)
+        shape = replaced(x.shape, axis, let(select(k < 1, length, k)))
+        return self._chosen(TensorSpec(shape, x.dtype), TensorSpec(shape, dtype))
+
+    def by_numpy(self, x: Array, k: int) -> Any:
+        rows = np.moveaxis(x, self.axis, -1)
+        if self.is_ascend:
+            order = np.argsort(rows, kind="stable")
+        else:
+            order = rows.shape[-1] - 1 - np.argsort(rows[..., ::-1], kind="stable")[..., ::-1]
+        order = np.moveaxis(order[..., :k] if k > 0 else order, -1, self.axis)
+        return self._chosen(np.take_along_axis(x, order, self.axis), order.astype(self.dtype or "int32"))
+
+    def compute(self, out: Stored | tuple[Stored, ...], x: Operand, *_k: Operand) -> None:
+        results, axis = out if isinstance(out, tuple) else (out,), self.axis % x.rank
+        wanted, sorter = results[0].shape[axis], Sorter(x.shape[axis], x.dtype)
+        with grid(replaced(x.shape, axis, 1)) as row:
+            sorter.sort(lambda position: x[replaced(row, axis, position)], wanted, ascending=self.is_ascend)
+            with loop(wanted) as place:
+                at, position = replaced(row, axis, place), sorter.position(place)
+                if self.outputs() != "indices":
+                    results[0][at] = x[replaced(row, axis, position)]
+                if self.outputs() != "values":
+                    results[-1][at] = cast(position, results[-1].dtype)
+
+
+@operator(relay="sort")
+class Sort(_Sorting):
+    """NaN is above every number. `dtype` is that of indices, so it must be None."""
+
+    def outputs(self) -> str:
+        return "values"
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require(self.dtype is None, "`dtype` is for indices, which only `argsort` gives")
+        return super().infer(x)
+
+
+@operator(relay="argsort")
+class Argsort(_Sorting):
+    """The indices that sort an axis, as `dtype` or else int32. Equal elements keep their order."""
+
+    def outputs(self) -> str:
+        return "indices"
+
+
+class _Top(_Sorting):
+    is_ascend: bool = False
+    ret_type: Literal["both", "values", "indices"] = "both"
+
+    def outputs(self) -> str:
+        return self.ret_type
+
+
+@operator(relay="topk")
+class TopK(_Top):
+    """The `k` largest elements along an axis, or with `is_ascend` the smallest. A `k` below 1 gives them all."""
+
+    k: BoxedInt
+
+    def infer(self, x: Operand) -> Any:
+        return self.specs(x, self.k)
+
+    def reference(self, x: Array) -> Any:
+        return self.by_numpy(x, self.k)
+
+
+@operator(relay="dyn.topk")
+class DynamicTopK(_Top):
+    """`topk` with `k` as an operand."""
+
+    ignored_attributes = ("k",)
+
+    def infer(self, x: Operand, k: Operand) -> Any:
+        return self.specs(x, sole_number(k, "`k`"))
+
+    def reference(self, x: Array, k: Array) -> Any:
+        return self.by_numpy(x, index_array(k).item())
+
+
+@operator(relay="unique")
+class Unique(Operator):
+    """Gives (values, their first indices, each element's value's index, how many values[, counts]), padded with 0.
+
+    Unless `sorted`, the values are in the order of their first appearance. Each NaN is a value of its own.
+    """
+
+    sorted: bool = True
+    return_counts: bool = False
+
+    def infer(self, x: Operand) -> tuple[TensorSpec, ...]:
+        require_rank(x, 1, "the data")
+        require_countable(x.size, "int32")
+        integers = TensorSpec(x.shape, "int32")
+        return (x, integers, integers, TensorSpec((1,), "int32"), *[integers] * self.return_counts)
+
+    def reference(self, x: Array) -> tuple[Array, ...]:
+        _, firsts, inverse, counts = np.unique(x, True, True, True, equal_nan=False)
+        if not self.sorted:
+            order = np.argsort(firsts)
+            firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
+        padding = (0, x.size - firsts.size)
+        integers = [np.pad(firsts, padding), inverse, [firsts.size], *[np.pad(counts, padding)] * self.return_counts]
+        return (np.pad(x[firsts], padding), *[np.array(each, "int32") for each in integers])
+
+    def compute(self, out: tuple[Stored, ...], x: Operand) -> None:
+        values, firsts, inverse, total, *counts = out
+        for padded in (values, firsts, *counts):
+            with loop(x.size) as slot:
+                padded[slot] = 0
+        sorter, found = Sorter(x.size, x.dtype), Variable(0)
+        sorter.sort(x.__getitem__, x.size)
+        first_equal = _first_equals(x, sorter)
+        with loop(x.size) as place:
+            position = sorter.position(place) if self.sorted else place
+            with when(equal(first_equal[position], position)):
+                values[found.value], firsts[found.value] = x[position], cast(position, "int32")
+                inverse[position] = cast(found.value, "int32")
+                found.value += 1
+            inverse[position] = inverse[first_equal[position]]
+            for count in counts:
+                count[cast(inverse[position], INDEX)] += 1
+        total[0] = cast(found.value, "int32")
+
+
+def _first_equals(x: Operand, sorter: Sorter) -> Stored:
+    """For each element, the position of the first that equals it. The sort is stable, so that one leads its run."""
+    first_equal, leader = allocate(x.shape, INDEX), Variable(0)
+    with loop(x.size) as place:
+        position = sorter.position(place)
+        leader.value = select(equal(place, 0) | not_equal(x[position], x[leader.value]), position, leader.value)
+        first_equal[position] = leader.value
+    return first_equal
