@@ -141,7 +141,7 @@ class GatherND(_Gathering):
     index_rank: BoxedInt | None = None
 
     def _indexed_sizes(self, x: Operand, indices: Operand) -> Shape:
-        count = indices.shape[0] if self.index_rank is None else self.index_rank
+        count = coordinate_count(indices) if self.index_rank is None else self.index_rank
         return x.shape[self.batch_dims :][:count]
 
     def infer(self, x: Operand, indices: Operand) -> TensorSpec:

@@ -15,7 +15,7 @@ from ..ir.limits import MAX_ELEMENTS
 from ..ir.loop_builder import Operand, TensorSpec, grid, let, require
 from ..ir.scalar import Const, Dim, Index, Scalar, all_of, cast, clamp, equal, minimum, select
 from .conversion import cast_array
-from .rules import Array, axis_of
+from .rules import Array, axis_of, replaced
 
 _HIGHEST_INDEX = int(highest(INDEX))
 _OUT_OF_BOUNDS = "the index {} is out of bounds for a size of {}"
@@ -89,9 +89,7 @@ def indexed_axis(x: TensorSpec, indices: TensorSpec, axis: int) -> int:
 
 def along_axis(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     """The NumPy index that such indices stand for."""
-    positions = list(np.indices(indices.shape, sparse=True))
-    positions[axis] = in_bounds(indices, x.shape[axis])
-    return tuple(positions)
+    return replaced(np.indices(indices.shape, sparse=True), axis % x.ndim, in_bounds(indices, x.shape[axis]))
 
 
 def coordinate_count(indices: TensorSpec, declared: int | None = None) -> int:

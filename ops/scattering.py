@@ -42,7 +42,6 @@ _COMBINATIONS = {
 class _Scattering(Operator):
     """Copies the data, then combines each update with the element at its target, in row-major order."""
 
-    @property
     def combination(self) -> str:
         raise NotImplementedError
 
@@ -60,7 +59,7 @@ class _Scattering(Operator):
         raise NotImplementedError
 
     def infer(self, x: Operand, indices: Operand, updates: Operand) -> TensorSpec:
-        require(self.combination != "mean" or x.dtype in FLOATS, 'the reduction "mean" needs floats, not {}', x.dtype)
+        require(self.combination() != "mean" or x.dtype in FLOATS, 'the reduction "mean" needs floats, not {}', x.dtype)
         shape = self.updates_shape(x, indices)
         fits = updates.rank == len(shape) and all_of(map(equal, updates.shape, shape))
         require(fits, "the updates must have shape {}, not {}", shape, updates.shape)
@@ -69,13 +68,13 @@ class _Scattering(Operator):
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         positions = np.arange(x.size).reshape(x.shape)[self.numpy_key(x, indices)]
         result, targets, values = x.flatten(), np.broadcast_to(positions, updates.shape).ravel(), updates.ravel()
-        if self.combination == "update":
+        if self.combination() == "update":
             np.put(result, targets, values)
-        elif self.combination == "mean":
+        elif self.combination() == "mean":
             for target, value in zip(targets, values.astype(working_dtype(x.dtype.name)), strict=True):
                 result[target] = (result[target] + value) / 2
         else:
-            _UFUNCS[self.combination].at(result, targets, values)
+            _UFUNCS[self.combination()].at(result, targets, values)
         return result.reshape(x.shape)
 
     def compute(self, out: Stored, x: Operand, indices: Operand, updates: Operand) -> None:
@@ -88,7 +87,7 @@ class _Scattering(Operator):
 
     def _combined(self, old: Scalar, new: Scalar) -> Scalar:
         dtype = working_dtype(old.dtype)
-        return cast(_COMBINATIONS[self.combination](cast(old, dtype), cast(new, dtype)), old.dtype)
+        return cast(_COMBINATIONS[self.combination()](cast(old, dtype), cast(new, dtype)), old.dtype)
 
 
 class _ScatteringAlongAxis(_Scattering):
@@ -114,7 +113,6 @@ class ScatterElements(_ScatteringAlongAxis):
 
     reduction: Literal["update", "add", "mul", "mean", "min", "max"] = "update"
 
-    @property
     def combination(self) -> str:
         return self.reduction
 
@@ -123,14 +121,16 @@ class ScatterElements(_ScatteringAlongAxis):
 class Scatter(_ScatteringAlongAxis):
     """Older TVM's name for `scatter_elements`."""
 
-    combination: ClassVar[str] = "update"
+    def combination(self) -> str:
+        return "update"
 
 
 @operator(relay="scatter_add")
 class ScatterAdd(_ScatteringAlongAxis):
     """Older TVM's name for `scatter_elements` with `reduction="add"`."""
 
-    combination: ClassVar[str] = "add"
+    def combination(self) -> str:
+        return "add"
 
 
 @operator(relay="scatter_nd")
@@ -139,7 +139,6 @@ class ScatterND(_Scattering):
 
     mode: Literal["update", "add", "mul", "min", "max"] = "update"
 
-    @property
     def combination(self) -> str:
         return self.mode
 

@@ -86,8 +86,7 @@ class Argwhere(Operator):
 
     def compute(self, out: Stored, x: Operand) -> None:
         row = Variable(0)
-        # The second test holds even if another thread writes to an argument after the count.
-        with grid(x.shape) as at, when(cast(x[at], "bool") & (row.value < out.shape[0])):
+        with grid(x.shape) as at, when(cast(x[at], "bool")):
             for axis, index in enumerate(at):
                 out[row.value, axis] = cast(index, "int32")
             row.value += 1

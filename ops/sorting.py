@@ -30,12 +30,6 @@ class _Sorting(Operator):
     def _chosen(self, values: Any, indices: Any) -> Any:
         return {"values": values, "indices": indices, "both": (values, indices)}[self.outputs()]
 
-    def infer(self, x: Operand) -> Any:
-        return self.specs(x, 0)
-
-    def reference(self, x: Array) -> Any:
-        return self.by_numpy(x, 0)
-
     def specs(self, x: Operand, k: Dim) -> Any:
         """A `k` below 1 asks for the whole axis."""
         axis = axis_of(self.axis, x.rank)
@@ -69,8 +63,16 @@ class _Sorting(Operator):
                     results[-1][at] = cast(position, results[-1].dtype)
 
 
+class _WholeSorting(_Sorting):
+    def infer(self, x: Operand) -> Any:
+        return self.specs(x, 0)
+
+    def reference(self, x: Array) -> Any:
+        return self.by_numpy(x, 0)
+
+
 @operator(relay="sort")
-class Sort(_Sorting):
+class Sort(_WholeSorting):
     """NaN is above every number. `dtype` is that of indices, so it must be None."""
 
     def outputs(self) -> str:
@@ -82,7 +84,7 @@ class Sort(_Sorting):
 
 
 @operator(relay="argsort")
-class Argsort(_Sorting):
+class Argsort(_WholeSorting):
     """The indices that sort an axis, as `dtype` or else int32. Equal elements keep their order."""
 
     def outputs(self) -> str:
