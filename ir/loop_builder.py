@@ -33,6 +33,8 @@ from .scalar import (
 class OperatorError(Exception):
     """An operator cannot work on these operands. The caller knows where it stands and whether it has run."""
 
+    check: loops.Check | None = None  # says the same at run time, with the sizes that are not known before
+
 
 @dataclass
 class Builder:
@@ -115,10 +117,13 @@ def require(condition: Condition, message: str, *values: Any) -> None:
     builder = _current.get(None) or Builder()
     dynamic: list[Scalar] = []
     message = message.format(*[_placeholder(value, dynamic) for value in values])
+    check = loops.Check(as_scalar(condition, "bool"), message, tuple(dynamic), builder.origin)
     if not isinstance(condition, Scalar) and not condition and len(builder.bodies) == 1:
-        raise OperatorError(message.format(*"?" * len(dynamic)))
+        fault = OperatorError(message.format(*"?" * len(dynamic)))
+        fault.check = check
+        raise fault
     builder.checks += 1
-    _emit(loops.Check(as_scalar(condition, "bool"), message, tuple(dynamic), builder.origin))
+    _emit(check)
 
 
 def _placeholder(value: Any, dynamic: list[Scalar]) -> str:

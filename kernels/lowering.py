@@ -18,8 +18,6 @@ from ..ir.loop_builder import (
     building,
     current_builder,
     let,
-    require,
-    when,
 )
 from ..ir.loops import Buffer, Kernel
 from ..ir.operator import Operator
@@ -63,8 +61,9 @@ def lower(recipe: Recipe) -> Kernel:
         try:
             results = tuple(map(_in_kernel, tensors_of(_write_steps(recipe.steps, inputs))))
         except OperatorError as fault:  # a literal can reveal a fault that the types did not
-            with when(True):
-                require(False, "{}", str(fault))
+            if fault.check is None:
+                raise
+            builder.bodies[0].append(fault.check)
             results = tuple(_in_kernel(allocate([0] * len(t.shape), t.dtype)) for t in recipe.results)
     params: Any = tuple(x.value if isinstance(x, ScalarOperand) else x.buffer for x in inputs)
     return Kernel(recipe.name, params, tuple(builder.bodies[0]), results)
