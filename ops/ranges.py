@@ -43,7 +43,7 @@ class Arange(Operator):
         if self.dtype not in FLOATS:
             count = len(range(start.item(), stop.item(), step.item()))
             return start + np.arange(count).astype(self.dtype) * step
-        first, last, stride = (bound.astype("float64") for bound in (start, stop, step))
+        first, last, stride = (float(bound) for bound in (start, stop, step))
         return (first + np.arange(max((last - first) / stride, 0)) * stride).astype(self.dtype)
 
     def element(self, at: Index, start: Operand, stop: Operand, step: Operand) -> Scalar:

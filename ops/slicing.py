@@ -34,8 +34,8 @@ def _position(index: Dim, size: Dim, low: Dim) -> Dim:
     return let(clamp(select(index < 0, index + size, index), low, size + low))
 
 
-def _range_to_end(size: Dim, begin: Dim | None, end: Dim | None, stride: Dim | None) -> _Range:
-    stride = 1 if stride is None else let(clamp(stride, -_FAR, _FAR))
+def _range_to_end(size: Dim, begin: Dim | None, end: Dim | None, given_stride: Dim | None) -> _Range:
+    stride: Dim = 1 if given_stride is None else let(clamp(given_stride, -_FAR, _FAR))
     require(not_equal(stride, 0), "a stride must not be 0")
     sign, low = let(select(stride < 0, -1, 1)), let(select(stride < 0, -1, 0))
     first = _position(-sign * _FAR if begin is None else begin, size, low)
