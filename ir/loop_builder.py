@@ -91,6 +91,8 @@ def loop(stop: Dim, start: Dim = 0) -> Iterator[Dim]:
 def grid(shape: Sequence[Dim]) -> Iterator[Index]:
     """Loop over every index of `shape`, in row-major order."""
     with ExitStack() as nest:
+        if (has_elements := all_of(size > 0 for size in shape[1:])) is not True:
+            nest.enter_context(when(has_elements))  # or the outer loops of an empty tensor could run for ages
         yield tuple(0 if is_one(size) else nest.enter_context(loop(size)) for size in shape)
 
 

@@ -173,7 +173,10 @@ def _specs_from_shapes(operator: Operator, forms: tuple[Any, ...], are_tuples: t
         for form, is_tuple in zip(forms, are_tuples, strict=True)
     ]
     with building() as builder:
-        specs = infer(operator, operands)
+        try:
+            specs = infer(operator, operands)
+        except OperatorError:
+            return None  # the content may hold an earlier fault
     return None if builder.checks or type_of_spec(specs).has_unknown_dim else specs
 
 

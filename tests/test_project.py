@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -57,3 +58,7 @@ def test_the_executors_agree_on_an_example(text):
     report = batonvm.compare(batonvm.parse(text))
     assert report
     assert "fail" not in str(report)
+
+
+def test_the_table_of_operators_is_current():
+    assert runpy.run_path(ROOT / "docs/operator_table.py")["page"]() == (ROOT / "docs/operators.md").read_text("utf-8")

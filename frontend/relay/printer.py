@@ -73,16 +73,16 @@ def _bare(name: str) -> str:
     return name if is_plain else json.dumps(name)
 
 
-def _attribute_text(value: Any) -> str:
+def attribute_text(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"[{', '.join(map(_attribute_text, value))}]"
+        return f"[{', '.join(map(attribute_text, value))}]"
     if isinstance(value, float):
         return f"{value!r}".removesuffix(".0") + "f"  # read as a double, whatever the suffix
     return json.dumps(value) if isinstance(value, str) else str(value)
 
 
 def _attributes(attributes: Iterable[tuple[str, Any]]) -> list[str]:
-    return [f"{name}={_attribute_text(value)}" for name, value in attributes]
+    return [f"{name}={attribute_text(value)}" for name, value in attributes]
 
 
 def _tuple_text(fields: list[str]) -> str:

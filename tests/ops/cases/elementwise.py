@@ -39,6 +39,7 @@ CASES = [
     case("where(%a, %b, %c)", np.array([[True], [False]]), (3,), (), dtypes=["float32", "bool", "int64"]),
     case("tanh(%a * %b) + %a", (3, 1, 37), (5, 1)),
     case("%a + %b", (0, 3), (1, 3)),
+    case("%a + %a", (2**40, 0)),
     case("%a + %b", (2,), (3,), fails="the shapes (2) and (3) do not broadcast"),
     case("%a / %b", i32([1, 2]), i32([1, 0]), fails="integer division by zero"),
     case("floor_mod(%a, 0)", i32([1, 2]), fails="integer division by zero"),
