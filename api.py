@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ from .frontend.relay.printer import print_relay
 from .ir import module as ir
 from .ir.equality import structurally_equal
 from .ir.errors import CompileError, Source
+from .ir.types import TensorType, Type
 from .passes.bind_params import bind_params
+from .passes.normalize import normalize
 from .passes.pipeline import CHECKING, run_passes, verification_is_on
 from .vm import comparison
 from .vm.comparison import Report
 from .vm.executable import EXECUTORS, Executable
 from .vm.executor import find_function, in_parameter_order, own_functions
 from .vm.random_inputs import RandomInputs
+from .vm.tensor_arguments import MisfitError, as_tensor, own_type
 
 Params = Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -64,20 +68,26 @@ def parse(text: str, params: Params = None, *, entry: str = "main") -> Module:
 
 
 def _checked(module: ir.Module, params: Params, entry: str) -> Module:
-    if params is not None:
-        find_function(own_functions(module), entry)
-        if isinstance(params, Mapping):
-            module = bind_params(module, entry, {name: _weight(name, params[name]) for name in params}, "params")
-        else:
-            module = bind_params(module, entry, read_tensors(Path(params)), str(params))
-    return Module(run_passes(module, CHECKING, verification_is_on()))
+    binding = [] if params is None else [normalize, partial(_with_params, params=params, entry=entry)]
+    return Module(run_passes(run_passes(module, binding), CHECKING, verification_is_on()))
 
 
-def _weight(name: str, value: Any) -> np.ndarray:
+def _with_params(module: ir.Module, params: Mapping[str, Any] | str | os.PathLike[str], entry: str) -> ir.Module:
+    types = {param.name: param.type for param in find_function(own_functions(module), entry).params}
+    if not isinstance(params, Mapping):
+        return bind_params(module, entry, read_tensors(Path(params)), str(params))
+    weights = {str(name): _weight(name, value, types.get(name)) for name, value in params.items()}
+    return bind_params(module, entry, weights, "params")
+
+
+def _weight(name: str, value: Any, declared: Type | None) -> np.ndarray:
+    """Python numbers and DLPack objects are read as they are in arguments."""
     try:
-        return np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise CompileError(f"`{name}` in params is not a tensor: {error}") from None
+        if isinstance(value, np.ndarray | np.generic):
+            return np.asarray(value)
+        return as_tensor(value, declared if isinstance(declared, TensorType) else own_type(value))
+    except MisfitError as misfit:
+        raise CompileError(f"`{name}` in params: {misfit}") from None
 
 
 def create_executor(module: Module, kind: str = "vm") -> Executable:

@@ -4,37 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pyrsistent import pvector
 
 from ..ir.dtypes import NAMES
 from ..ir.errors import CompileError, nearest
-from ..ir.expr import Binding, Constant, Function, Var, constant
+from ..ir.expr import Binding, Call, Constant, Function, Global, Var, as_block, constant
 from ..ir.module import Module
-from ..ir.traversal import globals_used
+from ..ir.names import NameSupply
+from ..ir.traversal import globals_used, map_children
+from ..ir.types import Hole
 from .unification import MismatchError, Solver
 
 
 def bind_params(module: Module, entry: str, params: Mapping[str, np.ndarray], origin: str) -> Module:
-    """Runs before type inference, so that a weight gives its type to a parameter that has none."""
+    """Takes normal form without inferred types, so that a weight gives its type to a parameter that has none."""
+    if any(entry in globals_used(caller) for caller in module.functions.values()):
+        module = _with_wrapper(module, entry)
     function = module.functions[entry]
     by_name = {param.name: param for param in function.params}
-    if any(entry in globals_used(caller) for caller in module.functions.values()):
-        raise CompileError(f"{origin} cannot be bound to `@{entry}`, which the program calls too", function.span)
-    bindings = []
+    bindings: dict[Var, Binding] = {}
     for name in sorted(params):
-        if name not in by_name:
+        # TVM's printer puts a `v` before a name that does not start with a letter.
+        param = by_name.get(name) or (None if name[:1].isalpha() else by_name.get(f"v{name}"))
+        if param is None or param in bindings:
             advice = nearest(name, by_name) or f"its parameters are {', '.join(by_name) or 'none'}"
             raise CompileError(f"{origin} holds `{name}`, which is no parameter of `@{entry}`", function.span, advice)
-        bindings.append(Binding(by_name[name], _weight(by_name[name], params[name], origin), span=by_name[name].span))
-    return module.with_functions({entry: _with_bindings(function, bindings)})
+        bindings[param] = Binding(param, _weight(param, params[name], origin), span=param.span)
+    body = replace(function.body, bindings=pvector([*bindings.values(), *function.body.bindings]))
+    unbound = pvector([param for param in function.params if param not in bindings])
+    return module.with_functions({entry: replace(function, params=unbound, body=body)})
 
 
 def _weight(param: Var, array: np.ndarray, origin: str) -> Constant:
-    if array.dtype not in NAMES:
+    if array.dtype.name not in NAMES.values():
         raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
-    weight = constant(array, param.span)
+    weight = constant(array.astype(array.dtype.name, copy=False), param.span)
     try:
         Solver().unify(param.type, weight.type)
     except MismatchError:
@@ -43,7 +50,18 @@ def _weight(param: Var, array: np.ndarray, origin: str) -> Constant:
     return weight
 
 
-def _with_bindings(function: Function, bindings: list[Binding]) -> Function:
-    bound = {binding.var for binding in bindings}
-    body = replace(function.body, bindings=pvector([*bindings, *function.body.bindings]))
-    return replace(function, params=pvector(p for p in function.params if p not in bound), body=body)
+def _with_wrapper(module: Module, entry: str) -> Module:
+    """The program's own calls still pass every argument, so they go to a copy that the entry calls too."""
+    inner = NameSupply(module.functions).fresh(f"{entry}.unbound")
+
+    def redirected(node: Any) -> Any:
+        if isinstance(node, Global) and node.name == entry:
+            return replace(node, name=inner)
+        return map_children(node, redirected)
+
+    module = module.map_functions(redirected)
+    function = module.functions[entry]
+    params = pvector([replace(param) for param in function.params])
+    call = Call(Global(inner), pvector(params), span=function.span)
+    wrapper = Function(params, as_block(call), Hole(), function.type_params, span=function.span)
+    return module.with_functions({entry: wrapper, inner: function})

@@ -42,7 +42,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="Relay text, or a mod
 Arguments = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[ARG]...",
+        metavar="ARG",
         help="A .npy file or a literal for each parameter: 3, -1.5, '[[1, 2], [3, 4]]', '(1, True)', 'Cons(1, Nil)'.",
     ),
 ]

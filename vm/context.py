@@ -109,7 +109,10 @@ class Context:
         self.runtime = runtime()
         address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
         size = _STACK_BYTES if address_space == resource.RLIM_INFINITY else _STACK_BYTES // 4
-        self._stack = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        try:
+            self._stack = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError:
+            raise MemoryError from None
         self.words = (ctypes.c_int64 * Field.ARGUMENTS).from_buffer(self._stack)  # below the stack
         self.address = bottom = ctypes.addressof(self.words)
         self._floor, self._shallow_limit = bottom + _OWN_BYTES + _STACK_MARGIN, bottom + size - _KEPT_STACK_BYTES

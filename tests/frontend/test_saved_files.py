@@ -157,3 +157,15 @@ def test_params_that_do_not_fit(content, cause, tmp_path):
     with pytest.raises(batonvm.CompileError, match=r"w\.params") as caught:
         batonvm.parse(MODEL, params=tmp_path / "w.params")
     assert cause in str(caught.value)
+
+
+def test_params_of_a_recursive_entry(executor):
+    text = "def @main(%n: int32, %k: float64) -> float64 { if (%n == 0) { %k } else { @main(%n - 1, %k * 2f64) } }"
+    assert batonvm.create_executor(batonvm.parse(text, params={"k": 3}), executor)["main"](4) == 48
+
+
+def test_a_weight_whose_name_the_printer_changed():
+    module = batonvm.parse(
+        "def @main(%v0.weight: Tensor[(2), float32]) { %v0.weight }", params={"0.weight": floats(1, 2)}
+    )
+    assert batonvm.create_executor(module, "debug")["main"]().tolist() == [1, 2]
