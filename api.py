@@ -64,6 +64,8 @@ def load(path: str | os.PathLike[str], params: Params = None, *, entry: str = "m
 
 def parse(text: str, params: Params = None, *, entry: str = "main") -> Module:
     """Like `load`, for Relay text."""
+    if not isinstance(text, str):
+        raise TypeError(f"parse takes text, not a {type(text).__name__}; load reads a file")
     return _checked(parse_module(Source("<text>", text.removeprefix("\ufeff"))), params, entry)
 
 

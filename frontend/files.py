@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def _reading(path: Path, expected: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, MemoryError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise CompileError(f"cannot read {path} as {expected}: {error}") from None
 
 

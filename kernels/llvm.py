@@ -49,10 +49,6 @@ class FunctionText:
         self._lines: list[str] = []
         self._numbers = count()
 
-    @property
-    def length(self) -> int:
-        return len(self._lines)
-
     def name(self) -> str:
         return f"%v{next(self._numbers)}"
 
@@ -96,6 +92,9 @@ class FunctionText:
         yield
         self.do(f"br label %{after}")
         self.start(after)
+
+    def forbid_inlining(self) -> None:
+        self._lines = [f"{line} noinline" if "call " in line and line.endswith(")") else line for line in self._lines]
 
     def finish(self, header: str, comment: str = "") -> None:
         """`#0` stands for the attributes that the target gives every function."""

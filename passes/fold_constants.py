@@ -6,6 +6,7 @@ A variable that merely renames an atom is replaced by it, unless the two differ 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from pyrsistent import pvector
@@ -62,11 +63,11 @@ class _Folder:
             taken = value.then if condition.value else value.otherwise
             if self._module.type_of(taken.result) is var.type:  # else a tail call would be followed by a renaming
                 return self._splice(taken, out)
-        value = self.visit(value)
+        written, value = value, self.visit(value)
         if isinstance(value, Projection) and value.value in self._tuples:
             return self._tuples[value.value].fields[value.index]
-        if isinstance(value, Apply) and self._evaluates:
-            return self._evaluated(value, var.type) or value
+        if isinstance(value, Apply) and isinstance(written, Apply):
+            return (self._evaluated(value, var.type) if self._evaluates else None) or _as_typed(value, written, out)
         return value
 
     def _evaluated(self, apply: Apply, type: Type) -> Expr | None:
@@ -81,8 +82,23 @@ class _Folder:
             result = evaluate(apply.operator, [map_tensors(operand, lambda atom: atom.value) for operand in operands])
         except (OperatorError, MemoryError):
             return None  # it fails when it runs, if it does
+        if tuple(array.shape for array in tensors_of(result)) != tuple(
+            getattr(t, "shape", ()) for t in type.parts or [type]
+        ):
+            return None  # an annotation promised another size
         folded = map_tensors(result, lambda array: constant(array, apply.span))
         return Tuple(pvector(folded), span=apply.span) if isinstance(folded, tuple) else folded
+
+
+def _as_typed(apply: Apply, written: Apply, out: BlockBuilder) -> Apply:
+    """A constant that took a variable's place must not change what a type rule says: it keeps a name."""
+    if not apply.operator.types_from_constants:
+        return apply
+    pairs = zip(apply.args, written.args, strict=True)
+    return replace(
+        apply,
+        args=pvector([out.emit(new) if isinstance(new, Constant) and new is not old else new for new, old in pairs]),
+    )
 
 
 def _elements(type: Type) -> int:

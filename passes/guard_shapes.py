@@ -22,7 +22,7 @@ from .builder import BlockBuilder, evident_type
 
 
 def guard_shapes(module: Module) -> Module:
-    if not any(has_unknown_dim(function, module) for function in module.functions.values()):
+    if not has_unknown_dim(module):
         return module
     called = {name for function in module.functions.values() for name in globals_used(function)}
     guarded = {}
@@ -32,12 +32,14 @@ def guard_shapes(module: Module) -> Module:
     return module.with_functions(guarded)
 
 
-def has_unknown_dim(function: Function, module: Module) -> bool:
-    for node in walk(function):
-        types = [evident_type(node, module)] if isinstance(node, Apply) else [var.type for var in binders(node)]
-        if any(type and type.has_unknown_dim for type in types):
-            return True
-    return False
+def has_unknown_dim(module: Module) -> bool:
+    """A `?` enters a program where a type is written, or as the result of an operator."""
+    types: list[Type | None] = [field for constructor in module.constructors() for field in constructor.fields]
+    for node in (node for function in module.functions.values() for node in walk(function)):
+        types += [var.type for var in binders(node)]
+        if isinstance(node, Apply | Function):
+            types.append(evident_type(node, module))
+    return any(type and type.has_unknown_dim for type in types)
 
 
 def _promises_a_size(type: Type) -> bool:

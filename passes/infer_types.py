@@ -56,20 +56,28 @@ from .call_graph import recursive_groups
 from .unification import Constraint, MismatchError, Solver, holes_in
 
 
-def infer_types(module: Module) -> Module:
-    inference = _Inference(module)
-    try:
-        for group in recursive_groups(module):
-            inference.infer_group(group)
-        inference.refuse_what_still_waits()
-        return module.with_functions({name: inference.annotated(name) for name in sorted(module.functions)})
-    except TypeTooLargeError as error:
-        raise CompileError(str(error), inference.place) from None
+def infer_types(module: Module, ignores_sizes: bool = False) -> Module:
+    """If a later call widens a parameter to `?`, what was derived from its first size is stale: start again."""
+    widened: dict[Type, Type] = {}
+    while True:
+        inference = _Inference(module, Solver(ignores_sizes=ignores_sizes))
+        try:
+            for hole, type in widened.items():
+                inference.solver.unify(hole, type)
+            for group in recursive_groups(module):
+                inference.infer_group(group)
+            inference.refuse_what_still_waits()
+            if not (newly := inference.widened_parameters()):
+                return module.with_functions({name: inference.annotated(name) for name in sorted(module.functions)})
+        except TypeTooLargeError as error:
+            raise CompileError(str(error), inference.place) from None
+        widened |= newly
 
 
 class _Inference:
-    def __init__(self, module: Module) -> None:
-        self.module, self.solver = module, Solver()
+    def __init__(self, module: Module, solver: Solver) -> None:
+        self.module, self.solver = module, solver
+        self._parameter_holes: list[Type] = []
         self.place: Span | None = None
         self._signatures = {name: function.type for name, function in module.functions.items()}
         self._types: dict[Var, Type] = {}  # where they say more than the variable's own annotation
@@ -106,6 +114,10 @@ class _Inference:
             if not constraint.last_resort:
                 message = f"the type of {constraint.subject} cannot be inferred"
                 raise CompileError(message, constraint.span, help="annotate the parameter that it comes from")
+
+    def widened_parameters(self) -> dict[Type, Type]:
+        widened = {hole: self.solver.resolve(hole) for hole in self._parameter_holes if self.solver.was_widened(hole)}
+        return {hole: type for hole, type in widened.items() if not type.variables}
 
     # Expressions
 
@@ -155,6 +167,7 @@ class _Inference:
         return instance
 
     def _function(self, function: Function) -> Type:
+        self._parameter_holes += [hole for param in function.params for hole in holes_in(param.type)]
         self._block(function.body, function.result_type, "the result of the function")
         return function.type
 

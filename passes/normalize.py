@@ -109,14 +109,14 @@ class _Flattener:
     def _atom(self, expr: Expr, var: Var | None = None) -> _Task:
         """Bind `expr`, to `var` if that is given, unless it is an atom or has been bound."""
         if isinstance(expr, Block) and expr not in self._atoms:
-            self._atoms[expr] = yield self._lets(expr)
+            self._atoms[expr] = yield self._lets(expr, var)
         elif not isinstance(expr, ATOMS) and expr not in self._atoms:
             value = yield self.rebuilt(expr)
             self._atoms[expr] = var = var or Var("", Hole(), span=expr.span)
             self._homes[expr].bindings.append(Binding(var, value, span=expr.span))
         return self._atoms.get(expr, expr)
 
-    def _lets(self, block: Block) -> _Task:
+    def _lets(self, block: Block, result_var: Var | None) -> _Task:
         home, shadowed = self._homes[block], {}
         for binding in block.bindings:
             var, value = _renewed(binding.var), binding.value
@@ -127,6 +127,6 @@ class _Flattener:
             if atom is not var:
                 home.bindings.append(Binding(var, atom, span=binding.span))
             self._atoms[binding.var] = var
-        result = yield self._atom(block.result)
+        result = yield self._atom(block.result, result_var if self._homes[block.result] is home else None)
         self._atoms.update(shadowed)
         return result

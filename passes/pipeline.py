@@ -15,7 +15,7 @@ from .dedup import dedup
 from .drop_dead_code import drop_dead_code
 from .fold_constants import fold_constants, propagate_copies
 from .fuse import fuse
-from .guard_shapes import guard_shapes
+from .guard_shapes import guard_shapes, has_unknown_dim
 from .infer_types import infer_types
 from .inline_primitives import inline_primitives
 from .normalize import normalize
@@ -48,19 +48,22 @@ def verification_is_on() -> bool:
 
 def run_passes(module: Module, passes: Iterable[Pass], verify: bool = False) -> Module:
     """With `verify`, each pass must leave the module well formed and well typed."""
+    ignores_sizes = False
     with deep_recursion():
         for step in passes:
+            # By way of a `?`, one size can stand for another. A pass may drop that step, and so bring the two together.
+            ignores_sizes = ignores_sizes or (verify and step not in CHECKING and has_unknown_dim(module))
             module = step(module)
             if verify and step not in _BEFORE_THE_FIRST_CHECK:
-                _verify(module, step)
+                _verify(module, step, ignores_sizes)
     return module
 
 
-def _verify(module: Module, step: Pass) -> None:
+def _verify(module: Module, step: Pass, ignores_sizes: bool) -> None:
     try:
         well_formed(module)
         if step not in CHECKING:
-            infer_types(module)
+            infer_types(module, ignores_sizes)
     except CompileError as error:
         raise InternalError(f"the pass {step.__name__} broke the module: {error}") from error
 

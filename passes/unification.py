@@ -29,9 +29,10 @@ def holes_in(type: Type) -> list[Type]:
 
 
 class Solver:
-    def __init__(self, exact: bool = False) -> None:
+    def __init__(self, exact: bool = False, ignores_sizes: bool = False) -> None:
         """With `exact`, a `?` equals only another."""
-        self._exact = exact
+        self._exact, self._ignores_sizes = exact, ignores_sizes
+        self._widened: set[Type | None] = set()
         self.open: dict[Constraint, None] = {}
         self._solution: dict[Type, Type] = {}
         self._watchers: defaultdict[Type, list[Constraint]] = defaultdict(list)
@@ -74,11 +75,17 @@ class Solver:
             return self._fill(*((expected, actual) if isinstance(expected, Hole) else (actual, expected)))
         self._unify_parts(expected, actual)
         if filled and (wider := self.resolve(actual)).has_unknown_dim:
-            self._solution[filled] = _widened(self.resolve(expected), wider)
+            narrow = self.resolve(expected)
+            self._solution[filled] = _widened(narrow, wider)
+            if self._solution[filled] is not narrow:
+                self._widened.add(filled)
+
+    def was_widened(self, hole: Type) -> bool:
+        return self._last_filled(hole) in self._widened
 
     def _unify_parts(self, expected: Type, actual: Type) -> None:
         if isinstance(expected, TensorType) and isinstance(actual, TensorType):
-            sizes = zip(expected.shape, actual.shape, strict=False)
+            sizes = () if self._ignores_sizes else zip(expected.shape, actual.shape, strict=False)
             alike = expected.dtype == actual.dtype and len(expected.shape) == len(actual.shape)
             if self._exact or not alike or any(a != b and None not in (a, b) for a, b in sizes):
                 raise MismatchError

@@ -153,6 +153,6 @@ def _arguments(module: Module, entry: str, args: list[str] | None, inputs: Path 
 def main() -> None:
     try:
         app(prog_name="batonvm")
-    except Error as error:
+    except (Error, OSError, UnicodeEncodeError) as error:  # the last two from printing the result
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)

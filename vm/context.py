@@ -30,7 +30,7 @@ _KEPT_CHUNKS = 32
 _STACK_BYTES = 1 << 30
 _KEPT_STACK_BYTES = 32 << 20  # pages beyond are given back after a call
 _OWN_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
-_STACK_MARGIN = 8 << 20  # for the frames between two checks, the C library and signal handlers
+_STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and signal handlers
 _JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
 
 # The process's memory as 64-bit words: `WORDS[address // 8 - 1]` is the word at `address`.

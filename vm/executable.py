@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
 
 from ..ir.module import Module
 from ..ir.traversal import types_within
@@ -36,8 +37,11 @@ class Executable:
             if name not in self._executors:
                 names = self._compiled_with(name)
                 executor = EXECUTORS[self._kind](self._module, names, self._verify)
-                self._executors.update(dict.fromkeys(names, executor))
+                self._executors.update((each, executor) for each in names)
         return self._executors[name][name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
 
     def _compiled_with(self, name: str) -> list[str]:
         """A closure belongs to the code that made it, so functions that can trade closures share their code."""

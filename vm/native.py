@@ -116,7 +116,7 @@ class _NativeCall:
             return self._tensors[value]
         if isinstance(layout.head, str):
             return scalar_from_bits(value >> 32 if value & 1 else word_at(value + 8), layout.head)
-        fields = [word_at(value + 8 * slot) for slot in layout.slots]
+        fields: list[Any] = [word_at(value + 8 * slot) for slot in layout.slots]
         for index, dtype in layout.scalar_fields:
             fields[index] = scalar_from_bits(fields[index], dtype)
         return layout.head, fields

@@ -22,13 +22,14 @@ class RandomInputs:
     """Floats lie in [-1, 1) and integers in [1, 8]. Every `?` is the same size, so that operands fit each other."""
 
     def __init__(self, module: Module, seed: int) -> None:
-        self._module, self._random = module, np.random.default_rng(seed)
+        self._module, self._random = module, np.random.default_rng(seed % 2**64)
         self._unknown_size = int(self._random.integers(2, 6))
         self._budget = 0
+        self._known: dict[tuple[Type, int], bool] = {}
 
     def for_parameter(self, param: Var) -> Any:
         self._budget = _MAX_CONSTRUCTORS
-        if self._height(param.type, frozenset()) is None:
+        if self._height(param.type) is None:
             raise ExecutionError(f"parameter `{param.name}`: no random value of {param.type} can be made", param.span)
         try:
             with deep_recursion():
@@ -55,23 +56,24 @@ class RandomInputs:
     def _constructor(self, type: DataType) -> Constructor:
         self._budget -= 1
         constructors = self._module.types[type.name].constructors
-        heights = {
-            c: h for c in constructors if (h := self._height(TupleType(c.fields_at(type)), frozenset())) is not None
-        }
+        heights = {c: h for c in constructors if (h := self._height(TupleType(c.fields_at(type)))) is not None}
         if self._budget <= 0:
             return min(heights, key=heights.__getitem__)
         weights = np.array([1.0 + height for height in heights.values()])
         return list(heights)[self._random.choice(len(heights), p=weights / weights.sum())]
 
-    def _height(self, type: Type, enclosing: frozenset[Type]) -> int | None:
+    def _height(self, type: Type) -> int | None:
         """How many constructors deep the smallest value is. None if there is none, or it needs a function or a cell."""
+        limit = len(self._module.types) + type.depth + _MAX_CONSTRUCTORS
+        return next((height for height in range(limit) if self._has_value(type, height)), None)
+
+    def _has_value(self, type: Type, height: int) -> bool:
         if isinstance(type, TupleType):
-            heights = [self._height(field, enclosing) for field in type.fields]
-            return None if None in heights else max(filter(None, heights), default=0)
+            return False not in [self._has_value(field, height) for field in type.fields]
         if not isinstance(type, DataType):
-            return 0 if isinstance(type, TensorType | TypeVar) else None
-        if type in enclosing or sum(getattr(outer, "name", None) == type.name for outer in enclosing) > 4:
-            return None
-        fields = [TupleType(each.fields_at(type)) for each in self._module.types[type.name].constructors]
-        heights = [self._height(each, enclosing | {type}) for each in fields]
-        return min((height + 1 for height in heights if height is not None), default=None)
+            return isinstance(type, TensorType | TypeVar)
+        if (type, height) not in self._known:
+            constructors = self._module.types[type.name].constructors if height else ()
+            options = [self._has_value(TupleType(each.fields_at(type)), height - 1) for each in constructors]
+            self._known[type, height] = any(options)
+        return self._known[type, height]

@@ -10,6 +10,7 @@ from ..ir.dtypes import NAMES
 from ..ir.errors import Span
 from ..ir.expr import Binding, Constant, Expr
 from ..ir.module import Module
+from ..ir.operator import Operator
 from ..ir.types import TupleType
 from ..kernels.lowering import Literal, Recipe, Step
 
@@ -21,6 +22,11 @@ class KernelCall:
     recipe: Recipe
     inputs: list[Input]
     spans: list[Span | None]
+
+
+def _is_compiled_in(constant: Constant, operator: Operator) -> bool:
+    """Passing a float lets `x * 2f` and `x * 3f` share a kernel. Where all calls agree, LLVM compiles it in anyway."""
+    return constant.value.ndim == 0 and not (operator.is_elementwise and constant.value.dtype.kind == "f")
 
 
 def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], module: Module) -> KernelCall:
@@ -35,18 +41,20 @@ def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], mod
             types.append(module.type_of(atom) if index is None else module.type_of(atom).parts[index])
         return inputs[atom, index]
 
-    def operand(atom: Any) -> Any:
+    def operand(atom: Any, operator: Operator) -> Any:
         atom = arguments.get(atom, atom)
         if atom in results:
             return results[atom] - len(bindings)
-        if isinstance(atom, Constant) and atom.value.ndim == 0:
+        if isinstance(atom, Constant) and _is_compiled_in(atom, operator):
             return Literal(atom.value.tobytes(), NAMES[atom.value.dtype])
         if isinstance(type := module.type_of(atom), TupleType):
             return tuple(as_input(atom, index) for index in range(len(type.fields)))
         return as_input(atom, None)
 
     applications: list[Any] = [binding.value for binding in bindings]
-    steps = tuple(Step(apply.operator, tuple(map(operand, apply.args))) for apply in applications)
+    steps = tuple(
+        Step(apply.operator, tuple(operand(arg, apply.operator) for arg in apply.args)) for apply in applications
+    )
     result = bindings[-1].var.type
     outputs: Any = result.fields if isinstance(result, TupleType) else (result,)
     return KernelCall(Recipe(tuple(types), steps, outputs), list(inputs), [apply.span for apply in applications])

@@ -12,12 +12,13 @@ from .faults import NO_CLAUSE
 from .instructions import Code, Reg
 from .layouts import ENUM, OBJECT, ClosureCode, Layout, Rep
 from .native_module import NativeModule, from_word, load_words, rep_type, store_word, to_word
-from .program import Program
+from .program import Program, Routine
 
 _LAYOUT_TYPE = "{i64, i64, ptr}"
-# LLVM's optimiser takes more than linear time in the length of a function. A longer routine is straight-line
-# code whose time goes into its kernels, so it is translated without optimisation.
-_MAX_OPTIMISED_LINES = 6_000
+# LLVM's optimiser takes more than linear time in the length of a function. A longer routine is an unrolled model,
+# whose time goes into its kernels, so it becomes a plain list of calls. One that loops is worth more effort.
+_MAX_OPTIMISED_INSTRUCTIONS = 1_000
+_MAX_OPTIMISED_INSTRUCTIONS_OF_A_LOOP = 6_000
 # Further arguments go through the context. LLVM 22 miscompiles a `musttail` call that needs more room for
 # arguments on the stack than its caller has, so none may go there.
 _REGISTER_ARGUMENTS = 5
@@ -84,11 +85,41 @@ def _write_entry(native: NativeModule, program: Program, number: int) -> None:
     out.finish(f"void @enter{number}(ptr %context, ptr %frame)", routine.name)
 
 
+def _is_huge(routine: Routine, unchecked: set[int]) -> bool:
+    code = list(routine.instructions())
+    may_loop = any(isinstance(each, op.Call) and each.function not in unchecked for each in code)
+    return len(code) > (_MAX_OPTIMISED_INSTRUCTIONS_OF_A_LOOP if may_loop else _MAX_OPTIMISED_INSTRUCTIONS)
+
+
+class _SpilledValues:
+    """Registers as stack slots, in short blocks: thousands of live values would swamp LLVM's register allocator."""
+
+    def __init__(self, out: FunctionText, routine: Routine) -> None:
+        self._out, self._types = out, [rep_type(rep) for rep in routine.registers]
+        self._slots = [out.stack_slot(type) for type in self._types]
+        self._accesses = 0
+
+    def __getitem__(self, reg: Reg) -> str:
+        self._end_long_block()
+        return self._out.value(f"load {self._types[reg]}, ptr {self._slots[reg]}")
+
+    def __setitem__(self, reg: Reg, value: str) -> None:
+        self._out.do(f"store {self._types[reg]} {value}, ptr {self._slots[reg]}")
+        self._end_long_block()
+
+    def _end_long_block(self) -> None:
+        self._accesses += 1
+        if self._accesses % 32 == 0:
+            self._out.do(f"br label %{(label := self._out.label())}")
+            self._out.start(label)
+
+
 class _Translator:
     def __init__(self, native: NativeModule, program: Program, number: int, unchecked: set[int]) -> None:
         self._native, self._program, self._number, self._unchecked = native, program, number, unchecked
         self._routine, self._out = program.routines[number], FunctionText(native.text)
-        self._values: dict[Reg, str] = {}
+        self._is_huge = _is_huge(self._routine, unchecked)
+        self._values = _SpilledValues(self._out, self._routine) if self._is_huge else dict[Reg, str]()
         self._param_reps = self._routine.registers[: self._routine.params]
         self._param_slots = [self._out.stack_slot(rep_type(rep)) for rep in self._param_reps]
         self._has_checked_stack = False  # on the path to this point
@@ -104,7 +135,9 @@ class _Translator:
             self._values[reg] = out.value(f"load {rep_type(reps[reg])}, ptr {slot}")
         self._code(self._routine.code)
         params = _pass_arguments(out, names, reps)
-        attributes = "optnone noinline" if self._out.length > _MAX_OPTIMISED_LINES else ""
+        if self._is_huge:
+            out.forbid_inlining()
+        attributes = "optnone noinline" if self._is_huge else ""
         signature = f"internal tailcc {rep_type(self._routine.result)} @routine{self._number}({params}) {attributes}"
         self._out.finish(signature, self._routine.name)
 
@@ -185,15 +218,16 @@ class _Translator:
 
     def _call_kernel(self, call: op.CallKernel) -> None:
         results = self._native.call_kernel(self._out, call.kernel, str(call.site), [self._values[a] for a in call.args])
-        self._values.update(zip(call.dsts, results, strict=True))
+        for dst, result in zip(call.dsts, results, strict=True):
+            self._values[dst] = result
 
     def _call(self, call: op.Call) -> None:
-        if call.function not in self._unchecked:
+        if is_checked := call.function not in self._unchecked:
             self._check_stack(call.site)
         if call.dst is None and call.function == self._number:
             return self._restart([self._values[arg] for arg in call.args])
         result = self._program.routines[call.function].result
-        self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args)
+        self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args, may_inline=not is_checked)
 
     def _call_closure(self, call: op.CallClosure) -> None:
         out, word, slot = self._out, self._values[call.closure], self._out.stack_slot("i64")
@@ -211,9 +245,10 @@ class _Translator:
             self._out.do(f"call void @check_stack(ptr %context, i32 {site})")
             self._has_checked_stack = True
 
-    def _invoke(self, dst: Reg | None, callee: str, args: Sequence[Reg]) -> None:
+    def _invoke(self, dst: Reg | None, callee: str, args: Sequence[Reg], may_inline: bool = True) -> None:
+        """Inlining stops where stack checks do, or a long chain of functions would take quadratic time."""
         passed = _pass_arguments(self._out, [self._values[arg] for arg in args], [self._rep(arg) for arg in args])
-        call = f"call tailcc {callee}({passed})"
+        call = f"call tailcc {callee}({passed}){'' if may_inline else ' noinline'}"
         if dst is None:
             self._out.do(f"ret {rep_type(self._routine.result)} {self._out.value(f'musttail {call}')}")
         else:  # LLVM could make a loop of `1 + f(x)`, and endless recursion would then never fail

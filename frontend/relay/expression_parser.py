@@ -70,6 +70,8 @@ class ExpressionParser(ValueParser):
         self._scope: dict[str, Term] = {}
         self._shadowed: list[tuple[str, Term | None]] = []
         self._graph_nodes: dict[str, Term] = {}  # TVM's printer may use a number outside the braces that bind it
+        self._open_graph_bindings = 0
+        self._announced: dict[int, Var] = {}  # by the position of the binder
         self._constants: dict[int, Constant] = {}
 
     def constructor(self, name: Token) -> Constructor | None:
@@ -108,6 +110,8 @@ class ExpressionParser(ValueParser):
         name, indices = self.name_in(token), []
         while (term := self._scope.get(name) or self._graph_nodes.get(name)) is None:
             if not (split := _LAST_PROJECTION.fullmatch(name)):
+                if later := self._later_let(token):
+                    return later
                 advice = "division needs spaces around `/`" if "/" in name else nearest(name, self._scope, "%")
                 raise self.error(f"`%{name}` is not bound", token, advice)
             name, indices = split[1], [int(split[2]), *indices]
@@ -145,17 +149,39 @@ class ExpressionParser(ValueParser):
 
     def _let(self) -> Binding:
         self.expect("let")
-        var = self._binder()
+        announced = self._announced.pop(self.position, None)
+        written = self._binder()
+        var = announced or written
         self.expect("=")
-        opening = 0
-        while self.peek(opening).kind == "(":
-            opening += 1
-        if self.peek(opening).kind == "fn":
+        if self._is_at_lone_function():
             self._declare(var.name, var)
         first = self.next
         value = self._as_value(self._bound_value(), first)
         self._declare(var.name, var)
         return Binding(var, value, span=var.span)
+
+    def _is_at_lone_function(self) -> bool:
+        """Whether the value that starts here is a `fn` and nothing more. Only then does a `let` recurse."""
+        ahead = (self.tokens[position].kind for position in range(self.position, len(self.tokens)))
+        if next(kind for kind in ahead if kind != "(") != "fn":
+            return False
+        depth = 0
+        for kind in ahead:
+            depth += (kind == "{") - (kind == "}")
+            if kind == "}" and depth == 0:
+                break
+        return next((kind for kind in ahead if kind != ")"), None) == ";"
+
+    def _later_let(self, token: Token) -> Var | None:
+        """A graph node may name a variable that is bound after its line, though before its uses."""
+        for position in range(self.position, len(self.tokens) if self._open_graph_bindings else 0):
+            if self.tokens[position].kind == "def":
+                break
+            if self.tokens[position].text == token.text and self.tokens[position - 1].kind == "let":
+                resume, self.position = self.position, position
+                var, self.position = self._binder(), resume
+                return self._announced.setdefault(position, var)
+        return None
 
     def _free_variable(self) -> None:
         """TVM declares one where it first appears, when it prints an expression outside any module."""
@@ -169,7 +195,9 @@ class ExpressionParser(ValueParser):
         if not token.text[1:].isdigit():
             raise self.error("only a number names a graph node", token, f"write `let {token.text} = ...`")
         self.expect("=")
+        self._open_graph_bindings += 1
         self._graph_nodes[token.text[1:]] = term = self._bound_value()
+        self._open_graph_bindings -= 1
         self._declare(token.text[1:], term)
 
     def _bound_value(self) -> Term:
@@ -240,7 +268,7 @@ class ExpressionParser(ValueParser):
         return Global(self.global_name(token), span=self.span(token))
 
     def _named(self, token: Token) -> Term:
-        if term := self.constructor(token) or RELAY_OPERATORS.get(token.text):
+        if term := self.constructor(token) or RELAY_OPERATORS.get(token.text.removeprefix("relay.")):
             return term
         raise self.unknown_name(token)
 

@@ -102,7 +102,7 @@ class _Printer:
 
     @cached_property
     def _has_unknown_dims(self) -> bool:
-        return any(has_unknown_dim(function, self._module) for function in self._module.functions.values())
+        return has_unknown_dim(self._module)
 
     def text(self) -> str:
         self._pieces.append('#[version = "0.0.5"]')
@@ -237,7 +237,8 @@ class _Printer:
         atoms = [self._atom(atom) for atom in children(value)]
         match value:
             case Apply(operator):
-                return f"{operator.name}({', '.join(atoms + _attributes(operator.attributes.items()))})"
+                name = f"relay.{operator.name}" if self._constructor_names[operator.name] > 1 else operator.name
+                return f"{name}({', '.join(atoms + _attributes(operator.attributes.items()))})"
             case Call():
                 return f"{atoms[0]}({', '.join(atoms[1:])})"
             case Tuple():

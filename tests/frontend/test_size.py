@@ -55,3 +55,8 @@ def test_a_constant_that_keeps_doubling_is_not_folded():
 
 def test_an_impossible_shape_is_refused():
     assert "too large" in refusal(program('zeros(shape=[4000000000, 4000000000], dtype="int8")')).message
+
+
+def test_a_long_function_that_branches_allocates_and_calls(executor):
+    step = "let %xs = match (%xs) { Cons(%n, _) => Cons(@id(%n) + 1, %xs), Nil => Cons(%x, Nil) };"
+    assert run(program(f"let %xs = Nil; {step * 200} @hd(%xs)"), 7, executor=executor) == "206"

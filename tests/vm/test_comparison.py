@@ -45,3 +45,8 @@ def test_what_counts_as_a_difference():
     assert first_difference(np.array(10**8), np.array(10**8 + 1))
     assert first_difference(floats(1), floats(1, 1))
     assert first_difference(ADT("A"), ADT("B"))
+
+
+def test_random_values_of_many_mutually_recursive_types():
+    types = [f"type T{i} {{ L{i}, {', '.join(f'C{i}_{j}(T{j})' for j in range(12))} }}" for i in range(12)]
+    assert batonvm.compare(batonvm.parse(" ".join(types) + " def @main(%x: T0) { %x }"))

@@ -28,8 +28,9 @@ def test_deep_recursion(executor):
         }""",
         """def @apply[A, B](%f: fn(A) -> B, %x: A) -> B { %f(%x) }
         def @main(%n: int32) -> int32 { if (%n == 0) { 7 } else { @apply(fn (%k: int32) { @main(%k - 1) }, %n) } }""",
+        "def @main(%n: int32) -> int32 { let %r = (let %k = %n - 1; if (%n == 0) { 7 } else { @main(%k) }); %r }",
     ],
-    ids=["itself", "mutual", "closure"],
+    ids=["itself", "mutual", "closure", "through a let"],
 )
 def test_tail_calls_take_no_stack(text, executor, monkeypatch):
     for module in (debug, interpreter):

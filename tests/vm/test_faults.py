@@ -111,3 +111,20 @@ def test_wrong_counts_are_noticed(kind, dropped, complaint, monkeypatch):
     main = function("def @main(%x: Tensor[(2), float32]) { let %y = @id(%x + %x); (%y, %y, sum(@id(%y * %y))) }", kind)
     with pytest.raises(InternalError, match=complaint):
         main(floats(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("text", "argument"),
+    [
+        ("def @g(%x: T1) -> TQ { %x } def @main(%a: T1) { let %y: TN = @g(%a); sum(%y) }", [1]),
+        ("type B { B(TQ) } def @main(%a: B) { match (%a) { B(%x: TN) => sum(%x) } }", ADT("B", ([1],))),
+        ('def @main(%a: T1) { let %y: TN = arange(0, sum(%a), 1, dtype="int32"); sum(%y) }', [1]),
+        ('def @main(%a: T1) { let %n = 1; let %y: TN = arange(0, %n, 1, dtype="int32"); sum(%y) }', [1]),
+        ("def @main(%a: T1) { let %r: ref(TQ) = ref(%a); let %s: ref(TN) = %r; sum(ref_read(%s)) }", [1]),
+    ],
+    ids=["result", "field", "operator", "folded operator", "reference"],
+)
+def test_no_way_of_a_false_size_reaches_a_kernel(text, argument, executor):
+    for name, size in (("T1", 1), ("TQ", "?"), ("TN", 10**8)):
+        text = text.replace(name, f"Tensor[({size}), int32]")
+    assert "but its type says (100000000)" in failure(function(text, executor), argument).message

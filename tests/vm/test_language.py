@@ -145,6 +145,44 @@ PROGRAMS = {
         ["False", "[1, 2]"],
         "[2, 4]",
     ),
+    "a let recurses only if its value is a function": (
+        "def @main(%x: int32) { let %x = fn (%y: int32) { %y + 1 }(%x); let %x = (fn () { %x }, %x); %x.0() + %x.1 }",
+        ["1"],
+        "4",
+    ),
+    "the line of a graph node means nothing": (
+        """def @main(%x: int32) {
+          %0 = %x + %y;
+          %1 = fn (%n: int32) -> int32 { if (%n == 0) { %0 } else { %f(%n - 1) } };
+          let %y: int32 = 2; let %f = %1; %f(3)
+        }""",
+        ["1"],
+        "3",
+    ),
+    "a constructor may hide an operator": (
+        "type E { lit(int32), add(E, E) } def @main(%e: E) -> int32 { match (%e) { lit(%n) => %n, add(%a, %b) => @main(%a) + @main(%b) } }",
+        ["add(lit(1), lit(2))"],
+        "3",
+    ),
+    "a parameter is as wide as all its arguments": (
+        "def @main(%a: Tensor[(3), int32], %q: Tensor[(?), int32]) { let %f = fn (%x) { %x * %x }; (sum(%f(%a)), sum(%f(%q))) }",
+        ["[1, 1, 1]", "[1, 2]"],
+        "(3, 5)",
+    ),
+    "a size may pass as another by way of ?": (
+        """def @main(%a: Tensor[(1), int32]) {
+          let %f: fn (Tensor[(?), int32]) -> int32 = fn (%x: Tensor[(3), int32]) { 1 };
+          let %y: Tensor[(4), int32] = fn (%x, Primitive=1) -> Tensor[(?), int32] { %x }(%a);
+          (%f(%a), %y)
+        }""",
+        ["[5]"],
+        "(1, [5])",
+    ),
+    "a constant reveals a fault only where it runs": (
+        'def @main(%c: bool) { let %step = 0f; if (%c) { 1f } else { sum(arange(0f, 4f, %step, dtype="float32")) } }',
+        ["True"],
+        "1.0",
+    ),
     "a generic entry": (
         "def @main[A](%x: A, %xs: List[A]) { Cons(%x, %xs) }",
         ["(1, 2.5)", "Nil"],
