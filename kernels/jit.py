@@ -12,19 +12,21 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from .llvm import Unit
+
 _lock = threading.RLock()  # a target machine serves one module at a time
 _library_numbers = count()
 
 
 @cache
-def _target_machine() -> Any:
+def _target_machine(is_optimising: bool = True) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     chosen = os.environ.get("BATONVM_CPU")
     baseline = "+64bit,+cx8" if llvm.get_process_triple().startswith("x86_64") else ""  # or an unknown name aborts LLVM
     cpu, features = (chosen, baseline) if chosen else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu, features, opt=2 * is_optimising, reloc="pic", codemodel="small")
 
 
 @cache
@@ -33,14 +35,16 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler()
 
 
-def optimised(text: str) -> Any:
-    """The LLVM module for `text`, after optimisation."""
+def optimised(unit: Unit) -> Any:
+    """The LLVM module for `unit`, after whatever optimisation it is to get."""
     with _lock:
         machine = _target_machine()
         attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
-        module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}\n{attributes}\n')
+        module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{unit.text}\n{attributes}\n')
         module.triple = machine.triple
         module.verify()
+        if not unit.is_optimised:
+            return module
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization = tuning.slp_vectorization = True
         builder = llvm.create_pass_builder(machine, tuning)
@@ -48,10 +52,12 @@ def optimised(text: str) -> Any:
         return module
 
 
-def load(text: str, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
-    """Compile and link `text`. The result maps each export to its address; the code lives as long as it does."""
+def load(units: Iterable[Unit], exports: Iterable[str], imports: Mapping[str, int]) -> Any:
+    """Compile and link `units`. The result maps each export to its address; the code lives as long as it does."""
     with _lock:
-        builder = llvm.JITLibraryBuilder().add_object_img(_target_machine().emit_object(optimised(text)))
+        builder = llvm.JITLibraryBuilder()
+        for unit in units:
+            builder.add_object_img(_target_machine(unit.is_optimised).emit_object(optimised(unit)))
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:
@@ -61,7 +67,7 @@ def load(text: str, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
 
 @cache
 def _float16_library() -> Any:
-    return load(Path(__file__).with_name("float16.ll").read_text("utf-8"), _FLOAT16_HELPERS, {})
+    return load([Unit(Path(__file__).with_name("float16.ll").read_text("utf-8"))], _FLOAT16_HELPERS, {})
 
 
 _FLOAT16_HELPERS = ("__extendhfsf2", "__truncdfhf2", "__truncsfhf2")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
+from typing import NamedTuple
 
 from ..ir.dtypes import FLOATS, bits
 
@@ -22,9 +24,24 @@ def literal(value: int | float, dtype: str) -> str:
     return str(value - (value >= 1 << bits(dtype) - 1) * (1 << bits(dtype)))
 
 
+class Unit(NamedTuple):
+    """The text of one LLVM module."""
+
+    text: str
+    is_optimised: bool = True
+
+
+class _Definition(NamedTuple):
+    symbol: str
+    header: str
+    body: str
+    is_optimised: bool
+
+
 class ModuleText:
     def __init__(self) -> None:
-        self.definitions: list[str] = []
+        self.definitions: list[_Definition] = []
+        self.tables: dict[str, tuple[str, str]] = {}  # the type and the value of each global constant
         self._declarations: dict[str, None] = {}
         self._metadata: dict[str, str] = {}
 
@@ -34,9 +51,26 @@ class ModuleText:
     def metadata(self, content: str) -> str:
         return self._metadata.setdefault(content, f"!{len(self._metadata)}")
 
-    def __str__(self) -> str:
-        metadata = [f"{name} = !{{{content}}}" for content, name in self._metadata.items()]
-        return "\n".join([*self._declarations, "", *self.definitions, *metadata, ""])
+    def units(self) -> list[Unit]:
+        """The functions that are not to be optimised get a unit of their own, for LLVM's quick code generator."""
+        plain = [definition for definition in self.definitions if not definition.is_optimised]
+        shared = {symbol for each in plain for symbol in re.findall(r"@(\w+)", each.header + each.body)}
+        return [self._unit(is_optimised, shared) for is_optimised in ([True, False] if plain else [True])]
+
+    def _unit(self, is_optimised: bool, shared: set[str]) -> Unit:
+        lines = list(self._declarations)
+        for symbol, (type, value) in self.tables.items():
+            lines.append(
+                f"@{symbol} = constant {type} {value}" if is_optimised else f"@{symbol} = external constant {type}"
+            )
+        for each in self.definitions:
+            header = each.header.removeprefix("internal ") if each.symbol in shared else each.header
+            if each.is_optimised == is_optimised:
+                lines.append(f"define {header} #0 {each.body}")
+            elif each.symbol in shared:
+                lines.append(f"declare {header} #0")
+        lines += [f"{name} = !{{{content}}}" for content, name in self._metadata.items()]
+        return Unit("\n".join([*lines, ""]), is_optimised)
 
 
 class FunctionText:
@@ -93,10 +127,8 @@ class FunctionText:
         self.do(f"br label %{after}")
         self.start(after)
 
-    def forbid_inlining(self) -> None:
-        self._lines = [f"{line} noinline" if "call " in line and line.endswith(")") else line for line in self._lines]
-
-    def finish(self, header: str, comment: str = "") -> None:
-        """`#0` stands for the attributes that the target gives every function."""
-        lines = [f"; {comment!a}", f"define {header} #0 {{", "entry:", *self._stack_slots, *self._lines, "}", ""]
-        self.module.definitions.append("\n".join(lines))
+    def finish(self, header: str, comment: str, is_optimised: bool = True) -> None:
+        """The function gets the attributes `#0`, which the target defines."""
+        body = "\n".join([f"{{ ; {comment!a}", "entry:", *self._stack_slots, *self._lines, "}", ""])
+        symbol = header.partition("@")[2].partition("(")[0]
+        self.module.definitions.append(_Definition(symbol, header, body, is_optimised))

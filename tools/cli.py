@@ -121,7 +121,11 @@ def show(
     if bytecode or llvm:
         program = compile_program(module, list(own_functions(module)), verify)
         with deep_recursion():
-            print(disassemble(program) if bytecode else jit.optimised(translate(program).source()))
+            print(
+                disassemble(program)
+                if bytecode
+                else "\n".join(str(jit.optimised(unit)) for unit in translate(program).units())
+            )
     else:
         print(print_relay(run_passes(module, passes_up_to(after) if after else (), verify)), end="")
 

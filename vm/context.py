@@ -22,6 +22,7 @@ from typing import Any
 
 from ..kernels import jit
 from ..kernels.abi import MAX_FAULT_VALUES, TensorWord
+from ..kernels.llvm import Unit
 from .ticker import ticker
 
 SMALL_BYTES = 512  # the largest size class
@@ -83,7 +84,7 @@ class Runtime:
     def __init__(self) -> None:
         text, fast_paths = _template("runtime.ll"), _template("fast_paths.ll")
         public = re.findall(r"^define (?!internal)(.*@(\w+)\(.*\).*) #0 \{", text, re.MULTILINE)
-        self._library = jit.load(text + fast_paths, [name for _, name in public], {})
+        self._library = jit.load([Unit(text + fast_paths)], [name for _, name in public], {})
         self.symbols = {name: self._library[name] for _, name in public}
         self.header = "".join(f"declare {signature} nounwind\n" for signature, _ in public) + fast_paths
         self.enter, self.resume = self._function("enter", 3), self._function("resume", 1)

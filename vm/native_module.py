@@ -10,7 +10,7 @@ from ..ir.limits import deep_recursion
 from ..ir.loops import Kernel
 from ..kernels import jit
 from ..kernels.codegen import passed_type, returned_type, write_kernel
-from ..kernels.llvm import FunctionText, ModuleText, value_type
+from ..kernels.llvm import FunctionText, ModuleText, Unit, value_type
 from ..kernels.lowering import lower
 from .context import Context, Field, Status, runtime
 from .faults import TOO_DEEP, fault, out_of_memory
@@ -66,14 +66,14 @@ class NativeModule:
         packed = out.value(f"call {type} @kernel{number}({', '.join(['ptr %context', f'i32 {site}', *operands])})")
         return [out.value(f"extractvalue {type} {packed}, {position}") for position in range(len(kernel.results))]
 
-    def source(self) -> str:
-        return runtime().header + str(self.text)
+    def units(self) -> list[Unit]:
+        return [unit._replace(text=runtime().header + unit.text) for unit in self.text.units()]
 
     def link(self, exports: Sequence[str], imports: dict[str, int]) -> dict[str, int]:
         """The addresses of `exports`, valid while this object lives."""
-        source = self.source()
-        helpers = jit.float16_imports() if " half" in source else {}
-        self._library = jit.load(source, exports, runtime().symbols | helpers | imports)
+        units = self.units()
+        helpers = jit.float16_imports() if any(" half" in unit.text for unit in units) else {}
+        self._library = jit.load(units, exports, runtime().symbols | helpers | imports)
         self.text, self.kernels = ModuleText(), []
         return {name: self._library[name] for name in exports}
 

@@ -29,7 +29,7 @@ def translate(program: Program) -> NativeModule:
     """Exports `layouts`, and `enter<N>` for each routine that Python may call. Imports the table `constants`."""
     native = NativeModule(program)
     rows = [f"{_LAYOUT_TYPE} {_layout_row(layout)}" for layout in program.layouts.all]
-    native.text.declare(f"@layouts = constant [{len(rows)} x {_LAYOUT_TYPE}] [{', '.join(rows)}]")
+    native.text.tables["layouts"] = f"[{len(rows)} x {_LAYOUT_TYPE}]", f"[{', '.join(rows)}]"
     native.text.declare("@constants = external constant i64")
     for number, unchecked in enumerate(_unchecked_callees(program)):
         _Translator(native, program, number, unchecked).write()
@@ -91,35 +91,12 @@ def _is_huge(routine: Routine, unchecked: set[int]) -> bool:
     return len(code) > (_MAX_OPTIMISED_INSTRUCTIONS_OF_A_LOOP if may_loop else _MAX_OPTIMISED_INSTRUCTIONS)
 
 
-class _SpilledValues:
-    """Registers as stack slots, in short blocks: thousands of live values would swamp LLVM's register allocator."""
-
-    def __init__(self, out: FunctionText, routine: Routine) -> None:
-        self._out, self._types = out, [rep_type(rep) for rep in routine.registers]
-        self._slots = [out.stack_slot(type) for type in self._types]
-        self._accesses = 0
-
-    def __getitem__(self, reg: Reg) -> str:
-        self._end_long_block()
-        return self._out.value(f"load {self._types[reg]}, ptr {self._slots[reg]}")
-
-    def __setitem__(self, reg: Reg, value: str) -> None:
-        self._out.do(f"store {self._types[reg]} {value}, ptr {self._slots[reg]}")
-        self._end_long_block()
-
-    def _end_long_block(self) -> None:
-        self._accesses += 1
-        if self._accesses % 32 == 0:
-            self._out.do(f"br label %{(label := self._out.label())}")
-            self._out.start(label)
-
-
 class _Translator:
     def __init__(self, native: NativeModule, program: Program, number: int, unchecked: set[int]) -> None:
         self._native, self._program, self._number, self._unchecked = native, program, number, unchecked
         self._routine, self._out = program.routines[number], FunctionText(native.text)
         self._is_huge = _is_huge(self._routine, unchecked)
-        self._values = _SpilledValues(self._out, self._routine) if self._is_huge else dict[Reg, str]()
+        self._values: dict[Reg, str] = {}
         self._param_reps = self._routine.registers[: self._routine.params]
         self._param_slots = [self._out.stack_slot(rep_type(rep)) for rep in self._param_reps]
         self._has_checked_stack = False  # on the path to this point
@@ -135,11 +112,8 @@ class _Translator:
             self._values[reg] = out.value(f"load {rep_type(reps[reg])}, ptr {slot}")
         self._code(self._routine.code)
         params = _pass_arguments(out, names, reps)
-        if self._is_huge:
-            out.forbid_inlining()
-        attributes = "optnone noinline" if self._is_huge else ""
-        signature = f"internal tailcc {rep_type(self._routine.result)} @routine{self._number}({params}) {attributes}"
-        self._out.finish(signature, self._routine.name)
+        signature = f"internal tailcc {rep_type(self._routine.result)} @routine{self._number}({params})"
+        self._out.finish(signature, self._routine.name, is_optimised=not self._is_huge)
 
     def _restart(self, args: Sequence[str]) -> None:
         for value, rep, slot in zip(args, self._param_reps, self._param_slots, strict=True):

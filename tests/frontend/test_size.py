@@ -60,3 +60,11 @@ def test_an_impossible_shape_is_refused():
 def test_a_long_function_that_branches_allocates_and_calls(executor):
     step = "let %xs = match (%xs) { Cons(%n, _) => Cons(@id(%n) + 1, %xs), Nil => Cons(%x, Nil) };"
     assert run(program(f"let %xs = Nil; {step * 200} @hd(%xs)"), 7, executor=executor) == "206"
+
+
+def test_a_long_function_still_makes_tail_calls():
+    calls = "let %k = @next(%k);" * 7000
+    text = f"""def @next(%k: int32) {{ %k + 1 }}
+    def @again(%n: int32, %k: int32) -> int32 {{ @id(@main)(%n - 1, %k) }}
+    def @main(%n: int32, %k: int32) -> int32 {{ if (%n == 0) {{ {calls} %k }} else {{ @again(%n, %k) }} }}"""
+    assert run(text, 30_000_000, 0) == "7000"

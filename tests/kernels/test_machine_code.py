@@ -15,7 +15,7 @@ from support import function
 @pytest.mark.parametrize("body", ["tanh(%x) * sigmoid(%x)", "sum(%x * %x)", "max(%x)"])
 def test_loops_are_vectorised(body):
     module = unwrap(batonvm.parse(f"def @main(%x: Tensor[(?), float32]) {{ {body} }}"))
-    assert " x float>" in str(jit.optimised(translate(compile_program(module, ["main"])).source()))
+    assert " x float>" in str(jit.optimised(translate(compile_program(module, ["main"])).units()[0]))
 
 
 @pytest.mark.parametrize("name", ["exp", "tanh"])
