@@ -36,9 +36,9 @@ def examples(language):
     return [pytest.param(text, id=f"{path.name}:{n}") for path, texts in blocks for n, text in enumerate(texts)]
 
 
-@pytest.mark.parametrize("session", examples("console"))
-def test_a_documented_command_prints_what_is_shown(session):
-    for command, shown in re.findall(r"^\$ batonvm (.*)\n((?:(?!\$ ).*\n)*)", session, re.M):
+@pytest.mark.parametrize("transcript", examples("console"))
+def test_a_documented_command_prints_what_is_shown(transcript):
+    for command, shown in re.findall(r"^\$ batonvm (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M):
         words = [sys.executable, "-m", "batonvm", *shlex.split(command)]
         assert (
             subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout == shown

@@ -17,7 +17,7 @@ from ..ir.traversal import FreeVariables, used_by
 from ..ops.application import evaluate
 from ..passes.pipeline import REFERENCE, run_passes
 from .boundary import RecordMemory
-from .executor import Executor, Session
+from .executor import Executor, Invocation
 from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, fault, out_of_memory
 from .layouts import Kind
 from .values import Record
@@ -31,7 +31,7 @@ class DebugExecutor(Executor):
         self._functions = dict(run_passes(used_by(entries, module), REFERENCE, verify).functions)
         self._local_code: dict[Expr, _Code] = {}
 
-    def _session(self) -> AbstractContextManager[Session]:
+    def _invocation(self) -> AbstractContextManager[Invocation]:
         return nullcontext(_Evaluation(self._functions, self._local_code))
 
 

@@ -21,7 +21,7 @@ _Roles = Sequence[tuple[str, Span | None]]  # how an error names each argument, 
 _SHALLOW_TYPE = 50  # levels that fit on any Python stack
 
 
-class Session(Memory, Protocol):
+class Invocation(Memory, Protocol):
     """One call: the memory that its values live in, and the means to run it."""
 
     def call(self, name: str, args: list[Any]) -> Any: ...
@@ -58,7 +58,7 @@ class Executor:
     def __getitem__(self, name: str) -> Entry:
         return Entry(self, name, self._entries[name])
 
-    def _session(self) -> AbstractContextManager[Session]:
+    def _invocation(self) -> AbstractContextManager[Invocation]:
         raise NotImplementedError
 
     def call_closure(self, closure: Closure, args: Sequence[Any]) -> Any:
@@ -81,18 +81,18 @@ class Executor:
             raise ExecutionError(out_of_memory()) from None
 
     def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: _Roles) -> Any:
-        with self._session() as session:
-            boundary = Boundary(session, self._module, self)
+        with self._invocation() as invocation:
+            boundary = Boundary(invocation, self._module, self)
             sent = _send_all(boundary, args, types, roles)
             try:
                 if isinstance(callee, str):
-                    returned = session.call(callee, sent)
+                    returned = invocation.call(callee, sent)
                 else:
-                    returned = session.call_closure(boundary.send_closure(callee), sent)
+                    returned = invocation.call_closure(boundary.send_closure(callee), sent)
                 result = boundary.receive(returned, boundary.solver.resolve(types[-1]))
             finally:
                 boundary.finish()
-            session.check_for_leaks(returned)
+            invocation.check_for_leaks(returned)
             return result
 
 

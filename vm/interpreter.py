@@ -21,7 +21,7 @@ from ..kernels.llvm import FunctionText
 from . import instructions as op
 from .compiled import compile_program
 from .context import Context, Status, borrowed_context
-from .executor import Executor, Session
+from .executor import Executor, Invocation
 from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, fault
 from .instructions import INSTRUCTIONS, Instruction, Reg
 from .layouts import OBJECT, Kind, Layout, Rep, rep_of
@@ -51,7 +51,7 @@ class BytecodeExecutor(Executor):
         return f"enter{number}"
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
+    def _invocation(self) -> Iterator[Invocation]:
         with borrowed_context() as context:
             yield _Interpretation(self, context)
 
@@ -89,7 +89,7 @@ class _Interpretation:
         self._blamed_site = -1
         self._result: Any = None
 
-    # The session
+    # The invocation
 
     def call(self, name: str, args: list[Any]) -> Any:
         return self._run(self._program.entries[name], args)

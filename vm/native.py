@@ -15,7 +15,7 @@ from ..ir.module import Module
 from ..passes.pipeline import COMPILING, Pass
 from .compiled import compile_program
 from .context import Context, Field, Status, borrowed_context
-from .executor import Executor, Session
+from .executor import Executor, Invocation
 from .instructions import WriteRef
 from .layouts import OBJECT, Kind, Layout, Rep
 from .translate import callable_routines, translate
@@ -46,7 +46,7 @@ class NativeExecutor(Executor):
         self.entry_points = {number: symbols[f"enter{number}"] for number in callable_routines(program)}
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
+    def _invocation(self) -> Iterator[Invocation]:
         with borrowed_context() as context:
             yield _NativeCall(self, context)
 
