@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..ir.dtypes import NAMES
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """While millions of objects are made that form no cycle, Python's collector would scan them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True, slots=True, init=False, eq=False, repr=False)
@@ -24,22 +38,7 @@ class ADT:
 
     def __eq__(self, other: object) -> bool:
         """The same constructors, around tensors of the same shapes and values."""
-        if not isinstance(other, ADT):
-            return NotImplemented
-        waiting: list[tuple[Any, Any]] = [(self, other)]
-        seen: set[tuple[int, int]] = set()
-        while waiting:
-            left, right = waiting.pop()
-            ours, theirs = _parts(left), _parts(right)
-            if ours is None or theirs is None:
-                if ours is not theirs or not _same_leaf(left, right):
-                    return False
-            elif (pair := (id(left), id(right))) not in seen:
-                seen.add(pair)
-                if _name(left) != _name(right) or len(ours) != len(theirs):
-                    return False
-                waiting += zip(ours, theirs, strict=True)
-        return True
+        return _are_equal(self, other) if isinstance(other, ADT) else NotImplemented
 
     def __repr__(self) -> str:
         return nested_text(self, _leaf_repr, _constructor_repr)
@@ -60,10 +59,28 @@ def _is_scalar_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.ndim == 0
 
 
-def _same_leaf(left: Any, right: Any) -> bool:
-    if _is_scalar_array(left) and _is_scalar_array(right):
-        return left.item() == right.item()
-    return np.array_equal(left, right)
+@collector_paused()
+def _are_equal(first: ADT, second: ADT) -> bool:
+    waiting: list[tuple[Any, Any]] = [(first, second)]
+    compared: dict[int, Any] = {}  # for each shared part, what it was last compared with
+    while waiting:
+        left, right = waiting.pop()
+        if type(left) is ADT is type(right):
+            if left.constructor != right.constructor:
+                return False
+            left, right = left.fields, right.fields
+        if type(left) is np.ndarray is type(right) and left.ndim == 0 == right.ndim:
+            if left.item() != right.item():
+                return False
+        elif not (isinstance(left, tuple) and isinstance(right, tuple)):
+            if isinstance(left, ADT | tuple) or isinstance(right, ADT | tuple) or not np.array_equal(left, right):
+                return False
+        elif len(left) != len(right):
+            return False
+        elif compared.get(id(left)) is not right:
+            compared[id(left)] = right
+            waiting += zip(left, right)  # noqa: B905 (`strict` doubles the cost)
+    return True
 
 
 def _leaf_repr(value: Any) -> str:
@@ -74,27 +91,31 @@ def _constructor_repr(value: ADT) -> tuple[str, str]:
     return f"ADT({value.constructor!r}, (", ",))" if len(value.fields) == 1 else "))"
 
 
-class _Text(str):
-    """Punctuation that waits its turn among values."""
-
-
+@collector_paused()
 def nested_text(value: Any, leaf: Callable[[Any], str], brackets: Callable[[ADT], tuple[str, str]]) -> str:
     """Write tuples and data values: `brackets` gives what stands before and after a constructor's fields."""
-    pieces, waiting, comma = [], [value], _Text(", ")
-    while waiting:
-        item = waiting.pop()
-        parts = _parts(item)
-        if parts is None:
-            pieces.append(item if isinstance(item, _Text) else leaf(item))
-            continue
-        opening, closing = brackets(item) if isinstance(item, ADT) else ("(", ",)" if len(parts) == 1 else ")")
-        pieces.append(opening)
-        waiting.append(_Text(closing))
-        for position in range(len(parts) - 1, -1, -1):
-            waiting += (parts[position], comma) if position else (parts[position],)
+    pieces: list[str] = []
+    unfinished = [(enumerate((value,)), "")]
+    while unfinished:
+        for position, item in unfinished[-1][0]:
+            if position:
+                pieces.append(", ")
+            if isinstance(item, ADT):
+                (opening, closing), item = brackets(item), item.fields
+            elif isinstance(item, tuple):
+                opening, closing = "(", ",)" if len(item) == 1 else ")"
+            else:
+                pieces.append(leaf(item))
+                continue
+            pieces.append(opening)
+            unfinished.append((enumerate(item), closing))
+            break
+        else:
+            pieces.append(unfinished.pop()[1])
     return "".join(pieces)
 
 
+@collector_paused()
 def _as_table(root: ADT) -> tuple[list[Any], list[int]]:
     """Rows, fields first, and the row numbers of all their fields. Sharing is kept.
 
@@ -124,6 +145,7 @@ def _as_table(root: ADT) -> tuple[list[Any], list[int]]:
     return rows, links
 
 
+@collector_paused()
 def _from_table(rows: list[Any], links: list[int]) -> ADT:
     values: list[Any] = []
     used = 0

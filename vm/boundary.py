@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..adt.value import ADT
+from ..adt.value import ADT, collector_paused
 from ..ir.errors import counted
 from ..ir.expr import Constructor
 from ..ir.module import Module
@@ -58,6 +58,7 @@ _Visit = tuple[Any, Iterator[tuple[Any, Type | None]] | None]
 _HIDDEN = Hole()  # as the type of what Python holds on to but never looks into
 
 
+@collector_paused()
 def _convert(
     root: Any,
     type: Type | None,
