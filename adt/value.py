@@ -51,7 +51,7 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
     return value.fields if isinstance(value, ADT) else value if isinstance(value, tuple) else None
 
 
-def _name(value: Any) -> str | None:
+def constructor_of(value: Any) -> str | None:
     return value.constructor if isinstance(value, ADT) else None
 
 
@@ -141,7 +141,7 @@ def _as_table(root: ADT) -> tuple[list[Any], list[int]]:
             fields = _parts(whole) or ()
             links += [row_of[id(field)] for field in fields]
             row_of[id(whole)] = len(rows)
-            rows.append((_name(whole), len(fields)))
+            rows.append((constructor_of(whole), len(fields)))
     return rows, links
 
 

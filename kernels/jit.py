@@ -19,7 +19,7 @@ _library_numbers = count()
 
 
 @cache
-def _target_machine(is_optimising: bool = True) -> Any:
+def _target_machine(is_optimising: bool) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     chosen = os.environ.get("BATONVM_CPU")
@@ -31,14 +31,14 @@ def _target_machine(is_optimising: bool = True) -> Any:
 
 @cache
 def _linker() -> Any:
-    _target_machine()
+    _target_machine(True)
     return llvm.create_lljit_compiler()
 
 
 def optimised(unit: Unit) -> Any:
     """The LLVM module for `unit`, after whatever optimisation it is to get."""
     with _lock:
-        machine = _target_machine()
+        machine = _target_machine(unit.is_optimised)
         attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
         module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{unit.text}\n{attributes}\n')
         module.triple = machine.triple

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..adt.value import ADT
+from ..adt.value import ADT, constructor_of
 from ..ir.errors import ExecutionError, printable
 from ..ir.module import Module
 from ..passes.pipeline import COMPILING, COMPILING_UNFOLDED
@@ -96,11 +96,11 @@ def first_difference(expected: Any, actual: Any) -> str | None:
 def _outline(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.dtype.name, value.shape
-    return Closure if isinstance(value, Closure) else (type(value), [step for step, _ in _parts(value)], _name(value))
-
-
-def _name(value: Any) -> str | None:
-    return value.constructor if isinstance(value, ADT) else None
+    return (
+        Closure
+        if isinstance(value, Closure)
+        else (type(value), [step for step, _ in _parts(value)], constructor_of(value))
+    )
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
