@@ -19,7 +19,7 @@ tensors, and `[x]` is optional. [language.md](language.md) gives the rules for n
 def row(declared: type[Operator]) -> str:
     operands = [
         f"({name}...)" if is_tuple else f"[{name}]" if is_optional else name
-        for name, is_tuple, is_optional in operands_of(declared)
+        for name, is_tuple, is_optional, _ in operands_of(declared)
     ]
     attributes = [
         f"`{name}`" if default is REQUIRED else f"`{name}={attribute_text(default)}`"

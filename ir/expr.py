@@ -1,7 +1,8 @@
 """Expressions and patterns.
 
 As read or built, expressions nest and share nodes. In normal form every operand is an atom, every branch and
-function body is a `Block`, and values are shared by name only. Nodes compare by identity.
+function body is a `Block`, and values are shared by name only. In Relax an operand may also be a literal, or a tuple
+of operands. Nodes compare by identity, and symbolic sizes occur only within the types that they hold.
 
 The generic traversal reads the annotations here: a field holds sub-nodes if its annotation names a node class,
 and it brings variables into scope if that name is `Binder`.
@@ -10,6 +11,7 @@ and it brings variables into scope if that name is `Binder`.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
@@ -20,7 +22,7 @@ from . import types
 from .dtypes import NAMES
 from .errors import Span
 from .operator import Operator
-from .types import DataType, FuncType, TensorType, Type
+from .types import ANY, DataType, FuncType, PrimType, ShapeType, TensorType, Type
 
 _T = TypeVar("_T")
 NOTHING: PMap[str, Any] = pmap()
@@ -81,6 +83,28 @@ class Constant(Expr):
 
 
 @node
+class ShapeExpr(Expr):
+    type: ShapeType  # gives every size
+
+
+@node
+class PrimValue(Expr):
+    type: PrimType  # gives the value of an integer or a bool
+    real: float = 0.0  # the value of a float
+
+
+@node
+class Text(Expr):
+    """A string, or None. A program can only pass it on."""
+
+    value: str | None
+
+    @property
+    def type(self) -> Type:
+        return ANY
+
+
+@node
 class Apply(Expr):
     """A tensor operator, with its attributes, applied to operands."""
 
@@ -128,11 +152,72 @@ class RefWrite(Expr):
 
 
 @node
+class MatchCast(Expr):
+    """Gives `value`, or fails unless that is of `type`. A new symbol gets its value where it first stands alone."""
+
+    value: Expr
+    type: Type
+
+
+@node
+class CallKernel(Expr):
+    """Call a user's kernel with `args`, then the results that are new, and then the sizes of the shapes in `sizes`.
+
+    Result k has `shapes[k]` and `dtypes[k]`. It is argument `inplace[k]` itself, or new if that is -1. A call without
+    results is a direct one: it gives `()`, and whatever the kernel writes is overwritten.
+    """
+
+    kernel: str
+    args: Expr  # a tuple, or one tensor
+    shapes: PVector[Expr]
+    sizes: PVector[Expr]
+    dtypes: tuple[str, ...]
+    inplace: tuple[int, ...]
+
+
+@node
+class CallHost(Expr):
+    """Call a function in Python by its registered name. Its result is checked against `type`."""
+
+    function: str
+    args: PVector[Expr]
+    type: Type
+    is_pure: bool
+
+
+@node
+class MakeClosure(Expr):
+    """A global function with values for its last parameters."""
+
+    function: Expr
+    captured: PVector[Expr]
+
+
+@node
+class InvokeClosure(Expr):
+    """Call a value that is known to be a function only when it runs. Its result is checked against `type`."""
+
+    closure: Expr
+    args: PVector[Expr]
+    type: Type
+    is_pure: bool
+
+
+class Flow(Enum):
+    """Where a binding stands. Neighbours that are not `ORDINARY` form one of Relax's dataflow blocks."""
+
+    ORDINARY = "ordinary"
+    LOCAL = "local"  # its variable ends with the dataflow block
+    OUTPUT = "output"
+
+
+@node
 class Binding(Node):
     """`var` is in scope in `value` only if that is a function."""
 
     var: Binder
     value: Expr
+    flow: Flow = Flow.ORDINARY
 
 
 @node
@@ -198,10 +283,12 @@ class Function(Expr):
     result_type: Type
     type_params: tuple[types.TypeVar, ...] = ()
     attrs: PMap[str, Any] = NOTHING
+    is_pure: bool = True  # only Relax declares these two
+    is_private: bool = False
 
     @property
     def type(self) -> FuncType:
-        return FuncType(tuple([param.type for param in self.params]), self.result_type, self.type_params)
+        return FuncType(tuple([param.type for param in self.params]), self.result_type, self.type_params, self.is_pure)
 
     @property
     def is_primitive(self) -> bool:
@@ -209,6 +296,8 @@ class Function(Expr):
 
 
 ATOMS = (Var, Global, Constant)
+LITERALS = (ShapeExpr, PrimValue, Text)
+PRINT, ASSERT = "relax.run.print", "relax.run.assert_op"  # their first argument is the format
 
 
 def constant(value: Any, span: Span | None = None) -> Constant:

@@ -1,4 +1,4 @@
-"""A module: data types and global functions."""
+"""A module: data types, global functions and the user's kernels."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pyrsistent.typing import PMap
 
 from .errors import InternalError
-from .expr import NOTHING, Constant, Constructor, Expr, Function, Global, Var
-from .types import Type, TypeVar
+from .expr import LITERALS, NOTHING, Constant, Constructor, Expr, Function, Global, Tuple, Var
+from .types import TupleType, Type, TypeVar
+from .user_kernel import UserKernel
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,6 +26,8 @@ class TypeDefinition:
 class Module:
     functions: PMap[str, Function] = NOTHING
     types: PMap[str, TypeDefinition] = NOTHING
+    kernels: PMap[str, UserKernel] = NOTHING
+    is_relax: bool = False  # which language's rules it obeys, and which it prints as
 
     def sorted_functions(self) -> list[tuple[str, Function]]:
         return sorted(self.functions.items(), key=lambda item: item[0])
@@ -46,6 +49,8 @@ class Module:
     def type_of(self, atom: Expr) -> Type:
         if isinstance(atom, Global):
             return self.functions[atom.name].type
-        if isinstance(atom, Var | Constant):
+        if isinstance(atom, (Var, Constant, *LITERALS)):
             return atom.type
+        if isinstance(atom, Tuple):
+            return TupleType(tuple([self.type_of(field) for field in atom.fields]))
         raise InternalError(f"{type(atom).__name__} is not an atom")

@@ -16,7 +16,8 @@ REQUIRED: Any = object()
 class Operator:
     """An operator with values for its attributes. A subclass declares attributes as annotated fields.
 
-    An operand is an `Operand`, or a tuple of them for a parameter annotated so. A subclass defines:
+    An operand is an `Operand`, or a tuple of them if its parameter of `reference` is annotated as a tuple. One that is
+    annotated `Sizes` takes a Relax shape, as a tuple of int64 scalars. A subclass defines:
 
     `infer(*operands)`: the `TensorSpec` of the result, or a tuple of them. It states what it needs with `require`.
         The same rule gives static types, run-time shapes and run-time checks, depending on which dimensions are ints.
@@ -26,12 +27,14 @@ class Operator:
     """
 
     name: ClassVar[str]
+    relax_name: ClassVar[str]  # after `R.`
     defaults: ClassVar[dict[str, Any]] = {}  # of each attribute, or REQUIRED
     ignored_attributes: ClassVar[tuple[str, ...]] = ()  # those that TVM writes but that say nothing of their own
     is_elementwise: ClassVar[bool] = False  # reads operands only through `broadcast(at)`
     reads_once: ClassVar[bool] = False  # reads each operand's elements once, so they may be computed on demand
     is_identity: ClassVar[bool] = False  # the result is the first operand
     types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
+    result_class: ClassVar[type | None] = None  # `ShapeType` or `PrimType`, if its tuple of scalars stands for that
 
     infer: ClassVar[Callable[..., Any]]
     reference: ClassVar[Callable[..., Any]]

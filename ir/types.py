@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from .limits import MAX_NESTING, MAX_TYPE_SIZE
+from .symbolic import Size, Symbol, symbols_in
 
 
 class TypeTooLargeError(Exception):
@@ -20,7 +21,17 @@ class Type:
     depth: int = 1
     size: int = 1
     variables: frozenset[Type] = frozenset()  # the free type variables and the holes in it
+    symbols: frozenset[Symbol] = frozenset()
     has_unknown_dim: bool = False
+    is_open: bool = False  # whether it leaves the rank or the dtype of a tensor, or the length of a shape, unknown
+
+    @property
+    def sizes(self) -> tuple[Size | None, ...]:
+        """Its own dimensions or value, as opposed to those of its parts."""
+        return ()
+
+    def with_sizes(self, sizes: Sequence[Size | None]) -> Type:
+        return self
 
     @property
     def parts(self) -> tuple[Type, ...]:
@@ -77,7 +88,9 @@ class _Structural(Type, metaclass=_Interned):
             depth=depth,
             size=size,
             variables=variables.difference(getattr(self, "type_params", ())),
-            has_unknown_dim=None in getattr(self, "shape", ()) or any(part.has_unknown_dim for part in parts),
+            symbols=frozenset().union(*map(symbols_in, self.sizes), *(part.symbols for part in parts)),
+            has_unknown_dim=None in self.sizes or any(part.has_unknown_dim for part in parts),
+            is_open=self.is_open or any(part.is_open for part in parts),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,8 +99,73 @@ class _Structural(Type, metaclass=_Interned):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TensorType(_Structural):
-    shape: tuple[int | None, ...]  # None is `?`, a size known only at run time
+    shape: tuple[Size | None, ...]  # None is `?`, a size known only at run time
     dtype: str
+
+    @property
+    def sizes(self) -> tuple[Size | None, ...]:
+        return self.shape
+
+    def with_sizes(self, sizes: Sequence[Size | None]) -> Type:
+        return TensorType(tuple(sizes), self.dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OpenTensorType(_Structural):
+    """A tensor whose rank or dtype is not known. Make one with `tensor_type`."""
+
+    shape: tuple[Size | None, ...] | None
+    dtype: str | None
+    is_open = True
+
+    @property
+    def sizes(self) -> tuple[Size | None, ...]:
+        return self.shape or ()
+
+    def with_sizes(self, sizes: Sequence[Size | None]) -> Type:
+        return self if self.shape is None else OpenTensorType(tuple(sizes), self.dtype)
+
+
+def tensor_type(shape: tuple[Size | None, ...] | None, dtype: str | None) -> TensorType | OpenTensorType:
+    return OpenTensorType(shape, dtype) if shape is None or dtype is None else TensorType(shape, dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ShapeType(_Structural):
+    """Of a shape that is a value of its own."""
+
+    shape: tuple[Size | None, ...] | None
+
+    def summarise(self) -> None:
+        vars(self)["is_open"] = self.shape is None
+        super().summarise()
+
+    @property
+    def sizes(self) -> tuple[Size | None, ...]:
+        return self.shape or ()
+
+    def with_sizes(self, sizes: Sequence[Size | None]) -> Type:
+        return self if self.shape is None else ShapeType(tuple(sizes))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PrimType(_Structural):
+    """Of a number that is no tensor. That of an integer or a bool may say which number."""
+
+    dtype: str
+    value: Size | None = None
+
+    @property
+    def sizes(self) -> tuple[Size | None, ...]:
+        return (self.value,)
+
+    def with_sizes(self, sizes: Sequence[Size | None]) -> Type:
+        return PrimType(self.dtype, sizes[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnyType(_Structural):
+    """Of every value."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,13 +185,15 @@ class FuncType(_Structural):
     params: tuple[Type, ...]
     result: Type
     type_params: tuple[TypeVar, ...] = ()
+    is_pure: bool = True
+    is_variadic: bool = False  # `R.Callable` without parameters, which says nothing of them
 
     @property
     def parts(self) -> tuple[Type, ...]:
         return (*self.params, self.result)
 
     def with_parts(self, parts: Sequence[Type]) -> Type:
-        return FuncType(tuple(parts[:-1]), parts[-1], self.type_params)
+        return FuncType(tuple(parts[:-1]), parts[-1], self.type_params, self.is_pure, self.is_variadic)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,6 +225,17 @@ class DataType(_Structural):
 
 UNIT: Type = TupleType(())
 BOOL: Type = TensorType((), "bool")
+ANY: Type = AnyType()
+TENSOR_TYPES = (TensorType, OpenTensorType)
+
+
+def held_types(type: Type) -> tuple[Type, ...] | None:
+    """The fields of a tuple. At run time a shape is a record of scalars too, and so is a primitive value."""
+    if isinstance(type, ShapeType) and type.shape is not None:
+        return (TensorType((), "int64"),) * len(type.shape)
+    if isinstance(type, PrimType):
+        return (TensorType((), type.dtype),)
+    return type.fields if isinstance(type, TupleType) else None
 
 
 def substitute(type: Type, mapping: Mapping[Any, Type]) -> Type:
@@ -172,7 +263,7 @@ def in_order_of_appearance(types: Iterable[Type]) -> list[Type]:
 
 
 def shape_text(shape: Iterable[object]) -> str:
-    return f"({', '.join(str(size) if isinstance(size, int) else '?' for size in shape)})"
+    return f"({', '.join('?' if size is None else str(size) for size in shape)})"
 
 
 def _hinted_name(type: TypeVar | DataType) -> str:
@@ -196,6 +287,14 @@ def type_text(type: Type, name_of: Callable[[TypeVar | DataType], str] = _hinted
         match type:
             case TensorType(shape, dtype):
                 return f"Tensor[{shape_text(shape)}, {dtype}]" if shape else dtype
+            case OpenTensorType(shape, dtype):
+                return f"Tensor[{'?' if shape is None else shape_text(shape)}, {dtype or '?'}]"
+            case ShapeType(shape):
+                return "Shape" if shape is None else f"Shape[{shape_text(shape)}]"
+            case PrimType(dtype):
+                return f"Prim[{dtype}]"
+            case AnyType():
+                return "Any"
             case TupleType(fields):
                 return f"({listed(fields)}{',' if len(fields) == 1 else ''})"
             case FuncType(params, result, type_params):

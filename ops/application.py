@@ -25,8 +25,9 @@ from ..ir.loop_builder import (
 )
 from ..ir.module import Module
 from ..ir.operator import Operator
-from ..ir.scalar import Local, const
-from ..ir.types import TensorType, TupleType, Type
+from ..ir.scalar import Local, as_scalar, cast, const
+from ..ir.symbolic import Symbolic
+from ..ir.types import PrimType, ShapeType, TensorType, TupleType, Type
 
 
 def map_tensors(value: Any, convert: Callable[[Any], Any]) -> Any:
@@ -40,15 +41,26 @@ def tensors_of(value: Any) -> tuple[Any, ...]:
 
 class OperandDeclaration(NamedTuple):
     name: str
-    is_tuple: bool
+    is_tuple: bool  # as the operator sees it, so a shape is one too
     is_optional: bool
+    is_shape: bool
+
+    @property
+    def kind(self) -> str:
+        return "a shape" if self.is_shape else "a tuple of tensors" if self.is_tuple else "a tensor"
 
 
 @cache
 def operands_of(declared: type[Operator]) -> list[OperandDeclaration]:
     """The signature of `reference` declares the operands."""
     params = list(inspect.signature(declared.reference).parameters.values())[1:]
-    return [OperandDeclaration(p.name, str(p.annotation).startswith("tuple"), p.default is not p.empty) for p in params]
+    hints = [str(param.annotation) for param in params]
+    return [
+        OperandDeclaration(
+            p.name, hint.startswith(("tuple", "Sizes")), p.default is not p.empty, hint.startswith("Sizes")
+        )
+        for p, hint in zip(params, hints, strict=True)
+    ]
 
 
 def require_arity(operator: Operator, count: int) -> None:
@@ -59,12 +71,17 @@ def require_arity(operator: Operator, count: int) -> None:
         raise OperatorError(f"it takes {fewest}{counted(len(declared), 'operand')}, but is given {count}")
 
 
-def operand_of_type(type: Type) -> Any:
-    """Stands for any value of the type: each `?` becomes a dimension of its own."""
+def operand_of_type(type: Type, dim_for: Callable[[Symbolic | None], Local] = lambda size: Local()) -> Any:
+    """Stands for any value of the type. By default each size that is no number becomes a dimension of its own."""
+    dims = [size if isinstance(size, int) else dim_for(size) for size in type.sizes]
     if isinstance(type, TensorType):
-        return Stored([Local() if size is None else size for size in type.shape], type.dtype)
+        return Stored(dims, type.dtype)
+    if isinstance(type, ShapeType):
+        return tuple(ScalarOperand(as_scalar(dim)) for dim in dims)
+    if isinstance(type, PrimType):
+        return ScalarOperand(cast(dims[0], type.dtype))
     if isinstance(type, TupleType) and all(isinstance(field, TensorType) for field in type.fields):
-        return tuple(operand_of_type(field) for field in type.fields)
+        return tuple(operand_of_type(field, dim_for) for field in type.fields)
     raise OperatorError(f"an operand must be a tensor, not {type}")
 
 
@@ -77,31 +94,13 @@ def type_of_spec(spec: Any) -> Type:
 def infer(operator: Operator, operands: Sequence[Any]) -> Any:
     """`operator.infer`, with what every operator needs of its operands and results."""
     require_arity(operator, len(operands))
-    for (name, wants_tuple, _), operand in zip(operands_of(type(operator)), operands, strict=False):
-        if wants_tuple != isinstance(operand, tuple):
-            wanted = "a tuple of tensors" if wants_tuple else "a tensor"
-            raise OperatorError(f"the operand `{name}` must be {wanted}, not {type_of_spec(operand)}")
+    for declared, operand in zip(operands_of(type(operator)), operands, strict=False):
+        if declared.is_tuple != isinstance(operand, tuple):
+            raise OperatorError(f"the operand `{declared.name}` must be {declared.kind}, not {type_of_spec(operand)}")
     result = operator.infer(*operands)
     for spec in tensors_of(result):
         require_valid_shape(spec.shape)
     return result
-
-
-def result_type(operator: Operator, types: Sequence[Type], args: Sequence[Expr]) -> Type:
-    if not operator.types_from_constants:
-        return _static_result(operator, tuple(types))
-    operands = [
-        _known(arg.value) if isinstance(arg, Constant) else operand_of_type(type)
-        for arg, type in zip(args, types, strict=True)
-    ]
-    with building():
-        return type_of_spec(infer(operator, operands))
-
-
-@lru_cache(maxsize=4096)
-def _static_result(operator: Operator, types: tuple[Type, ...]) -> Type:
-    with building():
-        return type_of_spec(infer(operator, [operand_of_type(type) for type in types]))
 
 
 def write_kernel(operator: Operator, operands: Sequence[Any]) -> Any:
@@ -114,8 +113,15 @@ def write_kernel(operator: Operator, operands: Sequence[Any]) -> Any:
     return out
 
 
+def is_open(apply: Apply, module: Module) -> bool:
+    """Whether its kernel must wait for the run, to learn the rank or the dtype of an operand."""
+    return module.is_relax and any(module.type_of(arg).is_open for arg in apply.args)
+
+
 def can_fail(apply: Apply, module: Module) -> bool:
     """Whether the operator's kernel, for these operands, holds a run-time check."""
+    if is_open(apply, module):
+        return True
     return _holds_check(apply.operator, tuple(_type_or_scalar(arg, module) for arg in apply.args))
 
 
@@ -143,7 +149,7 @@ def _holds_check(operator: Operator, described: tuple[Any, ...]) -> bool:
         return builder.checks > 0
 
 
-def _known(array: np.ndarray) -> Operand:
+def known_operand(array: np.ndarray) -> Operand:
     return Known(array, NAMES[array.dtype])
 
 
@@ -157,7 +163,7 @@ def evaluate(operator: Operator, args: Sequence[Any]) -> Any:
     specs = _specs_from_shapes(operator, forms, tuple([type(arg) is tuple for arg in args]))
     if specs is None:
         with building():
-            specs = infer(operator, [map_tensors(arg, _known) for arg in args])
+            specs = infer(operator, [map_tensors(arg, known_operand) for arg in args])
     with np.errstate(all="ignore"):
         result = operator.reference(*args)
     if isinstance(specs, tuple):

@@ -22,7 +22,7 @@ def _numerically(function: Callable[..., Any], *arrays: Array) -> Array:
     return function(*[array.astype("uint8") for array in arrays]) != 0
 
 
-@operator(relay="add")
+@operator(relay="add", relax="add")
 class Add(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return a + b

@@ -13,6 +13,7 @@ from ..ir.scalar import Dim, all_of, equal, select
 
 Array = np.ndarray
 Shape = tuple[Dim, ...]
+Sizes = tuple[Array, ...]  # marks the parameter of a reference that takes a Relax shape
 _T = TypeVar("_T")
 
 _KIND_NAMES = {FLOATS: "a float", INTEGERS: "an integer", NUMBERS: "a number", ("bool",): "bool"}
@@ -28,7 +29,7 @@ def require_rank(x: TensorSpec, rank: int, role: str) -> None:
 
 def common_dtype(first: TensorSpec, *others: TensorSpec) -> str:
     for other in others:
-        message = "the operands are {} and {}, and nothing is promoted: use `cast`"
+        message = "the operands are {} and {}, and nothing is promoted: convert one"
         require(other.dtype == first.dtype, message, first.dtype, other.dtype)
     return first.dtype
 

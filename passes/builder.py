@@ -23,7 +23,7 @@ from ..ir.expr import (
 )
 from ..ir.module import Module
 from ..ir.types import UNIT, DataType, FuncType, Hole, RefType, TupleType, Type
-from ..ops.application import result_type
+from ..ops.static_types import result_type
 from .unification import MismatchError, Solver, holes_in
 
 

@@ -50,7 +50,8 @@ from ..ir.types import (
     in_order_of_appearance,
     substitute,
 )
-from ..ops.application import operand_of_type, require_arity, result_type, type_of_spec
+from ..ops.application import operand_of_type, require_arity, type_of_spec
+from ..ops.static_types import result_type
 from .builder import fresh_instance
 from .call_graph import recursive_groups
 from .unification import Constraint, MismatchError, Solver, holes_in

@@ -1,0 +1,1 @@
+"""TVMScript, the syntax of Relax and of its kernels."""

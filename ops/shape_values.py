@@ -1,0 +1,152 @@
+"""Operators on Relax's shapes and primitive values, and the checks that symbolic sizes are lowered to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..ir.dtypes import INDEX, INTEGERS
+from ..ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, require
+from ..ir.operator import Operator
+from ..ir.scalar import Index, Scalar, Value, as_dim, as_scalar, cast, equal
+from ..ir.types import PrimType, ShapeType
+from .registry import operator
+from .rules import Array, Shape, Sizes, axis_of, require_dtype, require_rank
+from .sizes import integers_in, listed
+
+
+def sizes_of(shape: tuple[Operand, ...]) -> Shape:
+    """The content of an operand that is annotated `Sizes`."""
+    return tuple(as_dim(size[()]) for size in shape)
+
+
+def _scalars(sizes: Sequence[Any]) -> Sizes:
+    return tuple(np.array(size, INDEX) for size in sizes)
+
+
+class _GivesScalars(Operator):
+    """A subclass defines `values(*operands)`, the scalars of the shape or the primitive value that it gives."""
+
+    result_class = ShapeType
+    values: ClassVar[Callable[..., Sequence[Value]]]
+
+    def infer(self, *operands: Any) -> tuple[ScalarOperand, ...]:
+        return tuple(ScalarOperand(as_scalar(value)) for value in self.values(*operands))
+
+    def compute(self, out: tuple[Stored, ...], *operands: Any) -> None:
+        for cell, value in zip(out, self.values(*operands), strict=True):
+            cell[()] = value
+
+
+@operator(relax="shape_of")
+class ShapeValueOf(_GivesScalars):
+    def values(self, x: Operand) -> Shape:
+        return x.shape
+
+    def reference(self, x: Array) -> Sizes:
+        return _scalars(x.shape)
+
+
+@operator(relax="tensor_to_shape")
+class TensorToShape(_GivesScalars):
+    """The length of the vector must be static."""
+
+    def values(self, x: Operand) -> Shape:
+        require_dtype(x, INTEGERS)
+        return integers_in(x, "the vector of sizes")
+
+    def reference(self, x: Array) -> Sizes:
+        return _scalars(listed(x))
+
+
+@operator(relax="shape_to_tensor")
+class ShapeToTensor(Operator):
+    def infer(self, shape: tuple[Operand, ...]) -> TensorSpec:
+        return TensorSpec([len(shape)], INDEX)
+
+    def reference(self, shape: Sizes) -> Array:
+        return np.array(shape, INDEX)
+
+    def compute(self, out: Stored, shape: tuple[Operand, ...]) -> None:
+        for axis, size in enumerate(sizes_of(shape)):
+            out[axis] = size
+
+
+@operator(relax="vm.make_shape")
+class MakeShape(_GivesScalars):
+    def values(self, sizes: tuple[Operand, ...]) -> Shape:
+        for size in sizes:
+            require_rank(size, 0, "a size")
+        return sizes_of(sizes)
+
+    def reference(self, sizes: tuple[Array, ...]) -> Sizes:
+        return _scalars([listed(size) for size in sizes])
+
+
+@operator(relax="vm.make_prim")
+class MakePrim(_GivesScalars):
+    result_class = PrimType
+
+    def values(self, x: Operand) -> tuple[Scalar]:
+        require_rank(x, 0, "the value")
+        return (x[()],)
+
+    def reference(self, x: Array) -> tuple[Array]:
+        return (x,)
+
+
+@operator(relax="vm.size_of")
+class SizeOf(Operator):
+    """One dimension of a tensor."""
+
+    axis: int
+
+    def infer(self, x: Operand) -> TensorSpec:
+        axis_of(self.axis, x.rank)
+        return TensorSpec((), INDEX)
+
+    def reference(self, x: Array) -> Array:
+        return np.array(x.shape[self.axis], INDEX)
+
+    def element(self, at: Index, x: Operand) -> Scalar:
+        return as_scalar(x.shape[self.axis])
+
+
+@operator(relax="vm.expect_size")
+class ExpectSize(Operator):
+    """Fails unless the two are equal. `subject` is what has the size, and `formula` how the wanted one is written."""
+
+    subject: str
+    formula: str = ""
+
+    def infer(self, actual: Operand, wanted: Operand) -> TensorSpec:
+        for size in (actual, wanted):
+            require_rank(size, 0, "a size")
+        ours, theirs = sizes_of((actual, wanted))
+        formula = f"{self.formula} = " if self.formula else ""
+        require(equal(ours, theirs), "{} must be {}{}, but it is {}", self.subject, formula, theirs, ours)
+        return actual
+
+    def reference(self, actual: Array, wanted: Array) -> Array:
+        return actual
+
+    def element(self, at: Index, actual: Operand, wanted: Operand) -> Scalar:
+        return actual[()]
+
+
+@operator(relax="vm.truth")
+class Truth(Operator):
+    """A condition as a bool."""
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require_rank(x, 0, "a condition")
+        require(x.dtype in ("bool", *INTEGERS), "a condition must be a bool or an integer, not {}", x.dtype)
+        return TensorSpec((), "bool")
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x != 0)
+
+    def element(self, at: Index, x: Operand) -> Scalar:
+        return cast(x[()], "bool")
