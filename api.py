@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .frontend.files import parse_module, read_module, read_tensors
-from .frontend.relay.printer import print_relay
+from .frontend.files import module_text, parse_module, read_module, read_tensors
 from .ir import module as ir
 from .ir.equality import structurally_equal
 from .ir.errors import CompileError, Source
@@ -37,7 +37,7 @@ class Module:
 
     def astext(self) -> str:
         """The program as text, which `parse` reads back to an equal module."""
-        return print_relay(self._ir)
+        return module_text(self._ir)
 
     __str__ = astext
 
@@ -57,16 +57,22 @@ def unwrap(module: Module) -> ir.Module:
     return module._ir
 
 
-def load(path: str | os.PathLike[str], params: Params = None, *, entry: str = "main") -> Module:
-    """Read and check a file. `params`, a mapping or a file, binds tensors by name to parameters of `entry`."""
-    return _checked(read_module(Path(path)), params, entry)
+def load(
+    path: str | os.PathLike[str], params: Params = None, *, entry: str = "main", module: str | None = None
+) -> Module:
+    """Read and check a file. `params`, a mapping or a file, binds tensors by name to parameters of `entry`.
+
+    `module` is the name of a class, for a script that has several.
+    """
+    return _checked(read_module(Path(path), module), params, entry)
 
 
-def parse(text: str, params: Params = None, *, entry: str = "main") -> Module:
-    """Like `load`, for Relay text."""
+def parse(text: str, params: Params = None, *, entry: str = "main", module: str | None = None) -> Module:
+    """Like `load`, for Relay text or TVMScript."""
     if not isinstance(text, str):
         raise TypeError(f"parse takes text, not a {type(text).__name__}; load reads a file")
-    return _checked(parse_module(Source("<text>", text.removeprefix("\ufeff"))), params, entry)
+    source = Source("<text>", re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+    return _checked(parse_module(source, module), params, entry)
 
 
 def _checked(module: ir.Module, params: Params, entry: str) -> Module:

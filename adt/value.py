@@ -102,7 +102,7 @@ def nested_text(value: Any, leaf: Callable[[Any], str], brackets: Callable[[ADT]
                 pieces.append(", ")
             if isinstance(item, ADT):
                 (opening, closing), item = brackets(item), item.fields
-            elif isinstance(item, tuple):
+            elif type(item) is tuple:
                 opening, closing = "(", ",)" if len(item) == 1 else ")"
             else:
                 pieces.append(leaf(item))

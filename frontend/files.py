@@ -14,11 +14,15 @@ import numpy as np
 
 from ..ir.errors import CompileError, Source
 from ..ir.module import Module
+from .relax.printer import print_relax, print_signature
+from .relax.reader import parse_relax
+from .relay import printer as relay_printer
 from .relay.parser import parse_relay
 from .relay.saved_module import read_saved_module
 from .relay.tensor_records import decode_params
 
-_OTHER_LANGUAGES = {".py": "TVMScript", ".onnx": "ONNX"}
+_PYTHON_LINE = re.compile(r"^[ \t]*(class \w+.*:|def \w+[(\[]|import \w|from [\w.]+ import |@[IRT]\.\w)", re.MULTILINE)
+_RELAY_LINE = re.compile(r"^[ \t]*(def +@|#\[version)", re.MULTILINE)
 
 
 @contextmanager
@@ -31,17 +35,31 @@ def _reading(path: Path, expected: str) -> Iterator[None]:
         raise CompileError(f"cannot read {path} as {expected}: {error}") from None
 
 
-def read_module(path: Path) -> Module:
-    if language := _OTHER_LANGUAGES.get(path.suffix):
-        raise CompileError(f"{path} is {language}, which is not supported: only Relay is")
+def read_module(path: Path, name: str | None = None) -> Module:
+    """`name` chooses among the modules of a script."""
+    if path.suffix == ".onnx":
+        raise CompileError(f"{path} is ONNX, which is not supported: only Relay and Relax are")
     with _reading(path, "UTF-8 text"):
         source = Source(str(path), path.read_text("utf-8-sig"))
-    return read_saved_module(source) if path.suffix == ".json" else parse_module(source)
+    if path.suffix == ".json":
+        return read_saved_module(source)
+    return parse_relax(source, name) if path.suffix == ".py" else parse_module(source, name)
 
 
-def parse_module(source: Source) -> Module:
-    """No Relay text starts as a JSON object does."""
-    return read_saved_module(source) if re.match(r'\s*\{\s*"', source.text) else parse_relay(source)
+def parse_module(source: Source, name: str | None = None) -> Module:
+    """No Relay text starts as a JSON object does, or has a line that starts as a Python definition does."""
+    if re.match(r'\s*\{\s*"', source.text):
+        return read_saved_module(source)
+    is_script = _PYTHON_LINE.search(source.text) and not _RELAY_LINE.search(source.text)
+    return parse_relax(source, name) if is_script else parse_relay(source)
+
+
+def module_text(module: Module) -> str:
+    return print_relax(module) if module.is_relax else relay_printer.print_relay(module)
+
+
+def signature_text(module: Module, name: str) -> str:
+    return print_signature(module, name) if module.is_relax else relay_printer.print_signature(module, name)
 
 
 def read_tensor(path: Path) -> np.ndarray:

@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .expr import Constructor, Function, Node, Var
+from .expr import Binding, Block, Constructor, Function, MatchCast, Node, Var
 from .limits import deep_recursion
 from .module import Module, TypeDefinition
+from .relations import symbol_values
+from .symbolic import Symbol, substituted
 from .traversal import slots
 from .types import FuncType, Hole, Type, TypeVar
+from .user_kernel import UserKernel
 
-_Comparable = Module | TypeDefinition | Node | Type
+_TABLES = ("types", "functions", "kernels")
+
+_Comparable = Module | TypeDefinition | Node | Type | UserKernel
 
 
 def structurally_equal(left: _Comparable, right: _Comparable) -> bool:
@@ -26,6 +31,7 @@ class _Comparison:
     def __init__(self) -> None:
         self._right_of: dict[object, object] = {}
         self._left_of: dict[object, object] = {}
+        self._symbols: dict[Symbol, Symbol] = {}  # the right one for each left one in scope, innermost last
 
     def same(self, left: Any, right: Any) -> bool:
         if type(left) is not type(right):
@@ -33,12 +39,19 @@ class _Comparison:
         match left:
             case Var() | TypeVar():
                 return self._right_of.get(left, left) is right and self._left_of.get(right, right) is left
+            case Block() | Function() | FuncType():
+                return self._same_scope(left, right)
             case Node():
                 return self._same_node(left, right)
             case Type():
                 return self._same_type(left, right)
             case Module():
-                return self._same_table(left.types, right.types) and self._same_table(left.functions, right.functions)
+                tables = [self._same_table(getattr(left, name), getattr(right, name)) for name in _TABLES]
+                return all(tables) and (left.is_relax, left.attrs) == (right.is_relax, right.attrs)
+            case UserKernel():
+                return left.structure == right.structure
+            case float():
+                return repr(left) == repr(right)
             case TypeDefinition():
                 return self._same_definition(left, right)
             case Constructor():
@@ -60,7 +73,23 @@ class _Comparison:
         self._left_of.update(zip(right, left, strict=False))
         return len(left) == len(right)
 
+    def _same_scope(self, left: Any, right: Any) -> bool:
+        outer = len(self._symbols)
+        if not isinstance(left, Block) and len(left.params) == len(right.params):
+            self._define(*[[getattr(param, "type", param) for param in each.params] for each in (left, right)])
+        is_same = self._same_type(left, right) if isinstance(left, Type) else self._same_node(left, right)
+        while len(self._symbols) > outer:
+            self._symbols.popitem()
+        return is_same
+
+    def _define(self, left: Sequence[Type], right: Sequence[Type]) -> None:
+        for ours, theirs in symbol_values(left, right).items():
+            if isinstance(theirs, Symbol) and ours not in self._symbols and theirs not in self._symbols.values():
+                self._symbols[ours] = theirs
+
     def _same_node(self, left: Node, right: Any) -> bool:
+        if isinstance(left, Binding) and isinstance(left.value, MatchCast) and isinstance(right.value, MatchCast):
+            self._define([left.value.type], [right.value.type])
         if isinstance(left, Function) and not self._pair(left.type_params, right.type_params):
             return False
         for slot in slots(type(left)):
@@ -75,11 +104,15 @@ class _Comparison:
         return True
 
     def _same_type(self, left: Type, right: Any) -> bool:
-        if isinstance(left, Hole) or (left is right and not left.variables):
+        if isinstance(left, Hole) or (left is right and not left.variables and not left.symbols):
             return True
         if isinstance(left, FuncType):
-            return self._pair(left.type_params, right.type_params) and self._all_same(left.parts, right.parts)
-        return self._all_same(left.parts, right.parts) and left.with_parts(right.parts) is right
+            is_alike = (left.is_pure, left.is_variadic) == (right.is_pure, right.is_variadic)
+            return (
+                is_alike and self._pair(left.type_params, right.type_params) and self._all_same(left.parts, right.parts)
+            )
+        sizes = [substituted(size, self._symbols) for size in left.sizes]
+        return self._all_same(left.parts, right.parts) and left.with_sizes(sizes).with_parts(right.parts) is right
 
     def _same_definition(self, left: TypeDefinition, right: TypeDefinition) -> bool:
         if not self._pair(left.params, right.params) or not self._all_same(left.constructors, right.constructors):

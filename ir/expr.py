@@ -92,6 +92,10 @@ class PrimValue(Expr):
     type: PrimType  # gives the value of an integer or a bool
     real: float = 0.0  # the value of a float
 
+    def as_constant(self) -> Constant:
+        """The tensor of rank 0 with the same value, which must not be symbolic."""
+        return constant(np.array(self.real if self.type.value is None else self.type.value).astype(self.type.dtype))
+
 
 @node
 class Text(Expr):
@@ -298,6 +302,7 @@ class Function(Expr):
 ATOMS = (Var, Global, Constant)
 LITERALS = (ShapeExpr, PrimValue, Text)
 PRINT, ASSERT = "relax.run.print", "relax.run.assert_op"  # their first argument is the format
+FILL = "relax.run.call_dps_packed"  # takes a name, the arguments, the shape of each result and the dtype of each
 
 
 def constant(value: Any, span: Span | None = None) -> Constant:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pyrsistent.typing import PMap
 
@@ -28,6 +29,8 @@ class Module:
     types: PMap[str, TypeDefinition] = NOTHING
     kernels: PMap[str, UserKernel] = NOTHING
     is_relax: bool = False  # which language's rules it obeys, and which it prints as
+    attrs: PMap[str, Any] = NOTHING
+    overwritten: frozenset[tuple[str, int]] = frozenset()  # once lowered: dtypes and ranks that kernels write in place
 
     def sorted_functions(self) -> list[tuple[str, Function]]:
         return sorted(self.functions.items(), key=lambda item: item[0])

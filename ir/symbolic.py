@@ -92,6 +92,10 @@ def symbols_in(size: Size | None) -> frozenset[Symbol]:
     return size.symbols if isinstance(size, Symbolic) else frozenset()
 
 
+def is_condition(size: object) -> bool:
+    return isinstance(size, Operation) and size.name in COMPARISONS + CONNECTIVES
+
+
 def terms_of(size: Size) -> Iterable[tuple[Product, int]]:
     if isinstance(size, Sum):
         return size.terms
@@ -128,9 +132,12 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "le": (operator.le, "{} <= {}"),
     "eq": (operator.eq, "{} == {}"),
     "ne": (operator.ne, "{} != {}"),
+    "both": (operator.and_, "{} and {}"),
+    "either": (operator.or_, "{} or {}"),
     "select": (lambda condition, then, otherwise: then if condition else otherwise, "T.Select({}, {}, {})"),
 }
 COMPARISONS = ("lt", "le", "eq", "ne")
+CONNECTIVES = ("both", "either")  # of conditions
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 COMBINATIONS = (*_ARITHMETIC, *OPERATIONS)
 
@@ -144,6 +151,9 @@ def combine(name: str, *args: Size) -> Size:
         return _divided(name, first, second)
     if name == "select":
         return OPERATIONS[name][0](*args) if isinstance(first, int) or second == args[2] else Operation(name, *args)
+    if name in CONNECTIVES:
+        known, other = (first, second) if isinstance(first, int) else (second, first)
+        return (other if known == (name == "both") else known) if isinstance(known, int) else Operation(name, *args)
     if not isinstance(difference := first - second, int):
         return Operation(name, *args)
     outcome = OPERATIONS[name][0](difference, 0)
@@ -207,7 +217,7 @@ def substituted(size: Size | None, values: Mapping[Symbol, Size | None]) -> Size
 
 
 _FORMS = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}"} | {name: form for name, (_, form) in OPERATIONS.items()}
-_TIGHTNESS = {"add": 1, "sub": 1, "mul": 2, "floordiv": 2, "floormod": 2} | dict.fromkeys(COMPARISONS, 0)
+_TIGHTNESS = {"add": 1, "sub": 1, "mul": 2, "floordiv": 2, "floormod": 2} | dict.fromkeys(COMPARISONS + CONNECTIVES, 0)
 _ATOMIC = 3
 
 

@@ -76,6 +76,21 @@ def map_children(node: _N, visit: Callable[[Any], Node], bind: Callable[[Var], V
     return type(node)(*values, span=node.span) if changed else node
 
 
+def _own_types(node: Node) -> dict[str, Type]:
+    fields = {slot.name: getattr(node, slot.name) for slot in slots(type(node)) if not slot.holds_nodes}
+    return {name: value for name, value in fields.items() if isinstance(value, Type)}
+
+
+def types_in(node: Node) -> list[Type]:
+    """The types that are written in `node` itself, and those of the variables that it binds."""
+    return [*_own_types(node).values(), *[var.type for var in binders(node)]]
+
+
+def map_types(node: _N, rewrite: Callable[[Type], Type]) -> _N:
+    types = _own_types(node)
+    return dataclasses.replace(node, **{name: rewrite(type) for name, type in types.items()}) if types else node
+
+
 def walk(root: Node) -> Iterator[Node]:
     """Every node of a tree, parents first. For normal form, where only atoms are shared."""
     waiting = [root]

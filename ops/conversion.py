@@ -23,7 +23,7 @@ def cast_array(x: Array, dtype: str) -> Array:
     return np.where(wide <= limits.min, low, np.where(wide >= float(limits.max), high, wide.astype(dtype)))
 
 
-@operator(relay="cast")
+@operator(relay="cast", relax="astype")
 class Cast(Elementwise):
     dtype: DType
 
@@ -69,7 +69,7 @@ class Reinterpret(Operator):
         return primitive("bitcast", x.broadcast(at), dtype=self.dtype)
 
 
-@operator(relay="copy")
+@operator(relay="copy", relax="vm.copy")
 class Copy(Elementwise):
     def reference(self, x: Array) -> Array:
         return x

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from ..ir.dtypes import INDEX, INTEGERS
 from ..ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, require
 from ..ir.operator import Operator
-from ..ir.scalar import Index, Scalar, Value, as_dim, as_scalar, cast, equal
+from ..ir.scalar import Index, Scalar, Value, as_dim, as_scalar, cast, equal, not_equal, primitive, select
+from ..ir.symbolic import COMBINATIONS, COMPARISONS, combine
 from ..ir.types import PrimType, ShapeType
 from .registry import operator
 from .rules import Array, Shape, Sizes, axis_of, require_dtype, require_rank
@@ -112,6 +113,31 @@ class SizeOf(Operator):
 
     def element(self, at: Index, x: Operand) -> Scalar:
         return as_scalar(x.shape[self.axis])
+
+
+@operator(relax="vm.combine")
+class Combine(Operator):
+    """One step of the arithmetic of symbolic sizes."""
+
+    operation: Literal[COMBINATIONS]  # type: ignore[valid-type]
+    is_elementwise = True
+
+    def infer(self, *sizes: Operand) -> TensorSpec:
+        require(len(sizes) == 2 + (self.operation == "select"), "{} does not take {} sizes", self.operation, len(sizes))
+        require(all(size.rank == 0 and size.dtype == INDEX for size in sizes), "a size must be an int64 scalar")
+        if self.operation in ("floordiv", "floormod"):
+            require(not_equal(sizes[1][()], 0), "a size is divided by zero")
+        return sizes[0]
+
+    def reference(self, first: Array, second: Array, third: Array | None = None) -> Array:
+        return np.array(combine(self.operation, *[int(size) for size in (first, second, third) if size is not None]))
+
+    def element(self, at: Index, *sizes: Operand) -> Scalar:
+        first, *others = [size[()] for size in sizes]
+        if self.operation == "select":
+            return as_scalar(select(not_equal(first, 0), *others))
+        name = {"both": "and", "either": "or"}.get(self.operation, self.operation)
+        return cast(primitive(name, first, *others, dtype="bool" if name in COMPARISONS else INDEX), INDEX)
 
 
 @operator(relax="vm.expect_size")

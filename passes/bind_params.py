@@ -14,8 +14,12 @@ from ..ir.errors import CompileError, nearest
 from ..ir.expr import Binding, Call, Constant, Function, Global, Var, as_block, constant
 from ..ir.module import Module
 from ..ir.names import NameSupply
+from ..ir.relations import symbol_values, with_values
 from ..ir.traversal import globals_used, map_children
 from ..ir.types import Hole
+from .builder import BlockBuilder
+from .dedup import with_sizes
+from .derive_types import require_possible
 from .unification import MismatchError, Solver
 
 
@@ -32,18 +36,29 @@ def bind_params(module: Module, entry: str, params: Mapping[str, np.ndarray], or
         if param is None or param in bindings:
             advice = nearest(name, by_name) or f"its parameters are {', '.join(by_name) or 'none'}"
             raise CompileError(f"{origin} holds `{name}`, which is no parameter of `@{entry}`", function.span, advice)
-        bindings[param] = Binding(param, _weight(param, params[name], origin), span=param.span)
+        bindings[param] = Binding(param, _weight(param, params[name], origin, module.is_relax), span=param.span)
     body = replace(function.body, bindings=pvector([*bindings.values(), *function.body.bindings]))
     unbound = pvector([param for param in function.params if param not in bindings])
-    return module.with_functions({entry: replace(function, params=unbound, body=body)})
+    bound = replace(function, params=unbound, body=body)
+    if module.is_relax:
+        bound = _with_sizes_of_weights(bound, list(bindings.values()), module, origin)
+    return module.with_functions({entry: bound})
 
 
-def _weight(param: Var, array: np.ndarray, origin: str) -> Constant:
+def _with_sizes_of_weights(function: Function, weights: list[Binding], module: Module, origin: str) -> Function:
+    types = [module.type_of(weight.value) for weight in weights]
+    values = symbol_values([weight.var.type for weight in weights], types)
+    for weight, type in zip(weights, types, strict=True):
+        require_possible(type, with_values(weight.var.type, values), f"`{weight.var.name}` in {origin}", weight.span)
+    return with_sizes(function, values)
+
+
+def _weight(param: Var, array: np.ndarray, origin: str, is_relax: bool) -> Constant:
     if array.dtype.name not in NAMES.values():
         raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
     weight = constant(array.astype(array.dtype.name, copy=False), param.span)
     try:
-        Solver().unify(param.type, weight.type)
+        Solver().unify(weight.type if is_relax else param.type, weight.type)
     except MismatchError:
         message = f"`{param.name}` in {origin} is {weight.type}, but the parameter is {param.type}"
         raise CompileError(message, param.span) from None
@@ -64,4 +79,10 @@ def _with_wrapper(module: Module, entry: str) -> Module:
     params = pvector([replace(param) for param in function.params])
     call = Call(Global(inner), pvector(params), span=function.span)
     wrapper = Function(params, as_block(call), Hole(), function.type_params, span=function.span)
+    if module.is_relax:
+        body = BlockBuilder(module)
+        wrapper = replace(
+            function, params=params, body=body.finish(body.emit(call, function.result_type), function.span)
+        )
+        function = replace(function, is_private=True)
     return module.with_functions({entry: wrapper, inner: function})

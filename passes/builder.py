@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
 from pyrsistent import pvector
 
 from ..ir.errors import InternalError, Span
 from ..ir.expr import (
     ATOMS,
+    LITERALS,
     Apply,
     Binding,
     Block,
@@ -14,7 +18,10 @@ from ..ir.expr import (
     Construct,
     Constructor,
     Expr,
+    Flow,
     Function,
+    If,
+    MatchCast,
     Projection,
     RefRead,
     RefWrite,
@@ -22,8 +29,12 @@ from ..ir.expr import (
     Var,
 )
 from ..ir.module import Module
+from ..ir.relations import Fit, fit, meet, standing_alone, within
+from ..ir.symbolic import Symbol
+from ..ir.traversal import map_children
 from ..ir.types import UNIT, DataType, FuncType, Hole, RefType, TupleType, Type
 from ..ops.static_types import result_type
+from .derive_types import derived_type, require_possible
 from .unification import MismatchError, Solver, holes_in
 
 
@@ -71,12 +82,23 @@ def _is_generic(type: Type) -> bool:
 
 
 class BlockBuilder:
+    """`emit` is for passes, and trusts them. `assign` is for what users write in Relax, and checks it."""
+
     def __init__(self, module: Module) -> None:
         self.module = module
         self.bindings: list[Binding] = []
+        self.symbols: set[Symbol] = set()  # those that have a value
+        self.flow = Flow.ORDINARY  # of the next binding
+        self._named: dict[Expr, Expr] = {}
+
+    def scope(self, params: Iterable[Var] = ()) -> BlockBuilder:
+        """A builder for a branch, or for the body of a function with these parameters."""
+        inner = BlockBuilder(self.module)
+        inner.symbols = self.symbols.union(standing_alone(param.type for param in params))
+        return inner
 
     def bind(self, var: Var, value: Expr) -> Var:
-        self.bindings.append(Binding(var, value, span=value.span))
+        self.bindings.append(Binding(var, value, self.flow, span=value.span))
         return var
 
     def emit(self, value: Expr, type: Type | None = None) -> Var:
@@ -85,6 +107,39 @@ class BlockBuilder:
             raise InternalError(f"the type of a {value.__class__.__name__} must be given")
         return self.bind(Var("", type, span=value.span), value)
 
+    def assign(self, value: Expr, name: str = "", annotation: Type | None = None, span: Span | None = None) -> Var:
+        """Bind `value`, after the calls that nest in it, to a variable of its own type or of the annotated one."""
+        span = span or value.span
+        if not isinstance(value, Function | If):
+            value = map_children(value, self.operand)
+        self.define_symbols(value)
+        type = within(derived_type(value, self.module), self.symbols)
+        if annotation is not None:
+            require_possible(type, annotation, f"the value of `{name}`" if name else "the value", span)
+        self.bindings.append(Binding(Var(name, annotation or type, span=span), value, self.flow, span=span))
+        return self.bindings[-1].var
+
+    def operand(self, value: Expr) -> Expr:
+        """`value` as Relax allows it for an operand. A node that is met again is not bound again."""
+        if isinstance(value, (*ATOMS, *LITERALS)):
+            return value
+        if value not in self._named:
+            self._named[value] = map_children(value, self.operand) if isinstance(value, Tuple) else self.assign(value)
+        return self._named[value]
+
+    def define_symbols(self, value: Expr) -> None:
+        if isinstance(value, MatchCast):
+            self.symbols.update(standing_alone([value.type]))
+
+    def end_dataflow(self, outputs: Collection[Expr] = ()) -> None:
+        """Let `outputs` outlive the dataflow block that `flow` opened."""
+        position = len(self.bindings)
+        while (position := position - 1) >= 0 and (binding := self.bindings[position]).flow is not Flow.ORDINARY:
+            if binding.var in outputs:
+                self.bindings[position] = replace(binding, flow=Flow.OUTPUT)
+        self.flow = Flow.ORDINARY
+        self._named.clear()
+
     def splice(self, block: Block) -> Expr:
         """Take over the bindings of `block`, and give its result."""
         self.bindings += block.bindings
@@ -92,3 +147,11 @@ class BlockBuilder:
 
     def finish(self, result: Expr, span: Span | None) -> Block:
         return Block(pvector(self.bindings), result, span=span)
+
+    def finish_function(self, declared: Function, result: Expr, outer: BlockBuilder, span: Span | None) -> Function:
+        """`declared` with this body. Its callers see the result's own type where that is sharper than the declared."""
+        result, symbols = self.operand(result), outer.scope(declared.params).symbols
+        type, wanted = self.module.type_of(result), within(declared.result_type, symbols)
+        if fit(type, wanted) != Fit.NEVER:  # else the call fails, as in TVM
+            wanted = meet(wanted, within(type, symbols))
+        return replace(declared, body=self.finish(result, span), result_type=wanted)

@@ -52,7 +52,11 @@ def convert_closures(module: Module) -> Module:
 class _Converter:
     def __init__(self, module: Module) -> None:
         self.functions: dict[str, Function] = {}
-        self._module, self._free, self._names = module, FreeVariables(), NameSupply(module.functions)
+        self._module, self._free, self._names = (
+            module,
+            FreeVariables(),
+            NameSupply([*module.functions, *module.kernels]),
+        )
         self._lifted: dict[Expr, _Lifted] = {}
 
     def block(self, block: Block, frame: _Frame) -> Block:
@@ -85,7 +89,14 @@ class _Converter:
         args = [*params, *[self._value(var, frame, out) for var in known.captured]]
         body = BlockBuilder(self._module)
         result = body.emit(Call(Global(known.name), pvector(args), span=span), known.type.result)
-        return Function(pvector(params), body.finish(result, span), result.type, known.type.type_params, span=span)
+        return Function(
+            pvector(params),
+            body.finish(result, span),
+            result.type,
+            known.type.type_params,
+            is_pure=known.type.is_pure,
+            span=span,
+        )
 
     def _lift(self, var: Var, function: Function, outer: _Frame) -> None:
         captured: dict[Var, None] = {}
@@ -100,5 +111,9 @@ class _Converter:
         frame = _Frame(name, type_params, {used: replace(used) for used in captured})
         params = function.params.extend(frame.params.values())
         self.functions[name] = replace(
-            function, params=params, body=self.block(function.body, frame), type_params=type_params
+            function,
+            params=params,
+            body=self.block(function.body, frame),
+            type_params=type_params,
+            is_private=self._module.is_relax,
         )

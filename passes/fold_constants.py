@@ -9,13 +9,14 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from pyrsistent import pvector
 
 from ..ir.expr import ATOMS, Apply, Block, Constant, Expr, If, Projection, Tuple, Var, constant
 from ..ir.loop_builder import OperatorError
 from ..ir.module import Module
 from ..ir.traversal import map_children
-from ..ir.types import TensorType, Type
+from ..ir.types import ShapeType, TensorType, Type
 from ..ops.application import evaluate, map_tensors, tensors_of
 from .builder import BlockBuilder
 
@@ -70,8 +71,20 @@ class _Folder:
             return (self._evaluated(value, var.type) if self._evaluates else None) or _as_typed(value, written, out)
         return value
 
+    def _may_be_constant(self, type: Type) -> bool:
+        """A write in place must show through every name of a tensor, and a constant is copied first."""
+        return isinstance(type, TensorType) and (type.dtype, len(type.shape)) not in self._module.overwritten
+
+    def _fields(self, operand: Expr) -> Any:
+        type = self._module.type_of(operand)
+        if isinstance(type, ShapeType) and not type.is_open and not type.has_unknown_dim:
+            return tuple(constant(np.int64(size)) for size in type.sizes)
+        return tuple(self._tuples[operand].fields) if operand in self._tuples else operand
+
     def _evaluated(self, apply: Apply, type: Type) -> Expr | None:
-        operands = [tuple(self._tuples[arg].fields) if arg in self._tuples else arg for arg in apply.args]
+        if not all(map(self._may_be_constant, type.parts or [type])):
+            return None
+        operands = [self._fields(arg) for arg in apply.args]
         atoms = [atom for operand in operands for atom in tensors_of(operand)]
         if not all(isinstance(atom, Constant) for atom in atoms) or type.has_unknown_dim:
             return None

@@ -22,7 +22,7 @@ from .builder import BlockBuilder, evident_type
 
 
 def guard_shapes(module: Module) -> Module:
-    if not has_unknown_dim(module):
+    if module.is_relax or not has_unknown_dim(module):  # Relax checks a value where it gets a sharper type
         return module
     called = {name for function in module.functions.values() for name in globals_used(function)}
     guarded = {}

@@ -54,11 +54,14 @@ from ..ops.application import operand_of_type, require_arity, type_of_spec
 from ..ops.static_types import result_type
 from .builder import fresh_instance
 from .call_graph import recursive_groups
+from .derive_types import check_types
 from .unification import Constraint, MismatchError, Solver, holes_in
 
 
 def infer_types(module: Module, ignores_sizes: bool = False) -> Module:
     """If a later call widens a parameter to `?`, what was derived from its first size is stale: start again."""
+    if module.is_relax:
+        return check_types(module)
     widened: dict[Type, Type] = {}
     while True:
         inference = _Inference(module, Solver(ignores_sizes=ignores_sizes))

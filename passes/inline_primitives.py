@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ..ir.expr import ATOMS, Apply, Block, Call, Expr, Function, Global, Projection, Tuple
+from ..ir.expr import ATOMS, LITERALS, Apply, Block, Call, Expr, Function, Global, Projection, Tuple
 from ..ir.module import Module
 from ..ir.traversal import map_children
 from .builder import BlockBuilder
@@ -53,6 +53,6 @@ def _was_primitive(value: Expr) -> bool:
 
 
 def _is_plain(function: Function) -> bool:
-    plain = (*ATOMS, Apply, Tuple, Projection)
+    plain = (*ATOMS, *LITERALS, Apply, Tuple, Projection)
     is_plain = all(isinstance(binding.value, plain) for binding in function.body.bindings)
     return is_plain and not function.type_params

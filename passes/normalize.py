@@ -23,6 +23,8 @@ _Task = Generator[Any, Any, Any]  # yields the tasks whose results it needs
 
 
 def normalize(module: Module) -> Module:
+    if module.is_relax:  # the block builder made it, and keeps its order of evaluation
+        return module
     return module.map_functions(lambda function: _run(_Flattener(function).rebuilt(function)))
 
 

@@ -15,12 +15,15 @@ from ..ir.expr import (
     Apply,
     Block,
     Call,
+    CallHost,
+    CallKernel,
     Constant,
     Expr,
     Function,
     Global,
     If,
     Match,
+    MatchCast,
     Projection,
     RefRead,
     Var,
@@ -28,14 +31,19 @@ from ..ir.expr import (
 )
 from ..ir.module import Module
 from ..ir.traversal import FreeVariables, binders, walk
-from ..ir.types import DataType, TensorType, Type, TypeVar
+from ..ir.types import AnyType, DataType, OpenTensorType, TensorType, Type, TypeVar
+
+_MAY_BE_BOXED = (TypeVar, AnyType, OpenTensorType)
 
 
 def is_counted(type: Type, module: Module) -> bool:
-    """Scalars, and data types whose constructors have no fields, never live on the heap."""
+    """Scalars, and data types whose constructors have no fields, never live on the heap.
+
+    The exception is a scalar that a kernel may overwrite, which all its names must then see.
+    """
     if isinstance(type, DataType):
         return any(constructor.fields for constructor in module.types[type.name].constructors)
-    return not isinstance(type, TensorType) or bool(type.shape)
+    return not isinstance(type, TensorType) or bool(type.shape) or (type.dtype, 0) in module.overwritten
 
 
 def ownership(module: Module) -> Module:
@@ -73,7 +81,7 @@ class _Analysis:
     def add(self, function: Function) -> None:
         self._origin.update((param, param) for param in function.params)
         # The argument for a generic parameter may be a scalar that the caller has just boxed.
-        self._implies[None] += [param for param in function.params if isinstance(param.type, TypeVar)]
+        self._implies[None] += [param for param in function.params if isinstance(param.type, _MAY_BE_BOXED)]
         self._block(function.body, is_tail=True)
 
     def _keep(self, atom: Expr, if_owned: Var | None = None) -> None:
@@ -88,7 +96,7 @@ class _Analysis:
 
     def _value(self, var: Var, value: Expr, is_tail: bool) -> None:
         match value:
-            case Projection(whole):
+            case Projection(whole) | MatchCast(whole):
                 self._origin[var] = self._origin.get(whole)
             case If(_, then, otherwise):
                 self._block(then, is_tail)
@@ -102,7 +110,7 @@ class _Analysis:
                 self._call(self._module.functions[name], list(args), is_tail)
             case _ if isinstance(value, ATOMS):
                 self._origin[var] = self._origin.get(value)
-            case _ if not isinstance(value, Apply | RefRead):
+            case _ if not isinstance(value, Apply | CallHost | CallKernel | RefRead):
                 for used in self._free.of(value):
                     self._keep(used)
                 if isinstance(value, Function):

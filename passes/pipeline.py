@@ -18,15 +18,18 @@ from .fuse import fuse
 from .guard_shapes import guard_shapes, has_unknown_dim
 from .infer_types import infer_types
 from .inline_primitives import inline_primitives
+from .lower_relax import lower_relax
 from .normalize import normalize
 from .ownership import ownership
+from .specialise import specialise
 from .well_formed import well_formed
 
 Pass = Callable[[Module], Module]
 
 CHECKING: tuple[Pass, ...] = (normalize, dedup, well_formed, infer_types, check_matches)  # what `load` runs
-REFERENCE: tuple[Pass, ...] = (guard_shapes,)  # all that `debug` adds
+REFERENCE: tuple[Pass, ...] = (guard_shapes, lower_relax)  # all that `debug` adds
 COMPILING: tuple[Pass, ...] = (
+    specialise,
     *REFERENCE,
     inline_primitives,
     compile_matches,
@@ -52,7 +55,9 @@ def run_passes(module: Module, passes: Iterable[Pass], verify: bool = False) -> 
     with deep_recursion():
         for step in passes:
             # By way of a `?`, one size can stand for another. A pass may drop that step, and so bring the two together.
-            ignores_sizes = ignores_sizes or (verify and step not in CHECKING and has_unknown_dim(module))
+            ignores_sizes = ignores_sizes or (
+                verify and step not in CHECKING and not module.is_relax and has_unknown_dim(module)
+            )
             module = step(module)
             if verify and step not in _BEFORE_THE_FIRST_CHECK:
                 _verify(module, step, ignores_sizes)

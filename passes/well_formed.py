@@ -1,7 +1,7 @@
 """Check the rules that every pass may rely on, and must keep.
 
 Each variable is bound once in the whole module and used only in its scope. Each global and constructor is defined.
-Operands are atoms, and a block stands only where a scope opens.
+Operands are atoms, and a block stands only where a scope opens. `relax_rules` adds those of Relax.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from ..ir.errors import CompileError, Span
 from ..ir.expr import (
     ATOMS,
+    LITERALS,
     Binding,
     Block,
     Clause,
@@ -19,16 +20,20 @@ from ..ir.expr import (
     Global,
     If,
     Node,
+    Tuple,
     Var,
 )
 from ..ir.module import Module
 from ..ir.traversal import binders, children
+from .relax_rules import check_relax_rules
 
 
 def well_formed(module: Module) -> Module:
     checker = _Checker(module)
     for _, function in module.sorted_functions():
         checker.check(function, function.span)
+    if module.is_relax:
+        check_relax_rules(module)
     return module
 
 
@@ -36,6 +41,7 @@ class _Checker:
     def __init__(self, module: Module) -> None:
         self._functions = set(module.functions)
         self._constructors = set(module.constructors())
+        self._operands = (*ATOMS, *LITERALS, Tuple) if module.is_relax else ATOMS
         self._ever_bound: set[Var] = set()
         self._in_scope: dict[Var, None] = {}  # innermost last
 
@@ -48,7 +54,7 @@ class _Checker:
         binds_after = isinstance(node, Binding) and not isinstance(node.value, Function)
         self._bind([] if binds_after else binders(node), place)
         for child in children(node):
-            if isinstance(child, Expr) and not _may_hold(node, child):
+            if isinstance(child, Expr) and not _may_hold(node, child, self._operands):
                 raise CompileError(f"a {type(node).__name__} holds a {type(child).__name__} that has no name", place)
             self.check(child, place)
         self._bind(binders(node) if binds_after else [], place)
@@ -69,12 +75,12 @@ class _Checker:
             self._in_scope[var] = None
 
 
-def _may_hold(parent: Node, child: Expr) -> bool:
+def _may_hold(parent: Node, child: Expr, operands: tuple[type, ...]) -> bool:
     if isinstance(parent, Binding):
         return not isinstance(child, Block)
     if isinstance(parent, Clause | Function) or (isinstance(parent, If) and child is not parent.condition):
         return isinstance(child, Block)
-    return isinstance(child, ATOMS)
+    return isinstance(child, operands)
 
 
 def _described(var: Var) -> str:

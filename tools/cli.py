@@ -9,8 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import api
-from ..frontend.files import read_tensors
-from ..frontend.relay.printer import print_relay, print_signature
+from ..frontend.files import module_text, read_tensors, signature_text
 from ..ir.errors import Error, printable
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
@@ -27,7 +26,7 @@ from .literals import read_argument, result_text
 from .results import save_result
 
 app = typer.Typer(
-    help="Compile and run functional tensor programs written in Relay.",
+    help="Compile and run functional tensor programs written in Relay or Relax.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -38,7 +37,9 @@ app = typer.Typer(
 ExecutorKind = StrEnum("ExecutorKind", list(EXECUTORS))
 PassName = StrEnum("PassName", list(PASSES))
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="Relay text, or a module that TVM's save_json wrote.")]
+File = Annotated[
+    Path, typer.Argument(metavar="FILE", help="Relay text, TVMScript, or a module that TVM's save_json wrote.")
+]
 Arguments = Annotated[
     list[str] | None,
     typer.Argument(
@@ -52,6 +53,9 @@ Weights = Annotated[
     typer.Option("--params", metavar="FILE", help="Weights (.params or .npz), bound to parameters by name."),
 ]
 Inputs = Annotated[Path | None, typer.Option("--inputs", metavar="FILE", help="Arguments by name, in a .npz file.")]
+ClassName = Annotated[
+    str | None, typer.Option("--module", metavar="NAME", help="The class to read, if a script has several.")
+]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random arguments.")]
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
@@ -63,6 +67,7 @@ def run(
     entry: EntryName = "main",
     executor: Annotated[ExecutorKind, typer.Option(help="Machine code, its bytecode, or the reference.")] = "vm",  # type: ignore[valid-type]
     params: Weights = None,
+    class_name: ClassName = None,
     inputs: Inputs = None,
     random: Annotated[bool, typer.Option("--random", help="Make up the arguments that are not given.")] = False,
     seed: Seed = 0,
@@ -70,7 +75,7 @@ def run(
 ) -> None:
     """Compile a program, call a function of it and print the result."""
     _refuse_unknown_options([str(file), *(args or ())])
-    module, entry = _load(file, params, entry)
+    module, entry = _with_entry(_load(file, params, entry, class_name), entry)
     values = _arguments(module, entry, args, inputs, seed if random else None)
     result = EXECUTORS[executor](module, [entry], verification_is_on())[entry](*values)
     if output:
@@ -85,12 +90,13 @@ def compare(
     args: Arguments = None,
     entry: EntryName = "main",
     params: Weights = None,
+    class_name: ClassName = None,
     inputs: Inputs = None,
     seed: Seed = 0,
 ) -> None:
     """Check the vm against the reference, on random arguments if none is given."""
     _refuse_unknown_options([str(file), *(args or ())])
-    module, entry = _load(file, params, entry)
+    module, entry = _with_entry(_load(file, params, entry, class_name), entry)
     random_seed = None if args or inputs or not module.functions[entry].params else seed
     report = comparison.compare(module, entry, _arguments(module, entry, args, inputs, random_seed), random_seed)
     print(report)
@@ -98,11 +104,11 @@ def compare(
 
 
 @app.command()
-def check(file: File, entry: EntryName = "main", params: Weights = None) -> None:
+def check(file: File, entry: EntryName = "main", params: Weights = None, class_name: ClassName = None) -> None:
     """Parse and type-check a program, and print the signature of each function."""
-    module = api.unwrap(api.load(file, params, entry=entry.removeprefix("@")))
+    module = _load(file, params, entry, class_name)
     for name in own_functions(module):
-        print(print_signature(module, name))
+        print(signature_text(module, name))
 
 
 @app.command()
@@ -113,11 +119,12 @@ def show(
     llvm: Annotated[bool, typer.Option("--llvm", help="Show the optimised LLVM IR.")] = False,
     entry: EntryName = "main",
     params: Weights = None,
+    class_name: ClassName = None,
 ) -> None:
     """Print a program as it is read, after a pass, or compiled."""
     if bool(after) + bytecode + llvm > 1:
         raise typer.BadParameter("give only one of --after, --bytecode and --llvm")
-    module, verify = api.unwrap(api.load(file, params, entry=entry.removeprefix("@"))), verification_is_on()
+    module, verify = _load(file, params, entry, class_name), verification_is_on()
     if bytecode or llvm:
         program = compile_program(module, list(own_functions(module)), verify)
         with deep_recursion():
@@ -127,7 +134,7 @@ def show(
                 else "\n".join(str(jit.optimised(unit)) for unit in translate(program).units())
             )
     else:
-        print(print_relay(run_passes(module, passes_up_to(after) if after else (), verify)), end="")
+        print(module_text(run_passes(module, passes_up_to(after) if after else (), verify)), end="")
 
 
 def _refuse_unknown_options(words: list[str]) -> None:
@@ -137,9 +144,12 @@ def _refuse_unknown_options(words: list[str]) -> None:
             raise typer.BadParameter(f"No such option: {printable(word)}")
 
 
-def _load(file: Path, params: Path | None, entry: str) -> tuple[Module, str]:
+def _load(file: Path, params: Path | None, entry: str, class_name: str | None) -> Module:
+    return api.unwrap(api.load(file, params, entry=entry.removeprefix("@"), module=class_name))
+
+
+def _with_entry(module: Module, entry: str) -> tuple[Module, str]:
     entry = entry.removeprefix("@")
-    module = api.unwrap(api.load(file, params, entry=entry))
     find_function(own_functions(module), entry)
     return module, entry
 

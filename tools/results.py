@@ -10,6 +10,7 @@ import numpy as np
 
 from ..ir.errors import ExecutionError
 from ..vm.tensor_arguments import described
+from ..vm.values import Shape
 
 
 def save_result(result: Any, path: Path) -> None:
@@ -17,7 +18,9 @@ def save_result(result: Any, path: Path) -> None:
     tensors, waiting = {}, [("result", result)]
     while waiting:
         name, value = waiting.pop()
-        if isinstance(value, tuple):
+        if isinstance(value, Shape | int | float):
+            tensors[name] = np.array(value, "int64" if isinstance(value, Shape) else None)
+        elif isinstance(value, tuple):
             waiting += reversed([(f"{name}.{index}", field) for index, field in enumerate(value)])
         elif isinstance(value, np.ndarray):
             tensors[name] = value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any, Protocol
@@ -13,11 +13,27 @@ from ..adt.value import ADT, collector_paused
 from ..ir.errors import counted
 from ..ir.expr import Constructor
 from ..ir.module import Module
-from ..ir.types import DataType, FuncType, Hole, RefType, TensorType, TupleType, Type, TypeTooLargeError, substitute
+from ..ir.types import (
+    ANY,
+    DataType,
+    FuncType,
+    Hole,
+    PrimType,
+    RefType,
+    ShapeType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeTooLargeError,
+    substitute,
+)
+from ..passes.size_code import erased
 from ..passes.unification import MismatchError, Solver
-from .layouts import Kind
+from .forms import head_of, misfit_message
+from .layouts import Kind, Primitive, Text
+from .relax_arguments import narrowed, scalars_of
 from .tensor_arguments import MisfitError, as_tensor, described, own_type
-from .values import Closure, Record, Reference
+from .values import Closure, Record, Reference, Shape
 
 
 class Memory(Protocol):
@@ -103,7 +119,17 @@ def _hidden(fields: Sequence[Any]) -> Iterator[tuple[Any, Type]]:
 class Boundary:
     """The crossings of one call. References keep their identity, and get their new content in `finish`."""
 
-    def __init__(self, memory: Memory, module: Module, owner: Any) -> None:
+    def __init__(
+        self,
+        memory: Memory,
+        module: Module,
+        owner: Any,
+        overwritten: Collection[tuple[str, int]] = (),
+        copies: bool = False,
+    ) -> None:
+        """`overwritten` are the dtypes and ranks that the program may write. With `copies` it gets no array of Python's."""
+        self._overwritten, self._copies = overwritten, copies
+        self._stand_ins: dict[int, tuple[np.ndarray, np.ndarray, bytes]] = {}
         self.solver = Solver(exact=True)
         self._memory, self._module, self._owner = memory, module, owner
         self._sent: dict[Any, Any] = {}
@@ -135,6 +161,8 @@ class Boundary:
             return self._visit_hidden(value)
         if type.variables:
             type = self._settled(value, type)
+        if self._module.is_relax:
+            return self._visit_relax(value, type)
         if isinstance(type, TensorType):
             return as_tensor(value, type), None
         if isinstance(type, DataType):
@@ -146,6 +174,35 @@ class Boundary:
             return self._visit_hidden(value.record if isinstance(value, Closure) else value)
         advice = ": only one that this executable returned will do" if isinstance(type, FuncType | RefType) else ""
         raise MisfitError(f"expected {type}, but got {described(value)}{advice}")
+
+    def _visit_relax(self, value: Any, type: Type) -> _Visit:
+        if isinstance(value, Closure) and (type is ANY or isinstance(type, FuncType)):
+            if value.owner is not self._owner or misfit_message((value.record.head, ()), erased(type)):
+                raise MisfitError(f"expected {type} from this executable, but got {value}")
+            return self._visit_hidden(value.record)
+        if isinstance(value, str | None) and type is ANY:
+            return self._memory.make(Text(value), []), None
+        if isinstance(type := narrowed(value, type), TensorType):
+            return self._tensor(value, type), None
+        if isinstance(type, ShapeType | PrimType):
+            return self._memory.make(head_of(type), scalars_of(value, type)), None
+        is_tuple = isinstance(value, tuple | list) and not isinstance(value, Shape)
+        if isinstance(type, TupleType) and is_tuple and len(value) == len(type.fields):
+            return self._building(Kind.TUPLE), zip(value, type.fields, strict=True)
+        raise MisfitError(f"expected {type}, but got {described(value)}")
+
+    def _tensor(self, value: Any, type: TensorType) -> np.ndarray:
+        """A kernel writes to plain memory. So any other array has a stand-in, whose changes `finish` copies back."""
+        array = as_tensor(value, type)
+        if self._copies:
+            return np.array(array, order="C")
+        if (type.dtype, array.ndim) not in self._overwritten:
+            return array
+        own = value if isinstance(value, np.ndarray) else array
+        if own.flags.writeable and not (own.flags.carray and own.dtype.isnative):
+            stand_in = np.array(array, order="C")
+            return self._stand_ins.setdefault(id(value), (own, stand_in, stand_in.tobytes()))[1]
+        return array
 
     def _visit_hidden(self, value: Any) -> _Visit:
         if isinstance(value, Record):
@@ -221,6 +278,9 @@ class Boundary:
 
     def finish(self) -> None:
         """Copy out the content of every reference that Python can reach, whether or not the call succeeded."""
+        for own, stand_in, before in self._stand_ins.values():
+            if stand_in.tobytes() != before:
+                own[...] = stand_in
         self._unfilled = list(self._cells)
         while self._unfilled:
             reference = self._unfilled.pop()
@@ -245,6 +305,10 @@ class Boundary:
             return self._reference(value, type), None
         if type is _HIDDEN:
             return lambda parts: Record(head, parts), _hidden(fields)
+        if isinstance(head, Text):
+            return head.value, None
+        if head is Kind.SHAPE or isinstance(head, Primitive):
+            return Shape if head is Kind.SHAPE else lambda parts: parts[0].item(), _hidden(fields)
         if head is Kind.TUPLE or isinstance(head, Constructor):
             build, types = self._result_form(head, len(fields), type)
             return build, zip(fields, types, strict=True)
@@ -263,6 +327,9 @@ class Boundary:
         return build, types
 
     def _closure(self, record: Record, type: Type | None) -> Closure:
+        if self._module.is_relax:  # such a closure checks its own arguments
+            is_told = isinstance(type, FuncType) and len(type.params) == record.head.arity
+            type = FuncType(type.parts[:-1] if type and is_told else (ANY,) * record.head.arity, ANY)
         self._closures.append(Closure(record, type if isinstance(type, FuncType) else None, self._owner))
         return self._closures[-1]
 

@@ -54,9 +54,19 @@ def compare(module: Module, entry: str, args: Sequence[Any], seed: int | None = 
 
 def _outcome(executor: Executor, entry: str, args: Sequence[Any]) -> Any:
     try:
-        return executor[entry](*args)
+        return executor[entry](*(_with_own_arrays(tuple(args)) if executor.overwrites_arguments else args))
     except ExecutionError as error:
         return error
+
+
+def _with_own_arrays(value: Any, copies: dict[int, np.ndarray] | None = None) -> Any:
+    copies = {} if copies is None else copies
+    if type(value) is tuple:
+        return tuple([_with_own_arrays(field, copies) for field in value])
+    array = np.from_dlpack(value) if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray) else value
+    return (
+        copies.setdefault(id(value), array.copy()) if isinstance(array, np.ndarray) and array.flags.writeable else value
+    )
 
 
 def _failure(error: ExecutionError) -> str:
@@ -88,6 +98,8 @@ def first_difference(expected: Any, actual: Any) -> str | None:
             return f"at {_path_text(path)}, debug gives {described(left)} and vm gives {described(right)}"
         if isinstance(left, np.ndarray) and (difference := _tensor_difference(left, right)):
             return f"at {_path_text(path)}{difference}"
+        if isinstance(left, int | float | str) and _tensor_difference(np.array(left), np.array(right)):
+            return f"at {_path_text(path)}, debug gives {described(left)} and vm gives {described(right)}"
         pairs = list(zip(_parts(left), _parts(right), strict=True))
         waiting += [(a, b, (path, step)) for (step, a), (_, b) in reversed(pairs)]
     return None

@@ -12,7 +12,7 @@ import os
 import re
 import resource
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
@@ -69,6 +69,7 @@ class Status(IntEnum):
     PAUSED = -2
     OUT_OF_MEMORY = -3
     OUT_OF_STACK = -4
+    WAITING = -5  # for the answer to the request that is in ARGUMENTS
 
 
 def _template(name: str) -> str:
@@ -123,11 +124,13 @@ class Context:
         self.words[Field.ALLOWANCE] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
         self.runtime.empty_heap(self.address)
 
-    def run(self, function: int, frame: int) -> int:
+    def run(self, function: int, frame: int, answer: Callable[[], None] | None = None) -> int:
         """Call `void function(context, frame)` without the GIL, and give its status."""
         words = self.words
         self.runtime.enter(self.address, function, frame)
-        while (status := words[Field.STATUS]) == Status.PAUSED:  # Python handles its signals on the way through here
+        while (status := words[Field.STATUS]) in (Status.PAUSED, Status.WAITING):  # Python handles its signals here
+            if status == Status.WAITING and answer:
+                answer()
             if words[Field.STACK_POINTER] < self._floor:
                 return Status.OUT_OF_STACK
             if words[Field.STACK_POINTER] < self._limit:

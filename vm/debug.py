@@ -7,19 +7,26 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..ir import expr
+from ..ir.dtypes import INDEX, NAMES
 from ..ir.errors import Span, enters_library
 from ..ir.expr import Binding, Block, Constant, Expr, Function, Global, Var, tail_binding
 from ..ir.limits import deep_recursion
 from ..ir.loop_builder import OperatorError
 from ..ir.module import Module
 from ..ir.traversal import FreeVariables, used_by
-from ..ops.application import evaluate
+from ..ir.types import ShapeType, Type
+from ..kernels.interpreter import KernelError, new_buffer, run_kernel
+from ..ops.application import evaluate, map_tensors
+from ..passes.kernel_calls import in_kernel_order
 from ..passes.pipeline import REFERENCE, run_passes
 from .boundary import RecordMemory
 from .executor import Executor, Invocation
 from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, fault, out_of_memory
-from .layouts import Kind
+from .forms import head_of, misfit_message
+from .layouts import Kind, Primitive, Text
 from .values import Record
 
 _Environment = dict[Expr, Any]
@@ -28,11 +35,12 @@ _Environment = dict[Expr, Any]
 class DebugExecutor(Executor):
     def __init__(self, module: Module, entries: Sequence[str], verify: bool = False) -> None:
         super().__init__(module, entries)
-        self._functions = dict(run_passes(used_by(entries, module), REFERENCE, verify).functions)
-        self._local_code: dict[Expr, _Code] = {}
+        self.lowered = run_passes(used_by(entries, module), REFERENCE, verify)
+        self.functions = dict(self.lowered.functions)
+        self.local_code: dict[Expr, _Code] = {}
 
     def _invocation(self) -> AbstractContextManager[Invocation]:
-        return nullcontext(_Evaluation(self._functions, self._local_code))
+        return nullcontext(_Evaluation(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +52,15 @@ class _Code:
     itself: Var | None = None
     reference: Span | None = None  # where a global function was named
 
+    @property
+    def arity(self) -> int:
+        return len(self.function.params)
+
 
 class _Evaluation(RecordMemory):
-    def __init__(self, functions: dict[str, Function], local_code: dict[Expr, _Code]) -> None:
-        self._functions, self._local_code, self._free = functions, local_code, FreeVariables()
+    def __init__(self, executor: DebugExecutor) -> None:
+        self._executor, self._module = executor, executor.lowered
+        self._functions, self._local_code, self._free = executor.functions, executor.local_code, FreeVariables()
         self._blame: Span | None = None
 
     def call(self, name: str, args: list[Any]) -> Any:
@@ -114,6 +127,8 @@ class _Evaluation(RecordMemory):
             return env[atom]
         if isinstance(atom, Constant):
             return atom.value
+        if isinstance(atom, expr.Text):
+            return Record(Text(atom.value), ())
         return Record(_Code(self._functions[atom.name], reference=atom.span), ())
 
     def _value(self, var: Var, value: Expr, env: _Environment) -> Any:
@@ -137,6 +152,18 @@ class _Evaluation(RecordMemory):
             case expr.RefWrite(ref, content):
                 self.set_content(env[ref], self._atom(content, env))
                 return Record(Kind.TUPLE, ())
+            case expr.ShapeExpr(type):
+                return Record(Kind.SHAPE, [np.array(size, INDEX) for size in type.sizes])
+            case expr.PrimValue(type):
+                return Record(head_of(type), [value.as_constant().value])
+            case expr.MatchCast(operand, form):
+                return self._cast(self._atom(operand, env), form, value.span)
+            case expr.CallHost(function, args, type):
+                return self._executor.call_host(
+                    self, function, [self._atom(arg, env) for arg in args], type, value.span
+                )
+            case expr.CallKernel():
+                return self._call_kernel(value, env)
         return self._atom(value, env)
 
     def _apply(self, apply: expr.Apply, args: list[Any]) -> Any:
@@ -146,7 +173,34 @@ class _Evaluation(RecordMemory):
             raise fault(str(error), apply.span, self._blame) from None
         except MemoryError:
             raise fault(out_of_memory(), apply.span, self._blame) from None
+        if self._module.overwritten:  # a reference may give its operand, or a view of it
+            result = map_tensors(result, lambda array: np.array(array, order="C"))
+        if kind := apply.operator.result_class:
+            return Record(Kind.SHAPE if kind is ShapeType else Primitive(NAMES[result[0].dtype]), result)
         return Record(Kind.TUPLE, result) if isinstance(result, tuple) else result
+
+    def _cast(self, value: Any, form: Type, span: Span | None) -> Any:
+        if message := misfit_message((value.head, value.fields) if isinstance(value, Record) else value, form):
+            raise fault(message, span, self._blame)
+        return value
+
+    def _call_kernel(self, call: expr.CallKernel, env: _Environment) -> Any:
+        kernel = self._module.kernels[call.kernel]
+        args = [
+            x.copy() if at in kernel.written and not x.flags.writeable else x
+            for at, x in enumerate(env[call.args].fields)
+        ]
+        try:
+            results = [
+                args[index] if index >= 0 else new_buffer([int(size) for size in env[shape].fields], dtype)
+                for index, shape, dtype in zip(call.inplace, call.shapes, call.dtypes, strict=True)
+            ]
+            run_kernel(kernel, in_kernel_order(call, args, results, [self._atom(size, env) for size in call.sizes]))
+        except KernelError as error:
+            raise fault(error.message, (call.span, *kernel.places)[error.origin], self._blame) from None
+        except MemoryError:
+            raise fault(out_of_memory(), call.span, self._blame) from None
+        return results[0] if len(results) == 1 else Record(Kind.TUPLE, results)
 
 
 _TRANSFERS = (expr.Call, expr.If, expr.Match)

@@ -6,10 +6,8 @@ import threading
 from collections.abc import Iterator
 
 from ..ir.module import Module
-from ..ir.traversal import types_within
-from ..ir.types import FuncType, RefType
 from .debug import DebugExecutor
-from .executor import Entry, Executor, find_function, own_functions
+from .executor import Entry, Executor, can_trade_closures, find_function, own_functions
 from .interpreter import BytecodeExecutor
 from .native import NativeExecutor
 
@@ -45,14 +43,9 @@ class Executable:
 
     def _compiled_with(self, name: str) -> list[str]:
         """A closure belongs to the code that made it, so functions that can trade closures share their code."""
-        if not self._can_trade_closures(name):
+        if not can_trade_closures(self._functions[name], self._module):
             return [name]
-        return [other for other in self._functions if self._can_trade_closures(other)]
-
-    def _can_trade_closures(self, name: str) -> bool:
-        signature = self._functions[name].type
-        within = types_within(signature.parts, self._module.types)
-        return bool(signature.type_params) or any(isinstance(type, FuncType | RefType) for type in within)
+        return [other for other, function in self._functions.items() if can_trade_closures(function, self._module)]
 
     def __repr__(self) -> str:
         return f"<batonvm executable ({self._kind}) with {', '.join(f'@{name}' for name in self._functions)}>"

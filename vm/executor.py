@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from ..ir.errors import CompileError, ExecutionError, Span, counted
 from ..ir.expr import Function
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.types import FuncType, Hole, Type, TypeTooLargeError, substitute
+from ..ir.operator import Operator
+from ..ir.traversal import types_within
+from ..ir.types import ANY, UNIT, AnyType, FuncType, Hole, RefType, Type, TypeTooLargeError, substitute
+from ..passes.kernel_calls import overwritten_forms
 from .boundary import Boundary, Memory, RecordMemory
 from .faults import out_of_memory
+from .host import host_function
 from .tensor_arguments import MisfitError
 from .values import Closure
 
@@ -48,18 +53,49 @@ def find_function(functions: Mapping[str, Function], name: str) -> Function:
     return functions[name]
 
 
+def can_trade_closures(function: Function, module: Module) -> bool:
+    within = types_within(function.type.parts, module.types)
+    return bool(function.type_params) or any(isinstance(type, AnyType | FuncType | RefType) for type in within)
+
+
 class Executor:
     """Runs the functions `entries` of a module."""
 
     def __init__(self, module: Module, entries: Sequence[str]) -> None:
         self._module = module
         self._entries = {name: module.functions[name] for name in entries}
+        self._overwritten = overwritten_forms(module)
 
     def __getitem__(self, name: str) -> Entry:
         return Entry(self, name, self._entries[name])
 
     def _invocation(self) -> AbstractContextManager[Invocation]:
         raise NotImplementedError
+
+    @property
+    def overwrites_arguments(self) -> bool:
+        return bool(self._overwritten)
+
+    def specialised(self, name: str, args: Sequence[Any]) -> tuple[Executor, str]:
+        """What runs the function `name` best, now that the arguments show the ranks and dtypes that it leaves open."""
+        return self, name
+
+    def apply_open(self, operator: Operator, *args: Any) -> Any:
+        raise NotImplementedError
+
+    def call_host(
+        self, memory: Memory, callee: str | Operator, args: Sequence[Any], type: Type, span: Span | None
+    ) -> Any:
+        """Python gets copies of the arguments, and the program a copy of the result."""
+        boundary = Boundary(memory, self._module, self, copies=True)
+        try:
+            function = host_function(callee) if isinstance(callee, str) else partial(self.apply_open, callee)
+            result = function(*[boundary.receive(arg, ANY) for arg in args])
+            return boundary.send(() if result is None and type is UNIT else result, type)
+        except MisfitError as misfit:
+            raise ExecutionError(f"the result of `{callee}`: {misfit}", span) from None
+        except ExecutionError as error:
+            raise (error if error.span else ExecutionError(error.message, span, error.help)) from None
 
     def call_closure(self, closure: Closure, args: Sequence[Any]) -> Any:
         try:
@@ -82,7 +118,7 @@ class Executor:
 
     def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: _Roles) -> Any:
         with self._invocation() as invocation:
-            boundary = Boundary(invocation, self._module, self)
+            boundary = Boundary(invocation, self._module, self, self._overwritten)
             sent = _send_all(boundary, args, types, roles)
             try:
                 if isinstance(callee, str):
@@ -126,7 +162,10 @@ class Entry:
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if named or len(args) != len(self._roles):
             args = in_parameter_order(self.name, self.function, args, named)
-        return self.executor.run(self.name, self._type, args, self._roles)
+        executor, name = (
+            self.executor.specialised(self.name, args) if self._type.is_open else (self.executor, self.name)
+        )
+        return executor.run(name, self._type, args, self._roles)
 
     def check_arguments(self, args: Sequence[Any]) -> None:
         with deep_recursion():

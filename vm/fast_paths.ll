@@ -106,7 +106,7 @@ define internal void @check_stack(ptr %context, i32 %site) alwaysinline #0 {
   %has_passed = icmp ult ptr %pointer, %limit
   br i1 %has_passed, label %slow, label %done
 slow:
-  call preserve_mostcc void @pause(ptr %context, i32 %site)
+  call preserve_mostcc void @pause(ptr %context, i32 %site, i32 $PAUSED)
   br label %done
 done:
   ret void

@@ -7,17 +7,25 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ..ir import expr
+from ..ir.dtypes import INDEX
 from ..ir.errors import Span, enters_library
 from ..ir.expr import Binding, Block, Constant, Expr, Function, Global, Var, tail_binding
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
+from ..ir.operator import Operator
 from ..ir.traversal import FreeVariables, children, reachable
-from ..ir.types import DataType, TupleType
+from ..ir.types import ANY, DataType, TupleType, Type, held_types
 from ..kernels.lowering import Recipe
+from ..kernels.user import Passing, UserRecipe
+from ..ops.application import is_open
+from ..passes.kernel_calls import in_kernel_order
 from . import instructions as op
+from .forms import head_of
 from .instructions import Code, Instruction, Reg
-from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, rep_of
+from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kernel_rep, rep_of
 from .program import Program, Routine
 from .recipes import kernel_call
 from .refcount import with_counts
@@ -36,7 +44,7 @@ class _Generator:
         self.numbers = {name: number for number, name in enumerate(functions)}
         self.results = _result_reps(functions, module)
         self.program = Program(Layouts(module), entries={name: self.numbers[name] for name in entries})
-        self._kernels: dict[Recipe, int] = {}
+        self._kernels: dict[Recipe | UserRecipe, int] = {}
         self._constants: dict[int, int] = {}
         self._closures: list[Routine] = []
         routines = [_Writer(self, self.results[name]).function(name, f) for name, f in functions.items()]
@@ -46,7 +54,7 @@ class _Generator:
         self.program.sites += spans
         return len(self.program.sites) - len(spans)
 
-    def kernel(self, recipe: Recipe) -> int:
+    def kernel(self, recipe: Recipe | UserRecipe) -> int:
         if (number := self._kernels.setdefault(recipe, len(self._kernels))) == len(self.program.kernels):
             self.program.kernels.append(recipe)
         return number
@@ -59,7 +67,7 @@ class _Generator:
         return number
 
     def closure(self, function: Function, captured: list[Var]) -> Layout:
-        code = ClosureCode(len(self.numbers) + len(self._closures))
+        code = ClosureCode(len(self.numbers) + len(self._closures), len(function.params))
         layout = self.program.layouts.add(code, tuple(rep_of(var.type, self.module) for var in captured))
         self._closures.append(_Writer(self, OBJECT).closure(function, layout, captured))
         return layout
@@ -129,8 +137,13 @@ class _Writer:
             node = waiting.pop()
             if isinstance(node, Var | Function):
                 self._needed_whole.update(self._generator.free.of(node))
-            elif not isinstance(node, expr.Projection | expr.Apply):
+            elif not self._takes_only_fields(node):
                 waiting += children(node)
+
+    def _takes_only_fields(self, node: expr.Node) -> bool:
+        if isinstance(node, expr.Apply):
+            return not is_open(node, self._module)
+        return isinstance(node, expr.Projection | expr.CallKernel)
 
     # Registers
 
@@ -155,9 +168,11 @@ class _Writer:
         return self._define(rep, op.Box, reg, self._site()) if rep == OBJECT else self._define(rep, op.Unbox, reg)
 
     def _atom(self, atom: Expr) -> Reg:
+        if isinstance(atom, expr.Text):
+            return self._make(OBJECT, self._layouts.of(Text(atom.value), 0), [])
         if not isinstance(atom, Constant):
             return self._registers[atom]
-        if atom.value.ndim == 0:
+        if rep_of(atom.type, self._module) != OBJECT:
             return self._define(atom.type.dtype, op.LoadScalar, atom.value)
         return self._define(OBJECT, op.LoadConstant, self._generator.constant(atom))
 
@@ -169,10 +184,11 @@ class _Writer:
 
     def _tuple_field(self, whole: Expr, index: int) -> Reg:
         type = self._module.type_of(whole)
+        types = held_types(type) or ()
         if whole in self._fields:
-            return self._as(self._fields[whole][index], rep_of(type.parts[index], self._module))
-        field = self._field(self._registers[whole], self._layouts.of(Kind.TUPLE, len(type.parts)), index)
-        return self._as(field, rep_of(type.parts[index], self._module))
+            return self._as(self._fields[whole][index], rep_of(types[index], self._module))
+        field = self._field(self._registers[whole], self._layouts.of(head_of(type), len(types)), index)
+        return self._as(field, rep_of(types[index], self._module))
 
     def _make(self, rep: Rep, layout: Layout, fields: Sequence[Reg]) -> Reg:
         converted = tuple([self._as(reg, wanted) for reg, wanted in zip(fields, layout.reps, strict=True)])
@@ -180,8 +196,9 @@ class _Writer:
 
     def _tuple(self, var: Var, fields: list[Reg]) -> Reg | None:
         if var in self._needed_whole:
-            return self._make(OBJECT, self._layouts.of(Kind.TUPLE, len(fields)), fields)
-        self._fields[var] = fields
+            return self._make(OBJECT, self._layouts.of(head_of(var.type), len(fields)), fields)
+        reps = [rep_of(type, self._module) for type in held_types(var.type) or ()]
+        self._fields[var] = [self._as(reg, rep) for reg, rep in zip(fields, reps, strict=True)]
         return None
 
     # Blocks
@@ -213,6 +230,18 @@ class _Writer:
     def _value(self, binding: Binding) -> Reg | None:
         var, value = binding.var, binding.value
         match value:
+            case expr.Apply(operator, args) if is_open(value, self._module):
+                return self._host_call(operator, args, ANY)
+            case expr.CallHost(function, args, type):
+                return self._host_call(function, args, type)
+            case expr.CallKernel():
+                return self._user_kernel(var, value)
+            case expr.MatchCast(operand, form):
+                return self._cast(operand, form)
+            case expr.ShapeExpr(type):
+                return self._tuple(var, [self._atom(expr.constant(np.int64(size))) for size in type.sizes])
+            case expr.PrimValue():
+                return self._tuple(var, [self._atom(value.as_constant())])
             case expr.Apply():
                 return self._kernel(var, [binding], {})
             case expr.Call(Global(name), args) if (primitive := self._module.functions[name]).is_primitive:
@@ -243,10 +272,43 @@ class _Writer:
     def _kernel(self, var: Var, bindings: list[Binding], arguments: dict[Any, Expr]) -> Reg | None:
         call = kernel_call(bindings, arguments, self._module)
         args = [self._atom(atom) if index is None else self._tuple_field(atom, index) for atom, index in call.inputs]
-        dsts = [self._new(rep_of(type, self._module)) for type in call.recipe.results]
-        site = self._generator.site(*call.spans)
-        self._code.append(op.CallKernel(tuple(dsts), self._generator.kernel(call.recipe), tuple(args), site))
-        return self._tuple(var, dsts) if isinstance(var.type, TupleType) else dsts[0]
+        dsts = self._launch(call.recipe, list(map(self._as, args, map(kernel_rep, call.recipe.inputs))), call.spans)
+        return dsts[0] if held_types(var.type) is None else self._tuple(var, dsts)
+
+    def _launch(self, recipe: Recipe | UserRecipe, args: list[Reg], spans: Sequence[Span | None]) -> list[Reg]:
+        dsts = [self._new(kernel_rep(type)) for type in recipe.results]
+        site = self._generator.site(*spans)
+        self._code.append(op.CallKernel(tuple(dsts), self._generator.kernel(recipe), tuple(args), site))
+        return dsts
+
+    def _user_kernel(self, var: Var, call: expr.CallKernel) -> Reg | None:
+        kernel, args, words = self._module.kernels[call.kernel], self._all_fields(call.args), []
+        passing = [Passing.OVERWRITTEN if at in kernel.written else Passing.READ for at in range(len(args))]
+        for at, type in enumerate(self._module.type_of(call.args).parts):
+            if passing[at] is Passing.OVERWRITTEN:
+                args[at] = self._define(OBJECT, op.Writable, args[at], self._site())
+            words.append(args[at] if passing[at] is Passing.OVERWRITTEN else self._as(args[at], kernel_rep(type)))
+        for shape in in_kernel_order(call, [], call.shapes, []):
+            passing.append(Passing.NEW)
+            words += [self._as(size, INDEX) for size in self._all_fields(shape)]
+        words += self._atoms(call.sizes, [kernel_rep(self._module.type_of(size)) for size in call.sizes])
+        recipe = UserRecipe(kernel, (*passing, *[Passing.READ] * len(call.sizes)))
+        new = iter(self._launch(recipe, words, [self._place, *kernel.places]))
+        results = [next(new) if index < 0 else args[index] for index in call.inplace]
+        return results[0] if len(results) == 1 else self._tuple(var, results)
+
+    def _all_fields(self, whole: Expr) -> list[Reg]:
+        return [self._tuple_field(whole, at) for at in range(len(held_types(self._module.type_of(whole)) or ()))]
+
+    def _host_call(self, callee: str | Operator, args: Sequence[Expr], result: Type) -> Reg:
+        return self._define(OBJECT, op.CallHost, callee, self._atoms(args, [OBJECT] * len(args)), result, self._site())
+
+    def _cast(self, operand: Expr, form: Type) -> Reg:
+        obj = self._as(self._atom(operand), OBJECT)
+        if isinstance(form, TupleType):  # an argument may bring the first tuple of this length
+            self._layouts.of(Kind.TUPLE, len(form.fields))
+        self._code.append(op.Expect(obj, form, self._site()))
+        return obj
 
     def _callee_rep(self, callee: Expr) -> Rep | None:
         return self._generator.results.get(callee.name) if isinstance(callee, Global) else OBJECT
@@ -267,7 +329,7 @@ class _Writer:
     def _branch(self, value: expr.If | expr.Match, dst: Reg | None) -> Reg | None:
         yields = None if dst is None else self._reps[dst]
         if isinstance(value, expr.If):
-            condition = self._atom(value.condition)
+            condition = self._as(self._atom(value.condition), "bool")
             branches = self._nested(value.then, yields), self._nested(value.otherwise, yields)
             self._code.append(op.If(dst, condition, branches))
         else:

@@ -16,6 +16,8 @@ from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, dataclass_trans
 
 import numpy as np
 
+from ..ir.operator import Operator
+from ..ir.types import Type
 from .layouts import Layout
 
 
@@ -140,6 +142,35 @@ class CallKernel(Instruction):
     dsts: Annotated[Regs, Role.DEFINES]
     kernel: int
     args: Annotated[Regs, Role.BORROWS]
+    site: int
+
+
+@instruction
+class CallHost(Instruction):
+    """dst := what Python gives for these objects: a registered function, or an operator that is compiled only now"""
+
+    dst: Annotated[Reg, Role.DEFINES]
+    callee: str | Operator
+    args: Annotated[Regs, Role.BORROWS]
+    result: Type
+    site: int
+
+
+@instruction
+class Expect(Instruction):
+    """End the whole call unless obj has this form"""
+
+    obj: Annotated[Reg, Role.BORROWS]
+    form: Type
+    site: int
+
+
+@instruction
+class Writable(Instruction):
+    """dst := a new reference to the tensor in src, or a copy if that is read-only"""
+
+    dst: Annotated[Reg, Role.DEFINES]
+    src: Annotated[Reg, Role.BORROWS]
     site: int
 
 

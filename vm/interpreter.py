@@ -16,25 +16,24 @@ import numpy as np
 
 from ..ir.dtypes import NAMES
 from ..ir.errors import InternalError
-from ..ir.module import Module
+from ..ir.scalar import Local
 from ..kernels.llvm import FunctionText
 from . import instructions as op
-from .compiled import compile_program
+from .compiled import CompiledExecutor
 from .context import Context, Status, borrowed_context
-from .executor import Executor, Invocation
+from .executor import Invocation
 from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, fault
+from .forms import misfit_message
 from .instructions import INSTRUCTIONS, Instruction, Reg
-from .layouts import OBJECT, Kind, Layout, Rep, rep_of
+from .layouts import OBJECT, Kind, Layout, Rep, kernel_rep
 from .native_module import NativeModule, load_words, store_word
 from .program import Routine
 from .words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at
 
 
-class BytecodeExecutor(Executor):
-    def __init__(self, module: Module, entries: Sequence[str], verify: bool = False) -> None:
-        super().__init__(module, entries)
-        self.program = compile_program(module, list(self._entries), verify)
-        self.native = NativeModule(self.program, check_bounds=verify)
+class BytecodeExecutor(CompiledExecutor):
+    def _link(self) -> None:
+        self.native = NativeModule(self.program, check_bounds=self._verify)
         names = [self._write_kernel_entry(number) for number in range(len(self.program.kernels))]
         symbols = self.native.link(names, {}) if names else {}
         self.kernel_entries = [symbols[name] for name in names]
@@ -42,10 +41,13 @@ class BytecodeExecutor(Executor):
     def _write_kernel_entry(self, number: int) -> str:
         """The frame holds the site and the arguments, a word each, and then room for the results."""
         out, recipe = FunctionText(self.native.text), self.program.kernels[number]
-        reps = ["int32", *[rep_of(type, self._module) for type in recipe.inputs]]
+        reps = [
+            "int32",
+            *[param.dtype if isinstance(param, Local) else OBJECT for param in self.native.kernels[number].params],
+        ]
         site, *args = load_words(out, "%frame", reps)
         for position, result in enumerate(self.native.call_kernel(out, number, site, args)):
-            store_word(out, "%frame", len(reps) + position, result, rep_of(recipe.results[position], self._module))
+            store_word(out, "%frame", len(reps) + position, result, kernel_rep(recipe.results[position]))
         out.do("ret void")
         out.finish(f"void @enter{number}(ptr %context, ptr %frame)", recipe.name)
         return f"enter{number}"
@@ -170,11 +172,11 @@ class _Interpretation:
     def _box(self, box: op.Box, registers: list[Any]) -> None:
         value = registers[box.src]
         is_enum = isinstance(value, Layout)
-        registers[box.dst] = self._new(value, []) if is_enum else self._new(self._array_layout(value), [value])
+        registers[box.dst] = self._new(value, []) if is_enum else self._new(self._array_layout(value), [value.copy()])
 
     def _unbox(self, unbox: op.Unbox, registers: list[Any]) -> None:
         box = _alive(registers[unbox.src])
-        registers[unbox.dst] = box.fields[0] if box.fields else box.layout
+        registers[unbox.dst] = box.fields[0].copy() if box.fields else box.layout
 
     def _make(self, make: op.Make, registers: list[Any]) -> None:
         if self._frames[-1].routine.registers[make.dst] != OBJECT:
@@ -196,6 +198,25 @@ class _Interpretation:
         cell, content = _read(registers, (write.ref, write.src))
         old, cell.fields[0] = cell.fields[0], content
         self._drop(old)
+
+    def _writable(self, writable: op.Writable, registers: list[Any]) -> None:
+        tensor = _alive(registers[writable.src])
+        (array,) = tensor.fields
+        registers[writable.dst] = (
+            _retained(tensor) if array.flags.writeable else self._new(tensor.layout, [array.copy()])
+        )
+
+    def _expect(self, expect: op.Expect, registers: list[Any]) -> None:
+        obj = _alive(registers[expect.obj])
+        is_array = obj.layout.head is Kind.TENSOR or isinstance(obj.layout.head, str)
+        if message := misfit_message(obj.fields[0] if is_array else (obj.layout.head, obj.fields), expect.form):
+            raise self._fault(message, expect.site)
+
+    def _call_host(self, call: op.CallHost, registers: list[Any]) -> None:
+        args, span = _read(registers, call.args), self._program.sites[call.site]
+        registers[call.dst] = self._from_host(
+            self._executor.call_host(self, call.callee, args, call.result, span), OBJECT
+        )
 
     def _retain(self, retain: op.Retain, registers: list[Any]) -> None:
         _retained(registers[retain.obj])

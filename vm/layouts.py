@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 
 from ..ir.dtypes import BYTES, DTYPES
 from ..ir.expr import Constructor
+from ..ir.limits import MAX_RANK
 from ..ir.module import Module
 from ..ir.types import TensorType, Type
 from ..passes.ownership import is_counted
@@ -29,19 +30,38 @@ class Kind(Enum):
     TENSOR = "tensor"
     TUPLE = "tuple"
     REFERENCE = "ref"
+    SHAPE = "shape"
 
 
 @dataclass(frozen=True, slots=True)
 class ClosureCode:
     function: int
+    arity: int
+
+
+@dataclass(frozen=True, slots=True)
+class Primitive:
+    """Of a primitive value of Relax, whose one field is a scalar."""
+
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    value: str | None
 
 
 # What an object is. A string is the dtype of a boxed scalar.
-Head: TypeAlias = Kind | Constructor | ClosureCode | str
+Head: TypeAlias = Kind | Constructor | ClosureCode | Primitive | Text | str
 
 
 def rep_of(type: Type, module: Module) -> Rep:
     return OBJECT if is_counted(type, module) else type.dtype if isinstance(type, TensorType) else ENUM
+
+
+def kernel_rep(type: Type) -> Rep:
+    """A kernel takes and gives a scalar as itself."""
+    return type.dtype if isinstance(type, TensorType) and not type.shape else OBJECT
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +92,8 @@ class Layout:
         head = self.head
         if isinstance(head, ClosureCode):
             return f"closure{head.function}"
+        if isinstance(head, Primitive | Text):
+            return f"prim_{head.dtype}" if isinstance(head, Primitive) else repr(head.value)
         return head.name if isinstance(head, Constructor) else head.value if isinstance(head, Kind) else head
 
 
@@ -85,6 +107,11 @@ class Layouts:
         self.add(Kind.TENSOR, ())
         for dtype in DTYPES:
             self.add(dtype, (dtype,))
+        # A kernel may overwrite such a scalar, so as an object it is a tensor with a header.
+        self.stored_scalars = {dtype for dtype, rank in module.overwritten if rank == 0}
+        if module.is_relax:  # a cast must know every layout that can pass it
+            for head, fields in [*[(Kind.SHAPE, n) for n in range(MAX_RANK + 1)], *[(Primitive(d), 1) for d in DTYPES]]:
+                self.of(head, fields)
         for constructor in module.constructors():
             self.add(constructor, tuple(rep_of(field, module) for field in constructor.fields))
 

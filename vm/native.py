@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ..ir.dtypes import DTYPES, NAMES
-from ..ir.errors import InternalError
+from ..ir.errors import ExecutionError, InternalError
 from ..ir.limits import deep_recursion
-from ..ir.module import Module
-from ..passes.pipeline import COMPILING, Pass
-from .compiled import compile_program
+from .compiled import CompiledExecutor
 from .context import Context, Field, Status, borrowed_context
-from .executor import Executor, Invocation
-from .instructions import WriteRef
+from .executor import Invocation
+from .forms import misfit_message
+from .instructions import Expect, WriteRef
 from .layouts import OBJECT, Kind, Layout, Rep
 from .translate import callable_routines, translate
-from .words import Image, scalar_bits, scalar_from_bits, take_tensor, word_at, write_words
+from .words import Image, scalar_bits, scalar_from_bits, take_tensor, word_at, words_at, write_words
 
 
-class NativeExecutor(Executor):
-    def __init__(
-        self,
-        module: Module,
-        entries: Sequence[str],
-        verify: bool = False,
-        passes: Iterable[Pass] = COMPILING,
-    ) -> None:
-        super().__init__(module, entries)
-        self.program = program = compile_program(module, list(self._entries), verify, passes)
+class NativeExecutor(CompiledExecutor):
+    def _link(self) -> None:
+        program = self.program
         # A cycle of references rightly stays until the heap is emptied. `bytecode` checks such programs.
-        self.checks_leaks = verify and not any(isinstance(each, WriteRef) for each in program.instructions())
+        self.checks_leaks = self._verify and not any(isinstance(each, WriteRef) for each in program.instructions())
         self._constants = Image()
         table = self._constants.add([self._constants.add_tensor(array) for array in program.constants])
         self._constants.flush()
@@ -58,6 +50,7 @@ class _NativeCall:
         self._executor, self._context, self._layouts = executor, context, executor.program.layouts
         self._image = Image()
         self._tensors: dict[int, np.ndarray] = {}
+        self._is_running = False
 
     def call(self, name: str, args: list[Any]) -> Any:
         return self._run(self._executor.program.entries[name], args)
@@ -72,9 +65,35 @@ class _NativeCall:
         frame = self._image.add([0, *map(self._word, args, routine.registers)])
         self._image.flush()
         context.words[Field.LAYOUTS] = executor.layout_table
-        if (status := context.run(executor.entry_points[number], frame)) != Status.FINISHED:
+        self._is_running = True
+        try:
+            status = context.run(executor.entry_points[number], frame, self._answer)
+        finally:
+            self._is_running = False
+        if status != Status.FINISHED:
             raise executor.native.error(context, status, context.words[Field.BLAME] - 1)
         return scalar_from_bits(word_at(frame), routine.result) if routine.result in DTYPES else word_at(frame)
+
+    def _answer(self) -> None:
+        """The arguments hold the number of a request and its operands, and then the answer."""
+        executor, arguments = self._executor, self._context.address + 8 * Field.ARGUMENTS
+        request = executor.native.requests[word_at(arguments)]
+        span = executor.program.sites[request.site]
+        if isinstance(request, Expect):
+            raise ExecutionError(str(misfit_message(self.open(word_at(arguments + 8)), request.form)), span)
+        result = executor.call_host(
+            self, request.callee, words_at(arguments + 8, len(request.args)), request.result, span
+        )
+        if (
+            isinstance(result, np.ndarray) and result.ndim
+        ):  # the code copies it to its heap, so a loop of calls keeps none
+            result.flags.writeable = False
+            self._last_answer = Image(32)
+            write_words(arguments, [self._last_answer.add_tensor(result)])
+            self._last_answer.flush()
+        else:
+            write_words(arguments, [self._word(result, OBJECT)])
+            self._image.flush()
 
     def check_for_leaks(self, result: Any) -> None:
         if self._executor.checks_leaks:
@@ -88,7 +107,7 @@ class _NativeCall:
             return value
         if rep != OBJECT:
             return scalar_bits(value)
-        if value.ndim:
+        if value.ndim or NAMES[value.dtype] in self._layouts.stored_scalars:
             return self._image.add_tensor(value)
         layout = self._layouts.of(NAMES[value.dtype], 1)
         return scalar_bits(value) << 32 | layout.immediate if layout.is_immediate else self.make(layout.head, [value])
@@ -111,6 +130,8 @@ class _NativeCall:
             return value
         layout = self._layout_of(value)
         if layout.head is Kind.TENSOR:
+            if self._is_running:
+                return take_tensor(self._context, value, copies=True)
             if value not in self._tensors:
                 self._tensors[value] = take_tensor(self._context, value)
             return self._tensors[value]

@@ -14,6 +14,7 @@ from ..kernels.llvm import FunctionText, ModuleText, Unit, value_type
 from ..kernels.lowering import lower
 from .context import Context, Field, Status, runtime
 from .faults import TOO_DEEP, fault, out_of_memory
+from .instructions import CallHost, Expect
 from .layouts import Rep
 from .program import Program
 
@@ -51,6 +52,7 @@ class NativeModule:
         self.text = ModuleText()
         self._sites = program.sites
         self._messages: dict[str, int] = {}
+        self.requests: list[CallHost | Expect] = []  # what the code may ask of Python, by number
         with deep_recursion():
             self.kernels: list[Kernel] = [lower(recipe) for recipe in program.kernels]
             for number, kernel in enumerate(self.kernels):

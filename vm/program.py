@@ -10,6 +10,7 @@ import numpy as np
 from ..ir.errors import Span, printable
 from ..ir.limits import deep_recursion
 from ..kernels.lowering import Recipe
+from ..kernels.user import UserRecipe
 from .instructions import Code, Instruction, Role
 from .layouts import ClosureCode, Layout, Layouts, Rep
 
@@ -38,7 +39,7 @@ class Program:
     layouts: Layouts
     routines: list[Routine] = field(default_factory=list)
     entries: dict[str, int] = field(default_factory=dict)  # the routines that Python may call by name
-    kernels: list[Recipe] = field(default_factory=list)
+    kernels: list[Recipe | UserRecipe] = field(default_factory=list)
     constants: list[np.ndarray] = field(default_factory=list)
     sites: list[Span | None] = field(default_factory=list)
 

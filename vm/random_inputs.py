@@ -12,14 +12,27 @@ from ..ir.errors import ExecutionError
 from ..ir.expr import Constructor, Var
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.types import DataType, TensorType, TupleType, Type, TypeVar
+from ..ir.symbolic import substituted
+from ..ir.types import (
+    ANY,
+    DataType,
+    FuncType,
+    OpenTensorType,
+    PrimType,
+    RefType,
+    ShapeType,
+    TensorType,
+    TupleType,
+    Type,
+)
 from .faults import out_of_memory
+from .values import Shape
 
 _MAX_CONSTRUCTORS = 12  # after that many, each value ends as soon as it can
 
 
 class RandomInputs:
-    """Floats lie in [-1, 1) and integers in [1, 8]. Every `?` is the same size, so that operands fit each other."""
+    """Floats lie in [-1, 1) and integers in [1, 8]. Every `?` and symbol is the same size, so that operands fit each other."""
 
     def __init__(self, module: Module, seed: int) -> None:
         self._module, self._random = module, np.random.default_rng(seed % 2**64)
@@ -43,10 +56,21 @@ class RandomInputs:
         if isinstance(type, DataType):
             constructor = self._constructor(type)
             return ADT(constructor.name, [self._value(field) for field in constructor.fields_at(type)])
+        if isinstance(type, ShapeType):
+            return Shape(self._sizes(type))
+        if isinstance(type, PrimType):
+            return self._tensor(TensorType((), type.dtype)).item() if type.value is None else self._sizes(type)[0]
+        if type is ANY or isinstance(type, OpenTensorType):
+            return self._tensor(TensorType(self._sizes(type), getattr(type, "dtype", None) or "float32"))
         return self._tensor(type if isinstance(type, TensorType) else TensorType((), "int32"))
 
+    def _sizes(self, type: Type) -> tuple[int, ...]:
+        sizes = (None, None) if getattr(type, "shape", ()) is None else type.sizes
+        known = [substituted(size, dict.fromkeys(type.symbols, self._unknown_size)) for size in sizes]
+        return tuple(max(size, 0) if isinstance(size, int) else self._unknown_size for size in known)
+
     def _tensor(self, type: TensorType) -> np.ndarray:
-        shape = [self._unknown_size if size is None else size for size in type.shape]
+        shape = self._sizes(type)
         if type.dtype in FLOATS:
             return np.asarray(self._random.uniform(-1, 1, shape)).astype(type.dtype)
         return np.asarray(self._random.integers(*((0, 2) if type.dtype == "bool" else (1, 9)), shape)).astype(
@@ -71,7 +95,7 @@ class RandomInputs:
         if isinstance(type, TupleType):
             return False not in [self._has_value(field, height) for field in type.fields]
         if not isinstance(type, DataType):
-            return isinstance(type, TensorType | TypeVar)
+            return not isinstance(type, FuncType | RefType)
         if (type, height) not in self._known:
             constructors = self._module.types[type.name].constructors if height else ()
             options = [self._has_value(TupleType(each.fields_at(type)), height - 1) for each in constructors]

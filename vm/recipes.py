@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..ir.dtypes import NAMES
+import numpy as np
+
+from ..ir.dtypes import INDEX, NAMES
 from ..ir.errors import Span
 from ..ir.expr import Binding, Constant, Expr
 from ..ir.module import Module
 from ..ir.operator import Operator
-from ..ir.types import TupleType
+from ..ir.types import ShapeType, TupleType, held_types
 from ..kernels.lowering import Literal, Recipe, Step
 
 Input = tuple[Expr, int | None]  # an atom, or a field of an atom that is a tuple
@@ -38,7 +40,7 @@ def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], mod
     def as_input(atom: Expr, index: int | None) -> int:
         if (atom, index) not in inputs:
             inputs[atom, index] = len(inputs)
-            types.append(module.type_of(atom) if index is None else module.type_of(atom).parts[index])
+            types.append(module.type_of(atom) if index is None else (held_types(module.type_of(atom)) or ())[index])
         return inputs[atom, index]
 
     def operand(atom: Any, operator: Operator) -> Any:
@@ -49,6 +51,11 @@ def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], mod
             return Literal(atom.value.tobytes(), NAMES[atom.value.dtype])
         if isinstance(type := module.type_of(atom), TupleType):
             return tuple(as_input(atom, index) for index in range(len(type.fields)))
+        if isinstance(type, ShapeType):
+            return tuple(
+                Literal(np.int64(size).tobytes(), INDEX) if isinstance(size, int) else as_input(atom, index)
+                for index, size in enumerate(type.sizes)
+            )
         return as_input(atom, None)
 
     applications: list[Any] = [binding.value for binding in bindings]
@@ -56,5 +63,5 @@ def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], mod
         Step(apply.operator, tuple(operand(arg, apply.operator) for arg in apply.args)) for apply in applications
     )
     result = bindings[-1].var.type
-    outputs: Any = result.fields if isinstance(result, TupleType) else (result,)
+    outputs: Any = (result,) if held_types(result) is None else held_types(result)
     return KernelCall(Recipe(tuple(types), steps, outputs), list(inputs), [apply.span for apply in applications])

@@ -42,7 +42,7 @@ define void @leave(ptr %context, i32 %site, i32 %status) noreturn noinline cold 
   unreachable
 }
 
-define preserve_mostcc void @pause(ptr %context, i32 %site) noinline cold #0 {
+define preserve_mostcc void @pause(ptr %context, i32 %site, i32 %status) noinline cold #0 {
   %pointer = call ptr @llvm.stacksave.p0()
   %pointer.at = getelementptr i8, ptr %context, i64 $STACK_POINTER
   store ptr %pointer, ptr %pointer.at
@@ -51,7 +51,7 @@ define preserve_mostcc void @pause(ptr %context, i32 %site) noinline cold #0 {
   %is_first = icmp eq i32 %again, 0
   br i1 %is_first, label %away, label %resumed
 away:
-  call void @leave(ptr %context, i32 %site, i32 $PAUSED)
+  call void @leave(ptr %context, i32 %site, i32 %status)
   unreachable
 resumed:
   ret void
@@ -200,6 +200,43 @@ define i64 @new_tensor(ptr %context, i32 %site, i64 %elements, i64 %element_byte
   store i64 %bytes, ptr %bytes.at
   store i64 %dtype, ptr %dtype.at
   store i64 %rank, ptr %rank.at
+  ret i64 %word
+}
+
+; A new reference to an object. Of a read-only tensor, whose size word is twice its data's bytes plus one, a copy.
+define i64 @writable(ptr %context, i32 %site, i64 %word) #0 {
+  %is_immediate = trunc i64 %word to i1
+  br i1 %is_immediate, label %same, label %object
+object:
+  %at = inttoptr i64 %word to ptr
+  %header = load i64, ptr %at
+  %is_immortal_tensor = icmp eq i64 %header, 0
+  br i1 %is_immortal_tensor, label %tensor, label %same
+tensor:
+  %size.at = getelementptr i8, ptr %at, i64 $TENSOR_BYTES
+  %size = load i64, ptr %size.at
+  %is_read_only = trunc i64 %size to i1
+  br i1 %is_read_only, label %copy, label %same
+copy:
+  %bytes = lshr i64 %size, 1
+  %rank.at = getelementptr i8, ptr %at, i64 $TENSOR_RANK
+  %dtype.at = getelementptr i8, ptr %at, i64 $TENSOR_DTYPE
+  %rank = load i64, ptr %rank.at
+  %dtype = load i64, ptr %dtype.at
+  %new = call i64 @new_tensor(ptr %context, i32 %site, i64 %bytes, i64 1, i64 %rank, i64 %dtype)
+  %new.at = inttoptr i64 %new to ptr
+  %dims = getelementptr i8, ptr %at, i64 $TENSOR_DIMS
+  %new.dims = getelementptr i8, ptr %new.at, i64 $TENSOR_DIMS
+  %dims_bytes = shl i64 %rank, 3
+  call void @llvm.memcpy.p0.p0.i64(ptr %new.dims, ptr %dims, i64 %dims_bytes, i1 false)
+  %data.at = getelementptr i8, ptr %at, i64 $TENSOR_DATA
+  %new.data.at = getelementptr i8, ptr %new.at, i64 $TENSOR_DATA
+  %data = load ptr, ptr %data.at
+  %new.data = load ptr, ptr %new.data.at
+  call void @llvm.memcpy.p0.p0.i64(ptr %new.data, ptr %data, i64 %bytes, i1 false)
+  ret i64 %new
+same:
+  call void @retain(i64 %word)
   ret i64 %word
 }
 

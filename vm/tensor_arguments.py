@@ -9,6 +9,7 @@ import numpy as np
 
 from ..ir.dtypes import FLOATS, NAMES, highest, lowest
 from ..ir.types import TensorType
+from .values import Shape
 
 
 class MisfitError(Exception):
@@ -18,6 +19,8 @@ class MisfitError(Exception):
 def described(value: Any) -> str:
     if isinstance(value, np.ndarray | np.generic):
         return str(TensorType(value.shape, value.dtype.name))
+    if isinstance(value, Shape):
+        return repr(value)
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
     if isinstance(constructor := getattr(value, "constructor", None), str):
@@ -39,7 +42,9 @@ def as_tensor(value: Any, wanted: TensorType) -> np.ndarray:
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
-    return len(shape) == len(wanted) and all(size in (None, real) for real, size in zip(shape, wanted, strict=True))
+    return len(shape) == len(wanted) and all(
+        size == real or not isinstance(size, int) for real, size in zip(shape, wanted, strict=True)
+    )
 
 
 def own_type(value: Any) -> TensorType:
@@ -74,7 +79,11 @@ def _from_numbers(value: Any, wanted: TensorType) -> np.ndarray:
             raise MisfitError(f"expected {wanted}, but {described(number)} is not a value of {dtype}")
     array = numbers.astype(dtype)
     lacks_axes = array.size == 0 and array.ndim < len(wanted.shape)  # `[]` says nothing of the inner sizes
-    return array.reshape(*array.shape, *[size or 0 for size in wanted.shape[array.ndim :]]) if lacks_axes else array
+    return (
+        array.reshape(*array.shape, *[size if isinstance(size, int) else 0 for size in wanted.shape[array.ndim :]])
+        if lacks_axes
+        else array
+    )
 
 
 def _is_value_of(number: Any, dtype: str) -> bool:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..ir.dtypes import BYTES, DTYPES
+from ..kernels.abi import TensorWord
 from ..kernels.llvm import FunctionText, literal
 from ..passes.call_graph import postorder
 from . import instructions as op
-from .context import Field
+from .casts import branch_on_form, layout_number
+from .context import Field, Status
 from .faults import NO_CLAUSE
 from .instructions import Code, Reg
 from .layouts import ENUM, OBJECT, ClosureCode, Layout, Rep
@@ -133,6 +136,10 @@ class _Translator:
     def _word(self, pointer: str, slot: int) -> str:
         return self._out.value(f"load i64, ptr {self._out.word_address(pointer, slot)}")
 
+    def _data(self, tensor: str) -> str:
+        header = self._out.value(f"inttoptr i64 {tensor} to ptr")
+        return self._out.value(f"load ptr, ptr {self._out.word_address(header, TensorWord.DATA)}")
+
     # Values
 
     def _load_scalar(self, load: op.LoadScalar) -> None:
@@ -145,7 +152,13 @@ class _Translator:
 
     def _box(self, box: op.Box) -> None:
         out, rep, value = self._out, self._rep(box.src), self._values[box.src]
-        if rep != ENUM and not (layout := self._program.layouts.of(rep, 1)).is_immediate:
+        if rep in self._program.layouts.stored_scalars:
+            value = out.value(
+                f"call i64 @new_tensor(ptr %context, i32 {box.site}, i64 1, i64 {BYTES[rep]}, i64 0, i64 {DTYPES.index(rep)})"
+            )
+            bits = from_word(out, to_word(out, self._values[box.src], rep), f"uint{8 * BYTES[rep]}")
+            out.do(f"store i{8 * BYTES[rep]} {bits}, ptr {self._data(value)}")
+        elif rep != ENUM and not (layout := self._program.layouts.of(rep, 1)).is_immediate:
             value = self._allocated(layout, [box.src], box.site)
         elif rep != ENUM:
             payload = out.value(f"shl i64 {to_word(out, value, rep)}, 32")
@@ -154,7 +167,10 @@ class _Translator:
 
     def _unbox(self, unbox: op.Unbox) -> None:
         rep, word = self._rep(unbox.dst), self._values[unbox.src]
-        if rep != ENUM and self._program.layouts.of(rep, 1).is_immediate:
+        if rep in self._program.layouts.stored_scalars:
+            bits = self._out.value(f"load i{8 * BYTES[rep]}, ptr {self._data(word)}")
+            word = to_word(self._out, bits, f"uint{8 * BYTES[rep]}")
+        elif rep != ENUM and self._program.layouts.of(rep, 1).is_immediate:
             word = self._out.value(f"lshr i64 {word}, 32")
         elif rep != ENUM:
             word = self._word(self._pointer(unbox.src), 1)
@@ -188,7 +204,30 @@ class _Translator:
         store_word(self._out, cell, 1, self._values[write.src], OBJECT)
         self._out.do(f"call void @release(ptr %context, i64 {old})")
 
+    def _writable(self, writable: op.Writable) -> None:
+        self._values[writable.dst] = self._owned_copy(self._values[writable.src], writable.site)
+
+    def _owned_copy(self, word: str, site: int) -> str:
+        return self._out.value(f"call i64 @writable(ptr %context, i32 {site}, i64 {word})")
+
+    def _expect(self, expect: op.Expect) -> None:
+        fits, misfits = branch_on_form(self._out, self._values[expect.obj], expect.form, self._program.layouts)
+        self._out.start(misfits)
+        self._ask_host(expect, [expect.obj])  # which says what the object is instead, and ends the call
+        self._out.do("unreachable")
+        self._out.start(fits)
+
     # Calls
+
+    def _ask_host(self, request: op.Expect | op.CallHost, args: Sequence[Reg]) -> None:
+        self._native.requests.append(request)
+        for position, word in enumerate([str(len(self._native.requests) - 1), *[self._values[arg] for arg in args]]):
+            store_word(self._out, "%context", Field.ARGUMENTS + position, word, OBJECT)
+        self._out.do(f"call preserve_mostcc void @pause(ptr %context, i32 {request.site}, i32 {Status.WAITING})")
+
+    def _call_host(self, call: op.CallHost) -> None:
+        self._ask_host(call, call.args)
+        self._values[call.dst] = self._owned_copy(self._word("%context", Field.ARGUMENTS), call.site)
 
     def _call_kernel(self, call: op.CallKernel) -> None:
         results = self._native.call_kernel(self._out, call.kernel, str(call.site), [self._values[a] for a in call.args])
@@ -204,11 +243,8 @@ class _Translator:
         self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args, may_inline=not is_checked)
 
     def _call_closure(self, call: op.CallClosure) -> None:
-        out, word, slot = self._out, self._values[call.closure], self._out.stack_slot("i64")
-        out.do(f"store i64 {out.value(f'lshr i64 {word}, 1')}, ptr {slot}")
-        with out.when(out.value(f"icmp eq i64 {out.value(f'and i64 {word}, 1')}, 0")):
-            out.do(f"store i64 {self._layout_number(call.closure)}, ptr {slot}")
-        row = f"ptr @layouts, i64 {out.value(f'load i64, ptr {slot}')}"
+        out = self._out
+        row = f"ptr @layouts, i64 {layout_number(out, self._values[call.closure])}"
         code = out.value(f"load ptr, ptr {out.value(f'getelementptr inbounds {_LAYOUT_TYPE}, {row}, i32 2')}")
         self._check_stack(call.site)
         self._invoke(call.dst, f"i64 {code}", (call.closure, *call.args))

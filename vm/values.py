@@ -11,7 +11,7 @@ from ..ir.types import Type
 
 
 class Shape(tuple[int, ...]):
-    """A shape as a value of its own. Relay has no such values: there a shape is a tensor of integers."""
+    """A shape as a value of its own, as Relax has them. In Relay a shape is a tensor of integers."""
 
     __slots__ = ()
 

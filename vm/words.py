@@ -74,22 +74,23 @@ class Image:
         ctypes.memmove(self._next - 8 * len(words), words.buffer_info()[0], 8 * len(words))
 
     def add_tensor(self, tensor: np.ndarray) -> int:
-        """A header over the array's own data, where that is contiguous."""
+        """A header over the array's own data, where that is contiguous. `@writable` reads its size word."""
+        size = 0 if tensor.flags.writeable else tensor.nbytes << 1 | 1
         if tensor.flags.carray and tensor.size:  # a third of the time of `tensor.ctypes`, but only if writable
             data = ctypes.addressof(ctypes.c_char.from_buffer(tensor.data))
         else:
             tensor = np.require(tensor, requirements=["C", "A"])
             data = tensor.ctypes.data
         self._kept.append(tensor)
-        return self.add([0, data, 0, _DTYPE_NUMBERS[tensor.dtype], tensor.ndim, *tensor.shape])
+        return self.add([0, data, size, _DTYPE_NUMBERS[tensor.dtype], tensor.ndim, *tensor.shape])
 
 
-def take_tensor(context: Context, address: int) -> np.ndarray:
-    """The tensor at `address` as an array that outlives the heap. Take each tensor once."""
+def take_tensor(context: Context, address: int, copies: bool = False) -> np.ndarray:
+    """The tensor at `address` as an array that outlives the heap. Take each tensor once, unless this `copies`."""
     header = words_at(address, TensorWord.DIMS)
     shape, dtype = words_at(address + 8 * TensorWord.DIMS, header[TensorWord.RANK]), DTYPES[header[TensorWord.DTYPE]]
     size = math.prod(shape) * BYTES[dtype]
-    if size <= _COPIED_BYTES or header[0] == 0:
+    if copies or size <= _COPIED_BYTES or header[0] == 0:
         copy = np.empty(shape, dtype)
         ctypes.memmove(copy.ctypes.data, header[TensorWord.DATA], size)
         return copy

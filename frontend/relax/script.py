@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -24,6 +24,7 @@ _NAMESPACES = {
     "tvm.tir": "T",
 }
 _USUAL_IMPORTS = {"R": "R", "T": "T", "I": "I", "tvm": "tvm", "TypeVar": "typing.TypeVar", "Tensor": "R.Tensor"}
+_SYMBOL_MAKERS = ("typing.TypeVar", "T.Var", "T.SizeVar")
 _TYPE_PARAMETERS = re.compile(r"^([ \t]*def[ \t]+\w+)(\[[\w, \t]*\])(?=\()", re.MULTILINE)
 
 
@@ -32,7 +33,7 @@ class Script:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.values: dict[str, Any] = {}
+        self.values: Mapping[str, Any] = {}
         self.symbol_names: set[str] = set()  # declared outside the functions; each function has its own
         self._lines = source.text.split("\n")
         self._line_starts = [0, *accumulate(len(line) + 1 for line in self._lines)]
@@ -79,6 +80,19 @@ class Script:
         if not isinstance(node, ast.Name) or node.id not in self.imports:
             return None
         return usual_spelling(".".join([self.imports[node.id], *reversed(steps)]))
+
+    def declares_symbols(self, value: ast.expr) -> bool:
+        """Whether this is `T.int64()`, `TypeVar("n")` or the like, or a tuple of those."""
+        if isinstance(value, ast.Tuple):
+            return bool(value.elts) and all(
+                isinstance(each, ast.Call) and self.declares_symbols(each) for each in value.elts
+            )
+        name = self.dotted(value.func) if isinstance(value, ast.Call) else None
+        return name in _SYMBOL_MAKERS or (name in ("T.int64", "T.int32") and not getattr(value, "args", ()))
+
+    def foreign(self, node: ast.expr, values: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        """An attribute, an item or a call that TVMScript gives no meaning. `values` are those of its parts."""
+        raise self.error(node, "this is not TVMScript, and batonvm does not run the Python of a script")
 
     def decorator(self, definition: ast.FunctionDef | ast.ClassDef) -> tuple[str | None, list[ast.keyword]]:
         """The usual spelling of the innermost decorator, and its keywords."""

@@ -49,8 +49,8 @@ def decode_tensor(record: bytes) -> np.ndarray:
     return _Bytes(record).tensor()
 
 
-def encode_tensor(array: np.ndarray) -> bytes:
-    kind, bits = _BOOLS[0] if array.dtype == bool else ("iuf".index(array.dtype.kind), array.itemsize * 8)
+def encode_tensor(array: np.ndarray, is_recent: bool = False) -> bytes:
+    kind, bits = _BOOLS[is_recent] if array.dtype == bool else ("iuf".index(array.dtype.kind), array.itemsize * 8)
     header = _TENSOR_HEADER.pack(_TENSOR_MAGIC, 0, 1, 0, array.ndim, kind, bits, 1)
     sizes = struct.pack(f"<{array.ndim + 1}q", *array.shape, array.nbytes)
     return header + sizes + array.astype(array.dtype.newbyteorder("<")).tobytes()

@@ -1,0 +1,277 @@
+"""Read an `@R.function` into the block builder, which normalises it and derives its types."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from pyrsistent import pmap, pvector
+
+from ...ir.errors import counted
+from ...ir.expr import (
+    ATOMS,
+    LITERALS,
+    Binding,
+    Block,
+    Expr,
+    Flow,
+    Function,
+    Global,
+    If,
+    Projection,
+    Text,
+    Tuple,
+    Var,
+    as_block,
+)
+from ...ir.module import Module
+from ...ir.relations import within
+from ...ir.script_text import script_type
+from ...ir.symbolic import Symbol
+from ...ir.traversal import FreeVariables
+from ...ir.types import ANY, PrimType, TupleType
+from ...passes.builder import BlockBuilder
+from .evaluator import Evaluator, ModuleName
+from .operands import KernelName, UsageError, as_attribute, as_operand, as_type
+
+_OPTIONS = ("pure", "private", "check_well_formed")
+
+
+class FunctionReader:
+    """For one global function, with those inside it."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator, self._script = evaluator, evaluator.script
+        self._out = BlockBuilder(Module(is_relax=True))
+        self._last_name: str | None = None  # that a statement of this scope assigned
+
+    @contextmanager
+    def _scope(self, out: BlockBuilder | None = None) -> Iterator[None]:
+        evaluator, outer = self._evaluator, self._out
+        evaluator.locals, self._out = evaluator.locals.new_child(), out or outer
+        yield
+        evaluator.locals, self._out = evaluator.locals.parents, outer
+
+    # Functions
+
+    def signature(self, definition: ast.FunctionDef) -> Function:
+        """The function without its body."""
+        arguments, script = definition.args, self._script
+        if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.defaults:
+            raise script.error(definition, "a Relax function takes plain parameters, without defaults")
+        self._declare_symbols(definition)
+        with self._scope():
+            params = [self._parameter(each, definition) for each in [*arguments.posonlyargs, *arguments.args]]
+            result = self._evaluator.value(definition.returns, _as_result_type) if definition.returns else ANY
+        options, span = self._options(definition), script.span(definition)
+        return Function(
+            pvector(params),
+            as_block(Text(None)),
+            within(result, self._out.scope(params).symbols),
+            is_pure=options.get("pure", True),
+            is_private=options.get("private", False),
+            span=span,
+        )
+
+    def _declare_symbols(self, definition: ast.FunctionDef) -> None:
+        """A signature may use a name without quotes that the body declares."""
+        for statement in definition.body:
+            if isinstance(statement, ast.Assign) and self._script.declares_symbols(statement.value):
+                for node in ast.walk(statement.targets[0]):
+                    if isinstance(node, ast.Name):
+                        self._evaluator.symbol(node.id)
+
+    def _parameter(self, param: ast.arg, definition: ast.FunctionDef) -> Var:
+        if param.annotation is None:
+            raise self._script.error(param, f"the parameter `{param.arg}` needs a type")
+        if param.arg in self._evaluator.locals.maps[0]:
+            raise self._script.error(param, f"two parameters are called `{param.arg}`")
+        type = self._evaluator.value(param.annotation, as_type)
+        if type is PrimType("int64") and _is_used_as_size(param.arg, definition):
+            type = PrimType("int64", self._evaluator.symbol(param.arg))
+        self._evaluator.locals[param.arg] = var = Var(param.arg, type, span=self._script.span(param))
+        return var
+
+    def _options(self, definition: ast.FunctionDef) -> dict[str, bool]:
+        name, keywords = self._script.decorator(definition)
+        if name != "R.function":
+            raise self._script.error(definition, f"`{definition.name}` must be marked @R.function")
+        for keyword in keywords:
+            if keyword.arg not in _OPTIONS:
+                raise self._script.error(keyword, f"R.function takes the options {', '.join(_OPTIONS)}")
+        return {str(keyword.arg): bool(self._evaluator.value(keyword.value, as_attribute)) for keyword in keywords}
+
+    def function(self, definition: ast.FunctionDef, declared: Function, module: Module) -> Function:
+        """`module` holds at least the signature of every function."""
+        outer, (*statements, last), attrs = self._out, definition.body, {}
+        outer.module = module
+        with self._scope(outer.scope(declared.params)):
+            self._evaluator.locals.update((param.name, param) for param in declared.params)
+            for statement in statements:
+                if call := self._call_of(statement, "R.func_attr"):
+                    attrs |= self._attributes(call)
+                else:
+                    self._statement(statement)
+            if not isinstance(last, ast.Return):
+                self._statement(last)
+                raise self._script.error(last, f"`{definition.name}` must end with a `return`")
+            result = self._evaluator.value(last.value, as_operand) if last.value else as_operand(())
+            function = self._out.finish_function(declared, result, outer, self._script.span(last))
+        if attrs.get("global_symbol") == definition.name and not declared.is_private:
+            del attrs["global_symbol"]
+        return replace(function, attrs=pmap(attrs))
+
+    def _call_of(self, statement: ast.stmt, name: str) -> ast.Call | None:
+        is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
+        return statement.value if is_call and self._script.dotted(statement.value.func) == name else None  # type: ignore[attr-defined]
+
+    def _attributes(self, call: ast.Call) -> Any:
+        if len(call.args) != 1 or not isinstance(attrs := self._evaluator.value(call.args[0]), dict):
+            raise self._script.error(call, "R.func_attr takes one dict")
+        with self._evaluator.blaming(call):
+            return dict(as_attribute(attrs))
+
+    def _local_function(self, definition: ast.FunctionDef) -> None:
+        """Its callers see a sharper result type than it declares, unless it is one of them."""
+        declared = replace(self.signature(definition), is_private=False)
+        self._evaluator.locals[definition.name] = var = Var(definition.name, declared.type, span=declared.span)
+        function = self.function(definition, declared, self._out.module)
+        if var in FreeVariables().of(function):
+            function = replace(function, result_type=declared.result_type)
+        else:
+            var = replace(var, type=function.type)
+        self._name(definition.name, self._out.bind(var, function))
+
+    # Statements
+
+    def _statement(self, statement: ast.stmt) -> None:
+        with self._evaluator.blaming(statement):
+            match statement:
+                case ast.Assign([target], value):
+                    self._assign(target, self._evaluator.value(value))
+                case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
+                    operand = self._evaluator.value(value, as_operand)
+                    self._out.define_symbols(operand)
+                    type = self._evaluator.value(annotation, as_type)
+                    self._name(name, self._out.assign(operand, name, type, self._script.span(statement)))
+                case ast.AugAssign(ast.Name() as target, op, value):
+                    self._assign(
+                        target, self._evaluator.value(ast.copy_location(ast.BinOp(target, op, value), statement))
+                    )
+                case ast.Expr(ast.Call() as call):
+                    self._unnamed(call)
+                case ast.With([ast.withitem(ast.Call(name, [], []), None)], body) if (
+                    self._script.dotted(name) == "R.dataflow"
+                ):
+                    self._dataflow(body, statement)
+                case ast.If():
+                    self._if(statement)
+                case ast.FunctionDef():
+                    self._local_function(statement)
+                case ast.Return():
+                    raise UsageError(
+                        "`return` must be the last statement of a function, outside every block and branch"
+                    )
+                case ast.Pass() | ast.Expr(ast.Constant(str())):
+                    pass
+                case _:
+                    raise UsageError(f"a Relax function cannot hold this statement ({type(statement).__name__})")
+
+    def _unnamed(self, call: ast.Call) -> None:
+        if (name := self._script.dotted(call.func)) in ("R.output", "R.func_attr"):
+            place = "end a dataflow block" if name == "R.output" else "stand directly in its function"
+            raise UsageError(f"{name} must {place}")
+        self._out.assign(self._evaluator.value(call, as_operand))
+        self._last_name = None
+
+    def _name(self, name: str, value: Any) -> None:
+        self._evaluator.locals[name], self._last_name = value, name
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Tuple | ast.List):
+            for inner, item in zip(target.elts, self._unpacked(value, len(target.elts), target), strict=True):
+                self._assign(inner, item)
+        elif not isinstance(target, ast.Name):
+            raise UsageError("only a name can be assigned: a Relax value never changes")
+        elif isinstance(value, Symbol) and not value.name:
+            self._evaluator.locals[target.id] = self._evaluator.symbol(target.id)
+        elif isinstance(value, ModuleName | KernelName | str | dict) or _holds_no_value(value):
+            self._name(target.id, value)
+        else:
+            operand = as_operand(value)
+            self._name(target.id, self._out.assign(operand, target.id, span=operand.span or self._script.span(target)))
+
+    def _unpacked(self, value: Any, count: int, target: ast.expr) -> list[Any]:
+        if isinstance(value, Expr):
+            type = self._out.module.type_of(whole := self._out.operand(value))
+            if not isinstance(type, TupleType):
+                raise UsageError(f"only a tuple can be unpacked, not {script_type(type)}")
+            value = [Projection(whole, index, span=self._script.span(target)) for index in range(len(type.fields))]
+        if not isinstance(value, list | tuple) or len(value) != count:
+            raise UsageError(f"the value does not unpack into {counted(count, 'name')}")
+        return list(value)
+
+    def _dataflow(self, body: list[ast.stmt], statement: ast.With) -> None:
+        if self._out.flow is not Flow.ORDINARY:
+            raise UsageError("a dataflow block cannot hold another")
+        self._out.flow, output = Flow.LOCAL, self._call_of(body[-1], "R.output")
+        with self._scope():
+            for inner in body[: -1 if output else None]:
+                self._statement(inner)
+            outputs, names = self._evaluator.items(output.args if output else []), self._evaluator.locals.maps[0]
+        if not all(isinstance(value, Var) for value in outputs):
+            raise self._script.error(output, "R.output takes the names of variables")
+        self._out.end_dataflow(set(outputs))
+        # A variable that has ended keeps its name unless it hid another, so that a later use gets the right message.
+        for name, value in names.items():
+            if name not in self._evaluator.locals or not isinstance(value, Var) or value in outputs:
+                self._evaluator.locals[name] = value
+
+    def _if(self, statement: ast.If) -> None:
+        if not statement.orelse:
+            raise UsageError("an `if` needs an `else`: it gives a value")
+        condition = self._out.operand(self._evaluator.value(statement.test, as_operand))
+        (name, then), (other, otherwise) = self._branch(statement.body), self._branch(statement.orelse)
+        if name != other:
+            raise UsageError(f"both branches must end by assigning one name, but they assign `{name}` and `{other}`")
+        span = self._script.span(statement)
+        self._name(name, self._out.assign(If(condition, then, otherwise, span=span), name))
+
+    def _branch(self, statements: list[ast.stmt]) -> tuple[str, Block]:
+        last, out, self._last_name = statements[-1], self._out.scope(), None
+        with self._scope(out):
+            for statement in statements:
+                self._statement(statement)
+            if (name := self._last_name) is None:
+                raise self._script.error(last, "a branch must end by assigning a name")
+            result = as_operand(self._evaluator.locals[name])
+        if isinstance(last, ast.Assign) and out.bindings and _renames(out.bindings[-1], result):
+            result = out.bindings.pop().value
+        return name, out.finish(result, self._script.span(last))
+
+
+def _renames(binding: Binding, var: Expr) -> bool:
+    return binding.var is var and isinstance(binding.value, (*ATOMS, *LITERALS, Tuple))
+
+
+def _holds_no_value(value: Any) -> bool:
+    """Numbers, sizes and types, and lists of them, keep their meaning for Python: a later shape may use them."""
+    if isinstance(value, list | tuple):
+        return bool(value) and False not in [_holds_no_value(item) for item in value]
+    return not isinstance(value, Expr) or isinstance(value, Global)
+
+
+def _as_result_type(value: Any) -> Any:
+    return as_type(() if value is None else value)
+
+
+def _is_used_as_size(name: str, definition: ast.FunctionDef) -> bool:
+    """In TVM 0.27 an integer parameter can stand in a shape or in arithmetic."""
+    holders = (ast.Tuple, ast.List, ast.BinOp, ast.Compare)
+    inner = (
+        child for node in ast.walk(definition) if isinstance(node, holders) for child in ast.iter_child_nodes(node)
+    )
+    return any(isinstance(child, ast.Name) and child.id == name for child in inner)

@@ -1,0 +1,156 @@
+"""How Relax's types relate. A type may leave things unknown, and what it leaves is checked when the program runs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any
+
+from .symbolic import Size, Symbol, substituted
+from .types import ANY, TENSOR_TYPES, FuncType, PrimType, ShapeType, TupleType, Type, tensor_type
+
+
+class Fit(IntEnum):
+    NEVER = 0
+    MAYBE = 1
+    ALWAYS = 2
+
+
+def _are_alike(left: Any, right: Any) -> bool:
+    """Whether they are of one kind, and have as many parts."""
+    if isinstance(left, TENSOR_TYPES):
+        return isinstance(right, TENSOR_TYPES)
+    if type(left) is not type(right):
+        return False
+    return left.dtype == right.dtype if isinstance(left, PrimType) else len(left.parts) == len(right.parts)
+
+
+def fit(actual: Any, wanted: Any) -> Fit:
+    """Whether a value of type `actual` is one of type `wanted`."""
+    if wanted is ANY or actual is wanted:
+        return Fit.ALWAYS
+    if actual is ANY:
+        return Fit.MAYBE
+    if isinstance(actual, FuncType) and isinstance(wanted, FuncType):
+        return _function_fit(actual, wanted)
+    if not _are_alike(actual, wanted):
+        return Fit.NEVER
+    fits = [fit(ours, theirs) for ours, theirs in zip(actual.parts, wanted.parts, strict=True)]
+    if isinstance(wanted, TENSOR_TYPES):
+        fits.append(_known_fit(actual.dtype, wanted.dtype))
+    fits.append(_known_fit(rank_of(actual), rank_of(wanted)))
+    fits += [_size_fit(ours, theirs) for ours, theirs in zip(actual.sizes, wanted.sizes, strict=False)]
+    return min(fits)
+
+
+def rank_of(type: Type) -> int | None:
+    return None if getattr(type, "shape", ()) is None else len(type.sizes)
+
+
+def _known_fit(actual: object, wanted: object) -> Fit:
+    return Fit.ALWAYS if wanted is None or wanted == actual else Fit.MAYBE if actual is None else Fit.NEVER
+
+
+def _size_fit(actual: Size | None, wanted: Size | None) -> Fit:
+    if actual is None or wanted is None or actual == wanted:
+        return _known_fit(actual, wanted)
+    return Fit.NEVER if _differ_by_a_number(actual, wanted) else Fit.MAYBE
+
+
+def _differ_by_a_number(left: Size, right: Size) -> bool:
+    return getattr(left, "symbols", None) == getattr(right, "symbols", None) and isinstance(left - right, int)
+
+
+def _function_fit(actual: FuncType, wanted: FuncType) -> Fit:
+    """A call through a function value checks its arguments and its result, so only a contradiction counts."""
+    if wanted.is_pure and not actual.is_pure:
+        return Fit.NEVER
+    if actual.is_variadic or wanted.is_variadic:
+        return Fit.ALWAYS if wanted.is_variadic else Fit.MAYBE
+    if len(actual.params) != len(wanted.params):
+        return Fit.NEVER
+    values = symbol_values(actual.params, wanted.params)
+    fits = [fit(with_values(ours, values), theirs) for ours, theirs in zip(actual.parts, wanted.parts, strict=True)]
+    return Fit.NEVER if Fit.NEVER in fits else Fit.ALWAYS
+
+
+def join(left: Any, right: Any) -> Type:
+    """What both types say."""
+    if left is right:
+        return left
+    if isinstance(left, FuncType):
+        return right if fit(left, right) == Fit.ALWAYS else left if fit(right, left) == Fit.ALWAYS else ANY
+    if not _are_alike(left, right):
+        return ANY
+    if isinstance(left, TupleType):
+        return TupleType(tuple([join(ours, theirs) for ours, theirs in zip(left.fields, right.fields, strict=True)]))
+    sizes = None
+    if rank_of(left) == rank_of(right) is not None:
+        sizes = tuple(a if a == b else None for a, b in zip(left.sizes, right.sizes, strict=True))
+    return _like(left, sizes, getattr(left, "dtype", None) == getattr(right, "dtype", None))
+
+
+def meet(first: Any, second: Any) -> Type:
+    """What either type says. They must not contradict each other, and `first` prevails where both name a size."""
+    if first is ANY or second is ANY or isinstance(first, FuncType):
+        return second if first is ANY or (getattr(first, "is_variadic", False) and second is not ANY) else first
+    if isinstance(first, TupleType):
+        return TupleType(tuple([meet(ours, theirs) for ours, theirs in zip(first.fields, second.fields, strict=True)]))
+    sizes = None if rank_of(first) is None else first.sizes
+    if rank_of(second) is not None:
+        sizes = tuple(b if a is None else a for a, b in zip(sizes or second.sizes, second.sizes, strict=True))
+    return _like(first if getattr(first, "dtype", None) else second, sizes, True)
+
+
+def _like(type: Type, sizes: tuple[Size | None, ...] | None, keeps_dtype: bool) -> Type:
+    if isinstance(type, TENSOR_TYPES):
+        return tensor_type(sizes, type.dtype if keeps_dtype else None)
+    return ShapeType(sizes) if isinstance(type, ShapeType) else type.with_sizes(sizes or ())
+
+
+def symbol_values(patterns: Sequence[Type], types: Sequence[Type]) -> dict[Symbol, Size | None]:
+    """For each symbol that stands alone in `patterns`, in order, what `types` say of the size in its place."""
+    values: dict[Symbol, Size | None] = {}
+    waiting = list(zip(patterns, types, strict=True))[::-1]
+    while waiting:
+        pattern, type = waiting.pop()
+        if not pattern.symbols or isinstance(pattern, FuncType):
+            continue
+        is_told = _are_alike(pattern, type) and len(pattern.sizes) == len(type.sizes)
+        for axis, size in enumerate(pattern.sizes):
+            if isinstance(size, Symbol) and values.get(size) is None:
+                values[size] = type.sizes[axis] if is_told else None
+        waiting += list(zip(pattern.parts, type.parts if is_told else [ANY] * len(pattern.parts), strict=True))[::-1]
+    return values
+
+
+def standing_alone(types: Iterable[Type]) -> list[Symbol]:
+    patterns = list(types)
+    return list(symbol_values(patterns, patterns))
+
+
+def with_values(type: Type, values: Mapping[Symbol, Size | None]) -> Type:
+    if not any(symbol in values for symbol in type.symbols):
+        return type
+    type = type.with_sizes([substituted(size, values) for size in type.sizes])
+    return type.with_parts([with_values(part, values) for part in type.parts])
+
+
+def free_symbols(type: Type) -> frozenset[Symbol]:
+    """A symbol that stands alone in a parameter of a function type may be the function's own."""
+    if not type.symbols or not type.parts:
+        return type.symbols
+    own = standing_alone(type.params) if isinstance(type, FuncType) else ()
+    return frozenset().union(*[free_symbols(part) for part in type.parts]).difference(own)
+
+
+def within(type: Type, scope: Collection[Symbol]) -> Type:
+    """`type` without the sizes that need a symbol from outside `scope`."""
+    return with_values(type, {symbol: None for symbol in free_symbols(type) if symbol not in scope})
+
+
+def outline(type: Type) -> Type:
+    """Only the kinds, ranks and dtypes in `type`."""
+    if isinstance(type, FuncType):
+        return ANY
+    return type.with_sizes([None] * len(type.sizes)).with_parts([outline(part) for part in type.parts])

@@ -1,0 +1,208 @@
+"""Spell out what Relax leaves implicit, so that the later passes and the executors see what they see of Relay.
+
+A symbol becomes an int64 scalar, and a `?` in types. Each check that a type calls for becomes a cast or an operator.
+Operands become atoms, and dataflow blocks end. A function that is used as a value takes and gives `R.Any`, and checks
+what it is given, so a cast to a function type has only to count parameters. All executors run this pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pyrsistent import pvector
+
+from ..ir import expr
+from ..ir.expr import Block, Expr, Function, Global, Var
+from ..ir.module import Module
+from ..ir.relations import Fit, fit, outline, within
+from ..ir.traversal import map_children
+from ..ir.types import ANY, BOOL, UNIT, FuncType, PrimType, ShapeType, TupleType, Type, held_types
+from ..ops.conversion import Copy
+from ..ops.shape_values import Truth
+from .derive_types import derived_type
+from .kernel_calls import overwritten_forms, result_types
+from .size_code import Check, SizeCode, erased
+
+
+def lower_relax(module: Module) -> Module:
+    if not module.is_relax:
+        return module
+    lowered = module.map_functions(lambda function: _Lowering(module).function(function, SizeCode(module)))
+    return replace(lowered, overwritten=overwritten_forms(module))
+
+
+class _Lowering:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._atoms: dict[Expr, Var] = {}
+        self._local_functions: set[Expr] = set()
+
+    def function(self, function: Function, outer: SizeCode) -> Function:
+        out = outer.nested(function.span)
+        params = [self._variable(param, erased(param.type)) for param in function.params]
+        checks = [
+            Check(new, new.type, old.type, f"parameter `{old.name}`", old.span)
+            for new, old in zip(params, function.params, strict=True)
+        ]
+        out.checked_together(checks)
+        body = self._block(function.body, out, function.result_type)
+        return replace(function, params=pvector(params), body=body, result_type=erased(function.result_type))
+
+    def _variable(self, var: Var, type: Type) -> Var:
+        self._atoms[var] = Var(var.name, type, span=var.span)
+        return self._atoms[var]
+
+    def _block(self, block: Block, out: SizeCode, wanted: Type = ANY) -> Block:
+        for binding in block.bindings:
+            out.span = binding.value.span or binding.span
+            self._binding(binding.var, binding.value, out)
+        out.span = block.span
+        return out.finish(self._as(block.result, wanted, "the result", out), block.span)
+
+    def _binding(self, var: Var, value: Expr, out: SizeCode) -> None:
+        if isinstance(value, Function):
+            self._local_functions.add(var)
+            type = value.type.with_parts([erased(part) for part in value.type.parts])
+            out.bind(self._variable(var, type), self.function(value, out))
+            return
+        lowered, known = self._value(value, out)
+        known = within(known, out.symbols)
+        # The code of an operator or a record depends on its form, so a looser variable renames an exact one.
+        is_looser = outline(known) is not outline(var.type) and not isinstance(lowered, expr.Call | expr.If)
+        if is_looser or fit(known, var.type) != Fit.ALWAYS:
+            subject = f"`{var.name}`" if var.name else "the result"
+            atom = lowered if isinstance(lowered, expr.ATOMS) else out.emit(lowered, erased(known))
+            lowered = out.checked(atom, known, var.type, subject)
+        out.bind(self._variable(var, erased(var.type)), lowered)
+
+    def _as(self, operand: Expr, wanted: Type, subject: str, out: SizeCode) -> Expr:
+        return out.checked(self._operand(operand, out), self._module.type_of(operand), wanted, subject)
+
+    def _operand(self, operand: Any, out: SizeCode) -> Expr:
+        if isinstance(operand, Global) or operand in self._local_functions:
+            return out.emit(self._closure(operand, [], out))
+        if isinstance(operand, expr.ATOMS):
+            return self._atoms.get(operand, operand)
+        return out.emit(self._literal(operand, out), erased(self._module.type_of(operand)))
+
+    def _literal(self, literal: Expr, out: SizeCode) -> Expr:
+        if isinstance(literal, expr.ShapeExpr | expr.PrimValue) and literal.type.symbols:
+            return out.computed(literal.type)
+        return map_children(literal, lambda field: self._operand(field, out))
+
+    def _scalar(self, operand: Expr, out: SizeCode) -> Expr:
+        """An operand, with a tensor in place of a primitive value."""
+        if isinstance(operand, expr.PrimValue):
+            return out.scalar(operand)
+        atom = self._operand(operand, out)
+        return out.field(atom, 0) if isinstance(self._module.type_of(operand), PrimType) else atom
+
+    def _value(self, value: Expr, out: SizeCode) -> tuple[Expr, Type]:
+        """The lowered value, and what is then known of it."""
+        type, span = derived_type(value, self._module), out.span
+        match value:
+            case expr.Apply(_, args):
+                return replace(value, args=pvector([self._scalar(arg, out) for arg in args])), type
+            case expr.If(condition, then, otherwise):
+                truth = self._truth(condition, out)
+                blocks = self._block(then, out.nested(span)), self._block(otherwise, out.nested(span))
+                return expr.If(truth, *blocks, span=span), type
+            case expr.MatchCast(operand, wanted):
+                name = getattr(operand, "name", "")
+                return self._as(operand, wanted, f"`{name}`" if name else "the value cast", out), type
+            case expr.Call(callee, args) if isinstance(callee, Global) or callee in self._local_functions:
+                return self._call(callee, self._typed(args, out), out), type
+            case expr.Call(callee, args):
+                return self._invoke(callee, args, getattr(self._module.type_of(callee), "is_pure", True), type, out)
+            case expr.InvokeClosure(closure, args, _, is_pure):
+                return self._invoke(closure, args, is_pure, type, out)
+            case expr.MakeClosure(function, captured):
+                return out.emit(self._closure(function, self._typed(captured, out), out)), type
+            case expr.CallKernel():
+                return self._kernel_call(value, out), type if value.kernel in self._module.kernels else outline(type)
+            case expr.CallHost():
+                return self._host_call(value, out), erased(type)
+            case expr.Projection(whole):
+                return replace(value, value=self._operand(whole, out)), type
+        return self._operand(value, out) if isinstance(value, expr.ATOMS) else self._literal(value, out), type
+
+    def _typed(self, operands: Sequence[Expr], out: SizeCode) -> list[tuple[Expr, Type]]:
+        return [(self._operand(operand, out), self._module.type_of(operand)) for operand in operands]
+
+    def _truth(self, condition: Expr, out: SizeCode) -> Expr:
+        scalar = self._scalar(condition, out)
+        return scalar if self._module.type_of(scalar) is BOOL else out.apply(Truth(), [scalar], BOOL)
+
+    def _call(self, callee: Expr, args: Sequence[tuple[Expr, Type]], out: SizeCode) -> expr.Call:
+        """The caller vouches for all but the symbolic sizes."""
+        params, name = self._module.type_of(callee).parts, getattr(callee, "name", "")
+        checked = [
+            out.checked(atom, known, erased(params[at]), f"argument {at + 1} of `{name}`")
+            for at, (atom, known) in enumerate(args)
+        ]
+        return expr.Call(self._atoms.get(callee, callee), pvector(checked), span=out.span)
+
+    def _closure(self, callee: Expr, captured: list[tuple[Expr, Type]], outer: SizeCode) -> Function:
+        type, span = self._module.type_of(callee), outer.span
+        assert isinstance(type, FuncType)
+        out, params = outer.nested(span), [Var("", ANY, span=span) for _ in type.params[len(captured) :]]
+        result = out.emit(self._call(callee, [(param, ANY) for param in params] + captured, out), erased(type.result))
+        return Function(pvector(params), out.finish(result, span), ANY, is_pure=type.is_pure, span=span)
+
+    def _invoke(
+        self, closure: Expr, args: Sequence[Expr], is_pure: bool, type: Type, out: SizeCode
+    ) -> tuple[Expr, Type]:
+        callee = self._as(closure, FuncType((ANY,) * len(args), ANY, is_pure=is_pure), "the callee", out)
+        call = expr.Call(callee, pvector([self._operand(arg, out) for arg in args]), span=out.span)
+        if (type := within(type, out.symbols)) is ANY:
+            return call, type
+        return out.checked(out.emit(call, ANY), ANY, type, "the result"), type
+
+    def _host_call(self, call: expr.CallHost, out: SizeCode) -> Expr:
+        """Python is called for an assertion only when that fails."""
+        truth = self._truth(call.args[1], out) if call.function == expr.ASSERT else None
+        host = out.nested(out.span) if truth else out
+        args = [arg if isinstance(arg, expr.Text) else self._operand(arg, host) for arg in call.args]
+        lowered = replace(call, args=pvector(args), type=erased(call.type))
+        if truth is None:
+            return lowered
+        holds = out.nested(out.span)
+        branches = holds.finish(holds.tuple([]), out.span), host.finish(host.emit(lowered, UNIT), out.span)
+        return expr.If(truth, *branches, span=out.span)
+
+    def _kernel_call(self, call: expr.CallKernel, out: SizeCode) -> Expr:
+        args, shapes = self._kernel_arguments(call, out), [self._operand(shape, out) for shape in call.shapes]
+        if (kernel := self._module.kernels.get(call.kernel)) is None:
+            texts = [expr.Text(text) for text in (call.kernel, *call.dtypes)]
+            parts = [texts[0], out.tuple([atom for atom, _ in args]), *shapes, *texts[1:]]
+            return expr.CallHost(
+                expr.FILL, pvector(parts), outline(derived_type(call, self._module)), True, span=out.span
+            )
+        for index, wanted in zip(call.inplace, result_types(call, self._module), strict=True):
+            if index >= 0:
+                args[index] = out.checked(*args[index], wanted, f"argument {index}"), wanted
+        sizes = [
+            each
+            for size in call.sizes
+            for each in self._fields(size, isinstance(self._module.type_of(size), ShapeType), out)
+        ]
+        params, atoms = kernel.param_types, []
+        for at, (atom, known) in enumerate(args):
+            atom = out.for_kernel(atom, known, params[at], f"`{kernel.param_names[at]}` of `{call.kernel}`")
+            is_scratch = at in kernel.written and call.shapes and at not in call.inplace
+            atoms.append(out.apply(Copy(), [atom], self._module.type_of(atom)) if is_scratch else atom)
+        scalars = [out.for_kernel(*size, params[at - len(sizes)], "a size") for at, size in enumerate(sizes)]
+        return replace(call, args=out.tuple(atoms), shapes=pvector(shapes), sizes=pvector(scalars))
+
+    def _kernel_arguments(self, call: expr.CallKernel, out: SizeCode) -> list[tuple[Expr, Type]]:
+        if isinstance(call.args, expr.Tuple):
+            return self._typed(call.args.fields, out)
+        return self._fields(call.args, isinstance(self._module.type_of(call.args), TupleType), out)
+
+    def _fields(self, operand: Expr, is_record: bool, out: SizeCode) -> list[tuple[Expr, Type]]:
+        ((atom, type),) = self._typed([operand], out)
+        if not is_record:
+            return [(atom, type)]
+        return [(out.field(atom, index), field) for index, field in enumerate(held_types(type) or ())]
