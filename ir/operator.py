@@ -67,6 +67,15 @@ class Operator:
     def __hash__(self) -> int:
         return hash(self._text)
 
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Given a Python call's arguments by parameter: those to replace, and attributes that follow from them."""
+        return {}
+
+    def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
+        """Those to replace in a call that is being written, for `complete_arguments` to give this operator again."""
+        return {}
+
     def _fill_by_element(self, out: Stored, *operands: Any) -> None:
         with grid(out.shape) as at:
             out[at] = self.element(at, *operands)
