@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,13 +11,13 @@ import numpy as np
 from ..ir.dtypes import FLOATS, NUMBERS
 from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, require
 from ..ir.operator import Operator
-from ..ir.scalar import Condition, Dim, Index, Scalar, cast, equal, maximum, select
+from ..ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, equal, maximum, primitive, select
 from .elementwise import Elementwise
 from .registry import operator
 from .rules import Array, axis_of, common_dtype, require_dtype, working_dtype
 
 
-@operator(relay="nn.relu")
+@operator(relay="nn.relu", relax="nn.relu(data)")
 class Relu(Elementwise):
     accepts = NUMBERS
 
@@ -27,7 +28,7 @@ class Relu(Elementwise):
         return maximum(x, 0)
 
 
-@operator(relay="nn.leaky_relu")
+@operator(relay="nn.leaky_relu", relax="nn.leakyrelu(data, alpha=0.01)")
 class LeakyRelu(Elementwise):
     """`x` where it is positive, and `alpha * x` elsewhere."""
 
@@ -39,6 +40,88 @@ class LeakyRelu(Elementwise):
 
     def scalar(self, x: Scalar) -> Scalar:
         return select(x > 0, x, x * self.alpha)
+
+
+@operator(relax="nn.relu6(data)")
+class Relu6(Elementwise):
+    accepts = NUMBERS
+
+    def reference(self, x: Array) -> Array:
+        return np.clip(x, x.dtype.type(0), x.dtype.type(6))
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return clamp(x, 0, 6)
+
+
+class _Activation(Elementwise):
+    """A subclass defines `on_doubles`, its formula for NumPy."""
+
+    accepts = FLOATS
+    on_doubles: ClassVar[Callable[..., Any]]
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(self.on_doubles(x.astype("float64"))).astype(x.dtype)
+
+
+@operator(relax="nn.gelu(data)")
+class Gelu(_Activation):
+    """`x` times the normal distribution function of `x`."""
+
+    def on_doubles(self, x: Array) -> Array:
+        return x * np.vectorize(math.erfc, otypes=["float64"])(-x / math.sqrt(2)) / 2
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return x * (0.5 + 0.5 * primitive("erf", x * math.sqrt(0.5)))
+
+
+@operator(relax="nn.gelu_tanh(data)")
+class GeluTanh(_Activation):
+    """The usual approximation of `nn.gelu` by `tanh`."""
+
+    def on_doubles(self, x: Array) -> Array:
+        return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return 0.5 * x * (1 + primitive("tanh", math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+
+
+@operator(relax="nn.silu(data)")
+class Silu(_Activation):
+    """`x * sigmoid(x)`."""
+
+    def on_doubles(self, x: Array) -> Array:
+        return x / (1 + np.exp(-x))
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return x / (1 + primitive("exp", -x))
+
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+@operator(relax="nn.selu(data)")
+class Selu(_Activation):
+    def on_doubles(self, x: Array) -> Array:
+        return _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x))
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return _SELU_SCALE * select(x > 0, x, _SELU_ALPHA * (primitive("exp", x) - 1))
+
+
+@operator(relax="nn.softplus(data, beta=1.0, threshold=20.0)")
+class Softplus(_Activation):
+    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` passes `threshold`."""
+
+    beta: float = 1.0
+    threshold: float = 20.0
+
+    def on_doubles(self, x: Array) -> Array:
+        return np.where(x * self.beta > self.threshold, x, np.logaddexp(0, x * self.beta) / self.beta)
+
+    def scalar(self, x: Scalar) -> Scalar:
+        scaled = x * self.beta
+        smooth = maximum(scaled, 0) + primitive("log1p", primitive("exp", -primitive("fabs", scaled)))
+        return select(scaled > self.threshold, x, smooth / self.beta)
 
 
 class PerChannel(Operator):
@@ -97,7 +180,7 @@ class BiasAdd(ChannelMap):
         return x + bias
 
 
-@operator(relay="nn.prelu")
+@operator(relay="nn.prelu", relax="nn.prelu(data, alpha, axis=1)")
 class Prelu(ChannelMap):
     """`nn.leaky_relu` with one slope for each position along `axis`."""
 
@@ -110,7 +193,7 @@ class Prelu(ChannelMap):
         return select(x > 0, x, x * slope)
 
 
-@operator(relay="nn.dropout")
+@operator(relay="nn.dropout", relax="nn.dropout(data, rate=0.5)")
 class Dropout(Operator):
     """As in inference, where nothing is dropped whatever the `rate`: gives `x` and a mask of ones."""
 

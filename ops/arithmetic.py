@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import FLOATS, SIGNED, UNSIGNED, highest, lowest
-from ..ir.loop_builder import Variable, let, require, while_
-from ..ir.scalar import Scalar, cast, const, equal, maximum, minimum, not_equal, primitive, select
+from ..ir.dtypes import FLOATS, INTEGERS, NUMBERS, SIGNED, UNSIGNED, highest, lowest
+from ..ir.loop_builder import Operand, TensorSpec, Variable, let, require, while_
+from ..ir.operator import Operator
+from ..ir.scalar import Index, Scalar, cast, clamp, const, equal, maximum, minimum, not_equal, primitive, select
+from .conversion import cast_array
 from .elementwise import Elementwise
 from .registry import operator
-from .rules import Array
+from .rules import Array, require_dtype, require_rank, working_dtype
 
 
 def _numerically(function: Callable[..., Any], *arrays: Array) -> Array:
@@ -22,7 +24,7 @@ def _numerically(function: Callable[..., Any], *arrays: Array) -> Array:
     return function(*[array.astype("uint8") for array in arrays]) != 0
 
 
-@operator(relay="add", relax="add")
+@operator(relay="add", relax="add(x1, x2)")
 class Add(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return a + b
@@ -31,7 +33,7 @@ class Add(Elementwise):
         return a + b
 
 
-@operator(relay="subtract")
+@operator(relay="subtract", relax="subtract(x1, x2)")
 class Subtract(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return _numerically(np.subtract, a, b)
@@ -40,7 +42,7 @@ class Subtract(Elementwise):
         return a - b
 
 
-@operator(relay="multiply")
+@operator(relay="multiply", relax="multiply(x1, x2)")
 class Multiply(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return a * b
@@ -69,7 +71,7 @@ class _Division(Elementwise):
         raise NotImplementedError
 
 
-@operator(relay="divide")
+@operator(relay="divide", relax="divide(x1, x2)")
 class Divide(_Division):
     """Integers round towards zero."""
 
@@ -80,7 +82,7 @@ class Divide(_Division):
         return a / b
 
 
-@operator(relay="mod")
+@operator(relay="mod", relax="mod(x1, x2)")
 class Mod(_Division):
     """The remainder has the sign of the dividend."""
 
@@ -91,7 +93,7 @@ class Mod(_Division):
         return primitive("rem", a, b)
 
 
-@operator(relay="floor_divide")
+@operator(relay="floor_divide", relax="floor_divide(x1, x2)")
 class FloorDivide(_Division):
     """On floats this is `floor(a / b)`, as in TVM; Python's `//` differs when the quotient rounds to a whole."""
 
@@ -104,7 +106,7 @@ class FloorDivide(_Division):
         return primitive("floor", a / b) if a.dtype in FLOATS else a // b
 
 
-@operator(relay="floor_mod")
+@operator(relay="floor_mod", relax="floor_mod(x1, x2)")
 class FloorMod(_Division):
     """The remainder has the sign of the divisor."""
 
@@ -134,7 +136,7 @@ class TruncMod(Mod):
     pass
 
 
-@operator(relay="power")
+@operator(relay="power", relax="power(x1, x2)")
 class Power(Elementwise):
     """An integer to a negative power is 0, unless the base is 1 or -1."""
 
@@ -156,7 +158,7 @@ class Power(Elementwise):
         return let(select(vanishes, 0, result.value))
 
 
-@operator(relay="maximum")
+@operator(relay="maximum", relax="maximum(x1, x2)")
 class Maximum(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return np.where((a > b) | (a != a), a, b)
@@ -165,7 +167,7 @@ class Maximum(Elementwise):
         return maximum(a, b)
 
 
-@operator(relay="minimum")
+@operator(relay="minimum", relax="minimum(x1, x2)")
 class Minimum(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return np.where((a < b) | (a != a), a, b)
@@ -174,7 +176,7 @@ class Minimum(Elementwise):
         return minimum(a, b)
 
 
-@operator(relay="negative")
+@operator(relay="negative", relax="negative(x)")
 class Negative(Elementwise):
     def reference(self, x: Array) -> Array:
         return _numerically(np.negative, x)
@@ -183,7 +185,7 @@ class Negative(Elementwise):
         return -x
 
 
-@operator(relay="abs")
+@operator(relay="abs", relax="abs(x)")
 class Abs(Elementwise):
     def reference(self, x: Array) -> Array:
         return np.abs(x)
@@ -192,7 +194,7 @@ class Abs(Elementwise):
         return primitive("fabs", x) if x.dtype in FLOATS else select(x < 0, -x, x) if x.dtype in SIGNED else x
 
 
-@operator(relay="sign")
+@operator(relay="sign", relax="sign(x)")
 class Sign(Elementwise):
     def reference(self, x: Array) -> Array:
         return _numerically(np.sign, x)
@@ -238,17 +240,17 @@ class _Rounding(Elementwise):
         return getattr(np, self.name)(x)
 
 
-@operator(relay="floor")
+@operator(relay="floor", relax="floor(x)")
 class Floor(_Rounding):
     pass
 
 
-@operator(relay="ceil")
+@operator(relay="ceil", relax="ceil(x)")
 class Ceil(_Rounding):
     pass
 
 
-@operator(relay="trunc")
+@operator(relay="trunc", relax="trunc(x)")
 class Trunc(_Rounding):
     pass
 
@@ -260,3 +262,69 @@ class Round(_Rounding):
     def on_floats(self, x: Array) -> Array:
         whole = np.trunc(x)
         return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+@operator(relax="round(x)")
+class RoundToEven(Elementwise):
+    """Halves go to the even neighbour."""
+
+    def reference(self, x: Array) -> Array:
+        return np.rint(x) if x.dtype.kind == "f" else x
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return primitive("roundeven", x) if x.dtype in FLOATS else x
+
+
+@operator(relax="square(x)")
+class Square(Elementwise):
+    def reference(self, x: Array) -> Array:
+        return x * x
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return x * x
+
+
+@operator(relax="ewise_fma(x1, x2, x3)")
+class MultiplyAdd(Elementwise):
+    """`x1 * x2 + x3`."""
+
+    def reference(self, a: Array, b: Array, c: Array) -> Array:
+        return (a.astype(working_dtype(a.dtype.name)) * b + c).astype(a.dtype)
+
+    def scalar(self, a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+        return a * b + c
+
+
+@operator(relax="clip(x, min: number, max: number)")
+class ClipBetween(Operator):
+    """Each bound becomes the nearest value of the dtype, a fraction being cut off."""
+
+    is_elementwise = True
+
+    def infer(self, x: Operand, *bounds: Operand) -> TensorSpec:
+        require_dtype(x, NUMBERS)
+        for bound in bounds:
+            require_rank(bound, 0, "a bound")
+        return TensorSpec(x.shape, x.dtype)
+
+    def reference(self, x: Array, low: Array, high: Array) -> Array:
+        low, high = (self._bound_array(bound, x.dtype.name) for bound in (low, high))
+        below = np.where((x < high) | (x != x), x, high)
+        return np.where((below > low) | (below != below), below, low)
+
+    @staticmethod
+    def _bound_array(bound: Array, dtype: str) -> Array:
+        if dtype in FLOATS or bound.dtype.kind == "f":
+            return cast_array(bound, dtype)
+        return np.array(min(max(bound.item(), lowest(dtype)), highest(dtype)), dtype)
+
+    def element(self, at: Index, x: Operand, *bounds: Operand) -> Scalar:
+        wide = working_dtype(x.dtype)
+        low, high = (cast(self._bound(bound.broadcast(at), x.dtype), wide) for bound in bounds)
+        return cast(maximum(minimum(cast(x.broadcast(at), wide), high), low), x.dtype)
+
+    @staticmethod
+    def _bound(bound: Scalar, dtype: str) -> Scalar:
+        if dtype in INTEGERS and bound.dtype in INTEGERS:
+            bound = clamp(bound, max(lowest(dtype), lowest(bound.dtype)), min(highest(dtype), highest(bound.dtype)))
+        return cast(bound, dtype)

@@ -56,9 +56,13 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
     return typing.get_args(annotation) if is_union else (annotation,)
 
 
+def fits(value: Any, annotation: Any) -> bool:
+    return _converted(value, annotation) is not _NO_FIT
+
+
 def _converted(value: Any, annotation: Any) -> Any:
-    fits = (_converted_to(value, alternative) for alternative in alternatives(annotation))
-    return next((fit for fit in fits if fit is not _NO_FIT), _NO_FIT)
+    results = (_converted_to(value, alternative) for alternative in alternatives(annotation))
+    return next((fit for fit in results if fit is not _NO_FIT), _NO_FIT)
 
 
 def _converted_to(value: Any, annotation: Any) -> Any:
@@ -75,7 +79,9 @@ def _converted_to(value: Any, annotation: Any) -> Any:
     if annotation in (int, BoxedInt):
         return int(value) if isinstance(value, int) and -(2**63) <= value < 2**63 else _NO_FIT
     if annotation is float:
-        return float(value) if isinstance(value, int | float) else _NO_FIT
+        return (
+            float(value) if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**1023) else _NO_FIT
+        )
     return value if isinstance(value, annotation) else _NO_FIT
 
 

@@ -18,7 +18,7 @@ from .rules import Array, Shape, common_dtype, common_shape
 from .sizes import listed, shape_in
 
 
-def _require_stretches(narrow: Shape, wide: Shape) -> None:
+def require_stretches(narrow: Shape, wide: Shape) -> None:
     pairs = zip(narrow[::-1], wide[::-1], strict=False)
     fits = len(narrow) <= len(wide) and all_of(equal(size, 1) | equal(size, target) for size, target in pairs)
     require(fits, "the shape {} does not broadcast to {}", narrow, wide)
@@ -37,7 +37,7 @@ class _Broadcast(Operator):
 
     def infer(self, x: Operand, *others: Operand) -> TensorSpec:
         target = self.target(x, *others)
-        _require_stretches(x.shape, target.shape)
+        require_stretches(x.shape, target.shape)
         return target
 
     def element(self, at: Index, x: Operand, *others: Operand) -> Scalar:
@@ -85,7 +85,7 @@ class _Collapse(Operator):
 
     def infer(self, x: Operand, other: Operand) -> TensorSpec:
         target = self.target(x, other)
-        _require_stretches(target.shape, x.shape)
+        require_stretches(target.shape, x.shape)
         return target
 
     def by_numpy(self, x: Array, shape: tuple[int, ...]) -> Array:

@@ -23,7 +23,7 @@ def cast_array(x: Array, dtype: str) -> Array:
     return np.where(wide <= limits.min, low, np.where(wide >= float(limits.max), high, wide.astype(dtype)))
 
 
-@operator(relay="cast")
+@operator(relay="cast", relax="astype(x, dtype)")
 class Cast(Elementwise):
     dtype: DType
 
@@ -35,6 +35,11 @@ class Cast(Elementwise):
 
     def scalar(self, x: Scalar) -> Scalar:
         return x
+
+
+@operator(relax="wrap_param(data, dtype='float32')")
+class WrapParam(Cast):
+    """The same as `astype`."""
 
 
 @operator(relay="cast_like")

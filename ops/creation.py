@@ -15,7 +15,8 @@ from ..ir.scalar import Index, Scalar, all_of, cast, const
 from .attributes import DType, Ints
 from .conversion import cast_array
 from .registry import operator
-from .rules import Array, Shape, require_dtype, require_rank
+from .rules import Array, Shape, Sizes, require_dtype, require_rank
+from .shape_values import sizes_of
 from .sizes import listed, shape_in
 
 
@@ -70,25 +71,26 @@ class DynamicOnes(_DynamicFilled):
 
 
 class _FilledLike(Operator):
+    dtype: DType | None = None
     is_elementwise = True
     fill: ClassVar[int]
 
     def infer(self, x: Operand) -> TensorSpec:
-        return x
+        return TensorSpec(x.shape, self.dtype or x.dtype)
 
     def reference(self, x: Array) -> Array:
-        return np.full_like(x, self.fill)
+        return np.full_like(x, self.fill, self.dtype)
 
     def element(self, at: Index, x: Operand) -> Scalar:
-        return const(self.fill, x.dtype)
+        return const(self.fill, self.dtype or x.dtype)
 
 
-@operator(relay="zeros_like")
+@operator(relay="zeros_like", relax="zeros_like(x, dtype=None)")
 class ZerosLike(_FilledLike):
     fill = 0
 
 
-@operator(relay="ones_like")
+@operator(relay="ones_like", relax="ones_like(x, dtype=None)")
 class OnesLike(_FilledLike):
     fill = 1
 
@@ -131,19 +133,68 @@ class DynamicFull(_FilledWithValue):
         return self.by_numpy(listed(shape), value)
 
 
-@operator(relay="full_like")
+@operator(relay="full_like", relax="full_like(x, fill_value: number, dtype=None)")
 class FullLike(Operator):
+    dtype: DType | None = None
     is_elementwise = True
 
     def infer(self, x: Operand, value: Operand) -> TensorSpec:
         require_rank(value, 0, "the value")
-        return x
+        return TensorSpec(x.shape, self.dtype or x.dtype)
 
     def reference(self, x: Array, value: Array) -> Array:
-        return np.full_like(x, cast_array(value, x.dtype.name))
+        return np.full(x.shape, cast_array(value, self.dtype or x.dtype.name))
 
     def element(self, at: Index, x: Operand, value: Operand) -> Scalar:
-        return cast(value.broadcast(at), x.dtype)
+        return cast(value.broadcast(at), self.dtype or x.dtype)
+
+
+def valid_sizes(shape: tuple[Operand, ...]) -> Shape:
+    """The content of a Relax shape that is to be a tensor's."""
+    sizes = sizes_of(shape)
+    require(all_of(size >= 0 for size in sizes), "the shape {} has a negative size", sizes)
+    return sizes
+
+
+class _FilledShape(Operator):
+    dtype: DType
+    fill: ClassVar[int]
+
+    def infer(self, shape: tuple[Operand, ...]) -> TensorSpec:
+        return TensorSpec(valid_sizes(shape), self.dtype)
+
+    def reference(self, shape: Sizes) -> Array:
+        return np.full([int(size) for size in shape], self.fill, self.dtype)
+
+    def element(self, at: Index, shape: tuple[Operand, ...]) -> Scalar:
+        return const(self.fill, self.dtype)
+
+
+@operator(relax="zeros(shape, dtype)")
+class ZerosOfShape(_FilledShape):
+    fill = 0
+
+
+@operator(relax="ones(shape, dtype)")
+class OnesOfShape(_FilledShape):
+    fill = 1
+
+
+@operator(relax="full(shape, fill_value: number, dtype=None)")
+class FullOfShape(Operator):
+    """The value is cast to `dtype`, if there is one."""
+
+    dtype: DType | None = None
+
+    def infer(self, shape: tuple[Operand, ...], value: Operand) -> TensorSpec:
+        require_rank(value, 0, "the value")
+        return TensorSpec(valid_sizes(shape), self.dtype or value.dtype)
+
+    def reference(self, shape: Sizes, value: Array) -> Array:
+        return np.full([int(size) for size in shape], cast_array(value, self.dtype or value.dtype.name))
+
+    def element(self, at: Index, shape: tuple[Operand, ...], value: Operand) -> Scalar:
+        return cast(value[()], self.dtype or value.dtype)
 
 
 class _Measure(Operator):
@@ -188,3 +239,10 @@ class NdarraySize(_Measure):
 
     def element(self, at: Index, x: Operand) -> Scalar:
         return cast(x.size, self.result_dtype)
+
+
+@operator(relax="size(expr)")
+class ElementCount(NdarraySize):
+    """The number of elements, as an int64."""
+
+    dtype = INDEX

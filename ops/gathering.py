@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from ..ir.dtypes import INDEX, NUMBERS
+from ..ir.dtypes import FLOATS, INDEX, NUMBERS
 from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal
+from ..ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal, select
 from .attributes import BoxedInt
 from .indices import (
     along_axis,
@@ -113,7 +114,32 @@ class Take(_Gathering):
         return index if self.mode == "fast" else let(clamp(index, 0, length - 1))
 
 
-@operator(relay="gather")
+@operator(relax="take(x, indices: number, axis=None, mode='fast')")
+class TakeOrFill(Take):
+    """An index out of bounds fails (`fast`), is clipped, wraps, or gives NaN (`nan`). Without `axis`, `x` is flat."""
+
+    mode: Literal["fast", "clip", "wrap", "nan"] = "fast"  # pyright: ignore[reportIncompatibleVariableOverride]
+
+    def infer(self, x: Operand, indices: Operand) -> TensorSpec:
+        require(self.mode != "nan" or x.dtype in FLOATS, 'the mode "nan" needs floats, not {}', x.dtype)
+        return super().infer(x, indices)
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        if self.mode != "nan":
+            return super().reference(x, indices)
+        x, axis = (x.ravel(), 0) if self.axis is None else (x, self.axis % x.ndim)
+        padded = np.insert(x, x.shape[axis], np.nan, axis)
+        return padded.take(np.clip(index_array(indices), -1, x.shape[axis]), axis)
+
+    def element(self, at: Index, x: Operand, indices: Operand) -> Scalar:
+        value = super().element(at, x, indices)
+        if self.mode != "nan":
+            return value
+        index = as_index(indices[at[(self.axis or 0) % max(x.rank, 1) :][: indices.rank]])
+        return as_scalar(select((index >= 0) & (index < self._length(x)), value, math.nan), x.dtype)
+
+
+@operator(relay="gather", relax="gather_elements(data, indices, axis=0)")
 class Gather(_Gathering):
     """Each index replaces its own position on `axis`. A negative one counts from the end."""
 

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from functools import reduce
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, equal
+from ..ir.scalar import Dim, equal, maximum, minimum
+from .application import tensors_of
 from .attributes import BoxedInt, Ints
 from .registry import operator
 from .rules import Array, axis_of, common_dim, common_dtype, common_shape, replaced
 
 
-@operator(relay="concatenate")
+@operator(relay="concatenate", relax="concat(tensors, axis=0)")
 class Concatenate(Operator):
     axis: int = 0
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"axis": 0} if given["axis"] is None else {}
 
     def infer(self, parts: tuple[Operand, ...]) -> TensorSpec:
         require(len(parts) > 0, "there is nothing to join")
@@ -40,7 +46,7 @@ class Concatenate(Operator):
             start = let(start + part.shape[axis])
 
 
-@operator(relay="stack")
+@operator(relay="stack", relax="stack(tensors, axis=0)")
 class Stack(Operator):
     """Joins tensors of one shape along a new axis."""
 
@@ -91,6 +97,44 @@ class Split(Operator):
             with grid(part.shape) as at:
                 part[at] = x[replaced(at, axis, at[axis] + start)]
             start = let(start + part.shape[axis])
+
+
+@operator(relax="split(x, indices_or_sections, axis=0)")
+class UnevenSplit(Operator):
+    """The last section may be shorter, and indices are held within the axis. A single part is no tuple."""
+
+    indices_or_sections: int | Ints
+    axis: int = 0
+
+    def spans(self, length: Dim) -> list[tuple[Dim, Dim]]:
+        """The start and the size of each part."""
+        cuts = self.indices_or_sections
+        if not isinstance(cuts, int):
+            edges = [0, *[let(minimum(cut, length)) if cut > 0 else 0 for cut in cuts], length]
+            rises = all(a <= b for a, b in pairwise(cuts))
+            return [(a, let(b - a if rises else maximum(b - a, 0))) for a, b in pairwise(edges)]
+        require(0 < cuts <= _MAX_SECTIONS, "the number of sections must be 1 to {}, not {}", _MAX_SECTIONS, cuts)
+        size = let((length + cuts - 1) // cuts)
+        last = let(length - size * (cuts - 1))
+        require(last >= 0, "a size of {} does not divide into {} sections", length, cuts)
+        return [(size * number, size if number < cuts - 1 else last) for number in range(cuts)]
+
+    def infer(self, x: Operand) -> Any:
+        axis = axis_of(self.axis, x.rank)
+        parts = tuple(TensorSpec(replaced(x.shape, axis, size), x.dtype) for _, size in self.spans(x.shape[axis]))
+        return parts if len(parts) > 1 else TensorSpec(x.shape, x.dtype)
+
+    def reference(self, x: Array) -> Any:
+        cuts = self.indices_or_sections
+        if isinstance(cuts, int):
+            cuts = [-(-x.shape[self.axis] // cuts) * number for number in range(1, cuts)]
+        return tuple(np.split(x, [max(cut, 0) for cut in cuts], self.axis)) if cuts else x
+
+    def compute(self, out: Any, x: Operand) -> None:
+        axis = self.axis % x.rank
+        for part, (start, _) in zip(tensors_of(out), self.spans(x.shape[axis]), strict=True):
+            with grid(part.shape) as at:
+                part[at] = x[replaced(at, axis, at[axis] + start)]
 
 
 _MAX_SECTIONS = 10_000

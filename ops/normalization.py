@@ -39,7 +39,7 @@ class AlongAxis(Operator):
         return TensorSpec(x.shape, x.dtype)
 
 
-@operator(relay="nn.softmax")
+@operator(relay="nn.softmax", relax="nn.softmax(data, axis=-1)")
 class Softmax(AlongAxis):
     def shifted_array(self, x: Array) -> Array:
         return x.astype("float64") - x.max(self.axis, keepdims=True, initial=-np.inf)
@@ -69,7 +69,7 @@ class FastSoftmax(Softmax):
     """The same as `nn.softmax`, which TVM's version approximates."""
 
 
-@operator(relay="nn.log_softmax")
+@operator(relay="nn.log_softmax", relax="nn.log_softmax(data, axis=-1)")
 class LogSoftmax(Softmax):
     def reference(self, x: Array) -> Array:
         shifted = self.shifted_array(x)

@@ -11,9 +11,11 @@ from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, g
 from ..ir.operator import Operator
 from ..ir.scalar import Dim, Index, Scalar, accumulate, cast, equal
 from .attributes import BoxedInt, DType
+from .broadcasting import require_stretches
 from .conversion import cast_array
 from .registry import operator
 from .rules import Array, Shape, broadcast_shapes, common_dtype, require_dtype, require_rank, working_dtype
+from .views import with_unit_axis
 
 _COLUMNS_AT_ONCE = 4  # dot products that share each load of the left row
 _ROWS_AT_ONCE = 4  # rows of the right matrix that share each load and store of the totals
@@ -170,3 +172,74 @@ class BatchMatmul(Transposable):
         require_rank(x, 3, "the data")
         require_rank(weight, 3, "the weight")
         return TensorSpec(self.product_shape(x, weight), self.result_dtype(x, weight))
+
+
+@operator(relax="matmul(x1, x2, out_dtype=None)")
+class NumpyMatmul(MatrixProduct):
+    """As in NumPy: the axes before the last two broadcast, and a vector is a row on the left, a column on the right."""
+
+    @property
+    def transposes(self) -> tuple[bool, bool]:
+        return False, False
+
+    def infer(self, a: Operand, b: Operand) -> TensorSpec:
+        require(a.rank > 0 and b.rank > 0, "a scalar is no matrix: the shapes are {} and {}", a.shape, b.shape)
+        depth = _swapped(b.shape, b.rank > 1 and not self.transposes[1])[-1]
+        require(equal(a.shape[-1], depth), "the shapes {} and {} do not fit a matrix product", a.shape, b.shape)
+        columns = _swapped(b.shape, self.transposes[1])[-1:] if b.rank > 1 else ()
+        shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
+        return TensorSpec(shape, self.result_dtype(a, b))
+
+    def compute(self, out: Stored, a: Operand, b: Operand) -> None:
+        product = Transposable(transpose_b=self.transposes[1] or b.rank == 1)
+        if b.rank == 1:
+            b, out = with_unit_axis(b, 0), with_unit_axis(out, out.rank)
+        if a.rank == 1:
+            a, out = with_unit_axis(a, 0), with_unit_axis(out, out.rank - 1)
+        product.compute(out, a, b)
+
+
+@operator(relax="linear(data, weight, bias=None, out_dtype=None)")
+class Linear(NumpyMatmul):
+    """`data` times the transpose of `weight`, plus `bias`. It is one operator, where TVM makes three."""
+
+    @property
+    def transposes(self) -> tuple[bool, bool]:
+        return False, True
+
+    def infer(self, a: Operand, b: Operand, bias: Operand | None = None) -> TensorSpec:
+        require(b.rank <= 2, "the weight must be a matrix or a vector, but its shape is {}", b.shape)
+        result = super().infer(a, b)
+        if bias is not None:
+            common_dtype(result, bias)
+            require_stretches(bias.shape, result.shape)
+        return result
+
+    def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        result = matmul_arrays(x, weight.T, self.out_dtype or x.dtype.name)
+        return result if bias is None else result + bias
+
+    def compute(self, out: Stored, a: Operand, b: Operand, bias: Operand | None = None) -> None:
+        super().compute(out, a, b)
+        if bias is not None:
+            wide = working_dtype(out.dtype)
+            with grid(out.shape) as at:
+                out[at] = cast(cast(out[at], wide) + cast(bias.broadcast(at), wide), out.dtype)
+
+
+@operator(relax="outer(x1, x2)")
+class Outer(Operator):
+    """The product of each element of one vector with each of another."""
+
+    def infer(self, a: Operand, b: Operand) -> TensorSpec:
+        for vector in (a, b):
+            require_rank(vector, 1, "each operand")
+            require_dtype(vector, NUMBERS)
+        return TensorSpec(a.shape + b.shape, common_dtype(a, b))
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.outer(a, b)
+
+    def element(self, at: Index, a: Operand, b: Operand) -> Scalar:
+        wide = working_dtype(a.dtype)
+        return cast(cast(a[at[0]], wide) * cast(b[at[1]], wide), a.dtype)

@@ -92,7 +92,7 @@ class Reduction(OverAxes):
         return function(x, axis=self.axes(x.ndim), keepdims=self.keepdims, **options)
 
 
-@operator(relay="sum")
+@operator(relay="sum", relax="sum(x, axis=None, keepdims=False)")
 class Sum(Reduction):
     """Floats are summed in float64, so the order of the sum hardly shows. The sum of bool is `any`."""
 
@@ -106,7 +106,7 @@ class Sum(Reduction):
         return total | value if total.dtype == "bool" else accumulate(total, value)
 
 
-@operator(relay="mean")
+@operator(relay="mean", relax="mean(x, axis=None, keepdims=False)")
 class Mean(Sum):
     """Integers are summed in 64 bits, and their mean rounds towards zero."""
 
@@ -126,7 +126,7 @@ class Mean(Sum):
         return total / cast(self.count(x), total.dtype)
 
 
-@operator(relay="prod")
+@operator(relay="prod", relax="prod(x, axis=None, keepdims=False)")
 class Prod(Sum):
     def identity(self, dtype: str) -> int | float:
         return 1
@@ -138,7 +138,7 @@ class Prod(Sum):
         return total & value if total.dtype == "bool" else total * value
 
 
-@operator(relay="max")
+@operator(relay="max", relax="max(x, axis=None, keepdims=False)")
 class Max(Reduction):
     """Of no elements, this is the lowest value of the dtype."""
 
@@ -155,7 +155,7 @@ class Max(Reduction):
         return primitive("running_max", total, value)
 
 
-@operator(relay="min")
+@operator(relay="min", relax="min(x, axis=None, keepdims=False)")
 class Min(Max):
     """Of no elements, this is the highest value of the dtype."""
 

@@ -57,7 +57,7 @@ def _index(axes: _Axes, counters: dict[_Factor, Dim]) -> Index:
     return tuple(ravel([counters[factor] for factor in axis], [factor.size for factor in axis]) for axis in axes)
 
 
-@operator(relay="transpose")
+@operator(relay="transpose", relax="permute_dims(x, axes=None)")
 class Transpose(_Regrouping):
     """Without `axes` it reverses their order."""
 
@@ -81,7 +81,7 @@ def _tiled(x: Operand, reps: Sequence[Dim]) -> tuple[_Axes, _Axes]:
     return old, new[:untouched] + repeated
 
 
-@operator(relay="tile")
+@operator(relay="tile", relax="tile(data, repeats: reps)")
 class Tile(_Regrouping):
     """Repeats the whole tensor. `reps` is aligned with the last axes."""
 
@@ -112,7 +112,7 @@ def _tiled_by_numpy(x: Array, reps: Sequence[int]) -> Array:
     return np.tile(x, reps)
 
 
-@operator(relay="repeat")
+@operator(relay="repeat", relax="repeat(data, repeats, axis=None)")
 class Repeat(_Regrouping):
     """Repeats each element along an axis. Without `axis` the result is flat."""
 

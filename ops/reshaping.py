@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, takewhile
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from ..ir.expr import ShapeExpr
 from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_one, let, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Index, any_of, equal, maximum, negate, not_equal, product, select
+from ..ir.scalar import Dim, Index, all_of, any_of, equal, maximum, negate, not_equal, product, select
 from .attributes import BoxedInt, Ints
+from .literals import plain, repeated
 from .registry import operator
-from .rules import Array, Shape
+from .rules import Array, Shape, Sizes, replaced
+from .shape_values import sizes_of
 from .sizes import checked_product, integers_in, listed, ravel, size_at
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
@@ -53,7 +56,7 @@ class Reshaping(Operator):
     reads_once = True
     new_shape: ClassVar[Callable[..., Shape]]
 
-    def infer(self, x: Operand, *others: Operand) -> TensorSpec:
+    def infer(self, x: Operand, *others: Any) -> TensorSpec:
         return TensorSpec(self.new_shape(x, *others), x.dtype)
 
     def compute(self, out: Stored, x: Operand, *others: Operand) -> None:
@@ -180,6 +183,55 @@ class DynamicReshape(Reshaping):
         return _reshaped_by_numpy(x, listed(newshape), self.allowzero)
 
 
+@operator(relax="reshape(x, shape)")
+class ReshapeTo(Reshaping):
+    """A written -1 is inferred. A 0 in a list copies the size of `x`, but one in a shape value is 0."""
+
+    inferred: Ints = ()  # the positions of these codes: a symbolic size is never one, whatever its value
+    copied: Ints = ()
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        sizes = plain(repeated(given["shape"], 1))
+        codes = list(enumerate(sizes)) if isinstance(sizes, list) else []
+        is_list = not isinstance(given["shape"], ShapeExpr)
+        return {
+            "inferred": [axis for axis, code in codes if code == _INFER],
+            "copied": [axis for axis, code in codes if code == _COPY and is_list],
+        }
+
+    def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
+        sizes = plain(written["shape"])
+        has_real_zero = isinstance(sizes, list) and sizes.count(0) > len(self.copied)
+        return {"shape": sizes} if (self.inferred or self.copied) and not has_real_zero else {}
+
+    def new_shape(self, x: Operand, shape: tuple[Operand, ...]) -> Shape:
+        given = sizes_of(shape)
+        require(len(self.inferred) <= 1, "only one size of {} may be -1", given)
+        require(all(axis < x.rank for axis in self.copied), "the operand has too few axes for the 0 in {}", given)
+        sizes = [x.shape[i] if i in self.copied else 1 if i in self.inferred else n for i, n in enumerate(given)]
+        require(all_of(size >= 0 for size in sizes), "the shape {} has a negative size", given)
+        wanted = checked_product(sizes)
+        if not self.inferred:
+            require(equal(wanted, x.size), _MISFIT, x.shape, given)
+            return tuple(sizes)
+        require(not_equal(wanted, 0), _UNDECIDED, given)
+        require(equal(x.size % wanted, 0), _MISFIT, x.shape, given)
+        return replaced(sizes, self.inferred[0], let(x.size // wanted))
+
+    def reference(self, x: Array, shape: Sizes) -> Array:
+        return x.reshape([x.shape[axis] if axis in self.copied else int(size) for axis, size in enumerate(shape)])
+
+
+@operator(relax="flatten(x)")
+class Flatten(Reshaping):
+    def new_shape(self, x: Operand) -> Shape:
+        return (let(x.size),)
+
+    def reference(self, x: Array) -> Array:
+        return x.ravel()
+
+
 @operator(relay="reshape_like")
 class ReshapeLike(Reshaping):
     """Replaces the axes from `lhs_begin` to `lhs_end` by those of `like` from `rhs_begin` to `rhs_end`."""
@@ -210,7 +262,7 @@ def _span(begin: int, end: int | None, rank: int) -> slice:
     return slice(start, stop)
 
 
-@operator(relay="nn.batch_flatten")
+@operator(relay="nn.batch_flatten", relax="nn.batch_flatten(data)")
 class BatchFlatten(Reshaping):
     """Merges all axes but the first."""
 

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtypes import FLOATS
-from ..ir.scalar import Scalar, primitive
+from ..ir.scalar import Scalar, equal, maximum, primitive, select
 from .elementwise import Elementwise
 from .registry import operator
 from .rules import Array
+
+_ONLY_IN_RELAY = ("log2", "log10", "fast_exp", "fast_tanh", "fast_erf")
 
 
 def _declare(name: str, on_doubles: Callable[[Array], Any], kernel: Callable[[Scalar], Scalar] | None = None) -> None:
     """Without a `kernel`, the operator is the primitive of the same name."""
 
-    @operator(relay=name)
+    @operator(relay=name, relax="" if name in _ONLY_IN_RELAY else f"{name}(x)")
     class FloatFunction(Elementwise):
         accepts = FLOATS
 
@@ -41,3 +43,28 @@ _declare("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda x: 1 / (1 + primitive
 _declare("fast_exp", np.exp, lambda x: primitive("exp", x))
 _declare("fast_tanh", np.tanh, lambda x: primitive("tanh", x))
 _declare("fast_erf", np.vectorize(math.erf, otypes=["float64"]), lambda x: primitive("erf", x))
+
+
+@operator(relax="atan2(x1, x2)")
+class Atan2(Elementwise):
+    accepts = FLOATS
+
+    def reference(self, y: Array, x: Array) -> Array:
+        return np.arctan2(y, x, dtype="float64").astype(x.dtype)
+
+    def scalar(self, y: Scalar, x: Scalar) -> Scalar:
+        return primitive("atan2", y, x)
+
+
+@operator(relax="log_add_exp(x1, x2)")
+class LogAddExp(Elementwise):
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+
+    accepts = FLOATS
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.logaddexp(a, b, dtype="float64").astype(a.dtype)
+
+    def scalar(self, a: Scalar, b: Scalar) -> Scalar:
+        gap = select(equal(a, b), 0, primitive("fabs", a - b))  # equal infinities have no difference
+        return maximum(a, b) + primitive("log1p", primitive("exp", -gap))
