@@ -7,9 +7,11 @@ from functools import lru_cache
 from itertools import islice, product
 from typing import Any
 
+import numpy as np
+
 from ..ir import loops
-from ..ir.dtypes import INDEX
-from ..ir.expr import Constant, Expr
+from ..ir.dtypes import FLOATS, INDEX
+from ..ir.expr import Constant, Expr, PrimValue, constant
 from ..ir.loop_builder import Builder, OperatorError, building
 from ..ir.operator import Operator
 from ..ir.scalar import Const, Dim, Local, Primitive, Scalar
@@ -32,7 +34,13 @@ def result_type(operator: Operator, types: Sequence[Type], args: Sequence[Expr])
         return _open_result(operator, tuple(types))
     if not operator.types_from_constants:
         return _closed_result(operator, tuple(types))
-    return _by_rule(operator, [arg if isinstance(arg, Constant) else t for arg, t in zip(args, types, strict=True)])
+    return _by_rule(operator, [_constant_or(type, arg) for arg, type in zip(args, types, strict=True)])
+
+
+def _constant_or(type: Type, arg: Expr) -> Type | Constant:
+    if isinstance(arg, PrimValue) and arg.type.dtype in FLOATS:
+        return constant(np.array(arg.real, arg.type.dtype))
+    return arg if isinstance(arg, Constant) else type
 
 
 @lru_cache(maxsize=4096)
