@@ -11,10 +11,11 @@ from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_on
 from ..ir.operator import Operator
 from ..ir.scalar import Dim, Index, Scalar, all_of, cast, equal
 from .attributes import DType, Ints
+from .creation import valid_sizes
 from .reduction import Sum
 from .registry import operator
 from .reshaping import copy_in_order
-from .rules import Array, Shape, common_dtype, common_shape
+from .rules import Array, Shape, Sizes, common_dtype, common_shape
 from .sizes import listed, shape_in
 
 
@@ -68,6 +69,15 @@ class DynamicBroadcastTo(_Broadcast):
         return np.broadcast_to(x, listed(shape)).copy()
 
 
+@operator(relax="broadcast_to(x, shape)")
+class BroadcastToShape(_Broadcast):
+    def target(self, x: Operand, shape: tuple[Operand, ...]) -> TensorSpec:
+        return TensorSpec(valid_sizes(shape), x.dtype)
+
+    def reference(self, x: Array, shape: Sizes) -> Array:
+        return np.broadcast_to(x, [int(size) for size in shape]).copy()
+
+
 @operator(relay="broadcast_to_like")
 class BroadcastToLike(_Broadcast):
     def target(self, x: Operand, like: Operand) -> TensorSpec:
@@ -114,7 +124,7 @@ def _collapsed(index: Dim, size: Dim) -> Dim:
     return index * cast(size > 1, "int64")
 
 
-@operator(relay="collapse_sum_like")
+@operator(relay="collapse_sum_like", relax="collapse_sum_like(data, collapse_target)")
 class CollapseSumLike(_Collapse):
     """Sums over the axes along which `like` would be stretched to the operand's shape."""
 
@@ -138,3 +148,14 @@ class CollapseSumTo(_Collapse):
 
     def reference(self, x: Array, shape: Array) -> Array:
         return self.by_numpy(x, tuple(listed(shape)))
+
+
+@operator(relax="collapse_sum_to(data, shape)")
+class CollapseSumToShape(_Collapse):
+    """Sums over the axes along which `shape` would be stretched to the operand's."""
+
+    def target(self, x: Operand, shape: tuple[Operand, ...]) -> TensorSpec:
+        return TensorSpec(valid_sizes(shape), x.dtype)
+
+    def reference(self, x: Array, shape: Sizes) -> Array:
+        return self.by_numpy(x, tuple(int(size) for size in shape))

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
 from ..ir.dtypes import NUMBERS
 from ..ir.loop_builder import Operand, Stored, TensorSpec, let, require
-from ..ir.operator import Operator
 from ..ir.scalar import Condition, Dim, Index, Scalar, all_of, cast, equal, select
 from .attributes import BoxedInt, DType, Ints
 from .conversion import cast_array
 from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise, write_depthwise
 from .registry import operator
 from .rules import Array, Shape, common_dtype, require_dtype, working_dtype
-from .windows import MAX_EXTENT, Layout, Slide, checked_extents, require_modest_sizes, slides_of, spatial_letters
+from .windows import (
+    MAX_EXTENT,
+    Layout,
+    Slide,
+    Windowed,
+    checked_extents,
+    require_modest_sizes,
+    slides_of,
+    spatial_letters,
+)
 
 _MISFIT = "data of shape {} does not fit a weight of shape {} with groups={}"
 
 
-class Convolution(Operator):
+class Convolution(Windowed):
     """In the standard order, the weight's axes are O, I and the spatial ones. Operands are cast to `out_dtype`."""
-
-    rank: ClassVar[int]
 
     strides: Ints
     padding: Ints
@@ -234,7 +239,16 @@ class TransposedConvolution(Convolution):
         return sources
 
 
-@operator(relay="nn.conv1d")
+def _signature(rank: int, is_transposed: bool = False) -> str:
+    suffix, extension, channels = ("_transpose", "output_padding=0, ", "IO") if is_transposed else ("", "", "OI")
+    return (
+        f"nn.conv{rank}d{suffix}(data, weight, strides=1, padding=0, {extension}dilation=1, groups=1, "
+        f"data_layout='NC{spatial_letters(rank)}', kernel_layout='{channels}{spatial_letters(rank)}', "
+        "out_layout=None, out_dtype=None)"
+    )
+
+
+@operator(relay="nn.conv1d", relax=_signature(1))
 class Conv1D(Convolution):
     """Cross-correlation, with zeros as padding."""
 
@@ -244,7 +258,7 @@ class Conv1D(Convolution):
     data_layout, kernel_layout = "NCW", "OIW"
 
 
-@operator(relay="nn.conv2d")
+@operator(relay="nn.conv2d", relax=_signature(2))
 class Conv2D(Convolution):
     """Cross-correlation. Given `channels`, a depthwise weight may also have the groups as O and the multiplier as I."""
 
@@ -254,7 +268,7 @@ class Conv2D(Convolution):
     data_layout, kernel_layout = "NCHW", "OIHW"
 
 
-@operator(relay="nn.conv3d")
+@operator(relay="nn.conv3d", relax=_signature(3))
 class Conv3D(Convolution):
     """Cross-correlation, with zeros as padding."""
 
@@ -264,7 +278,7 @@ class Conv3D(Convolution):
     data_layout, kernel_layout = "NCDHW", "OIDHW"
 
 
-@operator(relay="nn.conv1d_transpose")
+@operator(relay="nn.conv1d_transpose", relax=_signature(1, is_transposed=True))
 class Conv1DTranspose(TransposedConvolution):
     """The gradient of `nn.conv1d` with respect to its data."""
 
@@ -274,7 +288,7 @@ class Conv1DTranspose(TransposedConvolution):
     data_layout, kernel_layout = "NCW", "IOW"
 
 
-@operator(relay="nn.conv2d_transpose")
+@operator(relay="nn.conv2d_transpose", relax=_signature(2, is_transposed=True))
 class Conv2DTranspose(TransposedConvolution):
     """The gradient of `nn.conv2d` with respect to its data."""
 
@@ -284,7 +298,7 @@ class Conv2DTranspose(TransposedConvolution):
     data_layout, kernel_layout = "NCHW", "IOHW"
 
 
-@operator(relay="nn.conv3d_transpose")
+@operator(relay="nn.conv3d_transpose", relax=_signature(3, is_transposed=True))
 class Conv3DTranspose(TransposedConvolution):
     """The gradient of `nn.conv3d` with respect to its data."""
 

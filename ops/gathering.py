@@ -30,6 +30,7 @@ from .indices import (
 )
 from .registry import operator
 from .rules import Array, Shape, axis_of, broadcast_shapes, common_dim, replaced, require_dtype
+from .views import with_last_axis_first
 
 
 class _Gathering(Operator):
@@ -213,7 +214,41 @@ class AdvancedIndex(_Gathering):
             require_in_bounds(indices, size)
 
     def element(self, at: Index, operands: tuple[Operand, ...]) -> Scalar:
-        x, *keys = operands
+        return operands[0][self.place(at, operands[0], operands[1:])]
+
+    def place(self, at: Index, x: Operand, keys: tuple[Operand, ...]) -> Index:
         rank = max(indices.rank for indices in keys)
         chosen = [from_either_end(key.broadcast(at[:rank]), size) for key, size in zip(keys, x.shape, strict=False)]
-        return x[(*chosen, *at[rank:])]
+        return (*chosen, *at[rank:])
+
+
+@operator(relax="index_tensor(data, indices)")
+class IndexTensor(_Gathering):
+    """NumPy's `data[i, j, ...]`, whose indices broadcast together."""
+
+    def infer(self, x: Operand, keys: tuple[Operand, ...]) -> TensorSpec:
+        require(len(keys) > 0, "there must be at least one tensor of indices")
+        return AdvancedIndex().infer((x, *keys))
+
+    def reference(self, x: Array, keys: tuple[Array, ...]) -> Array:
+        return AdvancedIndex().reference((x, *keys))
+
+    def compute(self, out: Stored, *operands: Any) -> None:
+        x, keys = operands
+        AdvancedIndex().compute(out, (x, *keys))
+
+
+@operator(relax="gather_nd(data, indices, batch_dims=0)")
+class GatherByRows(Operator):
+    """The last axis of the indices holds coordinates in the data. A negative one counts from the end."""
+
+    batch_dims: int = 0
+
+    def infer(self, x: Operand, indices: Operand) -> TensorSpec:
+        return GatherND(batch_dims=self.batch_dims).infer(x, with_last_axis_first(indices))
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        return GatherND(batch_dims=self.batch_dims).reference(x, np.moveaxis(indices, -1, 0))
+
+    def compute(self, out: Stored, x: Operand, indices: Operand) -> None:
+        GatherND(batch_dims=self.batch_dims).compute(out, x, with_last_axis_first(indices))

@@ -77,6 +77,14 @@ def sole_number(x: Operand, role: str) -> Dim:
     return as_index(x[(0,) * x.rank])
 
 
+def size_in(x: Operand, role: str) -> Dim:
+    """A size that is given as a number of its own."""
+    require(x.rank == 0 and x.dtype in INTEGERS, "{} must be one integer", role)
+    size = as_index(x[()])
+    require(size >= 0, "{} must not be negative, but is {}", role, size)
+    return size
+
+
 def indexed_axis(x: TensorSpec, indices: TensorSpec, axis: int) -> int:
     """The rule for indices that stand in for one axis, and give the position on the others by their own."""
     require_indices(indices)
@@ -97,7 +105,7 @@ def coordinate_count(indices: TensorSpec, declared: int | None = None) -> int:
     require(indices.rank > 0, "the indices must have at least one axis")
     size = indices.shape[0]
     if declared is None:
-        require(isinstance(size, int), "the first axis of the indices must have a static size")
+        require(isinstance(size, int), "the axis of the indices that holds coordinates must have a static size")
         assert isinstance(size, int)
         return size
     require(declared >= 0, "`index_rank` must not be negative, but is {}", declared)

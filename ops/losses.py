@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 
 from ..ir.dtypes import FLOATS, SIGNED
-from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, require, when
+from ..ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, Variable, grid, let, require, when
 from ..ir.operator import Operator
-from ..ir.scalar import Scalar, accumulate, all_of, as_dim, cast, equal, not_equal, primitive
+from ..ir.scalar import Scalar, accumulate, all_of, as_dim, cast, const, equal, not_equal, primitive
 from .registry import operator
 from .rules import Array, common_dtype, common_shape, replaced, require_dtype, require_rank, working_dtype
+from .views import View, with_unit_axis
 
 _NO_SUCH_CLASS = "the target {} is not one of {} classes"
 
@@ -62,6 +63,26 @@ class NllLoss(Operator):
             out[()] = cast(total.value if self.reduction == "sum" else total.value / total_weight.value, out.dtype)
 
 
+@operator(relax="nn.nll_loss(predictions, targets, weights=None, reduction='mean', ignore_index=-100)")
+class NllLossOfAnyWeights(NllLoss):
+    """`-predictions[n, target, ...] * weights[target]`, where the weights are 1 unless given."""
+
+    def _weights(self, predictions: Operand, weights: Operand | None) -> Operand:
+        ones = View(ScalarOperand(const(1, predictions.dtype)), predictions.shape[:2][-1:], lambda at: ())
+        return weights or ones
+
+    def infer(self, predictions: Operand, targets: Operand, weights: Operand | None = None) -> TensorSpec:
+        return super().infer(predictions, targets, self._weights(predictions, weights))
+
+    def reference(self, predictions: Array, targets: Array, weights: Array | None = None) -> Array:
+        return super().reference(
+            predictions, targets, np.ones(predictions.shape[:2][-1]) if weights is None else weights
+        )
+
+    def compute(self, out: Stored, predictions: Operand, targets: Operand, weights: Operand | None = None) -> None:
+        super().compute(out, predictions, targets, self._weights(predictions, weights))
+
+
 @operator(relay="nn.cross_entropy_with_logits")
 class CrossEntropyWithLogits(Operator):
     """`-sum(x * targets)` over the number of rows: `x` holds logarithms of probabilities."""
@@ -97,3 +118,19 @@ class CrossEntropy(CrossEntropyWithLogits):
 
     def logarithm(self, x: Scalar) -> Scalar:
         return primitive("log", x)
+
+
+@operator(relax="nn.cross_entropy_with_logits(predictions, labels)")
+class CrossEntropyOfAnyRank(CrossEntropyWithLogits):
+    """`-sum(predictions * labels)`, divided by the first size unless they are vectors."""
+
+    def infer(self, x: Operand, targets: Operand) -> TensorSpec:
+        require_dtype(x, FLOATS)
+        common_shape(x.shape, targets.shape)
+        return TensorSpec((), common_dtype(x, targets))
+
+    def reference(self, x: Array, targets: Array) -> Array:
+        return super().reference(*np.atleast_2d(x, targets))
+
+    def compute(self, out: Stored, x: Operand, targets: Operand) -> None:
+        super().compute(out, *[each if each.rank > 1 else with_unit_axis(each, 0) for each in (x, targets)])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..ir.dtypes import FLOATS
@@ -10,7 +12,7 @@ from ..ir.operator import Operator
 from ..ir.scalar import Dim, Index, Scalar, all_of, as_scalar, cast, const, equal, maximum, minimum, select
 from .attributes import DType
 from .conversion import cast_array
-from .indices import as_index, index_array, sole_number
+from .indices import as_index, index_array, size_in, sole_number
 from .registry import operator
 from .rules import Array, axis_of, common_dim, common_dtype, replaced, require_rank
 
@@ -44,7 +46,7 @@ class _OneHot(Operator):
         return select(is_hot, cast(on[()], dtype), cast(off[()], dtype))
 
 
-@operator(relay="one_hot")
+@operator(relay="one_hot", relax="one_hot(indices, on_value: number, off_value: number, depth, axis=-1)")
 class OneHot(_OneHot):
     """A new axis of `depth` values, of which the one at the index is on. An index out of bounds leaves all off."""
 
@@ -118,6 +120,59 @@ class Trilu(Operator):
     def element(self, at: Index, x: Operand, k: Operand) -> Scalar:
         diagonal, edge = at[-1] - at[-2], as_index(k[()])
         return select(diagonal >= edge if self.upper else diagonal <= edge, x[at], const(0, x.dtype))
+
+
+@operator(relax="tril(x, k: number = 0)")
+class Tril(Trilu):
+    """Keeps diagonal `k` of each matrix and what is below it."""
+
+    upper = False
+
+
+@operator(relax="triu(x, k: number = 0)")
+class Triu(Trilu):
+    """Keeps diagonal `k` of each matrix and what is above it."""
+
+
+class _Diagonal(Operator):
+    """Ones on diagonal `k`, which is the last operand, and zeros elsewhere."""
+
+    def by_numpy(self, rows: int, columns: int, k: Array, dtype: Any) -> Array:
+        return np.eye(rows, columns, int(np.clip(index_array(k), -rows, columns)), dtype)
+
+    def compute(self, out: Stored, *operands: Operand) -> None:
+        k = as_index(operands[-1][()])
+        with grid(out.shape) as at:
+            out[at] = cast(equal(at[1] - at[0], k), out.dtype)
+
+
+@operator(relax="eye(n: number, m: number = None, k: number = 0, dtype='float32')")
+class Eye(_Diagonal):
+    dtype: DType = "float32"
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"m": given["n"]} if given["m"] is None else {}
+
+    def infer(self, rows: Operand, columns: Operand, k: Operand) -> TensorSpec:
+        require_rank(k, 0, "`k`")
+        return TensorSpec((size_in(rows, "`n`"), size_in(columns, "`m`")), self.dtype)
+
+    def reference(self, rows: Array, columns: Array, k: Array) -> Array:
+        return self.by_numpy(int(rows), int(columns), k, self.dtype)
+
+
+@operator(relax="eye_like(x, k: number = 0, dtype=None)")
+class EyeLike(_Diagonal):
+    dtype: DType | None = None
+
+    def infer(self, x: Operand, k: Operand) -> TensorSpec:
+        require_rank(x, 2, "the operand")
+        require_rank(k, 0, "`k`")
+        return TensorSpec(x.shape, self.dtype or x.dtype)
+
+    def reference(self, x: Array, k: Array) -> Array:
+        return self.by_numpy(x.shape[0], x.shape[1], k, self.dtype or x.dtype)
 
 
 @operator(relay="matrix_set_diag")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -94,7 +94,7 @@ class Normalization(PerChannel):
         scaled = standard * self.along_axis(gamma, standard.ndim) if self.scale else standard
         return (scaled + self.along_axis(beta, standard.ndim) if self.center else scaled).astype(gamma.dtype)
 
-    def affine(self, standard: Scalar, channel: Dim, gamma: Operand, beta: Operand) -> Scalar:
+    def affine(self, standard: Scalar, channel: Dim | Index, gamma: Operand, beta: Operand) -> Scalar:
         scaled = standard * _widened(gamma[channel]) if self.scale else standard
         return cast(scaled + _widened(beta[channel]) if self.center else scaled, gamma.dtype)
 
@@ -142,6 +142,9 @@ class SelfNormalization(Normalization):
         """The data's index from one into the grouped `shape`."""
         return at
 
+    def parameter_index(self, at: Index) -> Index:
+        return (at[self.axis],)
+
     def reference(self, x: Array, gamma: Array, beta: Array) -> Array:
         shape: Any = self.grouped(x.shape)
         data, axes = x.astype("float64").reshape(shape), self.axes(x.ndim)
@@ -162,7 +165,7 @@ class SelfNormalization(Normalization):
         factors = squares.map(lambda total: self.inverse_deviation(total / count), "float64")
         with grid(shape) as at:
             place, standard = self.ungrouped(at, shape), cast(centred(at) * factors[at], working_dtype(x.dtype))
-            out[place] = self.affine(standard, place[self.axis], gamma, beta)
+            out[place] = self.affine(standard, self.parameter_index(place), gamma, beta)
 
 
 @operator(relay="nn.layer_norm")
@@ -297,3 +300,175 @@ class Variance(OverAxes):
         count = let(_double(maximum(self.count(x) - int(self.unbiased), 0)))
         with grid(out.shape) as at:
             out[at] = cast(squares[self.merged(at, (0,) * len(axes), x.rank)] / count, out.dtype)
+
+
+@operator(relax="variance(x, axis=None, keepdims=False)")
+class OwnVariance(OverAxes):
+    """The mean squared distance from the mean."""
+
+    is_root: ClassVar[bool] = False
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require_dtype(x, FLOATS)
+        return super().infer(x)
+
+    def reference(self, x: Array) -> Array:
+        axes = self.axes(x.ndim)
+        variance = _mean_array(np.square(x - _mean_array(x, axes)), axes)
+        result = np.sqrt(variance) if self.is_root else variance
+        return (result if self.keepdims else result.squeeze(axes)).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        axes = self.axes(x.rank)
+        _, variances = _moments(x, axes)
+        with grid(out.shape) as at:
+            variance = variances[self.merged(at, (0,) * len(axes), x.rank)]
+            out[at] = cast(primitive("sqrt", variance) if self.is_root else variance, out.dtype)
+
+
+@operator(relax="std(x, axis=None, keepdims=False)")
+class StandardDeviation(OwnVariance):
+    """The square root of `variance`."""
+
+    is_root = True
+
+
+def _mean_array(x: Array, axes: tuple[int, ...]) -> Array:
+    return np.asarray(x.sum(axes, "float64", keepdims=True) / math.prod(x.shape[axis] for axis in axes))
+
+
+def _means(shape: Shape, axes: tuple[int, ...], term: Callable[[Index], Scalar]) -> Totals:
+    count = let(_double(product(shape[axis] for axis in axes)))
+    return sums(shape, axes, term).map(lambda total: total / count, "float64")
+
+
+def _moments(x: Operand, axes: tuple[int, ...]) -> tuple[Totals, Totals]:
+    """The mean and the variance."""
+    means = _means(x.shape, axes, x.element)
+    return means, _means(x.shape, axes, lambda at: squared(_double(x[at]) - means[at]))
+
+
+@operator(
+    relax="nn.batch_norm(data, gamma, beta, moving_mean, moving_var, axis, epsilon=1e-5, center=True, scale=True,"
+    " momentum=0.1, training=True)"
+)
+class TrainingBatchNorm(BatchNorm):
+    """In `training` it standardises by the batch's own statistics, and moves the given ones towards them."""
+
+    momentum: float = 0.1
+    training: bool = True
+
+    def _others(self, rank: int) -> tuple[int, ...]:
+        return tuple(axis for axis in range(rank) if axis != self.axis % rank)
+
+    def reference(self, x: Array, gamma: Array, beta: Array, mean: Array, variance: Array) -> tuple[Array, ...]:
+        if not self.training:
+            return super().reference(x, gamma, beta, mean, variance)
+        middle = _mean_array(x, self._others(x.ndim))
+        own = middle.ravel(), _mean_array(np.square(x - middle), self._others(x.ndim)).ravel()
+        pairs = zip((mean, variance), own, strict=True)
+        moved = [(1 - self.momentum) * old.astype("float64") + self.momentum * new for old, new in pairs]
+        return super().reference(x, gamma, beta, *own)[0], *[each.astype(x.dtype) for each in moved]
+
+    def compute(
+        self, out: tuple[Stored, ...], x: Operand, gamma: Operand, beta: Operand, mean: Operand, variance: Operand
+    ) -> None:
+        if not self.training:
+            return super().compute(out, x, gamma, beta, mean, variance)
+        means, variances = _moments(x, self._others(x.rank))
+        factors = variances.map(self.inverse_deviation, "float64")
+        with grid(x.shape) as at:
+            standard = cast((_double(x[at]) - means[at]) * factors[at], working_dtype(x.dtype))
+            out[0][at] = self.affine(standard, at[self.axis], gamma, beta)
+        for moved, old, new in zip(out[1:], (mean, variance), (means, variances), strict=True):
+            with loop(old.size) as channel:
+                blend = (1 - self.momentum) * _double(old[channel]) + self.momentum * new[(channel,) * x.rank]
+                moved[channel] = cast(blend, x.dtype)
+
+
+def _spec_with_parameters(x: Operand, axes: Ints, *parameters: Operand) -> TensorSpec:
+    """The rule for parameters that have one axis for each of `axes`."""
+    require_dtype(x, FLOATS)
+    sizes = [x.shape[axis] for axis in axes_of(axes, x.rank)]
+    for parameter in parameters:
+        fits = parameter.rank == len(sizes) and all_of(map(equal, parameter.shape, sizes))
+        message = "a parameter of shape {} does not fit the axes {} of data of shape {}"
+        require(fits, message, parameter.shape, axes, x.shape)
+    return TensorSpec(x.shape, common_dtype(x, *parameters))
+
+
+def _along_axes(parameter: Array, axes: Ints, rank: int) -> Array:
+    """The parameter, shaped so that NumPy broadcasts it against the data."""
+    return np.moveaxis(parameter.reshape(parameter.shape + (1,) * (rank - len(axes))), range(len(axes)), axes)
+
+
+class _OverNamedAxes(SelfNormalization):
+    named_axes: Ints
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        return axes_of(self.named_axes, rank)
+
+
+@operator(relax="nn.layer_norm(data, gamma, beta, axes: named_axes, epsilon=1e-5, center=True, scale=True)")
+class LayerNormOverAxes(_OverNamedAxes):
+    """Standardises over `axes`, whose sizes `gamma` and `beta` have."""
+
+    def infer(self, x: Operand, *vectors: Operand) -> Any:
+        return _spec_with_parameters(x, self.named_axes, *vectors)
+
+    def along_axis(self, vector: Array, rank: int) -> Array:
+        return _along_axes(vector, self.named_axes, rank)
+
+    def parameter_index(self, at: Index) -> Index:
+        return tuple(at[axis] for axis in self.named_axes)
+
+
+@operator(
+    relax="nn.instance_norm(data, gamma, beta, channel_axis: axis, axes: named_axes, epsilon=1e-5, center=True,"
+    " scale=True)"
+)
+class InstanceNormOverAxes(_OverNamedAxes):
+    """Standardises over `axes`, then applies `gamma` and `beta` along `channel_axis`."""
+
+    def infer(self, x: Operand, *vectors: Operand) -> Any:
+        self.axes(x.rank)
+        return super().infer(x, *vectors)
+
+
+@operator(
+    relax="nn.group_norm(data, gamma, beta, num_groups, channel_axis: axis, axes: named_axes, epsilon=1e-5,"
+    " center=True, scale=True)"
+)
+class GroupNormOverAxes(GroupNorm):
+    """Splits `channel_axis` into groups, and standardises each together with `axes`."""
+
+    named_axes: Ints
+
+    def infer(self, x: Operand, *vectors: Operand) -> Any:
+        axes_of((self.axis, *self.named_axes), x.rank)
+        return super().infer(x, *vectors)
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        channel, *others = axes_of((self.axis, *self.named_axes), rank)
+        return channel + 1, *[axis + (axis > channel) for axis in others]
+
+
+@operator(relax="nn.rms_norm(data, weight, axes=-1, epsilon=1e-5)")
+class RmsNorm(Operator):
+    """`x / sqrt(mean(x * x) + epsilon) * weight`, with the mean over `axes`, whose sizes the weight has."""
+
+    axes: Ints
+    epsilon: float = 1e-5
+
+    def infer(self, x: Operand, weight: Operand) -> TensorSpec:
+        return _spec_with_parameters(x, self.axes, weight)
+
+    def reference(self, x: Array, weight: Array) -> Array:
+        root = np.sqrt(_mean_array(np.square(x.astype("float64")), self.axes) + self.epsilon)
+        return (x / root * _along_axes(weight, self.axes, x.ndim)).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand, weight: Operand) -> None:
+        squares = _means(x.shape, axes_of(self.axes, x.rank), lambda at: squared(_double(x[at])))
+        factors = squares.map(lambda mean: 1 / primitive("sqrt", mean + self.epsilon), working_dtype(x.dtype))
+        with grid(x.shape) as at:
+            out[at] = cast(_widened(x[at]) * factors[at] * _widened(weight[[at[i] for i in self.axes]]), x.dtype)

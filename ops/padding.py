@@ -47,7 +47,7 @@ class _Padding(Operator):
 
     @property
     def border(self) -> Any:
-        """What is put there, under NumPy's name: "constant", "edge", "reflect" or "symmetric"."""
+        """What is put there, under NumPy's name: "constant", "edge", "reflect", "symmetric" or "wrap"."""
         raise NotImplementedError
 
     def infer(self, x: Operand, *others: Operand) -> TensorSpec:
@@ -62,7 +62,7 @@ class _Padding(Operator):
         if self.border != "constant":
             narrowest, widest = minimum(before, after), maximum(before, after)
             require((narrowest >= 0) | (size + narrowest >= 0), _CUTS_TOO_MUCH, pair, size)
-            reach = {"edge": select(size > 0, MAX_ELEMENTS, 0), "reflect": size - 1, "symmetric": size}[self.border]
+            reach = {"reflect": size - 1, "symmetric": size}.get(self.border, select(size > 0, MAX_ELEMENTS, 0))
             message = "an axis of size {} is too short for {} padding by {}"
             require((widest <= 0) | (widest <= reach), message, size, self.border, pair)
         return padded
@@ -96,6 +96,8 @@ class _Padding(Operator):
             return index
         if self.border == "edge":
             return clamp(index, 0, size - 1)
+        if self.border == "wrap":
+            return index % maximum(size, 1)
         repeated = int(self.border == "symmetric")
         return select(index < 0, -index - repeated, select(index < size, index, 2 * (size - 1) + repeated - index))
 
@@ -152,6 +154,35 @@ class DynamicPad(_PaddingByMode):
 
     def reference(self, x: Array, widths: Array, value: Array) -> Array:
         return self.by_numpy(x, listed(widths), value)
+
+
+@operator(relax="nn.pad(data, pad_width, pad_mode='constant', pad_value=0.0)")
+class FlatPad(_Padding):
+    """`pad_width` lists what goes before and after each axis in turn. The last two arguments may swap places."""
+
+    pad_width: Ints
+    pad_mode: Literal["constant", "reflect", "replicate", "edge", "circular"] = "constant"
+    pad_value: float = 0.0
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        mode, value = given["pad_mode"], given["pad_value"]
+        if isinstance(mode, str):
+            return {"pad_value": 0.0} if value is None else {}
+        return {"pad_value": mode, "pad_mode": value if isinstance(value, str) else "constant"}  # as up to TVM 0.19
+
+    @property
+    def border(self) -> str:
+        return {"replicate": "edge", "circular": "wrap"}.get(self.pad_mode, self.pad_mode)
+
+    def widths(self, x: Operand | Array) -> list[Ints]:
+        return [self.pad_width[start : start + 2] for start in range(0, len(self.pad_width), 2)]
+
+    def fill_value(self, x: Operand) -> Scalar:
+        return number_as(self.pad_value, x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return self.by_numpy(x, self.widths(x), np.array(self.pad_value))
 
 
 @operator(relay="nn.mirror_pad")

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ir.dtypes import FLOATS, NUMBERS, lowest
 from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, require, when
-from ..ir.operator import Operator
 from ..ir.scalar import Dim, Scalar, accumulate, cast, clamp, const, maximum, product, select
 from .attributes import Ints
 from .rules import Array, require_dtype, working_dtype
-from .windows import Layout, Slide, checked_extents, layout_axes, require_modest_sizes, slides_of, spatial_letters
+from .windows import (
+    Layout,
+    Slide,
+    Windowed,
+    checked_extents,
+    layout_axes,
+    require_modest_sizes,
+    slides_of,
+    spatial_letters,
+)
 
 
 class Window(NamedTuple):
@@ -35,10 +43,8 @@ class Windows(NamedTuple):
     divisors: Array
 
 
-class Pool(Operator):
+class Pool(Windowed):
     """The standard order has the spatial axes first. The others pass through, so they may be split, as in NCHW4c."""
-
-    rank: ClassVar[int]
 
     layout: str
     out_layout: str = ""

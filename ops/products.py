@@ -38,7 +38,7 @@ def dot_products(
                 yield column, cast(total.value, dtype)
 
 
-def _add_scaled_rows(
+def add_scaled_rows(
     totals: Stored, left: Callable[[Dim], Scalar], right: Callable[[Dim, Dim], Scalar], depth: Dim, dtype: str
 ) -> None:
     """The same sums as `dot_products`, for a right matrix in which the columns are adjacent."""
@@ -107,7 +107,7 @@ class MatrixProduct(Operator):
                 for column, total in dot_products(left, right, columns, depth, out.dtype):
                     out[*row, column] = total
             else:
-                _add_scaled_rows(totals, left, right, depth, out.dtype)
+                add_scaled_rows(totals, left, right, depth, out.dtype)
                 with loop(columns) as column:
                     out[*row, column] = cast(totals[column], out.dtype)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -200,3 +201,24 @@ class SpaceToDepth(_Blocks):
         if x.size:
             x = x.reshape(n, c, h // side, side, w // side, side).transpose(0, 3, 5, 1, 2, 4)
         return self.from_nchw(x.reshape(n, c * side**2, h // side, w // side))
+
+
+@operator(relax="nn.pixel_shuffle(data, upscale_factor)")
+class PixelShuffle(_Regrouping):
+    """Spreads the third axis from the end over square blocks of the last two."""
+
+    upscale_factor: int
+
+    def factors(self, x: Operand) -> tuple[_Axes, _Axes]:
+        side = self.upscale_factor
+        require(x.rank >= 3, "the data must have at least three axes, but its shape is {}", x.shape)
+        require(side > 0, "`upscale_factor` must be positive, not {}", side)
+        area, channels, batch = checked_product([side] * 2), x.shape[-3], _whole_axes(x)[:-3]
+        require(equal(channels % area, 0), "{} channels do not divide into blocks of {}", channels, area)
+        c, h, w, row, column = map(_Factor, (let(channels // area), *x.shape[-2:], side, side))
+        return [*batch, [c, row, column], [h], [w]], [*batch, [c], [h, row], [w, column]]
+
+    def reference(self, x: Array) -> Array:
+        images = x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:])
+        spread = DepthToSpace(block_size=self.upscale_factor, mode="CRD").reference(images)
+        return spread.reshape(x.shape[:-3] + spread.shape[1:])

@@ -9,14 +9,18 @@ from typing import Any, ClassVar, Literal, TypeAlias
 import numpy as np
 
 from ..ir.dtypes import FLOATS, INDEX, INTEGERS, NUMBERS
+from ..ir.expr import ShapeExpr
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loop_builder import Operand, Stored, TensorSpec, let, require
 from ..ir.operator import Operator
 from ..ir.scalar import Const, Dim, Scalar, as_dim, cast, const, equal, primitive
 from .attributes import DType, Ints
+from .literals import plain, repeated
 from .registry import operator
-from .rules import Array, replaced, require_dtype, require_rank
+from .rules import Array, Sizes, replaced, require_dtype, require_rank
 from .sampling import Mode, Rounding, Sampling, Stretch, resample, resample_array
+from .shape_values import sizes_of
+from .windows import spatial_letters
 
 Method: TypeAlias = Literal["nearest_neighbor", "linear", "bilinear", "trilinear", "cubic", "bicubic", "tricubic"]
 
@@ -180,6 +184,50 @@ class DynamicResize2d(Resize):
 
     def reference(self, x: Array, size: Array, roi: Array) -> Array:
         return self.resampled(x, size, roi)
+
+
+def _signature(rank: int, rounding: str) -> str:
+    return (
+        f"image.resize{rank}d(data, size, roi=None, layout='NC{spatial_letters(rank)}', method='linear', "
+        f"coordinate_transformation_mode='half_pixel', rounding_method='{rounding}', cubic_alpha=-0.75, "
+        "cubic_exclude=0, extrapolation_value=0.0, out_dtype=None)"
+    )
+
+
+@operator(relax=_signature(2, "round"))
+class ResizeToShape2d(Resize):
+    """Resamples to `size`. With "tf_crop_and_resize", `roi` holds the crop's starts and then its ends, from 0 to 1."""
+
+    roi: tuple[float, ...] | None = None
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        size, roi = given["size"], plain(repeated(given["roi"], 2 * len(cls.spatial)))
+        return {
+            "size": size if isinstance(size, ShapeExpr) else repeated(size, len(cls.spatial)),
+            "roi": None if roi == [0] * 2 * len(cls.spatial) else roi,
+        }
+
+    def targets(self, sizes: Sequence[Dim], *others: Any) -> Sequence[Dim]:
+        require(len(others[0]) == len(sizes), "size must have {} entries, not {}", len(sizes), len(others[0]))
+        require(len(self.region()) == 2 * len(sizes), "roi must have {} entries", 2 * len(sizes))
+        return sizes_of(others[0])
+
+    def array_targets(self, sizes: Sequence[int], *others: Array) -> Sequence[Any]:
+        return [int(size) for size in others[0]]
+
+    def region(self, *others: Any) -> Sequence[Any]:
+        return super().region() if self.roi is None else self.roi
+
+    def reference(self, x: Array, size: Sizes) -> Array:
+        return self.resampled(x, np.array(size))
+
+
+@operator(relax=_signature(3, ""))
+class ResizeToShape3d(ResizeToShape2d):
+    """As `image.resize2d`, along three axes."""
+
+    spatial = "DHW"
 
 
 def _scaled_size(size: Dim, scale: Scalar, rounding: Literal["round", "roundeven"]) -> Dim:

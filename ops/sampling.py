@@ -156,7 +156,7 @@ class _Table:
             for sources, tap in zip(self.sources, taps, strict=True):
                 sources[step] = clamp(tap, 0, size - 1)
             if not how.is_nearest:
-                weights = _weights(how, let(cast(place - whole, dtype)), [(tap >= 0) & (tap < size) for tap in taps])
+                weights = tap_weights(how, let(cast(place - whole, dtype)), [(tap >= 0) & (tap < size) for tap in taps])
                 for stored, weight in zip(self.weights, weights, strict=True):
                     stored[step] = weight
 
@@ -207,7 +207,7 @@ def _nearest(rounding: str, place: Scalar) -> Scalar:
     return primitive(function, place + shift)
 
 
-def _weights(how: Sampling, fraction: Scalar, inside: Sequence[Scalar]) -> list[Scalar]:
+def tap_weights(how: Sampling, fraction: Scalar, inside: Sequence[Scalar]) -> list[Scalar]:
     """Of the taps, when the coordinate lies `fraction` past a whole number. The cubic is Keys' kernel."""
     rest, alpha = let(1 - fraction), how.cubic_alpha
     if how.method == "linear":

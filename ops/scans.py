@@ -57,7 +57,7 @@ class _Scan(Operator):
                 )
 
 
-@operator(relay="cumsum")
+@operator(relay="cumsum", relax="cumsum(data, axis=None, dtype=None, exclusive=False)")
 class Cumsum(_Scan):
     """Running sums along `axis`, or of the flattened data. An `exclusive` one leaves out its own element."""
 
@@ -68,7 +68,7 @@ class Cumsum(_Scan):
         return total + value
 
 
-@operator(relay="cumprod")
+@operator(relay="cumprod", relax="cumprod(data, axis=None, dtype=None, exclusive=False)")
 class Cumprod(_Scan):
     """Running products along `axis`, or of the flattened data. An `exclusive` one leaves out its own element."""
 

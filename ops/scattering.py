@@ -11,6 +11,8 @@ from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, loop,
 from ..ir.operator import Operator
 from ..ir.scalar import Index, Scalar, all_of, cast, equal, maximum, minimum, negate
 from .attributes import BoxedInt, Ints
+from .broadcasting import require_stretches
+from .gathering import AdvancedIndex, IndexTensor
 from .indices import (
     along_axis,
     as_index,
@@ -27,6 +29,7 @@ from .indices import (
 )
 from .registry import operator
 from .rules import Array, Shape, common_dtype, replaced, require_rank, working_dtype
+from .views import with_last_axis_first
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _COMBINATIONS = {
@@ -107,7 +110,7 @@ class _ScatteringAlongAxis(_Scattering):
         return replaced(at, self.axis % x.rank, from_either_end(indices[at], x.shape[self.axis]))
 
 
-@operator(relay="scatter_elements")
+@operator(relay="scatter_elements", relax="scatter_elements(data, indices, updates, axis=0, reduction='update')")
 class ScatterElements(_ScatteringAlongAxis):
     """The inverse of `gather`. Updates apply in row-major order, and `mean` averages each with what is there."""
 
@@ -157,6 +160,47 @@ class ScatterND(_Scattering):
     def target(self, at: Index, x: Operand, indices: Operand) -> Index:
         outer, inner = at[: indices.rank - 1], at[indices.rank - 1 :]
         return (*coordinates_at(indices, outer, x.shape[: coordinate_count(indices)]), *inner)
+
+
+@operator(relax="scatter_nd(data, indices, updates, reduction: mode = 'update')")
+class ScatterByRows(ScatterND):
+    """The last axis of the indices holds coordinates. Updates apply in row-major order."""
+
+    def infer(self, x: Operand, indices: Operand, updates: Operand) -> TensorSpec:
+        return super().infer(x, with_last_axis_first(indices), updates)
+
+    def reference(self, x: Array, indices: Array, updates: Array) -> Array:
+        return super().reference(x, np.moveaxis(indices, -1, 0), updates)
+
+    def compute(self, out: Stored, x: Operand, indices: Operand, updates: Operand) -> None:
+        super().compute(out, x, with_last_axis_first(indices), updates)
+
+
+@operator(relax="index_put(data, indices, values, accumulate=False)")
+class IndexPut(Operator):
+    """A copy of the data after NumPy's `data[i, j, ...] = values`, or with `accumulate` after adding each value."""
+
+    accumulate: bool = False
+
+    def infer(self, x: Operand, keys: tuple[Operand, ...], values: Operand) -> TensorSpec:
+        require_stretches(values.shape, IndexTensor().infer(x, keys).shape)
+        return TensorSpec(x.shape, common_dtype(x, values))
+
+    def reference(self, x: Array, keys: tuple[Array, ...], values: Array) -> Array:
+        result, targets = x.flatten(), IndexTensor().reference(np.arange(x.size).reshape(x.shape), keys)
+        (np.add.at if self.accumulate else np.put)(
+            result, targets.ravel(), np.broadcast_to(values, targets.shape).ravel()
+        )
+        return result.reshape(x.shape)
+
+    def compute(self, out: Stored, x: Operand, keys: tuple[Operand, ...], values: Operand) -> None:
+        indexing, wide = AdvancedIndex(), working_dtype(x.dtype)
+        indexing.check_indices((x, *keys))
+        with grid(out.shape) as at:
+            out[at] = x[at]
+        with grid(indexing.infer((x, *keys)).shape) as at:
+            target, value = indexing.place(at, x, keys), values.broadcast(at)
+            out[target] = cast(cast(out[target], wide) + cast(value, wide), x.dtype) if self.accumulate else value
 
 
 @operator(relay="sparse_to_dense")

@@ -11,13 +11,14 @@ import numpy as np
 from ..ir.dtypes import INDEX, highest, lowest
 from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require, when, while_
 from ..ir.operator import Operator
-from ..ir.scalar import Index, Scalar, all_of, cast, equal, not_equal, select
+from ..ir.scalar import Dim, Index, Scalar, all_of, cast, equal, not_equal, select
 from .attributes import DType
 from .indices import as_index, flattened, index_array, require_countable, require_indices
 from .ordering import sort_key
 from .reduction import OverAxes
 from .registry import operator
 from .rules import Array, common_dtype, require_rank, working_dtype
+from .views import with_last_axis_first, with_unit_axis
 
 
 class _ArgExtreme(OverAxes):
@@ -25,11 +26,12 @@ class _ArgExtreme(OverAxes):
 
     reads_once = True
     seeks_largest: ClassVar[bool]
+    index_dtype: ClassVar[str] = "int32"
 
     def infer(self, x: Operand) -> TensorSpec:
         require(self.count(x) > 0, "there are no elements to choose from in shape {}", x.shape)
-        require_countable(self.count(x) - 1, "int32")
-        return TensorSpec(self.kept(x.shape, 1), "int32")
+        require_countable(self.count(x) - 1, self.index_dtype)
+        return TensorSpec(self.kept(x.shape, 1), self.index_dtype)
 
     def reference(self, x: Array) -> Array:
         axes = self.axes(x.ndim)
@@ -37,7 +39,7 @@ class _ArgExtreme(OverAxes):
         rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(-1, count)
         found = count - 1 - find(rows[:, ::-1], 1) if self.select_last_index else find(rows, 1)
         shape: Any = self.kept(x.shape, 1)
-        return found.astype("int32").reshape(shape)
+        return found.astype(self.index_dtype).reshape(shape)
 
     def element(self, at: Index, x: Operand) -> Scalar:
         sizes, dtype = [x.shape[axis] for axis in self.axes(x.rank)], working_dtype(x.dtype)
@@ -46,7 +48,7 @@ class _ArgExtreme(OverAxes):
             value = let(cast(x[self.merged(at, inner, x.rank)], dtype))
             with when(self._replaces(value, let(best.value))):
                 best.value, found.value = value, flattened(inner, sizes)
-        return cast(found.value, "int32")
+        return cast(found.value, self.index_dtype)
 
     def _replaces(self, value: Scalar, best: Scalar) -> Scalar:
         low, high = (best, value) if self.seeks_largest else (value, best)
@@ -69,6 +71,46 @@ class Argmin(_ArgExtreme):
     seeks_largest = False
 
 
+class _WideArgExtreme(_ArgExtreme):
+    axis: int | None = None  # pyright: ignore[reportIncompatibleVariableOverride]
+    index_dtype = INDEX
+
+
+@operator(relax="argmax(x, axis=None, keepdims=False)")
+class WideArgmax(_WideArgExtreme):
+    """The position of the first largest element, or of a NaN, as an int64."""
+
+    seeks_largest = True
+
+
+@operator(relax="argmin(x, axis=None, keepdims=False)")
+class WideArgmin(_WideArgExtreme):
+    """The position of the first smallest element, or of a NaN, as an int64."""
+
+    seeks_largest = False
+
+
+def _count_nonzero(x: Operand) -> Dim:
+    count = Variable(0)
+    with grid(x.shape) as at:
+        count.value += cast(cast(x[at], "bool"), INDEX)
+    return let(count.value)
+
+
+@operator(relax="nonzero(x)")
+class Nonzero(Operator):
+    """One column for each element that is not zero, which holds its index. A scalar counts as a vector."""
+
+    def infer(self, x: Operand) -> TensorSpec:
+        return TensorSpec((max(x.rank, 1), _count_nonzero(x)), INDEX)
+
+    def reference(self, x: Array) -> Array:
+        return np.array(np.nonzero(np.atleast_1d(x)), INDEX)
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        Argwhere().compute(with_last_axis_first(out), x if x.rank else with_unit_axis(x, 0))
+
+
 @operator(relay="argwhere")
 class Argwhere(Operator):
     """One row for each element that is not zero, which holds its index."""
@@ -76,10 +118,7 @@ class Argwhere(Operator):
     def infer(self, x: Operand) -> TensorSpec:
         for size in x.shape:
             require_countable(size - 1, "int32")
-        count = Variable(0)
-        with grid(x.shape) as at:
-            count.value += cast(cast(x[at], "bool"), INDEX)
-        return TensorSpec((let(count.value), x.rank), "int32")
+        return TensorSpec((_count_nonzero(x), x.rank), "int32")
 
     def reference(self, x: Array) -> Array:
         return np.argwhere(x).astype("int32")
@@ -88,7 +127,7 @@ class Argwhere(Operator):
         row = Variable(0)
         with grid(x.shape) as at, when(cast(x[at], "bool")):
             for axis, index in enumerate(at):
-                out[row.value, axis] = cast(index, "int32")
+                out[row.value, axis] = cast(index, out.dtype)
             row.value += 1
 
 
@@ -125,6 +164,28 @@ class SearchSorted(Operator):
             low.value = select(is_before, middle + 1, low.value)
             high.value = select(is_before, high.value, middle)
         return cast(low.value, self.dtype)
+
+
+@operator(relax="bucketize(input_tensor, boundaries, out_int32=False, right=False)")
+class Bucketize(Operator):
+    """How many of the sorted boundaries are below each value, or with `right` not above it."""
+
+    out_int32: bool = False
+    right: bool = False
+
+    @property
+    def _search(self) -> SearchSorted:
+        return SearchSorted(right=self.right, dtype="int32" if self.out_int32 else INDEX)
+
+    def infer(self, values: Operand, boundaries: Operand) -> TensorSpec:
+        require_rank(boundaries, 1, "the boundaries")
+        return self._search.infer(boundaries, values)
+
+    def reference(self, values: Array, boundaries: Array) -> Array:
+        return self._search.reference(boundaries, values)
+
+    def element(self, at: Index, values: Operand, boundaries: Operand) -> Scalar:
+        return self._search.element(at, boundaries, values)
 
 
 def _nan_last(value: Any) -> tuple[Any, ...]:

@@ -14,8 +14,11 @@ from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ..ir.operator import Operator
 from ..ir.scalar import Dim, Index, Scalar, cast, clamp, equal, maximum, minimum, not_equal, select
 from .attributes import BoxedInt, Ints
+from .indices import index_array, sole_number
+from .literals import plain
 from .registry import operator
-from .rules import Array, axes_of, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
+from .rules import Array, Sizes, axes_of, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
+from .shape_values import sizes_of
 from .sizes import integers_in, listed
 
 _FAR = 2 * MAX_ELEMENTS  # past the end of any axis, and far from overflow
@@ -31,6 +34,12 @@ class _Range(NamedTuple):
 
 def _position(index: Dim, size: Dim, low: Dim) -> Dim:
     """An index that may count from the end, held between `low` and `size + low`."""
+    if index is size or (isinstance(index, int) and index >= MAX_ELEMENTS):  # these cases keep symbolic sizes simple
+        return size + low
+    if isinstance(index, int) and isinstance(low, int):
+        if index <= -MAX_ELEMENTS - 1 or index == low == 0:
+            return low
+        return let(maximum(index + size, low) if index < 0 else minimum(index, size + low))
     return let(clamp(select(index < 0, index + size, index), low, size + low))
 
 
@@ -40,7 +49,9 @@ def _range_to_end(size: Dim, begin: Dim | None, end: Dim | None, given_stride: D
     sign, low = let(select(stride < 0, -1, 1)), let(select(stride < 0, -1, 0))
     first = _position(-sign * _FAR if begin is None else begin, size, low)
     stop = _position(sign * _FAR if end is None else end, size, low)
-    distance, step = maximum((stop - first) * sign, 0), stride * sign
+    distance, step = (stop - first) * sign, stride * sign
+    if (equal(first, 0) & equal(sign, 1)) is not True:
+        distance = maximum(distance, 0)
     return _Range(first, let((distance + step - 1) // step), stride)
 
 
@@ -128,7 +139,7 @@ class StridedSlice(_StridedSlicing):
         return self.by_numpy(x, self.axes or range(x.ndim), self.begin, self.end, self.strides or ())
 
 
-@operator(relay="dyn.strided_slice")
+@operator(relay="dyn.strided_slice", relax="dynamic_strided_slice(x, begin, end, strides)")
 class DynamicStridedSlice(_StridedSlicing):
     ignored_attributes = ("begin", "end", "strides", "axes")
 
@@ -137,6 +148,26 @@ class DynamicStridedSlice(_StridedSlicing):
 
     def reference(self, x: Array, begin: Array, end: Array, strides: Array) -> Array:
         return self.by_numpy(x, range(x.ndim), listed(begin), listed(end), listed(strides))
+
+
+@operator(relax="strided_slice(x, axes, begin, end, strides=None, assume_inbound=False)")
+class SymbolicSlice(_StridedSlicing):
+    """Slices as Python does, whatever `assume_inbound` says. The bounds may be symbolic."""
+
+    axes: Ints
+    assume_inbound: bool = False
+
+    def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
+        return {name: plain(written[name]) for name in ("begin", "end", "strides") if name in written}
+
+    def ranges(self, x: Operand, *vectors: tuple[Operand, ...]) -> list[_Range]:
+        fit = all(len(vector) == len(self.axes) for vector in vectors)
+        require(fit, "`begin`, `end` and `strides` need an entry for each of the axes {}", self.axes)
+        begin, end, strides, *_ = *map(sizes_of, vectors), (1,) * len(self.axes)
+        return self.ranges_on(x, axes_of(self.axes, x.rank), list(zip(begin, end, strides, strict=True)))
+
+    def reference(self, x: Array, begin: Sizes, end: Sizes, strides: Sizes = ()) -> Array:
+        return self.by_numpy(x, self.axes, *[[int(size) for size in vector] for vector in (begin, end, strides)])
 
 
 @operator(relay="slice_like")
@@ -159,7 +190,7 @@ class SliceLike(_Slicing):
         return x[tuple(slice(like.shape[axis] if axis in cut else None) for axis in range(x.ndim))]
 
 
-@operator(relay="reverse")
+@operator(relay="reverse", relax="flip(data, axis)")
 class Reverse(_Slicing):
     """None is every axis."""
 
@@ -173,7 +204,7 @@ class Reverse(_Slicing):
         return np.flip(x, self.axis)
 
 
-@operator(relay="reverse_sequence")
+@operator(relay="reverse_sequence", relax="reverse_sequence(data, seq_lengths, seq_axis=1, batch_axis=0)")
 class ReverseSequence(Operator):
     """Reverses the start of each sequence of a batch. A length beyond the axis stands for all of it."""
 
@@ -225,3 +256,20 @@ class StridedSet(Operator):
             out[at] = x[at]
         with grid(values.shape) as at:
             out[_index_in(ranges, at)] = values[at]
+
+
+@operator(relax="slice_scatter(input_tensor, src, start: number, end: number, step: number, axis=0)")
+class SliceScatter(StridedSet):
+    """A copy of the tensor in which a slice along `axis` is replaced by `src`."""
+
+    axis: int = 0
+
+    def ranges(self, x: Operand, *vectors: Operand) -> list[_Range]:
+        axis = axis_of(self.axis, x.rank)
+        start, end, step = (sole_number(bound, "each bound") for bound in vectors)
+        return list(replaced(_whole(x), axis, _range_to_end(x.shape[axis], start, end, step)))
+
+    def reference(self, x: Array, values: Array, begin: Array, end: Array, strides: Array) -> Array:
+        result, bounds = x.copy(), [index_array(bound).item() for bound in (begin, end, strides)]
+        result[replaced([slice(None)] * x.ndim, self.axis % x.ndim, slice(*bounds))] = values
+        return result

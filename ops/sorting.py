@@ -9,10 +9,13 @@ import numpy as np
 from ..ir.dtypes import INDEX
 from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, cast, equal, not_equal, select
+from ..ir.scalar import Dim, Scalar, cast, equal, not_equal, select
+from .application import tensors_of
 from .attributes import BoxedInt, DType
-from .indices import index_array, require_countable, sole_number
+from .indices import index_array, require_countable, sole_number, unflattened
+from .literals import plain
 from .ordering import Sorter
+from .reduction import OverAxes
 from .registry import operator
 from .rules import Array, axis_of, replaced, require_rank
 
@@ -23,6 +26,14 @@ class _Sorting(Operator):
     axis: int = -1
     is_ascend: bool = True
     dtype: DType | None = None
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """These two parameters are the opposite of `is_ascend`."""
+        return {name: not flag for name in ("descending", "largest") if (flag := plain(given.get(name))) in (0, 1)}
+
+    def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
+        return self.complete_arguments(written)
 
     def outputs(self) -> str:
         raise NotImplementedError
@@ -71,7 +82,7 @@ class _WholeSorting(_Sorting):
         return self.by_numpy(x, 0)
 
 
-@operator(relay="sort")
+@operator(relay="sort", relax="sort(x, axis=-1, descending: is_ascend = False)")
 class Sort(_WholeSorting):
     """NaN is above every number. `dtype` is that of indices, so it must be None."""
 
@@ -83,7 +94,7 @@ class Sort(_WholeSorting):
         return super().infer(x)
 
 
-@operator(relay="argsort")
+@operator(relay="argsort", relax="argsort(data, axis=-1, descending: is_ascend = False, dtype='int32')")
 class Argsort(_WholeSorting):
     """The indices that sort an axis, as `dtype` or else int32. Equal elements keep their order."""
 
@@ -99,7 +110,7 @@ class _Top(_Sorting):
         return self.ret_type
 
 
-@operator(relay="topk")
+@operator(relay="topk", relax="topk(data, k=1, axis=-1, ret_type='both', largest: is_ascend = True, dtype='int32')")
 class TopK(_Top):
     """The `k` largest elements along an axis, or with `is_ascend` the smallest. A `k` below 1 gives them all."""
 
@@ -123,6 +134,40 @@ class DynamicTopK(_Top):
 
     def reference(self, x: Array, k: Array) -> Any:
         return self.by_numpy(x, index_array(k).item())
+
+
+@operator(relax="median(x, axis=None, keepdims=False)")
+class Median(OverAxes):
+    """The lower of two middle elements. Along one axis it gives the values and their int64 indices."""
+
+    def infer(self, x: Operand) -> Any:
+        require(
+            self.axis is None or len(self.axes(x.rank)) == 1, "a median is of one axis or of all, not {}", self.axis
+        )
+        require(self.count(x) > 0, "there are no elements to choose from in shape {}", x.shape)
+        values = super().infer(x)
+        return values if self.axis is None else (values, TensorSpec(values.shape, INDEX))
+
+    def reference(self, x: Array) -> Any:
+        shape: Any = self.kept(x.shape, 1)
+        rows = x.ravel() if self.axis is None else np.moveaxis(x, self.axes(x.ndim), [-1])
+        middle = np.argsort(rows, kind="stable")[..., [(rows.shape[-1] - 1) // 2]]
+        values = np.take_along_axis(rows, middle, -1).reshape(shape)
+        return values if self.axis is None else (values, middle.astype(INDEX).reshape(shape))
+
+    def compute(self, out: Any, x: Operand) -> None:
+        values, *indices = tensors_of(out)
+        sizes, count = [x.shape[axis] for axis in self.axes(x.rank)], let(self.count(x))
+        sorter, middle = Sorter(count, x.dtype), let((count - 1) // 2)
+        with grid(values.shape) as at:
+
+            def read(position: Dim) -> Scalar:
+                return x[self.merged(at, unflattened(position, sizes), x.rank)]
+
+            sorter.sort(read, middle + 1)
+            values[at] = read(position := sorter.position(middle))
+            for index in indices:
+                index[at] = position
 
 
 @operator(relay="unique")

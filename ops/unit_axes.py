@@ -16,7 +16,7 @@ from .sizes import dynamic_axis_of, integer_at, integers_in, listed, size_at
 _NOT_ONE = "axis {} has size {}, and only a size of 1 can be squeezed"
 
 
-@operator(relay="squeeze")
+@operator(relay="squeeze", relax="squeeze(x, axis=None)")
 class Squeeze(Reshaping):
     """Without `axis` it removes every axis of size 1, and the shape must be static."""
 
@@ -94,3 +94,18 @@ class DynamicExpandDims(_Expansion):
 
     def reference(self, x: Array, axis: Array) -> Array:
         return self.by_numpy(x, listed(axis.reshape(1))[0])
+
+
+@operator(relax="expand_dims(x, axis)")
+class InsertAxes(Reshaping):
+    """`axis` names the new axes as the result counts them."""
+
+    axis: Ints
+
+    def new_shape(self, x: Operand) -> Shape:
+        rank, old = x.rank + len(self.axis), iter(x.shape)
+        new = set(axes_of(self.axis, rank))
+        return tuple(1 if axis in new else next(old) for axis in range(rank))
+
+    def reference(self, x: Array) -> Array:
+        return np.expand_dims(x, self.axis)

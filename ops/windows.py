@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from ..ir.loop_builder import TensorSpec, let, require
+from ..ir.operator import Operator
 from ..ir.scalar import Dim, all_of
 from .attributes import Ints
+from .literals import plain, repeated
 from .rules import Array
 
 MAX_EXTENT = 2**31 - 1  # of a stride, a padding or a window; a sum of two products of them fits an index
@@ -95,3 +97,26 @@ def slides_of(rank: int, strides: Ints, dilation: Ints, padding: Ints) -> list[S
     checked_extents("padding", padding, [1, rank, 2 * rank], least=0)
     sides = padding * (2 * rank // len(padding))
     return [Slide(*values) for values in zip(strides, dilation, sides[:rank], sides[rank:], strict=True)]
+
+
+_PER_AXIS = ("strides", "dilation", "pool_size", "output_padding", "output_size")
+
+
+class Windowed(Operator):
+    """Gives one form to the many ways in which a call can write the same windows."""
+
+    rank: ClassVar[int]
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        completed = {name: repeated(given[name], cls.rank) for name in _PER_AXIS if name in given}
+        if completed.get("output_size", ()) is None:
+            completed["output_size"] = ()
+        if isinstance(padding := plain(repeated(given.get("padding"), cls.rank)), list):
+            completed["padding"] = padding * 2 if len(padding) == cls.rank else padding
+        if given["out_layout"] in (None, given.get("layout", given.get("data_layout"))):
+            completed["out_layout"] = ""
+        return completed
+
+    def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
+        return {name: None for name in ("out_layout", "output_size") if not written.get(name)}
