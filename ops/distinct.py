@@ -50,9 +50,10 @@ class Distinct(Operator):
 
     def infer(self, x: Operand) -> Any:
         items = self._items(x)
-        _, count = _first_equals(items, _sorted_positions(items))
+        order = _sorted_positions(items)
+        length, (_, count) = order.size, _first_equals(items, order)
         shape = (count,) if self.axis is None else replaced(x.shape, self.axis % x.rank, count)
-        vectors = [TensorSpec([size], INDEX) for size in (count, items.shape[0], count)]
+        vectors = [TensorSpec([size], INDEX) for size in (count, length, count)]
         return self._chosen(TensorSpec(shape, x.dtype), *vectors)
 
     def reference(self, x: Array) -> Any:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Any, ClassVar
 
-from ..ir.expr import ShapeExpr
 from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_one, let, require
 from ..ir.operator import Operator
 from ..ir.scalar import Dim, Index, all_of, any_of, equal, maximum, negate, not_equal, product, select
@@ -185,7 +184,7 @@ class DynamicReshape(Reshaping):
 
 @operator(relax="reshape(x, shape)")
 class ReshapeTo(Reshaping):
-    """A written -1 is inferred. A 0 in a list copies the size of `x`, but one in a shape value is 0."""
+    """A written -1 is inferred, and a written 0 copies the size of `x`."""
 
     inferred: Ints = ()  # the positions of these codes: a symbolic size is never one, whatever its value
     copied: Ints = ()
@@ -194,22 +193,18 @@ class ReshapeTo(Reshaping):
     def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
         sizes = plain(repeated(given["shape"], 1))
         codes = list(enumerate(sizes)) if isinstance(sizes, list) else []
-        is_list = not isinstance(given["shape"], ShapeExpr)
         return {
             "inferred": [axis for axis, code in codes if code == _INFER],
-            "copied": [axis for axis, code in codes if code == _COPY and is_list],
+            "copied": [axis for axis, code in codes if code == _COPY],
         }
 
     def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
-        sizes = plain(written["shape"])
-        has_real_zero = isinstance(sizes, list) and sizes.count(0) > len(self.copied)
-        return {"shape": sizes} if (self.inferred or self.copied) and not has_real_zero else {}
+        return {"shape": plain(written["shape"])} if self.inferred else {}
 
     def new_shape(self, x: Operand, shape: tuple[Operand, ...]) -> Shape:
         given = sizes_of(shape)
         require(len(self.inferred) <= 1, "only one size of {} may be -1", given)
-        require(all(axis < x.rank for axis in self.copied), "the operand has too few axes for the 0 in {}", given)
-        sizes = [x.shape[i] if i in self.copied else 1 if i in self.inferred else n for i, n in enumerate(given)]
+        sizes = [1 if axis in self.inferred else size for axis, size in enumerate(self._with_copies(given, x.shape))]
         require(all_of(size >= 0 for size in sizes), "the shape {} has a negative size", given)
         wanted = checked_product(sizes)
         if not self.inferred:
@@ -220,7 +215,10 @@ class ReshapeTo(Reshaping):
         return replaced(sizes, self.inferred[0], let(x.size // wanted))
 
     def reference(self, x: Array, shape: Sizes) -> Array:
-        return x.reshape([x.shape[axis] if axis in self.copied else int(size) for axis, size in enumerate(shape)])
+        return x.reshape(self._with_copies([int(size) for size in shape], x.shape))
+
+    def _with_copies(self, sizes: Sequence[Any], old: Shape) -> list[Any]:
+        return [old[axis] if axis in self.copied and axis < len(old) else size for axis, size in enumerate(sizes)]
 
 
 @operator(relax="flatten(x)")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -207,6 +208,11 @@ class ResizeToShape2d(Resize):
             "size": size if isinstance(size, ShapeExpr) else repeated(size, len(cls.spatial)),
             "roi": None if roi == [0] * 2 * len(cls.spatial) else roi,
         }
+
+    def sampling(self) -> Sampling:
+        """Halves round as `R.round` takes them."""
+        how = super().sampling()
+        return replace(how, rounding_method="round_to_even") if how.rounding == "round" else how
 
     def targets(self, sizes: Sequence[Dim], *others: Any) -> Sequence[Dim]:
         require(len(others[0]) == len(sizes), "size must have {} entries, not {}", len(sizes), len(others[0]))

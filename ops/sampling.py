@@ -42,7 +42,7 @@ class Stretch(NamedTuple):
 class Sampling:
     method: str  # a key of _TAPS
     mode: Mode
-    rounding_method: Rounding = ""
+    rounding_method: Rounding | Literal["round_to_even"] = ""
     cubic_alpha: float = -0.5
     cubic_exclude: bool = False
     extrapolation_value: float = 0.0
@@ -106,6 +106,7 @@ def _coordinate_array(mode: Mode, size: int, stretch: Stretch) -> Array:
 def _nearest_array(rounding: str, places: Array) -> Array:
     rounded = {
         "round": np.floor(places.astype("float64") + 0.5),  # what is negative ends at index 0 anyway
+        "round_to_even": np.rint(places),
         "round_prefer_floor": np.ceil(places - 0.5),
         "round_prefer_ceil": np.floor(places + 0.5),
         "floor": np.floor(places + _SLACK),
@@ -199,6 +200,7 @@ def _coordinate(mode: Mode, step: Dim, size: Dim, stretch: Stretch) -> Scalar:
 def _nearest(rounding: str, place: Scalar) -> Scalar:
     function, shift = {
         "round": ("round", 0.0),
+        "round_to_even": ("roundeven", 0.0),
         "round_prefer_floor": ("ceil", -0.5),
         "round_prefer_ceil": ("floor", 0.5),
         "floor": ("floor", _SLACK),
