@@ -45,7 +45,9 @@ ELEMENTWISE = [
 ]
 
 CREATION = [
-    case("(R.zeros((n2, n3 + 1), 'int8'), R.ones(R.shape([n3]), 'bool'), R.full((n2,), R.const(2.5), 'int32'))", (2, 3)),
+    case(
+        "(R.zeros((n2, n3 + 1), 'int8'), R.ones(R.shape([n3]), 'bool'), R.full((n2,), R.const(2.5), 'int32'))", (2, 3)
+    ),
     case("(R.zeros_like(a), R.ones_like(a, 'int8'), R.full_like(a, R.const(2)), R.size(a))", (2, 3)),
     case("R.zeros((n2 - n3,), 'int8')", (2, 3), fails="negative size"),
     case("(R.arange(n3), R.arange(1, n3 * 3, 2, 'float32'), R.arange(n3, -2, -2))", (3,)),

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from batonvm.ir.dtypes import FLOATS
+from batonvm.ops.application import tensors_of
+
+TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,15 @@ def filled(shape, dtype, random):
         return np.asarray(random.integers(0, 2, shape)).astype(dtype)
     signs = random.choice([-1, 1], shape) if dtype.startswith("int") else 1
     return np.asarray(random.integers(1, 10, shape) * signs).astype(dtype)
+
+
+def assert_same(actual, expected, context):
+    for ours, theirs in zip(tensors_of(actual), tensors_of(expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
+        if tolerance := TOLERANCES.get(ours.dtype.name):
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, err_msg=context)
+        else:
+            np.testing.assert_array_equal(ours, theirs, err_msg=context)
 
 
 def i32(values):

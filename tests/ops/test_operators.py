@@ -8,12 +8,10 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm.ir.types import TensorType
-from batonvm.ops.application import tensors_of
 from batonvm.ops.registry import RELAY_OPERATORS
-from table import filled
+from table import assert_same, filled
 
 TABLE = {path.stem: runpy.run_path(path)["CASES"] for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
-TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
 
 
 def variants(case):
@@ -28,15 +26,6 @@ def variants(case):
             shape = (None,) * arg.ndim if is_dynamic and isinstance(operand, tuple) else arg.shape
             params.append(f"%{name}: {TensorType(shape, arg.dtype.name)}")
         yield f"({', '.join(params)}) {{ {case.text} }}", args
-
-
-def assert_same(actual, expected, context):
-    for ours, theirs in zip(tensors_of(actual), tensors_of(expected), strict=True):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
-        if tolerance := TOLERANCES.get(ours.dtype.name):
-            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, err_msg=context)
-        else:
-            np.testing.assert_array_equal(ours, theirs, err_msg=context)
 
 
 @pytest.mark.parametrize(
