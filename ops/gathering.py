@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from ..ir.dtypes import INDEX, NUMBERS
+from ..ir.dtypes import FLOATS, INDEX, NUMBERS
 from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal
+from ..ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal, select
 from .attributes import BoxedInt
 from .indices import (
     along_axis,
@@ -29,6 +30,7 @@ from .indices import (
 )
 from .registry import operator
 from .rules import Array, Shape, axis_of, broadcast_shapes, common_dim, replaced, require_dtype
+from .views import with_last_axis_first
 
 
 class _Gathering(Operator):
@@ -113,7 +115,32 @@ class Take(_Gathering):
         return index if self.mode == "fast" else let(clamp(index, 0, length - 1))
 
 
-@operator(relay="gather")
+@operator(relax="take(x, indices: number, axis=None, mode='fast')")
+class TakeOrFill(Take):
+    """An index out of bounds fails (`fast`), is clipped, wraps, or gives NaN (`nan`). Without `axis`, `x` is flat."""
+
+    mode: Literal["fast", "clip", "wrap", "nan"] = "fast"  # pyright: ignore[reportIncompatibleVariableOverride]
+
+    def infer(self, x: Operand, indices: Operand) -> TensorSpec:
+        require(self.mode != "nan" or x.dtype in FLOATS, 'the mode "nan" needs floats, not {}', x.dtype)
+        return super().infer(x, indices)
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        if self.mode != "nan":
+            return super().reference(x, indices)
+        x, axis = (x.ravel(), 0) if self.axis is None else (x, self.axis % x.ndim)
+        padded = np.insert(x, x.shape[axis], np.nan, axis)
+        return padded.take(np.clip(index_array(indices), -1, x.shape[axis]), axis)
+
+    def element(self, at: Index, x: Operand, indices: Operand) -> Scalar:
+        value = super().element(at, x, indices)
+        if self.mode != "nan":
+            return value
+        index = as_index(indices[at[(self.axis or 0) % max(x.rank, 1) :][: indices.rank]])
+        return as_scalar(select((index >= 0) & (index < self._length(x)), value, math.nan), x.dtype)
+
+
+@operator(relay="gather", relax="gather_elements(data, indices, axis=0)")
 class Gather(_Gathering):
     """Each index replaces its own position on `axis`. A negative one counts from the end."""
 
@@ -187,7 +214,41 @@ class AdvancedIndex(_Gathering):
             require_in_bounds(indices, size)
 
     def element(self, at: Index, operands: tuple[Operand, ...]) -> Scalar:
-        x, *keys = operands
+        return operands[0][self.place(at, operands[0], operands[1:])]
+
+    def place(self, at: Index, x: Operand, keys: tuple[Operand, ...]) -> Index:
         rank = max(indices.rank for indices in keys)
         chosen = [from_either_end(key.broadcast(at[:rank]), size) for key, size in zip(keys, x.shape, strict=False)]
-        return x[(*chosen, *at[rank:])]
+        return (*chosen, *at[rank:])
+
+
+@operator(relax="index_tensor(data, indices)")
+class IndexTensor(_Gathering):
+    """NumPy's `data[i, j, ...]`, whose indices broadcast together."""
+
+    def infer(self, x: Operand, keys: tuple[Operand, ...]) -> TensorSpec:
+        require(len(keys) > 0, "there must be at least one tensor of indices")
+        return AdvancedIndex().infer((x, *keys))
+
+    def reference(self, x: Array, keys: tuple[Array, ...]) -> Array:
+        return AdvancedIndex().reference((x, *keys))
+
+    def compute(self, out: Stored, *operands: Any) -> None:
+        x, keys = operands
+        AdvancedIndex().compute(out, (x, *keys))
+
+
+@operator(relax="gather_nd(data, indices, batch_dims=0)")
+class GatherByRows(Operator):
+    """The last axis of the indices holds coordinates in the data. A negative one counts from the end."""
+
+    batch_dims: int = 0
+
+    def infer(self, x: Operand, indices: Operand) -> TensorSpec:
+        return GatherND(batch_dims=self.batch_dims).infer(x, with_last_axis_first(indices))
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        return GatherND(batch_dims=self.batch_dims).reference(x, np.moveaxis(indices, -1, 0))
+
+    def compute(self, out: Stored, x: Operand, indices: Operand) -> None:
+        GatherND(batch_dims=self.batch_dims).compute(out, x, with_last_axis_first(indices))

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_one, let, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Index, any_of, equal, maximum, negate, not_equal, product, select
+from ..ir.scalar import Dim, Index, all_of, any_of, equal, maximum, negate, not_equal, product, select
 from .attributes import BoxedInt, Ints
+from .literals import plain, repeated
 from .registry import operator
-from .rules import Array, Shape
+from .rules import Array, Shape, Sizes, replaced
+from .shape_values import sizes_of
 from .sizes import checked_product, integers_in, listed, ravel, size_at
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
@@ -53,7 +55,7 @@ class Reshaping(Operator):
     reads_once = True
     new_shape: ClassVar[Callable[..., Shape]]
 
-    def infer(self, x: Operand, *others: Operand) -> TensorSpec:
+    def infer(self, x: Operand, *others: Any) -> TensorSpec:
         return TensorSpec(self.new_shape(x, *others), x.dtype)
 
     def compute(self, out: Stored, x: Operand, *others: Operand) -> None:
@@ -180,6 +182,54 @@ class DynamicReshape(Reshaping):
         return _reshaped_by_numpy(x, listed(newshape), self.allowzero)
 
 
+@operator(relax="reshape(x, shape)")
+class ReshapeTo(Reshaping):
+    """A written -1 is inferred, and a written 0 copies the size of `x`."""
+
+    inferred: Ints = ()  # the positions of these codes: a symbolic size is never one, whatever its value
+    copied: Ints = ()
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        sizes = plain(repeated(given["shape"], 1))
+        codes = list(enumerate(sizes)) if isinstance(sizes, list) else []
+        return {
+            "inferred": [axis for axis, code in codes if code == _INFER],
+            "copied": [axis for axis, code in codes if code == _COPY],
+        }
+
+    def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
+        return {"shape": plain(written["shape"])} if self.inferred else {}
+
+    def new_shape(self, x: Operand, shape: tuple[Operand, ...]) -> Shape:
+        given = sizes_of(shape)
+        require(len(self.inferred) <= 1, "only one size of {} may be -1", given)
+        sizes = [1 if axis in self.inferred else size for axis, size in enumerate(self._with_copies(given, x.shape))]
+        require(all_of(size >= 0 for size in sizes), "the shape {} has a negative size", given)
+        wanted = checked_product(sizes)
+        if not self.inferred:
+            require(equal(wanted, x.size), _MISFIT, x.shape, given)
+            return tuple(sizes)
+        require(not_equal(wanted, 0), _UNDECIDED, given)
+        require(equal(x.size % wanted, 0), _MISFIT, x.shape, given)
+        return replaced(sizes, self.inferred[0], let(x.size // wanted))
+
+    def reference(self, x: Array, shape: Sizes) -> Array:
+        return x.reshape(self._with_copies([int(size) for size in shape], x.shape))
+
+    def _with_copies(self, sizes: Sequence[Any], old: Shape) -> list[Any]:
+        return [old[axis] if axis in self.copied and axis < len(old) else size for axis, size in enumerate(sizes)]
+
+
+@operator(relax="flatten(x)")
+class Flatten(Reshaping):
+    def new_shape(self, x: Operand) -> Shape:
+        return (let(x.size),)
+
+    def reference(self, x: Array) -> Array:
+        return x.ravel()
+
+
 @operator(relay="reshape_like")
 class ReshapeLike(Reshaping):
     """Replaces the axes from `lhs_begin` to `lhs_end` by those of `like` from `rhs_begin` to `rhs_end`."""
@@ -210,7 +260,7 @@ def _span(begin: int, end: int | None, rank: int) -> slice:
     return slice(start, stop)
 
 
-@operator(relay="nn.batch_flatten")
+@operator(relay="nn.batch_flatten", relax="nn.batch_flatten(data)")
 class BatchFlatten(Reshaping):
     """Merges all axes but the first."""
 
