@@ -5,17 +5,27 @@ A kernel is a whole function from tensors to tensors: it checks shapes, allocate
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from .dtypes import INDEX
 from .scalar import Dim, Local, Scalar
+
+BY_ZERO = "integer division by zero"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
-    """Row-major memory. One of rank 0 is a mutable variable, and lives in a register."""
+    """Row-major memory. One of rank 0 is a mutable variable, and lives in a register unless it is a parameter."""
 
     shape: tuple[Dim, ...]
     dtype: str
+    name: str = ""  # a hint
+
+    def out_of_bounds(self, axis: int) -> str:
+        """The message for a wrong index, with a `{}` for the index and one for the size."""
+        return f"the index {{}} is out of bounds for axis {axis} of `{self.name}`, whose size is {{}}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,6 +35,27 @@ class Load(Scalar):
     buffer: Buffer
     index: tuple[Scalar, ...]
     dtype: str
+    origin: int = 0  # in a user's kernel, what to blame for a wrong index
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Divisor(Scalar):
+    """`value`, and a fault if that is 0."""
+
+    value: Scalar
+    dtype: str
+    origin: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class InBounds(Scalar):
+    """`value`, and a fault if that is no index along `axis` of the buffer."""
+
+    value: Scalar
+    buffer: Buffer
+    axis: int
+    origin: int
+    dtype: str = INDEX
 
 
 class Statement:
@@ -42,25 +73,40 @@ class Let(Statement):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Allocate(Statement):
-    """The buffer starts with no particular content. Unless it is a result, it ends with the enclosing body."""
+    """Unless the buffer is a result, it ends with the enclosing body."""
 
     buffer: Buffer
     origin: int
+    is_zeroed: bool = False  # or else it starts with no particular content
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class View(Statement):
+    """The buffer is the memory of `param`, whose shape has been found equal to its own."""
+
+    buffer: Buffer
+    param: Buffer
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Store(Statement):
+    """Evaluates the value before the index."""
+
     buffer: Buffer
     index: tuple[Scalar, ...]
     value: Scalar
+    origin: int = 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class For(Statement):
+    """The bounds have the counter's dtype, which is signed. They are evaluated once, `start` first."""
+
     counter: Local
     start: Scalar
     stop: Scalar
     body: Body
+    kind: str = "serial"  # TVM's hint. Every loop runs in order
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -73,6 +119,7 @@ class While(Statement):
 class When(Statement):
     condition: Scalar
     body: Body
+    otherwise: Body = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -87,9 +134,42 @@ class Check(Statement):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
-    """Rank-0 parameters and results are scalars. A `Local` in a parameter's shape is bound by the argument."""
+    """Rank-0 results are scalars. A `Local` in a parameter's shape is bound by the argument."""
 
     name: str
     params: tuple[Buffer | Local, ...]
     body: Body
     results: tuple[Buffer | Scalar, ...]
+
+
+def _is_part(field: Any) -> bool:
+    return isinstance(field, Scalar | Statement)
+
+
+def parts(node: Any) -> list[Any]:
+    """The statements and expressions right inside a statement or an expression. A buffer's sizes are not among them."""
+    fields = [getattr(node, name) for name in node.__match_args__]
+    return [item for field in fields for item in (field if isinstance(field, tuple) else [field]) if _is_part(item)]
+
+
+def with_parts(node: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of `node` with each of its parts changed. A leaf stays itself."""
+    if not parts(node):
+        return node
+    fields = [getattr(node, name) for name in node.__match_args__]
+    for position, field in enumerate(fields):
+        if isinstance(field, tuple):
+            fields[position] = tuple([change(item) for item in field])
+        elif _is_part(field):
+            fields[position] = change(field)
+    return type(node)(*fields)
+
+
+def walk(*roots: Scalar | Statement) -> Iterator[Any]:
+    """Each statement and expression in `roots`, once."""
+    pending, seen = list(reversed(roots)), set()
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            yield node
+            pending += reversed(parts(node))

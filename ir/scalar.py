@@ -73,6 +73,7 @@ class Local(Scalar):
     """A value that is set once: a parameter, a dimension, a loop counter or the result of `let`."""
 
     dtype: str = INDEX
+    name: str = ""  # a hint
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pyrsistent.typing import PMap
 
+from .dtypes import INTEGERS
 from .errors import Span
-from .loops import Body, Buffer
-from .scalar import Local
-from .types import Type
+from .limits import deep_recursion
+from .loops import Body, Buffer, Divisor, Store, walk
+from .scalar import Choice, Const, Dim, Local, Primitive
+from .symbolic import COMBINATIONS, Size, SizeTooLargeError, Symbol, combine
+from .types import PrimType, TensorType, Type
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,21 +28,84 @@ class UserKernel:
     is_private: bool
     span: Span | None
 
-    @property
+    @cached_property
     def param_names(self) -> tuple[str, ...]:
-        raise NotImplementedError
+        return tuple(param.name for param in self.params)
 
-    @property
+    @cached_property
     def param_types(self) -> tuple[Type, ...]:
         """A `TensorType` for a buffer and a `PrimType` for a scalar, over symbols of the kernel's own."""
-        raise NotImplementedError
+        symbols: dict[Local, Symbol] = {}
+        with deep_recursion():
+            return tuple(
+                TensorType(tuple(_as_size(size, symbols) for size in param.shape), param.dtype)
+                if isinstance(param, Buffer)
+                else PrimType(param.dtype, _as_size(param, symbols))
+                for param in self.params
+            )
 
-    @property
+    @cached_property
     def written(self) -> frozenset[int]:
         """The positions of the parameters that it stores to."""
-        raise NotImplementedError
+        targets = {node.buffer for node in walk(*self.body) if isinstance(node, Store)}
+        return frozenset(position for position, param in enumerate(self.params) if param in targets)
 
-    @property
+    @cached_property
     def structure(self) -> object:
         """Hashable, and equal for kernels that differ only in names and places."""
-        raise NotImplementedError
+        tokens: list[Any] = [self.attrs, self.is_private]  # flat, since Python hashes nested tuples on the C stack
+        numbers: dict[Buffer | Local, int] = {}
+        pending: list[Any] = [self.body, self.params]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, tuple):
+                tokens.append(("tuple", len(node)))
+                pending += reversed(node)
+            elif isinstance(node, str | int | float):
+                tokens.append(repr(node))  # which tells the zeros apart, and equates NaNs
+            elif node in numbers:
+                tokens.append(numbers[node])
+            else:
+                if isinstance(node, Buffer | Local):
+                    numbers[node] = len(numbers)
+                tokens.append(type(node))
+                pending += [getattr(node, field) for field in node.__match_args__ if field not in _hints(node)]
+        return tuple(tokens)
+
+
+def _hints(node: object) -> tuple[str, ...]:
+    return ("name",) if isinstance(node, Buffer | Local) else ("origin",)
+
+
+def standing_alone(size: Dim) -> Local | None:
+    """The variable, of whatever width, that is the whole of `size`."""
+    match size:
+        case (Local() as local) | Primitive("cast", (Local() as local,)) if local.dtype in INTEGERS:
+            return local
+    return None
+
+
+def _as_size(size: Dim, symbols: dict[Local, Symbol]) -> Size | None:
+    match size:
+        case int():
+            return size
+        case _ if size.dtype not in (*INTEGERS, "bool"):
+            return None
+        case Const(value):
+            return int(value)
+        case Local() if size.dtype in INTEGERS:
+            return symbols.setdefault(size, Symbol(size.name))
+        case Divisor(value) | Primitive("cast", (value,), "int64"):
+            return _as_size(value, symbols)
+        case Choice(condition, then, otherwise):
+            return _combined("select", [_as_size(arg, symbols) for arg in (condition, then, otherwise)])
+        case Primitive(name, args) if name in COMBINATIONS:
+            return _combined(name, [_as_size(arg, symbols) for arg in args])
+    return None
+
+
+def _combined(name: str, args: list[Any]) -> Size | None:
+    try:
+        return None if None in args else combine(name, *args)
+    except SizeTooLargeError:
+        return None

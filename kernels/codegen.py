@@ -9,7 +9,7 @@ from ..ir import loops
 from ..ir.dtypes import BYTES, DTYPES, INDEX
 from ..ir.errors import InternalError
 from ..ir.limits import MAX_ELEMENTS
-from ..ir.loops import Body, Buffer, Kernel, Load
+from ..ir.loops import BY_ZERO, Body, Buffer, Divisor, InBounds, Kernel, Load
 from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar
 from .abi import MAX_FAULT_VALUES, TensorWord
 from .elementary import FLOAT32_EXPANSIONS
@@ -45,6 +45,7 @@ class _KernelWriter:
         self.locals: dict[Scalar, str] = {}
         self.objects: dict[Buffer, str] = {}
         self.data: dict[Buffer, str] = {}
+        self.variables: set[Buffer] = set()  # those that live in registers
         self.scopes = self._alias_scopes(kernel.body)
 
     def write(self) -> None:
@@ -101,19 +102,31 @@ class _KernelWriter:
         match statement:
             case loops.Let(local, value):
                 self.locals[local] = self._evaluate(value)
-            case loops.Allocate(buffer, origin):
-                self._allocate(buffer, origin)
+            case loops.Allocate(buffer, origin, is_zeroed):
+                self._allocate(buffer, origin, is_zeroed)
+            case loops.View(buffer, param):
+                self.data[buffer] = self.data[param]
             case loops.Store(buffer, index, value):
                 self._store(buffer, index, value)
             case loops.For():
                 self._for(statement)
             case loops.While(condition, body):
                 self._repeat(lambda: self._evaluate(condition), lambda: self._body(body))
-            case loops.When(condition, body):
+            case loops.When(condition, body, ()):
                 with self.out.when(self._evaluate(condition)):
                     self._body(body)
+            case loops.When(condition, body, otherwise):
+                self._either(self._evaluate(condition), body, otherwise)
             case loops.Check(condition, message, values, origin):
                 self._check(self._evaluate(condition), message, values, origin)
+
+    def _either(self, condition: str, *bodies: Body) -> None:
+        after = self.out.label()
+        for label, body in zip(self.out.branch(condition), bodies, strict=True):
+            self.out.start(label)
+            self._body(body)
+            self.out.do(f"br label %{after}")
+        self.out.start(after)
 
     def _repeat(self, condition: Callable[[], str], body: Callable[[], None]) -> None:
         head = self.out.label()
@@ -125,17 +138,19 @@ class _KernelWriter:
             self.out.start(self.out.label())
 
     def _for(self, loop: loops.For) -> None:
-        out, stop, slot = self.out, self._evaluate(loop.stop), self.out.stack_slot("i64")
-        out.do(f"store i64 {self._evaluate(loop.start)}, ptr {slot}")
+        out, type = self.out, value_type(loop.counter.dtype)
+        slot = out.stack_slot(type)
+        out.do(f"store {type} {self._evaluate(loop.start)}, ptr {slot}")
+        stop = self._evaluate(loop.stop)
 
         def continues() -> str:
-            self.locals[loop.counter] = out.value(f"load i64, ptr {slot}")
-            return out.value(f"icmp slt i64 {self.locals[loop.counter]}, {stop}")
+            self.locals[loop.counter] = out.value(f"load {type}, ptr {slot}")
+            return out.value(f"icmp slt {type} {self.locals[loop.counter]}, {stop}")
 
         def one_round() -> None:
             self._body(loop.body)
-            following = out.value(f"add nsw i64 {self.locals[loop.counter]}, 1")
-            out.do(f"store i64 {following}, ptr {slot}")
+            following = out.value(f"add nsw {type} {self.locals[loop.counter]}, 1")
+            out.do(f"store {type} {following}, ptr {slot}")
 
         self._repeat(continues, one_round)
 
@@ -152,10 +167,13 @@ class _KernelWriter:
     def _site(self, origin: int) -> str:
         return self.out.value(f"add i32 %site, {origin}")
 
-    def _allocate(self, buffer: Buffer, origin: int) -> None:
+    def _allocate(self, buffer: Buffer, origin: int, is_zeroed: bool) -> None:
         out = self.out
         if not buffer.shape:
+            self.variables.add(buffer)
             self.data[buffer] = out.stack_slot(value_type(buffer.dtype))
+            if is_zeroed:
+                self._store(buffer, (), Const(0, buffer.dtype))
             return
         dims = [self._dim(size) for size in buffer.shape]
         if not all(isinstance(size, int) and size >= 0 for size in buffer.shape):
@@ -168,6 +186,10 @@ class _KernelWriter:
         header = self._open(buffer, tensor)
         for axis, size in enumerate(dims):
             out.do(f"store i64 {size}, ptr {out.word_address(header, TensorWord.DIMS + axis)}")
+        if is_zeroed:
+            length = out.value(f"mul i64 {elements}, {BYTES[buffer.dtype]}")
+            out.module.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+            out.do(f"call void @llvm.memset.p0.i64(ptr {self.data[buffer]}, i8 0, i64 {length}, i1 false)")
 
     def _check_size(self, dims: list[str], origin: int) -> None:
         """Multiply as floats, which cannot wrap. A negative size reads as a huge one."""
@@ -176,8 +198,7 @@ class _KernelWriter:
             nonzero = out.call("i64", "llvm.umax.i64", [("i64", size), ("i64", "1")])
             bound = out.value(f"fmul double {bound}, {out.value(f'uitofp i64 {nonzero} to double')}")
         fits = out.value(f"fcmp ole double {bound}, {literal(MAX_ELEMENTS, 'float64')}")
-        shape = tuple(Local() for _ in dims)
-        self.locals.update(zip(shape, dims, strict=True))
+        shape = self._named(dims)
         self._check(fits, f"a tensor of shape ({', '.join(['{}'] * len(dims))}) is too large", shape, origin)
 
     # Memory
@@ -203,7 +224,7 @@ class _KernelWriter:
         return out.value(f"getelementptr inbounds {_memory_type(buffer)}, ptr {self.data[buffer]}, i64 {offset}")
 
     def _load(self, buffer: Buffer, index: list[str]) -> str:
-        if not buffer.shape:
+        if buffer in self.variables:
             return self.out.value(f"load {value_type(buffer.dtype)}, ptr {self.data[buffer]}")
         address = self._address(buffer, index)
         value = self.out.value(f"load {_memory_type(buffer)}, ptr {address}{self._aliasing(buffer)}")
@@ -212,7 +233,7 @@ class _KernelWriter:
     def _store(self, buffer: Buffer, index: tuple[Scalar, ...], stored: Scalar) -> None:
         known: dict[Scalar, str] = {}
         value = self._value(stored, known)
-        if not buffer.shape:
+        if buffer in self.variables:
             return self.out.do(f"store {value_type(buffer.dtype)} {value}, ptr {self.data[buffer]}")
         address = self._address(buffer, [self._value(position, known) for position in index])
         if buffer.dtype == "bool":
@@ -245,7 +266,21 @@ class _KernelWriter:
                 return write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
             case Choice():
                 return self._choice(scalar, known)
+            case Divisor(value, dtype, origin):
+                divisor = self._value(value, known)
+                self._check(self.out.value(f"icmp ne {value_type(dtype)} {divisor}, 0"), BY_ZERO, (), origin)
+                return divisor
+            case InBounds(value, buffer, axis, origin):
+                position, size = self._value(value, known), self._dim(buffer.shape[axis])
+                is_inside = self.out.value(f"icmp ult i64 {position}, {size}")
+                self._check(is_inside, buffer.out_of_bounds(axis), self._named([position, size]), origin)
+                return position
         return self.locals[scalar]
+
+    def _named(self, integers: list[str]) -> tuple[Local, ...]:
+        named = tuple(Local() for _ in integers)
+        self.locals.update(zip(named, integers, strict=True))
+        return named
 
     def _choice(self, choice: Choice, known: MutableMapping[Scalar, str]) -> str:
         out, after, incoming = self.out, self.out.label(), []

@@ -24,6 +24,7 @@ from ..ir.operator import Operator
 from ..ir.scalar import Index, Local, Scalar, const
 from ..ir.types import TensorType
 from ..ops.application import infer, map_tensors, operand_of_type, tensors_of, write_kernel
+from .user import UserRecipe, lower_user_kernel
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,9 @@ class Recipe:
         return "+".join(step.operator.name for step in self.steps)
 
 
-def lower(recipe: Recipe) -> Kernel:
+def lower(recipe: Recipe | UserRecipe) -> Kernel:
+    if isinstance(recipe, UserRecipe):
+        return lower_user_kernel(recipe)
     with building() as builder:
         inputs = [operand_of_type(type) if type.shape else ScalarOperand(Local(type.dtype)) for type in recipe.inputs]
         try:

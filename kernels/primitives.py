@@ -32,6 +32,7 @@ _INSTRUCTIONS = {
 _INTRINSICS = {
     "min": (None, "smin", "umin"),
     "max": (None, "smax", "umax"),
+    "popcount": (None, "ctpop", "ctpop"),
     # These two also order the zeros. That costs more, but lets LLVM vectorise a reduction.
     "running_min": ("minimum", "smin", "umin"),
     "running_max": ("maximum", "smax", "umax"),
@@ -53,6 +54,8 @@ def write_primitive(out: FunctionText, primitive: Primitive, args: Sequence[str]
         return convert(out, args[0], dtype, primitive.dtype)
     if name == "bitcast":
         return out.value(f"bitcast {type} {args[0]} to {value_type(primitive.dtype)}")
+    if name == "clz":
+        return out.call(type, f"llvm.ctlz.{type}", [(type, args[0]), ("i1", "false")])
     if name == "neg":
         return out.value(f"fneg {type} {args[0]}" if kind == 0 else f"sub {type} 0, {args[0]}")
     if name in ("min", "max") and kind == 0:

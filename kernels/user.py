@@ -1,0 +1,81 @@
+"""Turn a user's kernel, with the way that a call passes its buffers, into a whole kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ..ir.dtypes import INDEX
+from ..ir.limits import deep_recursion
+from ..ir.loops import Allocate, Buffer, Kernel, Load, Statement, Store, View
+from ..ir.scalar import Local
+from ..ir.types import TensorType
+from ..ir.user_kernel import UserKernel
+from .hoisting import with_checks_hoisted
+from .safety import made_safe
+from .signature import allocation_checks, given_shapes, signature_checks
+
+
+class Passing(Enum):
+    READ = auto()
+    OVERWRITTEN = auto()
+    NEW = auto()  # the caller gives the sizes, and the kernel allocates the tensor and returns it
+
+
+@dataclass(frozen=True, slots=True)
+class UserRecipe:
+    """Tensors that are read or overwritten may overlap. The sites of a call are the call, then the kernel's places."""
+
+    kernel: UserKernel
+    passing: tuple[Passing, ...]  # for each parameter
+
+    @property
+    def name(self) -> str:
+        return "prim_func"
+
+    @property
+    def inputs(self) -> tuple[TensorType, ...]:
+        """An overwritten buffer of rank 0 comes as a tensor object. All else of rank 0 comes as a scalar."""
+        types: list[TensorType] = []
+        for param, passing in zip(self.kernel.params, self.passing, strict=True):
+            is_new = isinstance(param, Buffer) and passing is Passing.NEW
+            types += [TensorType((), INDEX)] * len(_type_of(param).shape) if is_new else [_type_of(param)]
+        return tuple(types)
+
+    @property
+    def results(self) -> tuple[TensorType, ...]:
+        return tuple(map(_type_of, self.new_buffers))
+
+    @property
+    def new_buffers(self) -> list[Buffer]:
+        passed = zip(self.kernel.params, self.passing, strict=True)
+        return [param for param, passing in passed if isinstance(param, Buffer) and passing is Passing.NEW]
+
+
+def _type_of(param: Buffer | Local) -> TensorType:
+    shape = param.shape if isinstance(param, Buffer) else ()
+    return TensorType(tuple(size if isinstance(size, int) else None for size in shape), param.dtype)
+
+
+def lower_user_kernel(recipe: UserRecipe) -> Kernel:
+    kernel, given = recipe.kernel, given_shapes(recipe.kernel)
+    params: list[Buffer | Local] = []
+    openings: list[Statement] = []
+    for param, passing in zip(kernel.params, recipe.passing, strict=True):
+        if isinstance(param, Local):
+            params.append(param)
+        elif passing is Passing.NEW:
+            params += given[param]
+            openings.append(Allocate(param, 0, is_zeroed=True))
+        elif param.shape or passing is Passing.OVERWRITTEN:
+            params.append(tensor := Buffer(given[param], param.dtype))
+            openings.append(View(param, tensor))
+        else:
+            params.append(value := Local(param.dtype))
+            openings += [Allocate(param, 0), Store(param, (), value)]
+    size_checks = [check for buffer in recipe.new_buffers for check in allocation_checks(given[buffer], 0)]
+    sizes = [size for shape in given.values() for size in shape]
+    with deep_recursion():
+        body = with_checks_hoisted(made_safe((*signature_checks(kernel, given), *openings, *kernel.body), sizes))
+    results = tuple(buffer if buffer.shape else Load(buffer, (), buffer.dtype) for buffer in recipe.new_buffers)
+    return Kernel(recipe.name, tuple(params), (*size_checks, *body), results)
