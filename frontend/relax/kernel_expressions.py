@@ -1,4 +1,4 @@
-"""Read the expressions of a `T.prim_func`. Their values are scalars, buffers, and Python's numbers, strings and tuples."""
+"""Read the expressions of a `T.prim_func`. Their values are scalars, buffers, and Python's own constants."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from .script import Script
 
 _MAX_DEPTH = 90  # of loops and branches, so that Python can parse the kernel once it is printed
 _MAX_BRANCHES = 200  # of one `if`
+_NEW_IMPORT = re.compile(r"^[# ]*(from|import) tvm\b.*\btirx\b", re.MULTILINE)  # TVM prints it as a comment
 _LOOP_KINDS = {"range": "serial"} | {f"T.{kind}": kind for kind in ("serial", "parallel", "vectorized", "unroll")}
 _AXES = {"T.axis.spatial": "S", "T.axis.S": "S", "T.axis.reduce": "R", "T.axis.R": "R"}
 _AXES |= {"T.axis.scan": "S", "T.axis.opaque": "S"}
@@ -50,7 +52,7 @@ class _KernelReader(ExpressionReader):
     def __init__(self, definition: ast.FunctionDef, script: Script) -> None:
         self.definition = definition
         self.options = {keyword.arg: keyword for keyword in script.decorator(definition)[1]}
-        super().__init__(script, "s_tir" in self.options or "tirx" in script.imports.get("T", ""))
+        super().__init__(script, "s_tir" in self.options or bool(_NEW_IMPORT.search(script.source.text)))
         self.params: list[Buffer | Local | Handle] = []
         self.attrs: dict[str, Any] = {}
         self._bodies: list[list[Statement]] = [[]]  # the open ones, innermost last
@@ -374,7 +376,7 @@ class _KernelReader(ExpressionReader):
                 return self._emit(loops.Store(old.cell, (), converted(value, old.cell.dtype)))
         elif isinstance(old, Buffer) and not isinstance(value, Buffer):
             raise OperandError(f"`{name}` is a buffer, so an assignment to it needs an index")
-        elif name in self.names and not is_own:
+        elif name in self.names and not is_own and not isinstance(old, Handle):
             raise OperandError(f"`{name}` cannot be changed from within a loop, a branch or a block", "use a new name")
         self._define(name, value)
 
@@ -505,6 +507,7 @@ class _KernelReader(ExpressionReader):
         value = self.integer(given["binding"], "an axis")
         axis = self._let(name, converted(value, operations.common_dtype(value, stop)))
         self._add_axis(kind, axis, start)
+        self._starts.setdefault(axis, start)  # for an inner block that remaps it
         return axis
 
     def _add_axis(self, kind: str, axis: Scalar, start: Scalar) -> None:
