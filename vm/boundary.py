@@ -127,7 +127,7 @@ class Boundary:
         overwritten: Collection[tuple[str, int]] = (),
         copies: bool = False,
     ) -> None:
-        """`overwritten` are the dtypes and ranks that the program may write. With `copies` it gets no array of Python's."""
+        """The program may write to the dtypes and ranks in `overwritten`. With `copies`, arrays go in as copies."""
         self._overwritten, self._copies = overwritten, copies
         self._stand_ins: dict[int, tuple[np.ndarray, np.ndarray, bytes]] = {}
         self.solver = Solver(exact=True)

@@ -70,7 +70,7 @@ class CompiledExecutor(Executor):
         return entry.executor, entry.name
 
     def apply_open(self, operator: Operator, *args: Any) -> Any:
-        """Apply an operator whose kernel waited for the ranks and dtypes of its operands. It is compiled once for each."""
+        """Apply an operator whose kernel waited for the ranks and dtypes of its operands."""
         types = tuple(map(_form, args))
 
         def build() -> tuple[Module, str]:

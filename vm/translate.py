@@ -153,9 +153,8 @@ class _Translator:
     def _box(self, box: op.Box) -> None:
         out, rep, value = self._out, self._rep(box.src), self._values[box.src]
         if rep in self._program.layouts.stored_scalars:
-            value = out.value(
-                f"call i64 @new_tensor(ptr %context, i32 {box.site}, i64 1, i64 {BYTES[rep]}, i64 0, i64 {DTYPES.index(rep)})"
-            )
+            form = f"i64 1, i64 {BYTES[rep]}, i64 0, i64 {DTYPES.index(rep)}"
+            value = out.value(f"call i64 @new_tensor(ptr %context, i32 {box.site}, {form})")
             bits = from_word(out, to_word(out, self._values[box.src], rep), f"uint{8 * BYTES[rep]}")
             out.do(f"store i{8 * BYTES[rep]} {bits}, ptr {self._data(value)}")
         elif rep != ENUM and not (layout := self._program.layouts.of(rep, 1)).is_immediate:

@@ -51,7 +51,7 @@ def print_signature(module: Module, name: str) -> str:
 
 
 def identifier(hint: str, fallback: str) -> str:
-    """A name that Python reads as it stands. It would rewrite some that are not ASCII, and those that start with `__`."""
+    """A name that Python reads as it stands: it rewrites some that are not ASCII or start with `__`."""
     name = re.sub(r"^_+(?=_)", "", re.sub(r"\W", "_", hint, flags=re.ASCII)) or fallback
     return f"{fallback}{name}" if name[0].isdigit() else name
 
