@@ -1,3 +1,4 @@
+import textwrap
 from pathlib import Path
 
 import batonvm
@@ -42,3 +43,14 @@ def nodes(module, kind):
 
 def floats(*values):
     return np.array(values, "float32")
+
+
+def script(*definitions):
+    """A module of TVMScript. A definition without a decorator gets `@R.function`. The first starts on line 3."""
+    texts = [textwrap.dedent(text).strip() for text in definitions]
+    members = [text if text.startswith("@") else f"@R.function\n{text}" for text in texts]
+    return "@I.ir_module\nclass Module:\n" + textwrap.indent("\n".join(members), "    ") + "\n"
+
+
+def line_of(text, piece):
+    return text[: text.index(piece)].count("\n") + 1
