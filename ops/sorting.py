@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.dtypes import INDEX
 from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Scalar, cast, equal, not_equal, select
+from ..ir.scalar import Dim, Scalar, cast, equal, minimum, not_equal, select
 from .application import tensors_of
 from .attributes import BoxedInt, DType
 from .indices import index_array, require_countable, sole_number, unflattened
@@ -41,15 +41,15 @@ class _Sorting(Operator):
     def _chosen(self, values: Any, indices: Any) -> Any:
         return {"values": values, "indices": indices, "both": (values, indices)}[self.outputs()]
 
-    def specs(self, x: Operand, k: Dim) -> Any:
+    def specs(self, x: Operand, k: Dim, is_upper_bound: bool = False) -> Any:
         """A `k` below 1 asks for the whole axis."""
         axis = axis_of(self.axis, x.rank)
         length, dtype = x.shape[axis], self.dtype or "int32"
-        if not isinstance(k, int) or k > 0:
+        if not is_upper_bound and (not isinstance(k, int) or k > 0):
             require(k <= length, "`k` is {}, but the axis has a size of {}", k, length)
         if self.outputs() != "values":
             require_countable(length - 1, dtype)
-        shape = replaced(x.shape, axis, let(select(k < 1, length, k)))
+        shape = replaced(x.shape, axis, let(select(k < 1, length, minimum(k, length) if is_upper_bound else k)))
         return self._chosen(TensorSpec(shape, x.dtype), TensorSpec(shape, dtype))
 
     def by_numpy(self, x: Array, k: int) -> Any:
@@ -110,7 +110,7 @@ class _Top(_Sorting):
         return self.ret_type
 
 
-@operator(relay="topk", relax="topk(data, k=1, axis=-1, ret_type='both', largest: is_ascend = True, dtype='int32')")
+@operator(relay="topk")
 class TopK(_Top):
     """The `k` largest elements along an axis, or with `is_ascend` the smallest. A `k` below 1 gives them all."""
 
@@ -121,6 +121,14 @@ class TopK(_Top):
 
     def reference(self, x: Array) -> Any:
         return self.by_numpy(x, self.k)
+
+
+@operator(relax="topk(data, k=1, axis=-1, ret_type='both', largest: is_ascend = True, dtype='int32')")
+class TopAtMostK(TopK):
+    """The `k` largest or smallest elements along an axis. A `k` below 1 or beyond the axis gives them all."""
+
+    def infer(self, x: Operand) -> Any:
+        return self.specs(x, self.k, is_upper_bound=True)
 
 
 @operator(relay="dyn.topk")

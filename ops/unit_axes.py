@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from ..ir.expr import Constant, Var
 from ..ir.limits import MAX_RANK
 from ..ir.loop_builder import Operand, is_one, let, require
 from ..ir.scalar import Dim, all_of, equal, not_equal, select
+from ..ir.types import TENSOR_TYPES
 from .attributes import Ints
+from .literals import plain, repeated
 from .registry import operator
 from .reshaping import Reshaping
 from .rules import Array, Shape, axes_of, require_rank
@@ -16,7 +21,7 @@ from .sizes import dynamic_axis_of, integer_at, integers_in, listed, size_at
 _NOT_ONE = "axis {} has size {}, and only a size of 1 can be squeezed"
 
 
-@operator(relay="squeeze", relax="squeeze(x, axis=None)")
+@operator(relay="squeeze")
 class Squeeze(Reshaping):
     """Without `axis` it removes every axis of size 1, and the shape must be static."""
 
@@ -33,6 +38,20 @@ class Squeeze(Reshaping):
 
     def reference(self, x: Array) -> Array:
         return np.squeeze(x, self.axis)
+
+
+@operator(relax="squeeze(x, axis=None)")
+class SqueezeWherePossible(Squeeze):
+    """A named axis stays if its static size is not 1. Without `axis`, the shape must be static."""
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The type decides, since the rank cannot wait for the run."""
+        x, axes = given["x"], plain(repeated(given["axis"], 1))
+        if not (isinstance(x, Var | Constant) and isinstance(x.type, TENSOR_TYPES) and isinstance(axes, list)):
+            return {}
+        wide = [axis for axis, size in enumerate(x.type.sizes) if isinstance(size, int) and size != 1]
+        return {"axis": [axis for axis in axes if axis not in wide + [each - len(x.type.sizes) for each in wide]]}
 
 
 @operator(relay="dyn.squeeze")
