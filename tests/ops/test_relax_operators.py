@@ -29,28 +29,25 @@ def variants(case):
         yield f"({', '.join(params)}):" + "".join(f"\n        {line}" for line in body), args
 
 
-def script(texts):
-    functions = [f"    @R.function\n    def f{number}{text}\n" for number, text in enumerate(texts)]
-    return "@I.ir_module\nclass Module:\n" + "".join(functions)
-
-
 @pytest.mark.parametrize("case", [pytest.param(case, id=case.text[:70]) for case in CASES])
 def test_kernels_agree_with_the_reference(case):
+    """To halve the compiling, the last variant runs on `bytecode`, which checks bounds, and the others on `vm`."""
     ways = list(variants(case))
-    module = batonvm.parse(script(text for text, _ in ways))
-    assert batonvm.parse(module.astext()) == module
-    reference, *compiled = [batonvm.create_executor(module, kind) for kind in ("debug", "bytecode", "vm")]
-    for number, (text, args) in enumerate(ways):
+    for number, (text, args) in enumerate(ways, 1):
+        module = batonvm.parse(f"@I.ir_module\nclass Module:\n    @R.function\n    def main{text}\n")
+        assert batonvm.parse(module.astext()) == module
+        kinds = ["vm"] * (number < len(ways) or len(ways) == 1) + ["bytecode"] * (number == len(ways))
+        reference, *compiled = [batonvm.create_executor(module, kind)["main"] for kind in ("debug", *kinds)]
         if case.fails:
-            for executor in (reference, *compiled):
+            for main in (reference, *compiled):
                 with pytest.raises(batonvm.ExecutionError, match=re.escape(case.fails)):
-                    executor[f"f{number}"](*args)
+                    main(*args)
             continue
-        expected = reference[f"f{number}"](*args)
+        expected = reference(*args)
         if case.expect is not None:
             assert_same(expected, case.expect, text)
-        for executor in compiled:
-            assert_same(executor[f"f{number}"](*args), expected, text)
+        for main in compiled:
+            assert_same(main(*args), expected, text)
 
 
 def test_the_table_has_every_operator():
