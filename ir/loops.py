@@ -133,6 +133,11 @@ class Check(Statement):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Poll(Statement):
+    """Give the host its turn if it wants one, so that a loop which never ends can be interrupted."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     """Rank-0 results are scalars. A `Local` in a parameter's shape is bound by the argument."""
 

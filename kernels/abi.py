@@ -7,6 +7,7 @@ the address of its header. On a fault it calls `@fail`, which does not return. T
     i64 @new_tensor(ptr context, i32 site, i64 elements, i64 element_bytes, i64 rank, i64 dtype)
     void @retain(i64 object)
     void @release(ptr context, i64 object)
+    void @check_stack(ptr context, i32 site)
     ptr @fault_values(ptr context)
     void @fail(ptr context, i32 site, i32 message)
 """

@@ -43,7 +43,7 @@ _ON_FLOATS: dict[str, Function] = _RING | {
 _ON_DOUBLES: dict[str, Function] = {
     "erf": math.erf,
     "roundeven": np.rint,
-    "pow": np.power,
+    "pow": np.float_power,  # `np.power` takes a square root for 0.5, which differs at -inf
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 

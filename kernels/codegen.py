@@ -117,6 +117,8 @@ class _KernelWriter:
                     self._body(body)
             case loops.When(condition, body, otherwise):
                 self._either(self._evaluate(condition), body, otherwise)
+            case loops.Poll():
+                self.out.do("call void @check_stack(ptr %context, i32 %site)")
             case loops.Check(condition, message, values, origin):
                 self._check(self._evaluate(condition), message, values, origin)
 

@@ -73,10 +73,10 @@ class Facts:
             self._values[local] = self.value(value)
 
     def assume_between(self, low: Linear, value: Linear, high: Linear) -> None:
-        self._assume_natural(value - low)
-        self._assume_natural(high - value)
+        self.assume_natural(value - low)
+        self.assume_natural(high - value)
 
-    def _assume_natural(self, form: Linear) -> None:
+    def assume_natural(self, form: Linear) -> None:
         if form.terms:
             newest, form = form.terms[-1][0], form.reduced()
             known = self._naturals.get(newest, ())
@@ -99,13 +99,13 @@ class Facts:
     def _assume_comparison(self, name: str, gap: Linear, holds: bool) -> None:
         if name in ("lt", "le"):
             slack = gap - (name == "lt")
-            self._assume_natural(slack if holds else slack * -1 - 1)
+            self.assume_natural(slack if holds else slack * -1 - 1)
         elif holds == (name == "eq"):
             self.assume_between(ZERO, gap, ZERO)
         else:
             for signed in (gap, gap * -1):
                 if self.is_natural(signed):
-                    return self._assume_natural(signed - 1)
+                    return self.assume_natural(signed - 1)
 
     # Proving
 
@@ -173,7 +173,7 @@ class Facts:
         if name in ("min", "max"):
             made = self._one_of(operands, dtype)
             for operand in operands:
-                self._assume_natural(operand - made if name == "min" else made - operand)
+                self.assume_natural(operand - made if name == "min" else made - operand)
             return made
         made = self.unknown(dtype)
         self._bound(made, name, operands[0], operands[-1], dtype)
@@ -191,6 +191,8 @@ class Facts:
             self.assume_between(ZERO, result, right - 1)
         elif name == "floordiv" and not right.terms and right.constant > 0:
             self.assume_between(ZERO, left - result * right.constant, right - 1)
+        elif name == "floordiv" and not right.terms and right.constant < -1:
+            self.assume_between(right + 1, left - result * right.constant, ZERO)
         elif name == "floordiv" and self.is_natural(right - 1) and self.is_natural(left):
             self.assume_between(ZERO, result, left)
 
@@ -207,6 +209,8 @@ def _without_wrapping(name: str, left: Linear, right: Linear) -> Linear | None:
             return left + right
         case "sub":
             return left - right
+        case "floordiv" if right == Linear(-1):
+            return left * -1
         case "mul" if not (left.terms and right.terms):
             return left * right.constant if left.terms else right * left.constant
     return None

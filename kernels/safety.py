@@ -83,7 +83,7 @@ class _Rewriter:
             case loops.For():
                 return self._for(statement)
             case loops.While(condition, body):
-                statement = loops.While(self._scalar(condition), self.body(body, condition)[0])
+                statement = loops.While(self._scalar(condition), (loops.Poll(), *self.body(body, condition)[0]))
             case loops.When(condition, body, otherwise):
                 checked = self._scalar(condition)
                 body, if_true = self.body(body, condition)
@@ -96,6 +96,7 @@ class _Rewriter:
         start, stop = self.facts.value(loop.start), self.facts.value(loop.stop)
         with self.facts.scope():
             counter = self.facts.value(loop.counter)
+            self.facts.assume_natural(stop - start - 1)  # or the body does not run
             self.facts.assume_between(start, counter, stop - 1)
             body, written = self.body(loop.body)
         swept = [_swept(region, counter, start, stop - start) for region in written]

@@ -100,6 +100,8 @@ class _Printer:
             case loops.View(buffer, param):
                 self._names[buffer] = self._name(param)
                 return []
+            case loops.Poll():
+                return []
             case loops.Store(buffer, index, value):
                 return [f"{self._element(buffer, index)} = {self._text(value)}"]
             case loops.For(counter, start, stop, body, kind):

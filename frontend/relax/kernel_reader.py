@@ -116,7 +116,10 @@ class _KernelReader(ExpressionReader):
     def _buffer(self, name: str, call: ast.Call, is_param: bool, leading: Sequence[str] = ()) -> Buffer:
         if any(keyword.arg == "data" for keyword in call.keywords):
             raise self.script.error(call, "a buffer over another's `data` cannot be run: pointers are not supported")
-        given = self.arguments(call, [*leading, "shape"], ["dtype", "scope"], _LAYOUT_HINTS)
+        given = self.arguments(call, [*leading, "shape"], ["dtype", "scope"], (*_LAYOUT_HINTS, "elem_offset"))
+        for keyword in call.keywords:
+            if keyword.arg == "elem_offset" and not self._is_open_offset(keyword.value):
+                raise self.script.error(keyword, "a buffer with a fixed `elem_offset` is not supported")
         if "scope" in given and (scope := self.value(given["scope"])) not in ("", "global", "local"):
             named = f"the scope `{scope}`" if isinstance(scope, str) else "this scope"
             raise self.script.error(given["scope"], f"{named} is not supported: kernels run on the CPU")
@@ -126,6 +129,11 @@ class _KernelReader(ExpressionReader):
         buffer = Buffer(dims, self.dtype(given["dtype"]) if "dtype" in given else "float32", name)
         self.shapes[buffer] = sizes
         return buffer
+
+    def _is_open_offset(self, node: ast.expr) -> bool:
+        """Whether the offset may be 0, as that of every tensor here is. TVM leaves it to a variable that is not used."""
+        offset = self.value(node)
+        return isinstance(offset, Local | str) or getattr(offset, "value", offset) in (0, None)
 
     def _shape(self, node: ast.expr, is_param: bool) -> tuple[Scalar, ...]:
         written = value if isinstance(value := self.value(node), tuple) else (value,)
@@ -264,9 +272,19 @@ class _KernelReader(ExpressionReader):
             self.attrs.update(self._attribute_value(attrs))
         elif name == "T.evaluate":
             self._let("unused", operations.scalar(self.value(self.arguments(call, ["value"])["value"])))
+        elif name == "T.attr":
+            self._pragma(call)
         elif name not in _HINTS:
             self.value(call)
             raise OperandError("the value of this call is not used")
+
+    def _pragma(self, call: ast.Call) -> None:
+        """A pragma only advises TVM's compiler. Other attributes of a statement may change what it means."""
+        keys = call.args[0].keys if call.args and isinstance(call.args[0], ast.Dict) else call.args[1:2]
+        for key in keys or [None]:
+            name = key.value if isinstance(key, ast.Constant) else "..."
+            if not isinstance(name, str) or not name.startswith("pragma_"):
+                raise OperandError(f"`T.attr` is supported only for pragmas, not for `{name!s:.60}`")
 
     def _attribute_value(self, node: ast.expr | None) -> Any:
         if isinstance(node, ast.Dict):
@@ -464,6 +482,10 @@ class _KernelReader(ExpressionReader):
                 self._block = _Block(self.names.maps[0])
                 self._statements(self._in_running_order(statements))
             self._block = outer
+        elif callee == "T.attr":
+            self._pragma(call)
+            with self._scope():
+                self._statements(statements)
         elif callee == "T.init":
             block = self._open_block(callee)
             block.has_init = True
