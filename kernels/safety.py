@@ -47,21 +47,21 @@ class _Rewriter:
     def body(self, body: Body, condition: Scalar | None = None, holds: bool = True) -> tuple[Body, _Written]:
         done: list[Statement] = []
         written: _Written = set()
-        allocations: dict[Buffer, int] = {}
+        allocations: dict[Buffer, tuple[int, int]] = {}  # the position in `done`, and the origin
         with self.facts.scope():
             if condition is not None:
                 self.facts.assume(condition, holds)
             for statement in body:
                 if isinstance(statement, loops.Allocate):
                     done += allocation_checks(statement.buffer.shape, statement.origin)
-                    allocations[statement.buffer] = len(done)
+                    allocations[statement.buffer] = len(done), statement.origin
                 rewritten, regions = self._statement(statement)
                 done.append(rewritten)
                 written |= regions
                 for region in regions:
                     if region.buffer in allocations and region.buffer not in self.read and self._is_whole(region):
-                        position = allocations[region.buffer]
-                        done[position] = replace(done[position], is_zeroed=False)  # pyright: ignore
+                        position, origin = allocations[region.buffer]
+                        done[position] = loops.Allocate(region.buffer, origin, is_zeroed=False)
         return tuple(done), written
 
     def _is_whole(self, region: _Region) -> bool:

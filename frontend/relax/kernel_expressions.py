@@ -16,8 +16,8 @@ from typing import Any
 from ...ir.dtypes import DTYPES, INDEX
 from ...ir.errors import CompileError, Span, counted, nearest
 from ...ir.limits import MAX_NESTING
-from ...ir.loops import Buffer, Load, parts
-from ...ir.scalar import Local, Scalar
+from ...ir.loops import Buffer, Let, Load, Statement, parts
+from ...ir.scalar import Const, Local, Scalar
 from . import kernel_operations as operations
 from .kernel_operations import DIVISIONS, FUNCTIONS, OperandError, is_number
 from .script import Script
@@ -76,11 +76,26 @@ class ExpressionReader:
         self.script, self.is_new_dialect = script, is_new_dialect
         self.names: ChainMap[str, Any] = ChainMap()
         self.shapes: dict[Buffer, tuple[Scalar, ...]] = {}  # with the dtypes that they were written in
+        self.bodies: list[list[Statement]] = [[]]  # the open ones, innermost last
         self.places: list[Span | None] = []
         self.first_uses: dict[Local, ast.AST] = {}
         self._outer_symbols: dict[str, Local] = {}
         self._measures: dict[Scalar, tuple[int, int]] = {}  # parts when written out, and depth
         self._depth = 0
+
+    def emit(self, statement: Statement) -> None:
+        self.bodies[-1].append(statement)
+
+    def let(self, name: str, value: Any) -> Any:
+        """`value` as it is now."""
+        if isinstance(value, tuple):
+            if any(isinstance(item, tuple) for item in value):
+                raise OperandError("a tuple of tuples cannot be given a name in a kernel")
+            return tuple([self.let(name, item) for item in value])
+        if not isinstance(value, Scalar) or isinstance(value, Const | Local):
+            return value
+        self.emit(Let(local := Local(value.dtype, name), value))
+        return local
 
     def origin(self, node: ast.AST) -> int:
         self.places.append(self.script.span(node))
@@ -200,6 +215,8 @@ class ExpressionReader:
                 values += items
             else:
                 raise self.script.error(node, "only a tuple can be unpacked")
+            if len(values) > _MAX_PARTS:
+                raise self.script.error(node, "the tuple is too long")
         return tuple(values)
 
     def quoted(self, text: str, place: ast.expr) -> Any:
@@ -257,7 +274,7 @@ class ExpressionReader:
             raise OperandError("only a buffer or a tuple can be indexed", hint)
         if not isinstance(position := self.value(node.slice), int) or not -len(whole) <= position < len(whole):
             raise OperandError(f"a tuple of {counted(len(whole), 'item')} needs a constant index within it")
-        return whole[position]
+        return _frozen(whole[position])
 
     def _index(self, buffer: Buffer, node: ast.Subscript) -> tuple[Scalar, ...]:
         written = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
@@ -307,7 +324,7 @@ class ExpressionReader:
 
 
 def _frozen(value: Any) -> Any:
-    return tuple([_frozen(item) for item in value]) if isinstance(value, tuple | list) else value
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _builtin(name: str, value: Any) -> int | float:

@@ -59,6 +59,7 @@ class _Printer:
     def _name(self, named: Buffer | Local) -> str:
         if named not in self._names:
             hint = named.name if named.name.isidentifier() else re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", named.name)
+            hint = re.sub(r"^_+", "_", hint)  # within a class, Python rewrites a name that starts with two
             self._names[named] = self._supply.fresh(hint or ("buffer" if isinstance(named, Buffer) else "v"))
         return self._names[named]
 

@@ -13,15 +13,16 @@ from typing import Any
 from pyrsistent import pmap
 
 from ...ir import loops
-from ...ir.dtypes import DTYPES, INDEX, INTEGERS, bits
+from ...ir.dtypes import INDEX, INTEGERS, bits
 from ...ir.errors import counted
-from ...ir.limits import MAX_ELEMENTS, MAX_RANK, deep_recursion
+from ...ir.limits import deep_recursion
 from ...ir.loops import Body, Buffer, Load, Statement, walk
-from ...ir.scalar import Const, Local, Scalar, as_dim
-from ...ir.user_kernel import UserKernel, standing_alone
+from ...ir.scalar import Const, Local, Scalar
+from ...ir.user_kernel import UserKernel
 from . import kernel_operations as operations
-from .kernel_expressions import ExpressionReader, Handle, Mutable
+from .kernel_expressions import Handle, Mutable
 from .kernel_operations import OperandError, arithmetic, comparison, converted, is_number
+from .kernel_signature import SignatureReader
 from .script import Script
 
 _MAX_DEPTH = 90  # of loops and branches, so that Python can parse the kernel once it is printed
@@ -32,7 +33,6 @@ _AXES = {"T.axis.spatial": "S", "T.axis.S": "S", "T.axis.reduce": "R", "T.axis.R
 _AXES |= {"T.axis.scan": "S", "T.axis.opaque": "S"}
 _ALLOCATIONS = ("T.alloc_buffer", "T.sblock_alloc_buffer", "T.decl_buffer")
 _HINTS = ("T.reads", "T.writes", "T.block_attr", "T.sblock_attr", "T.func_name", "T.assume")  # none affects a result
-_LAYOUT_HINTS = ("align", "offset_factor", "buffer_type", "annotations")
 _KEYWORDS = {ast.Break: "`break`", ast.Continue: "`continue`", ast.Return: "`return`"}
 
 
@@ -48,14 +48,11 @@ class _Block:
     has_init: bool = False
 
 
-class _KernelReader(ExpressionReader):
+class _KernelReader(SignatureReader):
     def __init__(self, definition: ast.FunctionDef, script: Script) -> None:
-        self.definition = definition
         self.options = {keyword.arg: keyword for keyword in script.decorator(definition)[1]}
-        super().__init__(script, "s_tir" in self.options or bool(_NEW_IMPORT.search(script.source.text)))
-        self.params: list[Buffer | Local | Handle] = []
+        super().__init__(definition, script, "s_tir" in self.options or bool(_NEW_IMPORT.search(script.source.text)))
         self.attrs: dict[str, Any] = {}
-        self._bodies: list[list[Statement]] = [[]]  # the open ones, innermost last
         self._block: _Block | None = None
         self._starts: dict[Scalar, Scalar] = {}  # the first value of each loop variable
         self._assigned_later: set[str] = set()  # after the current statement, within its scope
@@ -65,129 +62,16 @@ class _KernelReader(ExpressionReader):
             if name not in ("private", "s_tir", "check_well_formed") or not is_number(self.value(keyword.value)):
                 raise self.script.error(keyword, f"this `{name or '**'}` is not an option of `T.prim_func`")
         is_private = "private" in self.options and bool(self.value(self.options["private"].value))
-        self._signature()
+        self.signature()
         self._statements(self.definition.body)
-        params, body = self._matched_params(), tuple(self._bodies[0])
-        self._require_known_sizes(params, body)
+        params, body = self.matched_params(), tuple(self.bodies[0])
+        self.require_known_sizes(params, body)
         if self.attrs.get("global_symbol") == self.definition.name:
             del self.attrs["global_symbol"]
         span = self.script.span(self.definition)
         return UserKernel(params, body, tuple(self.places), pmap(self.attrs), is_private, span)
 
-    # The signature
-
-    def _signature(self) -> None:
-        args, returns = self.definition.args, self.definition.returns
-        if args.vararg or args.kwarg or args.kwonlyargs or args.posonlyargs or args.defaults:
-            raise self.script.error(self.definition, "a kernel takes only plain parameters, without defaults")
-        if returns and not (isinstance(returns, ast.Constant) and returns.value is None):
-            raise self.script.error(returns, "a kernel cannot return a value", "store it in an output buffer")
-        declared: dict[str, Any] = {}
-        for position, arg in enumerate(args.args):
-            if arg.arg in declared:
-                raise self.script.error(arg, f"there are two parameters named `{arg.arg}`")
-            declared[arg.arg] = self._plain_param(arg, position)
-        self.names.update({name: param for name, param in declared.items() if isinstance(param, Local)})
-        for arg in args.args:  # after the scalars, which their shapes may mention
-            if declared[arg.arg] is None:
-                declared[arg.arg] = self._buffer_param(arg)
-        self.names.update(declared)
-        self.params = list(declared.values())
-
-    def _plain_param(self, arg: ast.arg, position: int) -> Local | Handle | None:
-        if arg.annotation is None:
-            raise self.script.error(arg, f"`{arg.arg}` needs a type, such as `T.Buffer(...)`, `T.handle` or `T.int64`")
-        name = self.callee(arg.annotation) or self.dotted(arg.annotation) or ""
-        if name == "T.handle":
-            return Handle(position)
-        return Local(name[2:], arg.arg) if name[2:] in DTYPES else None
-
-    def _buffer_param(self, arg: ast.arg) -> Buffer:
-        match arg.annotation:
-            case ast.Call() as call if self.callee(call) in ("T.Buffer", "T.buffer"):
-                return self._buffer(arg.arg, call, is_param=True)
-            case ast.Subscript(head, inside) if self.dotted(head) == "T.Buffer":
-                call = ast.Call(head, inside.elts if isinstance(inside, ast.Tuple) else [inside], [])
-                return self._buffer(arg.arg, ast.copy_location(call, arg), is_param=True)
-            case ast.expr() as other if name := self.callee(other) or self.dotted(other):
-                raise self.unsupported(other, name)
-        raise self.script.error(arg, f"the type of `{arg.arg}` must be `T.Buffer(...)`, `T.handle` or a scalar's")
-
-    def _buffer(self, name: str, call: ast.Call, is_param: bool, leading: Sequence[str] = ()) -> Buffer:
-        if any(keyword.arg == "data" for keyword in call.keywords):
-            raise self.script.error(call, "a buffer over another's `data` cannot be run: pointers are not supported")
-        given = self.arguments(call, [*leading, "shape"], ["dtype", "scope"], (*_LAYOUT_HINTS, "elem_offset"))
-        for keyword in call.keywords:
-            if keyword.arg == "elem_offset" and not self._is_open_offset(keyword.value):
-                raise self.script.error(keyword, "a buffer with a fixed `elem_offset` is not supported")
-        if "scope" in given and (scope := self.value(given["scope"])) not in ("", "global", "local"):
-            named = f"the scope `{scope}`" if isinstance(scope, str) else "this scope"
-            raise self.script.error(given["scope"], f"{named} is not supported: kernels run on the CPU")
-        with self.at(given["shape"]):
-            sizes = self._shape(given["shape"], is_param)
-        dims = tuple(as_dim(converted(size, INDEX)) for size in sizes)
-        buffer = Buffer(dims, self.dtype(given["dtype"]) if "dtype" in given else "float32", name)
-        self.shapes[buffer] = sizes
-        return buffer
-
-    def _is_open_offset(self, node: ast.expr) -> bool:
-        """Whether the offset may be 0, as that of every tensor here is. TVM leaves it to a variable that is not used."""
-        offset = self.value(node)
-        return isinstance(offset, Local | str) or getattr(offset, "value", offset) in (0, None)
-
-    def _shape(self, node: ast.expr, is_param: bool) -> tuple[Scalar, ...]:
-        written = value if isinstance(value := self.value(node), tuple) else (value,)
-        if len(written) > MAX_RANK:
-            raise OperandError(f"a tensor may have at most {MAX_RANK} dimensions, not {len(written)}")
-        sizes = []
-        for each in written:
-            size = operations.integer(self.quoted(each, node) if isinstance(each, str) else each, "a size")
-            if isinstance(size, Const) and size.value < 0:
-                raise OperandError("a size cannot be negative")
-            if isinstance(size, Const) and size.value > MAX_ELEMENTS and is_param:
-                raise OperandError("this size is too large")
-            if any(isinstance(part, Load) for part in walk(size)):
-                if is_param:
-                    raise OperandError("the shape of a parameter cannot depend on the content of a buffer")
-                size = self._let("size", size)  # what it reads may change
-            sizes.append(size)
-        return tuple(sizes)
-
-    def _match_buffer(self, name: str, call: ast.Call) -> Buffer:
-        source = call.args[0] if call.args else None
-        handle = self.value(source) if isinstance(source, ast.Name) else None
-        if not isinstance(handle, Handle) or len(self._bodies) > 1:
-            raise OperandError("`T.match_buffer` is supported only on a `T.handle` parameter, outside any loop")
-        if self.params[handle.position] is not handle:
-            raise OperandError("this parameter is already matched")
-        self.params[handle.position] = buffer = self._buffer(name, call, is_param=True, leading=["param"])
-        return buffer
-
-    def _matched_params(self) -> tuple[Buffer | Local, ...]:
-        for arg, param in zip(self.definition.args.args, self.params, strict=True):
-            if isinstance(param, Handle):
-                raise self.script.error(arg, f"`{arg.arg}` has no `T.match_buffer`, and pointers are not supported")
-        return tuple(param for param in self.params if not isinstance(param, Handle))
-
-    def _require_known_sizes(self, params: Sequence[Buffer | Local], body: Body) -> None:
-        nodes = list(walk(*body))
-        inner = {loops.parts(node)[0] for node in nodes if isinstance(node, loops.Let | loops.For)}
-        declared = _sizes([param for param in params if isinstance(param, Buffer)])
-        scratch = _sizes([node.buffer for node in nodes if isinstance(node, loops.Allocate)])
-        given = {*params, *map(standing_alone, declared)} - inner
-        for used, known in ((walk(*declared), given), ([*nodes, *walk(*scratch)], given | inner)):
-            for local in used:
-                if isinstance(local, Local) and local not in known:
-                    raise self.script.error(
-                        self.first_uses.get(local, self.definition),
-                        f"the arguments do not give `{local.name}` a value",
-                        "make it a scalar parameter, or a whole dimension of a buffer parameter",
-                    )
-
     # Statements
-
-    def _emit(self, statement: Statement) -> None:
-        self._bodies[-1].append(statement)
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
@@ -197,12 +81,12 @@ class _KernelReader(ExpressionReader):
 
     @contextmanager
     def _nested(self) -> Iterator[list[Statement]]:
-        if len(self._bodies) > _MAX_DEPTH:
+        if len(self.bodies) > _MAX_DEPTH:
             raise OperandError(f"the loops and branches nest more than {_MAX_DEPTH} deep")
-        self._bodies.append([])
+        self.bodies.append([])
         with self._scope():
-            yield self._bodies[-1]
-        self._bodies.pop()
+            yield self.bodies[-1]
+        self.bodies.pop()
 
     def _body(self, statements: Sequence[ast.stmt]) -> Body:
         with self._nested() as body:
@@ -250,7 +134,7 @@ class _KernelReader(ExpressionReader):
             case ast.For(target, ast.Call() as call, body, []):
                 self._for(target, call, body)
             case ast.While(test, body, []):
-                self._emit(loops.While(self.condition(test), self._body(body)))
+                self.emit(loops.While(self.condition(test), self._body(body)))
             case ast.If():
                 self._if(statement)
             case ast.With([ast.withitem(ast.Call() as call)], body):
@@ -261,7 +145,7 @@ class _KernelReader(ExpressionReader):
                 raise OperandError(f"{_KEYWORDS.get(type(statement), 'this statement')} is not supported in a kernel")
 
     def _check(self, condition: Scalar, text: str, node: ast.AST) -> None:
-        self._emit(loops.Check(condition, text.replace("{", "{{").replace("}", "}}"), (), self.origin(node)))
+        self.emit(loops.Check(condition, text.replace("{", "{{").replace("}", "}}"), (), self.origin(node)))
 
     def _call_statement(self, call: ast.Call) -> None:
         name = self.callee(call)
@@ -271,7 +155,7 @@ class _KernelReader(ExpressionReader):
                 raise OperandError("`T.func_attr` takes a dictionary")
             self.attrs.update(self._attribute_value(attrs))
         elif name == "T.evaluate":
-            self._let("unused", operations.scalar(self.value(self.arguments(call, ["value"])["value"])))
+            self.let("unused", operations.scalar(self.value(self.arguments(call, ["value"])["value"])))
         elif name == "T.attr":
             self._pragma(call)
         elif name not in _HINTS:
@@ -308,14 +192,14 @@ class _KernelReader(ExpressionReader):
             condition = operations.condition(test)
         body = self._body(statement.body)
         if len(statement.orelse) == 1 and isinstance(following := statement.orelse[0], ast.If):
-            first = len(self._bodies[-1])  # an `elif` adds no depth
+            first = len(self.bodies[-1])  # an `elif` adds no depth
             with self._scope():
                 self._if(following, earlier_branches + 1)
-            otherwise = tuple(self._bodies[-1][first:])
-            del self._bodies[-1][first:]
+            otherwise = tuple(self.bodies[-1][first:])
+            del self.bodies[-1][first:]
         else:
             otherwise = self._body(statement.orelse)
-        self._emit(loops.When(condition, body, otherwise))
+        self.emit(loops.When(condition, body, otherwise))
 
     # Assignments
 
@@ -338,7 +222,7 @@ class _KernelReader(ExpressionReader):
         if not isinstance(values := self.value(node), tuple):
             raise OperandError("only a tuple can be unpacked")
         # All are read before any is assigned, as a swap needs.
-        held = [self._let(getattr(target, "id", "item"), value) for target, value in _paired(targets, values)]
+        held = [self.let(getattr(target, "id", "item"), value) for target, value in _paired(targets, values)]
         for target, value in zip(targets, held, strict=True):
             self._assign(target, value)
 
@@ -359,10 +243,10 @@ class _KernelReader(ExpressionReader):
         if not isinstance(call, ast.Call):
             return None
         if callee == "T.match_buffer":
-            return self._match_buffer(name, call)
+            return self.match_buffer(name, call)
         if callee in _ALLOCATIONS:
-            buffer = self._buffer(name, call, is_param=False)
-            self._emit(loops.Allocate(buffer, self.origin(call), is_zeroed=True))
+            buffer = self.buffer(name, call, is_param=False)
+            self.emit(loops.Allocate(buffer, self.origin(call), is_zeroed=True))
             return buffer
         if callee in _AXES:
             return self._axis(name, _AXES[callee], call)
@@ -372,7 +256,7 @@ class _KernelReader(ExpressionReader):
         if (declared := self._declared(name, node)) is not None:
             self.names[name] = declared
         elif self.dotted(annotation) == "T.let":
-            self.names[name] = self._let(name, operations.scalar(self.value(node)))
+            self.names[name] = self.let(name, operations.scalar(self.value(node)))
         else:
             if isinstance(annotation, ast.Subscript) and self.dotted(annotation.value) == "T.let":
                 annotation = annotation.slice
@@ -381,17 +265,17 @@ class _KernelReader(ExpressionReader):
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             return self._assign_name(target.id, value)
-        element = self.value(target) if isinstance(target, ast.Subscript) else None
-        if not isinstance(element, Load) or not isinstance(self.value(target.value), Buffer):  # pyright: ignore
+        if not isinstance(target, ast.Subscript) or not isinstance(self.value(target.value), Buffer):
             raise OperandError("only a name or an element of a buffer can be assigned")
-        self._emit(loops.Store(element.buffer, element.index, converted(value, element.dtype), element.origin))
+        element: Load = self.value(target)
+        self.emit(loops.Store(element.buffer, element.index, converted(value, element.dtype), element.origin))
 
     def _assign_name(self, name: str, value: Any) -> None:
         old, is_own = self.names.get(name), name in self.names.maps[0]
         if isinstance(old, Mutable):
             # Before 0.27 each assignment made a new variable, which could have another dtype.
             if self.is_new_dialect or not is_own or getattr(value, "dtype", None) == old.cell.dtype:
-                return self._emit(loops.Store(old.cell, (), converted(value, old.cell.dtype)))
+                return self.emit(loops.Store(old.cell, (), converted(value, old.cell.dtype)))
         elif isinstance(old, Buffer) and not isinstance(value, Buffer):
             raise OperandError(f"`{name}` is a buffer, so an assignment to it needs an index")
         elif name in self.names and not is_own and not isinstance(old, Handle):
@@ -402,20 +286,11 @@ class _KernelReader(ExpressionReader):
         if name in self._assigned_later and (is_number(value) or isinstance(value, Scalar)):
             value = operations.scalar(value)
             cell = Buffer((), value.dtype, name)
-            self._emit(loops.Allocate(cell, 0, is_zeroed=True))
-            self._emit(loops.Store(cell, (), value))
+            self.emit(loops.Allocate(cell, 0, is_zeroed=True))
+            self.emit(loops.Store(cell, (), value))
             self.names[name] = Mutable(cell)
         else:
-            self.names[name] = self._let(name, value)
-
-    def _let(self, name: str, value: Any) -> Any:
-        """`value` as it is now."""
-        if isinstance(value, tuple):
-            return tuple([self._let(name, item) for item in value])
-        if not isinstance(value, Scalar) or isinstance(value, Const | Local):
-            return value
-        self._emit(loops.Let(local := Local(value.dtype, name), value))
-        return local
+            self.names[name] = self.let(name, value)
 
     # Loops
 
@@ -447,7 +322,7 @@ class _KernelReader(ExpressionReader):
         dtype = "int32" if widest == "int32" or bits(widest) < 32 else INDEX
         start, stop, step = [converted(bound, dtype) for bound in bounds]
         if any(isinstance(part, Load) for part in walk(start)):
-            start = self._let("start", start)  # `T.init` compares with it later
+            start = self.let("start", start)  # `T.init` compares with it later
         if isinstance(step, Const) and step.value == 1:
             counter = Local(dtype, name)
             value, first, limit = counter, start, stop
@@ -455,15 +330,15 @@ class _KernelReader(ExpressionReader):
             counter = Local(INDEX, f"{name}_round")
             value, first, limit = self._strided(counter, start, stop, step, call)
         with self._nested() as body:
-            self.names[name] = variable = self._let(name, value)
+            self.names[name] = variable = self.let(name, value)
             self._starts[variable] = start
             yield
-        self._emit(loops.For(counter, first, limit, tuple(body), kind))
+        self.emit(loops.For(counter, first, limit, tuple(body), kind))
 
     def _strided(self, counter: Local, start: Scalar, stop: Scalar, step: Scalar, call: ast.Call) -> tuple[Scalar, ...]:
         """The variable in terms of a count of the rounds, and the bounds of that count."""
         dtype = start.dtype
-        start, stop, step = [converted(bound, INDEX) for bound in (start, stop, self._let("step", step))]
+        start, stop, step = [converted(bound, INDEX) for bound in (start, stop, self.let("step", step))]
         if not isinstance(step, Const):
             self._check(comparison("ne", step, 0), "the step of a loop cannot be 0", call)
         elif step.value == 0:
@@ -490,7 +365,7 @@ class _KernelReader(ExpressionReader):
             block = self._open_block(callee)
             block.has_init = True
             is_first = reduce(operations.both, block.at_first) if block.at_first else operations.TRUE
-            self._emit(loops.When(is_first, self._body(statements)))
+            self.emit(loops.When(is_first, self._body(statements)))
         else:
             raise self.unsupported(call, callee) if callee else OperandError("`with` must open a block or `T.init`")
 
@@ -516,18 +391,18 @@ class _KernelReader(ExpressionReader):
             raise OperandError(f"`{name}` cannot follow the block's `T.init`")
         return self._block
 
-    def _where(self, statement: Any, rest: Sequence[ast.stmt]) -> None:
+    def _where(self, statement: ast.stmt, rest: Sequence[ast.stmt]) -> None:
         self._open_block("T.where")
         if not isinstance(statement, ast.Expr) or not isinstance(statement.value, ast.Call):
             raise OperandError("`T.where` is a statement of its own")
         condition = self.condition(self.arguments(statement.value, ["predicate"])["predicate"])
-        self._emit(loops.When(condition, self._body(rest)))
+        self.emit(loops.When(condition, self._body(rest)))
 
     def _axis(self, name: str, kind: str, call: ast.Call) -> Scalar:
         given = self.arguments(call, ["dom", "binding"], ["dtype"])
         start, stop, _ = [operations.integer(end, "an axis's bound") for end in _range_of(self.value(given["dom"]))]
         value = self.integer(given["binding"], "an axis")
-        axis = self._let(name, converted(value, operations.common_dtype(value, stop)))
+        axis = self.let(name, converted(value, operations.common_dtype(value, stop)))
         self._add_axis(kind, axis, start)
         self._starts.setdefault(axis, start)  # for an inner block that remaps it
         return axis
@@ -549,10 +424,6 @@ class _KernelReader(ExpressionReader):
         for target, (kind, variable) in _paired(targets, _paired(kinds, variables)):
             self._add_axis(kind, variable, self._starts[variable])
             self.names[_name_of(target)] = variable
-
-
-def _sizes(buffers: Sequence[Buffer]) -> list[Scalar]:
-    return [size for buffer in buffers for size in buffer.shape if isinstance(size, Scalar)]
 
 
 def _items(target: ast.expr) -> list[ast.expr]:

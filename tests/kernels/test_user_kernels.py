@@ -83,9 +83,10 @@ TOUR = """
                 Out[vi] = T.float64(100)
             Out[vi] += X[vk] * (vi + 1)
     for i in T.parallel(1, n):
+        T.attr({"pragma_scope": "seq"})
         with T.sblock():
             v = T.axis.remap("R", [i])
-            w: T.let[T.int32] = T.Cast("int32", A[v] // 1 if False else A[v])
+            w: T.let[T.int32] = T.Cast("int32", A[v])
             S[()] = S[()] + T.max(w, -9)
     k = 0
     while k < 3:
@@ -189,6 +190,7 @@ def f(A: T.Buffer({count}, "{dtype}"), Out: T.Buffer(({count}, {count}, {len(for
         ("m = T.int64(); A[m] = 1", "do not give `m` a value"),
         ("while p > 0: p = p - 1", "`p` cannot be changed"),
         ("for i in range(4): break", "`break`"),
+        ("T.attr(0, 'virtual_thread', 2)", "`virtual_thread`"),
         ("with T.init(): pass", "inside a block"),
         ("A[0] = 9**9**9", "too large"),
         (f"A[0] = {'T.isnan(' * 40}A[0]{')' * 40}", "too large"),
