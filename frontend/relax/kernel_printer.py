@@ -194,7 +194,10 @@ class _Printer:
         sign, tightness = _INFIX[name]
         may_be_bare = not all(isinstance(arg, Const) for arg in args)
         left = self._operand(args[0], tightness + (tightness == _COMPARISON), may_be_bare)
-        return f"{left} {sign} {self._operand(args[1], tightness + 1, may_be_bare)}", tightness
+        right = self._operand(args[1], tightness + 1, may_be_bare)
+        if name == "ne" and left == right and args[0].dtype in FLOATS:  # TVM's `!=` is false for a NaN
+            return f"T.isnan({left})", _ATOM
+        return f"{left} {sign} {right}", tightness
 
 
 def _as_tvm_can_build(applied: Primitive) -> Scalar | None:

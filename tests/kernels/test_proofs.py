@@ -97,6 +97,28 @@ def test_an_elementwise_loop_is_vectorised_without_checks_or_zeroing(size, store
     assert not checks_in(*kernel.body)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in range(n):\n A[T.Cast('int8', i)] = 1",
+        "for i in range(m):\n A[T.Cast('int8', i) + q] = 1",
+        "for i in range(m):\n X[i * 2**30 // 2**30, 0] = 1",
+        "for i in range(m):\n A[i * 2**30 // 2**30] = 1",
+        "for i in range(n):\n A[i * 2**62 // 2**62] = 1",
+        "if 0 <= p and p + 1 < n:\n A[p] = 1",
+        "for i in range(m):\n A[i + (p - 1) - p] = 1",
+        "for i in range(m):\n A[i // (q - 2)] = 1",
+    ],
+)
+def test_an_index_that_wraps_is_still_checked(body):
+    kernel = kernel_of(body)
+    tensors = np.zeros(200, "int32"), np.zeros((100, 4), "int32")
+    args = [*tensors, np.array(2**63 - 1), np.array(100 if "+ q" in body else 1, "int8"), np.zeros((200, 4), "int32")]
+    fault = interpreted(kernel, args)
+    assert "is out of bounds" in fault[0]
+    assert Compiled(kernel)(args) == fault
+
+
 class RandomKernel:
     """Mostly accesses near the bounds, so that many are provable and a wrong proof is soon caught."""
 
@@ -116,6 +138,8 @@ class RandomKernel:
             *[f"T.{name}({a}, {b})" for name in ("min", "max", "truncdiv", "truncmod")],
             f"T.max(T.min({a}, {self.pick('n - 1', 'n', 'm - 1', 3)}), 0)",
             f"T.Cast('{self.pick('int8', 'uint8', 'int32', 'uint64')}', {a} * {self.pick(1, 100, 2**31, 2**62)})",
+            f"({a} * {(scale := self.pick(2**30, 2**62))} // {scale})",
+            f"(T.Cast('int8', {a} + 125) - 125)",
             f"T.if_then_else({self.condition(depth - 1)}, {a}, {self.element(depth - 1)})",
             self.element(depth - 1),
         )

@@ -219,6 +219,10 @@ def test_a_deletion_gives_a_kernel_or_a_located_error(length):
     assert survivors
 
 
+def test_a_test_for_nan_is_printed_as_tvm_needs_it():
+    assert "T.isnan(A[p])" in kernel_lines("f", read(source("Out[0] = T.isnan(A[p])")))[-1]
+
+
 def test_the_structure_ignores_only_names_and_places():
     first, renamed = read(source("Out[0] = A[p] + 0.0")), read(source("\n\nOut[0] = A[p] + 0.0").replace("A", "B"))
     assert first.structure == renamed.structure
