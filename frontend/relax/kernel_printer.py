@@ -59,6 +59,7 @@ class _Printer:
     def _name(self, named: Buffer | Local) -> str:
         if named not in self._names:
             hint = named.name if named.name.isidentifier() else re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", named.name)
+            hint = re.sub(r"^_+", "_", hint)  # within a class, Python rewrites a name that starts with two
             self._names[named] = self._supply.fresh(hint or ("buffer" if isinstance(named, Buffer) else "v"))
         return self._names[named]
 
@@ -99,6 +100,8 @@ class _Printer:
                 return [f"{self._name(buffer)} = T.alloc_buffer({self._layout(buffer)})"]
             case loops.View(buffer, param):
                 self._names[buffer] = self._name(param)
+                return []
+            case loops.Poll():
                 return []
             case loops.Store(buffer, index, value):
                 return [f"{self._element(buffer, index)} = {self._text(value)}"]
@@ -191,7 +194,10 @@ class _Printer:
         sign, tightness = _INFIX[name]
         may_be_bare = not all(isinstance(arg, Const) for arg in args)
         left = self._operand(args[0], tightness + (tightness == _COMPARISON), may_be_bare)
-        return f"{left} {sign} {self._operand(args[1], tightness + 1, may_be_bare)}", tightness
+        right = self._operand(args[1], tightness + 1, may_be_bare)
+        if name == "ne" and left == right and args[0].dtype in FLOATS:  # TVM's `!=` is false for a NaN
+            return f"T.isnan({left})", _ATOM
+        return f"{left} {sign} {right}", tightness
 
 
 def _as_tvm_can_build(applied: Primitive) -> Scalar | None:
