@@ -19,6 +19,7 @@ from .guard_shapes import guard_shapes, has_unknown_dim
 from .infer_types import infer_types
 from .inline_primitives import inline_primitives
 from .lower_relax import lower_relax
+from .merge_composites import merge_composite_functions
 from .normalize import normalize
 from .ownership import ownership
 from .specialise import specialise
@@ -42,7 +43,9 @@ COMPILING: tuple[Pass, ...] = (
 # Folding runs the NumPy references, so a comparison with them must also do without it.
 COMPILING_UNFOLDED = tuple(propagate_copies if step is fold_constants else step for step in COMPILING)
 _BEFORE_THE_FIRST_CHECK = (normalize, dedup)  # a fault that `well_formed` finds after these is the user's
-PASSES = {step.__name__: step for step in CHECKING + COMPILING}
+ON_REQUEST: tuple[Pass, ...] = (merge_composite_functions,)  # no executor runs these
+PASSES = {step.__name__: step for step in CHECKING + COMPILING + ON_REQUEST}
+PASSES["MergeCompositeFunctions"] = merge_composite_functions  # as TVM spells it
 
 
 def verification_is_on() -> bool:

@@ -35,7 +35,7 @@ app = typer.Typer(
 )
 
 ExecutorKind = StrEnum("ExecutorKind", list(EXECUTORS))
-PassName = StrEnum("PassName", list(PASSES))
+PassName = StrEnum("PassName", {name: name for name in PASSES})
 
 File = Annotated[
     Path, typer.Argument(metavar="FILE", help="Relay text, TVMScript, or a module that TVM's save_json wrote.")
