@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count
 
 from ..ir.equality import structurally_equal
-from ..ir.expr import Apply, Function
+from ..ir.expr import Apply, Constant, Function, Global, Node
 from ..ir.module import Module
 from ..ir.traversal import walk
 from ..ir.user_kernel import UserKernel
@@ -71,4 +71,11 @@ def _fingerprint(definition: Definition) -> Hashable:
     if isinstance(definition, UserKernel):
         return definition.structure
     forms = [param.type for param in definition.params if not param.type.symbols and not param.type.variables]
-    return hash((*forms, *[node.operator if isinstance(node, Apply) else type(node) for node in walk(definition)]))
+    return hash((*forms, *map(_mark, walk(definition))))
+
+
+def _mark(node: Node) -> Hashable:
+    """The layers of a model often differ only in their weights, or in whom they call."""
+    if isinstance(node, Constant):
+        return node.value.flat[:16].tobytes()
+    return node.operator if isinstance(node, Apply) else node.name if isinstance(node, Global) else type(node)
