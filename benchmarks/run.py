@@ -54,12 +54,28 @@ def lstm():
     return Contest("torch.nn.LSTM", None, baselines.lstm_torch(params, tokens), lambda: main(sentence))
 
 
+def relax_program(name):
+    return batonvm.compile(batonvm.load(Path(__file__).parent / "workloads" / f"{name}.py"))["main"]
+
+
+def relax_fib():
+    relay, relax = compiled("fib"), relax_program("fib")
+    return Contest("Relay fib", 0.5, lambda: relay(29), lambda: relax(29))
+
+
+def prim_func():
+    main, (x, y) = relax_program("elementwise"), np.random.default_rng(0).random((2, 10**6), "float32")
+    return Contest("NumPy", 1, lambda: x * np.float32(2) + y, lambda: main(x, y))
+
+
 WORKLOADS = {
     "fib": lambda: against_cpython("fib", 29, target=15),
     "closures": lambda: against_cpython("closures", 200_000, target=10),
     "rbtree": lambda: against_cpython("rbtree", 50_000, target=4),
     "treelstm": treelstm,
     "lstm": lstm,
+    "relax_fib": relax_fib,
+    "prim_func": prim_func,
 }
 NEED_TORCH = ("treelstm", "lstm")
 

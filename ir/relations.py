@@ -37,7 +37,7 @@ def fit(actual: Any, wanted: Any) -> Fit:
         return Fit.NEVER
     fits = [fit(ours, theirs) for ours, theirs in zip(actual.parts, wanted.parts, strict=True)]
     if isinstance(wanted, TENSOR_TYPES):
-        fits.append(_known_fit(actual.dtype, wanted.dtype))
+        fits.append(_known_fit(getattr(actual, "dtype", None), wanted.dtype))
     fits.append(_known_fit(rank_of(actual), rank_of(wanted)))
     fits += [_size_fit(ours, theirs) for ours, theirs in zip(actual.sizes, wanted.sizes, strict=False)]
     return min(fits)

@@ -13,8 +13,9 @@ def tuple_text(items: list[str]) -> str:
 
 
 def script_type(type: Type, write_size: Callable[[Size], str] = size_text) -> str:
-    """A size that is unknown, beside one that is known, is written -1."""
-    sizes = ["-1" if size is None else write_size(size) for size in type.sizes]
+    """A size that is unknown, beside one that is known, is written -1, or None in a shape."""
+    unknown = "None" if isinstance(type, ShapeType) else "-1"
+    sizes = [unknown if size is None else write_size(size) for size in type.sizes]
     parts = [script_type(part, write_size) for part in type.parts]
     has_sizes = getattr(type, "shape", None) == () or any(size is not None for size in type.sizes)
     rank = [f"ndim={len(sizes)}"] if sizes and not has_sizes else []

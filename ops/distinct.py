@@ -37,7 +37,7 @@ class Distinct(Operator):
         return True, self.return_index, self.return_inverse, self.return_counts
 
     def _chosen(self, *results: Any) -> Any:
-        chosen = tuple(result for result, is_wanted in zip(results, self._wanted, strict=True) if is_wanted)
+        chosen: Any = tuple(result for result, is_wanted in zip(results, self._wanted, strict=True) if is_wanted)
         return chosen if len(chosen) > 1 else chosen[0]
 
     def _items(self, x: Operand) -> View:

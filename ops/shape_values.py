@@ -136,7 +136,7 @@ class Combine(Operator):
         first, *others = [size[()] for size in sizes]
         if self.operation == "select":
             return as_scalar(select(not_equal(first, 0), *others))
-        name = {"both": "and", "either": "or"}.get(self.operation, self.operation)
+        name = str({"both": "and", "either": "or"}.get(self.operation, self.operation))
         return cast(primitive(name, first, *others, dtype="bool" if name in COMPARISONS else INDEX), INDEX)
 
 

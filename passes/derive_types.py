@@ -137,7 +137,7 @@ def _require_condition(type: Type, span: Span | None) -> None:
 
 def _check_report(call: expr.CallHost, module: Module) -> None:
     """The format may only place its values: Python's would also let it read their attributes."""
-    format, *values = call.args or [None]
+    format, *values = call.args or [call]
     if not isinstance(format, expr.Text) or format.value is None or (call.function == expr.ASSERT and not values):
         raise CompileError("the format must be a string, and come first", call.span)
     if call.function == expr.ASSERT:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ..ir.dtypes import INDEX
 from ..ir.expr import ATOMS, Apply, Block, Constant, Expr, If, Projection, Tuple, Var, constant
 from ..ir.loop_builder import OperatorError
 from ..ir.module import Module
@@ -78,7 +79,7 @@ class _Folder:
     def _fields(self, operand: Expr) -> Any:
         type = self._module.type_of(operand)
         if isinstance(type, ShapeType) and not type.is_open and not type.has_unknown_dim:
-            return tuple(constant(np.int64(size)) for size in type.sizes)
+            return tuple(constant(np.array(size, INDEX)) for size in type.sizes)
         return tuple(self._tuples[operand].fields) if operand in self._tuples else operand
 
     def _evaluated(self, apply: Apply, type: Type) -> Expr | None:
@@ -116,5 +117,5 @@ def _as_typed(apply: Apply, written: Apply, out: BlockBuilder) -> Apply:
 
 def _elements(type: Type) -> int:
     if isinstance(type, TensorType):
-        return math.prod(size or 0 for size in type.shape)
+        return math.prod(size if isinstance(size, int) else 0 for size in type.shape)
     return sum(map(_elements, type.parts))

@@ -8,7 +8,7 @@ parameter is checked before its first use, and the mismatch surfaces at the oper
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from pyrsistent import pvector
 
@@ -91,7 +91,7 @@ class _Guard:
         if atom not in self._checked:
             if isinstance(type, TensorType):
                 loose = out.emit(atom, TensorType((None,) * len(type.shape), type.dtype))
-                checked: Expr = Apply(CheckShape(shape=type.shape), pvector([loose]), span=span)
+                checked: Expr = Apply(CheckShape(shape=cast(Any, type.shape)), pvector([loose]), span=span)
             else:
                 fields = [out.emit(Projection(atom, index, span=span)) for index in range(len(type.parts))]
                 checked = Tuple(pvector([self._operand(field, out, span) for field in fields]), span=span)

@@ -96,6 +96,8 @@ class _Lowering:
         """An operand, with a tensor in place of a primitive value."""
         if isinstance(operand, expr.PrimValue):
             return out.scalar(operand)
+        if isinstance(operand, expr.ShapeExpr) and not operand.type.symbols:  # as a reshape's -1 must stay in sight
+            return operand
         atom = self._operand(operand, out)
         return out.field(atom, 0) if isinstance(self._module.type_of(operand), PrimType) else atom
 

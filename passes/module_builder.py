@@ -23,6 +23,7 @@ class ModuleBuilder:
         self.module = module
         self._names: defaultdict[Hashable, set[str]] = defaultdict(set)  # by fingerprint
         self._fingerprints: dict[str, Hashable] = {}
+        self._first_free: dict[tuple[str, str], int] = {}  # no lower number is free for this hint and suffix
         for name, definition in [*module.functions.items(), *module.kernels.items()]:
             self._index(name, definition)
 
@@ -44,11 +45,13 @@ class ModuleBuilder:
         return name
 
     def free_name(self, hint: str, suffix: str = "") -> str:
-        return next(name for number in count() if (name := f"{hint}{number or ''}{suffix}") not in self)
+        numbers = count(self._first_free.get((hint, suffix), 0))
+        number = self._first_free[hint, suffix] = next(n for n in numbers if f"{hint}{n or ''}{suffix}" not in self)
+        return f"{hint}{number or ''}{suffix}"
 
     def update(self, name: str, definition: Definition) -> None:
         """Set what `name` stands for. This never merges it with another."""
-        self.remove(name)
+        self._forget(name)
         self._index(name, definition)
         if isinstance(definition, Function):
             self.module = self.module.with_functions({name: definition})
@@ -56,6 +59,10 @@ class ModuleBuilder:
             self.module = replace(self.module, kernels=self.module.kernels.set(name, definition))
 
     def remove(self, name: str) -> None:
+        self._first_free.clear()
+        self._forget(name)
+
+    def _forget(self, name: str) -> None:
         if name in self:
             self._names[self._fingerprints.pop(name)].remove(name)
             functions, kernels = self.module.functions.discard(name), self.module.kernels.discard(name)

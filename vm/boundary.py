@@ -186,9 +186,9 @@ class Boundary:
             return self._tensor(value, type), None
         if isinstance(type, ShapeType | PrimType):
             return self._memory.make(head_of(type), scalars_of(value, type)), None
-        is_tuple = isinstance(value, tuple | list) and not isinstance(value, Shape)
-        if isinstance(type, TupleType) and is_tuple and len(value) == len(type.fields):
-            return self._building(Kind.TUPLE), zip(value, type.fields, strict=True)
+        fields = value if isinstance(value, tuple | list) and not isinstance(value, Shape) else None
+        if isinstance(type, TupleType) and fields is not None and len(fields) == len(type.fields):
+            return self._building(Kind.TUPLE), zip(fields, type.fields, strict=True)
         raise MisfitError(f"expected {type}, but got {described(value)}")
 
     def _tensor(self, value: Any, type: TensorType) -> np.ndarray:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from pyrsistent import pmap, pvector
+from pyrsistent import pvector
 
 from ..ir.errors import CompileError, ExecutionError
-from ..ir.expr import Apply, Function, Text, Var, as_block
+from ..ir.expr import Apply, Function, Var
 from ..ir.module import Module
 from ..ir.names import NameSupply
 from ..ir.operator import Operator
@@ -48,7 +47,7 @@ class CompiledExecutor(Executor):
     def _link(self) -> None:
         raise NotImplementedError
 
-    def _variant(self, key: Any, build: Any) -> Entry:
+    def _variant(self, key: Any, build: Callable[[], tuple[Module, str]]) -> Entry:
         with self._variants_lock:
             if key not in self._variants:
                 module, name = build()
@@ -73,20 +72,16 @@ class CompiledExecutor(Executor):
         """Apply an operator whose kernel waited for the ranks and dtypes of its operands."""
         types = tuple(map(_form, args))
 
-        def build() -> tuple[Module, str]:
-            params, outer = (
-                pvector([Var(f"x{n}", type) for n, type in enumerate(types)]),
-                BlockBuilder(Module(is_relax=True)),
-            )
-            function = outer.scope().finish_function(
-                Function(params, as_block(Text(None)), ANY), Apply(operator, params), outer, None
-            )
-            return replace(outer.module, functions=pmap({"main": function})), "main"
-
         try:
-            return self._variant((operator, types), build)(*args)
+            return self._variant((operator, types), lambda: (_module_applying(operator, types), "main"))(*args)
         except CompileError as error:
             raise ExecutionError(error.message.partition(": ")[2]) from None
+
+
+def _module_applying(operator: Operator, types: Sequence[Type]) -> Module:
+    params, out = [Var(f"x{n}", type) for n, type in enumerate(types)], BlockBuilder(Module(is_relax=True))
+    result = out.assign(Apply(operator, pvector(params)))
+    return out.module.with_functions({"main": Function(pvector(params), out.finish(result, None), result.type)})
 
 
 def _form(value: Any) -> Type:

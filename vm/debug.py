@@ -129,6 +129,8 @@ class _Evaluation(RecordMemory):
             return atom.value
         if isinstance(atom, expr.Text):
             return Record(Text(atom.value), ())
+        if isinstance(atom, expr.ShapeExpr):
+            return Record(Kind.SHAPE, [np.array(size, INDEX) for size in atom.type.sizes])
         return Record(_Code(self._functions[atom.name], reference=atom.span), ())
 
     def _value(self, var: Var, value: Expr, env: _Environment) -> Any:
@@ -152,8 +154,6 @@ class _Evaluation(RecordMemory):
             case expr.RefWrite(ref, content):
                 self.set_content(env[ref], self._atom(content, env))
                 return Record(Kind.TUPLE, ())
-            case expr.ShapeExpr(type):
-                return Record(Kind.SHAPE, [np.array(size, INDEX) for size in type.sizes])
             case expr.PrimValue(type):
                 return Record(head_of(type), [value.as_constant().value])
             case expr.MatchCast(operand, form):

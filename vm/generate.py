@@ -170,11 +170,16 @@ class _Writer:
     def _atom(self, atom: Expr) -> Reg:
         if isinstance(atom, expr.Text):
             return self._make(OBJECT, self._layouts.of(Text(atom.value), 0), [])
+        if isinstance(atom, expr.ShapeExpr):
+            return self._make(OBJECT, self._layouts.of(Kind.SHAPE, len(atom.type.sizes)), self._sizes(atom))
         if not isinstance(atom, Constant):
             return self._registers[atom]
         if rep_of(atom.type, self._module) != OBJECT:
             return self._define(atom.type.dtype, op.LoadScalar, atom.value)
         return self._define(OBJECT, op.LoadConstant, self._generator.constant(atom))
+
+    def _sizes(self, shape: expr.ShapeExpr) -> list[Reg]:
+        return [self._define(INDEX, op.LoadScalar, np.array(size, INDEX)) for size in shape.type.sizes]
 
     def _atoms(self, atoms: Iterable[Expr], reps: Iterable[Rep]) -> tuple[Reg, ...]:
         return tuple([self._as(self._atom(atom), rep) for atom, rep in zip(atoms, reps, strict=True)])
@@ -238,8 +243,8 @@ class _Writer:
                 return self._user_kernel(var, value)
             case expr.MatchCast(operand, form):
                 return self._cast(operand, form)
-            case expr.ShapeExpr(type):
-                return self._tuple(var, [self._atom(expr.constant(np.int64(size))) for size in type.sizes])
+            case expr.ShapeExpr():
+                return self._tuple(var, self._sizes(value))
             case expr.PrimValue():
                 return self._tuple(var, [self._atom(value.as_constant())])
             case expr.Apply():

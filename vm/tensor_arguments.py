@@ -41,7 +41,7 @@ def as_tensor(value: Any, wanted: TensorType) -> np.ndarray:
     return array
 
 
-def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+def _fits(shape: tuple[int, ...], wanted: tuple[object, ...]) -> bool:
     return len(shape) == len(wanted) and all(
         size == real or not isinstance(size, int) for real, size in zip(shape, wanted, strict=True)
     )

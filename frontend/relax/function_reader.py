@@ -155,8 +155,8 @@ class FunctionReader:
                 case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
                     operand = self._evaluator.value(value, as_operand)
                     self._out.define_symbols(operand)
-                    type = self._evaluator.value(annotation, as_type)
-                    self._name(name, self._out.assign(operand, name, type, self._script.span(statement)))
+                    declared = self._evaluator.value(annotation, as_type)
+                    self._name(name, self._out.assign(operand, name, declared, self._script.span(statement)))
                 case ast.AugAssign(ast.Name() as target, op, value):
                     self._assign(
                         target, self._evaluator.value(ast.copy_location(ast.BinOp(target, op, value), statement))

@@ -215,7 +215,7 @@ class _KernelReader(SignatureReader):
             self._assign(target, self.value(node))
 
     def _unpacking(self, targets: Sequence[ast.expr], node: ast.expr) -> None:
-        if isinstance(node, ast.Tuple | ast.List) and any(map(self._symbol_dtype, node.elts)):
+        if isinstance(node, ast.Tuple | ast.List) and any(map(self._declares, node.elts)):
             for target, item in _paired(targets, node.elts):
                 self._assignment(target, item)
             return
@@ -225,6 +225,9 @@ class _KernelReader(SignatureReader):
         held = [self.let(getattr(target, "id", "item"), value) for target, value in _paired(targets, values)]
         for target, value in zip(targets, held, strict=True):
             self._assign(target, value)
+
+    def _declares(self, node: ast.expr) -> bool:
+        return bool(self._symbol_dtype(node)) or self.callee(node) in ("T.match_buffer", *_ALLOCATIONS, *_AXES)
 
     def _symbol_dtype(self, node: ast.expr) -> str | None:
         """The dtype of the size that `node` declares, if it does."""

@@ -79,18 +79,21 @@ def as_sizes(values: Any) -> tuple[Size, ...]:
     return tuple(map(as_size, values))
 
 
-def as_dimensions(shape: Any, ndim: Any) -> tuple[Size | None, ...] | None:
-    """Those of a type, where -1 is unknown."""
+def as_dimensions(shape: Any, ndim: Any, of_tensor: bool) -> tuple[Size | None, ...] | None:
+    """Those of a type. None is unknown, and for a tensor so is -1: a shape may really hold that."""
     if not isinstance(ndim, int) or not -1 <= ndim <= MAX_RANK:
         raise UsageError(f"ndim must be -1, or a number up to {MAX_RANK}")
     if shape is None:
         return None if ndim < 0 else (None,) * ndim
-    sizes = as_sizes(shape)
+    unknown = [size is None for size in shape] if isinstance(shape, list | tuple) else []
+    sizes = as_sizes([0 if size is None else size for size in shape] if unknown else shape)
     if ndim not in (-1, len(sizes)):
         raise UsageError(f"ndim is {ndim}, but the shape has {len(sizes)} sizes")
-    if any(isinstance(size, int) and not -1 <= size <= MAX_ELEMENTS for size in sizes):
+    if of_tensor and any(isinstance(size, int) and not -1 <= size <= MAX_ELEMENTS for size in sizes):
         raise UsageError("a size of this shape is negative or too large")
-    return tuple(None if size == -1 else size for size in sizes)
+    return tuple(
+        None if any(unknown[at : at + 1]) or (of_tensor and size == -1) else size for at, size in enumerate(sizes)
+    )
 
 
 def as_type(value: Any) -> Type:
@@ -127,7 +130,7 @@ def as_prim_value(value: Any, dtype: str | None = None) -> PrimValue:
         value = array.item()
     elif dtype != ("bool" if is_bool else INDEX):
         raise UsageError(f"the symbolic value {value} cannot be a {dtype}")
-    return PrimValue(PrimType(dtype), value) if dtype in FLOATS else PrimValue(PrimType(dtype, as_size(value)))
+    return PrimValue(PrimType(dtype), value) if isinstance(value, float) else PrimValue(PrimType(dtype, as_size(value)))
 
 
 def as_constant(value: Any, dtype: str | None) -> Constant:
@@ -154,7 +157,7 @@ def _flattened(value: Any) -> list[Any]:
 def _as_number(value: Any) -> int | float:
     if isinstance(value, PrimValue) and not value.type.symbols:
         return value.real if value.type.dtype in FLOATS else int(value.type.sizes[0] or 0)  # type: ignore[arg-type]
-    if value in ("inf", "-inf", "nan"):  # as TVM prints them
+    if isinstance(value, str) and value in ("inf", "-inf", "nan"):  # as TVM prints them
         return float(value)
     if not isinstance(value, int | float):
         raise UsageError(f"a constant is made of numbers, not of {described(value)}")

@@ -23,7 +23,15 @@ _NAMESPACES = {
     "tvm.tirx": "T",
     "tvm.tir": "T",
 }
-_USUAL_IMPORTS = {"R": "R", "T": "T", "I": "I", "tvm": "tvm", "TypeVar": "typing.TypeVar", "Tensor": "R.Tensor"}
+_USUAL_IMPORTS = {
+    "R": "R",
+    "T": "T",
+    "I": "I",
+    "tvm": "tvm",
+    "relax": "tvm.relax",
+    "TypeVar": "typing.TypeVar",
+    "Tensor": "R.Tensor",
+}
 _SYMBOL_MAKERS = ("typing.TypeVar", "T.Var", "T.SizeVar")
 _TYPE_PARAMETERS = re.compile(r"^([ \t]*def[ \t]+\w+)(\[[\w, \t]*\])(?=\()", re.MULTILINE)
 
@@ -109,7 +117,7 @@ def usual_spelling(path: str) -> str:
     return path
 
 
-def _imports_in(tree: ast.Module) -> Mapping[str, str]:
+def _imports_in(tree: ast.Module) -> dict[str, str]:
     found = {}
     for statement in tree.body:
         if isinstance(statement, ast.Import):

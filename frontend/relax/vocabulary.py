@@ -94,12 +94,12 @@ def tensor(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim: Any 
     dtype = None if dtype in (None, "", "void") else as_dtype(dtype)
     if isinstance(shape, Var) and isinstance(shape.type, ShapeType):
         return ShapedBy(shape, dtype)
-    return tensor_type(as_dimensions(shape, ndim), dtype)
+    return tensor_type(as_dimensions(shape, ndim, of_tensor=True), dtype)
 
 
 @word("R.Shape", bare_type=ShapeType(None))
 def shape_type(values: Any = None, ndim: Any = -1) -> Type:
-    return ShapeType(as_dimensions(values, ndim))
+    return ShapeType(as_dimensions(values, ndim, of_tensor=False))
 
 
 @word("R.Prim")

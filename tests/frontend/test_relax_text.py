@@ -62,9 +62,9 @@ def test_a_printed_module_reads_back_equal():
         ("n - 1", "j - 1"),
         ("private=True", ""),
         ("0.1", "0.2"),
-        ("R.output(y)", "R.output(y, x)\n        y = y"),
+        ("n == 7", "n == j"),
     ]:
-        assert batonvm.parse(EVERYTHING.replace(old, new.replace("\n", "\n    "))) != module
+        assert batonvm.parse(EVERYTHING.replace(old, new)) != module
 
 
 @pytest.mark.parametrize("name", PASSES)
