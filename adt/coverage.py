@@ -1,36 +1,49 @@
-"""Find a value that a match misses."""
+"""Find the values that a match misses."""
 
 from __future__ import annotations
 
-from ..ir.expr import Constructor, Match
+from pyrsistent import pvector
+
+from ..ir.expr import Constructor, ConstructorPattern, Match, Pattern, TuplePattern, Wildcard
 from ..ir.module import Module
 from .decision import Decision, Missed, Place, Test, decide
 
 
-def missed_value(match: Match, module: Module) -> str | None:
-    """A pattern, as text, whose values fit no clause. None if the match covers its type."""
-    root = Place()
-    decision = decide([clause.pattern for clause in match.clauses], root, module, match.span)
+def missed_patterns(match: Match, module: Module, limit: int = 10_000) -> list[Pattern]:
+    """Up to `limit` patterns whose values fit no clause."""
+    root, missed = Place(), []
     choices: dict[Place, Constructor] = {}
-    return _show(root, choices) if _reaches_miss(decision, module, choices, set()) else None
+    covered: set[Decision] = set()
+
+    def search(decision: Decision) -> None:
+        before = len(missed)
+        if isinstance(decision, Missed):
+            missed.append(_pattern(root, choices))
+        elif isinstance(decision, Test) and decision not in covered:
+            for constructor in module.types[next(iter(decision.cases)).result.name].constructors:
+                if len(missed) < limit and (following := decision.cases.get(constructor, decision.default)):
+                    choices[decision.place] = constructor
+                    search(following)
+            choices.pop(decision.place, None)
+        if len(missed) == before:
+            covered.add(decision)
+
+    search(decide([clause.pattern for clause in match.clauses], root, module, match.span))
+    return missed
 
 
-def _reaches_miss(decision: Decision, module: Module, choices: dict[Place, Constructor], seen: set[Decision]) -> bool:
-    """On success, `choices` holds the constructors that lead to the miss."""
-    if not isinstance(decision, Test) or decision in seen:
-        return isinstance(decision, Missed)
-    seen.add(decision)
-    for constructor in module.types[next(iter(decision.cases)).result.name].constructors:
-        following = decision.cases.get(constructor, decision.default)
-        if following and _reaches_miss(following, module, choices, seen):
-            choices[decision.place] = constructor
-            return True
-    return False
-
-
-def _show(place: Place, choices: dict[Place, Constructor]) -> str:
+def _pattern(place: Place, choices: dict[Place, Constructor]) -> Pattern:
     if constructor := choices.get(place):
-        fields = [_show(place.step(constructor, index), choices) for index in range(len(constructor.fields))]
-        return f"{constructor.name}({', '.join(fields)})" if fields else constructor.name
-    fields = [_show(inner, choices) for (owner, _), inner in place.steps.items() if owner is None]
-    return f"({', '.join(fields)}{',' if len(fields) == 1 else ''})" if fields else "_"
+        fields = [_pattern(place.step(constructor, index), choices) for index in range(len(constructor.fields))]
+        return ConstructorPattern(constructor, pvector(fields))
+    fields = [_pattern(inner, choices) for (owner, _), inner in place.steps.items() if owner is None]
+    return TuplePattern(pvector(fields)) if fields else Wildcard()
+
+
+def pattern_text(pattern: Pattern) -> str:
+    if not isinstance(pattern, ConstructorPattern | TuplePattern):
+        return "_"
+    fields = ", ".join([pattern_text(field) for field in pattern.fields])
+    if isinstance(pattern, TuplePattern):
+        return f"({fields}{',' * (len(pattern.fields) == 1)})"
+    return f"{pattern.constructor.name}({fields})" if fields else pattern.constructor.name

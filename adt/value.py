@@ -83,6 +83,25 @@ def _are_equal(first: ADT, second: ADT) -> bool:
     return True
 
 
+@collector_paused()
+def converted(root: Any, opened: Callable[[Any], tuple[Any, Iterable[Any] | None]]) -> Any:
+    """Rebuild a tree. `opened` gives a finished value and None, or a builder and the parts that it is to be given."""
+    unfinished: list[tuple[Any, Iterator[Any], list[Any]]] = [(None, iter([root]), [])]
+    while True:
+        build, parts, made = unfinished[-1]
+        for part in parts:
+            result, inner = opened(part)
+            if inner is not None:
+                unfinished.append((result, iter(inner), []))
+                break
+            made.append(result)
+        else:
+            if build is None:
+                return made[0]
+            unfinished.pop()
+            unfinished[-1][2].append(build(made))
+
+
 def _leaf_repr(value: Any) -> str:
     return repr(value[()] if _is_scalar_array(value) else value)  # NumPy takes 20 times as long to show an array
 

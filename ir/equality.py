@@ -16,6 +16,7 @@ from .traversal import slots
 from .types import FuncType, Hole, Type, TypeVar
 from .user_kernel import UserKernel
 
+_COUNTED = ("params", "args", "fields", "bindings", "clauses")
 _TABLES = ("types", "functions", "kernels")
 
 _Comparable = Module | TypeDefinition | Node | Type | UserKernel
@@ -27,15 +28,56 @@ def structurally_equal(left: _Comparable, right: _Comparable) -> bool:
         return _Comparison().same(left, right)
 
 
+def first_difference(left: Any, right: Any, is_lenient: bool = False, maps_free_variables: bool = False) -> str | None:
+    """Where the two differ, in words. If `is_lenient`, a type that is left to inference equals any other."""
+    comparison = _Comparison(is_lenient, maps_free_variables)
+    with deep_recursion():
+        if comparison.same(left, right):
+            return None
+    ours, theirs = comparison.unequal[0]
+    spans = [
+        next((s for pair in comparison.unequal if (s := getattr(pair[side], "span", None))), None) for side in (0, 1)
+    ]
+    places = [f" at {span}" if span else "" for span in spans]
+    function = f"in `{comparison.member}`, " if comparison.member else ""
+    return f"{function}the left has {_described(ours)}{places[0]}, and the right has {_described(theirs)}{places[1]}"
+
+
+def _described(part: Any) -> str:
+    if isinstance(part, Var):
+        return f"the variable `{part.name}`" if part.name else "a temporary"
+    if isinstance(part, Module):
+        names = sorted([*part.types, *part.functions, *part.kernels])
+        return f"a module with {names} and the attributes {dict(part.attrs)}"
+    if isinstance(part, Node | UserKernel):
+        counts = [f" with {len(getattr(part, name))} {name}" for name in _COUNTED if hasattr(part, name)]
+        return f"a {type(part).__name__}{''.join(counts)}"
+    return (
+        f"the tensor {np.array2string(part, threshold=8)} of {part.dtype}"
+        if isinstance(part, np.ndarray)
+        else repr(part)
+    )
+
+
 class _Comparison:
-    def __init__(self) -> None:
+    def __init__(self, is_lenient: bool = False, maps_free_variables: bool = False) -> None:
+        self._is_lenient, self._maps_free_variables = is_lenient, maps_free_variables
+        self.unequal: list[tuple[Any, Any]] = []  # the first pair that differs, and then those that hold it
+        self.member = ""
         self._right_of: dict[object, object] = {}
         self._left_of: dict[object, object] = {}
         self._symbols: dict[Symbol, Symbol] = {}  # the right one for each left one in scope, innermost last
 
     def same(self, left: Any, right: Any) -> bool:
+        if not (is_same := self._same(left, right)):
+            self.unequal.append((left, right))
+        return is_same
+
+    def _same(self, left: Any, right: Any) -> bool:
         if type(left) is not type(right):
-            return False
+            return self._is_lenient and (isinstance(left, Hole) or isinstance(right, Hole))
+        if self._maps_free_variables and isinstance(left, Var | TypeVar) and left not in self._right_of:
+            return right not in self._left_of and self._pair([left], [right])
         match left:
             case Var() | TypeVar():
                 return self._right_of.get(left, left) is right and self._left_of.get(right, right) is left
@@ -46,7 +88,7 @@ class _Comparison:
             case Type():
                 return self._same_type(left, right)
             case Module():
-                tables = [self._same_table(getattr(left, name), getattr(right, name)) for name in _TABLES]
+                tables = (self._same_table(getattr(left, name), getattr(right, name)) for name in _TABLES)
                 return all(tables) and (left.is_relax, left.attrs) == (right.is_relax, right.attrs)
             case UserKernel():
                 return left.structure == right.structure
@@ -111,6 +153,8 @@ class _Comparison:
             return (
                 is_alike and self._pair(left.type_params, right.type_params) and self._all_same(left.parts, right.parts)
             )
+        if self._maps_free_variables:
+            self._define([left], [right])
         sizes = [substituted(size, self._symbols) for size in left.sizes]
         return self._all_same(left.parts, right.parts) and left.with_sizes(sizes).with_parts(right.parts) is right
 
@@ -121,4 +165,7 @@ class _Comparison:
         return all(self._all_same(ours.fields, theirs.fields) for ours, theirs in pairs)
 
     def _same_table(self, left: Any, right: Any) -> bool:
-        return set(left) == set(right) and all(self.same(left[name], right[name]) for name in left)
+        if set(left) != set(right):
+            return False
+        self.member = next((name for name in sorted(left) if not self.same(left[name], right[name])), "")
+        return not self.member

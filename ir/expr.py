@@ -30,10 +30,10 @@ NOTHING: PMap[str, Any] = pmap()
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def node(cls: type[_T]) -> type[_T]:
-    return dataclass(frozen=True, slots=True, eq=False, repr=False)(cls)
+    return dataclass(frozen=True, slots=True, eq=False, repr=False, weakref_slot=cls.__base__ is object)(cls)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Constructor:
     name: str
     fields: tuple[Type, ...]

@@ -57,8 +57,12 @@ def _weight(param: Var, array: np.ndarray, origin: str, is_relax: bool) -> Const
     if array.dtype.name not in NAMES.values():
         raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
     weight = constant(array.astype(array.dtype.name, copy=False), param.span)
+    return weight if is_relax else require_weight(param, weight, origin)
+
+
+def require_weight(param: Var, weight: Constant, origin: str) -> Constant:
     try:
-        Solver().unify(weight.type if is_relax else param.type, weight.type)
+        Solver().unify(param.type, weight.type)
     except MismatchError:
         message = f"`{param.name}` in {origin} is {weight.type}, but the parameter is {param.type}"
         raise CompileError(message, param.span) from None

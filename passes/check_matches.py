@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..adt.coverage import missed_value
+from ..adt.coverage import missed_patterns, pattern_text
 from ..ir.errors import CompileError
 from ..ir.expr import Match
 from ..ir.module import Module
@@ -12,7 +12,7 @@ from ..ir.traversal import walk
 def check_matches(module: Module) -> Module:
     for _, function in module.sorted_functions():
         for node in walk(function):
-            if isinstance(node, Match) and (missed := missed_value(node, module)) and node.complete:
+            if isinstance(node, Match) and (missed := missed_patterns(node, module, limit=1)) and node.complete:
                 advice = "add a clause for it, or write `match?` to fail at run time instead"
-                raise CompileError(f"this match does not cover {missed}", node.span, help=advice)
+                raise CompileError(f"this match does not cover {pattern_text(missed[0])}", node.span, help=advice)
     return module

@@ -35,7 +35,7 @@ class ModuleBuilder:
 
     def find(self, definition: Definition) -> str | None:
         """The first name, alphabetically, of a private function that differs only in the names of its variables."""
-        alike = sorted(self._names.get(_fingerprint(definition), ())) if definition.is_private else ()
+        alike = sorted(self._names.get(fingerprint(definition), ())) if definition.is_private else ()
         return next((name for name in alike if structurally_equal(self[name], definition)), None)
 
     def add(self, definition: Definition, hint: str, suffix: str = "") -> str:
@@ -69,11 +69,11 @@ class ModuleBuilder:
             self.module = replace(self.module, functions=functions, kernels=kernels)
 
     def _index(self, name: str, definition: Definition) -> None:
-        self._fingerprints[name] = fingerprint = _fingerprint(definition)
-        self._names[fingerprint].add(name)
+        self._fingerprints[name] = key = fingerprint(definition)
+        self._names[key].add(name)
 
 
-def _fingerprint(definition: Definition) -> Hashable:
+def fingerprint(definition: Definition) -> Hashable:
     """The same for equal functions, and seldom for others."""
     if isinstance(definition, UserKernel):
         return definition.structure

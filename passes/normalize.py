@@ -25,7 +25,11 @@ _Task = Generator[Any, Any, Any]  # yields the tasks whose results it needs
 def normalize(module: Module) -> Module:
     if module.is_relax:  # the block builder made it, and keeps its order of evaluation
         return module
-    return module.map_functions(lambda function: _run(_Flattener(function).rebuilt(function)))
+    return module.map_functions(normal_function)
+
+
+def normal_function(function: Function) -> Function:
+    return _run(_Flattener(function).rebuilt(function))
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """The `batonvm` command."""
 
+import os
 import re
 import sys
 from enum import StrEnum
@@ -57,6 +58,7 @@ ClassName = Annotated[
     str | None, typer.Option("--module", metavar="NAME", help="The class to read, if a script has several.")
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random arguments.")]
+_AS_TVM = Path(__file__).parent.parent / "compat" / "_path"
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 
@@ -135,6 +137,19 @@ def show(
             )
     else:
         print(module_text(run_passes(module, passes_up_to(after) if after else (), verify)), end="")
+
+
+@app.command(
+    context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False, "help_option_names": ["--help"]}
+)
+def python(
+    words: Annotated[list[str] | None, typer.Argument(metavar="SCRIPT [ARG...] | -m MODULE [ARG...]")] = None,
+) -> None:
+    """Run Python with `tvm` meaning batonvm.compat."""
+    additions = {"PYTHONPATH": (str(_AS_TVM), os.pathsep), "PYTEST_PLUGINS": ("tvm.testing.plugin", ",")}
+    for name, (value, separator) in additions.items():
+        os.environ[name] = separator.join(filter(None, [value, os.environ.get(name)]))
+    os.execv(sys.executable, [sys.executable, *(words or ())])
 
 
 def _refuse_unknown_options(words: list[str]) -> None:

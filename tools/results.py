@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..frontend.files import write_atomically
 from ..ir.errors import ExecutionError
 from ..vm.tensor_arguments import described
 from ..vm.values import Shape
@@ -26,13 +26,4 @@ def save_result(result: Any, path: Path) -> None:
             tensors[name] = value
         else:
             raise ExecutionError(f"--output stores tensors and tuples of them, but {name} is {described(value)}")
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    try:
-        try:
-            with partial.open("wb") as file:
-                np.savez(file, **tensors)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise ExecutionError(f"cannot write {path}: {error.strerror}") from None
+    write_atomically(path, lambda file: np.savez(file, **tensors))

@@ -31,6 +31,15 @@ def parse_relay(source: Source) -> Module:
         return _Program(source).read()
 
 
+def read_prelude() -> Module:
+    """All of it, as written."""
+    with deep_recursion():
+        prelude = _Prelude(_Program(Source("", "")))
+        _ = prelude.constructors
+        prelude.wanted.update((name, name) for name in prelude.function_positions)
+        return Module(pmap(prelude.read_wanted()), pmap(prelude.types))
+
+
 class _Definitions(ExpressionParser):
     """The `type`s and `def`s of one text. They are found first and read on demand, so their order does not matter."""
 

@@ -41,7 +41,7 @@ from ...ir.limits import deep_recursion
 from ...ir.module import Module, TypeDefinition
 from ...ir.names import NameSupply
 from ...ir.traversal import children
-from ...ir.types import DataType, Type, TypeVar, type_text
+from ...ir.types import DataType, Hole, Type, TypeVar, type_text
 from ...ops.registry import RELAY_OPERATORS
 from ...passes.builder import evident_type
 from ...passes.guard_shapes import has_unknown_dim
@@ -53,9 +53,10 @@ _MAX_INDENT = 40  # levels; deeper scopes are not moved further, or the text wou
 _REFERENCES = {RefNew: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 
 
-def print_relay(module: Module) -> str:
+def print_relay(module: Module, is_typed: bool = True) -> str:
+    """A module that is not typed need only be in normal form."""
     with deep_recursion():
-        return _Printer(module).text()
+        return _Printer(module, is_typed).text()
 
 
 def print_signature(module: Module, name: str) -> str:
@@ -90,8 +91,8 @@ def _tuple_text(fields: list[str]) -> str:
 
 
 class _Printer:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, is_typed: bool = True) -> None:
+        self._module, self._is_typed = module, is_typed
         self._pieces: list[str] = []
         self._depth = 0
         self._constants: dict[int, tuple[int, np.ndarray]] = {}
@@ -182,7 +183,7 @@ class _Printer:
             last = None
         for binding in block.bindings:
             if binding is not last:
-                is_evident = evident_type(binding.value, self._module) is binding.var.type
+                is_evident = self._evident_type(binding) is binding.var.type
                 self._line(f"let {self._declare(binding.var) if is_evident else self._typed(binding.var)} = ")
                 self._value(binding.value, binding.var.type)
                 self._pieces.append(";")
@@ -191,12 +192,17 @@ class _Printer:
         self._depth -= 1
         self._line("}")
 
+    def _evident_type(self, binding: Binding) -> Type | None:
+        if self._is_typed:
+            return evident_type(binding.value, self._module)
+        return binding.var.type if isinstance(binding.var.type, Hole) else None
+
     def _reads_back_unnamed(self, last: Binding, expected: Type) -> bool:
         """Whether a reader would make this very binding of its bare value."""
         if last.var.name or isinstance(last.value, Var | Global | Constant | Function):
             return False
-        evident = evident_type(last.value, self._module)
-        is_forced = last.var.type is expected and not self._has_unknown_dims
+        evident = self._evident_type(last)
+        is_forced = self._is_typed and last.var.type is expected and not self._has_unknown_dims
         return evident is last.var.type if evident else is_forced
 
     def _value(self, value: Expr, type: Type) -> None:
@@ -254,7 +260,7 @@ class _Printer:
 
     def _atom(self, atom: Any) -> str:
         if isinstance(atom, Var):
-            return self._names[atom]
+            return self._names.get(atom) or self._declare(atom)
         if isinstance(atom, Global):
             return _sigilled("@", atom.name)
         if atom.value.ndim == 0 and (text := number_text(atom.value)):

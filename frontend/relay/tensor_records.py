@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,12 @@ def encode_tensor(array: np.ndarray, is_recent: bool = False) -> bytes:
     header = _TENSOR_HEADER.pack(_TENSOR_MAGIC, 0, 1, 0, array.ndim, kind, bits, 1)
     sizes = struct.pack(f"<{array.ndim + 1}q", *array.shape, array.nbytes)
     return header + sizes + array.astype(array.dtype.newbyteorder("<")).tobytes()
+
+
+def encode_params(params: Mapping[str, np.ndarray]) -> bytes:
+    names = [struct.pack("<Q", len(name.encode())) + name.encode() for name in params]
+    count = struct.pack("<Q", len(params))
+    return b"".join([struct.pack("<QQ", _PARAMS_MAGIC, 0), count, *names, count, *map(encode_tensor, params.values())])
 
 
 def decode_params(content: bytes) -> dict[str, np.ndarray]:

@@ -1,0 +1,143 @@
+"""TVM's objects as views of our immutable nodes, and the place in the user's script that made each."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+
+from ...frontend.relax.operands import UsageError
+from ...ir.errors import CompileError, Error, ExecutionError, Source, Span
+from ...ir.limits import deep_recursion
+from ...ir.loop_builder import OperatorError
+from ...ir.symbolic import SizeTooLargeError
+from ...ir.types import TypeTooLargeError
+from .namespaces import offer, offered
+
+offer("tvm error base _ffi.base", TVMError=Error)
+offer("error", InternalError=Error, DiagnosticError=CompileError, OpError=CompileError, OpNotImplemented=CompileError)
+offer("error", OpAttributeInvalid=CompileError, OpAttributeUnImplemented=CompileError, RPCError=ExecutionError)
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+@offered("runtime runtime.object", "Object")
+@offered("ir ir.base", "Node")
+class Object:
+    """Two views of one node are equal."""
+
+    _node: Any
+
+    @classmethod
+    def _of(cls, node: Any) -> Self:
+        view = object.__new__(cls)
+        view._node = node
+        return view
+
+    def _key(self) -> Any:
+        return id(self._node)
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, Object) and self._key() == other._key()
+
+    def __eq__(self, other: object) -> bool:
+        return self.same_as(other)
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+def unwrapped(value: Any) -> Any:
+    """A Python value with our own nodes, numbers and arrays in place of TVM's."""
+    if hasattr(type(value), "_unwrapped"):
+        return value._unwrapped()
+    if isinstance(value, Object):
+        return value._node
+    if isinstance(value, list | tuple | range):
+        return (tuple if isinstance(value, tuple) else list)(map(unwrapped, value))
+    if isinstance(value, Mapping):
+        return {unwrapped(key): unwrapped(item) for key, item in value.items()}
+    if isinstance(value, np.dtype):
+        return value.name
+    return value.item() if isinstance(value, np.generic) else str(value) if isinstance(value, str) else value
+
+
+class Array(list[Any]):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+
+offer("ir ir.container container", Array=list, Map=dict)
+
+
+@offered("ir ir.attrs", "DictAttrs", "Attrs")
+class Attrs(Mapping[str, Any]):
+    """Read by key or by attribute."""
+
+    def __init__(self, values: Mapping[str, Any], view: Callable[[Any], Any]) -> None:
+        self._values, self._view = values, view
+
+    def __getitem__(self, key: str) -> Any:
+        return self._view(self._values[key])
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("_") or key not in self._values:
+            raise AttributeError(f"there is no attribute `{key}`")
+        return self[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._values))
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def get_int_tuple(self, key: str) -> tuple[int, ...]:
+        return tuple(self._values[key])
+
+    get_int = get_str = __getitem__
+
+
+def here() -> Span:
+    """The innermost line that is running outside batonvm."""
+    frame: Any = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in (_PACKAGE, "contextlib"):
+        frame = frame.f_back
+    source, starts = source_of(frame.f_code.co_filename)
+    if frame.f_lineno >= len(starts):
+        return Span(Source(f"{source.name}:{frame.f_lineno}", ""))
+    start, end = starts[frame.f_lineno - 1], starts[frame.f_lineno] - 1
+    return Span(source, end - len(source.text[start:end].lstrip()), end)
+
+
+@lru_cache(maxsize=64)
+def source_of(filename: str) -> tuple[Source, list[int]]:
+    """The text of a file or of a notebook's cell, and where each line starts."""
+    lines = linecache.getlines(filename)
+    return Source(filename, "".join(lines)), [0, *accumulate(map(len, lines))]
+
+
+def refused(message: str, help: str | None = None) -> CompileError:
+    return CompileError(message, here(), help)
+
+
+@contextmanager
+def blamed(subject: str = "") -> Iterator[None]:
+    """Give a fault that has no place yet the line of the script."""
+    try:
+        with deep_recursion():
+            yield
+    except (OperatorError, UsageError, SizeTooLargeError, TypeTooLargeError) as fault:
+        raise refused(f"{subject}: {fault}" if subject else str(fault)) from None
+    except Error as error:
+        if error.span is None:
+            error.span = here()
+        raise

@@ -1,0 +1,251 @@
+"""Tensors and containers as TVM's run time has them, and their way to and from an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...frontend.files import read_tensors, write_atomically
+from ...frontend.relay.tensor_records import decode_params, encode_params
+from ...ir.dtypes import DTYPES, bits
+from ...ir.errors import ExecutionError
+from ...vm.host import HOST_FUNCTIONS, host_function
+from ...vm.values import Closure, Shape
+from .namespaces import offer, offered
+from .objects import blamed, here, refused, unwrapped
+from .targets import Device, checked_device
+
+_ND = "nd ndarray runtime.ndarray"
+
+
+@offered("tvm runtime")
+class DataType(str):
+    def __new__(cls, name: Any) -> DataType:
+        if (name := name if isinstance(name, str) else np.dtype(name).name) not in DTYPES:
+            raise refused(f"the dtype `{name}` is not supported")
+        return super().__new__(cls, name)
+
+    @property
+    def bits(self) -> int:
+        return bits(self)
+
+    lanes = 1
+
+
+@offered(f"{_ND} runtime", "NDArray", "Tensor")
+class NDArray:
+    device = ctx = context = Device("cpu")
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+
+    def _unwrapped(self) -> np.ndarray:
+        return self._array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def dtype(self) -> str:
+        return DataType(self._array.dtype)
+
+    def numpy(self) -> np.ndarray:
+        return self._array.copy()
+
+    asnumpy = numpy
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array, dtype, copy=copy)
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        source = np.asarray(unwrapped(source_array))
+        if source.shape != self.shape:
+            raise ValueError(f"an array of shape {source.shape} cannot be copied to one of shape {self.shape}")
+        self._array[...] = source
+        return self
+
+    def copyto(self, target: Any) -> NDArray:
+        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._array[index if self.ndim else ...] = unwrapped(value)
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, NDArray) and other._array is self._array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
+    def __str__(self) -> str:
+        return str(self._array)
+
+    def __repr__(self) -> str:
+        return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self._array!r}"
+
+
+@offered("runtime", "tensor")
+@offered(_ND)
+def array(arr: Any, device: Any = None, mem_scope: Any = None, *, ctx: Any = None) -> NDArray:
+    checked_device(device or ctx)
+    copy = np.array(arr, order="C")
+    return NDArray(copy.astype(DataType(copy.dtype), copy=False))
+
+
+@offered(f"{_ND} runtime")
+def empty(shape: Any, dtype: Any = "float32", device: Any = None, mem_scope: Any = None, *, ctx: Any = None) -> NDArray:
+    checked_device(device or ctx)
+    return NDArray(np.zeros(unwrapped(shape), DataType(dtype)))
+
+
+class _Capsule:
+    """NumPy takes only an object that can make a capsule, and scripts also pass the capsule."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.__dlpack__ = lambda **_: capsule
+
+
+@offered(f"{_ND} runtime")
+def from_dlpack(dltensor: Any) -> NDArray:
+    """It shares the memory."""
+    return NDArray(np.from_dlpack(dltensor if hasattr(dltensor, "__dlpack__") else _Capsule(dltensor)))  # type: ignore[arg-type]
+
+
+offer("runtime runtime.container", ShapeTuple=Shape, String=str)
+
+
+@offered("runtime runtime.container")
+class ADT(Sequence[Any]):
+    """A data value or a tuple, as Relay's VM gives them."""
+
+    def __init__(self, tag: int, fields: Iterable[Any]) -> None:
+        self.tag, self._fields = tag, list(fields)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._fields[index]
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._fields)
+
+    def __repr__(self) -> str:
+        return f"ADT({self.tag}, {self._fields})"
+
+
+@offered("runtime.container")
+def tuple_object(fields: Iterable[Any] = ()) -> ADT:
+    return ADT(0, fields)
+
+
+def as_argument(value: Any) -> Any:
+    """For an executor of Relax."""
+    if isinstance(value, list | tuple | ADT) and not isinstance(value, Shape):
+        return tuple([as_argument(field) for field in value])
+    return value if isinstance(value, np.generic | Shape) else unwrapped(value)
+
+
+def as_result(value: Any) -> Any:
+    """From an executor of Relax. A closure stays as it is, and its results are TVM's too."""
+    if type(value) is tuple:
+        return tuple([as_result(field) for field in value])
+    return (
+        NDArray(value) if isinstance(value, np.ndarray) else VMClosure(value) if isinstance(value, Closure) else value
+    )
+
+
+class VMClosure:
+    def __init__(self, closure: Closure) -> None:
+        self._closure = closure
+
+    def _unwrapped(self) -> Closure:
+        return self._closure
+
+    def __call__(self, *args: Any) -> Any:
+        with blamed():
+            return as_result(self._closure(*map(as_argument, args)))
+
+
+# Functions that a program can call
+
+_registered: dict[str, Callable[..., Any]] = {}
+
+
+@offered("tvm _ffi _ffi.registry", "register_func", "register_global_func")
+def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
+    if callable(func_name):
+        return register_func(func_name.__name__, func_name, override)
+    if f is None:
+        return lambda function: register_func(func_name, function, override)
+    if func_name in HOST_FUNCTIONS and not override:
+        raise refused(f"a function is already registered as `{func_name}`", "pass override=True")
+    _registered[func_name] = f
+    HOST_FUNCTIONS[func_name] = lambda *args: as_argument(f(*map(as_result, args)))
+    return f
+
+
+@offered("tvm _ffi _ffi.registry")
+def get_global_func(name: str, allow_missing: bool = False) -> Any:
+    if name in _registered or (allow_missing and name not in HOST_FUNCTIONS):
+        return _registered.get(name)
+    with blamed():
+        function = host_function(name)
+    return lambda *args: as_result(function(*map(as_argument, args)))
+
+
+@offered("tvm _ffi _ffi.registry")
+def remove_global_func(name: str) -> None:
+    del _registered[name], HOST_FUNCTIONS[name]
+
+
+# Parameters
+
+_PARAMS = "runtime runtime.params relay relay.param_dict"
+
+
+def as_arrays(params: Mapping[Any, Any] | None) -> dict[str, np.ndarray]:
+    return {
+        getattr(name, "name_hint", name): np.asarray(
+            getattr(value, "data", value) if hasattr(value, "_node") else value
+        )
+        for name, value in (params or {}).items()
+    }
+
+
+@offered(_PARAMS)
+def save_param_dict(params: Mapping[str, Any]) -> bytearray:
+    return bytearray(encode_params({name: array(value)._array for name, value in as_arrays(params).items()}))
+
+
+@offered(_PARAMS)
+def load_param_dict(param_bytes: bytes) -> dict[str, NDArray]:
+    try:
+        return {name: NDArray(value) for name, value in decode_params(bytes(param_bytes)).items()}
+    except ValueError as fault:
+        raise ExecutionError(f"the parameters cannot be read: {fault}", here()) from None
+
+
+@offered(_PARAMS)
+def save_param_dict_to_file(params: Mapping[str, Any], path: Any) -> None:
+    with blamed():
+        write_atomically(Path(path), lambda file: file.write(save_param_dict(params)))
+
+
+@offered(_PARAMS)
+def load_param_dict_from_file(path: Any) -> dict[str, NDArray]:
+    with blamed():
+        return {name: NDArray(value) for name, value in read_tensors(Path(path)).items()}

@@ -1,0 +1,131 @@
+"""`ScopeBuilder`, `while_loop`, `Prelude`, and reading Relay's text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...frontend.files import parse_module
+from ...frontend.relay.parser import parse_relay
+from ...ir.errors import Source
+from .._core.modules import IRModule, checked
+from .._core.namespaces import offered
+from .._core.objects import blamed, refused
+from .expressions import Function, If, Let, Tuple, Var
+from .types import TensorType, Type
+
+
+@dataclass
+class _Scope:
+    lets: list[tuple[Var, Any]] = field(default_factory=list)
+    result: Any = None
+    open_if: tuple[Any, Any] | None = None  # a condition and a branch that wait for their `else_scope`
+
+    def finished(self) -> Any:
+        if self.result is None:
+            raise refused("an if_scope needs an else_scope" if self.open_if else "the scope must end with `ret`")
+        body = self.result
+        for variable, value in reversed(self.lets):
+            body = Let(variable, value, body)
+        return body
+
+
+@offered("relay relay.scope_builder")
+class ScopeBuilder:
+    def __init__(self) -> None:
+        self._scopes = [_Scope()]
+
+    def let(self, var: Any, value: Any) -> Var:
+        name, type = var if isinstance(var, tuple | list) else (var, None)
+        variable = (
+            var if isinstance(var, Var) else Var(name, type if isinstance(type, Type | None) else TensorType((), type))
+        )
+        self._scopes[-1].lets.append((variable, value))
+        return variable
+
+    def ret(self, value: Any) -> None:
+        if self._scopes[-1].result is not None:
+            raise refused("this scope already has a result")
+        self._scopes[-1].result = value
+
+    @contextmanager
+    def if_scope(self, cond: Any) -> Iterator[None]:
+        self._scopes.append(_Scope())
+        yield
+        self._scopes[-1].open_if = cond, self._scopes.pop().finished()
+
+    @contextmanager
+    def else_scope(self) -> Iterator[None]:
+        if (open_if := self._scopes[-1].open_if) is None:
+            raise refused("an else_scope must follow an if_scope")
+        self._scopes.append(_Scope())
+        yield
+        self.ret(If(*open_if, self._scopes.pop().finished()))
+
+    def get(self) -> Any:
+        return self._scopes[-1].finished()
+
+
+@offered("relay.loops")
+def while_loop(cond: Callable[..., Any], loop_vars: Sequence[Any], loop_bodies: Callable[..., Any]) -> Any:
+    """A function from the first values of the variables to a tuple of their last."""
+    loop = Var("while_loop")
+    params = [
+        Var(each.name_hint, each.type_annotation) if isinstance(each, Var) else Var("state") for each in loop_vars
+    ]
+    return Let(loop, Function(params, If(cond(*params), loop(*loop_bodies(*params)), Tuple(params))), loop)
+
+
+@offered("relay relay.prelude")
+class Prelude:
+    """Adds the prelude to a module. Its functions are attributes: `prelude.map`."""
+
+    def __init__(self, mod: IRModule | None = None) -> None:
+        self.mod = IRModule() if mod is None else mod
+        self.mod.import_from_std("prelude.rly")
+
+    def __getattr__(self, name: str) -> Any:
+        """Old scripts also reach the types and constructors so: `prelude.l`, `prelude.cons`."""
+        if name != "mod" and name in self.mod:
+            return self.mod.get_global_var(name)
+        for type, names in _OLD_NAMES.items():
+            if name in names:
+                return self.mod.get_type(type)[names.index(name)]
+        raise AttributeError(f"the prelude has no `{name}`; docs/language.md lists what it has")
+
+
+_OLD_NAMES = {
+    "List": ("l", "cons", "nil"),
+    "Option": ("optional", "some", "none"),
+    "Tree": ("tree", "rose"),
+    "nat": ("nat", "z", "s"),
+}
+
+
+@offered("relay relay.parser parser", "parse", "fromtext")
+def parse(
+    source: str, source_name: str = "from_string", init_module: Any = None, init_meta_table: Any = None
+) -> IRModule:
+    if init_meta_table:
+        raise refused("init_meta_table is not supported: put the constants in the text's #[metadata] section")
+    with blamed():
+        module = IRModule._of(checked(parse_relay(Source(source_name, source))))
+    if init_module is not None:
+        module, parsed = init_module.clone(), module
+        module.update(parsed)
+    return module
+
+
+@offered("relay relay.parser parser")
+def parse_expr(source: str) -> Any:
+    main = parse(source)["main"]
+    return main if source.partition("]\n")[2 if "#[version" in source else 0].lstrip().startswith("fn") else main.body
+
+
+@offered("ir ir.base")
+def load_json(json_str: str) -> IRModule:
+    """A Relay module that TVM saved."""
+    with blamed():
+        return IRModule._of(checked(parse_module(Source("<json>", json_str))))

@@ -1,0 +1,36 @@
+"""Variables in expressions that still nest and share nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .expr import Expr, Node, Var
+from .traversal import binders, children, map_children, postorder
+
+
+def bound_variables(root: Node) -> list[Var]:
+    """Outermost first."""
+    bound: dict[Var, None] = {}
+    waiting, seen = [root], set()
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            bound.update(dict.fromkeys(binders(node)))
+            waiting += children(node)[::-1]
+    return list(bound)
+
+
+def free_variables(root: Node) -> list[Var]:
+    """Those that nothing in `root` binds, in the order of their first use."""
+    nodes = postorder(root)
+    bound = {var for node in nodes for var in binders(node)}
+    return [node for node in nodes if isinstance(node, Var) and node not in bound]
+
+
+def with_replacements(root: Node, replacements: Mapping[Var, Expr]) -> Any:
+    """What is shared stays shared."""
+    done: dict[Node, Any] = {}
+    for node in postorder(root):
+        done[node] = replacements.get(node, node) if isinstance(node, Var) else map_children(node, done.__getitem__)
+    return done[root]
