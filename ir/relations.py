@@ -78,8 +78,8 @@ def join(left: Any, right: Any) -> Type:
     """What both types say."""
     if left is right:
         return left
-    if isinstance(left, FuncType):
-        return right if fit(left, right) == Fit.ALWAYS else left if fit(right, left) == Fit.ALWAYS else ANY
+    if isinstance(left, FuncType) and isinstance(right, FuncType):
+        return _function_join(left, right)
     if not _are_alike(left, right):
         return ANY
     if isinstance(left, TupleType):
@@ -88,6 +88,21 @@ def join(left: Any, right: Any) -> Type:
     if rank_of(left) == rank_of(right) is not None:
         sizes = tuple(a if a == b else None for a, b in zip(left.sizes, right.sizes, strict=True))
     return _like(left, sizes, getattr(left, "dtype", None) == getattr(right, "dtype", None))
+
+
+def _function_join(left: FuncType, right: FuncType) -> Type:
+    """Each function checks its own arguments, so the parameters are joined as the results are."""
+    is_pure = left.is_pure and right.is_pure
+    if left.is_variadic or right.is_variadic:
+        return FuncType((), join(left.result, right.result), is_pure=is_pure, is_variadic=True)
+    if len(left.params) != len(right.params):
+        return ANY
+    renamed = with_values(right, symbol_values(right.params, left.params))
+    is_renaming = with_values(left, symbol_values(left.params, right.params)).parts == right.parts
+    parts = left.parts
+    if not is_renaming or renamed.parts != parts:
+        parts = tuple([join(ours, theirs) for ours, theirs in zip(left.parts, right.parts, strict=True)])
+    return FuncType(parts[:-1], parts[-1], is_pure=is_pure)
 
 
 def meet(first: Any, second: Any) -> Type:

@@ -230,3 +230,20 @@ def test_weights_give_symbols_their_values(executor):
     assert batonvm.create_executor(module, executor)["main"](floats(1, 1, 2, 2)).tolist() == [1, 2, 2, 4]
     with pytest.raises(batonvm.CompileError, match="`w` in params must be"):
         batonvm.parse(text, {"w": np.zeros((2, 2), "float32")})
+
+
+def test_branches_may_give_functions_of_different_types(executor):
+    text = script(
+        'def square(x: R.Tensor((2,), "float32")): return x * x',
+        'def repeat(x: R.Tensor(("m",), "float32")): return R.concat((x, x))',
+        """
+        def main(repeats: R.Prim("bool"), x: R.Tensor(("n",), "float32")):
+            if repeats:
+                f = Module.repeat
+            else:
+                f = Module.square
+            return f(x)""",
+    )
+    main = function(text, executor)
+    assert [main(True, floats(3)).tolist(), main(False, floats(2, 3)).tolist()] == [[3, 3], [4, 9]]
+    assert "must be 2, but it is 1" in failure(main, False, floats(3)).message
