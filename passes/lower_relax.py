@@ -29,8 +29,8 @@ from .size_code import Check, SizeCode, erased
 def lower_relax(module: Module) -> Module:
     if not module.is_relax:
         return module
-    lowered = module.map_functions(lambda function: _Lowering(module).function(function, SizeCode(module)))
-    return replace(lowered, overwritten=overwritten_forms(module))
+    module = replace(module, overwritten=overwritten_forms(module))
+    return module.map_functions(lambda function: _Lowering(module).function(function, SizeCode(module)))
 
 
 class _Lowering:
@@ -126,9 +126,16 @@ class _Lowering:
                 return self._kernel_call(value, out), type if value.kernel in self._module.kernels else outline(type)
             case expr.CallHost():
                 return self._host_call(value, out), erased(type)
-            case expr.Projection(whole):
-                return replace(value, value=self._operand(whole, out)), type
+            case expr.Projection(whole, index):
+                return self._projection(whole, index, out), type
         return self._operand(value, out) if isinstance(value, expr.ATOMS) else self._literal(value, out), type
+
+    def _projection(self, whole: Expr, index: int, out: SizeCode) -> Expr:
+        """A size is copied out of its shape: an in-place write to it would make the shape's type false."""
+        record = self._operand(whole, out)
+        if isinstance(self._module.type_of(whole), TupleType) or not self._module.overwritten:
+            return expr.Projection(record, index, span=out.span)
+        return expr.Apply(Copy(), pvector([out.field(record, index)]), span=out.span)
 
     def _typed(self, operands: Sequence[Expr], out: SizeCode) -> list[tuple[Expr, Type]]:
         return [(self._operand(operand, out), self._module.type_of(operand)) for operand in operands]

@@ -107,3 +107,13 @@ def test_compare_gives_each_executor_its_own_arguments():
     x = floats(1, 2)
     assert batonvm.compare(batonvm.parse(program(f"return {doubled('x')}")), x)
     assert x.tolist() == [1, 2]
+
+
+def test_a_write_never_reaches_a_shape_or_a_primitive_value(executor):
+    text = program(
+        'a = R.call_tir_inplace(Module.bump, shape[0], 0, R.Tensor((), "int64"))',
+        'b = R.call_tir_inplace(Module.bump, number[0], 0, R.Tensor((), "int64"))',
+        'return a, b, shape, number, R.zeros(R.shape(["n"]), "int8")',
+        params='shape: R.Shape(["n"]), number: R.Prim("int64")',
+    ).replace("int32", "int64")
+    assert run(text, batonvm.Shape([2]), 7, executor=executor) == "(3, 8, Shape([2]), 7, [0, 0])"
