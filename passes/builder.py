@@ -133,9 +133,12 @@ class BlockBuilder:
 
     def end_dataflow(self, outputs: Collection[Expr] = ()) -> None:
         """Let `outputs` outlive the dataflow block that `flow` opened."""
-        position = len(self.bindings)
-        while (position := position - 1) >= 0 and (binding := self.bindings[position]).flow is not Flow.ORDINARY:
-            if binding.var in outputs:
+        waiting = set(outputs)
+        for position in reversed(range(len(self.bindings))):
+            if not waiting or (binding := self.bindings[position]).flow is Flow.ORDINARY:
+                break
+            if binding.var in waiting:
+                waiting.remove(binding.var)
                 self.bindings[position] = replace(binding, flow=Flow.OUTPUT)
         self.flow = Flow.ORDINARY
         self._named.clear()

@@ -60,6 +60,10 @@ class ModuleName:
     members: Mapping[str, Global | KernelName]
 
 
+class Ended:
+    """What a name stands for once its variable has ended with its dataflow block."""
+
+
 class Evaluator:
     """For one global function. Within it a name means one symbol, wherever that is declared."""
 
@@ -113,12 +117,17 @@ class Evaluator:
 
     # Names
 
+    def local(self, name: str, use: ast.AST) -> Any:
+        if isinstance(value := self.locals[name], Ended):
+            raise self.script.error(use, f"`{name}` ended with its dataflow block", "name it in R.output(...)")
+        return value
+
     def _name(self, node: ast.Name) -> Any:
         name = node.id
         if self._is_quoted and name not in ("T", "min", "max"):
             return self.symbol(name)
         if name in self.locals:
-            return self.locals[name]
+            return self.local(name, node)
         if name in self.symbols or name in self.script.symbol_names:
             return self.symbol(name)
         if name in self._globals:

@@ -34,7 +34,7 @@ from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables
 from ...ir.types import ANY, PrimType, TupleType
 from ...passes.builder import BlockBuilder
-from .evaluator import Evaluator, ModuleName
+from .evaluator import Ended, Evaluator, ModuleName
 from .operands import KernelName, UsageError, as_attribute, as_operand, as_type
 
 _OPTIONS = ("pure", "private", "check_well_formed")
@@ -224,11 +224,12 @@ class FunctionReader:
             outputs, names = self._evaluator.items(output.args if output else []), self._evaluator.locals.maps[0]
         if not all(isinstance(value, Var) for value in outputs):
             raise self._script.error(output, "R.output takes the names of variables")
-        self._out.end_dataflow(set(outputs))
-        # A variable that has ended keeps its name unless it hid another, so that a later use gets the right message.
+        self._out.end_dataflow(kept := set(outputs))
         for name, value in names.items():
-            if name not in self._evaluator.locals or not isinstance(value, Var) or value in outputs:
+            if not isinstance(value, Var) or value in kept:
                 self._evaluator.locals[name] = value
+            else:  # the variable that it hid is seen again
+                self._evaluator.locals.setdefault(name, Ended())
 
     def _if(self, statement: ast.If) -> None:
         if not statement.orelse:
@@ -247,7 +248,7 @@ class FunctionReader:
                 self._statement(statement)
             if (name := self._last_name) is None:
                 raise self._script.error(last, "a branch must end by assigning a name")
-            result = as_operand(self._evaluator.locals[name])
+            result = as_operand(self._evaluator.local(name, last))
         if isinstance(last, ast.Assign) and out.bindings and _renames(out.bindings[-1], result):
             result = out.bindings.pop().value
         return name, out.finish(result, self._script.span(last))
