@@ -32,7 +32,7 @@ from ...ir.relations import within
 from ...ir.script_text import script_type
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables
-from ...ir.types import ANY, PrimType, TupleType
+from ...ir.types import ANY, UNIT, PrimType, TupleType
 from ...passes.builder import BlockBuilder
 from .evaluator import Ended, Evaluator, ModuleName
 from .operands import KernelName, UsageError, as_attribute, as_operand, as_type
@@ -184,7 +184,8 @@ class FunctionReader:
         if (name := self._script.dotted(call.func)) in ("R.output", "R.func_attr"):
             place = "end a dataflow block" if name == "R.output" else "stand directly in its function"
             raise UsageError(f"{name} must {place}")
-        self._out.assign(self._evaluator.value(call, as_operand))
+        if (type := self._out.assign(self._evaluator.value(call, as_operand)).type) not in (UNIT, ANY):
+            raise UsageError(f"the call gives {script_type(type)}, which must be assigned to a name")
         self._last_name = None
 
     def _name(self, name: str, value: Any) -> None:
@@ -246,6 +247,8 @@ class FunctionReader:
         with self._scope(out):
             for statement in statements:
                 self._statement(statement)
+            if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):  # as if it were `_ = ...`
+                self._name("_", out.bindings[-1].var)
             if (name := self._last_name) is None:
                 raise self._script.error(last, "a branch must end by assigning a name")
             result = as_operand(self._evaluator.local(name, last))

@@ -247,3 +247,18 @@ def test_branches_may_give_functions_of_different_types(executor):
     main = function(text, executor)
     assert [main(True, floats(3)).tolist(), main(False, floats(2, 3)).tolist()] == [[3, 3], [4, 9]]
     assert "must be 2, but it is 1" in failure(main, False, floats(3)).message
+
+
+def test_a_branch_may_end_with_a_call_for_its_effect(executor, capsys):
+    text = script("""
+        @R.function(pure=False)
+        def main(c: R.Prim("bool")):
+            if c:
+                R.print(format="yes")
+            else:
+                R.assert_op(c, format="no")
+            return c""")
+    assert batonvm.parse(batonvm.parse(text).astext()) == batonvm.parse(text)
+    main = function(text, executor)
+    assert (main(True), capsys.readouterr().out) == (True, "yes\n")
+    assert failure(main, False).line == line_of(text, "assert_op")
