@@ -17,7 +17,7 @@ from ..ir.traversal import walk
 from ..ir.types import ANY, TENSOR_TYPES, FuncType, PrimType, TupleType, Type, held_types
 from ..ops.application import require_arity
 from ..ops.static_types import result_type
-from .kernel_calls import kernel_call_type
+from .kernel_calls import CAST_FIRST, kernel_call_type
 
 
 def check_types(module: Module) -> Module:
@@ -70,11 +70,8 @@ def _applied(apply: expr.Apply, module: Module) -> Type:
         require_arity(apply.operator, len(types))
         return result_type(apply.operator, types, apply.args)
     except OperatorError as fault:
-        advice = _CAST_FIRST if any(ANY in (type, *type.parts) for type in types) else None
+        advice = CAST_FIRST if any(ANY in (type, *type.parts) for type in types) else None
         raise CompileError(f"R.{apply.operator.relax_name}: {fault}", apply.span, advice) from None
-
-
-_CAST_FIRST = "give an R.Any value its type with R.match_cast first"
 
 
 def _function_type(callee: Expr, module: Module, span: Span | None) -> FuncType:
@@ -102,7 +99,7 @@ def _called(callee: FuncType, args: Sequence[Type], call: expr.Call) -> Type:
         require_possible(arg, with_values(param, values), subject, call.span)
         if _lacks_kind(arg, param):
             raise CompileError(
-                f"{subject} must be {script_type(param)}, but it is {script_type(arg)}", call.span, _CAST_FIRST
+                f"{subject} must be {script_type(param)}, but it is {script_type(arg)}", call.span, CAST_FIRST
             )
     return with_values(callee.result, values)
 
@@ -124,7 +121,7 @@ def _check_captured(function: FuncType, captured: Sequence[Type], closure: expr.
 def _field(whole: Type, index: int, span: Span | None) -> Type:
     """A field of a shape or of a primitive value is a scalar tensor."""
     if (fields := held_types(whole)) is None or not 0 <= index < len(fields):
-        raise CompileError(f"{script_type(whole)} has no field {index}", span, _CAST_FIRST if whole is ANY else None)
+        raise CompileError(f"{script_type(whole)} has no field {index}", span, CAST_FIRST if whole is ANY else None)
     return fields[index]
 
 
@@ -132,7 +129,7 @@ def _require_condition(type: Type, span: Span | None) -> None:
     is_scalar = isinstance(type, PrimType) or (isinstance(type, TENSOR_TYPES) and not rank_of(type))
     if not is_scalar or getattr(type, "dtype", "") not in (None, "bool", *INTEGERS):
         message = f"a condition must be a bool or an integer scalar, but it is {script_type(type)}"
-        raise CompileError(message, span, _CAST_FIRST if type is ANY else None)
+        raise CompileError(message, span, CAST_FIRST if type is ANY else None)
 
 
 def _check_report(call: expr.CallHost, module: Module) -> None:

@@ -12,10 +12,11 @@ from ..ir.module import Module
 from ..ir.relations import Fit, fit, symbol_values, with_values
 from ..ir.script_text import script_type
 from ..ir.traversal import walk
-from ..ir.types import PrimType, ShapeType, TensorType, TupleType, Type, tensor_type
+from ..ir.types import ANY, PrimType, ShapeType, TensorType, TupleType, Type, tensor_type
 from ..ir.user_kernel import UserKernel
 
 _T = TypeVar("_T")
+CAST_FIRST = "give an R.Any value its type with R.match_cast first"
 
 
 def argument_types(call: CallKernel, module: Module) -> tuple[Type, ...]:
@@ -70,9 +71,11 @@ def _check_signature(call: CallKernel, kernel: UserKernel, given: Sequence[Type]
     given = [_as_parameter(type, param) for type, param in zip(given, params, strict=True)]
     values = symbol_values(params, given)
     for name, param, type in zip(names, params, given, strict=True):
-        if fit(type, wanted := with_values(param, values)) == Fit.NEVER:
+        if fit(type, wanted := with_values(param, values)) == Fit.NEVER or type is ANY:
             needed = f"`{name}` of the kernel `{call.kernel}` is {script_type(wanted)}"
-            raise CompileError(f"{needed}, but the call gives it {script_type(type)}", call.span)
+            raise CompileError(
+                f"{needed}, but the call gives it {script_type(type)}", call.span, CAST_FIRST if type is ANY else None
+            )
 
 
 def _as_parameter(type: Any, param: Type) -> Type:

@@ -156,6 +156,7 @@ def test_sizes_are_derived_symbolically():
         (main('return R.call_tir_inplace(Module.copy, ((x,), x), 0, R.Tensor((4,), "float32"))'), "return", "updated in place"),
         (main("with R.dataflow():", "    y = x + x", "with R.dataflow():", "    z = -y", "return x"), "z = -y", "ended with its dataflow block"),
         (main("R.add(x, x)", "return x"), "R.add", "must be assigned to a name"),
+        (main("y: R.Any = x", 'return R.call_tir_inplace(Module.copy, (x, y), 1, R.Tensor((4,), "float32"))'), "return", "R.match_cast first"),
         (main('return R.const(300, "uint8")'), "return", "not a value of uint8"),
         (main("return R.const([[1], [2, 3]])"), "return", "not the rows"),
         (main('return R.shape([9 ** 9 ** 9])'), "return", "too large"),
