@@ -24,7 +24,7 @@ from ...ir.relations import with_values
 from ...ir.symbolic import SizeTooLargeError, Symbol, Symbolic, combine, is_condition, substituted
 from ...ir.types import Type, TypeTooLargeError, held_types
 from . import vocabulary
-from .operands import KernelName, UsageError, as_operand, as_size, described, quoted_sizes
+from .operands import KernelName, UsageError, as_operand, as_size, described, quoted_sizes, type_attribute
 from .script import Script, usual_spelling
 
 # For each piece of syntax: Python's function on numbers, the operation on sizes, and the operator on tensors.
@@ -164,6 +164,8 @@ class Evaluator:
             )
         if isinstance(owner, Expr) and node.attr == "astype":
             return partial(vocabulary.apply_operator, "astype", owner)
+        if (found := type_attribute(owner, node.attr)) is not None:
+            return found
         return self.script.foreign(node, [owner], {})
 
     # Data
@@ -265,6 +267,8 @@ def _member(path: str) -> Any:
 
 
 def _as_sequence(value: Any) -> Any:
+    if isinstance(value, expr.ShapeExpr):
+        return value.type.sizes
     if not isinstance(value, list | tuple):
         raise UsageError(f"only a list or a tuple can be spread, not {described(value)}")
     return value

@@ -15,9 +15,10 @@ from ...ir.dtypes import DTYPES, FLOATS, INDEX, highest, lowest
 from ...ir.errors import nearest
 from ...ir.expr import Constant, Expr, PrimValue, ShapeExpr, Text, Tuple, Var, constant
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK
+from ...ir.relations import rank_of
 from ...ir.script_text import script_type
 from ...ir.symbolic import Size, Symbolic, is_condition
-from ...ir.types import PrimType, ShapeType, TupleType, Type, tensor_type
+from ...ir.types import TENSOR_TYPES, PrimType, ShapeType, TupleType, Type, tensor_type
 
 
 class UsageError(Exception):
@@ -181,3 +182,24 @@ def as_attribute(value: Any) -> Any:
 
 def shape_operand(sizes: Any) -> ShapeExpr:
     return ShapeExpr(ShapeType(as_sizes(sizes)))
+
+
+def type_attribute(owner: Any, name: str) -> Any:
+    """What `x.struct_info`, `x.ty.shape` and the like stand for, or None if `name` is no such attribute."""
+    type = owner.type if isinstance(owner, Var | Constant | ShapeExpr | PrimValue) else owner
+    if not isinstance(type, Type):
+        return None
+    is_tensor, is_shape, rank = isinstance(type, TENSOR_TYPES), isinstance(type, ShapeType), rank_of(type)
+    if name in ("struct_info", "ty"):
+        return type
+    if name == "fields" and isinstance(type, TupleType):
+        return type.fields
+    if name == "ndim" and (is_tensor or is_shape):
+        return -1 if rank is None else rank
+    if name == "dtype" and hasattr(type, "dtype"):
+        return getattr(type, "dtype", None) or ""
+    if (name == "shape" and is_tensor) or (name == "values" and is_shape):
+        if rank is None or type.has_unknown_dim:
+            raise UsageError(f"{script_type(type)} leaves a size unknown: name it with R.match_cast first")
+        return shape_operand(type.sizes) if is_tensor else type.sizes
+    return None

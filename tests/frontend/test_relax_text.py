@@ -157,6 +157,7 @@ def test_sizes_are_derived_symbolically():
         (main("with R.dataflow():", "    y = x + x", "with R.dataflow():", "    z = -y", "return x"), "z = -y", "ended with its dataflow block"),
         (main("R.add(x, x)", "return x"), "R.add", "must be assigned to a name"),
         (main("y: R.Any = x", 'return R.call_tir_inplace(Module.copy, (x, y), 1, R.Tensor((4,), "float32"))'), "return", "R.match_cast first"),
+        (main("y = R.unique(x)", "return y.ty.shape"), "return", "leaves a size unknown"),
         (main('return R.const(300, "uint8")'), "return", "not a value of uint8"),
         (main("return R.const([[1], [2, 3]])"), "return", "not the rows"),
         (main('return R.shape([9 ** 9 ** 9])'), "return", "too large"),
@@ -213,3 +214,11 @@ def test_a_deletion_gives_a_module_or_a_located_error(text, place, length):
         batonvm.parse(text[:start] + text[start + length :])
     except batonvm.CompileError as error:
         assert error.line
+
+
+def test_a_script_may_ask_for_a_variables_type():
+    text = main(
+        "y = R.call_tir(Module.copy, x, out_sinfo=x.struct_info)",
+        "return R.reshape(y, (*y.ty.shape, y.ty.ndim)), R.ones([x.struct_info.shape[0] // 2], x.struct_info.dtype)",
+    )
+    assert run(text, floats(1, 2, 3, 4), executor="debug") == "([[1.0], [2.0], [3.0], [4.0]], [1.0, 1.0])"
