@@ -86,6 +86,15 @@ class Evaluator:
         is_new = isinstance(value, Expr) and value.span is None and not self._is_quoted
         return replace(value, span=self.script.span(node)) if is_new and not isinstance(value, Var) else value
 
+    def annotation(self, node: ast.expr, convert: Callable[[Any], Any]) -> Any:
+        """In a signature, a whole type may stand in quotes."""
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            with self.blaming(node):
+                quoted, node = node, _parsed(node.value)
+            for inner in ast.walk(node):
+                ast.copy_location(inner, quoted)
+        return self.value(node, convert)
+
     @contextmanager
     def blaming(self, node: ast.AST) -> Iterator[None]:
         token = quoted_sizes.set(self._quoted)
@@ -99,13 +108,10 @@ class Evaluator:
     def _quoted(self, text: str) -> Any:
         if text.isidentifier():
             return self.symbol(text)
-        try:
-            tree = ast.parse(text.strip()[:10_000], mode="eval")
-        except (SyntaxError, ValueError, MemoryError):
-            raise UsageError(f"{described(text)} is not an expression over sizes") from None
+        tree = _parsed(text)
         was_quoted, self._is_quoted = self._is_quoted, True
         try:
-            return self.value(tree.body)
+            return self.value(tree)
         finally:
             self._is_quoted = was_quoted
 
@@ -254,6 +260,13 @@ class Evaluator:
         if not isinstance(condition := self.value(node.test), int):
             raise UsageError("this condition is not known before the run: write an `if` statement")
         return self.value(node.body if condition else node.orelse)
+
+
+def _parsed(text: str) -> ast.expr:
+    try:
+        return ast.parse(text.strip()[:10_000], mode="eval").body
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        raise UsageError(f"{described(text)} is not an expression") from None
 
 
 def _member(path: str) -> Any:

@@ -59,21 +59,20 @@ class FunctionReader:
 
     def signature(self, definition: ast.FunctionDef) -> Function:
         """The function without its body."""
-        arguments, script = definition.args, self._script
+        arguments, script, options = definition.args, self._script, self._options(definition)
         if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.defaults:
             raise script.error(definition, "a Relax function takes plain parameters, without defaults")
         self._declare_symbols(definition)
         with self._scope():
             params = [self._parameter(each, definition) for each in [*arguments.posonlyargs, *arguments.args]]
-            result = self._evaluator.value(definition.returns, _as_result_type) if definition.returns else ANY
-        options, span = self._options(definition), script.span(definition)
+            result = self._evaluator.annotation(definition.returns, _as_result_type) if definition.returns else ANY
         return Function(
             pvector(params),
             as_block(Text(None)),
             within(result, self._out.scope(params).symbols),
             is_pure=options.get("pure", True),
             is_private=options.get("private", False),
-            span=span,
+            span=script.span(definition),
         )
 
     def _declare_symbols(self, definition: ast.FunctionDef) -> None:
@@ -89,7 +88,7 @@ class FunctionReader:
             raise self._script.error(param, f"the parameter `{param.arg}` needs a type")
         if param.arg in self._evaluator.locals.maps[0]:
             raise self._script.error(param, f"two parameters are called `{param.arg}`")
-        type = self._evaluator.value(param.annotation, as_type)
+        type = self._evaluator.annotation(param.annotation, as_type)
         if type is PrimType("int64") and _is_used_as_size(param.arg, definition):
             type = PrimType("int64", self._evaluator.symbol(param.arg))
         self._evaluator.locals[param.arg] = var = Var(param.arg, type, span=self._script.span(param))

@@ -62,6 +62,8 @@ def read_class(definition: ast.ClassDef, script: Script) -> Module:
                 functions.append(statement)
             case ast.Expr(ast.Call(callee, [ast.Dict() as given])) if script.dotted(callee) == "I.module_attrs":
                 attrs |= Evaluator(script, {}).value(given, as_attribute)
+            case ast.Expr(ast.Call(callee)) if script.dotted(callee) == "I.module_global_infos":
+                pass  # it only lists devices, and a type that names one is checked
             case ast.Pass() | ast.Expr(ast.Constant()) | ast.Assign([ast.Name()]):
                 pass
             case _:

@@ -22,6 +22,11 @@ _NAMESPACES = {
     "tvm.relax": "R",
     "tvm.tirx": "T",
     "tvm.tir": "T",
+    "R.op": "R",  # a dotted name is also resolved a step at a time
+    "I.relax": "R",
+    "I.tirx": "T",
+    "I.tir": "T",
+    "I.ir": "I",
 }
 _USUAL_IMPORTS = {
     "R": "R",

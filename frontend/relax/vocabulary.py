@@ -250,6 +250,14 @@ def call_tir(gvar: Any, args: Any, out_ty: Any, tir_vars: Any = None) -> Expr:
     return _kernel_call(_kernel_name(gvar), args, out_ty, tir_vars, None)
 
 
+@word("R.call_tir_with_grad")
+def call_tir_with_grad(
+    gvar: Any, args: Any, out_ty: Any, te_grad_name: Any, te_grad_kwargs: Any = None, tir_vars: Any = None
+) -> Expr:
+    """Nothing here differentiates, so the gradient is dropped."""
+    return call_tir(gvar, args, out_ty, tir_vars)
+
+
 @word("R.call_tir_inplace")
 def call_tir_inplace(gvar: Any, args: Any, inplace_indices: Any, out_ty: Any, tir_vars: Any = None) -> Expr:
     indices = inplace_indices if isinstance(inplace_indices, list | tuple) else [inplace_indices]

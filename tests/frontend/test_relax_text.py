@@ -158,6 +158,8 @@ def test_sizes_are_derived_symbolically():
         (main("R.add(x, x)", "return x"), "R.add", "must be assigned to a name"),
         (main("y: R.Any = x", 'return R.call_tir_inplace(Module.copy, (x, y), 1, R.Tensor((4,), "float32"))'), "return", "R.match_cast first"),
         (main("y = R.unique(x)", "return y.ty.shape"), "return", "leaves a size unknown"),
+        (script("def main(x: 'R.Tensr'): return x"), "def main", "did you mean `R.Tensor`"),
+        (main("@T.prim_func", "def k(A: T.Buffer(1)): pass", "return x"), "def k", "must be marked @R.function"),
         (main('return R.const(300, "uint8")'), "return", "not a value of uint8"),
         (main("return R.const([[1], [2, 3]])"), "return", "not the rows"),
         (main('return R.shape([9 ** 9 ** 9])'), "return", "too large"),
@@ -222,3 +224,19 @@ def test_a_script_may_ask_for_a_variables_type():
         "return R.reshape(y, (*y.ty.shape, y.ty.ndim)), R.ones([x.struct_info.shape[0] // 2], x.struct_info.dtype)",
     )
     assert run(text, floats(1, 2, 3, 4), executor="debug") == "([[1.0], [2.0], [3.0], [4.0]], [1.0, 1.0])"
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("R.negative", "relax.op.negative"),
+        ("R.negative", "tvm.script.relax.negative"),
+        (X, """x: 'R.Tensor((4,), "float32")'"""),
+        ("class Module:", 'class Module:\n    I.module_global_infos({"vdevice": [I.vdevice("llvm")]})'),
+        ("call_tir(Module.copy, x,", 'call_tir_with_grad(Module.copy, x, te_grad_name="g",'),
+    ],
+)
+def test_other_spellings_read_the_same(usual, other):
+    text = main('return R.negative(R.call_tir(Module.copy, x, out_ty=R.Tensor((4,), "float32")))')
+    assert usual in text
+    assert batonvm.parse(text.replace(usual, other)) == batonvm.parse(text)
