@@ -63,8 +63,9 @@ class FunctionReader:
         if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.defaults:
             raise script.error(definition, "a Relax function takes plain parameters, without defaults")
         self._declare_symbols(definition)
+        sized = _names_used_as_sizes(definition)
         with self._scope():
-            params = [self._parameter(each, definition) for each in [*arguments.posonlyargs, *arguments.args]]
+            params = [self._parameter(each, sized) for each in [*arguments.posonlyargs, *arguments.args]]
             result = self._evaluator.annotation(definition.returns, _as_result_type) if definition.returns else ANY
         return Function(
             pvector(params),
@@ -83,13 +84,13 @@ class FunctionReader:
                     if isinstance(node, ast.Name):
                         self._evaluator.symbol(node.id)
 
-    def _parameter(self, param: ast.arg, definition: ast.FunctionDef) -> Var:
+    def _parameter(self, param: ast.arg, sized: set[str]) -> Var:
         if param.annotation is None:
             raise self._script.error(param, f"the parameter `{param.arg}` needs a type")
         if param.arg in self._evaluator.locals.maps[0]:
             raise self._script.error(param, f"two parameters are called `{param.arg}`")
         type = self._evaluator.annotation(param.annotation, as_type)
-        if type is PrimType("int64") and _is_used_as_size(param.arg, definition):
+        if type is PrimType("int64") and param.arg in sized:
             type = PrimType("int64", self._evaluator.symbol(param.arg))
         self._evaluator.locals[param.arg] = var = Var(param.arg, type, span=self._script.span(param))
         return var
@@ -271,10 +272,10 @@ def _as_result_type(value: Any) -> Any:
     return as_type(() if value is None else value)
 
 
-def _is_used_as_size(name: str, definition: ast.FunctionDef) -> bool:
+def _names_used_as_sizes(definition: ast.FunctionDef) -> set[str]:
     """In TVM 0.27 an integer parameter can stand in a shape or in arithmetic."""
     holders = (ast.Tuple, ast.List, ast.BinOp, ast.Compare)
     inner = (
         child for node in ast.walk(definition) if isinstance(node, holders) for child in ast.iter_child_nodes(node)
     )
-    return any(isinstance(child, ast.Name) and child.id == name for child in inner)
+    return {child.id for child in inner if isinstance(child, ast.Name)}
