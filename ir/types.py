@@ -188,6 +188,10 @@ class FuncType(_Structural):
     is_pure: bool = True
     is_variadic: bool = False  # `R.Callable` without parameters, which says nothing of them
 
+    def summarise(self) -> None:
+        super().summarise()
+        vars(self)["is_open"] = False  # a function value has one form, whatever it takes and gives
+
     @property
     def parts(self) -> tuple[Type, ...]:
         return (*self.params, self.result)
