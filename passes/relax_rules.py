@@ -63,6 +63,7 @@ class _Rules:
             elif binding.flow is Flow.LOCAL:
                 locals.append(binding.var)
             if isinstance(binding.value, expr.MatchCast):
+                self._operands(binding.value.value, symbols, binding.span)  # it comes before the cast's symbols
                 symbols = symbols.union(standing_alone([binding.value.type]))
             self._binding(binding, symbols, pure_owner)
         self._ended.update(locals)

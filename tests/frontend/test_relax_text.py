@@ -161,6 +161,7 @@ def test_sizes_are_derived_symbolically():
         (script("def main(x: 'R.Tensr'): return x"), "def main", "did you mean `R.Tensor`"),
         (main("@T.prim_func", "def k(A: T.Buffer(1)): pass", "return x"), "def k", "must be marked @R.function"),
         (main("@R.function", "def f(y: R.Tensor): return y", "return f + f"), "f + f", "must be a tensor"),
+        (main('y = R.match_cast(R.shape(["m"]), R.Shape(["m"]))', "return y"), "y =", "`m` has no value"),
         (main('return R.const(300, "uint8")'), "return", "not a value of uint8"),
         (main("return R.const([[1], [2, 3]])"), "return", "not the rows"),
         (main('return R.shape([9 ** 9 ** 9])'), "return", "too large"),
