@@ -117,6 +117,11 @@ def meet(first: Any, second: Any) -> Type:
     return _like(first if getattr(first, "dtype", None) else second, sizes, True)
 
 
+def refined(declared: Type, actual: Type, scope: Collection[Symbol]) -> Type:
+    """A function's result type as callers see it. One that its body contradicts stays: the call fails, as in TVM."""
+    return declared if fit(actual, declared) == Fit.NEVER else meet(declared, within(actual, scope))
+
+
 def _like(type: Type, sizes: tuple[Size | None, ...] | None, keeps_dtype: bool) -> Type:
     if isinstance(type, TENSOR_TYPES):
         return tensor_type(sizes, type.dtype if keeps_dtype else None)

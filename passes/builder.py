@@ -29,7 +29,7 @@ from ..ir.expr import (
     Var,
 )
 from ..ir.module import Module
-from ..ir.relations import Fit, fit, meet, standing_alone, within
+from ..ir.relations import refined, standing_alone, within
 from ..ir.symbolic import Symbol
 from ..ir.traversal import map_children
 from ..ir.types import UNIT, DataType, FuncType, Hole, RefType, TupleType, Type
@@ -154,7 +154,5 @@ class BlockBuilder:
     def finish_function(self, declared: Function, result: Expr, outer: BlockBuilder, span: Span | None) -> Function:
         """`declared` with this body. Its callers see the result's own type where that is sharper than the declared."""
         result, symbols = self.operand(result), outer.scope(declared.params).symbols
-        type, wanted = self.module.type_of(result), within(declared.result_type, symbols)
-        if fit(type, wanted) != Fit.NEVER:  # else the call fails, as in TVM
-            wanted = meet(wanted, within(type, symbols))
-        return replace(declared, body=self.finish(result, span), result_type=wanted)
+        type = refined(within(declared.result_type, symbols), self.module.type_of(result), symbols)
+        return replace(declared, body=self.finish(result, span), result_type=type)

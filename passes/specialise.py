@@ -16,7 +16,7 @@ from ..ir.errors import CompileError
 from ..ir.expr import Block, Call, Expr, Function, Global, If, Var
 from ..ir.module import Module
 from ..ir.names import NameSupply
-from ..ir.relations import Fit, fit, meet, outline, within
+from ..ir.relations import Fit, fit, meet, outline, refined, within
 from ..ir.traversal import FreeVariables, binders, map_children, walk
 from ..ir.types import ANY, TupleType, Type
 from .builder import BlockBuilder
@@ -90,7 +90,7 @@ class _Rewrite:
         symbols, result = set(out.symbols), self._bindings(function.body, out)
         if fit(self._type(result), function.result_type) == Fit.NEVER:
             result = self._loosened(function.body.result, out)
-        type = meet(function.result_type, within(self._type(result), symbols))
+        type = refined(function.result_type, self._type(result), symbols)
         return replace(function, params=pvector(params), body=out.finish(result, function.body.span), result_type=type)
 
     def _type(self, operand: Expr) -> Type:

@@ -262,3 +262,9 @@ def test_a_branch_may_end_with_a_call_for_its_effect(executor, capsys):
     main = function(text, executor)
     assert (main(True), capsys.readouterr().out) == (True, "yes\n")
     assert failure(main, False).line == line_of(text, "assert_op")
+
+
+def test_a_wrong_result_type_fails_beside_an_open_parameter(executor):
+    text = script('def main(x: R.Tensor, y: R.Tensor((2,), "float32")) -> R.Tensor((2, 2), "float32"): return y')
+    error = failure(function(text, executor), floats(1), floats(1, 2))
+    assert (error.line, 'but got R.Tensor((2,), dtype="float32")' in error.message) == (4, True)
