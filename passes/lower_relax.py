@@ -14,6 +14,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from ..ir import expr
+from ..ir.errors import Span
 from ..ir.expr import Block, Expr, Function, Global, Var
 from ..ir.module import Module
 from ..ir.relations import Fit, fit, outline, within
@@ -54,12 +55,25 @@ class _Lowering:
         self._atoms[var] = Var(var.name, type, span=var.span)
         return self._atoms[var]
 
-    def _block(self, block: Block, out: SizeCode, wanted: Type = ANY) -> Block:
+    def _block(self, block: Block, out: SizeCode, wanted: Type = ANY, returned_at: Span | None = None) -> Block:
+        """Where an `if` gives the result, each branch checks its own, so that a call in another stays a tail call."""
+        last, returned_at = expr.tail_binding(block), returned_at or block.span
         for binding in block.bindings:
-            out.span = binding.value.span or binding.span
-            self._binding(binding.var, binding.value, out)
-        out.span = block.span
+            value, out.span = binding.value, binding.value.span or binding.span
+            if binding is last and isinstance(value, expr.If) and self._only_result_is_checked(binding, wanted):
+                return out.finish(out.emit(self._if(value, out, wanted, returned_at), erased(wanted)), block.span)
+            self._binding(binding.var, value, out)
+        out.span = returned_at
         return out.finish(self._as(block.result, wanted, "the result", out), block.span)
+
+    def _only_result_is_checked(self, binding: expr.Binding, wanted: Type) -> bool:
+        type = binding.var.type
+        return fit(type, wanted) != Fit.ALWAYS and fit(derived_type(binding.value, self._module), type) == Fit.ALWAYS
+
+    def _if(self, value: expr.If, out: SizeCode, wanted: Type = ANY, returned_at: Span | None = None) -> expr.If:
+        truth, span = self._truth(value.condition, out), out.span
+        blocks = [self._block(block, out.nested(span), wanted, returned_at) for block in (value.then, value.otherwise)]
+        return expr.If(truth, *blocks, span=span)
 
     def _binding(self, var: Var, value: Expr, out: SizeCode) -> None:
         if isinstance(value, Function):
@@ -103,14 +117,12 @@ class _Lowering:
 
     def _value(self, value: Expr, out: SizeCode) -> tuple[Expr, Type]:
         """The lowered value, and what is then known of it."""
-        type, span = derived_type(value, self._module), out.span
+        type = derived_type(value, self._module)
         match value:
             case expr.Apply(_, args):
                 return replace(value, args=pvector([self._scalar(arg, out) for arg in args])), type
-            case expr.If(condition, then, otherwise):
-                truth = self._truth(condition, out)
-                blocks = self._block(then, out.nested(span)), self._block(otherwise, out.nested(span))
-                return expr.If(truth, *blocks, span=span), type
+            case expr.If():
+                return self._if(value, out), type
             case expr.MatchCast(operand, wanted):
                 name = getattr(operand, "name", "")
                 return self._as(operand, wanted, f"`{name}`" if name else "the value cast", out), type

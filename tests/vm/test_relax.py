@@ -6,9 +6,10 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm import Shape
+from batonvm.ir.expr import Call, tail_binding
 from batonvm.vm import instructions
 from batonvm.vm.host import HOST_FUNCTIONS
-from support import failure, floats, function, line_of, run, script
+from support import after, failure, floats, function, line_of, run, script
 
 
 def test_one_compilation_serves_every_size(executor):
@@ -268,3 +269,24 @@ def test_a_wrong_result_type_fails_beside_an_open_parameter(executor):
     text = script('def main(x: R.Tensor, y: R.Tensor((2,), "float32")) -> R.Tensor((2, 2), "float32"): return y')
     error = failure(function(text, executor), floats(1), floats(1, 2))
     assert (error.line, 'but got R.Tensor((2,), dtype="float32")' in error.message) == (4, True)
+
+
+COUNTDOWN = script("""
+    def main(x: R.Any, k: R.Tensor((), "int32")) -> R.Tensor((2,), "float32"):
+        if k > R.const(0):
+            y = Module.main(x, k - R.const(1))
+        else:
+            y = x
+        return y""")
+
+
+def test_a_result_is_checked_in_the_branch_that_needs_it(executor):
+    main = function(COUNTDOWN, executor)
+    error = failure(main, floats(1), 3)
+    assert (error.message, error.line) == ("dimension 0 of the result must be 2, but it is 1", 9)
+    assert main(floats(1, 2), 3).tolist() == [1, 2]
+
+
+def test_a_check_in_another_branch_leaves_a_tail_call():
+    choice = tail_binding(after("lower_relax", COUNTDOWN).functions["main"].body).value
+    assert isinstance(tail_binding(choice.then).value, Call)
