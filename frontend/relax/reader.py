@@ -30,7 +30,7 @@ def parse_relax(source: Source, name: str | None = None) -> Module:
         chosen = _chosen_class(script, name)
         outside = script.tree.body[: script.tree.body.index(chosen)] if chosen else script.tree.body
         script.values = _Constants(script, [*outside, *(chosen.body if chosen else ())])
-        return read_class(chosen, script) if chosen else read_functions(_top_level_functions(script), script)
+        return read_class(chosen, script) if chosen else _read_top_level(script)
 
 
 def _chosen_class(script: Script, name: str | None) -> ast.ClassDef | None:
@@ -44,6 +44,12 @@ def _chosen_class(script: Script, name: str | None) -> ast.ClassDef | None:
         advice = "choose one with `--module NAME`, or `module=` from Python"
         raise script.error(modules[1], f"the script has several modules: {', '.join(names)}", advice)
     return modules[0] if modules else None
+
+
+def _read_top_level(script: Script) -> Module:
+    """Outside a class a function may ask for any `global_symbol`. It keeps the name by which others call it."""
+    module = read_functions(_top_level_functions(script), script)
+    return module.map_functions(lambda f: f if f.is_private else replace(f, attrs=f.attrs.discard("global_symbol")))
 
 
 def _top_level_functions(script: Script) -> list[ast.FunctionDef]:

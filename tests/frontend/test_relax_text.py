@@ -242,3 +242,8 @@ def test_other_spellings_read_the_same(usual, other):
     text = main('return R.negative(R.call_tir(Module.copy, x, out_ty=R.Tensor((4,), "float32")))')
     assert usual in text
     assert batonvm.parse(text.replace(usual, other)) == batonvm.parse(text)
+
+
+def test_a_function_outside_a_class_may_have_another_global_symbol():
+    text = f'@R.function\ndef main({X}):\n    R.func_attr({{"global_symbol": "other"}})\n    return -x'
+    assert run(text, floats(1, 2, 3, 4), executor="debug") == "[-1.0, -2.0, -3.0, -4.0]"
