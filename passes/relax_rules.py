@@ -10,7 +10,7 @@ from ..ir.expr import Binding, Block, Expr, Flow, Function, Var
 from ..ir.module import Module
 from ..ir.relations import free_symbols, standing_alone
 from ..ir.symbolic import Symbol
-from ..ir.traversal import FreeVariables, walk
+from ..ir.traversal import walk
 from ..ir.types import Type
 
 _SPELLINGS = {expr.PRINT: "R.print", expr.ASSERT: "R.assert_op"}
@@ -41,7 +41,7 @@ def impurity(value: Expr, module: Module) -> str | None:
 
 class _Rules:
     def __init__(self, module: Module) -> None:
-        self._module, self._free = module, FreeVariables()
+        self._module = module
         self._ended: set[Var] = set()  # with their dataflow blocks
 
     def function(self, function: Function, name: str, outer: frozenset[Symbol]) -> None:

@@ -129,14 +129,11 @@ class _Rewrite:
             out.bind(self._rename(var, function.type), function)
 
     def _value(self, var: Var, written: Expr, out: BlockBuilder) -> tuple[Expr, Type]:
-        branches = (
-            [self._branch(block, out) for block in (written.then, written.otherwise)] if isinstance(written, If) else []
-        )
-        value = (
-            If(self._sharp(written.condition), *branches, span=written.span)
-            if isinstance(written, If)
-            else self._sharp(written)
-        )
+        if isinstance(written, If):
+            branches = [self._branch(block, out) for block in (written.then, written.otherwise)]
+            value = If(self._sharp(written.condition), *branches, span=written.span)
+        else:
+            value = self._sharp(written)
         if isinstance(value, Call) and isinstance(value.callee, Global):
             name = self._specialiser.instance(value.callee.name, [self._type(arg) for arg in value.args])
             value = replace(value, callee=replace(value.callee, name=name))
@@ -144,7 +141,7 @@ class _Rewrite:
             type = derived_type(value, self._specialiser.module)
         except CompileError:
             if isinstance(written, If):
-                return If(self._loosened(written.condition, out), *branches, span=written.span), var.type
+                return replace(value, condition=self._loosened(written.condition, out)), var.type
             return self._loosened(written, out), var.type
         if fit(type, var.type) == Fit.NEVER:
             return out.emit(out.emit(value, within(type, out.symbols)), ANY), var.type

@@ -293,17 +293,16 @@ def _kernel_call(name: str, args: Any, out_ty: Any, tir_vars: Any, inplace: Sequ
     results = [_result_form(each) for each in (out_ty if isinstance(out_ty, list | tuple) else [out_ty])]
     if not results or (inplace and len(inplace) != len(results)):
         raise UsageError(f"the call has {counted(len(results), 'result type')}, and needs {len(inplace or [1])}")
-    are_scalars = isinstance(tir_vars, list | tuple) and any(isinstance(size, Var | expr.Constant) for size in tir_vars)
-    sizes = (
-        []
-        if tir_vars is None
-        else tir_vars
-        if are_scalars
-        else [tir_vars if isinstance(tir_vars, Expr) else shape(tir_vars)]
-    )
     shapes, dtypes = zip(*results, strict=True)
     inplace = tuple(inplace or [-1] * len(results))
-    return expr.CallKernel(name, as_operand(args), pvector(shapes), pvector(map(as_operand, sizes)), dtypes, inplace)
+    return expr.CallKernel(name, as_operand(args), pvector(shapes), _kernel_sizes(tir_vars), dtypes, inplace)
+
+
+def _kernel_sizes(tir_vars: Any) -> Any:
+    """A list of sizes is one shape. A list that holds variables or constants is of scalars."""
+    if isinstance(tir_vars, list | tuple) and any(isinstance(size, Var | expr.Constant) for size in tir_vars):
+        return _operands(tir_vars)
+    return _operands([] if tir_vars is None else tir_vars if isinstance(tir_vars, Expr) else shape(tir_vars))
 
 
 def _result_form(type: Any) -> tuple[Expr, str]:
