@@ -308,9 +308,14 @@ class _KernelReader(SignatureReader):
                 raise self.unsupported(call, callee)
             else:
                 raise OperandError("a loop must run over `range`, `T.grid`, `T.serial` or the like")
+        names_all = isinstance(target, ast.Name) and len(ranges) > 1  # as a tuple
         with ExitStack() as nest:
-            for name, bounds in _paired(_items(target), ranges):
+            variables = [
                 nest.enter_context(self._loop(_name_of(name), bounds, _LOOP_KINDS.get(callee, "serial"), call))
+                for name, bounds in _paired([target] * len(ranges) if names_all else _items(target), ranges)
+            ]
+            if names_all:
+                self.names[_name_of(target)] = tuple(variables)
             self._statements(statements)
 
     def _range(self, call: ast.Call) -> tuple[Any, Any, Any]:
@@ -320,7 +325,7 @@ class _KernelReader(SignatureReader):
         return start, stop, 1 if values.get("step") is None else values["step"]
 
     @contextmanager
-    def _loop(self, name: str, bounds: Sequence[Any], kind: str, call: ast.Call) -> Iterator[None]:
+    def _loop(self, name: str, bounds: Sequence[Any], kind: str, call: ast.Call) -> Iterator[Scalar]:
         widest = operations.common_dtype(*[operations.integer(bound, "a loop's bound") for bound in bounds])
         dtype = "int32" if widest == "int32" or bits(widest) < 32 else INDEX
         start, stop, step = [converted(bound, dtype) for bound in bounds]
@@ -335,7 +340,7 @@ class _KernelReader(SignatureReader):
         with self._nested() as body:
             self.names[name] = variable = self.let(name, value)
             self._starts[variable] = start
-            yield
+            yield variable
         self.emit(loops.For(counter, first, limit, tuple(body), kind))
 
     def _strided(self, counter: Local, start: Scalar, stop: Scalar, step: Scalar, call: ast.Call) -> tuple[Scalar, ...]:

@@ -290,3 +290,17 @@ def test_a_result_is_checked_in_the_branch_that_needs_it(executor):
 def test_a_check_in_another_branch_leaves_a_tail_call():
     choice = tail_binding(after("lower_relax", COUNTDOWN).functions["main"].body).value
     assert isinstance(tail_binding(choice.then).value, Call)
+
+
+def test_one_name_may_take_all_of_a_grids_variables(executor):
+    text = script(
+        """
+        @T.prim_func
+        def turn(A: T.Buffer((1, 2), "float32"), B: T.Buffer((2, 1), "float32")):
+            for iters in T.grid(*A.shape):
+                with T.block("turn"):
+                    i, j = T.axis.remap("SS", iters)
+                    B[j, i] = A[iters]""",
+        'def main(x: R.Tensor((1, 2), "float32")): return R.call_tir(Module.turn, x, R.Tensor((2, 1), "float32"))',
+    )
+    assert run(text, floats([3, 4]), executor=executor) == "[[3.0], [4.0]]"
