@@ -14,6 +14,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from ..ir import expr
+from ..ir.errors import Span
 from ..ir.expr import Block, Expr, Function, Global, Var
 from ..ir.module import Module
 from ..ir.relations import Fit, fit, outline, within
@@ -29,8 +30,8 @@ from .size_code import Check, SizeCode, erased
 def lower_relax(module: Module) -> Module:
     if not module.is_relax:
         return module
-    lowered = module.map_functions(lambda function: _Lowering(module).function(function, SizeCode(module)))
-    return replace(lowered, overwritten=overwritten_forms(module))
+    module = replace(module, overwritten=overwritten_forms(module))
+    return module.map_functions(lambda function: _Lowering(module).function(function, SizeCode(module)))
 
 
 class _Lowering:
@@ -54,12 +55,25 @@ class _Lowering:
         self._atoms[var] = Var(var.name, type, span=var.span)
         return self._atoms[var]
 
-    def _block(self, block: Block, out: SizeCode, wanted: Type = ANY) -> Block:
+    def _block(self, block: Block, out: SizeCode, wanted: Type = ANY, returned_at: Span | None = None) -> Block:
+        """Where an `if` gives the result, each branch checks its own, so that a call in another stays a tail call."""
+        last, returned_at = expr.tail_binding(block), returned_at or block.span
         for binding in block.bindings:
-            out.span = binding.value.span or binding.span
-            self._binding(binding.var, binding.value, out)
-        out.span = block.span
+            value, out.span = binding.value, binding.value.span or binding.span
+            if binding is last and isinstance(value, expr.If) and self._only_result_is_checked(binding, wanted):
+                return out.finish(out.emit(self._if(value, out, wanted, returned_at), erased(wanted)), block.span)
+            self._binding(binding.var, value, out)
+        out.span = returned_at
         return out.finish(self._as(block.result, wanted, "the result", out), block.span)
+
+    def _only_result_is_checked(self, binding: expr.Binding, wanted: Type) -> bool:
+        type = binding.var.type
+        return fit(type, wanted) != Fit.ALWAYS and fit(derived_type(binding.value, self._module), type) == Fit.ALWAYS
+
+    def _if(self, value: expr.If, out: SizeCode, wanted: Type = ANY, returned_at: Span | None = None) -> expr.If:
+        truth, span = self._truth(value.condition, out), out.span
+        blocks = [self._block(block, out.nested(span), wanted, returned_at) for block in (value.then, value.otherwise)]
+        return expr.If(truth, *blocks, span=span)
 
     def _binding(self, var: Var, value: Expr, out: SizeCode) -> None:
         if isinstance(value, Function):
@@ -103,14 +117,12 @@ class _Lowering:
 
     def _value(self, value: Expr, out: SizeCode) -> tuple[Expr, Type]:
         """The lowered value, and what is then known of it."""
-        type, span = derived_type(value, self._module), out.span
+        type = derived_type(value, self._module)
         match value:
             case expr.Apply(_, args):
                 return replace(value, args=pvector([self._scalar(arg, out) for arg in args])), type
-            case expr.If(condition, then, otherwise):
-                truth = self._truth(condition, out)
-                blocks = self._block(then, out.nested(span)), self._block(otherwise, out.nested(span))
-                return expr.If(truth, *blocks, span=span), type
+            case expr.If():
+                return self._if(value, out), type
             case expr.MatchCast(operand, wanted):
                 name = getattr(operand, "name", "")
                 return self._as(operand, wanted, f"`{name}`" if name else "the value cast", out), type
@@ -126,9 +138,16 @@ class _Lowering:
                 return self._kernel_call(value, out), type if value.kernel in self._module.kernels else outline(type)
             case expr.CallHost():
                 return self._host_call(value, out), erased(type)
-            case expr.Projection(whole):
-                return replace(value, value=self._operand(whole, out)), type
+            case expr.Projection(whole, index):
+                return self._projection(whole, index, out), type
         return self._operand(value, out) if isinstance(value, expr.ATOMS) else self._literal(value, out), type
+
+    def _projection(self, whole: Expr, index: int, out: SizeCode) -> Expr:
+        """A size is copied out of its shape: an in-place write to it would make the shape's type false."""
+        record = self._operand(whole, out)
+        if isinstance(self._module.type_of(whole), TupleType) or not self._module.overwritten:
+            return expr.Projection(record, index, span=out.span)
+        return expr.Apply(Copy(), pvector([out.field(record, index)]), span=out.span)
 
     def _typed(self, operands: Sequence[Expr], out: SizeCode) -> list[tuple[Expr, Type]]:
         return [(self._operand(operand, out), self._module.type_of(operand)) for operand in operands]

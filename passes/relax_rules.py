@@ -10,7 +10,7 @@ from ..ir.expr import Binding, Block, Expr, Flow, Function, Var
 from ..ir.module import Module
 from ..ir.relations import free_symbols, standing_alone
 from ..ir.symbolic import Symbol
-from ..ir.traversal import FreeVariables, walk
+from ..ir.traversal import walk
 from ..ir.types import Type
 
 _SPELLINGS = {expr.PRINT: "R.print", expr.ASSERT: "R.assert_op"}
@@ -41,7 +41,7 @@ def impurity(value: Expr, module: Module) -> str | None:
 
 class _Rules:
     def __init__(self, module: Module) -> None:
-        self._module, self._free = module, FreeVariables()
+        self._module = module
         self._ended: set[Var] = set()  # with their dataflow blocks
 
     def function(self, function: Function, name: str, outer: frozenset[Symbol]) -> None:
@@ -63,6 +63,7 @@ class _Rules:
             elif binding.flow is Flow.LOCAL:
                 locals.append(binding.var)
             if isinstance(binding.value, expr.MatchCast):
+                self._operands(binding.value.value, symbols, binding.span)  # it comes before the cast's symbols
                 symbols = symbols.union(standing_alone([binding.value.type]))
             self._binding(binding, symbols, pure_owner)
         self._ended.update(locals)

@@ -16,7 +16,7 @@ from ..ir.errors import CompileError
 from ..ir.expr import Block, Call, Expr, Function, Global, If, Var
 from ..ir.module import Module
 from ..ir.names import NameSupply
-from ..ir.relations import Fit, fit, meet, outline, within
+from ..ir.relations import Fit, fit, meet, outline, refined, within
 from ..ir.traversal import FreeVariables, binders, map_children, walk
 from ..ir.types import ANY, TupleType, Type
 from .builder import BlockBuilder
@@ -90,7 +90,7 @@ class _Rewrite:
         symbols, result = set(out.symbols), self._bindings(function.body, out)
         if fit(self._type(result), function.result_type) == Fit.NEVER:
             result = self._loosened(function.body.result, out)
-        type = meet(function.result_type, within(self._type(result), symbols))
+        type = refined(function.result_type, self._type(result), symbols)
         return replace(function, params=pvector(params), body=out.finish(result, function.body.span), result_type=type)
 
     def _type(self, operand: Expr) -> Type:
@@ -129,14 +129,11 @@ class _Rewrite:
             out.bind(self._rename(var, function.type), function)
 
     def _value(self, var: Var, written: Expr, out: BlockBuilder) -> tuple[Expr, Type]:
-        branches = (
-            [self._branch(block, out) for block in (written.then, written.otherwise)] if isinstance(written, If) else []
-        )
-        value = (
-            If(self._sharp(written.condition), *branches, span=written.span)
-            if isinstance(written, If)
-            else self._sharp(written)
-        )
+        if isinstance(written, If):
+            branches = [self._branch(block, out) for block in (written.then, written.otherwise)]
+            value = If(self._sharp(written.condition), *branches, span=written.span)
+        else:
+            value = self._sharp(written)
         if isinstance(value, Call) and isinstance(value.callee, Global):
             name = self._specialiser.instance(value.callee.name, [self._type(arg) for arg in value.args])
             value = replace(value, callee=replace(value.callee, name=name))
@@ -144,7 +141,7 @@ class _Rewrite:
             type = derived_type(value, self._specialiser.module)
         except CompileError:
             if isinstance(written, If):
-                return If(self._loosened(written.condition, out), *branches, span=written.span), var.type
+                return replace(value, condition=self._loosened(written.condition, out)), var.type
             return self._loosened(written, out), var.type
         if fit(type, var.type) == Fit.NEVER:
             return out.emit(out.emit(value, within(type, out.symbols)), ANY), var.type

@@ -24,7 +24,7 @@ from ...ir.relations import with_values
 from ...ir.symbolic import SizeTooLargeError, Symbol, Symbolic, combine, is_condition, substituted
 from ...ir.types import Type, TypeTooLargeError, held_types
 from . import vocabulary
-from .operands import KernelName, UsageError, as_operand, as_size, described, quoted_sizes
+from .operands import KernelName, UsageError, as_operand, as_size, described, quoted_sizes, type_attribute
 from .script import Script, usual_spelling
 
 # For each piece of syntax: Python's function on numbers, the operation on sizes, and the operator on tensors.
@@ -60,6 +60,10 @@ class ModuleName:
     members: Mapping[str, Global | KernelName]
 
 
+class Ended:
+    """What a name stands for once its variable has ended with its dataflow block."""
+
+
 class Evaluator:
     """For one global function. Within it a name means one symbol, wherever that is declared."""
 
@@ -82,6 +86,15 @@ class Evaluator:
         is_new = isinstance(value, Expr) and value.span is None and not self._is_quoted
         return replace(value, span=self.script.span(node)) if is_new and not isinstance(value, Var) else value
 
+    def annotation(self, node: ast.expr, convert: Callable[[Any], Any]) -> Any:
+        """In a signature, a whole type may stand in quotes."""
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            with self.blaming(node):
+                quoted, node = node, _parsed(node.value)
+            for inner in ast.walk(node):
+                ast.copy_location(inner, quoted)
+        return self.value(node, convert)
+
     @contextmanager
     def blaming(self, node: ast.AST) -> Iterator[None]:
         token = quoted_sizes.set(self._quoted)
@@ -95,13 +108,10 @@ class Evaluator:
     def _quoted(self, text: str) -> Any:
         if text.isidentifier():
             return self.symbol(text)
-        try:
-            tree = ast.parse(text.strip()[:10_000], mode="eval")
-        except (SyntaxError, ValueError, MemoryError):
-            raise UsageError(f"{described(text)} is not an expression over sizes") from None
+        tree = _parsed(text)
         was_quoted, self._is_quoted = self._is_quoted, True
         try:
-            return self.value(tree.body)
+            return self.value(tree)
         finally:
             self._is_quoted = was_quoted
 
@@ -113,12 +123,17 @@ class Evaluator:
 
     # Names
 
+    def local(self, name: str, use: ast.AST) -> Any:
+        if isinstance(value := self.locals[name], Ended):
+            raise self.script.error(use, f"`{name}` ended with its dataflow block", "name it in R.output(...)")
+        return value
+
     def _name(self, node: ast.Name) -> Any:
         name = node.id
         if self._is_quoted and name not in ("T", "min", "max"):
             return self.symbol(name)
         if name in self.locals:
-            return self.locals[name]
+            return self.local(name, node)
         if name in self.symbols or name in self.script.symbol_names:
             return self.symbol(name)
         if name in self._globals:
@@ -155,6 +170,8 @@ class Evaluator:
             )
         if isinstance(owner, Expr) and node.attr == "astype":
             return partial(vocabulary.apply_operator, "astype", owner)
+        if (found := type_attribute(owner, node.attr)) is not None:
+            return found
         return self.script.foreign(node, [owner], {})
 
     # Data
@@ -245,6 +262,13 @@ class Evaluator:
         return self.value(node.body if condition else node.orelse)
 
 
+def _parsed(text: str) -> ast.expr:
+    try:
+        return ast.parse(text.strip()[:10_000], mode="eval").body
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        raise UsageError(f"{described(text)} is not an expression") from None
+
+
 def _member(path: str) -> Any:
     if found := vocabulary.look_up(path):
         return found
@@ -256,6 +280,8 @@ def _member(path: str) -> Any:
 
 
 def _as_sequence(value: Any) -> Any:
+    if isinstance(value, expr.ShapeExpr):
+        return value.type.sizes
     if not isinstance(value, list | tuple):
         raise UsageError(f"only a list or a tuple can be spread, not {described(value)}")
     return value

@@ -32,9 +32,9 @@ from ...ir.relations import within
 from ...ir.script_text import script_type
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables
-from ...ir.types import ANY, PrimType, TupleType
+from ...ir.types import ANY, UNIT, PrimType, TupleType
 from ...passes.builder import BlockBuilder
-from .evaluator import Evaluator, ModuleName
+from .evaluator import Ended, Evaluator, ModuleName
 from .operands import KernelName, UsageError, as_attribute, as_operand, as_type
 
 _OPTIONS = ("pure", "private", "check_well_formed")
@@ -59,21 +59,21 @@ class FunctionReader:
 
     def signature(self, definition: ast.FunctionDef) -> Function:
         """The function without its body."""
-        arguments, script = definition.args, self._script
+        arguments, script, options = definition.args, self._script, self._options(definition)
         if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or arguments.defaults:
             raise script.error(definition, "a Relax function takes plain parameters, without defaults")
         self._declare_symbols(definition)
+        sized = _names_used_as_sizes(definition)
         with self._scope():
-            params = [self._parameter(each, definition) for each in [*arguments.posonlyargs, *arguments.args]]
-            result = self._evaluator.value(definition.returns, _as_result_type) if definition.returns else ANY
-        options, span = self._options(definition), script.span(definition)
+            params = [self._parameter(each, sized) for each in [*arguments.posonlyargs, *arguments.args]]
+            result = self._evaluator.annotation(definition.returns, _as_result_type) if definition.returns else ANY
         return Function(
             pvector(params),
             as_block(Text(None)),
             within(result, self._out.scope(params).symbols),
             is_pure=options.get("pure", True),
             is_private=options.get("private", False),
-            span=span,
+            span=script.span(definition),
         )
 
     def _declare_symbols(self, definition: ast.FunctionDef) -> None:
@@ -84,13 +84,13 @@ class FunctionReader:
                     if isinstance(node, ast.Name):
                         self._evaluator.symbol(node.id)
 
-    def _parameter(self, param: ast.arg, definition: ast.FunctionDef) -> Var:
+    def _parameter(self, param: ast.arg, sized: set[str]) -> Var:
         if param.annotation is None:
             raise self._script.error(param, f"the parameter `{param.arg}` needs a type")
         if param.arg in self._evaluator.locals.maps[0]:
             raise self._script.error(param, f"two parameters are called `{param.arg}`")
-        type = self._evaluator.value(param.annotation, as_type)
-        if type is PrimType("int64") and _is_used_as_size(param.arg, definition):
+        type = self._evaluator.annotation(param.annotation, as_type)
+        if type is PrimType("int64") and param.arg in sized:
             type = PrimType("int64", self._evaluator.symbol(param.arg))
         self._evaluator.locals[param.arg] = var = Var(param.arg, type, span=self._script.span(param))
         return var
@@ -184,7 +184,8 @@ class FunctionReader:
         if (name := self._script.dotted(call.func)) in ("R.output", "R.func_attr"):
             place = "end a dataflow block" if name == "R.output" else "stand directly in its function"
             raise UsageError(f"{name} must {place}")
-        self._out.assign(self._evaluator.value(call, as_operand))
+        if (type := self._out.assign(self._evaluator.value(call, as_operand)).type) not in (UNIT, ANY):
+            raise UsageError(f"the call gives {script_type(type)}, which must be assigned to a name")
         self._last_name = None
 
     def _name(self, name: str, value: Any) -> None:
@@ -224,11 +225,12 @@ class FunctionReader:
             outputs, names = self._evaluator.items(output.args if output else []), self._evaluator.locals.maps[0]
         if not all(isinstance(value, Var) for value in outputs):
             raise self._script.error(output, "R.output takes the names of variables")
-        self._out.end_dataflow(set(outputs))
-        # A variable that has ended keeps its name unless it hid another, so that a later use gets the right message.
+        self._out.end_dataflow(kept := set(outputs))
         for name, value in names.items():
-            if name not in self._evaluator.locals or not isinstance(value, Var) or value in outputs:
+            if not isinstance(value, Var) or value in kept:
                 self._evaluator.locals[name] = value
+            else:  # the variable that it hid is seen again
+                self._evaluator.locals.setdefault(name, Ended())
 
     def _if(self, statement: ast.If) -> None:
         if not statement.orelse:
@@ -245,9 +247,11 @@ class FunctionReader:
         with self._scope(out):
             for statement in statements:
                 self._statement(statement)
+            if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):  # as if it were `_ = ...`
+                self._name("_", out.bindings[-1].var)
             if (name := self._last_name) is None:
                 raise self._script.error(last, "a branch must end by assigning a name")
-            result = as_operand(self._evaluator.locals[name])
+            result = as_operand(self._evaluator.local(name, last))
         if isinstance(last, ast.Assign) and out.bindings and _renames(out.bindings[-1], result):
             result = out.bindings.pop().value
         return name, out.finish(result, self._script.span(last))
@@ -268,10 +272,10 @@ def _as_result_type(value: Any) -> Any:
     return as_type(() if value is None else value)
 
 
-def _is_used_as_size(name: str, definition: ast.FunctionDef) -> bool:
+def _names_used_as_sizes(definition: ast.FunctionDef) -> set[str]:
     """In TVM 0.27 an integer parameter can stand in a shape or in arithmetic."""
     holders = (ast.Tuple, ast.List, ast.BinOp, ast.Compare)
     inner = (
         child for node in ast.walk(definition) if isinstance(node, holders) for child in ast.iter_child_nodes(node)
     )
-    return any(isinstance(child, ast.Name) and child.id == name for child in inner)
+    return {child.id for child in inner if isinstance(child, ast.Name)}

@@ -250,6 +250,14 @@ def call_tir(gvar: Any, args: Any, out_ty: Any, tir_vars: Any = None) -> Expr:
     return _kernel_call(_kernel_name(gvar), args, out_ty, tir_vars, None)
 
 
+@word("R.call_tir_with_grad")
+def call_tir_with_grad(
+    gvar: Any, args: Any, out_ty: Any, te_grad_name: Any, te_grad_kwargs: Any = None, tir_vars: Any = None
+) -> Expr:
+    """Nothing here differentiates, so the gradient is dropped."""
+    return call_tir(gvar, args, out_ty, tir_vars)
+
+
 @word("R.call_tir_inplace")
 def call_tir_inplace(gvar: Any, args: Any, inplace_indices: Any, out_ty: Any, tir_vars: Any = None) -> Expr:
     indices = inplace_indices if isinstance(inplace_indices, list | tuple) else [inplace_indices]
@@ -285,17 +293,16 @@ def _kernel_call(name: str, args: Any, out_ty: Any, tir_vars: Any, inplace: Sequ
     results = [_result_form(each) for each in (out_ty if isinstance(out_ty, list | tuple) else [out_ty])]
     if not results or (inplace and len(inplace) != len(results)):
         raise UsageError(f"the call has {counted(len(results), 'result type')}, and needs {len(inplace or [1])}")
-    are_scalars = isinstance(tir_vars, list | tuple) and any(isinstance(size, Var | expr.Constant) for size in tir_vars)
-    sizes = (
-        []
-        if tir_vars is None
-        else tir_vars
-        if are_scalars
-        else [tir_vars if isinstance(tir_vars, Expr) else shape(tir_vars)]
-    )
     shapes, dtypes = zip(*results, strict=True)
     inplace = tuple(inplace or [-1] * len(results))
-    return expr.CallKernel(name, as_operand(args), pvector(shapes), pvector(map(as_operand, sizes)), dtypes, inplace)
+    return expr.CallKernel(name, as_operand(args), pvector(shapes), _kernel_sizes(tir_vars), dtypes, inplace)
+
+
+def _kernel_sizes(tir_vars: Any) -> Any:
+    """A list of sizes is one shape. A list that holds variables or constants is of scalars."""
+    if isinstance(tir_vars, list | tuple) and any(isinstance(size, Var | expr.Constant) for size in tir_vars):
+        return _operands(tir_vars)
+    return _operands([] if tir_vars is None else tir_vars if isinstance(tir_vars, Expr) else shape(tir_vars))
 
 
 def _result_form(type: Any) -> tuple[Expr, str]:

@@ -154,6 +154,14 @@ def test_sizes_are_derived_symbolically():
         (main('return R.call_tir_inplace(Module.copy, x, -1, R.Tensor((4,), "float32"))'), "return", "must name an argument"),
         (main('return R.call_tir_inplace(Module.copy, (x, x), [0, 0], [R.Tensor((4,), "float32")] + [R.Tensor((4,), "float32")])'), "return", "twice"),
         (main('return R.call_tir_inplace(Module.copy, ((x,), x), 0, R.Tensor((4,), "float32"))'), "return", "updated in place"),
+        (main("with R.dataflow():", "    y = x + x", "with R.dataflow():", "    z = -y", "return x"), "z = -y", "ended with its dataflow block"),
+        (main("R.add(x, x)", "return x"), "R.add", "must be assigned to a name"),
+        (main("y: R.Any = x", 'return R.call_tir_inplace(Module.copy, (x, y), 1, R.Tensor((4,), "float32"))'), "return", "R.match_cast first"),
+        (main("y = R.unique(x)", "return y.ty.shape"), "return", "leaves a size unknown"),
+        (script("def main(x: 'R.Tensr'): return x"), "def main", "did you mean `R.Tensor`"),
+        (main("@T.prim_func", "def k(A: T.Buffer(1)): pass", "return x"), "def k", "must be marked @R.function"),
+        (main("@R.function", "def f(y: R.Tensor): return y", "return f + f"), "f + f", "must be a tensor"),
+        (main('y = R.match_cast(R.shape(["m"]), R.Shape(["m"]))', "return y"), "y =", "`m` has no value"),
         (main('return R.const(300, "uint8")'), "return", "not a value of uint8"),
         (main("return R.const([[1], [2, 3]])"), "return", "not the rows"),
         (main('return R.shape([9 ** 9 ** 9])'), "return", "too large"),
@@ -210,3 +218,32 @@ def test_a_deletion_gives_a_module_or_a_located_error(text, place, length):
         batonvm.parse(text[:start] + text[start + length :])
     except batonvm.CompileError as error:
         assert error.line
+
+
+def test_a_script_may_ask_for_a_variables_type():
+    text = main(
+        "y = R.call_tir(Module.copy, x, out_sinfo=x.struct_info)",
+        "return R.reshape(y, (*y.ty.shape, y.ty.ndim)), R.ones([x.struct_info.shape[0] // 2], x.struct_info.dtype)",
+    )
+    assert run(text, floats(1, 2, 3, 4), executor="debug") == "([[1.0], [2.0], [3.0], [4.0]], [1.0, 1.0])"
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("R.negative", "relax.op.negative"),
+        ("R.negative", "tvm.script.relax.negative"),
+        (X, """x: 'R.Tensor((4,), "float32")'"""),
+        ("class Module:", 'class Module:\n    I.module_global_infos({"vdevice": [I.vdevice("llvm")]})'),
+        ("call_tir(Module.copy, x,", 'call_tir_with_grad(Module.copy, x, te_grad_name="g",'),
+    ],
+)
+def test_other_spellings_read_the_same(usual, other):
+    text = main('return R.negative(R.call_tir(Module.copy, x, out_ty=R.Tensor((4,), "float32")))')
+    assert usual in text
+    assert batonvm.parse(text.replace(usual, other)) == batonvm.parse(text)
+
+
+def test_a_function_outside_a_class_may_have_another_global_symbol():
+    text = f'@R.function\ndef main({X}):\n    R.func_attr({{"global_symbol": "other"}})\n    return -x'
+    assert run(text, floats(1, 2, 3, 4), executor="debug") == "[-1.0, -2.0, -3.0, -4.0]"

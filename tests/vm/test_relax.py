@@ -6,9 +6,10 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm import Shape
+from batonvm.ir.expr import Call, tail_binding
 from batonvm.vm import instructions
 from batonvm.vm.host import HOST_FUNCTIONS
-from support import failure, floats, function, line_of, run, script
+from support import after, failure, floats, function, line_of, run, script
 
 
 def test_one_compilation_serves_every_size(executor):
@@ -230,3 +231,76 @@ def test_weights_give_symbols_their_values(executor):
     assert batonvm.create_executor(module, executor)["main"](floats(1, 1, 2, 2)).tolist() == [1, 2, 2, 4]
     with pytest.raises(batonvm.CompileError, match="`w` in params must be"):
         batonvm.parse(text, {"w": np.zeros((2, 2), "float32")})
+
+
+def test_branches_may_give_functions_of_different_types(executor):
+    text = script(
+        'def square(x: R.Tensor((2,), "float32")): return x * x',
+        'def repeat(x: R.Tensor(("m",), "float32")): return R.concat((x, x))',
+        """
+        def main(repeats: R.Prim("bool"), x: R.Tensor(("n",), "float32")):
+            if repeats:
+                f = Module.repeat
+            else:
+                f = Module.square
+            return f(x)""",
+    )
+    main = function(text, executor)
+    assert [main(True, floats(3)).tolist(), main(False, floats(2, 3)).tolist()] == [[3, 3], [4, 9]]
+    assert "must be 2, but it is 1" in failure(main, False, floats(3)).message
+
+
+def test_a_branch_may_end_with_a_call_for_its_effect(executor, capsys):
+    text = script("""
+        @R.function(pure=False)
+        def main(c: R.Prim("bool")):
+            if c:
+                R.print(format="yes")
+            else:
+                R.assert_op(c, format="no")
+            return c""")
+    assert batonvm.parse(batonvm.parse(text).astext()) == batonvm.parse(text)
+    main = function(text, executor)
+    assert (main(True), capsys.readouterr().out) == (True, "yes\n")
+    assert failure(main, False).line == line_of(text, "assert_op")
+
+
+def test_a_wrong_result_type_fails_beside_an_open_parameter(executor):
+    text = script('def main(x: R.Tensor, y: R.Tensor((2,), "float32")) -> R.Tensor((2, 2), "float32"): return y')
+    error = failure(function(text, executor), floats(1), floats(1, 2))
+    assert (error.line, 'but got R.Tensor((2,), dtype="float32")' in error.message) == (4, True)
+
+
+COUNTDOWN = script("""
+    def main(x: R.Any, k: R.Tensor((), "int32")) -> R.Tensor((2,), "float32"):
+        if k > R.const(0):
+            y = Module.main(x, k - R.const(1))
+        else:
+            y = x
+        return y""")
+
+
+def test_a_result_is_checked_in_the_branch_that_needs_it(executor):
+    main = function(COUNTDOWN, executor)
+    error = failure(main, floats(1), 3)
+    assert (error.message, error.line) == ("dimension 0 of the result must be 2, but it is 1", 9)
+    assert main(floats(1, 2), 3).tolist() == [1, 2]
+
+
+def test_a_check_in_another_branch_leaves_a_tail_call():
+    choice = tail_binding(after("lower_relax", COUNTDOWN).functions["main"].body).value
+    assert isinstance(tail_binding(choice.then).value, Call)
+
+
+def test_one_name_may_take_all_of_a_grids_variables(executor):
+    text = script(
+        """
+        @T.prim_func
+        def turn(A: T.Buffer((1, 2), "float32"), B: T.Buffer((2, 1), "float32")):
+            for iters in T.grid(*A.shape):
+                with T.block("turn"):
+                    i, j = T.axis.remap("SS", iters)
+                    B[j, i] = A[iters]""",
+        'def main(x: R.Tensor((1, 2), "float32")): return R.call_tir(Module.turn, x, R.Tensor((2, 1), "float32"))',
+    )
+    assert run(text, floats([3, 4]), executor=executor) == "[[3.0], [4.0]]"
