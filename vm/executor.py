@@ -157,13 +157,14 @@ class Entry:
 
     def __post_init__(self) -> None:
         self._type = self.function.type
+        self._has_open_params = any(type.is_open for type in self._type.params)
         self._roles = [(f"parameter `{param.name}` of @{self.name}", param.span) for param in self.function.params]
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if named or len(args) != len(self._roles):
             args = in_parameter_order(self.name, self.function, args, named)
         executor, name = (
-            self.executor.specialised(self.name, args) if self._type.is_open else (self.executor, self.name)
+            self.executor.specialised(self.name, args) if self._has_open_params else (self.executor, self.name)
         )
         return executor.run(name, self._type, args, self._roles)
 
