@@ -12,6 +12,7 @@ MAX_TOKENS = 2_000_000
 MAX_TYPE_SIZE = 1_000_000  # parts of a type when written out
 MAX_RANK = 32
 MAX_ELEMENTS = 2**48  # of one tensor; keeps every index and byte count far from overflow
+MAX_SCRATCH_BYTES = 1 << 19  # of the buffers that are allocated inside a parallel loop
 
 _FRAMES_PER_LEVEL = 60
 _lock = threading.Lock()

@@ -61,14 +61,14 @@ def _emit(statement: Statement) -> None:
 
 
 @contextmanager
-def _nested(statement_class: type[Any], *header: Scalar) -> Iterator[None]:
+def _nested(statement_class: type[Any], *header: Scalar, **options: Any) -> Iterator[None]:
     bodies = _current.get().bodies
     bodies.append([])
     try:
         yield
     finally:
         body = tuple(bodies.pop())
-    _emit(statement_class(*header, body))
+    _emit(statement_class(*header, body, **options))
 
 
 def let(value: Any) -> Any:
@@ -81,19 +81,25 @@ def let(value: Any) -> Any:
 
 
 @contextmanager
-def loop(stop: Dim, start: Dim = 0) -> Iterator[Dim]:
+def loop(stop: Dim, start: Dim = 0, *, parallel: bool = False) -> Iterator[Dim]:
+    """See `grid` for `parallel`."""
     counter = Local()
-    with _nested(loops.For, counter, as_scalar(start, INDEX), as_scalar(stop, INDEX)):
+    with _nested(loops.For, counter, as_scalar(start, INDEX), as_scalar(stop, INDEX), is_parallel=parallel):
         yield counter
 
 
 @contextmanager
-def grid(shape: Sequence[Dim]) -> Iterator[Index]:
-    """Loop over every index of `shape`, in row-major order."""
+def grid(shape: Sequence[Dim], *, parallel: bool = False) -> Iterator[Index]:
+    """Loop over every index of `shape`, in row-major order.
+
+    Threads share a large loop whose rounds are plainly independent. `parallel` vouches that they are, where that is
+    not plain. What the body allocates is a round's own, and goes on its thread's stack. The loop stays on one thread
+    if it holds a `require`, or allocates anything but static shapes within MAX_SCRATCH_BYTES.
+    """
     with ExitStack() as nest:
         if (has_elements := all_of(size > 0 for size in shape[1:])) is not True:
             nest.enter_context(when(has_elements))  # or the outer loops of an empty tensor could run for ages
-        yield tuple(0 if is_one(size) else nest.enter_context(loop(size)) for size in shape)
+        yield tuple(0 if is_one(size) else nest.enter_context(loop(size, parallel=parallel)) for size in shape)
 
 
 @contextmanager

@@ -58,6 +58,15 @@ class InBounds(Scalar):
     dtype: str = INDEX
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Overlap(Scalar):
+    """Whether two buffers share memory."""
+
+    one: Buffer
+    other: Buffer
+    dtype: str = "bool"
+
+
 class Statement:
     __slots__ = ()
 
@@ -106,7 +115,17 @@ class For(Statement):
     start: Scalar
     stop: Scalar
     body: Body
-    kind: str = "serial"  # TVM's hint. Every loop runs in order
+    kind: str = "serial"  # TVM's hint, which proves nothing
+    is_parallel: bool = False  # its writer vouches that no round touches what another writes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tasks(Statement):
+    """Runs the body for each number below `count`, which is at least 1, on any threads. `kernels/tasks.py` makes it."""
+
+    number: Local
+    count: Scalar
+    body: Body
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -10,6 +10,7 @@ the address of its header. On a fault it calls `@fail`, which does not return. T
     void @check_stack(ptr context, i32 site)
     ptr @fault_values(ptr context)
     void @fail(ptr context, i32 site, i32 message)
+    void @run_tasks(ptr function, ptr captures, i64 count), which calls `void function(ptr captures, i64 task)`
 """
 
 from __future__ import annotations

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping
+from copy import copy
 
 from ..ir import loops
 from ..ir.dtypes import BYTES, DTYPES, INDEX
 from ..ir.errors import InternalError
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loops import BY_ZERO, Body, Buffer, Divisor, InBounds, Kernel, Load
-from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar
+from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, product
 from .abi import MAX_FAULT_VALUES, TensorWord
 from .elementary import FLOAT32_EXPANSIONS
 from .llvm import FunctionText, ModuleText, literal, value_type
 from .primitives import write_primitive
+from .tasks import with_tasks
 
 OUT_OF_BOUNDS = "a kernel left the bounds of a tensor"
 _MAX_ALIAS_SCOPES = 32  # each access lists all the other scopes
@@ -32,7 +34,7 @@ def write_kernel(
     module: ModuleText, symbol: str, kernel: Kernel, message_number: Callable[[str], int], check_bounds: bool = False
 ) -> None:
     """`check_bounds` tests every access. An operator's kernel never needs that, and the tests hold it to this."""
-    _KernelWriter(module, symbol, kernel, message_number, check_bounds).write()
+    _KernelWriter(module, symbol, with_tasks(kernel), message_number, check_bounds).write()
 
 
 class _KernelWriter:
@@ -46,6 +48,7 @@ class _KernelWriter:
         self.objects: dict[Buffer, str] = {}
         self.data: dict[Buffer, str] = {}
         self.variables: set[Buffer] = set()  # those that live in registers
+        self.is_task = False
         self.scopes = self._alias_scopes(kernel.body)
 
     def write(self) -> None:
@@ -95,7 +98,7 @@ class _KernelWriter:
         for statement in body:
             self._statement(statement)
         for buffer in _tensors_allocated(body):
-            if buffer not in self.kernel.results:
+            if buffer not in self.kernel.results and not self.is_task:
                 self.out.do(f"call void @release(ptr %context, i64 {self.objects[buffer]})")
 
     def _statement(self, statement: loops.Statement) -> None:
@@ -110,6 +113,10 @@ class _KernelWriter:
                 self._store(buffer, index, value)
             case loops.For():
                 self._for(statement)
+            case loops.Tasks(number, count, body) if self.check_bounds:  # a worker cannot fail
+                self._for(loops.For(number, Const(0, INDEX), count, body))
+            case loops.Tasks():
+                self._tasks(statement)
             case loops.While(condition, body):
                 self._repeat(lambda: self._evaluate(condition), lambda: self._body(body))
             case loops.When(condition, body, ()):
@@ -156,6 +163,30 @@ class _KernelWriter:
 
         self._repeat(continues, one_round)
 
+    def _tasks(self, tasks: loops.Tasks) -> None:
+        """The body becomes a function, which finds what it uses from here in a block of words."""
+        out, symbol = self.out, f"{self.symbol}_task{len(self.out.module.definitions)}"
+        task = copy(self)
+        task.out, task.is_task = FunctionText(out.module), True
+        task.locals, task.data = {tasks.number: "%task"}, {}
+        scalars, buffers = _captured(tasks)
+        captures = out.stack_slot(f"[{len(scalars) + len(buffers)} x i64]")
+        positions = iter(range(len(scalars) + len(buffers)))
+
+        def passed(type: str, value: str) -> str:
+            if not value.startswith("%"):  # a literal
+                return value
+            position = next(positions)
+            out.do(f"store {type} {value}, ptr {out.word_address(captures, position)}")
+            return task.out.value(f"load {type}, ptr {task.out.word_address('%captures', position)}")
+
+        task.locals.update({local: passed(value_type(local.dtype), self.locals[local]) for local in scalars})
+        task.data.update({buffer: passed("ptr", self.data[buffer]) for buffer in buffers})
+        task._body(tasks.body)
+        task.out.do("ret void")
+        task.out.finish(f"internal void @{symbol}(ptr %captures, i64 %task)", self.kernel.name)
+        out.do(f"call void @run_tasks(ptr @{symbol}, ptr {captures}, i64 {self._evaluate(tasks.count)})")
+
     def _check(self, holds: str, message: str, values: tuple[Scalar, ...] = (), origin: int = 0) -> None:
         if len(values) > MAX_FAULT_VALUES:
             raise InternalError(f"the message {message!r} has too many values")
@@ -178,6 +209,17 @@ class _KernelWriter:
                 self._store(buffer, (), Const(0, buffer.dtype))
             return
         dims = [self._dim(size) for size in buffer.shape]
+        if self.is_task:
+            self.data[buffer] = out.stack_slot(f"[{product(buffer.shape)} x {_memory_type(buffer)}], align 64")
+        else:
+            self._allocate_tensor(buffer, dims, origin)
+        if is_zeroed:
+            length = self._dim(_bytes(buffer))
+            out.module.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+            out.do(f"call void @llvm.memset.p0.i64(ptr {self.data[buffer]}, i8 0, i64 {length}, i1 false)")
+
+    def _allocate_tensor(self, buffer: Buffer, dims: list[str], origin: int) -> None:
+        out = self.out
         if not all(isinstance(size, int) and size >= 0 for size in buffer.shape):
             self._check_size(dims, origin)
         elements = "1"
@@ -188,10 +230,6 @@ class _KernelWriter:
         header = self._open(buffer, tensor)
         for axis, size in enumerate(dims):
             out.do(f"store i64 {size}, ptr {out.word_address(header, TensorWord.DIMS + axis)}")
-        if is_zeroed:
-            length = out.value(f"mul i64 {elements}, {BYTES[buffer.dtype]}")
-            out.module.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-            out.do(f"call void @llvm.memset.p0.i64(ptr {self.data[buffer]}, i8 0, i64 {length}, i1 false)")
 
     def _check_size(self, dims: list[str], origin: int) -> None:
         """Multiply as floats, which cannot wrap. A negative size reads as a huge one."""
@@ -268,6 +306,8 @@ class _KernelWriter:
                 return write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
             case Choice():
                 return self._choice(scalar, known)
+            case loops.Overlap(one, other):
+                return self.out.value(f"and i1 {self._ends_after(one, other)}, {self._ends_after(other, one)}")
             case Divisor(value, dtype, origin):
                 divisor = self._value(value, known)
                 self._check(self.out.value(f"icmp ne {value_type(dtype)} {divisor}, 0"), BY_ZERO, (), origin)
@@ -278,6 +318,11 @@ class _KernelWriter:
                 self._check(is_inside, buffer.out_of_bounds(axis), self._named([position, size]), origin)
                 return position
         return self.locals[scalar]
+
+    def _ends_after(self, buffer: Buffer, other: Buffer) -> str:
+        """Whether `buffer` reaches beyond the start of `other`."""
+        end = self.out.value(f"getelementptr i8, ptr {self.data[buffer]}, i64 {self._dim(_bytes(buffer))}")
+        return self.out.value(f"icmp ugt ptr {end}, {self.data[other]}")
 
     def _named(self, integers: list[str]) -> tuple[Local, ...]:
         named = tuple(Local() for _ in integers)
@@ -297,6 +342,21 @@ class _KernelWriter:
 
 def _memory_type(buffer: Buffer) -> str:
     return "i8" if buffer.dtype == "bool" else value_type(buffer.dtype)
+
+
+def _bytes(buffer: Buffer) -> Dim:
+    return product(buffer.shape) * BYTES[buffer.dtype]
+
+
+def _captured(tasks: loops.Tasks) -> tuple[list[Local], list[Buffer]]:
+    """What the body uses but does not make."""
+    nodes = list(loops.walk(*tasks.body))
+    made = {tasks.number, *[loops.parts(node)[0] for node in nodes if isinstance(node, loops.Let | loops.For)]}
+    made |= {node.buffer for node in nodes if isinstance(node, loops.Allocate)}
+    buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load | loops.Store))
+    sizes = loops.walk(*[size for buffer in buffers for size in buffer.shape if isinstance(size, Scalar)])
+    scalars = dict.fromkeys(node for node in [*nodes, *sizes] if isinstance(node, Local))
+    return [each for each in scalars if each not in made], [each for each in buffers if each not in made]
 
 
 def _tensors_allocated(body: Body) -> list[Buffer]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterable, Mapping
@@ -63,6 +64,11 @@ def load(units: Iterable[Unit], exports: Iterable[str], imports: Mapping[str, in
         for name in exports:
             builder.export_symbol(name)
         return builder.add_current_process().link(_linker(), f"library{next(_library_numbers)}")
+
+
+def keep_loaded(library: Any) -> None:
+    """For code that threads may still be running while Python shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _linker())))
 
 
 @cache

@@ -15,19 +15,31 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from string import Template
 from typing import Any
 
+from ..ir.limits import MAX_SCRATCH_BYTES
 from ..kernels import jit
 from ..kernels.abi import MAX_FAULT_VALUES, TensorWord
 from ..kernels.llvm import Unit
+from .threads import thread_count
 from .ticker import ticker
 
 SMALL_BYTES = 512  # the largest size class
-_CHUNK_BYTES = 1 << 20
-_KEPT_CHUNKS = 32
+_MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_LIMITS = {
+    "SMALL_BYTES": SMALL_BYTES,
+    "CHUNK_BYTES": 1 << 20,
+    "KEPT_CHUNKS": 32,
+    "LARGE_PREFIX": 32,
+    "LEAST_SPARE_BYTES": 1 << 16,
+    "SPARE_BYTES": min(256 << 20, _MEMORY_BYTES // 16),
+    "SPARE_BLOCKS": 64,
+    "WORKER_STACK_BYTES": MAX_SCRATCH_BYTES + (1 << 20),
+    "IDLE_LOOKS": 500,  # each is a system call, so a few hundred microseconds in all
+}
 _STACK_BYTES = 1 << 30
 _KEPT_STACK_BYTES = 32 << 20  # pages beyond are given back after a call
 _OWN_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
@@ -75,15 +87,16 @@ class Status(IntEnum):
 def _template(name: str) -> str:
     constants = {field.name: 8 * field for field in Field} | {status.name: int(status) for status in Status}
     constants |= {f"TENSOR_{word.name}": 8 * word for word in TensorWord}
-    limits = {"SMALL_BYTES": SMALL_BYTES, "CHUNK_BYTES": _CHUNK_BYTES, "KEPT_CHUNKS": _KEPT_CHUNKS, "LARGE_PREFIX": 32}
-    return Template(Path(__file__).with_name(name).read_text("utf-8")).substitute(constants | limits)
+    return Template(Path(__file__).with_name(name).read_text("utf-8")).substitute(constants | _LIMITS)
 
 
 class Runtime:
     """The run-time library, compiled once for the process."""
 
     def __init__(self) -> None:
-        text, fast_paths = _template("runtime.ll"), _template("fast_paths.ll")
+        workers = thread_count() - 1
+        text = "".join(map(_template, ["runtime.ll", "spare_blocks.ll", "pool.ll"]))
+        fast_paths = _template("fast_paths.ll")
         public = re.findall(r"^define (?!internal)(.*@(\w+)\(.*\).*) #0 \{", text, re.MULTILINE)
         self._library = jit.load([Unit(text + fast_paths)], [name for _, name in public], {})
         self.symbols = {name: self._library[name] for _, name in public}
@@ -92,6 +105,10 @@ class Runtime:
         self.detach, self.free_block = self._function("detach", 2), self._function("free_block", 1)
         self.release, self.empty_heap = self._function("release_from_host", 2), self._function("empty_heap", 1)
         self.small_bytes_in_use = self._function("small_bytes_in_use", 1)
+        jit.keep_loaded(self._library)
+        reset_pool = partial(self._function("reset_pool", 1), workers)
+        reset_pool()
+        os.register_at_fork(after_in_child=reset_pool)
 
     def _function(self, name: str, arity: int) -> Any:
         return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_uint64] * arity)(self.symbols[name])
@@ -121,7 +138,7 @@ class Context:
         self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit
         self.words[Field.STACK_TOP] = bottom + size - 4096
         self.words[Field.LARGE_RING] = self.words[Field.LARGE_RING + 1] = self.address + 8 * Field.LARGE_RING
-        self.words[Field.ALLOWANCE] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
+        self.words[Field.ALLOWANCE] = _MEMORY_BYTES * 3 // 4
         self.runtime.empty_heap(self.address)
 
     def run(self, function: int, frame: int, answer: Callable[[], None] | None = None) -> int:

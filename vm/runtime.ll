@@ -85,7 +85,7 @@ define internal ptr @obtain(ptr %context, i32 %site, i64 %bytes) #0 {
   %is_allowed = icmp ule i64 %bytes, %allowance
   br i1 %is_allowed, label %ask, label %exhausted
 ask:
-  %block = call ptr @malloc(i64 %bytes)
+  %block = call ptr @take_block(i64 %bytes)
   %is_null = icmp eq ptr %block, null
   br i1 %is_null, label %exhausted, label %done
 done:
@@ -133,7 +133,8 @@ open:
 
 ; A large object follows the words (next, previous, bytes) of a ring, by which a call that fails still frees it.
 define ptr @allocate_large(ptr %context, i32 %site, i64 %bytes) noinline #0 {
-  %total = add i64 %bytes, $LARGE_PREFIX
+  %needed = add i64 %bytes, $LARGE_PREFIX
+  %total = call i64 @block_size(i64 %needed)
   %block = call ptr @obtain(ptr %context, i32 %site, i64 %total)
   %ring = getelementptr i8, ptr %context, i64 $LARGE_RING
   %first = load ptr, ptr %ring
@@ -166,12 +167,7 @@ define ptr @detach(ptr %context, ptr %object) #0 {
 
 define void @free_large(ptr %context, ptr %object) noinline #0 {
   %block = call ptr @detach(ptr %context, ptr %object)
-  call void @free(ptr %block)
-  ret void
-}
-
-define void @free_block(ptr %block) #0 {
-  call void @free(ptr %block)
+  call void @free_block(ptr %block)
   ret void
 }
 

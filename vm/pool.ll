@@ -1,0 +1,183 @@
+; The process's pool of threads. It serves one job at a time, and whoever finds it busy does its own tasks.
+; `vm/context.py` fills in the limits.
+
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, i64)
+declare i32 @pthread_attr_destroy(ptr)
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @sched_yield()
+
+@workers = internal global i64 0
+@unstarted = internal global i64 0
+@is_busy = internal global i64 0
+@job_function = internal global ptr null
+@job_captures = internal global ptr null
+@unclaimed = internal global i64 0, align 64 ; the tasks from its low half up to its high half
+@unfinished = internal global i64 0, align 64
+@sleepers = internal global i64 0, align 64
+@mutex = internal global [16 x i64] zeroinitializer ; larger than any C library's
+@wakeup = internal global [16 x i64] zeroinitializer
+
+; At first, and in the child of a fork, which has none of the threads. They start with the first job.
+define void @reset_pool(i64 %count) #0 {
+  store i64 %count, ptr @workers
+  store i64 %count, ptr @unstarted
+  store i64 0, ptr @is_busy
+  store i64 0, ptr @unclaimed
+  store i64 0, ptr @sleepers
+  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
+  call i32 @pthread_cond_init(ptr @wakeup, ptr null)
+  ret void
+}
+
+; Call `function(captures, task)` for each task below `count`, which is at least 1.
+define void @run_tasks(ptr %function, ptr %captures, i64 %count) #0 {
+entry:
+  %helpers = load i64, ptr @workers
+  %has_helpers = icmp ne i64 %helpers, 0
+  %has_several = icmp ugt i64 %count, 1
+  %could_share = and i1 %has_helpers, %has_several
+  br i1 %could_share, label %ask, label %alone
+ask:
+  %was_busy = atomicrmw xchg ptr @is_busy, i64 1 acquire
+  %is_ours = icmp eq i64 %was_busy, 0
+  br i1 %is_ours, label %share, label %alone
+alone:
+  %task = phi i64 [0, %entry], [0, %ask], [%next, %alone]
+  call void %function(ptr %captures, i64 %task)
+  %next = add i64 %task, 1
+  %has_more = icmp ult i64 %next, %count
+  br i1 %has_more, label %alone, label %done
+share:
+  store ptr %function, ptr @job_function
+  store ptr %captures, ptr @job_captures
+  store atomic i64 %count, ptr @unfinished monotonic, align 8
+  %all = shl i64 %count, 32
+  store atomic i64 %all, ptr @unclaimed seq_cst, align 8
+  call void @start_workers()
+  call void @wake_workers()
+  call i1 @take_tasks(i1 true)
+  br label %wait
+wait:
+  %left = load atomic i64, ptr @unfinished acquire, align 8
+  %is_over = icmp eq i64 %left, 0
+  br i1 %is_over, label %over, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %wait
+over:
+  store atomic i64 0, ptr @is_busy release, align 8
+  br label %done
+done:
+  ret void
+}
+
+; A thread that the system refuses is not missed: no task is meant for a particular one.
+define internal void @start_workers() #0 {
+entry:
+  %attributes = alloca [16 x i64]
+  %thread = alloca i64
+  %wanted = load i64, ptr @unstarted
+  %has_all = icmp eq i64 %wanted, 0
+  br i1 %has_all, label %done, label %prepare
+prepare:
+  store i64 0, ptr @unstarted
+  call i32 @pthread_attr_init(ptr %attributes)
+  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 $WORKER_STACK_BYTES)
+  br label %start
+start:
+  %left = phi i64 [%wanted, %prepare], [%fewer, %start]
+  call i32 @pthread_create(ptr %thread, ptr %attributes, ptr @work, ptr null)
+  %fewer = sub i64 %left, 1
+  %is_last = icmp eq i64 %fewer, 0
+  br i1 %is_last, label %started, label %start
+started:
+  call i32 @pthread_attr_destroy(ptr %attributes)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @wake_workers() #0 {
+  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
+  %is_needed = icmp ne i64 %asleep, 0
+  br i1 %is_needed, label %wake, label %done
+wake:
+  call i32 @pthread_mutex_lock(ptr @mutex) ; so each that has counted itself is waiting by now
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call i32 @pthread_cond_broadcast(ptr @wakeup)
+  br label %done
+done:
+  ret void
+}
+
+define internal i1 @holds_tasks(i64 %range) alwaysinline #0 {
+  %first = and i64 %range, 4294967295
+  %end = lshr i64 %range, 32
+  %holds = icmp ult i64 %first, %end
+  ret i1 %holds
+}
+
+; Run tasks until none is unclaimed, and say whether there was one. The caller takes the first and workers the last,
+; so the same data tends to meet the same cache in the next job. A job cannot end while one of its tasks is claimed,
+; which makes it safe to read only after the claim.
+define internal i1 @take_tasks(i1 %from_front) #0 {
+entry:
+  br label %look
+look:
+  %has_run = phi i1 [false, %entry], [%has_run, %claim], [true, %run]
+  %range = load atomic i64, ptr @unclaimed monotonic, align 8
+  %has_task = call i1 @holds_tasks(i64 %range)
+  br i1 %has_task, label %claim, label %done
+claim:
+  %change = select i1 %from_front, i64 1, i64 -4294967296
+  %rest = add i64 %range, %change
+  %outcome = cmpxchg ptr @unclaimed, i64 %range, i64 %rest acq_rel monotonic
+  %is_ours = extractvalue {i64, i1} %outcome, 1
+  br i1 %is_ours, label %run, label %look
+run:
+  %first = and i64 %range, 4294967295
+  %last = lshr i64 %rest, 32
+  %task = select i1 %from_front, i64 %first, i64 %last
+  %function = load ptr, ptr @job_function
+  %captures = load ptr, ptr @job_captures
+  call void %function(ptr %captures, i64 %task)
+  atomicrmw sub ptr @unfinished, i64 1 release
+  br label %look
+done:
+  ret i1 %has_run
+}
+
+; A worker looks for the next job for a short while, offering its core to others between looks, and then sleeps.
+define internal ptr @work(ptr %unused) #0 {
+entry:
+  br label %look
+look:
+  %idle = phi i64 [0, %entry], [0, %look], [%longer, %yield], [0, %awake]
+  %has_run = call i1 @take_tasks(i1 false)
+  br i1 %has_run, label %look, label %yield
+yield:
+  call i32 @sched_yield()
+  %longer = add i64 %idle, 1
+  %is_patient = icmp ult i64 %longer, $IDLE_LOOKS
+  br i1 %is_patient, label %look, label %retire
+retire:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  atomicrmw add ptr @sleepers, i64 1 seq_cst
+  %range = load atomic i64, ptr @unclaimed seq_cst, align 8
+  %has_task = call i1 @holds_tasks(i64 %range)
+  br i1 %has_task, label %awake, label %sleep
+sleep:
+  call i32 @pthread_cond_wait(ptr @wakeup, ptr @mutex)
+  br label %awake
+awake:
+  atomicrmw sub ptr @sleepers, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  br label %look
+}
