@@ -45,6 +45,10 @@ class Memory(Protocol):
         """An array of the caller's own, or a head and fields."""
         ...
 
+    def array_behind(self, value: Any) -> Any:
+        """The very array that went in as this value, if one did. Otherwise anything else."""
+        ...
+
     def sharing(self, value: Any) -> int | None:
         """What tells this value from all others, or None if it can be met only once."""
         ...
@@ -54,6 +58,9 @@ class Memory(Protocol):
 
 class RecordMemory:
     """Values as `Record`s. What a closure or a reference holds is kept so, and `debug` computes on them."""
+
+    def array_behind(self, value: Any) -> Any:
+        return value
 
     def sharing(self, value: Any) -> int | None:
         return sharing_by_identity(value)
@@ -130,6 +137,7 @@ class Boundary:
         """The program may write to the dtypes and ranks in `overwritten`. With `copies`, arrays go in as copies."""
         self._overwritten, self._copies = overwritten, copies
         self._stand_ins: dict[int, tuple[np.ndarray, np.ndarray, bytes]] = {}
+        self._lent: dict[int, np.ndarray] = {}  # arguments that may be overwritten, and so come back as themselves
         self.solver = Solver(exact=True)
         self._memory, self._module, self._owner = memory, module, owner
         self._sent: dict[Any, Any] = {}
@@ -202,6 +210,8 @@ class Boundary:
         if own.flags.writeable and not (own.flags.carray and own.dtype.isnative):
             stand_in = np.array(array, order="C")
             return self._stand_ins.setdefault(id(value), (own, stand_in, stand_in.tobytes()))[1]
+        if array is value and array.ndim and array.flags.writeable:
+            self._lent[id(array)] = array
         return array
 
     def _visit_hidden(self, value: Any) -> _Visit:
@@ -295,6 +305,8 @@ class Boundary:
         if isinstance(value, Reference):  # within the content of another
             value.type = value.type or (type if isinstance(type, RefType) else None)
             return value, None
+        if self._lent and type is not _HIDDEN and id(array := self._memory.array_behind(value)) in self._lent:
+            return array, None
         opened = self._memory.open(value)
         if isinstance(opened, np.ndarray):
             return opened, None

@@ -12,8 +12,7 @@ import os
 import re
 import resource
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from enum import IntEnum
 from functools import cache, partial
 from pathlib import Path
@@ -84,6 +83,9 @@ class Status(IntEnum):
     WAITING = -5  # for the answer to the request that is in ARGUMENTS
 
 
+_RESUMABLE = int(Status.PAUSED), int(Status.WAITING)
+
+
 def _template(name: str) -> str:
     constants = {field.name: 8 * field for field in Field} | {status.name: int(status) for status in Status}
     constants |= {f"TENSOR_{word.name}": 8 * word for word in TensorWord}
@@ -141,11 +143,20 @@ class Context:
         self.words[Field.ALLOWANCE] = _MEMORY_BYTES * 3 // 4
         self.runtime.empty_heap(self.address)
 
+    def __enter__(self) -> Context:
+        self._outer_interrupt = ticker.start(self.ask_for_pause)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        ticker.stop(self._outer_interrupt)
+        self.clear()
+        idle_contexts.append(self)
+
     def run(self, function: int, frame: int, answer: Callable[[], None] | None = None) -> int:
         """Call `void function(context, frame)` without the GIL, and give its status."""
         words = self.words
         self.runtime.enter(self.address, function, frame)
-        while (status := words[Field.STATUS]) in (Status.PAUSED, Status.WAITING):  # Python handles its signals here
+        while (status := words[Field.STATUS]) in _RESUMABLE:  # Python handles its signals here
             if status == Status.WAITING and answer:
                 answer()
             if words[Field.STACK_POINTER] < self._floor:
@@ -174,16 +185,9 @@ class Context:
 idle_contexts: list[Context] = []
 
 
-@contextmanager
-def borrowed_context() -> Iterator[Context]:
-    """A context with an empty heap, for this thread alone."""
+def borrowed_context() -> Context:
+    """A context with an empty heap, for this thread alone until the `with` statement ends."""
     try:
-        context = idle_contexts.pop()
+        return idle_contexts.pop()
     except IndexError:
-        context = Context()
-    try:
-        with ticker.interrupting(context.ask_for_pause):
-            yield context
-    finally:
-        context.clear()
-        idle_contexts.append(context)
+        return Context()

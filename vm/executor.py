@@ -22,7 +22,7 @@ from .host import host_function
 from .tensor_arguments import MisfitError
 from .values import Closure
 
-_Roles = Sequence[tuple[str, Span | None]]  # how an error names each argument, and where it points
+Roles = Sequence[tuple[str, Span | None]]  # how an error names each argument, and where it points
 _SHALLOW_TYPE = 50  # levels that fit on any Python stack
 
 
@@ -107,7 +107,7 @@ class Executor:
             raise ExecutionError(f"{closure} takes {counted(len(type.params), 'argument')}, but is given {len(args)}")
         return self.run(closure, type, args, [(f"argument {n + 1} of {closure}", None) for n in range(len(args))])
 
-    def run(self, callee: str | Closure, type: FuncType, args: Sequence[Any], roles: _Roles) -> Any:
+    def run(self, callee: str | Closure, type: FuncType, args: Sequence[Any], roles: Roles) -> Any:
         try:
             if type.type_params or type.depth > _SHALLOW_TYPE:
                 with deep_recursion():
@@ -116,7 +116,7 @@ class Executor:
         except MemoryError:
             raise ExecutionError(out_of_memory()) from None
 
-    def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: _Roles) -> Any:
+    def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: Roles) -> Any:
         with self._invocation() as invocation:
             boundary = Boundary(invocation, self._module, self, self._overwritten)
             sent = _send_all(boundary, args, types, roles)
@@ -132,7 +132,7 @@ class Executor:
             return result
 
 
-def _send_all(boundary: Boundary, args: Sequence[Any], types: Sequence[Type], roles: _Roles) -> list[Any]:
+def _send_all(boundary: Boundary, args: Sequence[Any], types: Sequence[Type], roles: Roles) -> list[Any]:
     sent = []
     for arg, type, (role, span) in zip(args, types, roles, strict=False):
         try:

@@ -139,6 +139,9 @@ class _Interpretation:
         head = _alive(value).layout.head
         return value.fields[0].copy() if head is Kind.TENSOR or isinstance(head, str) else (head, value.fields)
 
+    def array_behind(self, value: Any) -> Any:
+        return value.fields[0] if isinstance(value, _Object) and value.layout.head is Kind.TENSOR else value
+
     def sharing(self, value: Any) -> int | None:
         return id(value) if isinstance(value, _Object) and value.count != 1 else None
 

@@ -11,13 +11,16 @@ import numpy as np
 from ..ir.dtypes import DTYPES, NAMES
 from ..ir.errors import ExecutionError, InternalError
 from ..ir.limits import deep_recursion
+from ..ir.types import Type
 from .compiled import CompiledExecutor
 from .context import Context, Field, Status, borrowed_context
-from .executor import Invocation
+from .executor import Invocation, Roles, can_trade_closures
 from .forms import misfit_message
 from .instructions import Expect, WriteRef
 from .layouts import OBJECT, Kind, Layout, Rep
+from .plain_values import Packed, Packer, Unpacker, packed
 from .translate import callable_routines, translate
+from .values import Closure
 from .words import Image, scalar_bits, scalar_from_bits, take_tensor, word_at, words_at, write_words
 
 
@@ -36,6 +39,25 @@ class NativeExecutor(CompiledExecutor):
         )
         self.layout_table = symbols["layouts"]
         self.entry_points = {number: symbols[f"enter{number}"] for number in callable_routines(program)}
+        self._packer, self.unpacker = (
+            Packer(self._module, program.layouts, self._overwritten),
+            Unpacker(program.layouts),
+        )
+        self._plain_forms: dict[str, list[Any] | None] = {}
+
+    def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: Roles) -> Any:
+        if isinstance(callee, str) and (forms := self._forms(callee)) is not None and (frame := packed(args, forms)):
+            with borrowed_context() as context:
+                return _NativeCall(self, context).call_packed(callee, frame)
+        return super()._run(callee, types, args, roles)
+
+    def _forms(self, name: str) -> list[Any] | None:
+        """Of the function's parameters, if its calls can take the quick way."""
+        if name not in self._plain_forms:
+            function, routine = self._entries[name], self.program.routines[self.program.entries[name]]
+            forms = list(map(self._packer.form, function.type.params, routine.registers))
+            self._plain_forms[name] = None if can_trade_closures(function, self._module) else forms
+        return self._plain_forms[name]
 
     @contextmanager
     def _invocation(self) -> Iterator[Invocation]:
@@ -50,6 +72,7 @@ class _NativeCall:
         self._executor, self._context, self._layouts = executor, context, executor.program.layouts
         self._image = Image()
         self._tensors: dict[int, np.ndarray] = {}
+        self._arrays: dict[int, np.ndarray] = {}  # that went in, by the address of their headers
         self._is_running = False
 
     def call(self, name: str, args: list[Any]) -> Any:
@@ -59,11 +82,22 @@ class _NativeCall:
         self._image.flush()
         return self._run(self._layout_of(closure).head.function, [closure, *args])  # type: ignore[union-attr]
 
+    def call_packed(self, name: str, frame: Packed) -> Any:
+        """Gives the result as Python sees it."""
+        self._tensors = frame.lent
+        returned = self._enter(self._executor.program.entries[name], frame.address)
+        result = self._executor.unpacker.unpacked(returned, self.open) if isinstance(returned, int) else returned
+        self.check_for_leaks(returned)
+        return result
+
     def _run(self, number: int, args: list[Any]) -> Any:
+        frame = self._image.add([0, *map(self._word, args, self._executor.program.routines[number].registers)])
+        self._image.flush()
+        return self._enter(number, frame)
+
+    def _enter(self, number: int, frame: int) -> Any:
         executor, context = self._executor, self._context
         routine = executor.program.routines[number]
-        frame = self._image.add([0, *map(self._word, args, routine.registers)])
-        self._image.flush()
         context.words[Field.LAYOUTS] = executor.layout_table
         self._is_running = True
         try:
@@ -108,7 +142,8 @@ class _NativeCall:
         if rep != OBJECT:
             return scalar_bits(value)
         if value.ndim or NAMES[value.dtype] in self._layouts.stored_scalars:
-            return self._image.add_tensor(value)
+            self._arrays[word := self._image.add_tensor(value)] = value
+            return word
         layout = self._layouts.of(NAMES[value.dtype], 1)
         return scalar_bits(value) << 32 | layout.immediate if layout.is_immediate else self.make(layout.head, [value])
 
@@ -141,6 +176,9 @@ class _NativeCall:
         for index, dtype in layout.scalar_fields:
             fields[index] = scalar_from_bits(fields[index], dtype)
         return layout.head, fields
+
+    def array_behind(self, value: Any) -> Any:
+        return self._arrays.get(value) if isinstance(value, int) else value
 
     def sharing(self, value: Any) -> int | None:
         return value if type(value) is int and value & 1 == 0 and word_at(value) & 0xFFFFFFFF != 1 else None

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 _PERIOD = 0.05  # seconds
 
@@ -23,19 +22,19 @@ class _Ticker:
         self._interrupt: Callable[[], None] | None = None
         self._is_ticking = self._was_used = False
 
-    @contextmanager
-    def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
+    def start(self, interrupt: Callable[[], None]) -> Callable[[], None] | None:
+        """Gives what it was interrupting before, for `stop`."""
+        if threading.get_ident() != threading.main_thread().ident:
+            return None
         with self._lock:
             outer, self._interrupt, self._was_used = self._interrupt, interrupt, True
             if not self._is_ticking:
                 threading.Thread(target=self._tick, name="batonvm ticker", daemon=True).start()
                 self._is_ticking = True
-        try:
-            yield
-        finally:
+        return outer
+
+    def stop(self, outer: Callable[[], None] | None) -> None:
+        if threading.get_ident() == threading.main_thread().ident:
             self._interrupt = outer
 
     def _tick(self) -> None:

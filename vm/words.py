@@ -17,6 +17,8 @@ from .context import WORDS, Context
 _UNSIGNED = {dtype: np.dtype(f"u{size}") for dtype, size in BYTES.items()}
 _SIGN_BITS = {dtype: -int(lowest(dtype)) for dtype in DTYPES if dtype not in FLOATS}
 _DTYPE_NUMBERS = {dtype: DTYPES.index(name) for dtype, name in NAMES.items()}
+_HEADER_BYTES = object.__basicsize__
+_DATA, _DTYPE, _RANK, _DIMS = [int(TensorWord[name]) for name in ("DATA", "DTYPE", "RANK", "DIMS")]  # enums are slow
 _COPIED_BYTES = 1 << 14  # a larger result keeps its memory, and is not copied out
 
 
@@ -28,6 +30,11 @@ def scalar_from_bits(bits: int, dtype: str) -> np.ndarray:
     if dtype in FLOATS:
         return np.array(bits, _UNSIGNED[dtype]).view(dtype).copy()
     return np.array(bits - 2 * (bits & _SIGN_BITS[dtype]), dtype)
+
+
+def data_address(tensor: np.ndarray) -> int:
+    """NumPy's C interface puts it right after the object's header. `tensor.ctypes` takes twenty times as long."""
+    return WORDS[(id(tensor) + _HEADER_BYTES >> 3) - 1]
 
 
 def word_at(address: int) -> int:
@@ -76,26 +83,23 @@ class Image:
     def add_tensor(self, tensor: np.ndarray) -> int:
         """A header over the array's own data, where that is contiguous. `@writable` reads its size word."""
         size = 0 if tensor.flags.writeable else tensor.nbytes << 1 | 1
-        if tensor.flags.carray and tensor.size:  # a third of the time of `tensor.ctypes`, but only if writable
-            data = ctypes.addressof(ctypes.c_char.from_buffer(tensor.data))
-        else:
+        if not tensor.flags.carray:
             tensor = np.require(tensor, requirements=["C", "A"])
-            data = tensor.ctypes.data
         self._kept.append(tensor)
-        return self.add([0, data, size, _DTYPE_NUMBERS[tensor.dtype], tensor.ndim, *tensor.shape])
+        return self.add([0, data_address(tensor), size, _DTYPE_NUMBERS[tensor.dtype], tensor.ndim, *tensor.shape])
 
 
 def take_tensor(context: Context, address: int, copies: bool = False) -> np.ndarray:
     """The tensor at `address` as an array that outlives the heap. Take each tensor once, unless this `copies`."""
-    header = words_at(address, TensorWord.DIMS)
-    shape, dtype = words_at(address + 8 * TensorWord.DIMS, header[TensorWord.RANK]), DTYPES[header[TensorWord.DTYPE]]
+    header = words_at(address, _DIMS)
+    shape, dtype = words_at(address + 8 * _DIMS, header[_RANK]), DTYPES[header[_DTYPE]]
     size = math.prod(shape) * BYTES[dtype]
     if copies or size <= _COPIED_BYTES or header[0] == 0:
         copy = np.empty(shape, dtype)
-        ctypes.memmove(copy.ctypes.data, header[TensorWord.DATA], size)
+        ctypes.memmove(data_address(copy), header[_DATA], size)
         return copy
     write_words(address, [0])  # immortal, so nothing that still points here frees it
-    return np.asarray(_DetachedData(context, address, header[TensorWord.DATA], tuple(shape), dtype))
+    return np.asarray(_DetachedData(context, address, header[_DATA], tuple(shape), dtype))
 
 
 class _DetachedData:

@@ -117,3 +117,10 @@ def test_a_write_never_reaches_a_shape_or_a_primitive_value(executor):
         params='shape: R.Shape(["n"]), number: R.Prim("int64")',
     ).replace("int32", "int64")
     assert run(text, batonvm.Shape([2]), 7, executor=executor) == "(3, 8, Shape([2]), 7, [0, 0])"
+
+
+@pytest.mark.parametrize("other", ["R.Tensor((), 'int32')", "R.Any"])
+def test_an_overwritten_argument_comes_back_as_itself(executor, other):
+    x = floats(1, 2)
+    main = function(program(f"return {doubled('x')}", params=f'x: R.Tensor((2,), "float32"), y: {other}'), executor)
+    assert main(x, 1) is x
