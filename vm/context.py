@@ -36,6 +36,9 @@ _LIMITS = {
     "LEAST_SPARE_BYTES": 1 << 16,
     "SPARE_BYTES": min(256 << 20, _MEMORY_BYTES // 16),
     "SPARE_BLOCKS": 64,
+    "PAGE_BYTES": mmap.PAGESIZE,
+    "HUGE_PAGE_BYTES": 2 << 20,
+    "USE_HUGE_PAGES": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
     "WORKER_STACK_BYTES": MAX_SCRATCH_BYTES + (1 << 20),
     "IDLE_LOOKS": 500,  # each is a system call, so a few hundred microseconds in all
 }
@@ -46,7 +49,7 @@ _STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and
 _JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
 
 # The process's memory as 64-bit words: `WORDS[address // 8 - 1]` is the word at `address`.
-WORDS: Any = (ctypes.c_uint64 * (1 << 59)).from_address(8)
+WORDS: Any = memoryview((ctypes.c_char * (1 << 62)).from_address(8)).cast("B").cast("Q")
 
 
 class Field(IntEnum):
@@ -83,6 +86,9 @@ class Status(IntEnum):
     WAITING = -5  # for the answer to the request that is in ARGUMENTS
 
 
+# Every call needs these, and an enum's members are slow to look up.
+_STATUS, _BLAME, _LAYOUTS = int(Field.STATUS), int(Field.BLAME), int(Field.LAYOUTS)
+FINISHED = int(Status.FINISHED)
 _RESUMABLE = int(Status.PAUSED), int(Status.WAITING)
 
 
@@ -113,7 +119,7 @@ class Runtime:
         os.register_at_fork(after_in_child=reset_pool)
 
     def _function(self, name: str, arity: int) -> Any:
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_uint64] * arity)(self.symbols[name])
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(self.symbols[name])
 
 
 _first_use = threading.Lock()
@@ -134,8 +140,8 @@ class Context:
             self._stack = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError:
             raise MemoryError from None
-        self.words = (ctypes.c_int64 * Field.ARGUMENTS).from_buffer(self._stack)  # below the stack
-        self.address = bottom = ctypes.addressof(self.words)
+        self.words = memoryview(self._stack).cast("q")[: Field.ARGUMENTS]  # below the stack
+        self.address = bottom = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
         self._floor, self._shallow_limit = bottom + _OWN_BYTES + _STACK_MARGIN, bottom + size - _KEPT_STACK_BYTES
         self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit
         self.words[Field.STACK_TOP] = bottom + size - 4096
@@ -152,11 +158,12 @@ class Context:
         self.clear()
         idle_contexts.append(self)
 
-    def run(self, function: int, frame: int, answer: Callable[[], None] | None = None) -> int:
+    def run(self, function: int, frame: int, answer: Callable[[], None] | None = None, layouts: int = 0) -> int:
         """Call `void function(context, frame)` without the GIL, and give its status."""
         words = self.words
+        words[_LAYOUTS] = layouts
         self.runtime.enter(self.address, function, frame)
-        while (status := words[Field.STATUS]) in _RESUMABLE:  # Python handles its signals here
+        while (status := words[_STATUS]) in _RESUMABLE:  # Python handles its signals here
             if status == Status.WAITING and answer:
                 answer()
             if words[Field.STACK_POINTER] < self._floor:
@@ -176,7 +183,7 @@ class Context:
 
     def clear(self) -> None:
         self.runtime.empty_heap(self.address)
-        self.words[Field.BLAME] = 0
+        self.words[_BLAME] = 0
         if self._limit != self._shallow_limit:
             self._stack.madvise(mmap.MADV_DONTNEED, _OWN_BYTES, len(self._stack) - _KEPT_STACK_BYTES - _OWN_BYTES)
             self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from ..ir.errors import ExecutionError, InternalError
 from ..ir.limits import deep_recursion
 from ..ir.types import Type
 from .compiled import CompiledExecutor
-from .context import Context, Field, Status, borrowed_context
+from .context import FINISHED, Context, Field, borrowed_context
 from .executor import Invocation, Roles, can_trade_closures
 from .forms import misfit_message
 from .instructions import Expect, WriteRef
-from .layouts import OBJECT, Kind, Layout, Rep
+from .layouts import OBJECT, Layout, Rep
 from .plain_values import Packed, Packer, Unpacker, packed
 from .translate import callable_routines, translate
 from .values import Closure
@@ -43,21 +44,24 @@ class NativeExecutor(CompiledExecutor):
             Packer(self._module, program.layouts, self._overwritten),
             Unpacker(program.layouts),
         )
-        self._plain_forms: dict[str, list[Any] | None] = {}
+        self._plain_forms = {name: self._forms(name) for name in self._entries}
 
     def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: Roles) -> Any:
-        if isinstance(callee, str) and (forms := self._forms(callee)) is not None and (frame := packed(args, forms)):
+        if (
+            isinstance(callee, str)
+            and (forms := self._plain_forms[callee]) is not None
+            and (frame := packed(args, forms))
+        ):
             with borrowed_context() as context:
                 return _NativeCall(self, context).call_packed(callee, frame)
         return super()._run(callee, types, args, roles)
 
     def _forms(self, name: str) -> list[Any] | None:
         """Of the function's parameters, if its calls can take the quick way."""
-        if name not in self._plain_forms:
-            function, routine = self._entries[name], self.program.routines[self.program.entries[name]]
-            forms = list(map(self._packer.form, function.type.params, routine.registers))
-            self._plain_forms[name] = None if can_trade_closures(function, self._module) else forms
-        return self._plain_forms[name]
+        function, routine = self._entries[name], self.program.routines[self.program.entries[name]]
+        if can_trade_closures(function, self._module):
+            return None
+        return list(map(self._packer.form, function.type.params, routine.registers))
 
     @contextmanager
     def _invocation(self) -> Iterator[Invocation]:
@@ -70,10 +74,13 @@ class _NativeCall:
 
     def __init__(self, executor: NativeExecutor, context: Context) -> None:
         self._executor, self._context, self._layouts = executor, context, executor.program.layouts
-        self._image = Image()
         self._tensors: dict[int, np.ndarray] = {}
         self._arrays: dict[int, np.ndarray] = {}  # that went in, by the address of their headers
         self._is_running = False
+
+    @cached_property
+    def _image(self) -> Image:
+        return Image()
 
     def call(self, name: str, args: list[Any]) -> Any:
         return self._run(self._executor.program.entries[name], args)
@@ -98,13 +105,12 @@ class _NativeCall:
     def _enter(self, number: int, frame: int) -> Any:
         executor, context = self._executor, self._context
         routine = executor.program.routines[number]
-        context.words[Field.LAYOUTS] = executor.layout_table
         self._is_running = True
         try:
-            status = context.run(executor.entry_points[number], frame, self._answer)
+            status = context.run(executor.entry_points[number], frame, self._answer, executor.layout_table)
         finally:
             self._is_running = False
-        if status != Status.FINISHED:
+        if status != FINISHED:
             raise executor.native.error(context, status, context.words[Field.BLAME] - 1)
         return scalar_from_bits(word_at(frame), routine.result) if routine.result in DTYPES else word_at(frame)
 
@@ -164,7 +170,7 @@ class _NativeCall:
         if not isinstance(value, int):
             return value
         layout = self._layout_of(value)
-        if layout.head is Kind.TENSOR:
+        if not layout.number:  # a tensor
             if self._is_running:
                 return take_tensor(self._context, value, copies=True)
             if value not in self._tensors:

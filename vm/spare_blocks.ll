@@ -2,6 +2,8 @@
 ; A block starts with the next one, and its third word is its size. Nobody waits for the list: whoever finds it in
 ; use goes to the C library. So it is safe across a fork too.
 
+declare i32 @madvise(ptr, i64, i32)
+
 @spare_blocks = internal global ptr null
 @spares_in_use = internal global i64 0
 
@@ -60,7 +62,14 @@ missing:
 new:
   %fresh = call ptr @malloc(i64 %bytes)
   %is_null = icmp eq ptr %fresh, null
-  br i1 %is_null, label %short, label %done
+  br i1 %is_null, label %short, label %obtained
+obtained:
+  %is_huge = icmp uge i64 %bytes, $HUGE_PAGE_BYTES
+  br i1 %is_huge, label %advise, label %done
+advise: ; huge pages mean fewer faults, and fewer misses in the TLB
+  %page = call ptr @llvm.ptrmask.p0.i64(ptr %fresh, i64 -$PAGE_BYTES)
+  call i32 @madvise(ptr %page, i64 %bytes, i32 $USE_HUGE_PAGES)
+  br label %done
 short:
   %can_trim = call i1 @lock_spares()
   br i1 %can_trim, label %retry, label %done

@@ -15,16 +15,18 @@ class _Ticker:
 
     def __init__(self) -> None:
         self._forget()
+        self._main_thread = threading.main_thread().ident
         os.register_at_fork(after_in_child=self._forget)
 
     def _forget(self) -> None:
+        self._main_thread: int | None = threading.get_ident()  # as it is in the child of a fork
         self._lock = threading.Lock()
         self._interrupt: Callable[[], None] | None = None
         self._is_ticking = self._was_used = False
 
     def start(self, interrupt: Callable[[], None]) -> Callable[[], None] | None:
         """Gives what it was interrupting before, for `stop`."""
-        if threading.get_ident() != threading.main_thread().ident:
+        if threading.get_ident() != self._main_thread:
             return None
         with self._lock:
             outer, self._interrupt, self._was_used = self._interrupt, interrupt, True
@@ -34,7 +36,7 @@ class _Ticker:
         return outer
 
     def stop(self, outer: Callable[[], None] | None) -> None:
-        if threading.get_ident() == threading.main_thread().ident:
+        if threading.get_ident() == self._main_thread:
             self._interrupt = outer
 
     def _tick(self) -> None:

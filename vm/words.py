@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import weakref
 from array import array
 from typing import Any
 
@@ -19,6 +18,7 @@ _SIGN_BITS = {dtype: -int(lowest(dtype)) for dtype in DTYPES if dtype not in FLO
 _DTYPE_NUMBERS = {dtype: DTYPES.index(name) for dtype, name in NAMES.items()}
 _HEADER_BYTES = object.__basicsize__
 _DATA, _DTYPE, _RANK, _DIMS = [int(TensorWord[name]) for name in ("DATA", "DTYPE", "RANK", "DIMS")]  # enums are slow
+_TYPE_STRINGS = {name: dtype.str for dtype, name in NAMES.items()}
 _COPIED_BYTES = 1 << 14  # a larger result keeps its memory, and is not copied out
 
 
@@ -43,12 +43,12 @@ def word_at(address: int) -> int:
 
 def words_at(address: int, count: int) -> list[int]:
     start = (address >> 3) - 1
-    return WORDS[start : start + count]
+    return WORDS[start : start + count].tolist()
 
 
 def write_words(address: int, words: list[int]) -> None:
     start = (address >> 3) - 1
-    WORDS[start : start + len(words)] = words
+    WORDS[start : start + len(words)] = array("Q", words)
 
 
 class Image:
@@ -91,21 +91,32 @@ class Image:
 
 def take_tensor(context: Context, address: int, copies: bool = False) -> np.ndarray:
     """The tensor at `address` as an array that outlives the heap. Take each tensor once, unless this `copies`."""
-    header = words_at(address, _DIMS)
-    shape, dtype = words_at(address + 8 * _DIMS, header[_RANK]), DTYPES[header[_DTYPE]]
+    header = WORDS[(address >> 3) - 1 :]
+    shape, dtype = tuple(header[_DIMS : _DIMS + header[_RANK]]), DTYPES[header[_DTYPE]]
     size = math.prod(shape) * BYTES[dtype]
     if copies or size <= _COPIED_BYTES or header[0] == 0:
         copy = np.empty(shape, dtype)
         ctypes.memmove(data_address(copy), header[_DATA], size)
         return copy
-    write_words(address, [0])  # immortal, so nothing that still points here frees it
-    return np.asarray(_DetachedData(context, address, header[_DATA], tuple(shape), dtype))
+    header[0] = 0  # immortal, so nothing that still points here frees it
+    return np.asarray(_DetachedData(context, address, header[_DATA], shape, dtype))
 
 
 class _DetachedData:
     """Owns a block that has left the heap, and frees it when the last array over it has gone."""
 
+    _block = 0
+
     def __init__(self, context: Context, address: int, data: int, shape: tuple[int, ...], dtype: str) -> None:
-        block = context.runtime.detach(context.address, address)
-        weakref.finalize(self, context.runtime.free_block, block).atexit = False
-        self.__array_interface__ = {"version": 3, "data": (data, False), "shape": shape, "typestr": np.dtype(dtype).str}
+        self._free = context.runtime.free_block
+        self._block = context.runtime.detach(context.address, address)
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (data, False),
+            "shape": shape,
+            "typestr": _TYPE_STRINGS[dtype],
+        }
+
+    def __del__(self) -> None:
+        if self._block:
+            self._free(self._block)
