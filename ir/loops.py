@@ -126,6 +126,7 @@ class Tasks(Statement):
     number: Local
     count: Scalar
     body: Body
+    is_streaming: bool  # it does little but move memory
 
 
 @dataclass(frozen=True, slots=True, eq=False)

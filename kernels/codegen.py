@@ -181,10 +181,18 @@ class _KernelWriter:
             return task.out.value(f"load {type}, ptr {task.out.word_address('%captures', position)}")
 
         task.locals.update({local: passed(value_type(local.dtype), self.locals[local]) for local in scalars})
-        task.data.update({buffer: passed("ptr", self.data[buffer]) for buffer in buffers})
+        for buffer in buffers:
+            if buffer in self.variables:  # which no task writes, so a copy serves, and can stay in a register
+                type = value_type(buffer.dtype)
+                task.data[buffer] = task.out.stack_slot(type)
+                task.out.do(f"store {type} {passed(type, self._load(buffer, []))}, ptr {task.data[buffer]}")
+            else:
+                task.data[buffer] = passed("ptr", self.data[buffer])
         task._body(tasks.body)
         task.out.do("ret void")
-        task.out.finish(f"internal void @{symbol}(ptr %captures, i64 %task)", self.kernel.name)
+        task.out.finish(
+            f"internal void @{symbol}(ptr %captures, i64 %task)", self.kernel.name, is_streaming=tasks.is_streaming
+        )
         out.do(f"call void @run_tasks(ptr @{symbol}, ptr {captures}, i64 {self._evaluate(tasks.count)})")
 
     def _check(self, holds: str, message: str, values: tuple[Scalar, ...] = (), origin: int = 0) -> None:

@@ -15,6 +15,10 @@ import llvmlite.binding as llvm
 
 from .llvm import Unit
 
+# The widest vectors lower the clock, so code that waits for memory anyway is a sixth faster without them.
+_ATTRIBUTES = """
+attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
+attributes #1 = { nounwind "min-legal-vector-width"="0" "prefer-vector-width"="256" }"""
 _lock = threading.RLock()  # a target machine serves one module at a time
 _library_numbers = count()
 
@@ -40,8 +44,7 @@ def optimised(unit: Unit) -> Any:
     """The LLVM module for `unit`, after whatever optimisation it is to get."""
     with _lock:
         machine = _target_machine(unit.is_optimised)
-        attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
-        module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{unit.text}\n{attributes}\n')
+        module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{unit.text}\n{_ATTRIBUTES}\n')
         module.triple = machine.triple
         module.verify()
         if not unit.is_optimised:

@@ -36,6 +36,7 @@ class _Definition(NamedTuple):
     header: str
     body: str
     is_optimised: bool
+    attributes: int
 
 
 class ModuleText:
@@ -66,7 +67,7 @@ class ModuleText:
         for each in self.definitions:
             header = each.header.removeprefix("internal ") if each.symbol in shared else each.header
             if each.is_optimised == is_optimised:
-                lines.append(f"define {header} #0 {each.body}")
+                lines.append(f"define {header} #{each.attributes} {each.body}")
             elif each.symbol in shared:
                 lines.append(f"declare {header} #0")
         lines += [f"{name} = !{{{content}}}" for content, name in self._metadata.items()]
@@ -127,8 +128,8 @@ class FunctionText:
         self.do(f"br label %{after}")
         self.start(after)
 
-    def finish(self, header: str, comment: str, is_optimised: bool = True) -> None:
-        """The function gets the attributes `#0`, which the target defines."""
+    def finish(self, header: str, comment: str, is_optimised: bool = True, is_streaming: bool = False) -> None:
+        """The function gets the attributes `#0`, or `#1` if it does little but move memory, which the target defines."""
         body = "\n".join([f"{{ ; {comment!a}", "entry:", *self._stack_slots, *self._lines, "}", ""])
         symbol = header.partition("@")[2].partition("(")[0]
-        self.module.definitions.append(_Definition(symbol, header, body, is_optimised))
+        self.module.definitions.append(_Definition(symbol, header, body, is_optimised, int(is_streaming)))

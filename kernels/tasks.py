@@ -21,7 +21,9 @@ from .independence import has_independent_rounds, possible_overlaps
 _TASK_WORK = 1 << 16  # about 10 µs
 _LEAST_SHARED_WORK = 4 * _TASK_WORK
 _SLOW_PRIMITIVE_WORK = 8
-_QUICK_PRIMITIVES = {"add", "sub", "mul", "accumulate", "factor", "fmuladd", "neg", "min", "max", "select", "cast"}
+_SUMMING = {"accumulate", "factor", "fmuladd"}
+_QUICK_PRIMITIVES = {"add", "sub", "mul", "neg", "min", "max", "select", "cast", *_SUMMING}
+_MAX_STREAMING_PRIMITIVES = 8
 _GUESSED_ROUNDS = 8  # of a loop whose bounds are not known ahead of the nest
 _MAX_TASKS = 256
 _VECTOR_ROUNDS = 64  # an innermost loop is cut at multiples of this
@@ -109,6 +111,12 @@ def _own_work(node: Any) -> int:
     return int(isinstance(node, Load | loops.Store) and bool(node.index))
 
 
+def _is_streaming(loop: For) -> bool:
+    arithmetic = [node.name for node in walk(*loop.body) if isinstance(node, Primitive) and node.dtype in FLOATS]
+    is_light = len(arithmetic) <= _MAX_STREAMING_PRIMITIVES and set(arithmetic) <= _QUICK_PRIMITIVES - _SUMMING
+    return is_light and not loop.is_parallel
+
+
 # Cutting
 
 
@@ -145,7 +153,8 @@ def _as_tasks(outermost: For, work: Dim, views: set[Buffer]) -> list[Statement]:
     body, rest = nest[-1].body, task
     for cut in reversed(cuts):
         body, rest = (cut.piece(rest if cut is cuts[0] else rest % cut.pieces, body),), rest // cut.pieces
-    return [*builder.bodies[0], loops.Tasks(task, as_scalar(prod(cut.pieces for cut in cuts), INDEX), body)]
+    count = as_scalar(prod(cut.pieces for cut in cuts), INDEX)
+    return [*builder.bodies[0], loops.Tasks(task, count, body, _is_streaming(outermost))]
 
 
 class _Cut:
