@@ -129,7 +129,7 @@ class FunctionText:
         self.start(after)
 
     def finish(self, header: str, comment: str, is_optimised: bool = True, is_streaming: bool = False) -> None:
-        """The function gets the attributes `#0`, or `#1` if it does little but move memory, which the target defines."""
+        """The target defines its attributes: `#0`, or `#1` if it does little but move memory."""
         body = "\n".join([f"{{ ; {comment!a}", "entry:", *self._stack_slots, *self._lines, "}", ""])
         symbol = header.partition("@")[2].partition("(")[0]
         self.module.definitions.append(_Definition(symbol, header, body, is_optimised, int(is_streaming)))

@@ -38,12 +38,9 @@ def _shared_out(body: Body, views: set[Buffer], is_repeated: bool) -> Body:
     done: list[Statement] = []
     for statement in body:
         match statement:
-            case For() if _is_small(work := _work((statement,), _set_within(statement)), _LEAST_SHARED_WORK):
-                done.append(statement)
-            # A loop that is entered again and again may well be short, and then the test of its size would tell.
-            case For() if (statement.is_parallel or not is_repeated or isinstance(work, int)) and _can_share(statement):
-                done += _as_tasks(statement, work, views)
-            case For() | loops.While():
+            case For():
+                done += _shared_loop(statement, views, is_repeated)
+            case loops.While():
                 done.append(replace(statement, body=_shared_out(statement.body, views, is_repeated=True)))
             case loops.When(condition, inner, otherwise):
                 sides = _shared_out(inner, views, is_repeated), _shared_out(otherwise, views, is_repeated)
@@ -51,6 +48,15 @@ def _shared_out(body: Body, views: set[Buffer], is_repeated: bool) -> Body:
             case _:
                 done.append(statement)
     return tuple(done)
+
+
+def _shared_loop(loop: For, views: set[Buffer], is_repeated: bool) -> list[Statement]:
+    if _is_small(work := _work((loop,), _set_within(loop)), _LEAST_SHARED_WORK):
+        return [loop]
+    # A loop that is entered again and again may well be short, and then the test of its size would tell.
+    if (loop.is_parallel or not is_repeated or isinstance(work, int)) and _can_share(loop):
+        return _as_tasks(loop, work, views)
+    return [replace(loop, body=_shared_out(loop.body, views, is_repeated=True))]
 
 
 def _can_share(loop: For) -> bool:

@@ -58,7 +58,7 @@ class _Scalar(_Form):
         super().__init__()
         self._dtype, self._mask = np.dtype(dtype), (1 << 8 * BYTES[dtype]) - 1
         self._as_float = struct.Struct(f"<{_FLOAT_CODES[dtype]}").pack if dtype in FLOATS else None
-        self._python_type = float if self._as_float else bool if dtype == "bool" else int
+        self._python_type: Any = float if self._as_float else bool if dtype == "bool" else int
         self._high = float(np.finfo(dtype).max) if self._as_float else int(highest(dtype))
         self._low = -self._high if self._as_float else int(lowest(dtype))
         self._box, self._immediate = box, box.immediate if box and box.is_immediate else 0
