@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,10 @@ import llvmlite.binding as llvm
 
 from .llvm import Unit
 
+# The widest vectors lower the clock, so code that waits for memory anyway is a sixth faster without them.
+_ATTRIBUTES = """
+attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
+attributes #1 = { nounwind "min-legal-vector-width"="0" "prefer-vector-width"="256" }"""
 _lock = threading.RLock()  # a target machine serves one module at a time
 _library_numbers = count()
 
@@ -39,8 +44,7 @@ def optimised(unit: Unit) -> Any:
     """The LLVM module for `unit`, after whatever optimisation it is to get."""
     with _lock:
         machine = _target_machine(unit.is_optimised)
-        attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
-        module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{unit.text}\n{attributes}\n')
+        module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{unit.text}\n{_ATTRIBUTES}\n')
         module.triple = machine.triple
         module.verify()
         if not unit.is_optimised:
@@ -63,6 +67,11 @@ def load(units: Iterable[Unit], exports: Iterable[str], imports: Mapping[str, in
         for name in exports:
             builder.export_symbol(name)
         return builder.add_current_process().link(_linker(), f"library{next(_library_numbers)}")
+
+
+def keep_loaded(library: Any) -> None:
+    """For code that threads may still be running while Python shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _linker())))
 
 
 @cache

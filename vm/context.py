@@ -12,22 +12,36 @@ import os
 import re
 import resource
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from string import Template
 from typing import Any
 
+from ..ir.limits import MAX_SCRATCH_BYTES
 from ..kernels import jit
 from ..kernels.abi import MAX_FAULT_VALUES, TensorWord
 from ..kernels.llvm import Unit
+from .threads import thread_count
 from .ticker import ticker
 
 SMALL_BYTES = 512  # the largest size class
-_CHUNK_BYTES = 1 << 20
-_KEPT_CHUNKS = 32
+_MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_LIMITS = {
+    "SMALL_BYTES": SMALL_BYTES,
+    "CHUNK_BYTES": 1 << 20,
+    "KEPT_CHUNKS": 32,
+    "LARGE_PREFIX": 32,
+    "LEAST_SPARE_BYTES": 1 << 16,
+    "SPARE_BYTES": min(256 << 20, _MEMORY_BYTES // 16),
+    "SPARE_BLOCKS": 64,
+    "PAGE_BYTES": mmap.PAGESIZE,
+    "HUGE_PAGE_BYTES": 2 << 20,
+    "USE_HUGE_PAGES": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+    "WORKER_STACK_BYTES": MAX_SCRATCH_BYTES + (1 << 20),
+    "IDLE_LOOKS": 500,  # each is a system call, so a few hundred microseconds in all
+}
 _STACK_BYTES = 1 << 30
 _KEPT_STACK_BYTES = 32 << 20  # pages beyond are given back after a call
 _OWN_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
@@ -35,7 +49,7 @@ _STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and
 _JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
 
 # The process's memory as 64-bit words: `WORDS[address // 8 - 1]` is the word at `address`.
-WORDS: Any = (ctypes.c_uint64 * (1 << 59)).from_address(8)
+WORDS: Any = memoryview((ctypes.c_char * (1 << 62)).from_address(8)).cast("B").cast("Q")
 
 
 class Field(IntEnum):
@@ -72,18 +86,25 @@ class Status(IntEnum):
     WAITING = -5  # for the answer to the request that is in ARGUMENTS
 
 
+# Every call needs these, and an enum's members are slow to look up.
+_STATUS, _BLAME, _LAYOUTS = int(Field.STATUS), int(Field.BLAME), int(Field.LAYOUTS)
+FINISHED = int(Status.FINISHED)
+_RESUMABLE = int(Status.PAUSED), int(Status.WAITING)
+
+
 def _template(name: str) -> str:
     constants = {field.name: 8 * field for field in Field} | {status.name: int(status) for status in Status}
     constants |= {f"TENSOR_{word.name}": 8 * word for word in TensorWord}
-    limits = {"SMALL_BYTES": SMALL_BYTES, "CHUNK_BYTES": _CHUNK_BYTES, "KEPT_CHUNKS": _KEPT_CHUNKS, "LARGE_PREFIX": 32}
-    return Template(Path(__file__).with_name(name).read_text("utf-8")).substitute(constants | limits)
+    return Template(Path(__file__).with_name(name).read_text("utf-8")).substitute(constants | _LIMITS)
 
 
 class Runtime:
     """The run-time library, compiled once for the process."""
 
     def __init__(self) -> None:
-        text, fast_paths = _template("runtime.ll"), _template("fast_paths.ll")
+        workers = thread_count() - 1
+        text = "".join(map(_template, ["runtime.ll", "spare_blocks.ll", "pool.ll"]))
+        fast_paths = _template("fast_paths.ll")
         public = re.findall(r"^define (?!internal)(.*@(\w+)\(.*\).*) #0 \{", text, re.MULTILINE)
         self._library = jit.load([Unit(text + fast_paths)], [name for _, name in public], {})
         self.symbols = {name: self._library[name] for _, name in public}
@@ -92,9 +113,13 @@ class Runtime:
         self.detach, self.free_block = self._function("detach", 2), self._function("free_block", 1)
         self.release, self.empty_heap = self._function("release_from_host", 2), self._function("empty_heap", 1)
         self.small_bytes_in_use = self._function("small_bytes_in_use", 1)
+        jit.keep_loaded(self._library)
+        reset_pool = partial(self._function("reset_pool", 1), workers)
+        reset_pool()
+        os.register_at_fork(after_in_child=reset_pool)
 
     def _function(self, name: str, arity: int) -> Any:
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_uint64] * arity)(self.symbols[name])
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(self.symbols[name])
 
 
 _first_use = threading.Lock()
@@ -115,20 +140,30 @@ class Context:
             self._stack = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError:
             raise MemoryError from None
-        self.words = (ctypes.c_int64 * Field.ARGUMENTS).from_buffer(self._stack)  # below the stack
-        self.address = bottom = ctypes.addressof(self.words)
+        self.words = memoryview(self._stack).cast("q")[: Field.ARGUMENTS]  # below the stack
+        self.address = bottom = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
         self._floor, self._shallow_limit = bottom + _OWN_BYTES + _STACK_MARGIN, bottom + size - _KEPT_STACK_BYTES
         self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit
         self.words[Field.STACK_TOP] = bottom + size - 4096
         self.words[Field.LARGE_RING] = self.words[Field.LARGE_RING + 1] = self.address + 8 * Field.LARGE_RING
-        self.words[Field.ALLOWANCE] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * 3 // 4
+        self.words[Field.ALLOWANCE] = _MEMORY_BYTES * 3 // 4
         self.runtime.empty_heap(self.address)
 
-    def run(self, function: int, frame: int, answer: Callable[[], None] | None = None) -> int:
+    def __enter__(self) -> Context:
+        self._outer_interrupt = ticker.start(self.ask_for_pause)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        ticker.stop(self._outer_interrupt)
+        self.clear()
+        idle_contexts.append(self)
+
+    def run(self, function: int, frame: int, answer: Callable[[], None] | None = None, layouts: int = 0) -> int:
         """Call `void function(context, frame)` without the GIL, and give its status."""
         words = self.words
+        words[_LAYOUTS] = layouts
         self.runtime.enter(self.address, function, frame)
-        while (status := words[Field.STATUS]) in (Status.PAUSED, Status.WAITING):  # Python handles its signals here
+        while (status := words[_STATUS]) in _RESUMABLE:  # Python handles its signals here
             if status == Status.WAITING and answer:
                 answer()
             if words[Field.STACK_POINTER] < self._floor:
@@ -148,7 +183,7 @@ class Context:
 
     def clear(self) -> None:
         self.runtime.empty_heap(self.address)
-        self.words[Field.BLAME] = 0
+        self.words[_BLAME] = 0
         if self._limit != self._shallow_limit:
             self._stack.madvise(mmap.MADV_DONTNEED, _OWN_BYTES, len(self._stack) - _KEPT_STACK_BYTES - _OWN_BYTES)
             self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit
@@ -157,16 +192,9 @@ class Context:
 idle_contexts: list[Context] = []
 
 
-@contextmanager
-def borrowed_context() -> Iterator[Context]:
-    """A context with an empty heap, for this thread alone."""
+def borrowed_context() -> Context:
+    """A context with an empty heap, for this thread alone until the `with` statement ends."""
     try:
-        context = idle_contexts.pop()
+        return idle_contexts.pop()
     except IndexError:
-        context = Context()
-    try:
-        with ticker.interrupting(context.ask_for_pause):
-            yield context
-    finally:
-        context.clear()
-        idle_contexts.append(context)
+        return Context()
