@@ -23,7 +23,7 @@ class MissingNameError(Error, AttributeError):
     def __init__(self, path: str) -> None:
         parent, _, name = path.rpartition(".")
         hint = nearest(name, OFFERED.get(parent, ()))
-        covered = "docs/compat.md lists the names that it covers"
+        covered = "docs/compat_names.md lists the names that it covers"
         super().__init__(f"batonvm.compat does not have `tvm.{path}`", None, f"{hint} {covered}" if hint else covered)
 
 
