@@ -17,7 +17,7 @@ from .registry import operator
 from .rules import Array, axis_of, common_dtype, require_dtype, working_dtype
 
 
-@operator(relay="nn.relu", relax="nn.relu(data)")
+@operator(relay="nn.relu(data)", relax="nn.relu(data)")
 class Relu(Elementwise):
     accepts = NUMBERS
 
@@ -28,7 +28,7 @@ class Relu(Elementwise):
         return maximum(x, 0)
 
 
-@operator(relay="nn.leaky_relu", relax="nn.leakyrelu(data, alpha=0.01)")
+@operator(relay="nn.leaky_relu(data, alpha=0.01)", relax="nn.leakyrelu(data, alpha=0.01)")
 class LeakyRelu(Elementwise):
     """`x` where it is positive, and `alpha * x` elsewhere."""
 
@@ -167,7 +167,7 @@ class ChannelMap(PerChannel):
         return cast(self.scalar(cast(x[at], wide), cast(vector.broadcast((at[self.axis],)), wide)), x.dtype)
 
 
-@operator(relay="nn.bias_add")
+@operator(relay="nn.bias_add(data, bias, axis=1)")
 class BiasAdd(ChannelMap):
     """Adds a vector along `axis`."""
 
@@ -180,7 +180,7 @@ class BiasAdd(ChannelMap):
         return x + bias
 
 
-@operator(relay="nn.prelu", relax="nn.prelu(data, alpha, axis=1)")
+@operator(relay="nn.prelu(data, alpha, axis=1)", relax="nn.prelu(data, alpha, axis=1)")
 class Prelu(ChannelMap):
     """`nn.leaky_relu` with one slope for each position along `axis`."""
 
@@ -193,7 +193,7 @@ class Prelu(ChannelMap):
         return select(x > 0, x, x * slope)
 
 
-@operator(relay="nn.dropout", relax="nn.dropout(data, rate=0.5)")
+@operator(relay="nn.dropout(data, rate=0.5)", relax="nn.dropout(data, rate=0.5)")
 class Dropout(Operator):
     """As in inference, where nothing is dropped whatever the `rate`: gives `x` and a mask of ones."""
 

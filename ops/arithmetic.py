@@ -24,7 +24,7 @@ def _numerically(function: Callable[..., Any], *arrays: Array) -> Array:
     return function(*[array.astype("uint8") for array in arrays]) != 0
 
 
-@operator(relay="add", relax="add(x1, x2)")
+@operator(relay="add(lhs, rhs)", relax="add(x1, x2)")
 class Add(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return a + b
@@ -33,7 +33,7 @@ class Add(Elementwise):
         return a + b
 
 
-@operator(relay="subtract", relax="subtract(x1, x2)")
+@operator(relay="subtract(lhs, rhs)", relax="subtract(x1, x2)")
 class Subtract(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return _numerically(np.subtract, a, b)
@@ -42,7 +42,7 @@ class Subtract(Elementwise):
         return a - b
 
 
-@operator(relay="multiply", relax="multiply(x1, x2)")
+@operator(relay="multiply(lhs, rhs)", relax="multiply(x1, x2)")
 class Multiply(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return a * b
@@ -71,7 +71,7 @@ class _Division(Elementwise):
         raise NotImplementedError
 
 
-@operator(relay="divide", relax="divide(x1, x2)")
+@operator(relay="divide(lhs, rhs)", relax="divide(x1, x2)")
 class Divide(_Division):
     """Integers round towards zero."""
 
@@ -82,7 +82,7 @@ class Divide(_Division):
         return a / b
 
 
-@operator(relay="mod", relax="mod(x1, x2)")
+@operator(relay="mod(lhs, rhs)", relax="mod(x1, x2)")
 class Mod(_Division):
     """The remainder has the sign of the dividend."""
 
@@ -93,7 +93,7 @@ class Mod(_Division):
         return primitive("rem", a, b)
 
 
-@operator(relay="floor_divide", relax="floor_divide(x1, x2)")
+@operator(relay="floor_divide(lhs, rhs)", relax="floor_divide(x1, x2)")
 class FloorDivide(_Division):
     """On floats this is `floor(a / b)`, as in TVM; Python's `//` differs when the quotient rounds to a whole."""
 
@@ -106,7 +106,7 @@ class FloorDivide(_Division):
         return primitive("floor", a / b) if a.dtype in FLOATS else a // b
 
 
-@operator(relay="floor_mod", relax="floor_mod(x1, x2)")
+@operator(relay="floor_mod(lhs, rhs)", relax="floor_mod(x1, x2)")
 class FloorMod(_Division):
     """The remainder has the sign of the divisor."""
 
@@ -120,7 +120,7 @@ class FloorMod(_Division):
         return select(equal(rest, 0), primitive("copysign", 0, b), select((rest < 0) ^ (b < 0), rest + b, rest))
 
 
-@operator(relay="trunc_divide")
+@operator(relay="trunc_divide(lhs, rhs)")
 class TruncDivide(Divide):
     def on_arrays(self, a: Array, b: Array) -> Array:
         if a.dtype.kind != "f":
@@ -131,12 +131,12 @@ class TruncDivide(Divide):
         return primitive("trunc", a / b) if a.dtype in FLOATS else a / b
 
 
-@operator(relay="trunc_mod")
+@operator(relay="trunc_mod(lhs, rhs)")
 class TruncMod(Mod):
     pass
 
 
-@operator(relay="power", relax="power(x1, x2)")
+@operator(relay="power(lhs, rhs)", relax="power(x1, x2)")
 class Power(Elementwise):
     """An integer to a negative power is 0, unless the base is 1 or -1."""
 
@@ -158,7 +158,7 @@ class Power(Elementwise):
         return let(select(vanishes, 0, result.value))
 
 
-@operator(relay="maximum", relax="maximum(x1, x2)")
+@operator(relay="maximum(lhs, rhs)", relax="maximum(x1, x2)")
 class Maximum(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return np.where((a > b) | (a != a), a, b)
@@ -167,7 +167,7 @@ class Maximum(Elementwise):
         return maximum(a, b)
 
 
-@operator(relay="minimum", relax="minimum(x1, x2)")
+@operator(relay="minimum(lhs, rhs)", relax="minimum(x1, x2)")
 class Minimum(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
         return np.where((a < b) | (a != a), a, b)
@@ -176,7 +176,7 @@ class Minimum(Elementwise):
         return minimum(a, b)
 
 
-@operator(relay="negative", relax="negative(x)")
+@operator(relay="negative(data)", relax="negative(x)")
 class Negative(Elementwise):
     def reference(self, x: Array) -> Array:
         return _numerically(np.negative, x)
@@ -185,7 +185,7 @@ class Negative(Elementwise):
         return -x
 
 
-@operator(relay="abs", relax="abs(x)")
+@operator(relay="abs(data)", relax="abs(x)")
 class Abs(Elementwise):
     def reference(self, x: Array) -> Array:
         return np.abs(x)
@@ -194,7 +194,7 @@ class Abs(Elementwise):
         return primitive("fabs", x) if x.dtype in FLOATS else select(x < 0, -x, x) if x.dtype in SIGNED else x
 
 
-@operator(relay="sign", relax="sign(x)")
+@operator(relay="sign(data)", relax="sign(x)")
 class Sign(Elementwise):
     def reference(self, x: Array) -> Array:
         return _numerically(np.sign, x)
@@ -205,7 +205,7 @@ class Sign(Elementwise):
         return select(x > 0, 1, select(x < 0, -1, select(equal(x, 0), 0, x)))
 
 
-@operator(relay="clip")
+@operator(relay="clip(a, a_min, a_max)")
 class Clip(Elementwise):
     a_min: float
     a_max: float
@@ -240,22 +240,22 @@ class _Rounding(Elementwise):
         return getattr(np, self.name)(x)
 
 
-@operator(relay="floor", relax="floor(x)")
+@operator(relay="floor(data)", relax="floor(x)")
 class Floor(_Rounding):
     pass
 
 
-@operator(relay="ceil", relax="ceil(x)")
+@operator(relay="ceil(data)", relax="ceil(x)")
 class Ceil(_Rounding):
     pass
 
 
-@operator(relay="trunc", relax="trunc(x)")
+@operator(relay="trunc(data)", relax="trunc(x)")
 class Trunc(_Rounding):
     pass
 
 
-@operator(relay="round")
+@operator(relay="round(data)")
 class Round(_Rounding):
     """Halves go away from zero."""
 

@@ -45,7 +45,7 @@ class _Broadcast(Operator):
         return x.broadcast(at)
 
 
-@operator(relay="broadcast_to")
+@operator(relay="broadcast_to(data, shape)")
 class BroadcastTo(_Broadcast):
     shape: Ints
     dtype: DType | None = None
@@ -78,7 +78,7 @@ class BroadcastToShape(_Broadcast):
         return np.broadcast_to(x, [int(size) for size in shape]).copy()
 
 
-@operator(relay="broadcast_to_like")
+@operator(relay="broadcast_to_like(data, broadcast_type)")
 class BroadcastToLike(_Broadcast):
     def target(self, x: Operand, like: Operand) -> TensorSpec:
         return TensorSpec(like.shape, common_dtype(x, like))
@@ -124,7 +124,7 @@ def _collapsed(index: Dim, size: Dim) -> Dim:
     return index * cast(size > 1, "int64")
 
 
-@operator(relay="collapse_sum_like", relax="collapse_sum_like(data, collapse_target)")
+@operator(relay="collapse_sum_like(data, collapse_type)", relax="collapse_sum_like(data, collapse_target)")
 class CollapseSumLike(_Collapse):
     """Sums over the axes along which `like` would be stretched to the operand's shape."""
 

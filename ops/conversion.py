@@ -23,7 +23,7 @@ def cast_array(x: Array, dtype: str) -> Array:
     return np.where(wide <= limits.min, low, np.where(wide >= float(limits.max), high, wide.astype(dtype)))
 
 
-@operator(relay="cast", relax="astype(x, dtype)")
+@operator(relay="cast(data, dtype)", relax="astype(x, dtype)")
 class Cast(Elementwise):
     dtype: DType
 
@@ -42,7 +42,7 @@ class WrapParam(Cast):
     """The same as `astype`."""
 
 
-@operator(relay="cast_like")
+@operator(relay="cast_like(data, dtype_like)")
 class CastLike(Operator):
     is_elementwise = True
 
@@ -56,7 +56,7 @@ class CastLike(Operator):
         return cast(x.broadcast(at), like.dtype)
 
 
-@operator(relay="reinterpret")
+@operator(relay="reinterpret(data, dtype)")
 class Reinterpret(Operator):
     """Reads the bits of each element as another dtype of the same width."""
 
@@ -74,7 +74,7 @@ class Reinterpret(Operator):
         return primitive("bitcast", x.broadcast(at), dtype=self.dtype)
 
 
-@operator(relay="copy", relax="vm.copy")
+@operator(relay="copy(data)", relax="vm.copy")
 class Copy(Elementwise):
     def reference(self, x: Array) -> Array:
         return x
@@ -93,12 +93,12 @@ class _Annotation(Operator):
         return x
 
 
-@operator(relay="annotation.stop_fusion")
+@operator(relay="annotation.stop_fusion(data)")
 class StopFusion(_Annotation):
     """Gives its operand, and keeps the operators before and after it in separate kernels."""
 
 
-@operator(relay="annotation.checkpoint")
+@operator(relay="annotation.checkpoint(data)")
 class Checkpoint(_Annotation):
     """Gives its operand. It is a mark for TVM's automatic differentiation."""
 

@@ -26,6 +26,10 @@ from .windows import (
 )
 
 _MISFIT = "data of shape {} does not fit a weight of shape {} with groups={}"
+_IN_RELAY = (
+    "data, weight, strides=..., padding=0, dilation=..., groups=1, channels=None, kernel_size=None, data_layout=..., "
+    "kernel_layout=..., out_layout=''"
+)
 
 
 class Convolution(Windowed):
@@ -248,7 +252,7 @@ def _signature(rank: int, is_transposed: bool = False) -> str:
     )
 
 
-@operator(relay="nn.conv1d", relax=_signature(1))
+@operator(relay=f"nn.conv1d({_IN_RELAY}, out_dtype='')", relax=_signature(1))
 class Conv1D(Convolution):
     """Cross-correlation, with zeros as padding."""
 
@@ -258,7 +262,7 @@ class Conv1D(Convolution):
     data_layout, kernel_layout = "NCW", "OIW"
 
 
-@operator(relay="nn.conv2d", relax=_signature(2))
+@operator(relay=f"nn.conv2d({_IN_RELAY}, out_dtype='')", relax=_signature(2))
 class Conv2D(Convolution):
     """Cross-correlation. Given `channels`, a depthwise weight may also have the groups as O and the multiplier as I."""
 
@@ -268,7 +272,7 @@ class Conv2D(Convolution):
     data_layout, kernel_layout = "NCHW", "OIHW"
 
 
-@operator(relay="nn.conv3d", relax=_signature(3))
+@operator(relay=f"nn.conv3d({_IN_RELAY}, out_dtype='')", relax=_signature(3))
 class Conv3D(Convolution):
     """Cross-correlation, with zeros as padding."""
 
@@ -278,7 +282,9 @@ class Conv3D(Convolution):
     data_layout, kernel_layout = "NCDHW", "OIDHW"
 
 
-@operator(relay="nn.conv1d_transpose", relax=_signature(1, is_transposed=True))
+@operator(
+    relay=f"nn.conv1d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(1, is_transposed=True)
+)
 class Conv1DTranspose(TransposedConvolution):
     """The gradient of `nn.conv1d` with respect to its data."""
 
@@ -288,7 +294,9 @@ class Conv1DTranspose(TransposedConvolution):
     data_layout, kernel_layout = "NCW", "IOW"
 
 
-@operator(relay="nn.conv2d_transpose", relax=_signature(2, is_transposed=True))
+@operator(
+    relay=f"nn.conv2d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(2, is_transposed=True)
+)
 class Conv2DTranspose(TransposedConvolution):
     """The gradient of `nn.conv2d` with respect to its data."""
 
@@ -298,7 +306,9 @@ class Conv2DTranspose(TransposedConvolution):
     data_layout, kernel_layout = "NCHW", "IOHW"
 
 
-@operator(relay="nn.conv3d_transpose", relax=_signature(3, is_transposed=True))
+@operator(
+    relay=f"nn.conv3d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(3, is_transposed=True)
+)
 class Conv3DTranspose(TransposedConvolution):
     """The gradient of `nn.conv3d` with respect to its data."""
 

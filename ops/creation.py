@@ -35,12 +35,12 @@ class _Filled(Operator):
         return const(self.fill, self.dtype)
 
 
-@operator(relay="zeros")
+@operator(relay="zeros(shape, dtype)")
 class Zeros(_Filled):
     fill = 0
 
 
-@operator(relay="ones")
+@operator(relay="ones(shape, dtype)")
 class Ones(_Filled):
     fill = 1
 
@@ -85,12 +85,12 @@ class _FilledLike(Operator):
         return const(self.fill, self.dtype or x.dtype)
 
 
-@operator(relay="zeros_like", relax="zeros_like(x, dtype=None)")
+@operator(relay="zeros_like(data)", relax="zeros_like(x, dtype=None)")
 class ZerosLike(_FilledLike):
     fill = 0
 
 
-@operator(relay="ones_like", relax="ones_like(x, dtype=None)")
+@operator(relay="ones_like(data)", relax="ones_like(x, dtype=None)")
 class OnesLike(_FilledLike):
     fill = 1
 
@@ -109,7 +109,7 @@ class _FilledWithValue(Operator):
         return cast(value[()], self.dtype or value.dtype)
 
 
-@operator(relay="full")
+@operator(relay="full(fill_value, shape=(), dtype='')")
 class Full(_FilledWithValue):
     """The value is cast to `dtype`, if there is one."""
 
@@ -133,7 +133,7 @@ class DynamicFull(_FilledWithValue):
         return self.by_numpy(listed(shape), value)
 
 
-@operator(relay="full_like", relax="full_like(x, fill_value: number, dtype=None)")
+@operator(relay="full_like(data, fill_value)", relax="full_like(x, fill_value: number, dtype=None)")
 class FullLike(Operator):
     dtype: DType | None = None
     is_elementwise = True
@@ -212,7 +212,7 @@ class _Measure(Operator):
         return result
 
 
-@operator(relay="shape_of")
+@operator(relay="shape_of(data, dtype='int32')")
 class ShapeOf(_Measure):
     """The shape as a vector, of int32 unless `dtype` says otherwise."""
 
@@ -227,7 +227,7 @@ class ShapeOf(_Measure):
             out[axis] = cast(size, out.dtype)
 
 
-@operator(relay="ndarray_size")
+@operator(relay="ndarray_size(data, dtype='int32')")
 class NdarraySize(_Measure):
     """The number of elements, as an int32 unless `dtype` says otherwise."""
 

@@ -68,7 +68,7 @@ def _sizes(inputs: list[Term], operands: tuple[Operand, ...]) -> dict[Label, Dim
     return sizes
 
 
-@operator(relay="einsum", relax="einsum(operands, subscripts: equation)")
+@operator(relay="einsum(data, equation)", relax="einsum(operands, subscripts: equation)")
 class Einsum(Operator):
     """As `numpy.einsum` without `optimize`: one loop for each label, however many operands there are."""
 

@@ -49,7 +49,7 @@ def _common_batch(data: Shape, indices: Shape, count: int) -> Shape:
     return tuple(common_dim(a, b, *misfit) for a, b in zip(data[:count], indices[:count], strict=True))
 
 
-@operator(relay="take")
+@operator(relay="take(data, indices, axis=None, batch_dims=0, mode='clip')")
 class Take(_Gathering):
     """Picks along `axis`, or from the flattened data. An index out of bounds is clipped, wraps, or (`fast`) fails."""
 
@@ -140,7 +140,7 @@ class TakeOrFill(Take):
         return as_scalar(select((index >= 0) & (index < self._length(x)), value, math.nan), x.dtype)
 
 
-@operator(relay="gather", relax="gather_elements(data, indices, axis=0)")
+@operator(relay="gather(data, axis, indices)", relax="gather_elements(data, indices, axis=0)")
 class Gather(_Gathering):
     """Each index replaces its own position on `axis`. A negative one counts from the end."""
 
@@ -160,7 +160,7 @@ class Gather(_Gathering):
         return x[replaced(at, self.axis % x.rank, from_either_end(indices[at], x.shape[self.axis]))]
 
 
-@operator(relay="gather_nd")
+@operator(relay="gather_nd(data, indices, batch_dims=0, index_rank=None)")
 class GatherND(_Gathering):
     """The first axis of the indices holds coordinates in the data. A negative one counts from the end."""
 
@@ -192,7 +192,7 @@ class GatherND(_Gathering):
         return x[(*at[: self.batch_dims], *coordinates_at(indices, outer, self._indexed_sizes(x, indices)), *inner)]
 
 
-@operator(relay="adv_index")
+@operator(relay="adv_index(inputs)")
 class AdvancedIndex(_Gathering):
     """NumPy's `data[i, j, ...]` for the tuple `(data, i, j, ...)`, whose indices broadcast together."""
 

@@ -17,7 +17,7 @@ from .registry import operator
 from .rules import Array, axis_of, common_dim, common_dtype, common_shape, replaced
 
 
-@operator(relay="concatenate", relax="concat(tensors, axis=0)")
+@operator(relay="concatenate(data, axis)", relax="concat(tensors, axis=0)")
 class Concatenate(Operator):
     axis: int = 0
 
@@ -46,7 +46,7 @@ class Concatenate(Operator):
             start = let(start + part.shape[axis])
 
 
-@operator(relay="stack", relax="stack(tensors, axis=0)")
+@operator(relay="stack(data, axis)", relax="stack(tensors, axis=0)")
 class Stack(Operator):
     """Joins tensors of one shape along a new axis."""
 
@@ -68,7 +68,7 @@ class Stack(Operator):
                 out[(*at[:axis], position, *at[axis:])] = part[at]
 
 
-@operator(relay="split")
+@operator(relay="split(data, indices_or_sections, axis=0)")
 class Split(Operator):
     """Cuts into a number of equal sections, or at the given indices."""
 

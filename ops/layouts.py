@@ -48,7 +48,7 @@ class _Layout:
         return tuple((outer | inner)[axis] for axis in self.axes)
 
 
-@operator(relay="layout_transform")
+@operator(relay="layout_transform(data, src_layout, dst_layout)")
 class LayoutTransform(Operator):
     """Between layouts such as NCHW, NHWC and NCHW4c. An axis that does not split evenly is padded with zeros."""
 
@@ -102,7 +102,7 @@ class _BatchBlocks(Operator):
         checked_product(blocks)
 
 
-@operator(relay="nn.space_to_batch_nd")
+@operator(relay="nn.space_to_batch_nd(data, block_shape, paddings, pad_value=0)")
 class SpaceToBatch(_BatchBlocks):
     """Pads the axes after the first, and makes a batch for each place in a block."""
 
@@ -137,7 +137,7 @@ class SpaceToBatch(_BatchBlocks):
             out[(batch, *at)] = choose(inside, x[(outer[-1], *source, *at[count:])], value)
 
 
-@operator(relay="nn.batch_to_space_nd")
+@operator(relay="nn.batch_to_space_nd(data, block_shape, crops)")
 class BatchToSpace(_BatchBlocks):
     """Undoes `nn.space_to_batch_nd`, with `crops` for its paddings."""
 

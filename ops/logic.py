@@ -18,7 +18,7 @@ from .rules import Array, common_dtype
 def _declare_binary(name: str, base: type[Elementwise], kernel: Callable[[Scalar, Scalar], Any]) -> None:
     """The reference is NumPy's function of the same name."""
 
-    @operator(relay=name, relax=f"{name}(x1, x2)")
+    @operator(relay=f"{name}(lhs, rhs)", relax=f"{name}(x1, x2)")
     class Binary(base):
         def reference(self, a: Array, b: Array) -> Array:
             return getattr(np, name)(a, b)
@@ -28,7 +28,7 @@ def _declare_binary(name: str, base: type[Elementwise], kernel: Callable[[Scalar
 
 
 def _declare_test(name: str, kernel: Callable[[Scalar], Any]) -> None:
-    @operator(relay=name, relax=f"{name}(x)")
+    @operator(relay=f"{name}(data)", relax=f"{name}(x)")
     class Test(Predicate):
         def reference(self, x: Array) -> Array:
             return getattr(np, name)(x)
@@ -63,7 +63,7 @@ _declare_test("isinf", _is_infinite)
 _declare_test("isfinite", lambda x: x.dtype not in FLOATS or primitive("fabs", x) < np.inf)
 
 
-@operator(relay="bitwise_not", relax="bitwise_not(x)")
+@operator(relay="bitwise_not(data)", relax="bitwise_not(x)")
 class BitwiseNot(_Bitwise):
     def reference(self, x: Array) -> Array:
         return np.invert(x)
@@ -77,7 +77,7 @@ def _is_short(count: Scalar) -> Any:
     return (count >= 0) & (count < bits(count.dtype))
 
 
-@operator(relay="left_shift", relax="left_shift(x1, x2)")
+@operator(relay="left_shift(lhs, rhs)", relax="left_shift(x1, x2)")
 class LeftShift(Elementwise):
     accepts = INTEGERS
 
@@ -88,7 +88,7 @@ class LeftShift(Elementwise):
         return select(_is_short(count), x << count, 0)
 
 
-@operator(relay="right_shift", relax="right_shift(x1, x2)")
+@operator(relay="right_shift(lhs, rhs)", relax="right_shift(x1, x2)")
 class RightShift(Elementwise):
     accepts = INTEGERS
 
@@ -99,7 +99,7 @@ class RightShift(Elementwise):
         return select(_is_short(count), x >> count, x >> bits(x.dtype) - 1 if x.dtype in SIGNED else 0)
 
 
-@operator(relay="where", relax="where(condition, x1, x2)")
+@operator(relay="where(condition, x, y)", relax="where(condition, x1, x2)")
 class Where(Elementwise):
     def result_dtype(self, *operands: Operand) -> str:
         return common_dtype(*operands[1:])

@@ -17,7 +17,7 @@ from .views import View, with_unit_axis
 _NO_SUCH_CLASS = "the target {} is not one of {} classes"
 
 
-@operator(relay="nn.nll_loss")
+@operator(relay="nn.nll_loss(predictions, targets, weights, reduction='mean', ignore_index=-100)")
 class NllLoss(Operator):
     """`-predictions[n, target, ...] * weights[target]`. The mean divides by the sum of the weights used."""
 
@@ -83,7 +83,7 @@ class NllLossOfAnyWeights(NllLoss):
         super().compute(out, predictions, targets, self._weights(predictions, weights))
 
 
-@operator(relay="nn.cross_entropy_with_logits")
+@operator(relay="nn.cross_entropy_with_logits(predictions, targets)")
 class CrossEntropyWithLogits(Operator):
     """`-sum(x * targets)` over the number of rows: `x` holds logarithms of probabilities."""
 
@@ -109,7 +109,7 @@ class CrossEntropyWithLogits(Operator):
         out[()] = cast(-total.value / cast(x.shape[0], "float64"), out.dtype)
 
 
-@operator(relay="nn.cross_entropy")
+@operator(relay="nn.cross_entropy(predictions, targets)")
 class CrossEntropy(CrossEntropyWithLogits):
     """`-sum(log(x) * targets)` over the number of rows."""
 

@@ -46,7 +46,10 @@ class _OneHot(Operator):
         return select(is_hot, cast(on[()], dtype), cast(off[()], dtype))
 
 
-@operator(relay="one_hot", relax="one_hot(indices, on_value: number, off_value: number, depth, axis=-1)")
+@operator(
+    relay="one_hot(indices, on_value, off_value, depth, axis, dtype)",
+    relax="one_hot(indices, on_value: number, off_value: number, depth, axis=-1)",
+)
 class OneHot(_OneHot):
     """A new axis of `depth` values, of which the one at the index is on. An index out of bounds leaves all off."""
 
@@ -72,7 +75,7 @@ class DynamicOneHot(_OneHot):
         return self.by_numpy(indices, on, off, index_array(depth).item())
 
 
-@operator(relay="sequence_mask")
+@operator(relay="sequence_mask(data, valid_length, mask_value=0, axis=0)")
 class SequenceMask(Operator):
     """Masks each sequence from its length on. Sequences run along `axis`, and the other of axes 0 and 1 lists them."""
 
@@ -102,7 +105,7 @@ def _matrix_sizes(x: TensorSpec) -> tuple[Dim, Dim]:
     return x.shape[-2], x.shape[-1]
 
 
-@operator(relay="trilu")
+@operator(relay="trilu(data, k: number, upper=True)")
 class Trilu(Operator):
     """Keeps diagonal `k` of each matrix and what is above it (`upper`) or below it. The rest is zero."""
 

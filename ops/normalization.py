@@ -39,7 +39,7 @@ class AlongAxis(Operator):
         return TensorSpec(x.shape, x.dtype)
 
 
-@operator(relay="nn.softmax", relax="nn.softmax(data, axis=-1)")
+@operator(relay="nn.softmax(data, axis=-1)", relax="nn.softmax(data, axis=-1)")
 class Softmax(AlongAxis):
     def shifted_array(self, x: Array) -> Array:
         return x.astype("float64") - x.max(self.axis, keepdims=True, initial=-np.inf)
@@ -64,12 +64,12 @@ class Softmax(AlongAxis):
             out[at] = cast(powers[at] * factors[at], out.dtype)
 
 
-@operator(relay="nn.fast_softmax")
+@operator(relay="nn.fast_softmax(data, axis=-1)")
 class FastSoftmax(Softmax):
     """The same as `nn.softmax`, which TVM's version approximates."""
 
 
-@operator(relay="nn.log_softmax", relax="nn.log_softmax(data, axis=-1)")
+@operator(relay="nn.log_softmax(data, axis=-1)", relax="nn.log_softmax(data, axis=-1)")
 class LogSoftmax(Softmax):
     def reference(self, x: Array) -> Array:
         shifted = self.shifted_array(x)
@@ -102,7 +102,9 @@ class Normalization(PerChannel):
         return 1 / primitive("sqrt", _double(variance) + self.epsilon)
 
 
-@operator(relay="nn.batch_norm")
+@operator(
+    relay="nn.batch_norm(data, gamma, beta, moving_mean, moving_var, axis=1, epsilon=1e-05, center=True, scale=True)"
+)
 class BatchNorm(Normalization):
     """As in inference: standardises by the given mean and variance, which are also the second and third results."""
 
@@ -168,7 +170,7 @@ class SelfNormalization(Normalization):
             out[place] = self.affine(standard, self.parameter_index(place), gamma, beta)
 
 
-@operator(relay="nn.layer_norm")
+@operator(relay="nn.layer_norm(data, gamma, beta, axis=-1, epsilon=1e-05, center=True, scale=True)")
 class LayerNorm(SelfNormalization):
     """Standardises along `axis`, then applies `gamma` and `beta`."""
 
@@ -178,7 +180,7 @@ class LayerNorm(SelfNormalization):
         return (self.axis % rank,)
 
 
-@operator(relay="nn.instance_norm")
+@operator(relay="nn.instance_norm(data, gamma, beta, axis=1, epsilon=1e-05, center=True, scale=True)")
 class InstanceNorm(SelfNormalization):
     """Standardises over every axis but the first and `axis`, then applies `gamma` and `beta`."""
 
@@ -186,7 +188,7 @@ class InstanceNorm(SelfNormalization):
         return tuple(axis for axis in range(1, rank) if axis != self.axis % rank)
 
 
-@operator(relay="nn.group_norm")
+@operator(relay="nn.group_norm(data, gamma, beta, num_groups, axis=1, epsilon=1e-05, center=True, scale=True)")
 class GroupNorm(SelfNormalization):
     """Splits `axis` into groups and standardises each with all later axes, then applies `gamma` and `beta`."""
 
@@ -210,7 +212,7 @@ class GroupNorm(SelfNormalization):
         return (*at[:axis], at[axis] * shape[axis + 1] + at[axis + 1], *at[axis + 2 :])
 
 
-@operator(relay="nn.l2_normalize")
+@operator(relay="nn.l2_normalize(data, eps, axis=None)")
 class L2Normalize(Operator):
     """`x / sqrt(max(sum(x * x), eps))`, with the sum over `axis`. None is every axis."""
 
@@ -236,7 +238,7 @@ class L2Normalize(Operator):
             out[at] = cast(_double(x[at]) * factors[at], out.dtype)
 
 
-@operator(relay="nn.lrn")
+@operator(relay="nn.lrn(data, size=5, axis=1, bias=2, alpha=1e-05, beta=0.75)")
 class LocalResponseNorm(AlongAxis):
     """`x / (bias + alpha * s / size) ** beta`, where `s` sums the squares of the `size` nearest along `axis`."""
 

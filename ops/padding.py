@@ -119,7 +119,7 @@ class _PaddingByMode(_Padding):
         return self.pad_mode
 
 
-@operator(relay="nn.pad")
+@operator(relay="nn.pad(data, pad_width, pad_value: number = 0, pad_mode='constant')")
 class Pad(_PaddingByMode):
     """A negative width cuts elements off. The value is an operand, or as before TVM 0.8 the attribute `pad_value`."""
 
@@ -185,7 +185,7 @@ class FlatPad(_Padding):
         return self.by_numpy(x, self.widths(x), np.array(self.pad_value))
 
 
-@operator(relay="nn.mirror_pad")
+@operator(relay="nn.mirror_pad(data, pad_width, mode='SYMMETRIC')")
 class MirrorPad(_Padding):
     """Pads with a mirror image, which repeats the edge in the mode "SYMMETRIC" and not in "REFLECT"."""
 
@@ -206,7 +206,7 @@ class MirrorPad(_Padding):
         return self.by_numpy(x, self.pad_width, np.array(0))
 
 
-@operator(relay="nn.dilate")
+@operator(relay="nn.dilate(data, strides, dilation_value=0.0)")
 class Dilate(Operator):
     """Sets the elements `strides` apart, with `dilation_value` between them."""
 

@@ -14,6 +14,12 @@ def _sliding(kind: str, rank: int, count_include_pad: bool = False) -> str:
     )
 
 
+def _sliding_in_relay(kind: str, rank: int) -> str:
+    window = f"pool_size={(1,) * rank}, strides=..., dilation=..., padding=..."
+    counting = ", count_include_pad=False" if kind == "avg" else ""
+    return f"nn.{kind}_pool{rank}d(data, {window}, layout=..., out_layout='', ceil_mode=False{counting})"
+
+
 def _adaptive(rank: int) -> str:
     return f"nn.adaptive_avg_pool{rank}d(data, output_size=None, layout='NC{spatial_letters(rank)}', out_layout=None)"
 
@@ -22,7 +28,7 @@ class _SlidingMaximum(Sliding, Maximum):
     count_include_pad: bool = False  # Relax has it, to no effect
 
 
-@operator(relay="nn.max_pool1d", relax=_sliding("max", 1))
+@operator(relay=_sliding_in_relay("max", 1), relax=_sliding("max", 1))
 class MaxPool1D(_SlidingMaximum):
     """Padding never wins. A window of nothing but padding gives the lowest finite value."""
 
@@ -31,7 +37,7 @@ class MaxPool1D(_SlidingMaximum):
     padding = (0,)
 
 
-@operator(relay="nn.max_pool2d", relax=_sliding("max", 2))
+@operator(relay=_sliding_in_relay("max", 2), relax=_sliding("max", 2))
 class MaxPool2D(_SlidingMaximum):
     """Padding never wins. A window of nothing but padding gives the lowest finite value."""
 
@@ -40,7 +46,7 @@ class MaxPool2D(_SlidingMaximum):
     padding = (0, 0)
 
 
-@operator(relay="nn.max_pool3d", relax=_sliding("max", 3))
+@operator(relay=_sliding_in_relay("max", 3), relax=_sliding("max", 3))
 class MaxPool3D(_SlidingMaximum):
     """Padding never wins. A window of nothing but padding gives the lowest finite value."""
 
@@ -49,7 +55,7 @@ class MaxPool3D(_SlidingMaximum):
     padding = (0, 0, 0)
 
 
-@operator(relay="nn.avg_pool1d", relax=_sliding("avg", 1, count_include_pad=True))
+@operator(relay=_sliding_in_relay("avg", 1), relax=_sliding("avg", 1, count_include_pad=True))
 class AvgPool1D(SlidingAverage):
     """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
 
@@ -58,7 +64,7 @@ class AvgPool1D(SlidingAverage):
     padding = (0,)
 
 
-@operator(relay="nn.avg_pool2d", relax=_sliding("avg", 2))
+@operator(relay=_sliding_in_relay("avg", 2), relax=_sliding("avg", 2))
 class AvgPool2D(SlidingAverage):
     """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
 
@@ -67,7 +73,7 @@ class AvgPool2D(SlidingAverage):
     padding = (0, 0)
 
 
-@operator(relay="nn.avg_pool3d", relax=_sliding("avg", 3, count_include_pad=True))
+@operator(relay=_sliding_in_relay("avg", 3), relax=_sliding("avg", 3, count_include_pad=True))
 class AvgPool3D(SlidingAverage):
     """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
 
@@ -76,56 +82,56 @@ class AvgPool3D(SlidingAverage):
     padding = (0, 0, 0)
 
 
-@operator(relay="nn.global_max_pool2d")
+@operator(relay="nn.global_max_pool2d(data, layout='NCHW', out_layout='')")
 class GlobalMaxPool2D(Dividing, Maximum):
     """The maximum over H and W, which remain with size 1."""
 
     rank, layout = 2, "NCHW"
 
 
-@operator(relay="nn.global_avg_pool2d")
+@operator(relay="nn.global_avg_pool2d(data, layout='NCHW', out_layout='')")
 class GlobalAvgPool2D(Dividing, Average):
     """The mean over H and W, which remain with size 1."""
 
     rank, layout = 2, "NCHW"
 
 
-@operator(relay="nn.adaptive_max_pool1d")
+@operator(relay="nn.adaptive_max_pool1d(data, output_size=None, layout='NCW', out_layout='')")
 class AdaptiveMaxPool1D(Adaptive, Maximum):
     """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
 
     rank, layout = 1, "NCW"
 
 
-@operator(relay="nn.adaptive_max_pool2d")
+@operator(relay="nn.adaptive_max_pool2d(data, output_size=None, layout='NCHW', out_layout='')")
 class AdaptiveMaxPool2D(Adaptive, Maximum):
     """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
 
     rank, layout = 2, "NCHW"
 
 
-@operator(relay="nn.adaptive_max_pool3d")
+@operator(relay="nn.adaptive_max_pool3d(data, output_size=None, layout='NCDHW', out_layout='')")
 class AdaptiveMaxPool3D(Adaptive, Maximum):
     """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
 
     rank, layout = 3, "NCDHW"
 
 
-@operator(relay="nn.adaptive_avg_pool1d", relax=_adaptive(1))
+@operator(relay="nn.adaptive_avg_pool1d(data, output_size=None, layout='NCW', out_layout='')", relax=_adaptive(1))
 class AdaptiveAvgPool1D(Adaptive, Average):
     """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
 
     rank, layout = 1, "NCW"
 
 
-@operator(relay="nn.adaptive_avg_pool2d", relax=_adaptive(2))
+@operator(relay="nn.adaptive_avg_pool2d(data, output_size=None, layout='NCHW', out_layout='')", relax=_adaptive(2))
 class AdaptiveAvgPool2D(Adaptive, Average):
     """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
 
     rank, layout = 2, "NCHW"
 
 
-@operator(relay="nn.adaptive_avg_pool3d", relax=_adaptive(3))
+@operator(relay="nn.adaptive_avg_pool3d(data, output_size=None, layout='NCDHW', out_layout='')", relax=_adaptive(3))
 class AdaptiveAvgPool3D(Adaptive, Average):
     """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
 

@@ -141,7 +141,7 @@ class WeightProduct(MatrixProduct):
         return {1: TensorSpec(_swapped((_swapped(x.shape, transpose_a)[-1], self.units), transpose_b), x.dtype)}
 
 
-@operator(relay="nn.dense")
+@operator(relay="nn.dense(data, weight, units=None, out_dtype='')")
 class Dense(WeightProduct):
     """`x` times the transpose of `weight`."""
 
@@ -159,12 +159,12 @@ class Transposable(MatrixProduct):
         return self.transpose_a, self.transpose_b
 
 
-@operator(relay="nn.matmul")
+@operator(relay="nn.matmul(tensor_a, tensor_b, units=None, out_dtype='', transpose_a=False, transpose_b=False)")
 class Matmul(Transposable, WeightProduct):
     """`x` times the matrix `weight`, either of which may be transposed first."""
 
 
-@operator(relay="nn.batch_matmul")
+@operator(relay="nn.batch_matmul(tensor_a, tensor_b, out_dtype='', transpose_a=False, transpose_b=True)")
 class BatchMatmul(Transposable):
     """One matrix product for each position along the first axis, where a size of 1 broadcasts."""
 

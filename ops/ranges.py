@@ -164,7 +164,7 @@ def _integer_length(start: Scalar, stop: Scalar, step: Scalar) -> Dim:
     return let(select(low < high, cast(further, INDEX) + 1, 0))
 
 
-@operator(relay="meshgrid", relax="meshgrid(tensors, indexing='ij')")
+@operator(relay="meshgrid(data, indexing='ij')", relax="meshgrid(tensors, indexing='ij')")
 class Meshgrid(Operator):
     """Stretches each vector or scalar along the axes of the others. "xy" exchanges the first two axes."""
 

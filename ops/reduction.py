@@ -15,6 +15,8 @@ from .attributes import Ints
 from .registry import operator
 from .rules import Array, axes_of
 
+REDUCING = "data, axis=None, keepdims=False, exclude=False"  # the parameters in Relay
+
 
 class OverAxes(Operator):
     """Works over `axis`, or with `exclude` over all the others. None is every axis."""
@@ -92,7 +94,7 @@ class Reduction(OverAxes):
         return function(x, axis=self.axes(x.ndim), keepdims=self.keepdims, **options)
 
 
-@operator(relay="sum", relax="sum(x, axis=None, keepdims=False)")
+@operator(relay=f"sum({REDUCING})", relax="sum(x, axis=None, keepdims=False)")
 class Sum(Reduction):
     """Floats are summed in float64, so the order of the sum hardly shows. The sum of bool is `any`."""
 
@@ -106,7 +108,7 @@ class Sum(Reduction):
         return total | value if total.dtype == "bool" else accumulate(total, value)
 
 
-@operator(relay="mean", relax="mean(x, axis=None, keepdims=False)")
+@operator(relay=f"mean({REDUCING})", relax="mean(x, axis=None, keepdims=False)")
 class Mean(Sum):
     """Integers are summed in 64 bits, and their mean rounds towards zero."""
 
@@ -126,7 +128,7 @@ class Mean(Sum):
         return total / cast(self.count(x), total.dtype)
 
 
-@operator(relay="prod", relax="prod(x, axis=None, keepdims=False)")
+@operator(relay=f"prod({REDUCING})", relax="prod(x, axis=None, keepdims=False)")
 class Prod(Sum):
     def identity(self, dtype: str) -> int | float:
         return 1
@@ -138,7 +140,7 @@ class Prod(Sum):
         return total & value if total.dtype == "bool" else total * value
 
 
-@operator(relay="max", relax="max(x, axis=None, keepdims=False)")
+@operator(relay=f"max({REDUCING})", relax="max(x, axis=None, keepdims=False)")
 class Max(Reduction):
     """Of no elements, this is the lowest value of the dtype."""
 
@@ -155,7 +157,7 @@ class Max(Reduction):
         return primitive("running_max", total, value)
 
 
-@operator(relay="min", relax="min(x, axis=None, keepdims=False)")
+@operator(relay=f"min({REDUCING})", relax="min(x, axis=None, keepdims=False)")
 class Min(Max):
     """Of no elements, this is the highest value of the dtype."""
 
@@ -169,7 +171,7 @@ class Min(Max):
         return primitive("running_min", total, value)
 
 
-@operator(relay="any")
+@operator(relay=f"any({REDUCING})")
 class AnyOf(Reduction):
     def total_dtype(self, dtype: str) -> str:
         return "bool"
@@ -181,7 +183,7 @@ class AnyOf(Reduction):
         return total | value
 
 
-@operator(relay="all")
+@operator(relay=f"all({REDUCING})")
 class AllOf(AnyOf):
     def identity(self, dtype: str) -> int | float:
         return 1

@@ -58,7 +58,7 @@ def _index(axes: _Axes, counters: dict[_Factor, Dim]) -> Index:
     return tuple(ravel([counters[factor] for factor in axis], [factor.size for factor in axis]) for axis in axes)
 
 
-@operator(relay="transpose", relax="permute_dims(x, axes=None)")
+@operator(relay="transpose(data, axes=None)", relax="permute_dims(x, axes=None)")
 class Transpose(_Regrouping):
     """Without `axes` it reverses their order."""
 
@@ -82,7 +82,7 @@ def _tiled(x: Operand, reps: Sequence[Dim]) -> tuple[_Axes, _Axes]:
     return old, new[:untouched] + repeated
 
 
-@operator(relay="tile", relax="tile(data, repeats: reps)")
+@operator(relay="tile(data, reps)", relax="tile(data, repeats: reps)")
 class Tile(_Regrouping):
     """Repeats the whole tensor. `reps` is aligned with the last axes."""
 
@@ -113,7 +113,7 @@ def _tiled_by_numpy(x: Array, reps: Sequence[int]) -> Array:
     return np.tile(x, reps)
 
 
-@operator(relay="repeat", relax="repeat(data, repeats, axis=None)")
+@operator(relay="repeat(data, repeats, axis)", relax="repeat(data, repeats, axis=None)")
 class Repeat(_Regrouping):
     """Repeats each element along an axis. Without `axis` the result is flat."""
 
@@ -163,7 +163,7 @@ class _Blocks(_Regrouping):
         return x.transpose(0, 2, 3, 1) if self.layout == "NHWC" else x
 
 
-@operator(relay="nn.depth_to_space")
+@operator(relay="nn.depth_to_space(data, block_size, layout='NCHW', mode='DCR')")
 class DepthToSpace(_Blocks):
     """Spreads channels over square blocks of pixels."""
 
@@ -183,7 +183,7 @@ class DepthToSpace(_Blocks):
         return self.from_nchw(x.reshape(n, depth, h * side, w * side))
 
 
-@operator(relay="nn.space_to_depth")
+@operator(relay="nn.space_to_depth(data, block_size, layout='NCHW')")
 class SpaceToDepth(_Blocks):
     """Gathers square blocks of pixels into channels."""
 

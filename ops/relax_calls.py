@@ -12,8 +12,9 @@ from ..ir.loop_builder import OperatorError
 from ..ir.operator import REQUIRED, Operator
 from ..ir.symbolic import Symbolic
 from .application import OperandDeclaration
-from .attributes import Ints, alternatives, annotations_of, describe, fits, instantiate
-from .literals import is_size, plain, prim_value, repeated, shape_expr
+from .arguments import attribute_value, shown
+from .attributes import annotations_of, instantiate
+from .literals import plain, prim_value, repeated, shape_expr
 from .registry import RELAX_SIGNATURES
 from .signatures import Parameter
 
@@ -31,7 +32,7 @@ def bind_call(name: str, args: Sequence[Any], named: Mapping[str, Any]) -> tuple
     operands = [_operand(given.pop(parameter.name), parameter, kind) for parameter, kind in signature.operands]
     attribute_of = {parameter.name: parameter.attribute for parameter in signature.parameters}
     attributes = {
-        (attribute := attribute_of.get(key, key)): _attribute(value, key, annotations_of(declared)[attribute])
+        (attribute := attribute_of.get(key, key)): attribute_value(value, key, annotations_of(declared)[attribute])
         for key, value in given.items()
     }
     return instantiate(declared, attributes), [operand for operand in operands if operand is not None]
@@ -55,25 +56,8 @@ def _operand(value: Any, parameter: Parameter, kind: OperandDeclaration) -> Expr
         operand = Tuple(pvector(value))
     if operand is None:
         advice = "; write `R.const(...)` for a number" if wanted == "a tensor" and prim_value(value) else ""
-        raise OperatorError(f"`{parameter.name}` must be {wanted}, not {_shown(value)}{advice}")
+        raise OperatorError(f"`{parameter.name}` must be {wanted}, not {shown(value)}{advice}")
     return operand
-
-
-def _attribute(value: Any, name: str, annotation: Any) -> Any:
-    value = plain(value)
-    if isinstance(value, int) and alternatives(annotation)[0] == Ints:
-        value = [value]
-    if not fits(value, annotation):
-        raise OperatorError(f"`{name}` must be {describe(annotation)}, not {_shown(value)}")
-    return value
-
-
-def _shown(value: Any, is_item: bool = False) -> str:
-    if isinstance(value, list | tuple):
-        return "[...]" if is_item else f"[{', '.join(_shown(item, is_item=True) for item in value)}]"
-    if isinstance(value, Expr):
-        return "a value of the program"
-    return "so large a number" if isinstance(value, int) and not is_size(value) else repr(value)
 
 
 def written_call(apply: Apply) -> tuple[str, list[Any], dict[str, Any]]:

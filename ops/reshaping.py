@@ -84,7 +84,7 @@ def _reshaped_by_numpy(x: Array, codes: Iterable[int], allowzero: bool, directio
     return x.reshape(new[::direction])
 
 
-@operator(relay="reshape")
+@operator(relay="reshape(data, newshape, allowzero=False)")
 class Reshape(Reshaping):
     """In `newshape`, 0 copies a size, -1 is inferred, -2 copies the rest, -3 merges two axes and -4 splits one."""
 
@@ -140,7 +140,7 @@ def _split(size: Dim, parts: list[int]) -> list[Dim]:
     return [let(size // stated) if part == _INFER else part for part in parts]
 
 
-@operator(relay="contrib_reverse_reshape")
+@operator(relay="contrib_reverse_reshape(data, newshape)")
 class ReverseReshape(Reshape):
     """`reshape`, with `newshape` and the axes read from the right."""
 
@@ -230,7 +230,7 @@ class Flatten(Reshaping):
         return x.ravel()
 
 
-@operator(relay="reshape_like")
+@operator(relay="reshape_like(data, shape_like, lhs_begin=0, lhs_end=None, rhs_begin=0, rhs_end=None)")
 class ReshapeLike(Reshaping):
     """Replaces the axes from `lhs_begin` to `lhs_end` by those of `like` from `rhs_begin` to `rhs_end`."""
 
@@ -260,7 +260,7 @@ def _span(begin: int, end: int | None, rank: int) -> slice:
     return slice(start, stop)
 
 
-@operator(relay="nn.batch_flatten", relax="nn.batch_flatten(data)")
+@operator(relay="nn.batch_flatten(data)", relax="nn.batch_flatten(data)")
 class BatchFlatten(Reshaping):
     """Merges all axes but the first."""
 

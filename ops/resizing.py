@@ -24,6 +24,10 @@ from .shape_values import sizes_of
 from .windows import spatial_letters
 
 Method: TypeAlias = Literal["nearest_neighbor", "linear", "bilinear", "trilinear", "cubic", "bicubic", "tricubic"]
+_IN_RELAY = (
+    "data, size, roi=None, layout=..., method=..., coordinate_transformation_mode=..., rounding_method='', "
+    "cubic_alpha=..., cubic_exclude=..., extrapolation_value=..., out_dtype=None"
+)
 
 
 def _plain(method: Method) -> str:
@@ -106,7 +110,7 @@ class Resize(Resampling):
         return self.out_dtype or dtype
 
 
-@operator(relay="image.resize2d")
+@operator(relay=f"image.resize2d({_IN_RELAY})")
 class Resize2d(Resize, SizedByAttributes):
     """Resamples to `size`. With "tf_crop_and_resize", `roi` holds the crop's starts and then its ends, from 0 to 1."""
 
@@ -122,7 +126,7 @@ class Resize2d(Resize, SizedByAttributes):
         return super().region() if self.roi is None else self.roi
 
 
-@operator(relay="image.resize1d")
+@operator(relay=f"image.resize1d({_IN_RELAY})")
 class Resize1d(Resize2d):
     """As `image.resize2d`, along one axis."""
 
@@ -130,7 +134,7 @@ class Resize1d(Resize2d):
     layout: str = "NCW"
 
 
-@operator(relay="image.resize3d")
+@operator(relay=f"image.resize3d({_IN_RELAY})")
 class Resize3d(Resize2d):
     """As `image.resize2d`, along three axes."""
 
@@ -138,7 +142,10 @@ class Resize3d(Resize2d):
     layout: str = "NCDHW"
 
 
-@operator(relay="image.resize")
+@operator(
+    relay="image.resize(data, size, layout=..., method=..., coordinate_transformation_mode=..., rounding_method=..., "
+    "bicubic_alpha=..., bicubic_exclude=..., out_dtype=None)"
+)
 class OlderResize(SizedByAttributes):
     """`image.resize2d` under the name and attributes that it had before TVM 0.8."""
 
@@ -298,7 +305,9 @@ class Upsampling3d(Resampling):
         return Sampling(_plain(self.method), self.coordinate_transformation_mode)
 
 
-@operator(relay="nn.upsampling")
+@operator(
+    relay="nn.upsampling(data, scale_h=1, scale_w=1, layout='NCHW', method='nearest_neighbor', align_corners=False)"
+)
 class StaticUpsampling2d(Upsampling2d, ScaledByAttributes):
     """Resamples to the old sizes times the scales, rounded with halves to even."""
 
@@ -306,7 +315,10 @@ class StaticUpsampling2d(Upsampling2d, ScaledByAttributes):
     scale_w: float
 
 
-@operator(relay="nn.upsampling3d")
+@operator(
+    relay="nn.upsampling3d(data, scale_d=1, scale_h=1, scale_w=1, layout=..., method=..., "
+    "coordinate_transformation_mode=...)"
+)
 class StaticUpsampling3d(Upsampling3d, ScaledByAttributes):
     """As `nn.upsampling`, along three axes."""
 

@@ -57,7 +57,10 @@ class _Scan(Operator):
                 )
 
 
-@operator(relay="cumsum", relax="cumsum(data, axis=None, dtype=None, exclusive=False)")
+@operator(
+    relay="cumsum(data, axis=None, dtype=None, exclusive=None)",
+    relax="cumsum(data, axis=None, dtype=None, exclusive=False)",
+)
 class Cumsum(_Scan):
     """Running sums along `axis`, or of the flattened data. An `exclusive` one leaves out its own element."""
 
@@ -68,7 +71,10 @@ class Cumsum(_Scan):
         return total + value
 
 
-@operator(relay="cumprod", relax="cumprod(data, axis=None, dtype=None, exclusive=False)")
+@operator(
+    relay="cumprod(data, axis=None, dtype=None, exclusive=None)",
+    relax="cumprod(data, axis=None, dtype=None, exclusive=False)",
+)
 class Cumprod(_Scan):
     """Running products along `axis`, or of the flattened data. An `exclusive` one leaves out its own element."""
 

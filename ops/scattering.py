@@ -110,7 +110,10 @@ class _ScatteringAlongAxis(_Scattering):
         return replaced(at, self.axis % x.rank, from_either_end(indices[at], x.shape[self.axis]))
 
 
-@operator(relay="scatter_elements", relax="scatter_elements(data, indices, updates, axis=0, reduction='update')")
+@operator(
+    relay="scatter_elements(data, indices, updates, axis=0, reduction='update')",
+    relax="scatter_elements(data, indices, updates, axis=0, reduction='update')",
+)
 class ScatterElements(_ScatteringAlongAxis):
     """The inverse of `gather`. Updates apply in row-major order, and `mean` averages each with what is there."""
 
@@ -120,7 +123,7 @@ class ScatterElements(_ScatteringAlongAxis):
         return self.reduction
 
 
-@operator(relay="scatter")
+@operator(relay="scatter(data, indices, updates, axis)")
 class Scatter(_ScatteringAlongAxis):
     """Older TVM's name for `scatter_elements`."""
 
@@ -128,7 +131,7 @@ class Scatter(_ScatteringAlongAxis):
         return "update"
 
 
-@operator(relay="scatter_add")
+@operator(relay="scatter_add(data, indices, updates, axis)")
 class ScatterAdd(_ScatteringAlongAxis):
     """Older TVM's name for `scatter_elements` with `reduction="add"`."""
 
@@ -136,7 +139,7 @@ class ScatterAdd(_ScatteringAlongAxis):
         return "add"
 
 
-@operator(relay="scatter_nd")
+@operator(relay="scatter_nd(data, indices, updates, mode='update')")
 class ScatterND(_Scattering):
     """The inverse of `gather_nd`. Updates apply in row-major order."""
 
@@ -203,7 +206,7 @@ class IndexPut(Operator):
             out[target] = cast(cast(out[target], wide) + cast(value, wide), x.dtype) if self.accumulate else value
 
 
-@operator(relay="sparse_to_dense")
+@operator(relay="sparse_to_dense(sparse_indices, output_shape, sparse_values, default_value: number = 0)")
 class SparseToDense(Operator):
     """Each row of the indices places one value among the defaults. One outside `output_shape` is dropped."""
 
@@ -236,7 +239,7 @@ class SparseToDense(Operator):
                 out[target] = values[(row,)[: values.rank]]
 
 
-@operator(relay="invert_permutation")
+@operator(relay="invert_permutation(data)")
 class InvertPermutation(Operator):
     """The position of each of 0 to n - 1. Fails unless the operand holds each of them once."""
 

@@ -15,7 +15,7 @@ from ..ir.scalar import Dim, Index, Scalar, all_of, cast, equal, not_equal, sele
 from .attributes import DType
 from .indices import as_index, flattened, index_array, require_countable, require_indices
 from .ordering import sort_key
-from .reduction import OverAxes
+from .reduction import REDUCING, OverAxes
 from .registry import operator
 from .rules import Array, common_dtype, require_rank, working_dtype
 from .views import with_last_axis_first, with_unit_axis
@@ -57,14 +57,14 @@ class _ArgExtreme(OverAxes):
         return (low < high) | (not_equal(value, value) & equal(best, best))
 
 
-@operator(relay="argmax")
+@operator(relay=f"argmax({REDUCING}, select_last_index=False)")
 class Argmax(_ArgExtreme):
     """The position of the largest element, or of a NaN, counted in row-major order over the reduced axes."""
 
     seeks_largest = True
 
 
-@operator(relay="argmin")
+@operator(relay=f"argmin({REDUCING}, select_last_index=False)")
 class Argmin(_ArgExtreme):
     """The position of the smallest element, or of a NaN, counted in row-major order over the reduced axes."""
 
@@ -111,7 +111,7 @@ class Nonzero(Operator):
         Argwhere().compute(with_last_axis_first(out), x if x.rank else with_unit_axis(x, 0))
 
 
-@operator(relay="argwhere")
+@operator(relay="argwhere(condition)")
 class Argwhere(Operator):
     """One row for each element that is not zero, which holds its index."""
 
@@ -131,7 +131,7 @@ class Argwhere(Operator):
             row.value += 1
 
 
-@operator(relay="searchsorted")
+@operator(relay="searchsorted(sorted_sequence, values, right=False, dtype='int32')")
 class SearchSorted(Operator):
     """Where each value belongs in a sorted sequence, or in its own row of several: before its equals, or `right`."""
 
@@ -192,7 +192,7 @@ def _nan_last(value: Any) -> tuple[Any, ...]:
     return (1,) if value != value else (0, value)
 
 
-@operator(relay="unravel_index")
+@operator(relay="unravel_index(indices, shape)")
 class UnravelIndex(Operator):
     """The coordinates in `shape` of row-major positions, along a new first axis. A position out of bounds wraps."""
 

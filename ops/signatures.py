@@ -26,7 +26,8 @@ class Signature:
     """Reads text such as `tile(data, repeats: reps)` or `tril(x, k: number = 0)`.
 
     A parameter sets the attribute of its name, or the one that its annotation names. The others are the operands, in
-    the order of `reference`. A bare name stands for all the operands and then all the attributes.
+    the order of `reference`. A bare name stands for all the operands and then all the attributes. The default `...` is
+    the attribute's own.
     """
 
     def __init__(self, text: str, declared: type[Operator]) -> None:
@@ -47,6 +48,7 @@ class Signature:
 
     def _parameter(self, arg: ast.arg, default: Any) -> Parameter:
         meaning = ast.unparse(arg.annotation) if arg.annotation else arg.arg
+        default = self.declared.defaults[meaning] if default is ... else default
         return Parameter(arg.arg, default, meaning if meaning in self.declared.defaults else "", meaning == _NUMBER)
 
     @property

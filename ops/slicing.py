@@ -117,7 +117,7 @@ class _StridedSlicing(_Slicing):
         return x
 
 
-@operator(relay="strided_slice")
+@operator(relay="strided_slice(data, begin, end, strides=None, axes=None, slice_mode='end')")
 class StridedSlice(_StridedSlicing):
     """Slices as Python does. In the mode "size", `end` holds lengths, -1 takes the rest and every stride is 1."""
 
@@ -170,7 +170,7 @@ class SymbolicSlice(_StridedSlicing):
         return self.by_numpy(x, self.axes, *[[int(size) for size in vector] for vector in (begin, end, strides)])
 
 
-@operator(relay="slice_like")
+@operator(relay="slice_like(data, shape_like, axes=None)")
 class SliceLike(_Slicing):
     """Cuts `axes` down to their sizes in `like`. None is every axis that both operands have."""
 
@@ -190,7 +190,7 @@ class SliceLike(_Slicing):
         return x[tuple(slice(like.shape[axis] if axis in cut else None) for axis in range(x.ndim))]
 
 
-@operator(relay="reverse", relax="flip(data, axis)")
+@operator(relay="reverse(data, axis)", relax="flip(data, axis)")
 class Reverse(_Slicing):
     """None is every axis."""
 
@@ -204,7 +204,10 @@ class Reverse(_Slicing):
         return np.flip(x, self.axis)
 
 
-@operator(relay="reverse_sequence", relax="reverse_sequence(data, seq_lengths, seq_axis=1, batch_axis=0)")
+@operator(
+    relay="reverse_sequence(data, seq_lengths, seq_axis=1, batch_axis=0)",
+    relax="reverse_sequence(data, seq_lengths, seq_axis=1, batch_axis=0)",
+)
 class ReverseSequence(Operator):
     """Reverses the start of each sequence of a batch. A length beyond the axis stands for all of it."""
 
@@ -233,7 +236,7 @@ class ReverseSequence(Operator):
         return x[replaced(at, axis, select(at[axis] < length, length - 1 - at[axis], at[axis]))]
 
 
-@operator(relay="strided_set")
+@operator(relay="strided_set(data, v, begin: number, end: number, strides: number = (1,))")
 class StridedSet(Operator):
     """A copy of the tensor in which a slice is replaced by `values`."""
 

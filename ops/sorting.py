@@ -82,7 +82,7 @@ class _WholeSorting(_Sorting):
         return self.by_numpy(x, 0)
 
 
-@operator(relay="sort", relax="sort(x, axis=-1, descending: is_ascend = False)")
+@operator(relay="sort(data, axis=-1, is_ascend=1)", relax="sort(x, axis=-1, descending: is_ascend = False)")
 class Sort(_WholeSorting):
     """NaN is above every number. `dtype` is that of indices, so it must be None."""
 
@@ -94,7 +94,10 @@ class Sort(_WholeSorting):
         return super().infer(x)
 
 
-@operator(relay="argsort", relax="argsort(data, axis=-1, descending: is_ascend = False, dtype='int32')")
+@operator(
+    relay="argsort(data, axis=-1, is_ascend=1, dtype='int32')",
+    relax="argsort(data, axis=-1, descending: is_ascend = False, dtype='int32')",
+)
 class Argsort(_WholeSorting):
     """The indices that sort an axis, as `dtype` or else int32. Equal elements keep their order."""
 
@@ -110,7 +113,7 @@ class _Top(_Sorting):
         return self.ret_type
 
 
-@operator(relay="topk")
+@operator(relay="topk(data, k=1, axis=-1, ret_type='both', is_ascend=False, dtype='int32')")
 class TopK(_Top):
     """The `k` largest elements along an axis, or with `is_ascend` the smallest. A `k` below 1 gives them all."""
 
@@ -178,7 +181,7 @@ class Median(OverAxes):
                 index[at] = position
 
 
-@operator(relay="unique")
+@operator(relay="unique(data, is_sorted: sorted = True, return_counts=False)")
 class Unique(Operator):
     """Gives (values, their first indices, each element's value's index, how many values[, counts]), padded with 0.
 

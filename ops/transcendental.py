@@ -20,7 +20,7 @@ _ONLY_IN_RELAY = ("log2", "log10", "fast_exp", "fast_tanh", "fast_erf")
 def _declare(name: str, on_doubles: Callable[[Array], Any], kernel: Callable[[Scalar], Scalar] | None = None) -> None:
     """Without a `kernel`, the operator is the primitive of the same name."""
 
-    @operator(relay=name, relax="" if name in _ONLY_IN_RELAY else f"{name}(x)")
+    @operator(relay=f"{name}(data)", relax="" if name in _ONLY_IN_RELAY else f"{name}(x)")
     class FloatFunction(Elementwise):
         accepts = FLOATS
 

@@ -21,7 +21,7 @@ from .sizes import dynamic_axis_of, integer_at, integers_in, listed, size_at
 _NOT_ONE = "axis {} has size {}, and only a size of 1 can be squeezed"
 
 
-@operator(relay="squeeze")
+@operator(relay="squeeze(data, axis=None)")
 class Squeeze(Reshaping):
     """Without `axis` it removes every axis of size 1, and the shape must be static."""
 
@@ -94,7 +94,7 @@ class _Expansion(Reshaping):
         return x
 
 
-@operator(relay="expand_dims")
+@operator(relay="expand_dims(data, axis, num_newaxis=1)")
 class ExpandDims(_Expansion):
     axis: int
 
