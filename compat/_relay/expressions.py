@@ -204,7 +204,9 @@ def const(value: Any, dtype: Any = None, span: Any = None) -> Constant:
 
 class OperatorAttrs(Attrs):
     def __init__(self, operator: Operator) -> None:
-        super().__init__({name: getattr(operator, name) for name in operator.defaults}, viewed)
+        values = {name: getattr(operator, name) for name in operator.defaults}
+        unset_dtypes = {name: "" for name, value in values.items() if name.endswith("dtype") and value is None}
+        super().__init__(values | unset_dtypes, viewed)
 
 
 @_view_of(_EXPR, expr.Apply, expr.Call, expr.Construct)
