@@ -171,6 +171,15 @@ def _matrix_set_diag(call: Caller, data: Any, diagonal: Any, k: Any = 0, align: 
     )
 
 
+@_function("sparse_to_dense")
+def _sparse_to_dense(
+    call: Caller, sparse_indices: Any, output_shape: Any, sparse_values: Any, default_value: Any = 0
+) -> Expr:
+    if not isinstance(default_value, Expr):
+        default_value = call("cast_like", call.constant(default_value, "default_value"), sparse_values)
+    return call("sparse_to_dense", sparse_indices, output_shape, sparse_values, default_value)
+
+
 @_function("segment_sum")
 def _segment_sum(call: Caller, data: Any, segment_ids: Any, num_segments: Any = None) -> Expr:
     if num_segments is None:

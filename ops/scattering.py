@@ -206,7 +206,7 @@ class IndexPut(Operator):
             out[target] = cast(cast(out[target], wide) + cast(value, wide), x.dtype) if self.accumulate else value
 
 
-@operator(relay="sparse_to_dense(sparse_indices, output_shape, sparse_values, default_value: number = 0)")
+@operator(relay="sparse_to_dense(sparse_indices, output_shape, sparse_values, default_value)")
 class SparseToDense(Operator):
     """Each row of the indices places one value among the defaults. One outside `output_shape` is dropped."""
 

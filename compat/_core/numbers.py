@@ -104,6 +104,7 @@ class SizeVar(PrimExpr):
 
 
 offer(_TIR, **{name: _arithmetic(name) for name in ("floordiv", "floormod", "min", "max")})
+offer(_TIR, indexdiv=_arithmetic("floordiv"), indexmod=_arithmetic("floormod"))
 
 
 @offered(f"{_TIR} runtime", "const")

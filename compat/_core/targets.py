@@ -144,3 +144,11 @@ def _offer_refusal(kind: str) -> None:
 for _kind in ("cuda", "rocm", "mali", "intel_graphics", "hexagon", "adreno"):
     _offer_refusal(_kind)
 offer("runtime", enabled=is_cpu)
+
+
+@offered("target target.virtual_device")
+class VirtualDevice:
+    def __init__(self, device: Any = None, target: Any = None, memory_scope: str = "") -> None:
+        check_targets(target)
+        self.device_type_int = checked_device(device).device_type
+        self.target, self.memory_scope = target, memory_scope

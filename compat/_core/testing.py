@@ -16,7 +16,8 @@ from .namespaces import namespace, offer, offered
 from .targets import Device, device, is_cpu
 
 _TESTING = "testing testing.utils"
-_ABSENT = "gpu cuda rocm opencl metal vulkan webgpu nvptx tensorcore cudnn cublas cutlass hexagon micro rpc multi_gpu"
+_ABSENT = """gpu cuda rocm opencl metal vulkan webgpu nvptx tensorcore cudnn cublas cutlass hexagon micro rpc multi_gpu
+    x86 x86_vnni x86_avx512 x86_amx arm_dot"""  # the last five ask for TVM's schedules for those instructions
 
 
 def _pytest() -> Any:
@@ -74,7 +75,7 @@ def exclude_targets(*targets: str) -> _Feature:
 
 @offered(_TESTING)
 def parameter(*values: Any, ids: Any = None, by_dict: Any = None) -> Any:
-    def value(request: Any) -> Any:
+    def value(*instance: Any, request: Any) -> Any:
         return request.param
 
     values, ids = (tuple(by_dict.values()), list(by_dict)) if by_dict else (values, ids)
@@ -88,10 +89,11 @@ def parameters(*value_sets: Any, ids: Any = None) -> list[Any]:
     sys._getframe(1).f_locals[row] = parameter(*value_sets, ids=ids)
 
     def column(index: int) -> Any:
-        def value(**fixtures: Any) -> Any:
+        def value(*instance: Any, **fixtures: Any) -> Any:
             return fixtures[row][index]
 
-        vars(value)["__signature__"] = inspect.Signature([inspect.Parameter(row, inspect.Parameter.KEYWORD_ONLY)])
+        instance = inspect.Parameter("instance", inspect.Parameter.VAR_POSITIONAL)  # given if it stands in a class
+        vars(value)["__signature__"] = inspect.Signature([instance, inspect.Parameter(row, instance.KEYWORD_ONLY)])
         return _pytest().fixture(scope="session")(value)
 
     return [column(index) for index in range(len(getattr(value_sets[0], "values", value_sets[0])))]

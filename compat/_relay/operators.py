@@ -9,7 +9,7 @@ from ...ops.relay_functions import RelayFunction, Results, relay_functions
 from .._core.modules import Expr
 from .._core.namespaces import offered
 from .._core.objects import blamed, here, unwrapped
-from .._core.targets import device as as_device
+from .._core.targets import VirtualDevice, checked_device
 from .expressions import TupleWrapper, as_node, view
 
 # TVM's files under `relay.op`. A function without a family is offered in all four, whichever of them TVM has it in.
@@ -45,9 +45,9 @@ for _path, _function in relay_functions().items():
 
 def _on_the_cpu(value: Any, *devices: Any) -> Any:
     """There is one device, so saying where a value lives changes nothing. Any other device is refused."""
-    for name in devices:
-        if isinstance(name, str):
-            as_device(name)
+    for device in devices:
+        if not isinstance(device, VirtualDevice):
+            checked_device(device)
     return view(as_node(value))
 
 
