@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import shlex
 from collections.abc import Mapping
@@ -137,6 +138,10 @@ def check_targets(*targets: Any) -> None:
             Target(each)
 
 
+def _llvm_version() -> tuple[int, ...]:
+    return importlib.import_module("llvmlite.binding").llvm_version_info  # loading LLVM is slow
+
+
 def _offer_refusal(kind: str) -> None:
     offer("target", **{kind: lambda *args, **named: Target(kind)})
 
@@ -144,6 +149,7 @@ def _offer_refusal(kind: str) -> None:
 for _kind in ("cuda", "rocm", "mali", "intel_graphics", "hexagon", "adreno"):
     _offer_refusal(_kind)
 offer("runtime", enabled=is_cpu)
+offer("target.codegen", llvm_version_major=lambda allow_none=False: _llvm_version()[0])
 
 
 @offered("target target.virtual_device")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...adt.coverage import missed_patterns
-from ...ir import expr
+from ...ir import expr, types
 from ...ir.graphs import bound_variables, free_variables
 from ...ir.module import Module
 from ...ir.traversal import FreeVariables, binders, postorder
@@ -32,7 +32,7 @@ from .expressions import (
     as_node,
     views,
 )
-from .types import Constructor
+from .types import Constructor, Type, type_views
 
 _ANALYSIS = "relay.analysis relay.analysis.analysis relay.ir_pass"
 _FUNCTOR = "relay relay.expr_functor"
@@ -53,6 +53,41 @@ def all_vars(expr: Any) -> Array:
     return Array(bound_vars(expr) + free_vars(expr))
 
 
+def _type_variables(value: Any) -> tuple[list[types.Type], list[types.Type]]:
+    """Those that a type or an expression binds, and all that it mentions."""
+    if isinstance(value, Type):
+        pending = [value._node]
+    else:
+        pending = [
+            each.type for each in _expression_nodes(as_node(value)) if isinstance(each, expr.Var | expr.Function)
+        ]
+    pending.reverse()
+    bound, seen = {}, {}
+    while pending:
+        if (type := pending.pop()) not in seen:
+            seen[type] = None
+            own = type.type_params if isinstance(type, types.FuncType) else ()
+            bound.update(dict.fromkeys(own))
+            pending.extend(reversed([*own, *type.parts]))
+    return list(bound), [type for type in seen if isinstance(type, types.TypeVar)]
+
+
+@offered(_ANALYSIS)
+def free_type_vars(expr: Any, mod: Any = None) -> Array:
+    bound, mentioned = _type_variables(expr)
+    return type_views(each for each in mentioned if each not in bound)
+
+
+@offered(_ANALYSIS)
+def bound_type_vars(expr: Any, mod: Any = None) -> Array:
+    return type_views(_type_variables(expr)[0])
+
+
+@offered(_ANALYSIS)
+def all_type_vars(expr: Any, mod: Any = None) -> Array:
+    return type_views(_type_variables(expr)[1])
+
+
 @offered(_ANALYSIS)
 def well_formed(expr: Any) -> bool:
     """Each variable is bound at most once, and one that is bound is used only in its scope."""
@@ -71,15 +106,15 @@ def unmatched_cases(match: Match, mod: IRModule | None = None) -> Array:
 @offered(_ANALYSIS)
 def post_order_visit(expr: Any, fvisit: Callable[[Any], Any]) -> None:
     seen = set()
-    for each in _expressions(as_node(expr)):
+    for each in views(_expression_nodes(as_node(expr))):
         for item in [*[each.op] * (isinstance(each, Call) and isinstance(each.op, Op)), each]:
             if item not in seen:
                 seen.add(item)
                 fvisit(item)
 
 
-def _expressions(root: expr.Expr) -> Array:
-    return views(each for node in postorder(root) for each in (*binders(node), node) if isinstance(each, expr.Expr))
+def _expression_nodes(root: expr.Expr) -> list[expr.Expr]:
+    return [each for node in postorder(root) for each in (*binders(node), node) if isinstance(each, expr.Expr)]
 
 
 @offered(_ANALYSIS)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...frontend.files import parse_module
+from ...frontend.relay.node_graph import constants_section
 from ...frontend.relay.parser import parse_relay
 from ...ir.errors import Source
+from ...passes.nest import nested
+from ...passes.normalize import normalize
 from .._core.modules import IRModule, checked
 from .._core.namespaces import offered
-from .._core.objects import blamed, refused
-from .expressions import Function, If, Let, Tuple, Var
+from .._core.numbers import viewed
+from .._core.objects import Attrs, blamed, refused, unwrapped
+from .expressions import Constant, Function, If, Let, Tuple, Var, view
 from .types import TensorType, Type
 
 
@@ -109,7 +113,7 @@ def parse(
     source: str, source_name: str = "from_string", init_module: Any = None, init_meta_table: Any = None
 ) -> IRModule:
     if init_meta_table:
-        raise refused("init_meta_table is not supported: put the constants in the text's #[metadata] section")
+        source += _metadata_section(init_meta_table)
     with blamed():
         module = IRModule._of(checked(parse_relay(Source(source_name, source))))
     if init_module is not None:
@@ -120,8 +124,20 @@ def parse(
 
 @offered("relay relay.parser parser")
 def parse_expr(source: str) -> Any:
-    main = parse(source)["main"]
+    """As in TVM, types are not checked."""
+    with blamed():
+        functions = normalize(parse_relay(Source("from_string", source))).functions
+        if list(functions) != ["main"]:
+            raise refused("this text is no single expression", "read a module with relay.parse")
+        main = view(nested(functions["main"])[0])
     return main if source.partition("]\n")[2 if "#[version" in source else 0].lstrip().startswith("fn") else main.body
+
+
+def _metadata_section(table: Mapping[str, Any]) -> str:
+    constants = table.get("relay.Constant", ())
+    if set(table) != {"relay.Constant"} or not all(isinstance(each, Constant) for each in constants):
+        raise refused('init_meta_table may hold only constants, under "relay.Constant"')
+    return "\n#[metadata]\n" + constants_section([each._node.value for each in constants])
 
 
 @offered("ir ir.base")
@@ -129,3 +145,10 @@ def load_json(json_str: str) -> IRModule:
     """A Relay module that TVM saved."""
     with blamed():
         return IRModule._of(checked(parse_module(Source("<json>", json_str))))
+
+
+@offered("ir ir.attrs")
+def make_node(type_key: str, **fields: Any) -> Attrs:
+    if type_key not in ("DictAttrs", "ir.DictAttrs"):
+        raise refused(f"a node of the kind `{type_key}` cannot be made: only DictAttrs can")
+    return viewed(unwrapped(fields))

@@ -46,6 +46,12 @@ def view(node: Any) -> Any:
     return _VIEWS[type(node)]._of(node)
 
 
+def record_type(value: Any, type: Any) -> Any:
+    """Give an expression, as it was built, its `checked_type`."""
+    _inferred[as_node(value)] = as_type(type)
+    return type
+
+
 def views(nodes: Iterable[Any]) -> Array:
     return Array(map(view, nodes))
 
@@ -195,6 +201,7 @@ def const(value: Any, dtype: Any = None, span: Any = None) -> Constant:
     """Without a dtype, 64 bits narrow to 32, unless the value is a tensor of TVM's."""
     if isinstance(value, NDArray):
         return Constant(value)
+    dtype = dtype.dtype if isinstance(dtype, TensorType) else dtype
     if (array := np.asarray(value)).dtype.kind not in "biuf":
         raise refused(f"a constant is a number or an array, not a {type(value).__name__}")
     return Constant(
@@ -229,7 +236,12 @@ class Call(RelayExpr):
             self._node = expr.Call(as_node(op), _nodes(args), span=here())
 
     args = _part("args")
-    type_args = ()
+
+    @property
+    def type_args(self) -> Array:
+        """As in TVM, an operator's are the types of its operands once it is checked. A generic call's are not kept."""
+        is_checked = isinstance(self._node, expr.Apply) and self._node in _inferred
+        return Array(arg.checked_type for arg in self.args if is_checked)
 
     @property
     def op(self) -> Any:

@@ -25,6 +25,7 @@ from .._core.objects import blamed, here, refused
 from .._core.targets import check_targets, checked_device
 from .._core.timing import BenchmarkResult, RuntimeModule, timed
 from .._core.values import ADT, NDArray, as_arrays
+from .builders import parse
 from .expressions import Constant, Function, bind
 from .types import Constructor, TypeData
 
@@ -32,6 +33,7 @@ _INTERPRETER = "relay.backend.interpreter"
 _BUILD = "relay relay.build_module"
 _VM = "relay.vm relay.backend.vm"
 _KINDS = {"debug": "debug", "vm": "vm", "graph": "vm", "aot": "vm"}
+_GRAPH_KINDS = ("graph", "aot")
 
 
 @offered(_INTERPRETER)
@@ -58,6 +60,11 @@ class CompiledFunction:
             self.entry: Entry = EXECUTORS[_KINDS[kind]](self._module, [name], verification_is_on())[name]
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
+        if self._kind in _GRAPH_KINDS:
+            params = {param.name: param.type for param in self.entry.function.params}
+            in_order = iter([param.type for param in self.entry.function.params])
+            args = tuple(_in_dtype(value, next(in_order, None)) for value in args)
+            named = {name: _in_dtype(value, params.get(name)) for name, value in named.items()}
         arguments = {name: self._argument(value) for name, value in named.items()}
         return self._result(self.entry(*map(self._argument, args), **arguments), self.entry.function.result_type)
 
@@ -106,7 +113,7 @@ class CompiledFunction:
             return lambda parts: ADT(constructor.tag, parts), typed
         if isinstance(value, tuple):
             fields = type.fields if isinstance(type, types.TupleType) else [None] * len(value)
-            return list if self._kind in ("graph", "aot") else lambda parts: ADT(0, parts), list(
+            return list if self._kind in _GRAPH_KINDS else lambda parts: ADT(0, parts), list(
                 zip(value, fields, strict=True)
             )
         if isinstance(value, Reference):
@@ -118,6 +125,12 @@ class CompiledFunction:
         definitions = [known[type.name]] if isinstance(type, types.DataType) else known.values()
         found = (each for definition in definitions for each in TypeData.viewing(definition).constructors)
         return next(each for each in found if each.name_hint == name)
+
+
+def _in_dtype(value: Any, type: Any) -> Any:
+    """TVM's graph executor copies an array into its input, which converts it."""
+    is_convertible = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return value.astype(type.dtype, copy=False) if is_convertible and isinstance(type, types.TensorType) else value
 
 
 class _Closure:
@@ -168,6 +181,8 @@ def create_executor(
 
 
 offer(_INTERPRETER, Interpreter=lambda mod, device, target: create_executor("debug", mod, device, target))
+# Scripts call `get().clear()` to empty TVM's cache of kernels. There is none here, so it is always empty.
+offer("relay.backend.te_compiler relay.backend.compile_engine", get=dict)
 offer(_VM, VMExecutor=lambda mod, device, target: create_executor("vm", mod, device, target))
 
 
@@ -205,7 +220,15 @@ class VMExecutable(RuntimeModule):
     def get_function_params(self, func_name: str) -> list[str]:
         return [param.name for param in self.function(func_name).entry.function.params]
 
-    mod = property(lambda self: self)
+    def save(self) -> tuple[bytearray, VMExecutable]:
+        """The code is the module's text, which `load_exec` compiles again."""
+        return bytearray(self._source.astext().encode()), self
+
+    @staticmethod
+    def load_exec(bytecode: bytes | bytearray, lib: Any = None) -> VMExecutable:
+        return VMExecutable(parse(bytes(bytecode).decode(errors="replace"), "<saved executable>"))
+
+    mod = lib = property(lambda self: self)
     globals = property(lambda self: self._source._names())
 
     @property
@@ -217,6 +240,36 @@ class VMExecutable(RuntimeModule):
 def compile_for_vm(mod: Any, target: Any = None, target_host: Any = None, params: Any = None) -> VMExecutable:
     check_targets(target, target_host)
     return VMExecutable(with_params(as_module(mod), params))
+
+
+@offered(_VM)
+class VMCompiler:
+    """`compile` in steps. The weights are compiled in, so none are handed back."""
+
+    def __init__(self) -> None:
+        self._params: Mapping[str, Any] = {}
+        self._lowered: IRModule | None = None
+
+    def set_params(self, params: Mapping[str, Any]) -> None:
+        self._params = params
+
+    def get_params(self) -> dict[str, Any]:
+        return {}
+
+    def optimize(self, mod: Any, target: Any = None, target_host: Any = None, params: Any = None) -> tuple[Any, Any]:
+        check_targets(target, target_host)
+        return IRModule._of(with_params(as_module(mod), params or self._params)._ir), {}
+
+    def lower(self, mod: Any, target: Any = None, target_host: Any = None) -> None:
+        self._lowered, _ = self.optimize(mod, target, target_host)
+
+    def codegen(self) -> None:
+        self.get_exec()
+
+    def get_exec(self) -> VMExecutable:
+        if self._lowered is None:
+            raise refused("there is nothing to compile yet", "call lower(mod) first")
+        return VMExecutable(self._lowered)
 
 
 @offered("runtime.vm relay.vm relay.backend.vm")

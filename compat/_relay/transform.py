@@ -19,7 +19,7 @@ from .._core.modules import IRModule, as_module
 from .._core.namespaces import offer, offered
 from .._core.passes import Pass, PassContext, core_pass, offer_pass, offer_unchanging, pass_maker
 from .._core.values import array
-from .expressions import Function
+from .expressions import Function, record_type
 from .running import ConstructorValue
 
 _TRANSFORM = "relay.transform relay.transform.transform"
@@ -34,7 +34,7 @@ offer_pass(_TRANSFORM, "LambdaLift", convert_closures, opt_level=1)
 offer_pass(_TRANSFORM, "ToANormalForm", name_temporaries, opt_level=1)
 offer_unchanging(
     "relay.transform",
-    """AlterOpLayout BackwardFoldScaleAxis CanonicalizeCast CanonicalizeOps CombineParallelBatchMatmul
+    """AlterOpLayout AnnotateSpans BackwardFoldScaleAxis CanonicalizeCast CanonicalizeOps CombineParallelBatchMatmul
     CombineParallelConv2D CombineParallelDense DynamicToStatic EliminateCommonSubexpr FastMath FoldExplicitPadding
     FoldScaleAxis ForwardFoldScaleAxis Inline Legalize PlanDevices SimplifyExpr SimplifyInference
     ToBasicBlockNormalForm""",
@@ -76,7 +76,7 @@ def run_infer_type(expr: Any) -> Any:
     return run_opt_pass(expr, core_pass("InferType"))
 
 
-offer("relay.transform", InferTypeLocal=lambda expr: run_infer_type(expr).checked_type)
+offer("relay.transform", InferTypeLocal=lambda expr: record_type(expr, run_infer_type(expr).checked_type))
 offer("relay.testing", rand=lambda dtype, *shape: array(np.random.rand(*shape).astype(dtype)))
 
 

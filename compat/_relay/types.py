@@ -230,3 +230,9 @@ class TypeData(Object):
         if name != self._node.name:
             raise refused(f"the definition of `{self._node.name}` cannot be stored as `{name}`")
         return replace(module, types=module.types.set(name, self._node))
+
+
+@offered("topi.utils topi.util")
+def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+    """A shape with plain integers for the sizes that are known."""
+    return tuple(int(size) if isinstance(size, int) else size for size in in_tuple)

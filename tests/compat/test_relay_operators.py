@@ -136,6 +136,35 @@ def test_bad_arguments_are_refused_at_their_line(build, message):
     assert span.source.text[span.start :].startswith(inspect.getsource(build).strip())
 
 
+def test_operands_types_are_the_type_arguments_of_a_checked_call():
+    product = nn.dense(relay.var("a", shape=(4, 2)), relay.var("b"), units=3)
+    assert not product.type_args
+    assert relay.testing.run_infer_type(product).type_args[1] == relay.TensorType((3, 2))
+    relay.transform.InferTypeLocal(product)
+    assert tvm.topi.utils.get_const_tuple(product.checked_type.shape) == (4, 3)
+
+
+def test_type_variables_are_told_apart():
+    a, b = relay.TypeVar("a"), relay.TypeVar("b")
+    function = relay.Function([relay.Var("p", a), relay.Var("q", b)], relay.const(1), None, [a])
+    assert relay.analysis.bound_type_vars(function) == [a]
+    assert relay.analysis.free_type_vars(function) == [b]
+
+
+def test_a_text_with_given_constants_is_compiled_saved_and_loaded():
+    text = "def @main(%x: float) { %x * meta[relay.Constant][0] }"
+    compiler = relay.vm.VMCompiler()
+    compiler.lower(relay.parse(text, init_meta_table={"relay.Constant": [relay.const(DATA)]}), "llvm")
+    loaded = tvm.runtime.vm.Executable.load_exec(*compiler.get_exec().save())
+    result = tvm.runtime.vm.VirtualMachine(loaded, tvm.cpu()).run(np.float32(2))
+    np.testing.assert_array_equal(result.numpy(), DATA * 2)
+
+
+def test_the_graph_executor_converts_arrays_to_the_dtype_of_their_inputs():
+    function = relay.Function([a := relay.var("a", shape=(2,))], -a)
+    assert relay.create_executor("graph").evaluate(function)(np.ones(2, "float16")).numpy().tolist() == [-1, -1]
+
+
 def test_the_mlp_of_the_tutorials_runs():
     module, params = relay.testing.mlp.get_workload(2, image_shape=(1, 4, 4))
     result = relay.create_executor("debug", module).evaluate()(np.ones((2, 1, 4, 4), "float32"), **params)
