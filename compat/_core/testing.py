@@ -31,7 +31,12 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol, **options)
 
 
-offer(_TESTING, device_enabled=is_cpu, enabled_targets=lambda: [("llvm", Device("cpu"))])
+@offered(_TESTING)
+def enabled_targets() -> list[tuple[str, Device]]:
+    return [("llvm", Device("cpu"))]
+
+
+offer(_TESTING, device_enabled=is_cpu)
 
 
 class _Feature:

@@ -18,6 +18,7 @@ from ...vm.executor import own_functions
 from .._core.modules import IRModule, as_module
 from .._core.namespaces import offer, offered
 from .._core.passes import Pass, PassContext, core_pass, offer_pass, offer_unchanging, pass_maker
+from .._core.testing import enabled_targets
 from .._core.values import array
 from .expressions import Function, record_type
 from .running import ConstructorValue
@@ -77,6 +78,7 @@ def run_infer_type(expr: Any) -> Any:
 
 
 offer("relay.transform", InferTypeLocal=lambda expr: record_type(expr, run_infer_type(expr).checked_type))
+offer("relay.testing", enabled_targets=enabled_targets)
 offer("relay.testing", rand=lambda dtype, *shape: array(np.random.rand(*shape).astype(dtype)))
 
 
