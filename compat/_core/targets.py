@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import shlex
 from collections.abc import Mapping
@@ -137,6 +138,10 @@ def check_targets(*targets: Any) -> None:
             Target(each)
 
 
+def _llvm_version() -> tuple[int, ...]:
+    return importlib.import_module("llvmlite.binding").llvm_version_info  # loading LLVM is slow
+
+
 def _offer_refusal(kind: str) -> None:
     offer("target", **{kind: lambda *args, **named: Target(kind)})
 
@@ -144,3 +149,12 @@ def _offer_refusal(kind: str) -> None:
 for _kind in ("cuda", "rocm", "mali", "intel_graphics", "hexagon", "adreno"):
     _offer_refusal(_kind)
 offer("runtime", enabled=is_cpu)
+offer("target.codegen", llvm_version_major=lambda allow_none=False: _llvm_version()[0])
+
+
+@offered("target target.virtual_device")
+class VirtualDevice:
+    def __init__(self, device: Any = None, target: Any = None, memory_scope: str = "") -> None:
+        check_targets(target)
+        self.device_type_int = checked_device(device).device_type
+        self.target, self.memory_scope = target, memory_scope
