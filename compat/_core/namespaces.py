@@ -31,7 +31,7 @@ class _Namespace(ModuleType):
     """A name that is lacking can be imported, as one of these. Any use of it then fails."""
 
     def __init__(self, path: str) -> None:
-        super().__init__(f"tvm.{path}")
+        super().__init__(f"{_ROOT}.{path}")
         self.__path__, self._path = [], path
 
     def __getattr__(self, name: str) -> Any:
