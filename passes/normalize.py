@@ -18,13 +18,14 @@ from ..ir.limits import MAX_NESTING
 from ..ir.module import Module
 from ..ir.traversal import binders, children, map_children, postorder
 from ..ir.types import Hole, Type, substitute
+from .normalize_relax import normalize_relax
 
 _Task = Generator[Any, Any, Any]  # yields the tasks whose results it needs
 
 
 def normalize(module: Module) -> Module:
-    if module.is_relax:  # the block builder made it, and keeps its order of evaluation
-        return module
+    if module.is_relax:
+        return normalize_relax(module)
     return module.map_functions(normal_function)
 
 
