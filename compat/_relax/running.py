@@ -1,0 +1,143 @@
+"""`relax.build` and `relax.VirtualMachine`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ...ir.errors import ExecutionError
+from ...passes.kernel_entries import with_kernel_entry
+from ...passes.pipeline import verification_is_on
+from ...vm.executable import Executable as CoreExecutable
+from ...vm.executor import in_parameter_order
+from .._core.modules import IRModule, as_module
+from .._core.namespaces import offer, offered
+from .._core.objects import blamed, here, refused
+from .._core.targets import check_targets, checked_device
+from .._core.timing import RuntimeModule
+from .._core.values import as_argument, as_result
+from .transform import get_pipeline
+
+
+@offered("relax relax.vm_build", "Executable", "VMExecutable")
+@offered("runtime", "Executable")
+class Executable(RuntimeModule):
+    """Its functions, and its kernels, by name."""
+
+    def __init__(self, module: IRModule) -> None:
+        self._module, self._kernels = module._ir, dict[str, Any]()
+        with blamed():
+            self._functions = CoreExecutable(self._module, "vm", verification_is_on())
+
+    def entry(self, name: str) -> Any:
+        with blamed():
+            if name not in self._module.kernels:
+                return self._functions[name]
+            if name not in self._kernels:
+                module = with_kernel_entry(self._module, name)
+                self._kernels[name] = CoreExecutable(module, "vm", verification_is_on())[f"{name}.entry"]
+            return self._kernels[name]
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        return partial(_call, self.entry(name))
+
+    def __call__(self, *args: Any) -> Any:
+        names = [*self._module.functions, *self._module.kernels]
+        return self[names[0] if len(names) == 1 else "main"](*args)
+
+    mod = property(lambda self: self)
+
+    def jit(self, **options: Any) -> Executable:
+        return self
+
+    def as_text(self) -> str:
+        return IRModule._of(self._module).astext()
+
+    def export_library(self, *args: Any, **named: Any) -> None:
+        raise refused("an executable cannot be saved as a shared library", "save `mod.astext()`, and load that")
+
+
+def _call(entry: Any, /, *args: Any, **named: Any) -> Any:
+    return as_result(entry(*map(as_argument, args), **{name: as_argument(value) for name, value in named.items()}))
+
+
+@offered("relax relax.vm_build")
+def build(
+    mod: Any,
+    target: Any = None,
+    params: Mapping[str, Any] | None = None,
+    pipeline: Any = None,
+    exec_mode: str = "bytecode",
+    *,
+    relax_pipeline: Any = None,
+    **options: Any,
+) -> Executable:
+    """Both of TVM's modes give machine code. As in TVM, `params` are only for external code, so bind nothing."""
+    check_targets(target)
+    if exec_mode not in ("bytecode", "compiled"):
+        raise refused(f"there is no exec_mode `{exec_mode}`; the modes are bytecode and compiled")
+    if not (module := as_module(mod))._written.is_relax and module._names():
+        raise refused("this module is Relay", "build it with relay.build or relay.vm.compile")
+    if (steps := relax_pipeline or pipeline) is not None:
+        module = (get_pipeline(steps) if isinstance(steps, str) else steps)(module)
+    return Executable(module)
+
+
+@offered("tvm driver tir tirx", "build")
+def build_kernels(inputs: Any, args: Any = None, target: Any = None, *others: Any, **options: Any) -> Executable:
+    return build(inputs, args if isinstance(args, str) else target)
+
+
+offer("tvm driver", compile=build)
+
+
+@offered("relax runtime.relax_vm")
+class VirtualMachine(RuntimeModule):
+    def __init__(self, rt_mod: Executable, device: Any = None, memory_cfg: Any = None, profile: bool = False) -> None:
+        if not isinstance(rt_mod, Executable):
+            raise refused(f"a VirtualMachine takes what relax.build gives, not a {type(rt_mod).__name__}")
+        checked_device(device)
+        self._executable = rt_mod
+        self._saved: dict[str, Callable[..., Any]] = {}
+        self._inputs: dict[str, tuple[Any, ...]] = {}
+        self._outputs: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name in ("set_input", "invoke_stateful", "invoke_closure"):
+            return getattr(self, name)
+        return self._saved.get(name) or self._executable[name]
+
+    def _arguments(self, name: str, args: Any, named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """As in TVM, the positional arguments fill the parameters that are not named."""
+        function = self._executable.entry(name).function
+        unnamed = [param.name for param in function.params if param.name not in named]
+        if named and len(args) <= len(unnamed):
+            args, named = (), {**dict(zip(unnamed, args, strict=False)), **named}
+        return in_parameter_order(name, function, args, named)
+
+    def set_input(self, func_name: str, /, *args: Any, **named: Any) -> None:
+        self._inputs[func_name] = self._arguments(func_name, args, named)
+
+    def invoke_stateful(self, func_name: str) -> None:
+        if func_name not in self._inputs:
+            raise _OrderError(f"`{func_name}` has no inputs: call set_input first", here())
+        self._outputs[func_name] = self[func_name](*self._inputs[func_name])
+
+    def get_outputs(self, func_name: str) -> Any:
+        if func_name not in self._outputs:
+            raise _OrderError(f"`{func_name}` has no outputs: call invoke_stateful first", here())
+        return self._outputs[func_name]
+
+    def save_function(
+        self, func_name: str, saved_name: str, /, *args: Any, include_return: bool = True, **named: Any
+    ) -> None:
+        call = partial(self[func_name], *self._arguments(func_name, args, named))
+        self._saved[saved_name] = call if include_return else lambda: (call(), None)[1]
+
+    def invoke_closure(self, closure: Any, *args: Any) -> Any:
+        return closure(*args)
+
+
+class _OrderError(ExecutionError, ValueError):
+    pass

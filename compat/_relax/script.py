@@ -1,0 +1,206 @@
+"""TVMScript's decorators. They read the file that is running, so that an error has its true line."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import inspect
+import sys
+import textwrap
+import typing
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from types import FrameType, ModuleType
+from typing import Any
+
+from ...frontend.relax.reader import parse_relax, read_class, read_functions
+from ...frontend.relax.script import Script
+from ...ir.errors import Error, Source
+from ...ir.module import Module
+from .._core.modules import IRModule, checked
+from .._core.namespaces import namespace, offer, offered
+from .._core.numbers import SizeVar
+from .._core.objects import blamed, refused, source_of, unwrapped
+from .calls import SCRIPT_R, SCRIPT_T
+from .expressions import Definition, view
+
+SCRIPT_I = "script.ir script.parser.ir script.ir_builder.ir"
+_BUILTINS = {name: getattr(builtins, name) for name in ("len", "int", "str", "bool", "list", "tuple", "sum", "range")}
+
+
+def _ours(value: Any) -> Any:
+    return value if hasattr(type(value), "_fields") else unwrapped(value)  # a named tuple keeps its names
+
+
+class _Scope(Mapping[str, Any]):
+    """Python's variables, with our values in place of TVM's."""
+
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        self._variables = variables
+
+    def __getitem__(self, name: str) -> Any:
+        return _ours(self._variables[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._variables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+
+class _RunningScript(Script):
+    """Python is running it, so its variables hold real objects, and those may be used."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.definitions: dict[str, list[Any]] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.ClassDef | ast.FunctionDef):
+                self.definitions.setdefault(node.name, []).append(node)
+
+    def among(self, variables: Mapping[str, Any]) -> _RunningScript:
+        script, values = copy.copy(self), dict(_BUILTINS)
+        script.imports, script.symbol_names = dict(self.imports), set(self.symbol_names)
+        for name, value in variables.items():
+            if path := _path_of(value):
+                script.imports[name] = path
+            if isinstance(value, SizeVar | typing.TypeVar):
+                script.symbol_names.add(name)
+            elif not (path or script.imports.get(name, "") if callable(value) else "").startswith("tvm.script."):
+                values[name] = value
+        script.values = _Scope(values)
+        return script
+
+    def definition(self, name: str, line: int) -> Any:
+        """The last of this name that starts no later than `line`."""
+        starts = {min(n.lineno for n in [each, *each.decorator_list]): each for each in self.definitions.get(name, ())}
+        if not (earlier := [start for start in starts if start <= line]):
+            raise refused(f"the source of `{name}` cannot be found", "put it in a file, or use tvm.script.from_source")
+        return starts[max(earlier)]
+
+    def foreign(self, node: ast.expr, values: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        first, *rest = view(list(values))
+        try:
+            if isinstance(node, ast.Call):
+                return _ours(first(*rest, **{name: view(value) for name, value in named.items()}))
+            return _ours(getattr(first, node.attr) if isinstance(node, ast.Attribute) else first[rest[0]])
+        except Error as error:
+            raise self.error(node, error.message, error.help) from None
+        except Exception as error:
+            raise self.error(node, f"{type(error).__name__}: {error}") from error
+
+
+def _path_of(value: Any) -> str | None:
+    """For one of TVM's modules."""
+    if value is namespace(""):
+        return "tvm"
+    path = vars(value).get("_path") if isinstance(value, ModuleType) else None
+    return f"tvm.{path}".replace(".parser.", ".").replace(".ir_builder.", ".") if isinstance(path, str) else None
+
+
+_script_of = lru_cache(maxsize=16)(_RunningScript)
+
+
+def _file_script(filename: str) -> _RunningScript:
+    return _script_of(source_of(filename)[0])
+
+
+def _variables(frame: FrameType, functions: Sequence[Any]) -> Mapping[str, Any]:
+    """An annotation that is never evaluated captures nothing, so the enclosing calls are searched too."""
+    captured: dict[str, Any] = {}
+    for function in filter(inspect.isfunction, functions):
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not assigned yet
+                captured[name] = cell.cell_contents
+    scopes, outer = [captured, frame.f_locals], frame
+    while outer := outer.f_back:
+        if outer.f_globals is frame.f_globals and frame.f_code.co_qualname.startswith(f"{outer.f_code.co_qualname}."):
+            scopes.append(outer.f_locals)
+    return ChainMap(*scopes, frame.f_globals)
+
+
+def _finished(module: Module, is_checked: bool) -> IRModule:
+    return IRModule._of(checked(module) if is_checked else module, is_checked)
+
+
+@offered(f"script script.parser {SCRIPT_I}")
+def ir_module(mod: Any = None, check_well_formed: bool = True) -> Any:
+    def decorate(cls: Any, depth: int = 1) -> IRModule:
+        if not inspect.isclass(cls):
+            raise TypeError(f"ir_module decorates a class, not a {type(cls).__name__}")
+        frame, members = sys._getframe(depth), vars(cls)
+        own = {name: value for name, value in members.items() if not inspect.isfunction(value)}
+        script = _file_script(frame.f_code.co_filename).among({**_variables(frame, list(members.values())), **own})
+        with blamed():
+            module = read_class(script.definition(cls.__name__, frame.f_lineno), script)
+        for name, value in own.items():
+            module = value._added_to(module, name) if isinstance(value, Definition) else module
+        made = _finished(module, check_well_formed)
+        vars(made)["__name__"] = cls.__name__
+        return made
+
+    return decorate if mod is None else decorate(mod, depth=2)
+
+
+def _is_in_module(frame: FrameType) -> bool:
+    """Whether this is the body of a class that `ir_module` will read."""
+    code = frame.f_code
+    if code.co_flags & inspect.CO_OPTIMIZED or "__qualname__" not in frame.f_locals:
+        return False
+    return bool(_file_script(code.co_filename).definition(code.co_name, code.co_firstlineno).decorator_list)
+
+
+def _function_decorator(name: str) -> Callable[..., Any]:
+    def decorator(f: Any = None, **options: Any) -> Any:
+        """The reader takes the options from the text."""
+
+        def decorate(function: Any, depth: int = 1) -> Any:
+            if not inspect.isfunction(function):
+                raise TypeError(f"{name} decorates a function, not a {type(function).__name__}")
+            if _is_in_module(frame := sys._getframe(depth)):
+                return function
+            code = function.__code__
+            script = _file_script(code.co_filename).among(_variables(frame, [function]))
+            with blamed():
+                module = read_functions([script.definition(code.co_name, code.co_firstlineno)], script)
+            return _finished(module, options.get("check_well_formed", True))[code.co_name]
+
+        return decorate if f is None else decorate(f, depth=2)
+
+    return decorator
+
+
+@offered("script script.parser", "from_source", "parse")
+def from_source(program: str, extra_vars: Mapping[str, Any] | None = None, check_well_formed: bool = True) -> Any:
+    """A module for a class, and otherwise the last function. The text is not run."""
+    source = Source("<str>", textwrap.dedent(program))
+    script: Script = _RunningScript(source).among(extra_vars) if extra_vars else Script(source)
+    definitions = [node for node in script.tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    last = definitions[-1] if definitions else None
+    with blamed():
+        if last is None or not (extra_vars or script.decorator(last)[0] == "T.prim_func"):
+            module = parse_relax(source)
+        else:
+            module = read_class(last, script) if isinstance(last, ast.ClassDef) else read_functions([last], script)
+    made = _finished(module, check_well_formed)
+    return made[last.name] if isinstance(last, ast.FunctionDef) and last.name in made else made
+
+
+class _ReadFromText:
+    """For what Python evaluates before a decorator runs: an annotation, or a statement of the class."""
+
+    def __call__(self, *args: Any, **named: Any) -> _ReadFromText:
+        return self
+
+    __getitem__ = __call__
+
+
+offer(SCRIPT_R, function=_function_decorator("R.function"))
+offer(SCRIPT_T, prim_func=_function_decorator("T.prim_func"), Buffer=_ReadFromText(), handle=_ReadFromText())
+offer(SCRIPT_I, module_attrs=_ReadFromText(), module_global_infos=_ReadFromText())

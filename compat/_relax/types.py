@@ -1,0 +1,163 @@
+"""Struct info, which TVM 0.27 calls types, and the calling of TVMScript's words from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ...frontend.relax import vocabulary
+from ...frontend.relax.evaluator import Evaluator
+from ...frontend.relax.operands import ShapedBy, as_type, quoted_sizes
+from ...frontend.relax.script import Script
+from ...ir import expr, types
+from ...ir.errors import Source
+from ...ir.relations import Fit, fit, rank_of
+from ...ir.script_text import script_type
+from .._core.namespaces import offered
+from .._core.numbers import viewed
+from .._core.objects import Array, Object, blamed, unwrapped
+
+_PLACES = "relax relax.struct_info relax.ty relax.type"
+_QUOTED = Evaluator(Script(Source("<size>", "")), {})  # outside a script, a quoted name is always the same symbol
+
+VIEWS: dict[type, Any] = {}  # by the class of our node
+
+
+def view_of(*node_classes: type) -> Callable[[Any], Any]:
+    def register(view_class: Any) -> Any:
+        VIEWS.update(dict.fromkeys(node_classes, view_class))
+        return view_class
+
+    return register
+
+
+def said(word: Any, args: Sequence[Any], named: Mapping[str, Any] | None = None, subject: str = "") -> Any:
+    """Our value for a call of a word of TVMScript with TVM's values."""
+    token = quoted_sizes.set(_QUOTED._quoted)
+    try:
+        with blamed(subject):
+            return vocabulary.call(word, unwrapped(list(args)), unwrapped(named or {}))
+    finally:
+        quoted_sizes.reset(token)
+
+
+def type_from(struct_info: Any) -> types.Type:
+    with blamed():
+        return as_type(unwrapped(struct_info))
+
+
+def struct_info_of(node: Any) -> Any:
+    return None if isinstance(node, types.Hole) else VIEWS[type(node)]._of(node)
+
+
+@offered(_PLACES, "StructInfo", "Type")
+class StructInfo(Object):
+    def _key(self) -> Any:
+        return self._node
+
+    def __eq__(self, other: object) -> bool:
+        return self.same_as(other)
+
+    __hash__ = Object.__hash__
+
+    def is_base_of(self, derived: StructInfo) -> bool:
+        return fit(type_from(derived), type_from(self)) == Fit.ALWAYS
+
+    def as_struct_info(self) -> StructInfo:
+        return self
+
+    def script(self, **options: Any) -> str:
+        return script_type(as_type(self._node))
+
+    def __repr__(self) -> str:
+        return self.script()
+
+
+@offered(_PLACES, "ObjectStructInfo", "ObjectType", "AnyType")
+@view_of(types.AnyType)
+class ObjectStructInfo(StructInfo):
+    def __init__(self, span: Any = None) -> None:
+        self._node = types.ANY
+
+
+class _Sized(StructInfo):
+    @property
+    def ndim(self) -> int:
+        return -1 if (rank := rank_of(as_type(self._node))) is None else rank
+
+    def _sizes(self) -> Any:
+        return None if self._node.shape is None or None in self._node.shape else self._node.shape
+
+
+@offered(_PLACES, "TensorStructInfo", "TensorType")
+@view_of(*types.TENSOR_TYPES, ShapedBy)
+class TensorStructInfo(_Sized):
+    vdevice = None
+
+    def __init__(
+        self, shape: Any = None, dtype: Any = "float32", vdevice: Any = None, ndim: int = -1, span: Any = None
+    ) -> None:
+        self._node = said(vocabulary.tensor, [shape, dtype or "", vdevice, ndim])
+
+    @property
+    def shape(self) -> Any:
+        if isinstance(self._node, ShapedBy):
+            return VIEWS[expr.Var]._of(self._node.shape)
+        sizes = self._sizes()
+        return None if sizes is None else VIEWS[expr.ShapeExpr](sizes)
+
+    @property
+    def dtype(self) -> str:
+        return self._node.dtype or ""
+
+
+@offered(_PLACES)
+def DynTensorType(ndim: int = -1, dtype: str = "float32", span: Any = None) -> TensorStructInfo:
+    return TensorStructInfo(None, dtype, ndim=ndim)
+
+
+@offered(_PLACES, "ShapeStructInfo", "ShapeType")
+@view_of(types.ShapeType)
+class ShapeStructInfo(_Sized):
+    def __init__(self, values: Any = None, ndim: int = -1, span: Any = None) -> None:
+        self._node = said(vocabulary.shape_type, [values, ndim])
+
+    @property
+    def values(self) -> Any:
+        return viewed(self._sizes())
+
+
+@offered(_PLACES, "PrimStructInfo", "PrimType")
+@view_of(types.PrimType)
+class PrimStructInfo(StructInfo):
+    def __init__(self, dtype: Any = None, value: Any = None, span: Any = None) -> None:
+        if not isinstance(dtype, str | None):
+            dtype, value = None, dtype
+        self._node = said(vocabulary.prim_type, [dtype, value])
+
+    dtype = property(lambda self: self._node.dtype)
+    value = property(lambda self: viewed(self._node.value))
+
+
+@offered(_PLACES, "TupleStructInfo", "TupleType")
+@view_of(types.TupleType)
+class TupleStructInfo(StructInfo):
+    def __init__(self, fields: Sequence[Any], span: Any = None) -> None:
+        self._node = type_from(list(fields))
+
+    fields = property(lambda self: Array(map(struct_info_of, self._node.fields)))
+
+
+@offered(_PLACES, "FuncStructInfo", "FuncType")
+@view_of(types.FuncType)
+class FuncStructInfo(StructInfo):
+    def __init__(self, params: Any, ret: Any, purity: bool = True, span: Any = None) -> None:
+        self._node = said(vocabulary.function_type, [params, ret, purity])
+
+    @staticmethod
+    def opaque_func(*, ret: Any = None, purity: bool = False, span: Any = None) -> FuncStructInfo:
+        return FuncStructInfo(None, ret, purity)
+
+    params = property(lambda self: None if self._node.is_variadic else Array(map(struct_info_of, self._node.params)))
+    ret = property(lambda self: struct_info_of(self._node.result))
+    purity = property(lambda self: self._node.is_pure)
