@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+
 from ..ir.errors import CompileError, ExecutionError, Span, counted
 from ..ir.expr import Function
 from ..ir.limits import deep_recursion
@@ -90,7 +92,9 @@ class Executor:
         boundary = Boundary(memory, self._module, self, copies=True)
         try:
             function = host_function(callee) if isinstance(callee, str) else partial(self.apply_open, callee)
-            result = function(*[boundary.receive(arg, ANY) for arg in args])
+            result = function(*(copies := [boundary.receive(arg, ANY) for arg in args]))
+            if result is None:
+                _require_unwritten(callee, copies, Boundary(memory, self._module, self, copies=True), args)
             return boundary.send(() if result is None and type is UNIT else result, type)
         except MisfitError as misfit:
             raise ExecutionError(f"the result of `{callee}`: {misfit}", span) from None
@@ -130,6 +134,14 @@ class Executor:
                 boundary.finish()
             invocation.check_for_leaks(returned)
             return result
+
+
+def _require_unwritten(callee: str | Operator, copies: Sequence[Any], boundary: Boundary, args: Sequence[Any]) -> None:
+    """A function that returns nothing may mean to write to its arguments, and the program would not see that."""
+    for copy, arg in zip(copies, args, strict=True):
+        if isinstance(copy, np.ndarray) and copy.tobytes() != boundary.receive(arg, ANY).tobytes():
+            advice = "return the new tensor, or call the function with R.call_dps_packed"
+            raise ExecutionError(f"`{callee}` writes to an argument, which is not supported", help=advice)
 
 
 def _send_all(boundary: Boundary, args: Sequence[Any], types: Sequence[Type], roles: Roles) -> list[Any]:
