@@ -30,6 +30,7 @@ class PassContext:
     """It chooses among the passes of a `Sequential`. batonvm's own compiler does not depend on it."""
 
     _entered: ClassVar[list[PassContext]] = []
+    trace_stack, make_traceable, num_evals = (), None, 0  # of TVM's tuning, which scripts pass on to a new context
 
     def __init__(
         self,
@@ -55,6 +56,9 @@ class PassContext:
     @classmethod
     def current(cls) -> PassContext:
         return cls._entered[-1] if cls._entered else cls()
+
+    def get_tuning_api_database(self) -> None:
+        return None
 
     def notify(self, event: str, *args: Any) -> list[Any]:
         return [getattr(instrument, event)(*args) for instrument in self.instruments if hasattr(instrument, event)]
