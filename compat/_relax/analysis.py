@@ -9,7 +9,7 @@ from typing import Any
 from ...ir import expr
 from ...ir.errors import CompileError
 from ...ir.relations import join, standing_alone
-from ...ir.traversal import FreeVariables, binders, children, postorder
+from ...ir.traversal import FreeVariables, binders, children, postorder, used_by
 from ...passes import well_formed as scoping
 from ...passes.derive_types import check_types
 from ...passes.drop_unused import without_unused_bindings
@@ -19,7 +19,7 @@ from .._core.modules import as_module
 from .._core.namespaces import offer, offered
 from .._core.numbers import viewed
 from .._core.objects import Array, blamed
-from .expressions import Function, context_of, merged, node_of, view
+from .expressions import Function, context_of, node_of, view
 from .types import struct_info_of, type_from
 
 _ANALYSIS = "relax.analysis relax.analysis.analysis"
@@ -28,7 +28,10 @@ _ANALYSIS = "relax.analysis relax.analysis.analysis"
 @offered(_ANALYSIS, "well_formed", "check_well_formed")
 def well_formed(obj: Any, check_struct_info: bool = True) -> bool:
     """Of the module as it is written: calls that nest are a fault until `Normalize` has run."""
-    module = merged(context_of(obj), as_module(obj)._written)
+    module = as_module(obj)._written
+    if isinstance(obj, Function):
+        name = obj._name or "main"
+        module = used_by([name], obj._added_to(obj._context, name))
     with suppress(CompileError), blamed():
         if all(map(is_normal, module.functions.values())):
             scoping.well_formed(module)

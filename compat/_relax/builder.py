@@ -200,14 +200,12 @@ class BlockBuilder:
         attrs = dict(attrs or {}) | ({} if private else {"global_symbol": name})
         self._functions.append(opened := _OpenFunction(name, params, attrs, pure))
         self._entered.append(self)
-        outer_counts, self._counts = self._counts, {}
         try:
             with self._out.scope([param._node for param in params or ()]):
                 yield
         finally:
             self._functions.pop()
             self._entered.pop()
-            self._counts = outer_counts
         if not opened.is_finished:
             raise RuntimeError("emit_func_output must be called in a relax function")
 

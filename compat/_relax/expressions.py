@@ -35,7 +35,7 @@ from .._core.namespaces import offer, offered
 from .._core.numbers import viewed
 from .._core.objects import Array, Attrs, Object, blamed, here, refused, unwrapped
 from .._core.values import NDArray
-from .types import VIEWS, said, struct_info_of, type_from, view_of
+from .types import VIEWS, checked_type_of, said, struct_info_of, type_from, view_of
 
 EXPR = "relax relax.expr"
 EMPTY = Module(is_relax=True)
@@ -167,7 +167,8 @@ class Expr(_Viewing, modules.Expr):
         with blamed():
             return struct_info_of(out.type_of(out.block(node) if isinstance(node, expr.Block) else out.value(node)))
 
-    struct_info_ = ty = checked_type = struct_info
+    struct_info_ = ty = property(lambda self: self.struct_info)
+    checked_type = property(lambda self: checked_type_of(self.struct_info))
 
     def __call__(self, *args: Any) -> Any:
         return LANGUAGES[True].call(self, args)
@@ -469,7 +470,7 @@ class Function(Definition, Expr):
 
     params, body = part("params"), part("body")
     ret_struct_info = ret_ty = property(lambda self: struct_info_of(self._node.result_type))
-    struct_info = struct_info_ = ty = checked_type = property(lambda self: struct_info_of(self._node.type))  # type: ignore[assignment]
+    struct_info = property(lambda self: struct_info_of(self._node.type))  # type: ignore[assignment]
     is_pure = property(lambda self: self._node.is_pure)
 
     def script(self, **options: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from .._core.modules import GlobalVar, Op
-from .._core.namespaces import offer, offered
+from .._core.namespaces import offered
 from .._core.objects import refused
 from . import expressions as e
 from .builder import BlockBuilder
@@ -35,7 +35,12 @@ _METHODS = {
     e.StringImm: "string_imm",
 }
 
-offer("relax.expr_functor", visitor=lambda cls: cls, mutator=lambda cls: cls)
+
+@offered("relax.expr_functor", "visitor", "mutator")
+def _marked(cls: Any) -> Any:
+    """TVM wraps the class, so scripts inherit from its `_cls`."""
+    cls._cls = cls
+    return cls
 
 
 def _method_for(expr: Any) -> str:

@@ -8,15 +8,17 @@ from typing import Any
 from ...ir import expr
 from ...ir.equality import structurally_equal
 from ...passes import graph_patterns as core
+from ...passes.drop_copies import without_copies
 from ...passes.drop_unused import without_unused_bindings
 from .._core.modules import Op
 from .._core.namespaces import offer, offered
 from .._core.objects import Object, blamed, unwrapped
-from .expressions import Function, context_of, node_of, view
+from .expressions import DATAFLOW_VARIABLES, Function, context_of, node_of, view
 from .functors import PyExprMutator
 from .types import type_from
 
 _DPL = "relax.dpl relax.dpl.pattern"
+_IS_DATAFLOW_VARIABLE = core.Where(lambda value, _: value in DATAFLOW_VARIABLES)
 
 
 def _operator(name: str) -> Callable[..., Any]:
@@ -109,8 +111,9 @@ def _extern(name: str) -> DFPattern:
 
 
 def _kernel_call(operator: str, callee: DFPattern, args: Any) -> DFPattern:
-    args = wildcard() if args is None else is_tuple(args) if isinstance(args, list | tuple) else args
-    return is_op(operator)(callee, args, varg_default_wildcard=True)
+    if isinstance(args, list | tuple):  # our IR may hold a lone tensor without a tuple
+        args = is_tuple(args) | args[0] if len(args) == 1 else is_tuple(args)
+    return is_op(operator)(callee, _or_wildcard(args), varg_default_wildcard=True)
 
 
 @offered(_DPL)
@@ -134,6 +137,11 @@ _offer("is_tuple TuplePattern", is_tuple)
 _offer("is_const ConstantPattern", _maker(core.is_const))
 _offer("is_var VarPattern", _maker(core.is_var))
 _offer("is_tuple_get_item TupleGetItemPattern", _maker(core.is_tuple_get_item))
+_offer("is_dfv DataflowVarPattern", lambda name="": DFPattern._of(core.is_var(name) & _IS_DATAFLOW_VARIABLE))
+_offer("DataTypePattern", DFPattern.has_dtype)
+_offer("ShapePattern", DFPattern.has_shape)
+_offer("AttrPattern", DFPattern.has_attr)
+_offer("StructInfoPattern TypePattern", DFPattern.has_struct_info)
 _offer("OrPattern", DFPattern.__or__)
 _offer("AndPattern", DFPattern.__and__)
 _offer("NotPattern deny", DFPattern.__invert__)
@@ -161,6 +169,10 @@ class _Rewriter(PyExprMutator):
 
 @offered("relax.dpl relax.dpl.rewrite")
 def rewrite_call(pattern: DFPattern, rewriter: Callable[[Any, Mapping[DFPattern, Any]], Any], func: Function) -> Any:
-    rewritten = _Rewriter(pattern, rewriter).visit_expr(func)
-    with blamed():
-        return rewritten._like(without_unused_bindings(rewritten._node, rewritten._context))
+    """Until nothing changes."""
+    while True:
+        new = _Rewriter(pattern, rewriter).visit_expr(func)
+        with blamed():
+            if structurally_equal(new._node, func._node):
+                return func
+            func = new._like(without_unused_bindings(without_copies(new._node), new._context))

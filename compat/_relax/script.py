@@ -12,6 +12,7 @@ import typing
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from types import FrameType, ModuleType
 from typing import Any
@@ -26,6 +27,7 @@ from .._core.numbers import SizeVar
 from .._core.objects import blamed, refused, source_of, unwrapped
 from .calls import SCRIPT_R, SCRIPT_T
 from .expressions import Definition, view
+from .types import VDevice
 
 SCRIPT_I = "script.ir script.parser.ir script.ir_builder.ir"
 _BUILTINS = {name: getattr(builtins, name) for name in ("len", "int", "str", "bool", "list", "tuple", "sum", "range")}
@@ -129,6 +131,15 @@ def _finished(module: Module, is_checked: bool) -> IRModule:
     return IRModule._of(checked(module) if is_checked else module, is_checked)
 
 
+def _only_definition(module: Module, name: str, is_checked: bool) -> Any:
+    """Outside a module, a function may give itself another name."""
+    function = module.functions.get(name)
+    if function is None or function.is_private or "global_symbol" not in function.attrs:
+        return _finished(module, is_checked)[name]
+    unnamed = module.with_functions({name: replace(function, attrs=function.attrs.discard("global_symbol"))})
+    return _finished(unnamed, is_checked)[name].with_attr("global_symbol", function.attrs["global_symbol"])
+
+
 @offered(f"script script.parser {SCRIPT_I}")
 def ir_module(mod: Any = None, check_well_formed: bool = True) -> Any:
     def decorate(cls: Any, depth: int = 1) -> IRModule:
@@ -169,7 +180,7 @@ def _function_decorator(name: str) -> Callable[..., Any]:
             script = _file_script(code.co_filename).among(_variables(frame, [function]))
             with blamed():
                 module = read_functions([script.definition(code.co_name, code.co_firstlineno)], script)
-            return _finished(module, options.get("check_well_formed", True))[code.co_name]
+            return _only_definition(module, code.co_name, options.get("check_well_formed", True))
 
         return decorate if f is None else decorate(f, depth=2)
 
@@ -188,8 +199,9 @@ def from_source(program: str, extra_vars: Mapping[str, Any] | None = None, check
             module = parse_relax(source)
         else:
             module = read_class(last, script) if isinstance(last, ast.ClassDef) else read_functions([last], script)
-    made = _finished(module, check_well_formed)
-    return made[last.name] if isinstance(last, ast.FunctionDef) and last.name in made else made
+    if isinstance(last, ast.FunctionDef) and last.name in {*module.functions, *module.kernels}:
+        return _only_definition(module, last.name, check_well_formed)
+    return _finished(module, check_well_formed)
 
 
 class _ReadFromText:
@@ -203,4 +215,5 @@ class _ReadFromText:
 
 offer(SCRIPT_R, function=_function_decorator("R.function"))
 offer(SCRIPT_T, prim_func=_function_decorator("T.prim_func"), Buffer=_ReadFromText(), handle=_ReadFromText())
+offer(SCRIPT_I, vdevice=VDevice)
 offer(SCRIPT_I, module_attrs=_ReadFromText(), module_global_infos=_ReadFromText())

@@ -10,32 +10,60 @@ from typing import Any
 from ...frontend.relax.operands import as_attribute
 from ...ir.module import Module
 from ...passes import fuse_by_pattern
+from ...passes.drop_copies import drop_copies
 from ...passes.drop_unused import drop_unused
 from ...passes.inference_mode import inference_mode
 from ...passes.inline_functions import inline_private_functions
 from ...passes.merge_composites import merge_composite_functions
+from ...passes.normalize import normalize
 from .._core.modules import IRModule
 from .._core.namespaces import offer, offered
-from .._core.objects import refused, unwrapped
+from .._core.objects import blamed, refused, unwrapped
 from .._core.passes import Pass, PassContext, PassInfo, Sequential, core_pass, offer_pass, offer_unchanging, pass_maker
+from .analysis import well_formed
 from .expressions import DataflowBlock, definitions_in, view
 from .functors import PyExprMutator
 from .patterns import DFPattern
 
 _TRANSFORM = "relax.transform relax.transform.transform"
 
-offer_pass(_TRANSFORM, "Normalize")
 offer_pass(_TRANSFORM, "MergeCompositeFunctions", merge_composite_functions)
+offer_pass(_TRANSFORM, "CanonicalizeBindings", drop_copies, opt_level=1)
 offer_pass(_TRANSFORM, "InlinePrivateFunctions", inline_private_functions)
 offer_unchanging(
     "relax.transform",
-    """AnnotateTIROpPattern AttachGlobalSymbol CallTIRRewrite CanonicalizeBindings CombineParallelMatmul
+    """AnnotateTIROpPattern AttachGlobalSymbol CallTIRRewrite CombineParallelMatmul
     ComputePrimValue ConvertToDataflow DataflowUseInplaceCalls EliminateCommonSubexpr ExpandTupleArguments FoldConstant
     FuseOps FuseTIR FuseTransposeMatmul KillAfterLastUse LambdaLift LegalizeOps LowerAllocTensor LowerRuntimeBuiltin
     NormalizeGlobalVar RealizeVDevice RemovePurityChecking RemoveRedundantReshape RemoveUnusedOutputs
     RemoveUnusedParameters RewriteDataflowReshape StaticPlanBlockMemory ToNonDataflow TopologicalSort VMBuiltinLower
     VMShapeLower""",
 )
+
+
+@offered(_TRANSFORM)
+def Normalize() -> Pass:
+    """As in TVM, what is ill formed in another way stays so."""
+
+    def transform(module: IRModule, _: PassContext) -> IRModule:
+        with blamed():
+            return IRModule._of(normalize(module._written), is_checked=False)
+
+    return Pass(transform, PassInfo(1, "Normalize"))
+
+
+@offered("relax.ir.instrument")
+class WellFormedInstrument:
+    def __init__(self, check_struct_info: bool = True, validate_before_transform: bool = True) -> None:
+        self._checks_types, self._checks_before = check_struct_info, validate_before_transform
+
+    def run_before_pass(self, module: IRModule, info: PassInfo) -> None:
+        if self._checks_before and info.name != "Normalize":
+            self.run_after_pass(module, info)
+
+    def run_after_pass(self, module: IRModule, info: PassInfo) -> None:
+        if module._written.is_relax and info.name != "Normalize" and not well_formed(module, self._checks_types):
+            raise refused(f"the module is not well formed around the pass {info.name}")
 
 
 @offered(_TRANSFORM)

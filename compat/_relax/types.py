@@ -11,11 +11,12 @@ from ...frontend.relax.operands import ShapedBy, as_type, quoted_sizes
 from ...frontend.relax.script import Script
 from ...ir import expr, types
 from ...ir.errors import Source
-from ...ir.relations import Fit, fit, rank_of
+from ...ir.relations import Fit, fit, outline, rank_of
 from ...ir.script_text import script_type
 from .._core.namespaces import offered
 from .._core.numbers import viewed
 from .._core.objects import Array, Object, blamed, unwrapped
+from .._core.targets import check_targets
 
 _PLACES = "relax relax.struct_info relax.ty relax.type"
 _QUOTED = Evaluator(Script(Source("<size>", "")), {})  # outside a script, a quoted name is always the same symbol
@@ -112,8 +113,24 @@ class TensorStructInfo(_Sized):
 
 
 @offered(_PLACES)
-def DynTensorType(ndim: int = -1, dtype: str = "float32", span: Any = None) -> TensorStructInfo:
-    return TensorStructInfo(None, dtype, ndim=ndim)
+class DynTensorType(TensorStructInfo):
+    """The older kind of type, which has no sizes."""
+
+    def __init__(self, ndim: int = -1, dtype: str = "float32", span: Any = None) -> None:
+        super().__init__(None, dtype, ndim=ndim)
+
+
+def checked_type_of(struct_info: Any) -> Any:
+    if isinstance(struct_info, TensorStructInfo):
+        return DynTensorType(struct_info.ndim, struct_info.dtype)
+    return struct_info and struct_info_of(outline(struct_info._node))
+
+
+@offered("ir ir.global_info")
+def VDevice(target: Any = "llvm", vdevice_id: int = 0, memory_scope: str = "global") -> str:
+    """Every tensor is on the CPU, so a type need not hold this."""
+    check_targets(target)
+    return "llvm"
 
 
 @offered(_PLACES, "ShapeStructInfo", "ShapeType")
