@@ -23,6 +23,7 @@ from .expressions import (
     EMPTY,
     Binding,
     BindingBlock,
+    Definition,
     Function,
     SeqExpr,
     Var,
@@ -230,10 +231,10 @@ class BlockBuilder:
         return self.add_func(view(function).with_attr(opened.attrs), opened.name)
 
     def add_func(self, func: Any, func_name: str) -> GlobalVar:
-        if not func._node.is_private and func_name in self._module and not self._module[func_name].is_private:
-            raise refused(f"the module already has a public function `{func_name}`")
+        if not isinstance(func, Definition):
+            raise refused(f"a module holds functions and kernels, not a {type(func).__name__}")
         if not func._node.is_private and func_name in self._module:
-            raise refused(f"the module already has a function `{func_name}`", "give the private one another name")
+            raise refused(f"the module already has a function `{func_name}`")
         with blamed():
             return self._view(expr.Global(self._module.add(func._node, func_name)))
 

@@ -307,6 +307,9 @@ class If(Expr):
 class Binding(_Viewing):
     var = part("var")
 
+    def _key(self) -> Any:
+        return self._node.var, self._node.value
+
     def _bind(self, var: Var, value: expr.Expr, given: Any) -> None:
         if not isinstance(var, Var):
             raise refused(f"only a variable can be bound, not a {type(var).__name__}")

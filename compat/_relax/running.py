@@ -6,7 +6,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ...ir.errors import ExecutionError
+from ...ir.expr import ASSERT, CallHost
+from ...ir.traversal import walk
 from ...passes.kernel_entries import with_kernel_entry
 from ...passes.pipeline import verification_is_on
 from ...vm.executable import Executable as CoreExecutable
@@ -40,7 +44,16 @@ class Executable(RuntimeModule):
             return self._kernels[name]
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        return partial(_call, self.entry(name))
+        return partial(self._call, self.entry(name))
+
+    def _call(self, entry: Any, /, *args: Any, **named: Any) -> Any:
+        try:
+            return as_result(entry(*map(as_argument, args), **{key: as_argument(arg) for key, arg in named.items()}))
+        except ExecutionError as error:
+            nodes = (node for function in self._module.functions.values() for node in walk(function))
+            if any(isinstance(node, CallHost) and node.function == ASSERT and node.span == error.span for node in nodes):
+                raise FailedAssertionError(error.message, error.span, error.help) from None
+            raise
 
     def __call__(self, *args: Any) -> Any:
         names = [*self._module.functions, *self._module.kernels]
@@ -58,8 +71,8 @@ class Executable(RuntimeModule):
         raise refused("an executable cannot be saved as a shared library", "save `mod.astext()`, and load that")
 
 
-def _call(entry: Any, /, *args: Any, **named: Any) -> Any:
-    return as_result(entry(*map(as_argument, args), **{name: as_argument(value) for name, value in named.items()}))
+class FailedAssertionError(ExecutionError, AssertionError):
+    pass
 
 
 @offered("relax relax.vm_build")
@@ -137,6 +150,15 @@ class VirtualMachine(RuntimeModule):
 
     def invoke_closure(self, closure: Any, *args: Any) -> Any:
         return closure(*args)
+
+
+@offered("relax.testing.vm")
+def check_saved_func(vm: VirtualMachine, func_name: str, *inputs: Any) -> Any:
+    """The result of the function, which must be the same when it is called through `save_function`."""
+    result = vm[func_name](*inputs)
+    vm.save_function(func_name, saved := f"{func_name}_saved", *inputs)
+    np.testing.assert_equal(as_argument(vm[saved]()), as_argument(result))
+    return result
 
 
 class _OrderError(ExecutionError, ValueError):
