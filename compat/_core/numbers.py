@@ -105,7 +105,8 @@ class SizeVar(PrimExpr):
 
 offer(_TIR, **{name: _arithmetic(name) for name in ("floordiv", "floormod", "min", "max")})
 offer(_TIR, indexdiv=_arithmetic("floordiv"), indexmod=_arithmetic("floormod"))
-offer(_TIR, **{name: _arithmetic(name.lower()) for name in "Add Sub Mul FloorDiv FloorMod Min Max LT LE EQ NE".split()})
+_CLASS_NAMES = ("Add", "Sub", "Mul", "FloorDiv", "FloorMod", "Min", "Max", "LT", "LE", "EQ", "NE")
+offer(_TIR, **{name: _arithmetic(name.lower()) for name in _CLASS_NAMES})
 offer(_TIR, GT=_arithmetic("lt", swapped=True), GE=_arithmetic("le", swapped=True))
 
 

@@ -79,7 +79,13 @@ class NDArray:
         self._array[index if self.ndim else ...] = unwrapped(value)
 
     def same_as(self, other: object) -> bool:
-        return isinstance(other, NDArray) and other._array is self._array
+        """Whether the two are one piece of memory, as an argument and the result of updating it in place are."""
+        return isinstance(other, NDArray) and other._array.__array_interface__ == self._array.__array_interface__
+
+    __eq__ = same_as
+
+    def __hash__(self) -> int:
+        return hash(self._array.__array_interface__["data"])
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._array.__dlpack__(**options)
@@ -124,7 +130,20 @@ def from_dlpack(dltensor: Any) -> NDArray:
     return NDArray(np.from_dlpack(dltensor if hasattr(dltensor, "__dlpack__") else _Capsule(dltensor)))  # type: ignore[arg-type]
 
 
-offer("runtime runtime.container", ShapeTuple=Shape, String=str)
+offer("runtime runtime.container", String=str)
+
+
+@offered("runtime runtime.container")
+class ShapeTuple(Shape):
+    """It also equals a list."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = Shape.__hash__
 
 
 @offered("runtime runtime.container")
@@ -156,13 +175,15 @@ def as_argument(value: Any) -> Any:
     """For an executor of Relax."""
     if isinstance(value, list | tuple | ADT) and not isinstance(value, Shape):
         return tuple([as_argument(field) for field in value])
-    return value if isinstance(value, np.generic | Shape) else unwrapped(value)
+    return Shape(value) if isinstance(value, Shape) else value if isinstance(value, np.generic) else unwrapped(value)
 
 
 def as_result(value: Any) -> Any:
     """From an executor of Relax. A closure stays as it is, and its results are TVM's too."""
     if type(value) is tuple:
         return tuple([as_result(field) for field in value])
+    if isinstance(value, Shape):
+        return ShapeTuple(value)
     return (
         NDArray(value) if isinstance(value, np.ndarray) else VMClosure(value) if isinstance(value, Closure) else value
     )
