@@ -17,6 +17,6 @@ def with_kernel_entry(module: Module, name: str) -> Module:
     kernel, out = module.kernels[name], BlockBuilder(module)
     typed = zip(kernel.param_names, kernel.param_types, strict=True)
     params = pvector([Var(param, type, span=kernel.span) for param, type in typed])
-    result = out.emit(CallKernel(name, Tuple(params), pvector(), pvector(), (), (), span=kernel.span), UNIT)
+    result = out.emit(CallKernel(name, Tuple(pvector(params)), pvector(), pvector(), (), (), span=kernel.span), UNIT)
     entry = Function(params, out.finish(result, kernel.span), UNIT, is_pure=False, span=kernel.span)
     return replace(module, functions=pmap({f"{name}.entry": entry}))

@@ -96,7 +96,7 @@ class BlockBuilder:
 
     def _view(self, node: Any, source: Any = None) -> Any:
         own, given = self._module.module, context_of(source)
-        name = getattr(node, "kernel", None) or getattr(getattr(node, "callee", node), "name", None)
+        name = getattr(node, "kernel", None) or getattr(getattr(node, "callee", node), "name", "")
         return view(node, own if given is EMPTY or name in self._module else given)
 
     def normalize(self, expr: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any
+from typing import Any, NoReturn
 
 from pyrsistent import pvector
 
@@ -182,4 +182,11 @@ def _offer_word(path: str) -> None:
 for _path in vocabulary.known_names():
     _offer_word(_path)
 offer(SCRIPT_R, const=OFFERED["relax"]["const"], ExternFunc=ExternFunc, prim_value=PrimValue)
+
+
+def _refuse_on_sizes(*args: Any) -> NoReturn:
+    raise refused("a symbolic size has neither powers nor a division that truncates", "write `//` to round down")
+
+
+offer("tir tirx", Div=_refuse_on_sizes, pow=_refuse_on_sizes)
 offer(SCRIPT_T, Var=SizeVar, SizeVar=SizeVar)

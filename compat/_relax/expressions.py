@@ -116,11 +116,11 @@ class _Viewing(Object):
     def _hold(self, node: Any, *parts: Any) -> None:
         self._node, self._context = placed(node), context_of(*parts)
 
+    def _printed(self) -> expr.Expr:
+        return self._node
+
     def script(self, **options: Any) -> str:
-        node = (
-            expr.Block(pvector([self._node]), expr.Text(None)) if isinstance(self._node, expr.Binding) else self._node
-        )
-        text = _function_text(expr.Function(pvector(), _block_of(node), ANY), "expression", self._context)
+        text = _function_text(expr.Function(pvector(), _block_of(self._printed()), ANY), "expression", self._context)
         lines = [line[4:] for line in text.splitlines()[2:] if line != "    return R.null_value()"]
         shown = [line.removeprefix("return ") for line in lines if not line.endswith((" = T.int64()", " = Module"))]
         return "\n".join(shown)
@@ -309,6 +309,9 @@ class Binding(_Viewing):
 
     def _key(self) -> Any:
         return self._node.var, self._node.value
+
+    def _printed(self) -> expr.Expr:
+        return expr.Block(pvector([flowing(self._node, in_dataflow=False)]), expr.Text(None))
 
     def _bind(self, var: Var, value: expr.Expr, given: Any) -> None:
         if not isinstance(var, Var):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...ir.errors import ExecutionError
+from ...frontend.files import write_atomically
+from ...frontend.relax.reader import parse_relax
+from ...ir.errors import ExecutionError, Source
 from ...ir.expr import ASSERT, CallHost
 from ...ir.traversal import walk
 from ...passes.kernel_entries import with_kernel_entry
@@ -20,7 +23,7 @@ from .._core.namespaces import offer, offered
 from .._core.objects import blamed, here, refused
 from .._core.targets import check_targets, checked_device
 from .._core.timing import RuntimeModule
-from .._core.values import as_argument, as_result
+from .._core.values import as_argument, as_result, register_func
 from .transform import get_pipeline
 
 
@@ -51,7 +54,9 @@ class Executable(RuntimeModule):
             return as_result(entry(*map(as_argument, args), **{key: as_argument(arg) for key, arg in named.items()}))
         except ExecutionError as error:
             nodes = (node for function in self._module.functions.values() for node in walk(function))
-            if any(isinstance(node, CallHost) and node.function == ASSERT and node.span == error.span for node in nodes):
+            if any(
+                isinstance(node, CallHost) and node.function == ASSERT and node.span == error.span for node in nodes
+            ):
                 raise FailedAssertionError(error.message, error.span, error.help) from None
             raise
 
@@ -67,8 +72,22 @@ class Executable(RuntimeModule):
     def as_text(self) -> str:
         return IRModule._of(self._module).astext()
 
-    def export_library(self, *args: Any, **named: Any) -> None:
-        raise refused("an executable cannot be saved as a shared library", "save `mod.astext()`, and load that")
+    def export_library(self, file_name: Any, *args: Any, **options: Any) -> None:
+        """Whatever its name, the file is TVMScript and no shared library. `load_module` compiles it again."""
+        with blamed():
+            write_atomically(Path(file_name), lambda file: file.write(self.as_text().encode()))
+
+
+@offered("runtime runtime.module")
+def load_module(path: Any, fmt: str = "") -> Executable:
+    """For what `export_library` wrote."""
+    try:
+        text = Path(path).read_text(encoding="utf-8")
+    except (OSError, UnicodeError) as fault:
+        cause = fault.strerror if isinstance(fault, OSError) else "batonvm's export_library did not write it"
+        raise refused(f"`{path}` cannot be loaded: {cause}") from None
+    with blamed():
+        return Executable(IRModule._of(parse_relax(Source(str(path), text)), is_checked=False))
 
 
 class FailedAssertionError(ExecutionError, AssertionError):
@@ -103,6 +122,7 @@ def build_kernels(inputs: Any, args: Any = None, target: Any = None, *others: An
 
 
 offer("tvm driver", compile=build)
+register_func("vm.builtin.copy", lambda value: value, override=True)
 
 
 @offered("relax runtime.relax_vm")

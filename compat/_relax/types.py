@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ...frontend.relax import vocabulary
 from ...frontend.relax.evaluator import Evaluator
@@ -37,9 +37,18 @@ def said(word: Any, args: Sequence[Any], named: Mapping[str, Any] | None = None,
     token = quoted_sizes.set(_QUOTED._quoted)
     try:
         with blamed(subject):
-            return vocabulary.call(word, unwrapped(list(args)), unwrapped(named or {}))
+            return vocabulary.call(word, _quoting(unwrapped(list(args))), _quoting(unwrapped(named or {})))
     finally:
         quoted_sizes.reset(token)
+
+
+def _quoting(value: Any) -> Any:
+    """TVM 0.27 writes a symbol as a `TypeVar`, which means what its name does in quotes."""
+    if isinstance(value, list | tuple):
+        return type(value)([_quoting(item) for item in value])
+    if isinstance(value, dict):
+        return {key: _quoting(item) for key, item in value.items()}
+    return value.__name__ if isinstance(value, TypeVar) else value
 
 
 def type_from(struct_info: Any) -> types.Type:

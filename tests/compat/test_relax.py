@@ -207,3 +207,48 @@ def test_the_ways_to_call_the_virtual_machine():
     assert len(vm.time_evaluator("saved", tvm.cpu(), number=1, repeat=2)().results) == 2
     tvm.build(module["scale"], target="llvm")(x, out := tvm.nd.empty((4,)))
     np.testing.assert_array_equal(out.numpy(), X * 2)
+
+
+def test_an_exported_executable_loads_again(tmp_path):
+    relax.build(scaled(4, 2), "llvm").export_library(tmp_path / "model.so")
+    vm = relax.VirtualMachine(tvm.runtime.load_module(tmp_path / "model.so"), tvm.cpu())
+    np.testing.assert_array_equal(vm["main"](X).numpy(), X * 2 + 1)
+
+
+def test_a_failed_assertion_is_an_assertion_error():
+    @R.function(pure=False)
+    def main(x: R.Tensor(("n",), "float32")):
+        n = T.int64()
+        R.assert_op(R.prim_value(n > 1), format="too short")
+        return R.shape([n])
+
+    vm = relax.VirtualMachine(relax.build(main), tvm.cpu())
+    assert vm["main"](X) == [4]
+    with pytest.raises(AssertionError, match="too short"):
+        vm["main"](X[:1])
+
+
+def test_a_dataflow_block_pass_replaces_bindings(run):
+    @relax.transform.dataflowblock_pass(opt_level=0)
+    def subtracting(block, module, context):
+        first, second = block.bindings
+        return relax.DataflowBlock([relax.VarBinding(first.var, relax.op.subtract(*first.value.args)), second])
+
+    np.testing.assert_array_equal(run(subtracting(Layer), X, -X), np.maximum(2 * X, 0))
+
+
+def test_copies_go_and_their_originals_outlive_the_block(run):
+    @R.function
+    def main(x: VECTOR):
+        with R.dataflow():
+            y = x + x
+            pair = (y, x)
+            z = pair[0]
+            R.output(z)
+        return z
+
+    steps = tvm.transform.Sequential([relax.transform.CanonicalizeBindings(), relax.transform.DeadCodeElimination()])
+    module = steps(tvm.IRModule({"main": main}))
+    assert len(module["main"].body.blocks[0].bindings) == 1
+    assert relax.analysis.well_formed(module)
+    np.testing.assert_array_equal(run(module, X), 2 * X)
