@@ -124,6 +124,29 @@ class FusionPattern:
         )
 
 
+_REGISTERED: dict[str, FusionPattern] = {}  # later ones have priority
+_REGISTRY = "relax.backend relax.backend.pattern_registry"
+
+
+@offered(_REGISTRY)
+def register_patterns(patterns: Iterable[Any]) -> None:
+    for pattern in map(_as_fusion_pattern, patterns):
+        _REGISTERED.pop(pattern.name, None)
+        _REGISTERED[pattern.name] = pattern
+
+
+@offered(_REGISTRY)
+def get_patterns_with_prefix(prefix: str) -> list[FusionPattern]:
+    return [pattern for name, pattern in reversed(_REGISTERED.items()) if name.startswith(prefix)]
+
+
+offer(_REGISTRY, get_pattern=_REGISTERED.get)
+
+
+def _as_fusion_pattern(given: Any) -> FusionPattern:
+    return given if isinstance(given, FusionPattern) else FusionPattern(*given)
+
+
 class _Viewed(Mapping[Any, Any]):
     """The tables of a match cover the whole module, so only what is read is viewed."""
 
@@ -155,7 +178,7 @@ def FuseOpsByPattern(
     annotate_codegen: bool = False,
     entry_functions: list[str] | None = None,
 ) -> Pass:
-    listed = [each if isinstance(each, FusionPattern) else FusionPattern(*each) for each in patterns]
+    listed = [_as_fusion_pattern(each) for each in patterns]
 
     def fuse_ops_by_pattern(module: Module) -> Module:
         ours = [pattern._for(module) for pattern in listed]

@@ -10,7 +10,7 @@ from ...frontend.relax.evaluator import Evaluator
 from ...frontend.relax.operands import ShapedBy, as_type, quoted_sizes
 from ...frontend.relax.script import Script
 from ...ir import expr, types
-from ...ir.errors import Source
+from ...ir.errors import CompileError, Source
 from ...ir.relations import Fit, fit, outline, rank_of
 from ...ir.script_text import script_type
 from .._core.namespaces import offered
@@ -32,12 +32,18 @@ def view_of(*node_classes: type) -> Callable[[Any], Any]:
     return register
 
 
+class ArgumentError(CompileError, TypeError):
+    """TVM raises some of these faults in Python and some in C++, and scripts catch either."""
+
+
 def said(word: Any, args: Sequence[Any], named: Mapping[str, Any] | None = None, subject: str = "") -> Any:
     """Our value for a call of a word of TVMScript with TVM's values."""
     token = quoted_sizes.set(_QUOTED._quoted)
     try:
         with blamed(subject):
             return vocabulary.call(word, _quoting(unwrapped(list(args))), _quoting(unwrapped(named or {})))
+    except CompileError as error:
+        raise ArgumentError(error.message, error.span, error.help) from None
     finally:
         quoted_sizes.reset(token)
 

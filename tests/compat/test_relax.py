@@ -252,3 +252,8 @@ def test_copies_go_and_their_originals_outlive_the_block(run):
     assert len(module["main"].body.blocks[0].bindings) == 1
     assert relax.analysis.well_formed(module)
     np.testing.assert_array_equal(run(module, X), 2 * X)
+
+
+def test_the_pattern_registered_last_comes_first():
+    relax.backend.pattern_registry.register_patterns([("ordered.a", wildcard()), ("ordered.b", wildcard())])
+    assert [each.name for each in relax.backend.get_patterns_with_prefix("ordered.")] == ["ordered.b", "ordered.a"]
