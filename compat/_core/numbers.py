@@ -105,6 +105,9 @@ class SizeVar(PrimExpr):
 
 offer(_TIR, **{name: _arithmetic(name) for name in ("floordiv", "floormod", "min", "max")})
 offer(_TIR, indexdiv=_arithmetic("floordiv"), indexmod=_arithmetic("floormod"))
+_CLASS_NAMES = ("Add", "Sub", "Mul", "FloorDiv", "FloorMod", "Min", "Max", "LT", "LE", "EQ", "NE")
+offer(_TIR, **{name: _arithmetic(name.lower()) for name in _CLASS_NAMES})
+offer(_TIR, GT=_arithmetic("lt", swapped=True), GE=_arithmetic("le", swapped=True))
 
 
 @offered(f"{_TIR} runtime", "const")
