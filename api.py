@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .export.script import export_script
 from .frontend.files import module_text, parse_module, read_module, read_tensors
 from .ir import module as ir
 from .ir.equality import structurally_equal
@@ -108,6 +109,11 @@ def create_executor(module: Module, kind: str = "vm") -> Executable:
 def compile(module: Module) -> Executable:
     """Compile to machine code. `compile(module)["main"](x)` calls a function."""
     return create_executor(module, "vm")
+
+
+def to_relax(module: Module) -> str:
+    """The text of a script for stock TVM 0.27, which defines `Module` and `TAGS`. Warns if the program recurses."""
+    return export_script(unwrap(module), verification_is_on())
 
 
 def compare(module: Module, /, *args: Any, entry: str = "main", seed: int = 0, **named: Any) -> Report:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice, product
 from typing import Any
@@ -17,7 +17,7 @@ from ..ir.operator import Operator
 from ..ir.scalar import Const, Dim, Local, Primitive, Scalar
 from ..ir.symbolic import COMBINATIONS, Size, SizeTooLargeError, Symbolic, combine
 from ..ir.types import OpenTensorType, PrimType, ShapeType, TensorType, TupleType, Type, tensor_type
-from .application import infer, known_operand, operand_of_type, operands_of
+from .application import infer, known_operand, operand_of_type, operands_of, write_kernel
 
 _TRIED_RANKS = (1, 2, 4, 3, 0, 5)
 _TRIED_DTYPES = ("float32", "float64", "int32", "int64", "bool")
@@ -58,6 +58,25 @@ def _by_rule(operator: Operator, operands: Sequence[Type | Constant]) -> Type:
         return PrimType(result[0].dtype) if operator.result_class is PrimType else sizes.type_of(result)
 
 
+def may_check_more(operator: Operator, types: Sequence[Type], args: Sequence[Expr]) -> bool:
+    """Whether the kernel checks its operands' content, or that two sizes are equal, beyond what the types prove."""
+    with building() as builder:
+        sizes = _Sizes(builder)
+        operands = [
+            known_operand(arg.value)
+            if isinstance(arg, Constant) and not arg.value.ndim
+            else operand_of_type(type, sizes.dim)
+            for arg, type in zip(args, types, strict=True)
+        ]
+        try:
+            write_kernel(operator, operands)
+        except OperatorError:
+            return True
+        statements = list(loops.walk(*builder.bodies[0]))
+        values = {each.local: each.value for each in statements if isinstance(each, loops.Let)}
+        return not all(sizes.presumes(each.condition, values) for each in statements if isinstance(each, loops.Check))
+
+
 class _Sizes:
     """Lends each symbolic size to a type rule as a value of the loop IR, and reads the rule's arithmetic back."""
 
@@ -86,6 +105,18 @@ class _Sizes:
             if isinstance(statement := self._statements.pop(0), loops.Let):
                 self._sizes[statement.local] = self._read(statement.value)
         return self._read(dim)
+
+    def presumes(self, condition: Scalar, values: Mapping[Scalar, Scalar]) -> bool:
+        """Whether the condition is proved, or only bounds sizes."""
+        match values.get(condition, condition):
+            case Const(value):
+                return bool(value)
+            case Primitive("and" | "or" as name, args, "bool"):
+                return (all if name == "and" else any)([self.presumes(arg, values) for arg in args])
+            case Primitive("eq" | "ne" | "lt" | "le" as name, args):
+                left, right = map(self.size, args)
+                return left is not None and right is not None and (name != "eq" or left == right)
+        return False
 
     def _read(self, scalar: Scalar) -> Size | None:
         if isinstance(scalar, Const) and scalar.dtype == INDEX:

@@ -12,7 +12,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from ..ir.errors import Span
-from ..ir.expr import ATOMS, Block, Call, Expr, Function, Global, Var
+from ..ir.expr import ATOMS, Block, Call, Expr, Function, Global, MakeClosure, Var
 from ..ir.module import Module
 from ..ir.names import NameSupply
 from ..ir.traversal import FreeVariables, map_children
@@ -74,6 +74,8 @@ class _Converter:
         if isinstance(node, ATOMS):
             known = self._known(node, frame)
             return out.emit(self._closure(known, node.span, frame, out)) if known else frame.params.get(node, node)
+        if isinstance(node, MakeClosure):
+            return replace(node, captured=pvector([self._value(each, frame, out) for each in node.captured]))
         if isinstance(node, Call) and (known := self._known(node.callee, frame)):
             args = [self._value(arg, frame, out) for arg in [*node.args, *known.captured]]
             return Call(Global(known.name, span=node.callee.span), pvector(args), span=node.span)

@@ -14,7 +14,7 @@ from ..ir.module import Module
 from ..ir.relations import Fit, fit, join, rank_of, symbol_values, with_values
 from ..ir.script_text import script_type
 from ..ir.traversal import walk
-from ..ir.types import ANY, TENSOR_TYPES, FuncType, PrimType, TupleType, Type, held_types
+from ..ir.types import ANY, TENSOR_TYPES, UNIT, FuncType, PrimType, RefType, TupleType, Type, held_types
 from ..ops.application import require_arity
 from ..ops.static_types import result_type
 from .kernel_calls import CAST_FIRST, kernel_call_type
@@ -54,6 +54,8 @@ def derived_type(value: Expr, module: Module) -> Type:
         case expr.CallHost(expr.PRINT | expr.ASSERT):
             _check_report(value, module)
             return value.type
+        case expr.RefNew() | expr.RefRead() | expr.RefWrite():  # only once lowered
+            return RefType(ANY) if isinstance(value, expr.RefNew) else ANY if isinstance(value, expr.RefRead) else UNIT
         case expr.CallHost() | expr.InvokeClosure() | expr.Function():
             return value.type
     return module.type_of(value)

@@ -19,12 +19,18 @@ from ..ir.expr import Block, Expr, Function, Global, Var
 from ..ir.module import Module
 from ..ir.relations import Fit, fit, outline, within
 from ..ir.traversal import map_children
-from ..ir.types import ANY, BOOL, UNIT, FuncType, PrimType, ShapeType, TupleType, Type, held_types
+from ..ir.types import ANY, BOOL, UNIT, FuncType, PrimType, RefType, ShapeType, TupleType, Type, held_types
 from ..ops.conversion import Copy
 from ..ops.shape_values import Truth
 from .derive_types import derived_type
 from .kernel_calls import overwritten_forms, result_types
 from .size_code import Check, SizeCode, erased
+
+_LIST_CALLS: dict[str, Any] = {
+    expr.LIST_NEW: (expr.RefNew, 1),
+    expr.LIST_GET: (expr.RefRead, 2),
+    expr.LIST_SET: (expr.RefWrite, 3),
+}
 
 
 def lower_relax(module: Module) -> Module:
@@ -136,6 +142,8 @@ class _Lowering:
                 return out.emit(self._closure(function, self._typed(captured, out), out)), type
             case expr.CallKernel():
                 return self._kernel_call(value, out), type if value.kernel in self._module.kernels else outline(type)
+            case expr.CallHost() if reference := self._as_reference(value, out):
+                return reference, derived_type(reference, self._module)
             case expr.CallHost():
                 return self._host_call(value, out), erased(type)
             case expr.Projection(whole, index):
@@ -180,6 +188,14 @@ class _Lowering:
         if (type := within(type, out.symbols)) is ANY:
             return call, type
         return out.checked(out.emit(call, ANY), ANY, type, "the result"), type
+
+    def _as_reference(self, call: expr.CallHost, out: SizeCode) -> Expr | None:
+        """An export keeps each of Relay's references in a list of one element."""
+        kind, arity = _LIST_CALLS.get(call.function, (None, -1))
+        if len(call.args) != arity or (arity > 1 and self._module.type_of(call.args[1]) is not PrimType("int64", 0)):
+            return None
+        cell = [self._as(call.args[0], RefType(ANY), "the list", out)] if arity > 1 else []
+        return kind(*cell, *[self._operand(arg, out) for arg in call.args[2 if cell else 0 :]], span=out.span)
 
     def _host_call(self, call: expr.CallHost, out: SizeCode) -> Expr:
         """Python is called for an assertion only when that fails."""

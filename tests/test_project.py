@@ -12,7 +12,7 @@ import batonvm
 import pytest
 from support import ROOT
 
-LAYERS = ["ir", "adt", "ops", "passes", "frontend", "kernels", "vm", "api", "compat", "tools"]
+LAYERS = ["ir", "adt", "ops", "passes", "frontend", "kernels", "vm", "export", "api", "compat", "tools"]
 DOCUMENTS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from .. import api
-from ..frontend.files import module_text, read_tensors, signature_text
+from ..export.script import RecursionWarning, export_script
+from ..export.verify import verify_export
+from ..frontend.files import module_text, read_tensors, signature_text, write_atomically
 from ..ir.errors import Error, printable
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
@@ -98,11 +101,43 @@ def compare(
 ) -> None:
     """Check the vm against the reference, on random arguments if none is given."""
     _refuse_unknown_options([str(file), *(args or ())])
-    module, entry = _with_entry(_load(file, params, entry, class_name), entry)
-    random_seed = None if args or inputs or not module.functions[entry].params else seed
-    report = comparison.compare(module, entry, _arguments(module, entry, args, inputs, random_seed), random_seed)
+    module = _load(file, params, entry, class_name)
+    report = comparison.compare(module, *_trial(module, entry, args, inputs, seed))
     print(report)
     raise typer.Exit(0 if report else 1)
+
+
+@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+def export(
+    file: File,
+    args: Arguments = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else it is printed.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Run the script beside the original.")] = False,
+    entry: EntryName = "main",
+    params: Weights = None,
+    class_name: ClassName = None,
+    inputs: Inputs = None,
+    seed: Seed = 0,
+) -> None:
+    """Write a script that stock TVM 0.27 builds and runs. Arguments are for --verify, and random if none is given."""
+    _refuse_unknown_options([str(file), *(args or ())])
+    if (args or inputs) and not verify:
+        raise typer.BadParameter("arguments are used only with --verify")
+    if output and output.exists() and file.exists() and output.samefile(file):
+        raise typer.BadParameter("the output would overwrite the program")
+    module = _load(file, params, entry, class_name)
+    with warnings.catch_warnings(record=True, action="always", category=RecursionWarning) as caught:
+        script = export_script(module, verification_is_on())
+    for warning in caught or ():
+        print(f"warning: {warning.message}", file=sys.stderr)
+    report = verify_export(module, script, *_trial(module, entry, args, inputs, seed)) if verify else None
+    if output:
+        write_atomically(output, lambda stream: stream.write(script.encode()))
+    else:
+        print(script, end="")
+    if report is not None:
+        print(report, file=sys.stdout if output else sys.stderr)
+        raise typer.Exit(0 if report else 1)
 
 
 @app.command()
@@ -167,6 +202,15 @@ def _with_entry(module: Module, entry: str) -> tuple[Module, str]:
     entry = entry.removeprefix("@")
     find_function(own_functions(module), entry)
     return module, entry
+
+
+def _trial(
+    module: Module, entry: str, args: list[str] | None, inputs: Path | None, seed: int
+) -> tuple[str, Any, int | None]:
+    """The entry, its arguments, and the seed if those are random."""
+    module, entry = _with_entry(module, entry)
+    random_seed = None if args or inputs or not module.functions[entry].params else seed
+    return entry, _arguments(module, entry, args, inputs, random_seed), random_seed
 
 
 def _arguments(module: Module, entry: str, args: list[str] | None, inputs: Path | None, seed: int | None) -> Any:

@@ -188,6 +188,8 @@ class Boundary:
             if value.owner is not self._owner or misfit_message((value.record.head, ()), erased(type)):
                 raise MisfitError(f"expected {type} from this executable, but got {value}")
             return self._visit_hidden(value.record)
+        if isinstance(value, Reference) and type is ANY and value.owner is self._owner:
+            return self._visit_hidden(value)
         if isinstance(value, str | None) and type is ANY:
             return self._memory.make(Text(value), []), None
         if isinstance(type := narrowed(value, type), TensorType):

@@ -42,27 +42,27 @@ class Report:
 def compare(module: Module, entry: str, args: Sequence[Any], seed: int | None = None) -> Report:
     """`seed` is only reported: it made the arguments, if they are random."""
     reference = DebugExecutor(module, [entry], verify=True)
-    reference[entry].check_arguments(args)
-    expected, inputs = _outcome(reference, entry, args), "" if seed is None else f" on random inputs (seed {seed})"
+    reference[entry].checked_arguments(args)
+    expected, inputs = outcome(reference, entry, args), "" if seed is None else f" on random inputs (seed {seed})"
     for name, passes in (("vm", COMPILING), ("vm without constant folding", COMPILING_UNFOLDED)):
-        actual = _outcome(NativeExecutor(module, [entry], verify=True, passes=passes), entry, args)
+        actual = outcome(NativeExecutor(module, [entry], verify=True, passes=passes), entry, args)
         if difference := _difference_of_outcomes(expected, actual):
             return Report(printable(difference), f"debug and {name} differ{inputs}")
     failure = f": both fail with {_failure(expected)}" if isinstance(expected, ExecutionError) else ""
     return Report(None, f"debug and vm agree{inputs}{printable(failure)}")
 
 
-def _outcome(executor: Executor, entry: str, args: Sequence[Any]) -> Any:
+def outcome(executor: Executor, entry: str, args: Sequence[Any]) -> Any:
     try:
-        return executor[entry](*(_with_own_arrays(tuple(args)) if executor.overwrites_arguments else args))
+        return executor[entry](*(with_own_arrays(tuple(args)) if executor.overwrites_arguments else args))
     except ExecutionError as error:
         return error
 
 
-def _with_own_arrays(value: Any, copies: dict[int, np.ndarray] | None = None) -> Any:
+def with_own_arrays(value: Any, copies: dict[int, np.ndarray] | None = None) -> Any:
     copies = {} if copies is None else copies
     if type(value) is tuple:
-        return tuple([_with_own_arrays(field, copies) for field in value])
+        return tuple([with_own_arrays(field, copies) for field in value])
     array = np.from_dlpack(value) if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray) else value
     return (
         copies.setdefault(id(value), array.copy()) if isinstance(array, np.ndarray) and array.flags.writeable else value
@@ -74,7 +74,7 @@ def _failure(error: ExecutionError) -> str:
 
 
 def _difference_of_outcomes(expected: Any, actual: Any) -> str | None:
-    failed = [isinstance(outcome, ExecutionError) for outcome in (expected, actual)]
+    failed = [isinstance(each, ExecutionError) for each in (expected, actual)]
     if not any(failed):
         return first_difference(expected, actual)
     if all(failed) and (expected.line == actual.line or expected.message == actual.message == TOO_DEEP):
@@ -85,7 +85,7 @@ def _difference_of_outcomes(expected: Any, actual: Any) -> str | None:
     return f"debug {ours}, and vm {theirs}"
 
 
-def first_difference(expected: Any, actual: Any) -> str | None:
+def first_difference(expected: Any, actual: Any, names: tuple[str, str] = ("debug", "vm")) -> str | None:
     """Where two results differ by more than rounding. Closures cannot be compared, and pass."""
     waiting: list[tuple[Any, Any, Any]] = [(expected, actual, None)]  # a path is (earlier path, step)
     seen: dict[tuple[int, int], object] = {}
@@ -95,14 +95,18 @@ def first_difference(expected: Any, actual: Any) -> str | None:
             continue
         seen[id(left), id(right)] = left, right
         if _outline(left) != _outline(right):
-            return f"at {_path_text(path)}, debug gives {described(left)} and vm gives {described(right)}"
-        if isinstance(left, np.ndarray) and (difference := _tensor_difference(left, right)):
+            return f"at {_path_text(path)}, {_both(described(left), described(right), names)}"
+        if isinstance(left, np.ndarray) and (difference := _tensor_difference(left, right, names)):
             return f"at {_path_text(path)}{difference}"
-        if isinstance(left, int | float | str) and _tensor_difference(np.array(left), np.array(right)):
-            return f"at {_path_text(path)}, debug gives {described(left)} and vm gives {described(right)}"
+        if isinstance(left, int | float | str) and _tensor_difference(np.array(left), np.array(right), names):
+            return f"at {_path_text(path)}, {_both(described(left), described(right), names)}"
         pairs = list(zip(_parts(left), _parts(right), strict=True))
         waiting += [(a, b, (path, step)) for (step, a), (_, b) in reversed(pairs)]
     return None
+
+
+def _both(left: Any, right: Any, names: tuple[str, str]) -> str:
+    return f"{names[0]} gives {left} and {names[1]} gives {right}"
 
 
 def _outline(value: Any) -> Any:
@@ -132,7 +136,7 @@ def _path_text(path: Any) -> str:
     return f"result{skipped}{''.join(reversed(steps[:_MAX_PATH]))}"
 
 
-def _tensor_difference(left: np.ndarray, right: np.ndarray) -> str | None:
+def _tensor_difference(left: np.ndarray, right: np.ndarray, names: tuple[str, str]) -> str | None:
     if tolerance := _TOLERANCES.get(left.dtype.name):
         wide = left.astype("float64")
         scale = np.abs(wide[np.isfinite(wide)]).max(initial=0)
@@ -144,4 +148,4 @@ def _tensor_difference(left: np.ndarray, right: np.ndarray) -> str | None:
         return None
     at = tuple(int(index) for index in np.unravel_index(np.argmin(agree), left.shape))
     share = f" ({left.size - np.count_nonzero(agree)} of {left.size} elements differ)" if left.ndim else ""
-    return f"{list(at) if at else ''}, debug gives {left[at]} and vm gives {right[at]}{share}"
+    return f"{list(at) if at else ''}, {_both(left[at], right[at], names)}{share}"

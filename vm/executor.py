@@ -168,10 +168,12 @@ class Entry:
         )
         return executor.run(name, self._type, args, self._roles)
 
-    def check_arguments(self, args: Sequence[Any]) -> None:
+    def checked_arguments(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """As the function would give them back: numbers and lists have become arrays and data values."""
         with deep_recursion():
             boundary = Boundary(RecordMemory(), self.executor._module, self.executor)
-            _send_all(boundary, args, _instantiated(self._type), self._roles)
+            sent = _send_all(boundary, args, _instantiated(self._type), self._roles)
+            return tuple([boundary.receive(value, None) for value in sent])
 
     def __repr__(self) -> str:
         return f"<@{self.name}: {self._type}>"

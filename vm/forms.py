@@ -10,7 +10,7 @@ import numpy as np
 from ..ir.dtypes import NAMES
 from ..ir.relations import Fit, fit
 from ..ir.script_text import script_type
-from ..ir.types import ANY, FuncType, PrimType, ShapeType, TensorType, TupleType, Type
+from ..ir.types import ANY, FuncType, PrimType, RefType, ShapeType, TensorType, TupleType, Type
 from .layouts import Kind, Layout, Primitive, Text
 
 Opened = np.ndarray | tuple[Any, Sequence[Any]]
@@ -31,7 +31,9 @@ def _record_form(head: Any, fields: int) -> Type:
     if isinstance(head, Primitive):
         return PrimType(head.dtype)
     if isinstance(head, Kind):
-        return {Kind.TUPLE: TupleType((ANY,) * fields), Kind.SHAPE: ShapeType((None,) * fields)}.get(head, ANY)
+        if head is Kind.TENSOR:
+            return ANY
+        return {Kind.TUPLE: TupleType((ANY,) * fields), Kind.SHAPE: ShapeType((None,) * fields)}.get(head, RefType(ANY))
     if isinstance(head, str):
         return TensorType((), head)
     return FuncType((ANY,) * head.arity, ANY) if hasattr(head, "arity") else ANY
@@ -51,5 +53,9 @@ def misfit_message(value: Opened, form: Type) -> str | None:
     if fit(actual, form) == Fit.ALWAYS:
         return None
     is_text = isinstance(value, tuple) and isinstance(value[0], Text)
-    found = "a string or None" if is_text else "a reference" if actual is ANY else script_type(actual)
-    return f"expected {script_type(form)}, but got {found}"
+    found = "a string or None" if is_text else _form_text(actual)
+    return f"expected {_form_text(form)}, but got {found}"
+
+
+def _form_text(form: Type) -> str:
+    return "a list of one element" if isinstance(form, RefType) else script_type(form)

@@ -90,7 +90,7 @@ class FunctionReader:
         if param.arg in self._evaluator.locals.maps[0]:
             raise self._script.error(param, f"two parameters are called `{param.arg}`")
         type = self._evaluator.annotation(param.annotation, as_type)
-        if type is PrimType("int64") and param.arg in sized:
+        if type is PrimType("int64") and (param.arg in sized or self._script.dotted(param.annotation) == "T.int64"):
             type = PrimType("int64", self._evaluator.symbol(param.arg))
         self._evaluator.locals[param.arg] = var = Var(param.arg, type, span=self._script.span(param))
         return var

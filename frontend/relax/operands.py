@@ -123,6 +123,7 @@ def as_operand(value: Any) -> Expr:
 def as_prim_value(value: Any, dtype: str | None = None) -> PrimValue:
     if isinstance(value, PrimValue) and dtype in (None, value.type.dtype):
         return value
+    value = as_size(value) if isinstance(value, Var) else value
     is_bool = isinstance(value, bool) or is_condition(value)
     dtype = dtype or ("bool" if is_bool else "float64" if isinstance(value, float) else INDEX)
     if not isinstance(value, Symbolic):

@@ -11,6 +11,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+from pyrsistent import pvector
 
 from ...ir import expr
 from ...ir.dtypes import FLOATS, INDEX, NAMES
@@ -20,8 +21,8 @@ from ...ir.module import Module
 from ...ir.names import NameSupply
 from ...ir.script_text import script_type, tuple_text
 from ...ir.symbolic import Size, Symbol, Symbolic, size_text
-from ...ir.traversal import globals_used, walk
-from ...ir.types import ANY, UNIT, Type
+from ...ir.traversal import children, globals_used, walk
+from ...ir.types import ANY, BOOL, UNIT, PrimType, Type
 from ...ops.relax_calls import written_call
 from ...passes.call_graph import postorder
 from .kernel_printer import kernel_lines
@@ -34,11 +35,23 @@ _RESERVED = [*keyword.kwlist, "I", "R", "T", "tvm", "cls", "Module", "metadata",
 _MAX_INLINE_ELEMENTS = 64
 
 
-def print_relax(module: Module) -> str:
+def print_relax(module: Module, definitions: Sequence[str] = ()) -> str:
+    """`definitions` are lines that stand before the class."""
     with deep_recursion():
         printer = _ModulePrinter(module)
         body = printer.members()
-    return "\n".join([*printer.preamble(), "", "", "@I.ir_module", "class Module:", *indented(body or ["pass"]), ""])
+    return "\n".join(
+        [
+            *printer.preamble(),
+            *[f"\n{line}" for line in definitions],
+            "",
+            "",
+            "@I.ir_module",
+            "class Module:",
+            *indented(body or ["pass"]),
+            "",
+        ]
+    )
 
 
 def print_function(module: Module, name: str) -> str:
@@ -48,6 +61,28 @@ def print_function(module: Module, name: str) -> str:
 
 def print_signature(module: Module, name: str) -> str:
     return _FunctionPrinter(_ModulePrinter(module)).signature(name, module.functions[name])
+
+
+def member_names(module: Module) -> dict[str, str]:
+    """The name in the script of each function and kernel. One that Python can take as it is stays."""
+    members = sorted([*module.functions, *module.kernels])
+    kept = {name for name in members if identifier(name, "f") == name and name not in _RESERVED}
+    supply = NameSupply([*_RESERVED, *kept])
+    return {name: name if name in kept else supply.fresh(identifier(name, "f")) for name in members}
+
+
+def chained_if(block: Block) -> tuple[Expr, expr.If] | None:
+    """The condition and the `if` that are all of this branch, so that it can be written `elif`."""
+    last = tail_binding(block)
+    if not last or not isinstance(inner := last.value, expr.If) or len(block.bindings) > 2:
+        return None
+    if (first := block.bindings[0]) is last:
+        return inner.condition, inner
+    is_test = (
+        first.var is inner.condition and not first.var.name and first.flow is Flow.ORDINARY and first.var.type is BOOL
+    )
+    is_read_again = any(node is first.var for branch in (inner.then, inner.otherwise) for node in walk(branch))
+    return (first.value, inner) if is_test and isinstance(first.value, expr.Apply) and not is_read_again else None
 
 
 def identifier(hint: str, fallback: str) -> str:
@@ -74,14 +109,7 @@ class _ModulePrinter:
     def __init__(self, module: Module) -> None:
         self.module = module
         self._constants: dict[int, tuple[int, np.ndarray]] = {}
-        members = sorted([*module.functions, *module.kernels])
-        supply = NameSupply([*keyword.kwlist, *[name for name in members if identifier(name, "f") == name]])
-        self.names = {
-            name: name
-            if name == identifier(name, "f") and not keyword.iskeyword(name)
-            else supply.fresh(identifier(name, "f"))
-            for name in members
-        }
+        self.names = member_names(module)
 
     def preamble(self) -> list[str]:
         if not self._constants:
@@ -120,6 +148,21 @@ def _shortest(array: np.ndarray) -> Any:
     return (short if short.astype(array.dtype).tobytes() == array.tobytes() else array).tolist()
 
 
+def _is_its_symbol(param: Var) -> bool:
+    return (
+        isinstance(param.type, PrimType)
+        and isinstance(param.type.value, Symbol)
+        and param.type.value.name == param.name
+    )
+
+
+def _as_list_call(reference: Any) -> expr.CallHost:
+    name = {expr.RefNew: expr.LIST_NEW, expr.RefRead: expr.LIST_GET, expr.RefWrite: expr.LIST_SET}[type(reference)]
+    args = children(reference)
+    args[1:1] = [] if name == expr.LIST_NEW else [expr.PrimValue(PrimType(INDEX, 0))]
+    return expr.CallHost(name, pvector(args), ANY, False)  # type: ignore[arg-type]
+
+
 class _FunctionPrinter:
     """For one global function, with those inside it."""
 
@@ -127,6 +170,7 @@ class _FunctionPrinter:
         self._owner, self._supply = owner, NameSupply(_RESERVED)
         self._names: dict[Var | Symbol, str] = {}
         self._declared: dict[Symbol, None] = {}  # those that stand outside quotes
+        self._numbers: dict[Var | Symbol, Var] = {}  # the parameters that are symbols
         self._used: set[object] = set()
         self._uses_class = False
 
@@ -135,11 +179,15 @@ class _FunctionPrinter:
         for param in function.params:
             self._name(param)
         head, body = self._function(name, function)
-        declarations = [f"{self._name(symbol)} = T.int64()" for symbol in self._declared]
+        declarations = [f"{self._name(symbol)} = T.int64()" for symbol in self._declared if symbol not in self._numbers]
         return head + indented([*declarations, *["cls = Module"] * self._uses_class, *body])
 
     def signature(self, name: str, function: Function) -> str:
-        params = [f"{self._name(param)}: {self._type(param.type, is_quoted=True)}" for param in function.params]
+        self._numbers.update((param.type.value, param) for param in function.params if _is_its_symbol(param))  # type: ignore[attr-defined]
+        params = [
+            f"{self._name(param)}: {'T.int64' if _is_its_symbol(param) else self._type(param.type, is_quoted=True)}"
+            for param in function.params
+        ]
         return f"def {name}({', '.join(params)}) -> {self._type(function.result_type, is_quoted=True)}"
 
     def _function(self, name: str, function: Function) -> tuple[list[str], list[str]]:
@@ -151,6 +199,7 @@ class _FunctionPrinter:
     # Names and types
 
     def _name(self, named: Var | Symbol, fallback: str = "v") -> str:
+        named = self._numbers.get(named, named)
         if named not in self._names:
             self._names[named] = self._supply.fresh(identifier(named.name, fallback))
         return self._names[named]
@@ -205,10 +254,10 @@ class _FunctionPrinter:
     def _if(self, name: str, value: expr.If) -> list[str]:
         """Python allows only 100 levels of indentation, so a chain of conditions must use `elif`."""
         lines = [f"if {self._expr(value.condition)}:", *indented(self._branch(name, value.then))]
-        otherwise = self._branch(name, value.otherwise)
-        if len(value.otherwise.bindings) == 1 and otherwise[0].startswith("if ") and tail_binding(value.otherwise):
-            return [*lines, f"el{otherwise[0]}", *otherwise[1:]]
-        return [*lines, "else:", *indented(otherwise)]
+        while chained := chained_if(value.otherwise):
+            condition, value = chained
+            lines += [f"elif {self._expr(condition)}:", *indented(self._branch(name, value.then))]
+        return [*lines, "else:", *indented(self._branch(name, value.otherwise))]
 
     def _branch(self, name: str, block: Block) -> list[str]:
         if (last := tail_binding(block)) and last.flow is Flow.ORDINARY:
@@ -246,7 +295,10 @@ class _FunctionPrinter:
             case expr.Call(callee, args):
                 return self._call(self._expr(callee), args)
             case expr.MatchCast(operand, type):
-                return self._call("R.match_cast", [operand, type])
+                text = self._call("R.tuple", operand.fields) if isinstance(operand, expr.Tuple) else self._expr(operand)
+                return f"R.match_cast({text}, {self._type(type)})"
+            case expr.RefNew() | expr.RefRead() | expr.RefWrite():
+                return self._host_call(_as_list_call(value))
             case expr.MakeClosure(function, captured):
                 return f"R.make_closure({self._expr(function)}, {self._tuple(captured)})"
             case expr.InvokeClosure(closure, args, type, is_pure):

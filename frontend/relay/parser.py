@@ -17,7 +17,7 @@ from ...ir.expr import Constructor, Function
 from ...ir.limits import deep_recursion
 from ...ir.module import Module, TypeDefinition
 from ...ir.traversal import data_types_used
-from ...ir.types import DataType, Hole, Type
+from ...ir.types import DataType, Hole, TensorType, Type
 from ...ops.registry import RELAY_OPERATORS
 from .expression_parser import ExpressionParser
 from .lexer import Token
@@ -218,6 +218,8 @@ class _Program(_Definitions):
             return self.applied(name, self, args)
         if written in self._prelude.type_positions:
             return self.applied(name, self._prelude, args)
+        if written in ("int", "uint", "float") and not args:  # TVM takes these for 32 bits
+            return TensorType((), f"{written}32")
         known = [*self.type_positions, *self._prelude.type_positions, *DTYPES]
         raise self.error(f"there is no type `{written}`", name, nearest(written, known))
 

@@ -1,0 +1,221 @@
+"""Turn Relay into Relax.
+
+A data value is `(tag, fields)` and is typed `R.Any`, as are references and values of a type parameter. A match is a
+chain of tests of the tag. A reference is a list of one element. An operator without a twin stays as it is, and
+`stock.py` makes a kernel of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pyrsistent import pmap, pvector
+
+from ..ir import expr
+from ..ir.errors import Span
+from ..ir.expr import Block, Constructor, Expr, Function, Global, Var, constant
+from ..ir.module import Module
+from ..ir.names import NameSupply
+from ..ir.relations import Fit, fit
+from ..ir.traversal import walk
+from ..ir.types import ANY, BOOL, FuncType, PrimType, TensorType, TupleType, Type
+from ..ops.registry import RELAX_OPERATORS
+from ..passes.builder import BlockBuilder
+from ..passes.derive_types import derived_type
+from ..vm.executor import own_functions
+from .twins import twin
+
+_TAG = TensorType((), "int32")
+_CELL = TupleType((_TAG, ANY))
+_FIRST = expr.PrimValue(PrimType("int64", 0))
+
+
+def tags_of(module: Module) -> dict[str, int]:
+    """A name has one tag, even if several types have a constructor of that name."""
+    return {name: tag for tag, name in enumerate(dict.fromkeys(each.name for each in module.constructors()))}
+
+
+def encode_relay(module: Module) -> Module:
+    """Takes flat matches."""
+    return module if module.is_relax else _Encoding(module).module()
+
+
+class _Encoding:
+    def __init__(self, relay: Module) -> None:
+        self._relay, self._tags, self._names = relay, tags_of(relay), NameSupply(relay.functions)
+        self._is_pure = not any(isinstance(node, _REFERENCES) for f in relay.functions.values() for node in walk(f))
+        self._atoms: dict[Expr, Expr] = {}
+        self._constants: dict[Expr, Expr] = {}  # of the variables that name one
+        self._helpers: dict[Any, Global] = {}
+        self._out = Module(is_relax=True)
+
+    def module(self) -> Module:
+        own = own_functions(self._relay)
+        signatures = {name: self._signature(function) for name, function in self._relay.sorted_functions()}
+        self._out = self._out.with_functions(signatures)
+        for name, function in self._relay.sorted_functions():
+            encoded = replace(self._function(function, signatures[name]), is_private=name not in own)
+            self._out = self._out.with_functions({name: encoded})
+        return self._out
+
+    def _type(self, type: Type) -> Type:
+        parts = [self._type(part) for part in type.parts] if isinstance(type, TupleType | FuncType) else []
+        if isinstance(type, FuncType):
+            return FuncType(tuple(parts[:-1]), parts[-1], is_pure=self._is_pure)
+        return type.with_parts(parts) if isinstance(type, TensorType | TupleType) else ANY
+
+    def _variable(self, var: Var) -> Var:
+        self._atoms[var] = encoded = replace(var, type=self._type(var.type))
+        return encoded
+
+    def _signature(self, function: Function) -> Function:
+        params, result = pvector(map(self._variable, function.params)), self._type(function.result_type)
+        return Function(params, expr.as_block(expr.Text(None)), result, is_pure=self._is_pure, span=function.span)
+
+    def _function(self, function: Function, signature: Function) -> Function:
+        return replace(signature, body=self._block(function.body, signature.result_type, BlockBuilder(self._out)))
+
+    def _block(self, block: Block, type: Type, out: BlockBuilder) -> Block:
+        for binding in block.bindings:
+            var, value = self._variable(binding.var), binding.value
+            if isinstance(value, expr.Constant) or value in self._constants:
+                self._constants[var] = self._constants.get(value, value)
+            lowered, known = self._value(value, var.type, out)
+            out.bind(
+                var,
+                lowered
+                if fit(known, var.type) == Fit.ALWAYS
+                else self._cast(out.emit(lowered, known), var.type, value.span),
+            )
+        return out.finish(self._as(block.result, type, out, block.span), block.span)
+
+    def _cast(self, atom: Expr, type: Type, span: Span | None) -> Expr:
+        return expr.MatchCast(atom, type, span=span)
+
+    def _atom(self, atom: Expr) -> Expr:
+        return self._atoms.get(atom, atom)
+
+    def _as(self, atom: Expr, type: Type, out: BlockBuilder, span: Span | None) -> Expr:
+        encoded = self._atom(atom)
+        return (
+            encoded
+            if fit(self._out.type_of(encoded), type) == Fit.ALWAYS
+            else out.emit(self._cast(encoded, type, span), type)
+        )
+
+    def _value(self, value: Expr, type: Type, out: BlockBuilder) -> tuple[Expr, Type]:
+        """The value in Relax, and the type that it has there."""
+        span = value.span
+        match value:
+            case Function():
+                return (function := self._function(value, self._signature(value))), function.type
+            case expr.If(condition, then, otherwise):
+                branches = [self._block(branch, type, BlockBuilder(self._out)) for branch in (then, otherwise)]
+                return expr.If(self._atom(condition), *branches, span=span), type
+            case expr.Match():
+                return self._match(value, type, out), type
+            case expr.Apply(operator, args):
+                operands = [self._atom(arg) for arg in args]
+                applied = expr.Apply(operator, pvector(operands), span=span)
+                return twin(applied, [self._constants.get(each, each) for each in operands], out) or applied, type
+            case expr.Call(callee, args):
+                encoded: Expr = expr.Call(self._atom(callee), pvector([self._atom(arg) for arg in args]), span=span)
+            case expr.Construct(constructor, args):
+                encoded = expr.Call(
+                    self._constructor(constructor), pvector([self._atom(arg) for arg in args]), span=span
+                )
+            case expr.RefNew() | expr.RefRead() | expr.RefWrite():
+                operands = [self._atom(getattr(value, name)) for name in ("ref", "value") if hasattr(value, name)]
+                encoded = expr.Call(self._reference_helper(value.__class__), pvector(operands), span=span)
+            case expr.Tuple(fields):
+                encoded = expr.Tuple(pvector([self._atom(field) for field in fields]), span=span)
+            case expr.Projection(whole, index):
+                encoded = expr.Projection(self._atom(whole), index, span=span)
+            case _:
+                encoded = self._atom(value)
+        if isinstance(encoded, expr.Call):
+            return encoded, self._out.type_of(encoded.callee).parts[-1]
+        return encoded, derived_type(encoded, self._out)
+
+    # Data types
+
+    def _match(self, match: expr.Match, type: Type, out: BlockBuilder) -> Expr:
+        span = match.span
+        if not match.clauses:
+            return self._failure(type, out, span)
+        cell = out.bind(Var("cell", _CELL), self._cast(self._atom(match.value), _CELL, span))
+        tag = out.bind(Var("tag", _TAG), expr.Projection(cell, 0, span=span)) if len(match.clauses) > 1 else cell
+        chain = self._clause(match.clauses[-1], cell, type)
+        for clause in match.clauses[:-1][::-1]:
+            assert isinstance(clause.pattern, expr.ConstructorPattern)
+            test, wanted = BlockBuilder(self._out), self._tag(clause.pattern.constructor)
+            fits = test.emit(expr.Apply(RELAX_OPERATORS["equal"](), pvector([tag, wanted]), span=span), BOOL)
+            chain = test.finish(
+                test.emit(expr.If(fits, self._clause(clause, cell, type), chain, span=span), type), span
+            )
+        result = out.splice(chain)
+        return out.bindings.pop().value if expr.tail_binding(chain) else result
+
+    def _clause(self, clause: expr.Clause, cell: Var, type: Type) -> Block:
+        out, pattern, span = BlockBuilder(self._out), clause.pattern, clause.span
+        patterns = pattern.fields if isinstance(pattern, expr.ConstructorPattern) else ()
+        bound = {
+            index: self._variable(each.var) for index, each in enumerate(patterns) if isinstance(each, expr.VarPattern)
+        }
+        if bound:
+            types = TupleType(tuple(bound[index].type if index in bound else ANY for index in range(len(patterns))))
+            fields = out.bind(
+                Var("fields", types), self._cast(out.emit(expr.Projection(cell, 1, span=span)), types, span)
+            )
+            for index, var in bound.items():
+                out.bind(var, expr.Projection(fields, index, span=span))
+        return self._block(clause.body, type, out)
+
+    def _failure(self, type: Type, out: BlockBuilder, span: Span | None) -> Expr:
+        """A cast that cannot succeed is the one way to fail that is pure."""
+        nothing = out.bind(Var("nothing", ANY), self._cast(expr.Tuple(pvector()), ANY, span))
+        out.bind(Var("no_clause_fits", _TAG), self._cast(nothing, _TAG, span))
+        return self._cast(nothing, type, span)
+
+    def _tag(self, constructor: Constructor) -> Expr:
+        return constant(np.int32(self._tags[constructor.name]))
+
+    # Functions that the encoding adds
+
+    def _helper(self, name: str, params: Sequence[str], body: Callable[..., Sequence[Expr]], is_pure: bool) -> Global:
+        """Its result is hidden behind `R.Any`, or TVM would refuse the casts of the other constructors' clauses."""
+        key = name, len(params)
+        if key not in self._helpers:
+            variables, out = [Var(param, ANY) for param in params], BlockBuilder(self._out)
+            result = [out.assign(value) for value in body(*variables)][-1]
+            function = Function(pvector(variables), out.finish(result, None), ANY, (), pmap(), is_pure, True)
+            self._helpers[key] = Global(self._names.fresh(name))
+            self._out = self._out.with_functions({self._helpers[key].name: function})
+        return self._helpers[key]
+
+    def _constructor(self, constructor: Constructor) -> Global:
+        def body(*fields: Expr) -> list[Expr]:
+            return [expr.MatchCast(expr.Tuple(pvector([self._tag(constructor), expr.Tuple(pvector(fields))])), ANY)]
+
+        return self._helper(constructor.name, [f"field{n}" for n in range(len(constructor.fields))], body, True)
+
+    def _reference_helper(self, kind: type) -> Global:
+        """Each is a function, since TVM reuses the storage of a tensor that goes straight to a packed call."""
+
+        def packed(name: str, *args: Expr) -> Expr:
+            return expr.CallHost(name, pvector(args), ANY, False)
+
+        if kind is expr.RefNew:
+            return self._helper("ref.new", ["value"], lambda value: [packed(expr.LIST_NEW, value)], False)
+        if kind is expr.RefRead:
+            return self._helper("ref.read", ["ref"], lambda ref: [packed(expr.LIST_GET, ref, _FIRST)], False)
+        unit = expr.MatchCast(expr.Tuple(pvector()), ANY)
+        return self._helper(
+            "ref.write", ["ref", "value"], lambda ref, value: [packed(expr.LIST_SET, ref, _FIRST, value), unit], False
+        )
+
+
+_REFERENCES = (expr.RefNew, expr.RefRead, expr.RefWrite)

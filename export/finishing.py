@@ -1,0 +1,108 @@
+"""The small passes of an export: what lifted functions must capture, purity, and dataflow blocks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from pyrsistent import pmap, pvector
+
+from ..ir import expr
+from ..ir.expr import Binding, Block, Flow, Function, Var
+from ..ir.module import Module
+from ..ir.traversal import FreeVariables, map_blocks, map_children, reachable, types_in, walk
+from ..ir.types import ShapeType
+from ..passes.builder import BlockBuilder
+from ..passes.kernel_calls import overwritten_forms
+from ..passes.relax_rules import impurity
+
+
+def capture_symbols(module: Module) -> Module:
+    """A local function captures a shape of the outer symbols that it uses, which defines them once it is lifted."""
+
+    def visit(node: Any, outer: BlockBuilder) -> Any:
+        if isinstance(node, Function):
+            return replace(node, body=visit(node.body, outer.scope(node.params)))
+        if not isinstance(node, Block):
+            return node if isinstance(node, expr.ATOMS) else map_children(node, lambda child: visit(child, outer))
+        out = outer.scope()
+        for binding in node.bindings:
+            value = visit(binding.value, out)
+            out.define_symbols(value)
+            out.bind(binding.var, _capturing(value, out) if isinstance(value, Function) and out.symbols else value)
+        return out.finish(node.result, node.span)
+
+    return module.map_functions(lambda function: visit(function, BlockBuilder(module)))
+
+
+def _capturing(function: Function, out: BlockBuilder) -> Function:
+    types = [type for node in walk(function) for type in types_in(node)]
+    if not (used := {symbol for type in types for symbol in type.symbols} & out.symbols):
+        return function
+    sizes = out.assign(expr.ShapeExpr(ShapeType(tuple(sorted(used, key=lambda symbol: symbol.name)))), "sizes")
+    use = Binding(Var("", sizes.type), sizes)
+    return replace(function, body=replace(function.body, bindings=pvector([use, *function.body.bindings])))
+
+
+def infer_purity(module: Module) -> Module:
+    """Mark only those functions impure that are: those that reach an effect, perhaps through any impure closure."""
+    nodes = {name: list(walk(function)) for name, function in module.functions.items()}
+    targets = {
+        getattr(node.function, "name", "")
+        for each in nodes.values()
+        for node in each
+        if isinstance(node, expr.MakeClosure)
+    }
+    impure: set[str] = set()
+
+    def has_effect(node: Any) -> bool:
+        if isinstance(node, expr.InvokeClosure):
+            return not node.is_pure and bool(impure & targets)
+        return node.callee.name in impure if isinstance(node, expr.Call) else bool(impurity(node, module))
+
+    candidates = [name for name, function in module.functions.items() if not function.is_pure]
+    while found := [name for name in candidates if name not in impure and any(map(has_effect, nodes[name]))]:
+        impure.update(found)
+
+    def marked(node: Any) -> Any:
+        if isinstance(node, expr.InvokeClosure):
+            return replace(node, is_pure=not has_effect(node))
+        return node if isinstance(node, expr.ATOMS) else map_children(node, marked)
+
+    return module.with_functions(
+        {name: replace(marked(f), is_pure=name not in impure) for name, f in module.functions.items()}
+    )
+
+
+def form_dataflow(module: Module) -> Module:
+    """Put each run of pure bindings that applies an operator into a dataflow block, where TVM's passes work.
+
+    Not if a kernel writes in place: there TVM makes views, through which the write would show.
+    """
+    free = FreeVariables()
+
+    def may_flow(binding: Binding) -> bool:
+        return not isinstance(binding.value, expr.If) and not impurity(binding.value, module)
+
+    def with_dataflow(block: Block) -> Block:
+        needed_later, bindings = set(free.of(block.result)), []
+        for flows, members in groupby(reversed(block.bindings), may_flow):
+            run = list(members)
+            operators = [each for each in run if isinstance(each.value, expr.Apply | expr.CallKernel)]
+            if flows and len(operators) >= (1 if block in bodies and len(run) == len(block.bindings) else 2):
+                run = [replace(each, flow=Flow.OUTPUT if each.var in needed_later else Flow.LOCAL) for each in run]
+            needed_later.update(var for each in run for var in free.of(each.value))
+            bindings += run
+        return replace(block, bindings=pvector(reversed(bindings)))
+
+    bodies = {function.body for function in module.functions.values()}
+    return module if overwritten_forms(module) else module.map_functions(lambda f: map_blocks(f, with_dataflow))
+
+
+def drop_unused(module: Module) -> Module:
+    """Private functions and kernels that nothing public reaches."""
+    functions = reachable([name for name, f in module.functions.items() if not f.is_private], module.functions)
+    called = {node.kernel for f in functions.values() for node in walk(f) if isinstance(node, expr.CallKernel)}
+    kernels = {name: kernel for name, kernel in module.kernels.items() if name in called or not kernel.is_private}
+    return replace(module, functions=pmap(functions), kernels=pmap(kernels))

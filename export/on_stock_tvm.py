@@ -1,0 +1,56 @@
+"""A program for `verify.py`: build the script in a folder with stock TVM, and answer the call that lies beside it."""
+
+import importlib
+import pickle
+import runpy
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def _arguments(tvm: Any, rows: list[tuple[str, Any]]) -> Any:
+    values: list[Any] = []
+    for kind, content in reversed(rows):
+        if kind == "tuple":
+            values.append(tvm.runtime.convert([values.pop() for _ in range(content)]))
+        elif kind == "shape":
+            values.append(importlib.import_module("tvm_ffi").Shape(content))
+        else:
+            values.append(tvm.runtime.tensor(content) if isinstance(content, np.ndarray) else content)
+    return values[0]
+
+
+def _rows(result: Any) -> list[tuple[str, Any]]:
+    rows, waiting = [], [() if result is None else result]
+    while waiting:
+        value = waiting.pop()
+        if hasattr(value, "numpy") or isinstance(value, int | float | str):
+            rows.append(("leaf", value.numpy() if hasattr(value, "numpy") else value))
+        elif type(value).__name__ == "Shape":
+            rows.append(("shape", list(value)))
+        else:
+            rows.append(("tuple", len(value)))
+            waiting += [() if field is None else field for field in value][::-1]
+    return rows
+
+
+def _answer(folder: Path) -> list[tuple[str, Any]] | str:
+    tvm = importlib.import_module("tvm")
+    entry, rows = pickle.loads((folder / "call").read_bytes())
+    module = runpy.run_path(str(folder / "exported.py"))["Module"]
+    function, args = tvm.relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())[entry], _arguments(tvm, rows)
+    try:
+        result = function(*args)
+    except Exception as error:
+        return str(error).strip().rpartition("\n")[2]
+    return _rows(result)
+
+
+if __name__ == "__main__":
+    threading.stack_size(1 << 30)  # TVM has no tail calls
+    with ThreadPoolExecutor(1) as thread:
+        Path(sys.argv[1], "answer").write_bytes(pickle.dumps(thread.submit(_answer, Path(sys.argv[1])).result()))

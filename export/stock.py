@@ -1,0 +1,279 @@
+"""Narrow a Relax module to what stock TVM 0.27 builds. It takes a module whose local functions have been lifted.
+
+There a function value is `R.Any`, a type gives all the sizes of a tensor or none, an operator needs them all, and the
+arguments of a kernel are written out. What TVM cannot build becomes a kernel of ours.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pyrsistent import pvector
+
+from ..ir import expr
+from ..ir.dtypes import INDEX
+from ..ir.errors import CompileError, Span
+from ..ir.expr import Block, Expr, Function, Global, Var
+from ..ir.module import Module
+from ..ir.relations import Fit, fit, meet, outline, within
+from ..ir.symbolic import Symbol
+from ..ir.traversal import globals_used, map_children
+from ..ir.types import ANY, UNIT, FuncType, PrimType, ShapeType, TensorType, TupleType, Type, held_types
+from ..ir.user_kernel import UserKernel
+from ..ops.shape_values import TensorToShape
+from ..ops.static_types import may_check_more
+from ..passes.builder import BlockBuilder
+from ..passes.call_graph import postorder
+from ..passes.derive_types import derived_type
+from ..passes.module_builder import ModuleBuilder
+from .buildable import is_buildable
+from .operator_kernels import operator_kernels
+
+
+def for_stock_tvm(module: Module, keeps_checks: bool) -> Module:
+    """With `keeps_checks`, an operator that may fail when it runs becomes our kernel, since TVM's checks nothing."""
+    members = ModuleBuilder(module)
+    declared = {name: _declaration(function) for name, function in module.sorted_functions()}
+    members.module = module.with_functions(declared)
+    uses = {name: globals_used(function) for name, function in module.sorted_functions()}
+    for name in postorder(uses, uses, set()):
+        members.update(name, _Narrowing(module, members, keeps_checks).function(module.functions[name], declared[name]))
+    return members.module
+
+
+def _plain(type: Type) -> Type:
+    """Without what TVM 0.27 has no way to write: the signature of a closure, and the value of a number."""
+    if isinstance(type, FuncType | PrimType):
+        return ANY if isinstance(type, FuncType) else PrimType(type.dtype)
+    return type.with_parts([_plain(part) for part in type.parts])
+
+
+def _all_or_none(type: Type) -> Type:
+    type = type.with_sizes([None] * len(type.sizes)) if None in type.sizes else type
+    return type.with_parts([_all_or_none(part) for part in type.parts])
+
+
+def _with_symbols(type: Type, hint: str) -> Type:
+    if isinstance(type, PrimType):
+        return type
+    sizes = [Symbol(f"{hint or 'size'}_{axis}") if size is None else size for axis, size in enumerate(type.sizes)]
+    return type.with_sizes(sizes).with_parts([_with_symbols(part, hint) for part in type.parts])
+
+
+def _declaration(function: Function) -> Function:
+    """TVM's machine fails on a call whose result is known to be `()`."""
+    params = [
+        replace(
+            param,
+            type=param.type if isinstance(param.type, PrimType) else _with_symbols(_plain(param.type), param.name),
+        )
+        for param in function.params
+    ]
+    for at, param in enumerate(params):  # in TVM 0.27 such a parameter is its symbol
+        if isinstance(param.type, PrimType) and isinstance(param.type.value, Symbol):
+            params[at] = replace(param, name=param.type.value.name)
+    result = ANY if function.result_type is UNIT else _all_or_none(_plain(function.result_type))
+    return replace(function, params=pvector(params), result_type=result, attrs=function.attrs.discard("Primitive"))
+
+
+class _Narrowing:
+    """Of one function."""
+
+    def __init__(self, original: Module, members: ModuleBuilder, keeps_checks: bool) -> None:
+        self._original, self._members, self._keeps_checks = original, members, keeps_checks
+        self._operands: dict[Expr, Expr] = {}  # for each old variable
+        self._tuples: dict[Expr, expr.Tuple] = {}  # that new variables are bound to
+        self._planned: set[Expr] = set()  # the variables that may hold a tensor whose storage TVM plans
+        self._sized_twins: dict[Expr, Var] = {}  # in scope, innermost last
+        self._out = BlockBuilder(members.module)
+        self._span: Span | None = None
+
+    def function(self, function: Function, declared: Function) -> Function:
+        self._operands.update(zip(function.params, declared.params, strict=True))
+        outer, self._out = self._out, self._out.scope(declared.params)
+        result = self._block(function.body)
+        if self._type(result) is UNIT:
+            result = self._cast(result, ANY, "unit")
+        elif fit(self._type(result), wanted := _plain(function.result_type)) != Fit.ALWAYS:
+            result = self._as(result, wanted)
+        done = self._out.finish_function(replace(declared, result_type=ANY), result, outer, function.body.span)
+        return replace(done, result_type=_all_or_none(_plain(done.result_type)))
+
+    def _type(self, operand: Expr) -> Any:
+        return self._members.module.type_of(operand)
+
+    def _block(self, block: Block) -> Expr:
+        for binding in block.bindings:
+            var, value, self._span = binding.var, binding.value, binding.value.span or binding.span
+            result = self._value(value, var.name)
+            if not var.name and isinstance(result, (*expr.ATOMS, expr.Tuple)):
+                self._operands[var] = self._as(result, var.type)
+            else:
+                self._operands[var] = self._as(self._bind(result, var.name), var.type)
+        return self._operand(block.result)
+
+    def _bind(self, value: Expr, name: str = "") -> Var:
+        out, value = self._out, value if isinstance(value, expr.ATOMS) else replace(value, span=self._span)
+        out.module = self._members.module
+        out.define_symbols(value)
+        type = _all_or_none(_plain(within(derived_type(value, out.module), out.symbols)))
+        var = out.bind(Var(name, type, span=self._span), value)
+        if isinstance(value, expr.Tuple):
+            self._tuples[var] = value
+        if isinstance(value, expr.Apply | expr.CallKernel) or self._is_planned(getattr(value, "value", value)):
+            self._planned.update([] if isinstance(value, expr.MatchCast) else [var])
+        return var
+
+    def _operand(self, old: Any) -> Any:
+        return self._operands[old] if isinstance(old, Var) else map_children(old, self._operand)
+
+    # Casts
+
+    def _is_planned(self, operand: Any) -> bool:
+        if isinstance(operand, expr.Tuple):
+            return True in [self._is_planned(field) for field in operand.fields]
+        return isinstance(operand, Var) and operand in self._planned
+
+    def _cast(self, operand: Expr, type: Type, name: str = "") -> Var:
+        """TVM's planner loses sight of a tensor at a cast, and reuses its storage. A call makes it leave that alone."""
+        if self._is_planned(operand):
+            value = Var("value", ANY)
+            keep = Function(pvector([value]), expr.as_block(value), ANY, is_private=True)
+            operand = self._bind(expr.Call(Global(self._members.add(keep, "keep_storage")), pvector([operand])))
+        return self._bind(expr.MatchCast(operand, type), name)
+
+    def _as(self, operand: Expr, wanted: Type) -> Expr:
+        known, wanted = self._type(operand), within(_plain(wanted), self._out.symbols)
+        if (fits := fit(known, wanted)) == Fit.ALWAYS:
+            return operand
+        if fits == Fit.NEVER:  # TVM refuses such a cast, though it may never run
+            operand, known = self._cast(operand, ANY), ANY
+        name = getattr(operand, "name", "")
+        return self._cast(operand, _with_symbols(_plain(meet(wanted, known)), name), name)
+
+    def _sized(self, operand: Any) -> Any:
+        """With a symbol for each size that is not known."""
+        operand = self._tuples.get(operand, operand)
+        if isinstance(operand, expr.Tuple):
+            return map_children(operand, self._sized)
+        type = self._type(operand)
+        if isinstance(type, PrimType) or not type.has_unknown_dim:
+            return operand
+        if operand not in self._sized_twins:
+            self._sized_twins[operand] = self._cast(operand, _with_symbols(type, operand.name), operand.name)
+        return self._sized_twins[operand]
+
+    def _fields(self, operand: Any) -> list[Expr]:
+        operand = self._tuples.get(operand, operand)
+        if isinstance(operand, expr.Tuple):
+            return list(operand.fields)
+        type = self._type(operand)
+        if isinstance(type, ShapeType):
+            return [expr.PrimValue(PrimType(INDEX, size)) for size in self._type(self._sized(operand)).sizes]
+        return [self._bind(expr.Projection(operand, index)) for index in range(len(type.fields))]
+
+    # Values
+
+    def _value(self, value: Expr, name: str) -> Expr:
+        match value:
+            case Function():
+                return self._closure(value)
+            case expr.If(condition, then, otherwise):
+                span = self._span
+                chosen = expr.If(self._operand(condition), self._branch(then), self._branch(otherwise))
+                self._span = span
+                return chosen
+            case expr.Call(Global() as callee, args):
+                params = self._original.functions[callee.name].type.params
+                typed = [self._as(self._operand(arg), outline(param)) for arg, param in zip(args, params, strict=True)]
+                return expr.Call(callee, pvector(typed))
+            case expr.Call(closure, args) | expr.InvokeClosure(closure, args):
+                is_pure = getattr(value, "is_pure", getattr(self._original.type_of(closure), "is_pure", True))
+                return expr.InvokeClosure(self._operand(closure), pvector(map(self._operand, args)), ANY, is_pure)
+            case expr.MatchCast(operand, type):
+                return self._written_cast(self._operand(operand), _plain(type), name)
+            case expr.Apply():
+                return self._apply(value)
+            case expr.CallKernel():
+                return self._kernel_call(self._operand(value))
+            case expr.CallHost():
+                return replace(self._operand(value), type=_all_or_none(_plain(value.type)))
+        return self._operand(value)
+
+    def _written_cast(self, operand: Expr, type: Type, name: str) -> Expr:
+        if fit(self._type(operand), type) == Fit.NEVER:
+            operand = self._cast(operand, ANY)
+        self._cast(operand, _with_symbols(type, name), name)
+        return self._out.bindings.pop().value
+
+    def _branch(self, block: Block) -> Block:
+        outer, self._out, known = self._out, self._out.scope(), len(self._sized_twins)
+        result = self._block(block)
+        while len(self._sized_twins) > known:
+            self._sized_twins.popitem()
+        inner, self._out = self._out, outer
+        return inner.finish(result, block.span)
+
+    def _closure(self, closure: Function) -> Expr:
+        call: Any = closure.body.bindings[-1].value
+        return expr.MakeClosure(call.callee, pvector(map(self._operand, call.args[len(closure.params) :])))
+
+    def _kernel_call(self, call: expr.CallKernel) -> Expr:
+        """TVM 0.27 has no `tir_vars`: scalars go among the arguments, so the kernel takes them before its outputs."""
+        args = self._fields(call.args) if isinstance(self._type(call.args), TupleType) else [call.args]
+        shapes = [expr.ShapeExpr(self._type(self._sized(shape))) for shape in call.shapes]
+        scalars = [
+            each
+            for size in call.sizes
+            for each in (self._fields(size) if isinstance(self._type(size), ShapeType) else [size])
+        ]
+        if scalars:
+            kernel: Any = self._members[call.kernel]
+            params, last = kernel.params, len(kernel.params) - len(scalars)
+            reordered = replace(
+                kernel, params=(*params[: len(args)], *params[last:], *params[len(args) : last]), is_private=True
+            )
+            call = replace(call, kernel=self._members.add(reordered, call.kernel))
+        return replace(call, args=expr.Tuple(pvector(args + scalars)), shapes=pvector(shapes), sizes=pvector())
+
+    def _apply(self, old: expr.Apply) -> Expr:
+        apply = replace(old, args=pvector([self._sized(self._operand(arg)) for arg in old.args]))
+        types, name = [self._type(arg) for arg in apply.args], apply.operator.relax_name or apply.operator.name
+        if any(type.is_open for type in types):
+            advice = "give the operands a rank and a dtype, in the signature or with R.match_cast"
+            raise CompileError(f"TVM cannot build {name} for an operand of unknown rank or dtype", self._span, advice)
+        result = derived_type(apply, self._members.module)
+        if apply.operator.result_class or (
+            not result.has_unknown_dim
+            and is_buildable(apply, types, result)
+            and not (self._keeps_checks and may_check_more(apply.operator, types, apply.args))
+        ):
+            return apply
+        return self._own_kernel(apply, result)
+
+    def _own_kernel(self, apply: expr.Apply, result: Type) -> Expr:
+        operands = [
+            tuple(self._fields(x)) if isinstance(self._type(x), TupleType | ShapeType) else x for x in apply.args
+        ]
+        kernels = operator_kernels(apply.operator, operands, result, self._members.module)
+        name, types = apply.operator.name.replace(".", "_"), list(held_types(result) or [result])
+        if result.has_unknown_dim:
+            ranked = [at for at, type in enumerate(types) if type.sizes]
+            vectors = [TensorType((len(types[at].sizes),), INDEX) for at in ranked]
+            measured = self._bind(self._call(kernels.measure, f"{name}_sizes", kernels.args, vectors))
+            for at, vector in zip(ranked, self._fields(measured) if len(ranked) > 1 else [measured], strict=True):
+                wanted = _with_symbols(ShapeType(tuple(s if isinstance(s, int) else None for s in types[at].sizes)), "")
+                self._cast(self._bind(expr.Apply(TensorToShape(), pvector([vector]))), wanted)
+                types[at] = types[at].with_sizes(wanted.sizes)
+        call = self._call(kernels.compute, f"{name}_kernel", kernels.args, types)
+        return expr.Tuple(pvector([self._bind(call)])) if isinstance(result, TupleType) and len(types) == 1 else call
+
+    def _call(self, kernel: UserKernel, name: str, args: Sequence[Expr], results: Sequence[Any]) -> Expr:
+        shapes, dtypes = (
+            [expr.ShapeExpr(ShapeType(type.shape)) for type in results],
+            tuple(type.dtype for type in results),
+        )
+        name = self._members.add(kernel, name)
+        return expr.CallKernel(name, expr.Tuple(pvector(args)), pvector(shapes), pvector(), dtypes, (-1,) * len(dtypes))
