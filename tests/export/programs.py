@@ -1,0 +1,64 @@
+"""Programs that an export must carry over, each with its arguments."""
+
+from batonvm import ADT, Shape
+from support import ROOT, floats, script
+
+X = ADT("X")
+SCALE = """
+    @T.prim_func
+    def scale(a: T.handle, b: T.handle, k: T.int64):
+        n = T.int64()
+        A, B = T.match_buffer(a, (n,)), T.match_buffer(b, (n,))
+        for i in range(n):
+            B[i] = A[i] * T.Cast("float32", k)"""
+
+PROGRAMS = {
+    "data": ((ROOT / "examples/formula.rly").read_text(), [ADT("Times", (ADT("Plus", (X, ADT("Number", (1,)))), X)), [1, 2, 3]]),
+    "generic closures": ((ROOT / "examples/quicksort.rly").read_text(), [[3, 1, 2, 5]]),
+    "references": ("""
+        def @main(%x: Tensor[(2), float32]) {
+          let %cell = ref(%x + %x);
+          let %bump = fn () { ref_write(%cell, ref_read(%cell) * %x) };
+          let %before = ref_read(%cell);
+          %bump(); %bump();
+          (%before, ref_read(%cell), %bump())
+        }""", [floats(2, 3)]),
+    "a shared constructor name": ("""
+        type A { Leaf(int32), Other } type B { First, Leaf(float32, A) }
+        def @main(%b: B) { match (%b) { B.Leaf(%f, A.Leaf(%n)) => (A.Leaf(%n + 1), %f), _ => (Other, 0f) } }""",
+        [ADT("Leaf", (1.5, ADT("Leaf", (2,))))]),
+    "no clause": ("def @main(%xs: List[int32]) { let %h = @hd(%xs); 1 }", [[]]),
+    "division by zero": ("def @main(%a: int32, %b: int32) { %a / %b }", [1, 0]),
+    "what differs": ("""
+        def @main(%x: Tensor[(4), float32], %i: Tensor[(2), int32]) {
+          (round(%x), take(%x, %i), %i / 2, floor_divide(%i, 2), argmax(%x), reshape(%x, newshape=[-4, 2, -1]))
+        }""", [floats(0.5, 2.5, -1.5, 1), [-1, 9]]),
+    "unknown sizes": ("""
+        def @grow(%x: Tensor[(?, 2), float32]) { concatenate((%x, %x * %x), axis=0) }
+        def @main(%x: Tensor[(?, 2), float32], %y: Tensor[(?, ?), float32], %flag: bool) {
+          let %z = if (%flag) { @grow(%x) } else { %x };
+          let %found = argwhere(%z + %y > 2f);
+          (nn.relu(%z), %found * %found, shape_of(%found))
+        }""", [[[1, 2], [-3, 0]], [[1]], True]),
+    "storage behind a cast": ("""
+        def @main(%x: Tensor[(?), float32], %y: Tensor[(2), float32]) {
+          let %kept: Tensor[(?), float32] = %y + %y;
+          let %held = Some(%y * %y);
+          (sum(%y - %y * %y * %y), %kept + %x, %held)
+        }""", [floats(1, 1), floats(2, 3)]),
+    "awkward names": ('''
+        type "T" { "R", "it's \\"x\\"\\n"(int32) }
+        def @"lambda"(%"a.b/c:0": int32, %R: int32, %"class": int32) { %"a.b/c:0" + %R * %"class" }
+        def @R(%cls: int32) { @"lambda"(%cls, %cls, 2) }
+        def @main(%"\\u00e9\\n": int32, %T: int32) { ("it's \\"x\\"\\n"(@R(%"\\u00e9\\n") + %T), "R") }''', [1, 2]),
+    "old Relax": (script(SCALE, """
+        def main(x: R.Tensor(("n",), "float32"), size: R.Shape(["m"]), k: R.Prim(value="j")):
+            n, m, j = T.int64(), T.int64(), T.int64()
+            @R.function
+            def pad(y: R.Tensor((n,), "float32")):
+                return R.concat((y, R.ones((m + j,), "float32")))
+            args = (x,)
+            alias = pad
+            y = R.call_tir(Module.scale, args, out_sinfo=R.Tensor((n,), "float32"), tir_vars=R.shape([m]))
+            return pad(y), alias(R.unique(x)), R.ewise_fma(x, x, y), R.shape([j * 2])"""), [floats(3, 1), Shape([2]), 1]),
+}  # fmt: skip

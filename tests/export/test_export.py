@@ -1,0 +1,112 @@
+"""What an export looks like, and that it computes the same when it is read back. TVM is not needed."""
+
+import ast
+import subprocess
+import sys
+
+import batonvm
+import numpy as np
+import pytest
+from batonvm.api import unwrap
+from batonvm.export import verify
+from batonvm.export.script import RecursionWarning
+from batonvm.vm.executable import EXECUTORS
+from programs import PROGRAMS
+from support import ROOT, script
+
+pytestmark = pytest.mark.filterwarnings("ignore::batonvm.export.script.RecursionWarning")
+
+
+@pytest.fixture
+def without_tvm(monkeypatch):
+    monkeypatch.setattr(verify, "stock_version", lambda: None)
+
+
+def exported(text, params=None):
+    return batonvm.to_relax(batonvm.parse(text, params))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_an_export_computes_the_same(name, executor, without_tvm, monkeypatch):
+    monkeypatch.setattr(verify, "NativeExecutor", EXECUTORS[executor])
+    text, args = PROGRAMS[name]
+    report = verify.verify_export(unwrap(batonvm.parse(text)), exported(text), "main", args)
+    assert report, report
+    assert ("both fail" in str(report)) == (name in ("no clause", "division by zero"))
+
+
+def test_verifying_finds_a_wrong_script(without_tvm):
+    text, args = PROGRAMS["references"]
+    report = verify.verify_export(
+        unwrap(batonvm.parse(text)), exported(text).replace("R.multiply", "R.add"), "main", args
+    )
+    assert "read back into batonvm" in str(report)
+    assert "the original gives 16.0 and the export gives 8.0" in str(report)
+
+
+def test_a_plain_model_looks_as_if_written_for_relax():
+    text = exported("""
+        def @main(%image: Tensor[(?, 8), float32], %weight: Tensor[(4, 8), float32]) {
+          let %hidden = nn.relu(nn.dense(%image, %weight));
+          nn.softmax(%hidden)
+        }""")
+    assert text.count("with R.dataflow():") == 1
+    assert 'hidden: R.Tensor((image_0, 4), dtype="float32") = R.nn.relu(' in text
+    assert not any(word in text for word in ("prim_func", "match_cast", "R.Any", "pure=False", "data value"))
+
+
+def test_the_script_has_tags_and_imports_only_tvm():
+    tree = ast.parse(exported(PROGRAMS["awkward names"][0]))
+    assert {node.module for node in tree.body if isinstance(node, ast.ImportFrom)} == {"tvm.script"}
+    (tags,) = [ast.literal_eval(node.value) for node in tree.body if isinstance(node, ast.Assign)]
+    assert tags == {"R": 0, 'it\'s "x"\n': 1}
+
+
+def test_only_what_reaches_a_reference_is_impure():
+    module = unwrap(
+        batonvm.parse(exported("def @pure(%x: int32) { %x } def @main(%x: int32) { ref_read(ref(@pure(%x))) }"))
+    )
+    assert {name for name, function in module.functions.items() if function.is_pure} == {"pure"}
+
+
+def test_weights_are_exact_and_take_little_room():
+    weight = np.random.default_rng(0).standard_normal((300, 300)).astype("float32")
+    text = exported("def @main(%w: Tensor[(300, 300), float32]) { (%w, %w) }", {"w": weight})
+    assert len(text) < 1.35 * weight.nbytes
+    assert batonvm.compile(batonvm.parse(text))["main"]()[1].tobytes() == weight.tobytes()
+
+
+def test_a_type_of_many_constructors_is_one_chain():
+    names = [f"C{n}" for n in range(150)]
+    clauses = ", ".join(f"{name} => {n}" for n, name in enumerate(names))
+    text = exported(f"type Many {{ {', '.join(names)} }} def @main(%x: Many) {{ match (%x) {{ {clauses} }} }}")
+    assert batonvm.create_executor(batonvm.parse(text), "debug")["main"]((np.int32(140), ())) == 140
+
+
+def test_recursion_is_warned_of():
+    with pytest.warns(RecursionWarning, match="`sort` recurses"):
+        exported(PROGRAMS["generic closures"][0])
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "message"),
+    [
+        (script("def main(x: R.Tensor):\n    return x + x"), 5, "unknown rank or dtype"),
+        ("def @main(%c: bool) {\n" + "if (%c) {\n" * 120 + "1" + "} else { 2 }" * 120 + "}", 92, "Python cannot parse"),
+    ],
+)
+def test_a_refusal_has_its_line_and_leaves_no_file(tmp_path, text, line, message):
+    (tmp_path / "program").write_text(text)
+    command = [sys.executable, "-m", "batonvm", "export", "program", "-o", "out.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert f"program:{line}:" in done.stderr and message in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["program"]
+
+
+def test_the_command_writes_warns_and_verifies(tmp_path):
+    command = [sys.executable, "-m", "batonvm", "export", ROOT / "examples/quicksort.rly", "-o", "a b.py", "--verify"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stderr.startswith("warning: ")
+    assert "agree on random inputs (seed 0)" in done.stdout
+    assert "class Module" in (tmp_path / "a b.py").read_text()

@@ -1,0 +1,52 @@
+"""Exports on stock TVM, which the extra `tvm` installs. BATONVM_ALL_ROWS=1 runs every row of the operator tables."""
+
+import os
+import re
+import runpy
+
+import batonvm
+import pytest
+import test_operators
+import test_relax_operators
+from batonvm.api import unwrap
+from batonvm.export.verify import verify_export
+from programs import PROGRAMS
+from table import assert_same
+
+tvm = pytest.importorskip("tvm")
+pytestmark = pytest.mark.filterwarnings("ignore")
+STEP = 1 if os.environ.get("BATONVM_ALL_ROWS") else 15
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_tvm_computes_the_same(name):
+    module = batonvm.parse(PROGRAMS[name][0])
+    report = verify_export(unwrap(module), batonvm.to_relax(module), "main", PROGRAMS[name][1])
+    assert report, report
+    assert "on TVM 0.27" in str(report)
+
+
+def rows():
+    for case in (case for cases in test_operators.TABLE.values() for case in cases):
+        for text, args in test_operators.variants(case):
+            yield f"def @main{text}", args, case.fails
+    for case in (case for case in test_relax_operators.CASES if not case.fails):  # TVM's own operators check nothing
+        for text, args in test_relax_operators.variants(case):
+            yield f"@R.function\ndef main{text}\n", args, None
+
+
+@pytest.mark.parametrize(
+    ("text", "args", "fails"), [pytest.param(*row, id=re.sub(r"\s+", " ", row[0])) for row in rows()][::STEP]
+)
+def test_an_operator_means_the_same_in_tvm(text, args, fails, tmp_path):
+    module = batonvm.parse(text)
+    (tmp_path / "exported.py").write_text(batonvm.to_relax(module))
+    built = tvm.compile(runpy.run_path(str(tmp_path / "exported.py"))["Module"], "llvm")
+    main, tensors = tvm.relax.VirtualMachine(built, tvm.cpu())["main"], [tvm.runtime.tensor(arg) for arg in args]
+    if fails:
+        with pytest.raises((RuntimeError, AssertionError, ValueError, TypeError)):
+            main(*tensors)
+        return
+    result = main(*tensors)
+    actual = result.numpy() if hasattr(result, "numpy") else tuple(field.numpy() for field in result)
+    assert_same(actual, batonvm.create_executor(module, "debug")["main"](*args), text)
