@@ -4,10 +4,13 @@ import importlib
 import runpy
 import sys
 
+import batonvm
 from batonvm.vm.context import runtime
 
 if "tvm" in sys.argv:
-    importlib.import_module("tvm.script.relax")
+    tvm = importlib.import_module("tvm")
+    script = batonvm.to_relax(batonvm.parse("def @main(%x: Tensor[(2), float32]) { round(%x + %x) }"))
+    tvm.compile(tvm.script.from_source(script[script.index("@I.ir_module") :]), "llvm")
 else:
     runtime()
 runpy.run_path("run.py", run_name="__main__")

@@ -9,10 +9,10 @@ from ..ir.dtypes import FLOATS, NUMBERS
 from ..ir.expr import Apply
 from ..ir.types import Type
 
-_ANY_DTYPE = """astype broadcast_to concat equal expand_dims flatten flip full full_like not_equal ones ones_like
+_ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_like ones ones_like
     permute_dims repeat reshape shape_of shape_to_tensor size split squeeze stack take tensor_to_shape tile where
     zeros zeros_like nn.batch_flatten strided_slice"""
-_ON_NUMBERS = """abs add argmax argmin greater greater_equal less less_equal matmul max maximum min minimum multiply
+_ON_NUMBERS = """equal not_equal abs add argmax argmin greater greater_equal less less_equal matmul max maximum min minimum multiply
     negative nn.relu prod sign subtract sum tril triu divide floor_divide floor_mod mod bitwise_and bitwise_or
     bitwise_xor bitwise_not"""
 _ON_FLOATS = """acos acosh asin asinh atan atanh ceil clip cos cosh erf exp floor isfinite isinf isnan log mean power

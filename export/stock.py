@@ -194,6 +194,8 @@ class _Narrowing:
                 return expr.InvokeClosure(self._operand(closure), pvector(map(self._operand, args)), ANY, is_pure)
             case expr.MatchCast(operand, type):
                 return self._written_cast(self._operand(operand), _plain(type), name)
+            case expr.Projection(whole, index) if isinstance(written := self._operand(whole), expr.Tuple):
+                return written.fields[index]
             case expr.Apply():
                 return self._apply(value)
             case expr.CallKernel():

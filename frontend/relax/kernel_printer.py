@@ -81,7 +81,8 @@ class _Printer:
                 params.append(f"{handle}: T.handle")
                 lines.append(f"{self._name(param)} = T.match_buffer({handle}, {self._layout(param)})")
         decorator = f"@T.prim_func({'private=True, ' * kernel.is_private}s_tir=True)"
-        return [decorator, f"def {name}({', '.join(params)}):", *_indented(lines), *self._body(kernel.body)]
+        lines += ['with T.sblock("root"):', *self._body(kernel.body)]  # some of TVM's passes insist on it
+        return [decorator, f"def {name}({', '.join(params)}):", *_indented(lines)]
 
     def _layout(self, buffer: Buffer) -> str:
         sizes = [f"T.int64({size})" if isinstance(size, int) else self._position(size) for size in buffer.shape]

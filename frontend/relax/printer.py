@@ -287,16 +287,15 @@ class _FunctionPrinter:
                 return (
                     f"{self._expr(whole)}[{index}]"
                     if isinstance(whole, Var)
-                    else self._call("R.TupleGetItem", [whole, index])
+                    else f"R.TupleGetItem({self._strict(whole)}, {index})"
                 )
             case expr.Apply():
                 name, args, named = written_call(value)
                 return self._call(f"R.{name}", args, named)
             case expr.Call(callee, args):
-                return self._call(self._expr(callee), args)
+                return f"{self._expr(callee)}({', '.join([self._strict(arg) for arg in args])})"
             case expr.MatchCast(operand, type):
-                text = self._call("R.tuple", operand.fields) if isinstance(operand, expr.Tuple) else self._expr(operand)
-                return f"R.match_cast({text}, {self._type(type)})"
+                return f"R.match_cast({self._strict(operand)}, {self._type(type)})"
             case expr.RefNew() | expr.RefRead() | expr.RefWrite():
                 return self._host_call(_as_list_call(value))
             case expr.MakeClosure(function, captured):
@@ -326,7 +325,13 @@ class _FunctionPrinter:
         )
 
     def _tuple(self, fields: Iterable[Expr]) -> str:
-        return tuple_text([self._expr(field) for field in fields])
+        return tuple_text([self._strict(field) for field in fields])
+
+    def _strict(self, value: Expr) -> str:
+        """For where TVM does not take a tuple of Python's."""
+        if not isinstance(value, expr.Tuple):
+            return self._expr(value)
+        return f"R.tuple({', '.join([self._strict(field) for field in value.fields])})"
 
     def _call(self, callee: str, args: Sequence[Any], named: Mapping[str, Any] | None = None) -> str:
         keywords = [f"{name}={self._argument(value)}" for name, value in (named or {}).items()]
