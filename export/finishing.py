@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from pyrsistent import pmap, pvector
+from pyrsistent import pvector
 
 from ..ir import expr
 from ..ir.expr import Binding, Block, Flow, Function, Var
 from ..ir.module import Module
-from ..ir.traversal import FreeVariables, map_blocks, map_children, reachable, types_in, walk
+from ..ir.traversal import FreeVariables, map_blocks, map_children, types_in, walk
 from ..ir.types import ShapeType
 from ..passes.builder import BlockBuilder
 from ..passes.kernel_calls import overwritten_forms
@@ -98,11 +98,3 @@ def form_dataflow(module: Module) -> Module:
 
     bodies = {function.body for function in module.functions.values()}
     return module if overwritten_forms(module) else module.map_functions(lambda f: map_blocks(f, with_dataflow))
-
-
-def drop_unused(module: Module) -> Module:
-    """Private functions and kernels that nothing public reaches."""
-    functions = reachable([name for name, f in module.functions.items() if not f.is_private], module.functions)
-    called = {node.kernel for f in functions.values() for node in walk(f) if isinstance(node, expr.CallKernel)}
-    kernels = {name: kernel for name, kernel in module.kernels.items() if name in called or not kernel.is_private}
-    return replace(module, functions=pmap(functions), kernels=pmap(kernels))

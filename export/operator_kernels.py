@@ -82,7 +82,21 @@ def _parameters(kernel: Kernel, types: Sequence[Type], names: Sequence[str]) -> 
 
 
 def _user_kernel(params: Sequence[Any], body: Sequence[Statement]) -> UserKernel:
-    return UserKernel(tuple(params), tuple(body), (), pmap(), True, None)
+    return UserKernel(tuple(params), _with_choices_stored(body), (), pmap(), True, None)
+
+
+def _with_choices_stored(body: Sequence[Statement]) -> tuple[Statement, ...]:
+    """TVM substitutes a `let` into its uses, which for a chain of choices takes exponential time. A load it leaves."""
+    done: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, loops.Let) and any(
+            getattr(node, "name", "") == "select" for node in loops.walk(statement.value)
+        ):
+            cell = Buffer((), statement.local.dtype, "chosen")
+            done += [loops.Allocate(cell, 0), loops.Store(cell, (), statement.value)]
+            statement = loops.Let(statement.local, Load(cell, (), cell.dtype))
+        done.append(statement)
+    return tuple(done)
 
 
 def _computing(kernel: Kernel, params: list[Any], opening: list[Statement]) -> UserKernel:

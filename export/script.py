@@ -14,12 +14,13 @@ from ..ir.traversal import children, globals_used, used_by
 from ..passes.call_graph import recursive_groups
 from ..passes.compile_matches import compile_matches
 from ..passes.convert_closures import convert_closures
+from ..passes.drop_unused import drop_unreachable
 from ..passes.inline_primitives import inline_primitives
 from ..passes.pipeline import run_passes
 from ..passes.specialise import specialise
 from ..vm.executor import own_functions
 from .encode import encode_relay, tags_of
-from .finishing import capture_symbols, drop_unused, form_dataflow, infer_purity
+from .finishing import capture_symbols, form_dataflow, infer_purity
 from .stock import for_stock_tvm
 
 _HEADER = """\
@@ -50,7 +51,7 @@ def exported(module: Module, verify: bool = False) -> Module:
         module = run_passes(used_by(own_functions(module), module), (inline_primitives, compile_matches), verify)
     narrow = partial(for_stock_tvm, keeps_checks=not module.is_relax)
     steps = [specialise] if module.is_relax else [encode_relay]
-    module = run_passes(module, [*steps, drop_unused, capture_symbols, convert_closures, narrow, drop_unused])
+    module = run_passes(module, [*steps, drop_unreachable, capture_symbols, convert_closures, narrow, drop_unreachable])
     return run_passes(module, (infer_purity, form_dataflow), verify)
 
 

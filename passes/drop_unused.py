@@ -22,7 +22,10 @@ def drop_unused(module: Module, entries: Iterable[str] = ()) -> Module:
     for name in (entries := list(entries)):
         if name not in module.functions and name not in module.kernels:
             raise CompileError(f"`{name}` is not a function of this module")
-    module = module.map_functions(lambda function: without_unused_bindings(function, module))
+    return drop_unreachable(module.map_functions(lambda function: without_unused_bindings(function, module)), entries)
+
+
+def drop_unreachable(module: Module, entries: Iterable[str] = ()) -> Module:
     public = [name for name, each in [*module.functions.items(), *module.kernels.items()] if not each.is_private]
     if not (roots := [*entries, *public]):
         return module

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -60,5 +59,12 @@ def test_the_executors_agree_on_an_example(text):
     assert "fail" not in str(report)
 
 
-def test_the_table_of_operators_is_current():
-    assert runpy.run_path(ROOT / "docs/operator_table.py")["page"]() == (ROOT / "docs/operators.md").read_text("utf-8")
+@pytest.mark.parametrize(
+    ("program", "page"), [("operator_table.py", "operators.md"), ("compat_table.py", "compat_names.md")]
+)
+def test_a_generated_page_is_current(program, page):
+    code = (
+        f"import runpy; print(runpy.run_path({program!r})['page'](), end='')"  # apart from the tests, which import more
+    )
+    written = subprocess.run([sys.executable, "-c", code], cwd=ROOT / "docs", capture_output=True, check=True).stdout
+    assert written.decode() == (ROOT / "docs" / page).read_text("utf-8")
