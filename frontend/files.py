@@ -1,20 +1,18 @@
-"""Read and write the files that users name. A file that cannot be read is a `CompileError` that names it."""
+"""Read the files that users name. A file that cannot be read is a `CompileError` that names it."""
 
 from __future__ import annotations
 
 import re
-import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import BinaryIO
 
 import numpy as np
 
-from ..ir.errors import CompileError, ExecutionError, Source
+from ..ir.errors import CompileError, Source
 from ..ir.module import Module
 from .relax.printer import print_relax, print_signature
 from .relax.reader import parse_relax
@@ -62,20 +60,6 @@ def module_text(module: Module) -> str:
 
 def signature_text(module: Module, name: str) -> str:
     return print_signature(module, name) if module.is_relax else relay_printer.print_signature(module, name)
-
-
-def write_atomically(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    """Whatever happens, the path holds the old file or the whole new one."""
-    partial = path.parent / f".{path.name}.{uuid.uuid4().hex}.partial"
-    try:
-        try:
-            with partial.open("wb") as file:
-                write(file)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise ExecutionError(f"cannot write {path}: {error.strerror}") from None
 
 
 def read_tensor(path: Path) -> np.ndarray:

@@ -13,6 +13,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from ..ir import progress
+from .cache import cached
 from .llvm import Unit
 
 # The widest vectors lower the clock, so code that waits for memory anyway is a sixth faster without them.
@@ -24,14 +26,25 @@ _library_numbers = count()
 
 
 @cache
+def target() -> tuple[str, str, str]:
+    """The triple, the CPU and its features."""
+    triple, chosen = llvm.get_process_triple(), os.environ.get("BATONVM_CPU")
+    baseline = "+64bit,+cx8" if triple.startswith("x86_64") else ""  # or an unknown name aborts LLVM
+    return (
+        (triple, chosen, baseline)
+        if chosen
+        else (triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    )
+
+
+@cache
 def _target_machine(is_optimising: bool) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    chosen = os.environ.get("BATONVM_CPU")
-    baseline = "+64bit,+cx8" if llvm.get_process_triple().startswith("x86_64") else ""  # or an unknown name aborts LLVM
-    cpu, features = (chosen, baseline) if chosen else (llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu, features, opt=2 * is_optimising, reloc="pic", codemodel="small")
+    triple, cpu, features = target()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu, features, opt=2 * is_optimising, reloc="pic", codemodel="small"
+    )
 
 
 @cache
@@ -56,12 +69,25 @@ def optimised(unit: Unit) -> Any:
         return module
 
 
-def load(units: Iterable[Unit], exports: Iterable[str], imports: Mapping[str, int]) -> Any:
-    """Compile and link `units`. The result maps each export to its address; the code lives as long as it does."""
+def object_code(unit: Unit) -> bytes:
+    with _lock:
+        progress.now("optimising with LLVM")
+        module = optimised(unit)
+        progress.now("generating machine code")
+        return _target_machine(unit.is_optimised).emit_object(module)
+
+
+def load(unit: Unit, exports: Iterable[str]) -> Any:
+    """A library that imports nothing of ours, compiled or from the cache."""
+    return link(cached(lambda: repr((target(), unit)).encode(), lambda: [object_code(unit)]), exports, {})
+
+
+def link(objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> Any:
+    """The result maps each export to its address; the code lives as long as it does."""
     with _lock:
         builder = llvm.JITLibraryBuilder()
-        for unit in units:
-            builder.add_object_img(_target_machine(unit.is_optimised).emit_object(optimised(unit)))
+        for code in objects:
+            builder.add_object_img(code)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:
@@ -76,7 +102,7 @@ def keep_loaded(library: Any) -> None:
 
 @cache
 def _float16_library() -> Any:
-    return load([Unit(Path(__file__).with_name("float16.ll").read_text("utf-8"))], _FLOAT16_HELPERS, {})
+    return load(Unit(Path(__file__).with_name("float16.ll").read_text("utf-8")), _FLOAT16_HELPERS)
 
 
 _FLOAT16_HELPERS = ("__extendhfsf2", "__truncdfhf2", "__truncsfhf2")

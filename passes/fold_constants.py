@@ -1,4 +1,4 @@
-"""Compute what is known before the run: operators on constants, fields of known tuples, and constant conditions.
+"""Compute what is known before the run: operators on constants, fields of known tuples, and branches that are sure.
 
 A variable that merely renames an atom is replaced by it, unless the two differ in a `?`.
 """
@@ -13,7 +13,25 @@ import numpy as np
 from pyrsistent import pvector
 
 from ..ir.dtypes import INDEX
-from ..ir.expr import ATOMS, Apply, Block, Constant, Expr, If, Projection, Tuple, Var, constant
+from ..ir.expr import (
+    ATOMS,
+    Apply,
+    Binding,
+    Block,
+    Clause,
+    Constant,
+    Construct,
+    ConstructorPattern,
+    Expr,
+    If,
+    Match,
+    Projection,
+    Tuple,
+    Var,
+    VarPattern,
+    Wildcard,
+    constant,
+)
 from ..ir.loop_builder import OperatorError
 from ..ir.module import Module
 from ..ir.traversal import map_children
@@ -40,6 +58,7 @@ class _Folder:
         self._replacements: dict[Expr, Expr] = {}
         self._allowance = _MAX_FOLDED
         self._tuples: dict[Expr, Tuple] = {}
+        self._constructed: dict[Expr, Construct] = {}
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ATOMS):
@@ -57,14 +76,33 @@ class _Folder:
                 continue
             if isinstance(value, Tuple) and tuple(map(self._module.type_of, value.fields)) == var.type.parts:
                 self._tuples[var] = value
+            if isinstance(value, Construct):
+                self._constructed[var] = value
             out.bind(var, value)
         return self.visit(block.result)
+
+    def _known_clause(self, match: Match, var: Var) -> Block | None:
+        """The body that a flat match takes for a value that was constructed in sight, with its variables bound."""
+        if (known := self._constructed.get(self.visit(match.value))) is None or not all(map(_is_flat, match.clauses)):
+            return None
+        fitting = (
+            each
+            for each in match.clauses
+            if getattr(each.pattern, "constructor", known.constructor) is known.constructor
+        )
+        if (clause := next(fitting, None)) is None or self._module.type_of(clause.body.result) is not var.type:
+            return None
+        fields = zip(getattr(clause.pattern, "fields", ()), known.args, strict=False)
+        named = [Binding(each.var, arg) for each, arg in fields if isinstance(each, VarPattern)]
+        return replace(clause.body, bindings=pvector([*named, *clause.body.bindings]))
 
     def _folded(self, var: Var, value: Expr, out: BlockBuilder) -> Expr:
         if isinstance(value, If) and isinstance(condition := self.visit(value.condition), Constant):
             taken = value.then if condition.value else value.otherwise
             if self._module.type_of(taken.result) is var.type:  # else a tail call would be followed by a renaming
                 return self._splice(taken, out)
+        if isinstance(value, Match) and (body := self._known_clause(value, var)):
+            return self._splice(body, out)
         written, value = value, self.visit(value)
         if isinstance(value, Projection) and value.value in self._tuples:
             return self._tuples[value.value].fields[value.index]
@@ -102,6 +140,12 @@ class _Folder:
             return None  # an annotation promised another size
         folded = map_tensors(result, lambda array: constant(array, apply.span))
         return Tuple(pvector(folded), span=apply.span) if isinstance(folded, tuple) else folded
+
+
+def _is_flat(clause: Clause) -> bool:
+    if not isinstance(clause.pattern, ConstructorPattern):
+        return isinstance(clause.pattern, Wildcard)
+    return all(isinstance(field, VarPattern | Wildcard) for field in clause.pattern.fields)
 
 
 def _as_typed(apply: Apply, written: Apply, out: BlockBuilder) -> Apply:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 
+from ..ir import progress
 from ..ir.errors import CompileError, InternalError
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
@@ -17,6 +18,7 @@ from .fold_constants import fold_constants, propagate_copies
 from .fuse import fuse
 from .guard_shapes import guard_shapes, has_unknown_dim
 from .infer_types import infer_types
+from .inline_calls import inline_calls
 from .inline_primitives import inline_primitives
 from .lower_relax import lower_relax
 from .merge_composites import merge_composite_functions
@@ -34,6 +36,7 @@ COMPILING: tuple[Pass, ...] = (
     *REFERENCE,
     inline_primitives,
     compile_matches,
+    inline_calls,
     fold_constants,
     drop_dead_code,
     fuse,
@@ -61,6 +64,7 @@ def run_passes(module: Module, passes: Iterable[Pass], verify: bool = False) -> 
             ignores_sizes = ignores_sizes or (
                 verify and step not in CHECKING and not module.is_relax and has_unknown_dim(module)
             )
+            progress.now(getattr(step, "__name__", "checking"))
             module = step(module)
             if verify and step not in _BEFORE_THE_FIRST_CHECK:
                 _verify(module, step, ignores_sizes)

@@ -5,12 +5,13 @@ import re
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
 from .. import api
 from ..frontend.files import module_text, read_tensors, signature_text
+from ..ir.atomic import write_atomically
 from ..ir.errors import Error, printable
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
@@ -24,6 +25,7 @@ from ..vm.program import disassemble
 from ..vm.random_inputs import RandomInputs
 from ..vm.translate import translate
 from .literals import read_argument, result_text
+from .progress import showing_progress
 from .results import save_result
 
 app = typer.Typer(
@@ -77,9 +79,11 @@ def run(
 ) -> None:
     """Compile a program, call a function of it and print the result."""
     _refuse_unknown_options([str(file), *(args or ())])
-    module, entry = _with_entry(_load(file, params, entry, class_name), entry)
-    values = _arguments(module, entry, args, inputs, seed if random else None)
-    result = EXECUTORS[executor](module, [entry], verification_is_on())[entry](*values)
+    with showing_progress():
+        module, entry = _with_entry(_load(file, params, entry, class_name), entry)
+        values = _arguments(module, entry, args, inputs, seed if random else None)
+        function = EXECUTORS[executor](module, [entry], verification_is_on())[entry]
+    result = function(*values)
     if output:
         save_result(result, output)
     else:
@@ -103,6 +107,38 @@ def compare(
     report = comparison.compare(module, entry, _arguments(module, entry, args, inputs, random_seed), random_seed)
     print(report)
     raise typer.Exit(0 if report else 1)
+
+
+@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+def profile(
+    file: File,
+    args: Arguments = None,
+    entry: EntryName = "main",
+    params: Weights = None,
+    class_name: ClassName = None,
+    inputs: Inputs = None,
+    seed: Seed = 0,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="How often to call the function.")] = 1,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many rows to show.")] = 30,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a trace for Perfetto.")] = None,
+) -> None:
+    """Show time, calls and memory by kernel and function. Arguments that are not given are random."""
+    from ..vm.profiling import MAX_TRACED_EVENTS, ProfilingExecutor
+    from .profile import profile_table, profile_trace
+
+    _refuse_unknown_options([str(file), *(args or ())])
+    with showing_progress():
+        module, entry = _with_entry(_load(file, params, entry, class_name), entry)
+        values = _arguments(module, entry, args, inputs, seed)
+        function = ProfilingExecutor(module, [entry], verification_is_on())[entry]
+    for _ in range(repeat):
+        function(*values)
+    measured = cast(ProfilingExecutor, function.executor.specialised(entry, values)[0]).profile
+    print(profile_table(measured, top))
+    if trace:
+        write_atomically(trace, lambda stream: stream.write(profile_trace(measured)))
+        if not measured.is_whole:
+            print(f"warning: the trace holds only the first {MAX_TRACED_EVENTS:,} events", file=sys.stderr)
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..frontend.files import write_atomically
+from ..ir.atomic import write_atomically
 from ..ir.errors import ExecutionError
 from ..vm.tensor_arguments import described
 from ..vm.values import Shape

@@ -12,6 +12,7 @@ import os
 import re
 import resource
 import threading
+import time
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache, partial
@@ -27,6 +28,7 @@ from .threads import thread_count
 from .ticker import ticker
 
 SMALL_BYTES = 512  # the largest size class
+LOG_CAPACITY = 1 << 16  # marks of the profiler
 _MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 _LIMITS = {
     "SMALL_BYTES": SMALL_BYTES,
@@ -40,6 +42,8 @@ _LIMITS = {
     "HUGE_PAGE_BYTES": 2 << 20,
     "USE_HUGE_PAGES": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
     "WORKER_STACK_BYTES": MAX_SCRATCH_BYTES + (1 << 20),
+    "LOG_CAPACITY": LOG_CAPACITY,
+    "MONOTONIC_CLOCK": time.CLOCK_MONOTONIC,
     "IDLE_LOOKS": 500,  # each is a system call, so a few hundred microseconds in all
 }
 _STACK_BYTES = 1 << 30
@@ -69,7 +73,9 @@ class Field(IntEnum):
     CARVED_BYTES = 11
     ALLOWANCE = 12  # bytes that the heap may still take
     LARGE_RING = 13  # and the word after it
-    FREE_LISTS = 15  # by size in words
+    LARGE_BYTES = 15
+    LARGE_PEAK = 16  # since the profiler last looked
+    FREE_LISTS = 17  # by size in words
     FAULT_VALUES = FREE_LISTS + SMALL_BYTES // 8 + 1
     HOST_REGISTERS = FAULT_VALUES + MAX_FAULT_VALUES
     GUEST_REGISTERS = HOST_REGISTERS + _JUMP_BUFFER_WORDS
@@ -92,7 +98,7 @@ FINISHED = int(Status.FINISHED)
 _RESUMABLE = int(Status.PAUSED), int(Status.WAITING)
 
 
-def _template(name: str) -> str:
+def template(name: str) -> str:
     constants = {field.name: 8 * field for field in Field} | {status.name: int(status) for status in Status}
     constants |= {f"TENSOR_{word.name}": 8 * word for word in TensorWord}
     return Template(Path(__file__).with_name(name).read_text("utf-8")).substitute(constants | _LIMITS)
@@ -103,10 +109,10 @@ class Runtime:
 
     def __init__(self) -> None:
         workers = thread_count() - 1
-        text = "".join(map(_template, ["runtime.ll", "spare_blocks.ll", "pool.ll"]))
-        fast_paths = _template("fast_paths.ll")
+        text = "".join(map(template, ["runtime.ll", "spare_blocks.ll", "pool.ll"]))
+        fast_paths = template("fast_paths.ll")
         public = re.findall(r"^define (?!internal)(.*@(\w+)\(.*\).*) #0 \{", text, re.MULTILINE)
-        self._library = jit.load([Unit(text + fast_paths)], [name for _, name in public], {})
+        self._library = jit.load(Unit(text + fast_paths), [name for _, name in public])
         self.symbols = {name: self._library[name] for _, name in public}
         self.header = "".join(f"declare {signature} nounwind\n" for signature, _ in public) + fast_paths
         self.enter, self.resume = self._function("enter", 3), self._function("resume", 1)

@@ -33,6 +33,16 @@ large:
   ret ptr %big
 }
 
+define internal ptr @reuse(ptr %context, i32 %site, i64 %bytes, ptr %cell) alwaysinline #0 {
+  %is_empty = icmp eq ptr %cell, null
+  br i1 %is_empty, label %new, label %old
+new:
+  %fresh = call ptr @allocate(ptr %context, i32 %site, i64 %bytes)
+  ret ptr %fresh
+old:
+  ret ptr %cell
+}
+
 define internal void @deallocate(ptr %context, ptr %object, i64 %bytes) alwaysinline #0 {
   %is_small = icmp ule i64 %bytes, $SMALL_BYTES
   br i1 %is_small, label %small, label %large

@@ -29,6 +29,7 @@ from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kern
 from .program import Program, Routine
 from .recipes import kernel_call
 from .refcount import with_counts
+from .reuse import with_reuse
 
 
 def generate(module: Module, entries: Sequence[str]) -> Program:
@@ -48,7 +49,7 @@ class _Generator:
         self._constants: dict[int, int] = {}
         self._closures: list[Routine] = []
         routines = [_Writer(self, self.results[name]).function(name, f) for name, f in functions.items()]
-        self.program.routines += [replace(r, code=with_counts(r)) for r in routines + self._closures]
+        self.program.routines += [with_reuse(replace(r, code=with_counts(r))) for r in routines + self._closures]
 
     def site(self, *spans: Span | None) -> int:
         self.program.sites += spans
@@ -115,7 +116,7 @@ class _Writer:
 
     def function(self, name: str, function: Function) -> Routine:
         self._registers.update((param, self._new(self._rep(param))) for param in function.params)
-        return self._routine(name, len(function.params), function.attrs.get("Borrowed", ()), function.body)
+        return self._routine(name, len(function.params), function.attrs.get("Borrowed", ()), function)
 
     def closure(self, function: Function, layout: Layout, captured: list[Var]) -> Routine:
         closure, *params = [self._new(OBJECT) for _ in range(len(function.params) + 1)]
@@ -124,12 +125,12 @@ class _Writer:
             self._registers[var] = self._field(closure, layout, index)
         for var, param in zip(function.params, params, strict=True):
             self._registers[var] = self._as(param, self._rep(var))
-        return self._routine("closure", len(params) + 1, (), function.body)
+        return self._routine("closure", len(params) + 1, (), function)
 
-    def _routine(self, name: str, params: int, borrowed: tuple[int, ...], body: Block) -> Routine:
-        self._note_whole_uses(body)
-        self._block(body, None)
-        return Routine(name, params, borrowed, self._result, tuple(self._reps), tuple(self._code))
+    def _routine(self, name: str, params: int, borrowed: tuple[int, ...], function: Function) -> Routine:
+        self._note_whole_uses(function.body)
+        self._block(function.body, None)
+        return Routine(name, params, borrowed, self._result, tuple(self._reps), tuple(self._code), span=function.span)
 
     def _note_whole_uses(self, root: expr.Node) -> None:
         waiting = [root]

@@ -101,12 +101,13 @@ class Unbox(Instruction):
 
 @instruction
 class Make(Instruction):
-    """dst := a new tuple, data value, closure or reference"""
+    """dst := a new tuple, data value, closure or reference, in `cell` if that holds one"""
 
     dst: Annotated[Reg, Role.DEFINES]
     layout: Layout
     fields: Annotated[Regs, Role.CONSUMES]
     site: int
+    cell: Annotated[Reg | None, Role.CONSUMES] = None
 
 
 @instruction
@@ -258,8 +259,25 @@ class Release(Instruction):
 
 @instruction
 class Dismantle(Instruction):
-    """Retain the fields at `kept` and release obj. If that frees obj, they need no count at all"""
+    """Retain the fields at `kept` and release obj. If that frees obj, they need no count, and `cell` gets it"""
 
     obj: Annotated[Reg, Role.CONSUMES]
     layout: Layout
     kept: tuple[int, ...]
+    cell: Annotated[Reg | None, Role.DEFINES] = None
+
+
+@instruction
+class FreeCell(Instruction):
+    """Free the cell, if there is one"""
+
+    cell: Annotated[Reg, Role.CONSUMES]
+    layout: Layout
+
+
+@instruction
+class Mark(Instruction):
+    """Log `mark` for the profiler"""
+
+    mark: int
+    site: int

@@ -26,6 +26,7 @@ from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, fault
 from .forms import misfit_message
 from .instructions import INSTRUCTIONS, Instruction, Reg
 from .layouts import OBJECT, Kind, Layout, Rep, kernel_rep
+from .machine_code import MachineCode
 from .native_module import NativeModule, load_words, store_word
 from .program import Routine
 from .words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at
@@ -33,24 +34,31 @@ from .words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at
 
 class BytecodeExecutor(CompiledExecutor):
     def _link(self) -> None:
-        self.native = NativeModule(self.program, check_bounds=self._verify)
-        names = [self._write_kernel_entry(number) for number in range(len(self.program.kernels))]
-        symbols = self.native.link(names, {}) if names else {}
-        self.kernel_entries = [symbols[name] for name in names]
+        names = [f"enter{number}" for number in range(len(self.program.kernels))]
+        if names:
+            self.native = MachineCode(
+                self.program, f"kernels, bounds checked: {self._verify}", self._written, names, {}
+            )
+        self.kernel_entries = [self.native.symbols[name] for name in names]
 
-    def _write_kernel_entry(self, number: int) -> str:
+    def _written(self) -> NativeModule:
+        native = NativeModule(self.program, check_bounds=self._verify)
+        for number in range(len(native.kernels)):
+            self._write_kernel_entry(native, number)
+        return native
+
+    def _write_kernel_entry(self, native: NativeModule, number: int) -> None:
         """The frame holds the site and the arguments, a word each, and then room for the results."""
-        out, recipe = FunctionText(self.native.text), self.program.kernels[number]
+        out, recipe = FunctionText(native.text), self.program.kernels[number]
         reps = [
             "int32",
-            *[param.dtype if isinstance(param, Local) else OBJECT for param in self.native.kernels[number].params],
+            *[param.dtype if isinstance(param, Local) else OBJECT for param in native.kernels[number].params],
         ]
         site, *args = load_words(out, "%frame", reps)
-        for position, result in enumerate(self.native.call_kernel(out, number, site, args)):
+        for position, result in enumerate(native.call_kernel(out, number, site, args)):
             store_word(out, "%frame", len(reps) + position, result, kernel_rep(recipe.results[position]))
         out.do("ret void")
         out.finish(f"void @enter{number}(ptr %context, ptr %frame)", recipe.name)
-        return f"enter{number}"
 
     @contextmanager
     def _invocation(self) -> Iterator[Invocation]:
@@ -185,6 +193,8 @@ class _Interpretation:
         if self._frames[-1].routine.registers[make.dst] != OBJECT:
             registers[make.dst] = make.layout
             return
+        if make.cell is not None:
+            self._give_up_cell(make.cell, len(make.fields), registers)
         registers[make.dst] = made = self._new(make.layout, _read(registers, make.fields))
         if make.layout.head is Kind.REFERENCE:
             self._references.add(made)
@@ -230,7 +240,22 @@ class _Interpretation:
     def _dismantle(self, dismantle: op.Dismantle, registers: list[Any]) -> None:
         for index in dismantle.kept:
             _retained(_alive(registers[dismantle.obj]).fields[index])
+        if dismantle.cell is not None:
+            self._live += 1
+            registers[dismantle.cell] = len(dismantle.layout.reps)
         self._drop(registers[dismantle.obj])
+
+    def _free_cell(self, free: op.FreeCell, registers: list[Any]) -> None:
+        self._give_up_cell(free.cell, len(free.layout.reps), registers)
+
+    def _give_up_cell(self, cell: Reg, fields: int, registers: list[Any]) -> None:
+        """A cell is its number of fields. It counts as an object, so one that no path uses shows as a leak."""
+        if registers[cell] != fields:
+            raise InternalError("a cell is used twice, or for an object of another size")
+        registers[cell], self._live = None, self._live - 1
+
+    def _mark(self, mark: op.Mark, registers: list[Any]) -> None:
+        raise InternalError("only the vm is profiled")
 
     # Kernels
 

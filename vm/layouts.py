@@ -24,6 +24,7 @@ from ..passes.ownership import is_counted
 Rep: TypeAlias = str
 OBJECT: Rep = "object"
 ENUM: Rep = "enum"
+CELL: Rep = "cell"  # the address of a dead object that is to be used again, or 0
 
 
 class Kind(Enum):

@@ -17,8 +17,9 @@ from .compiled import CompiledExecutor
 from .context import FINISHED, Context, Field, borrowed_context
 from .executor import Invocation, Roles, can_trade_closures
 from .forms import misfit_message
-from .instructions import Expect, WriteRef
+from .instructions import Expect, Mark, WriteRef
 from .layouts import OBJECT, Layout, Rep
+from .machine_code import MachineCode
 from .plain_values import Packed, Packer, Unpacker, packed
 from .translate import callable_routines, translate
 from .values import Closure
@@ -26,18 +27,23 @@ from .words import Image, scalar_bits, scalar_from_bits, take_tensor, word_at, w
 
 
 class NativeExecutor(CompiledExecutor):
-    def _link(self) -> None:
+    def _link(self, imports: dict[str, int] | None = None) -> None:
         program = self.program
         # A cycle of references rightly stays until the heap is emptied. `bytecode` checks such programs.
         self.checks_leaks = self._verify and not any(isinstance(each, WriteRef) for each in program.instructions())
         self._constants = Image()
         table = self._constants.add([self._constants.add_tensor(array) for array in program.constants])
         self._constants.flush()
-        with deep_recursion():
-            self.native = translate(program)
-        symbols = self.native.link(
-            ["layouts", *[f"enter{n}" for n in callable_routines(program)]], {"constants": table}
+        exports = ["layouts", *[f"enter{n}" for n in callable_routines(program)]]
+        self.native = MachineCode(
+            program,
+            "vm",
+            deep_recursion()(lambda: translate(program)),
+            exports,
+            {"constants": table, **(imports or {})},
         )
+        self.requests: list[Any] = program.requests()
+        symbols = self.native.symbols
         self.layout_table = symbols["layouts"]
         self.entry_points = {number: symbols[f"enter{number}"] for number in callable_routines(program)}
         self._packer, self.unpacker = (
@@ -55,6 +61,9 @@ class NativeExecutor(CompiledExecutor):
             with borrowed_context() as context:
                 return _NativeCall(self, context).call_packed(callee, frame)
         return super()._run(callee, types, args, roles)
+
+    def empty_log(self) -> None:
+        """The profiler's log is full."""
 
     def _forms(self, name: str) -> list[Any] | None:
         """Of the function's parameters, if its calls can take the quick way."""
@@ -117,7 +126,9 @@ class _NativeCall:
     def _answer(self) -> None:
         """The arguments hold the number of a request and its operands, and then the answer."""
         executor, arguments = self._executor, self._context.address + 8 * Field.ARGUMENTS
-        request = executor.native.requests[word_at(arguments)]
+        request = executor.requests[word_at(arguments)]
+        if isinstance(request, Mark):
+            return executor.empty_log()
         span = executor.program.sites[request.site]
         if isinstance(request, Expect):
             raise ExecutionError(str(misfit_message(self.open(word_at(arguments + 8)), request.form)), span)

@@ -1,20 +1,17 @@
-"""A program's machine code, and what both compiled executors need to call into it."""
+"""A program's kernels as LLVM, and what both compiled executors need to write calls of them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..ir import progress
 from ..ir.dtypes import DTYPES, FLOATS, bits
-from ..ir.errors import ExecutionError
 from ..ir.limits import deep_recursion
 from ..ir.loops import Kernel
-from ..kernels import jit
 from ..kernels.codegen import passed_type, returned_type, write_kernel
 from ..kernels.llvm import FunctionText, ModuleText, Unit, value_type
 from ..kernels.lowering import lower
-from .context import Context, Field, Status, runtime
-from .faults import TOO_DEEP, fault, out_of_memory
-from .instructions import CallHost, Expect
+from .context import runtime
 from .layouts import Rep
 from .program import Program
 
@@ -46,20 +43,20 @@ def store_word(out: FunctionText, pointer: str, index: int, value: str, rep: Rep
 
 
 class NativeModule:
-    """Starts with the program's kernels, as `@kernel0` and so on. An executor adds its own functions, then links."""
+    """Starts with the program's kernels, as `@kernel0` and so on. An executor adds its own functions."""
 
     def __init__(self, program: Program, check_bounds: bool = False) -> None:
         self.text = ModuleText()
-        self._sites = program.sites
-        self._messages: dict[str, int] = {}
-        self.requests: list[CallHost | Expect] = []  # what the code may ask of Python, by number
+        self.messages: dict[str, int] = {}
+        self.kernels: list[Kernel] = []
         with deep_recursion():
-            self.kernels: list[Kernel] = [lower(recipe) for recipe in program.kernels]
-            for number, kernel in enumerate(self.kernels):
+            for number, recipe in enumerate(program.kernels):
+                progress.now(f"kernel {number + 1} of {len(program.kernels)}")
+                self.kernels.append(kernel := lower(recipe))
                 write_kernel(self.text, f"kernel{number}", kernel, self.message_number, check_bounds)
 
     def message_number(self, message: str) -> int:
-        return self._messages.setdefault(message, len(self._messages))
+        return self.messages.setdefault(message, len(self.messages))
 
     def call_kernel(self, out: FunctionText, number: int, site: str, args: Sequence[str]) -> list[str]:
         kernel = self.kernels[number]
@@ -70,20 +67,3 @@ class NativeModule:
 
     def units(self) -> list[Unit]:
         return [unit._replace(text=runtime().header + unit.text) for unit in self.text.units()]
-
-    def link(self, exports: Sequence[str], imports: dict[str, int]) -> dict[str, int]:
-        """The addresses of `exports`, valid while this object lives."""
-        units = self.units()
-        helpers = jit.float16_imports() if any(" half" in unit.text for unit in units) else {}
-        self._library = jit.load(units, exports, runtime().symbols | helpers | imports)
-        self.text, self.kernels = ModuleText(), []
-        return {name: self._library[name] for name in exports}
-
-    def error(self, context: Context, status: int, blame: int) -> ExecutionError:
-        """The error for a status other than FINISHED. `blame` is a site, or -1."""
-        values = context.words[Field.FAULT_VALUES : Field.HOST_REGISTERS]
-        if status >= 0:
-            message = list(self._messages)[status].format(*values)
-        else:
-            message = TOO_DEEP if status == Status.OUT_OF_STACK else out_of_memory(values[0])
-        return fault(message, self._sites[context.words[Field.SITE]], self._sites[blame] if blame >= 0 else None)

@@ -11,7 +11,7 @@ from ..ir.errors import Span, printable
 from ..ir.limits import deep_recursion
 from ..kernels.lowering import Recipe
 from ..kernels.user import UserRecipe
-from .instructions import Code, Instruction, Role
+from .instructions import CallHost, Code, Expect, Instruction, Mark, Role
 from .layouts import ClosureCode, Layout, Layouts, Rep
 
 
@@ -25,6 +25,7 @@ class Routine:
     result: Rep
     registers: tuple[Rep, ...]
     code: Code
+    span: Span | None = field(default=None, kw_only=True)
 
     def instructions(self) -> Iterator[Instruction]:
         waiting = [self.code]
@@ -42,6 +43,10 @@ class Program:
     kernels: list[Recipe | UserRecipe] = field(default_factory=list)
     constants: list[np.ndarray] = field(default_factory=list)
     sites: list[Span | None] = field(default_factory=list)
+
+    def requests(self) -> list[Instruction]:
+        """The instructions that may ask something of Python. The machine code knows them by number."""
+        return [each for each in self.instructions() if isinstance(each, CallHost | Expect | Mark)]
 
     def closure_routines(self) -> list[int]:
         return [layout.head.function for layout in self.layouts.all if isinstance(layout.head, ClosureCode)]
@@ -68,7 +73,9 @@ def _list_code(code: Code, depth: int, lines: list[str]) -> None:
         operands = [
             _operand_text(name, role, getattr(instruction, name))
             for name, role in instruction.roles.items()
-            if role not in (Role.DEFINES, Role.LENDS, Role.BRANCHES) and name != "site"
+            if role not in (Role.DEFINES, Role.LENDS, Role.BRANCHES)
+            and name != "site"
+            and getattr(instruction, name) is not None
         ]
         is_tail = "dst" in instruction.roles and not results
         opening = f"{results} = " if results else "tail " * is_tail

@@ -146,6 +146,13 @@ define ptr @allocate_large(ptr %context, i32 %site, i64 %bytes) noinline #0 {
   store i64 %total, ptr %block.bytes
   store ptr %block, ptr %first.previous
   store ptr %block, ptr %ring
+  call void @add_to(ptr %context, i64 $LARGE_BYTES, i64 %total)
+  %held.at = getelementptr i8, ptr %context, i64 $LARGE_BYTES
+  %peak.at = getelementptr i8, ptr %context, i64 $LARGE_PEAK
+  %held = load i64, ptr %held.at
+  %peak = load i64, ptr %peak.at
+  %higher = call i64 @llvm.umax.i64(i64 %held, i64 %peak)
+  store i64 %higher, ptr %peak.at
   %object = getelementptr i8, ptr %block, i64 $LARGE_PREFIX
   ret ptr %object
 }
@@ -161,7 +168,9 @@ define ptr @detach(ptr %context, ptr %object) #0 {
   store ptr %next, ptr %previous
   store ptr %previous, ptr %next.previous
   %bytes = load i64, ptr %block.bytes
+  %less = sub i64 0, %bytes
   call void @add_to(ptr %context, i64 $ALLOWANCE, i64 %bytes)
+  call void @add_to(ptr %context, i64 $LARGE_BYTES, i64 %less)
   ret ptr %block
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from ..ir.dtypes import BYTES, DTYPES
 from ..kernels.abi import TensorWord
@@ -10,7 +11,7 @@ from ..kernels.llvm import FunctionText, literal
 from ..passes.call_graph import postorder
 from . import instructions as op
 from .casts import branch_on_form, layout_number
-from .context import Field, Status
+from .context import Field, Status, template
 from .faults import NO_CLAUSE
 from .instructions import Code, Reg
 from .layouts import ENUM, OBJECT, ClosureCode, Layout, Rep
@@ -28,14 +29,18 @@ _REGISTER_ARGUMENTS = 5
 _MAX_UNCHECKED_FRAMES = 16
 
 
+_marks = cache(lambda: template("marks.ll"))
+
+
 def translate(program: Program) -> NativeModule:
     """Exports `layouts`, and `enter<N>` for each routine that Python may call. Imports the table `constants`."""
     native = NativeModule(program)
     rows = [f"{_LAYOUT_TYPE} {_layout_row(layout)}" for layout in program.layouts.all]
     native.text.tables["layouts"] = f"[{len(rows)} x {_LAYOUT_TYPE}]", f"[{', '.join(rows)}]"
     native.text.declare("@constants = external constant i64")
+    requests = {request: number for number, request in enumerate(program.requests())}
     for number, unchecked in enumerate(_unchecked_callees(program)):
-        _Translator(native, program, number, unchecked).write()
+        _Translator(native, program, number, unchecked, requests).write()
     for number in callable_routines(program):
         _write_entry(native, program, number)
     return native
@@ -95,7 +100,15 @@ def _is_huge(routine: Routine, unchecked: set[int]) -> bool:
 
 
 class _Translator:
-    def __init__(self, native: NativeModule, program: Program, number: int, unchecked: set[int]) -> None:
+    def __init__(
+        self,
+        native: NativeModule,
+        program: Program,
+        number: int,
+        unchecked: set[int],
+        requests: dict[op.Instruction, int],
+    ) -> None:
+        self._requests = requests
         self._native, self._program, self._number, self._unchecked = native, program, number, unchecked
         self._routine, self._out = program.routines[number], FunctionText(native.text)
         self._is_huge = _is_huge(self._routine, unchecked)
@@ -178,12 +191,14 @@ class _Translator:
     def _make(self, make: op.Make) -> None:
         layout = make.layout
         self._values[make.dst] = (
-            self._allocated(layout, make.fields, make.site) if make.fields else str(layout.immediate)
+            self._allocated(layout, make.fields, make.site, make.cell) if make.fields else str(layout.immediate)
         )
 
-    def _allocated(self, layout: Layout, fields: Sequence[Reg], site: int) -> str:
-        out = self._out
-        pointer = out.value(f"call ptr @allocate(ptr %context, i32 {site}, i64 {_bytes(layout)})")
+    def _allocated(self, layout: Layout, fields: Sequence[Reg], site: int, cell: Reg | None = None) -> str:
+        out, wanted = self._out, f"ptr %context, i32 {site}, i64 {_bytes(layout)}"
+        pointer = out.value(
+            f"call ptr @allocate({wanted})" if cell is None else f"call ptr @reuse({wanted}, ptr {self._values[cell]})"
+        )
         out.do(f"store i64 {layout.number << 32 | 1}, ptr {pointer}")
         for reg, slot in zip(fields, layout.slots, strict=True):
             store_word(out, pointer, slot, self._values[reg], self._rep(reg))
@@ -218,9 +233,8 @@ class _Translator:
 
     # Calls
 
-    def _ask_host(self, request: op.Expect | op.CallHost, args: Sequence[Reg]) -> None:
-        self._native.requests.append(request)
-        for position, word in enumerate([str(len(self._native.requests) - 1), *[self._values[arg] for arg in args]]):
+    def _ask_host(self, request: op.Expect | op.CallHost | op.Mark, args: Sequence[Reg]) -> None:
+        for position, word in enumerate([str(self._requests[request]), *[self._values[arg] for arg in args]]):
             store_word(self._out, "%context", Field.ARGUMENTS + position, word, OBJECT)
         self._out.do(f"call preserve_mostcc void @pause(ptr %context, i32 {request.site}, i32 {Status.WAITING})")
 
@@ -332,7 +346,8 @@ class _Translator:
         after = out.label()
         is_last, is_shared = out.branch(out.value(f"call i1 @count_down(i64 {self._values[dismantle.obj]})"))
         out.start(is_last)
-        out.do(f"call void @deallocate(ptr %context, ptr {pointer}, i64 {_bytes(layout)})")
+        if dismantle.cell is None:
+            out.do(f"call void @deallocate(ptr %context, ptr {pointer}, i64 {_bytes(layout)})")
         for index in sorted(set(counted).difference(dismantle.kept)):
             out.do(f"call void @release(ptr %context, i64 {fields[index]})")
         out.do(f"br label %{after}")
@@ -341,3 +356,15 @@ class _Translator:
             out.do(f"call void @retain(i64 {fields[index]})")
         out.do(f"br label %{after}")
         out.start(after)
+        if dismantle.cell is not None:
+            self._values[dismantle.cell] = out.value(f"phi ptr [{pointer}, %{is_last}], [null, %{is_shared}]")
+
+    def _free_cell(self, free: op.FreeCell) -> None:
+        out, cell = self._out, self._values[free.cell]
+        with out.when(out.value(f"icmp ne ptr {cell}, null")):
+            out.do(f"call void @deallocate(ptr %context, ptr {cell}, i64 {_bytes(free.layout)})")
+
+    def _mark(self, mark: op.Mark) -> None:
+        self._native.text.declare(_marks())
+        with self._out.when(self._out.value(f"call i1 @mark(ptr %context, i64 {mark.mark})")):
+            self._ask_host(mark, [])

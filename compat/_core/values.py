@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...frontend.files import read_tensors, write_atomically
+from ...frontend.files import read_tensors
 from ...frontend.relay.tensor_records import decode_params, encode_params
+from ...ir.atomic import write_atomically
 from ...ir.dtypes import DTYPES, bits
 from ...ir.errors import ExecutionError
 from ...vm.host import HOST_FUNCTIONS, host_function

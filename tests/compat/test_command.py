@@ -39,7 +39,11 @@ def test_a_lacking_name_fails_only_when_it_is_used():
     from batonvm.compat import topi
     from batonvm.compat.relay import no_such_function
 
-    for use, name in [(lambda: topi.nn, "topi.nn"), (no_such_function, "relay.no_such_function"), (lambda: tvm.relay.nn.dence, "relay.nn.dence")]:
+    for use, name in [
+        (lambda: topi.nn, "topi.nn"),
+        (no_such_function, "relay.no_such_function"),
+        (lambda: tvm.relay.nn.dence, "relay.nn.dence"),
+    ]:
         with pytest.raises(tvm.TVMError, match=rf"(?s)does not have `tvm.{name}`.*docs/compat_names.md"):
             use()
     assert not hasattr(tvm, "no_such_thing")

@@ -97,7 +97,10 @@ def test_analysis():
     assert not relay.analysis.well_formed(relay.Let(a, let, b))
     nested = relay.PatternConstructor(full, [relay.PatternConstructor(empty)])
     missed = relay.analysis.unmatched_cases(relay.Match(a, [relay.Clause(nested, a)]), mod)
-    assert [(case.constructor, [inner.constructor for inner in case.patterns]) for case in missed] == [(full, [full]), (empty, [])]
+    assert [(case.constructor, [inner.constructor for inner in case.patterns]) for case in missed] == [
+        (full, [full]),
+        (empty, []),
+    ]
 
 
 def test_a_users_pass_in_a_sequence():
@@ -113,7 +116,12 @@ def test_a_users_pass_in_a_sequence():
     x = relay.var("x", "int32")
     mod = tvm.IRModule.from_expr(x - (relay.const(3) + relay.const(4)))
     passes = tvm.transform.Sequential([rewrite, relay.transform.FoldConstant()])
-    for options, expected in [({}, 7), ({"opt_level": 3}, 12), ({"required_pass": ["rewrite"]}, 12), ({"opt_level": 3, "disabled_pass": ["rewrite"]}, 7)]:
+    for options, expected in [
+        ({}, 7),
+        ({"opt_level": 3}, 12),
+        ({"required_pass": ["rewrite"]}, 12),
+        ({"opt_level": 3, "disabled_pass": ["rewrite"]}, 7),
+    ]:
         with tvm.transform.PassContext(config={"any": 1}, **options):
             assert passes(mod)["main"].body.args[1].data.numpy() == expected
     assert isinstance(mod["main"].body.args[1], relay.Call)
@@ -154,7 +162,10 @@ def test_the_graph_executor_old_and_new():
         runner.set_input("x", np.array([1.0, 2.0]))
         runner.run()
         assert runner.get_num_outputs() == 2
-        assert (runner.get_output(0).numpy().tolist(), runner.get_output(1, tvm.nd.empty((2,))).numpy().tolist()) == ([2, 6], [-1, -1])
+        assert (runner.get_output(0).numpy().tolist(), runner.get_output(1, tvm.nd.empty((2,))).numpy().tolist()) == (
+            [2, 6],
+            [-1, -1],
+        )
     assert len(free.module.time_evaluator("run", tvm.cpu(), number=2, repeat=3)().results) == 3
 
 
@@ -181,6 +192,10 @@ def test_targets_and_devices():
     with tvm.target.Target("llvm -mcpu=skylake", host="llvm") as target:
         assert (tvm.target.Target.current(), target.kind.name, target.mcpu) == (target, "llvm", "skylake")
     assert not tvm.cuda().exist
-    for use in (lambda: tvm.target.Target("cuda"), lambda: tvm.nd.array([1], tvm.cuda()), lambda: relay.build(relay.const(1), "cuda")):
+    for use in (
+        lambda: tvm.target.Target("cuda"),
+        lambda: tvm.nd.array([1], tvm.cuda()),
+        lambda: relay.build(relay.const(1), "cuda"),
+    ):
         with pytest.raises(tvm.TVMError, match="`cuda` is not supported"):
             use()

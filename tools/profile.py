@@ -1,0 +1,70 @@
+"""A profile as a table, or as a trace in the JSON that Perfetto and Chrome open."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ..ir.errors import printable
+from ..vm.profiling import Event, Part, Profile
+
+_NAME_WIDTH = 44
+
+
+def _place(part: Part) -> str:
+    span = part.span
+    return "" if span is None else f"{span.source.name}:{span.line}" if span.line else span.source.name
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"
+
+
+def profile_table(profile: Profile, most: int) -> str:
+    """The parts that took longest come first."""
+    total = max(int(profile.nanoseconds.sum()), 1)
+    ran = sorted(profile.calls.nonzero()[0], key=lambda at: -profile.nanoseconds[at])
+    lines = [f"{'ms':>10}{'share':>7}{'calls':>12}{'peak heap':>12}  {'kind':9}{'name':{_NAME_WIDTH}}  source"]
+    for at in ran[:most]:
+        part, time = profile.parts[at], profile.nanoseconds[at]
+        name = part.name if len(part.name) <= _NAME_WIDTH else f"{part.name[: _NAME_WIDTH - 3]}..."
+        figures = f"{time / 1e6:10.3f}{time / total:7.1%}{profile.calls[at]:12,}{_size(profile.peak_bytes[at]):>12}"
+        lines.append(
+            printable(f"{figures}  {'kernel' if part.is_kernel else 'function':9}{name:{_NAME_WIDTH}}  {_place(part)}")
+        )
+    hidden = f", of which {len(ran) - most} more rows took {profile.nanoseconds[ran[most:]].sum() / total:.1%}" * (
+        len(ran) > most
+    )
+    return "\n".join(
+        [
+            *lines,
+            f"{total / 1e6:10.3f} ms in all{hidden}; the heap's peak is {_size(profile.peak_bytes.max(initial=0))}",
+        ]
+    )
+
+
+def profile_trace(profile: Profile) -> bytes:
+    """A trace that was cut short, or whose run failed, ends what was still running."""
+    events: list[dict[str, Any]] = []
+    places = [_place(part) for part in profile.parts]
+    rows, running = profile.events.tolist(), []
+
+    def end(time: int) -> None:
+        at, since = running.pop()
+        part = profile.parts[at]
+        timing = {"ph": "X", "pid": 1, "tid": 1, "ts": (since - rows[0][2]) / 1e3, "dur": (time - since) / 1e3}
+        events.append(
+            {"name": part.name, "cat": "kernel" if part.is_kernel else "function", "args": {"source": places[at]}}
+            | timing
+        )
+
+    for at, event, time in rows:
+        if event == Event.ENTERS:
+            running.append((at, time))
+        elif event == Event.LEAVES:
+            end(time)
+    while running:
+        end(rows[-1][2])
+    return json.dumps(
+        {"traceEvents": sorted(events, key=lambda each: (each["ts"], -each["dur"])), "displayTimeUnit": "ns"}
+    ).encode()

@@ -1,0 +1,53 @@
+"""Build a new object in the cell of one that has just died, where the two are of one size.
+
+`Dismantle` then gives the cell instead of freeing it, or nothing if the object is still shared. The idea is that of
+Reinking, Xie, de Moura and Leijen, "Perceus: Garbage Free Reference Counting with Reuse".
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from . import instructions as op
+from .instructions import Code, Reg, Role
+from .layouts import CELL, Layout
+from .program import Routine
+
+_HORIZON = 64  # instructions in which a new object is looked for
+
+
+def with_reuse(routine: Routine) -> Routine:
+    registers = list(routine.registers)
+
+    def rewritten(code: Code) -> Code:
+        done = list(code)
+        for at in range(len(done)):
+            instruction = done[at]
+            if branches := instruction.operands(Role.BRANCHES):
+                done[at] = replace(instruction, branches=tuple([rewritten(branch) for branch in branches]))  # type: ignore[type-var]
+            elif isinstance(instruction, op.Dismantle):
+                rest = _reusing(tuple(done[at + 1 : at + _HORIZON]), len(registers), instruction.layout, _HORIZON)
+                if rest is not None:
+                    done[at : at + _HORIZON] = replace(instruction, cell=len(registers)), *rest
+                    registers.append(CELL)
+        return tuple(done)
+
+    code = rewritten(routine.code)
+    return replace(routine, code=code, registers=tuple(registers))
+
+
+def _reusing(code: Code, cell: Reg, layout: Layout, horizon: int) -> Code | None:
+    """The same instructions, with each path either filling the cell or freeing it. None if no path can fill it."""
+    for at, instruction in enumerate(code[:horizon]):
+        if (
+            isinstance(instruction, op.Make)
+            and instruction.cell is None
+            and len(instruction.fields) == len(layout.reps)
+        ):
+            return (*code[:at], replace(instruction, cell=cell), *code[at + 1 :])
+        branches = instruction.operands(Role.BRANCHES)
+        reusing = [_reusing(branch, cell, layout, (horizon - at) // 2) for branch in branches]
+        if any(reusing):
+            changed = [new or (op.FreeCell(cell, layout), *old) for new, old in zip(reusing, branches, strict=True)]
+            return (*code[:at], replace(instruction, branches=tuple(changed)), *code[at + 1 :])  # type: ignore[type-var]
+    return None
