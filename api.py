@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from .export.script import export_script
 from .frontend.files import module_text, parse_module, read_module, read_tensors
 from .ir import module as ir
 from .ir.equality import structurally_equal
@@ -113,6 +112,8 @@ def compile(module: Module) -> Executable:
 
 def to_relax(module: Module) -> str:
     """The text of a script for stock TVM 0.27, which defines `Module` and `TAGS`. Warns if the program recurses."""
+    from .export.script import export_script  # on first use, to keep start-up short
+
     return export_script(unwrap(module), verification_is_on())
 
 
