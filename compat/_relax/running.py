@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...frontend.files import write_atomically
 from ...frontend.relax.reader import parse_relax
+from ...ir.atomic import write_atomically
 from ...ir.errors import ExecutionError, Source
 from ...ir.expr import ASSERT, CallHost
 from ...ir.traversal import walk
