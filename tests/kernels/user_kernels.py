@@ -9,6 +9,7 @@ from batonvm.frontend.relax.script import Script
 from batonvm.ir import loops
 from batonvm.ir.errors import Source
 from batonvm.ir.loop_builder import building, grid
+from batonvm.ir.module import Module
 from batonvm.ir.scalar import as_scalar, const
 from batonvm.kernels.abi import TensorWord
 from batonvm.kernels.codegen import write_kernel
@@ -16,6 +17,8 @@ from batonvm.kernels.interpreter import KernelError, run_kernel
 from batonvm.kernels.llvm import FunctionText
 from batonvm.kernels.user import Passing, UserRecipe, lower_user_kernel
 from batonvm.vm.context import Field, Status, borrowed_context
+from batonvm.vm.layouts import Layouts
+from batonvm.vm.machine_code import MachineCode
 from batonvm.vm.native_module import NativeModule, load_words, store_word
 from batonvm.vm.program import Program
 
@@ -59,7 +62,8 @@ class Compiled:
     def __init__(self, kernel):
         self.kernel, plain = kernel, lowered(kernel)
         body = tuple(each for statement in plain.body for each in _with_rubbish(statement))
-        self.native = native = NativeModule(Program(layouts=None, sites=[None, *kernel.places]))
+        program = Program(Layouts(Module()), sites=[None, *kernel.places])
+        native = NativeModule(program)
         native.kernels.append(loops.Kernel(plain.name, plain.params, body, plain.results))
         write_kernel(native.text, "kernel0", native.kernels[0], native.message_number, check_bounds=True)
         out = FunctionText(native.text)
@@ -68,7 +72,8 @@ class Compiled:
             store_word(out, "%frame", position, result, "int64")
         out.do("ret void")
         out.finish("void @entry(ptr %context, ptr %frame)", "test")
-        self.entry = native.link(["entry"], {})["entry"]
+        self.native = MachineCode(program, native.units()[0].text, lambda: native, ["entry"], {})
+        self.entry = self.native.symbols["entry"]
 
     def __call__(self, args):
         words, headers, outputs = [], [], []
