@@ -7,6 +7,8 @@ Exits with 1 if a ratio misses its target.
 
 import gc
 import importlib.util
+import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -68,14 +70,26 @@ def prim_func():
     return Contest("NumPy", 1, lambda: x * np.float32(2) + y, lambda: main(x, y))
 
 
+def start_up():
+    def python(*words):
+        return lambda: (
+            subprocess.run([sys.executable, *words], env=settings, capture_output=True, check=True).returncode
+        )
+
+    settings = os.environ | {"BATONVM_CACHE": "off"}
+    ours = python("-m", "batonvm", "run", Path(__file__).parent / "workloads/fib.rly", "20")
+    return Contest("three imports", 0.25, python("-c", "import numpy, llvmlite.binding, typer"), ours)
+
+
 WORKLOADS = {
-    "fib": lambda: against_cpython("fib", 29, target=15),
-    "closures": lambda: against_cpython("closures", 200_000, target=10),
-    "rbtree": lambda: against_cpython("rbtree", 50_000, target=4),
+    "fib": lambda: against_cpython("fib", 29, target=30),
+    "closures": lambda: against_cpython("closures", 200_000, target=25),
+    "rbtree": lambda: against_cpython("rbtree", 50_000, target=10),
     "treelstm": treelstm,
     "lstm": lstm,
     "relax_fib": relax_fib,
     "prim_func": prim_func,
+    "start_up": start_up,
 }
 NEED_TORCH = ("treelstm", "lstm")
 

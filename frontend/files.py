@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import zipfile
 import zlib
@@ -9,20 +10,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
 from ..ir.errors import CompileError, Source
 from ..ir.module import Module
-from .relax.printer import print_relax, print_signature
-from .relax.reader import parse_relax
-from .relay import printer as relay_printer
 from .relay.parser import parse_relay
-from .relay.saved_module import read_saved_module
 from .relay.tensor_records import decode_params
 
 _PYTHON_LINE = re.compile(r"^[ \t]*(class \w+.*:|def \w+[(\[]|import \w|from [\w.]+ import |@[IRT]\.\w)", re.MULTILINE)
 _RELAY_LINE = re.compile(r"^[ \t]*(def +@|#\[version)", re.MULTILINE)
+
+
+def _part(name: str) -> Any:
+    """A reader or a printer, imported on first use: a run needs at most one of them."""
+    return importlib.import_module(f".{name}", __package__)
 
 
 @contextmanager
@@ -42,24 +45,24 @@ def read_module(path: Path, name: str | None = None) -> Module:
     with _reading(path, "UTF-8 text"):
         source = Source(str(path), path.read_text("utf-8-sig"))
     if path.suffix == ".json":
-        return read_saved_module(source)
-    return parse_relax(source, name) if path.suffix == ".py" else parse_module(source, name)
+        return _part("relay.saved_module").read_saved_module(source)
+    return _part("relax.reader").parse_relax(source, name) if path.suffix == ".py" else parse_module(source, name)
 
 
 def parse_module(source: Source, name: str | None = None) -> Module:
     """No Relay text starts as a JSON object does, or has a line that starts as a Python definition does."""
     if re.match(r'\s*\{\s*"', source.text):
-        return read_saved_module(source)
+        return _part("relay.saved_module").read_saved_module(source)
     is_script = _PYTHON_LINE.search(source.text) and not _RELAY_LINE.search(source.text)
-    return parse_relax(source, name) if is_script else parse_relay(source)
+    return _part("relax.reader").parse_relax(source, name) if is_script else parse_relay(source)
 
 
 def module_text(module: Module) -> str:
-    return print_relax(module) if module.is_relax else relay_printer.print_relay(module)
+    return _part("relax.printer").print_relax(module) if module.is_relax else _part("relay.printer").print_relay(module)
 
 
 def signature_text(module: Module, name: str) -> str:
-    return print_signature(module, name) if module.is_relax else relay_printer.print_signature(module, name)
+    return _part("relax.printer" if module.is_relax else "relay.printer").print_signature(module, name)
 
 
 def read_tensor(path: Path) -> np.ndarray:

@@ -2,16 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import importlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from ..ir.operator import Operator
 from .signatures import Signature
 
-RELAY_OPERATORS: dict[str, type[Operator]] = {}
-RELAX_OPERATORS: dict[str, type[Operator]] = {}
-RELAY_SIGNATURES: dict[str, Signature] = {}
-RELAX_SIGNATURES: dict[str, Signature] = {}
+_T = TypeVar("_T")
+
+
+class _Table(Mapping[str, _T]):
+    """Loads a family of operators when a name of it is first asked for, which keeps start-up short."""
+
+    def __init__(self) -> None:
+        self.loaded: dict[str, _T] = {}
+
+    def __getitem__(self, name: str) -> _T:
+        if name not in self.loaded and name[:1].islower():  # a constructor, which the parser asks about, seldom is
+            declaration = re.compile(rf'rela[xy]="{re.escape(name)}[("]')
+            for family in sorted(_sources(), key=lambda family: not declaration.search(_sources()[family])):
+                if name not in self.loaded:
+                    importlib.import_module(family)
+        return self.loaded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        for family in _sources():
+            importlib.import_module(family)
+        return iter(self.loaded)
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+@cache
+def _sources() -> dict[str, str]:
+    files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
+    return {f"{__package__}.{path.stem}": path.read_text("utf-8") for path in files}
+
+
+RELAY_OPERATORS: _Table[type[Operator]] = _Table()
+RELAX_OPERATORS: _Table[type[Operator]] = _Table()
+RELAY_SIGNATURES: _Table[Signature] = _Table()
+RELAX_SIGNATURES: _Table[Signature] = _Table()
 
 _Declared = TypeVar("_Declared", bound=type[Operator])
 
@@ -25,12 +61,12 @@ def operator(*, relay: str = "", relax: str = "") -> Callable[[_Declared], _Decl
     def register(declared: _Declared) -> _Declared:
         in_relay, in_relax = Signature(relay, declared), Signature(relax, declared)
         for table, name in ((RELAY_OPERATORS, in_relay.name), (RELAX_OPERATORS, in_relax.name)):
-            if name and table.setdefault(name, declared) is not declared:
+            if name and table.loaded.setdefault(name, declared) is not declared:
                 raise ValueError(f"two operators are called {name}")
         if relay != in_relay.name:
-            RELAY_SIGNATURES[in_relay.name] = in_relay
+            RELAY_SIGNATURES.loaded[in_relay.name] = in_relay
         if relax:
-            RELAX_SIGNATURES[in_relax.name] = in_relax
+            RELAX_SIGNATURES.loaded[in_relax.name] = in_relax
         declared.name, declared.relax_name = in_relay.name or in_relax.name, in_relax.name
         return declared
 

@@ -21,13 +21,19 @@ from .infer_types import infer_types
 from .inline_calls import inline_calls
 from .inline_primitives import inline_primitives
 from .lower_relax import lower_relax
-from .merge_composites import merge_composite_functions
 from .normalize import normalize
 from .ownership import ownership
 from .specialise import specialise
 from .well_formed import well_formed
 
 Pass = Callable[[Module], Module]
+
+
+def merge_composite_functions(module: Module) -> Module:
+    from .merge_composites import merge_composite_functions  # on first use, to keep start-up short
+
+    return merge_composite_functions(module)
+
 
 CHECKING: tuple[Pass, ...] = (normalize, dedup, well_formed, infer_types, check_matches)  # what `load` runs
 REFERENCE: tuple[Pass, ...] = (guard_shapes, lower_relax)  # all that `debug` adds
