@@ -31,7 +31,7 @@ _DTYPES = {
     )
     for name in names.split()
 }
-_PLAIN_LAYOUTS = (None, "NCW", "NCHW", "NCDHW", "NHWC", "OIW", "OIHW", "IOHW", "OIDHW", "HWIO")
+_PLAIN_LAYOUTS = (None, "", "NCW", "NCHW", "NCDHW", "NHWC", "OIW", "OIHW", "IOHW", "OIDHW", "HWIO")
 
 
 def _has_plain_layouts(operator: Any) -> bool:

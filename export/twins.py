@@ -11,12 +11,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pyrsistent import pvector
 
 from ..frontend.relax.operands import UsageError
 from ..frontend.relax.vocabulary import apply_operator
 from ..ir.dtypes import FLOATS, INDEX
 from ..ir.errors import CompileError
-from ..ir.expr import Apply, Constant, Expr, constant
+from ..ir.expr import Apply, Constant, Expr, Tuple, constant
 from ..ir.relations import Fit, fit, outline
 from ..ir.traversal import map_children
 from ..ops.registry import RELAX_SIGNATURES
@@ -86,7 +87,7 @@ def twin(apply: Apply, values: Sequence[Expr], out: BlockBuilder) -> Expr | None
 
 
 def _placed(made: Any, original: Apply) -> Any:
-    if not isinstance(made, Apply):
+    if not isinstance(made, Apply | Tuple):
         return made
     return replace(map_children(made, lambda child: _placed(child, original)), span=original.span)
 
@@ -290,6 +291,11 @@ def _layer_norm(call: _Call, *args: Expr) -> Expr:
 def _global_pool(call: _Call, x: Expr) -> Expr | None:
     axes = [call.layout.index(letter) for letter in "HW"]
     return R("mean" if "avg" in call.name else "max", x, axes, True) if call.layout.isalpha() else None
+
+
+@_rule("nn.dropout")
+def _dropout(call: _Call, x: Expr) -> Expr:
+    return Tuple(pvector([x, R("ones_like", x)]))
 
 
 @_rule("nn.fast_softmax")

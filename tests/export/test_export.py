@@ -55,6 +55,17 @@ def test_a_plain_model_looks_as_if_written_for_relax():
     assert not any(word in text for word in ("prim_func", "match_cast", "R.Any", "pure=False", "data value"))
 
 
+def test_the_layers_of_a_convolutional_net_stay_operators():
+    text = exported("""
+        def @main(%x: Tensor[(1, 2, 8, 8), float32], %w: Tensor[(2, 2, 3, 3), float32], %v: Tensor[(2), float32]) {
+          %0 = nn.batch_norm(nn.conv2d(%x, %w, padding=[1, 1], channels=2, kernel_size=[3, 3]), %v, %v, %v, %v);
+          %1 = nn.max_pool2d(nn.bias_add(%0.0, %v), pool_size=[2, 2], strides=[2, 2]);
+          %2 = nn.dropout(nn.conv2d_transpose(%1, %w, strides=[2, 2], padding=[1, 1], output_padding=[1, 1]));
+          nn.batch_flatten(nn.global_avg_pool2d(%2.0))
+        }""")
+    assert "prim_func" not in text
+
+
 def test_the_script_has_tags_and_imports_only_tvm():
     tree = ast.parse(exported(PROGRAMS["awkward names"][0]))
     assert {node.module for node in tree.body if isinstance(node, ast.ImportFrom)} == {"tvm.script"}
