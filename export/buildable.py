@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir.dtypes import FLOATS, NUMBERS
+from ..ir.dtypes import FLOATS, NUMBERS, SIGNED
 from ..ir.expr import Apply
 from ..ir.types import Type
 
 _ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_like ones ones_like
     permute_dims repeat reshape shape_of shape_to_tensor size split squeeze stack take tensor_to_shape tile where
     zeros zeros_like nn.batch_flatten strided_slice"""
-_ON_NUMBERS = """equal not_equal abs add argmax argmin greater greater_equal less less_equal matmul max maximum
-    min minimum multiply negative nn.relu prod sign subtract sum tril triu divide floor_divide floor_mod mod
+_ON_NUMBERS = """equal not_equal add argmax argmin greater greater_equal less less_equal matmul max maximum
+    min minimum multiply nn.relu prod subtract sum tril triu divide floor_divide floor_mod mod
     bitwise_and bitwise_or bitwise_xor bitwise_not"""
 _ON_FLOATS = """acos acosh asin asinh atan atanh ceil clip cos cosh erf exp floor isfinite isinf isnan log mean power
     round rsqrt sigmoid sin sinh sqrt square std tan tanh trunc variance nn.adaptive_avg_pool2d nn.avg_pool1d
     nn.avg_pool2d nn.avg_pool3d nn.batch_norm nn.conv1d nn.conv2d nn.conv2d_transpose nn.conv3d nn.gelu nn.gelu_tanh
-    nn.layer_norm nn.leakyrelu nn.log_softmax nn.max_pool1d nn.max_pool2d nn.max_pool3d nn.pad nn.rms_norm nn.silu
+    nn.leakyrelu nn.log_softmax nn.max_pool1d nn.max_pool2d nn.max_pool3d nn.pad nn.silu
     nn.softmax linear"""
 _ON_BOOLS = "logical_and logical_or logical_xor logical_not"
 _DTYPES = {
@@ -31,6 +31,9 @@ _DTYPES = {
     )
     for name in names.split()
 }
+_DTYPES |= dict.fromkeys(("abs", "negative", "sign"), SIGNED + FLOATS) | dict.fromkeys(
+    ("nn.layer_norm", "nn.rms_norm"), ("float32",)
+)
 _PLAIN_LAYOUTS = (None, "", "NCW", "NCHW", "NCDHW", "NHWC", "OIW", "OIHW", "IOHW", "OIDHW", "HWIO")
 
 
@@ -44,6 +47,7 @@ _CONDITIONS: dict[str, Callable[[Any], bool]] = {
     "nn.conv2d_transpose": lambda operator: (
         operator.data_layout == "NCHW" and operator.groups == 1 and set(operator.dilation) == {1}
     ),
+    "flip": lambda operator: operator.axis is not None,
     "nn.pad": lambda operator: operator.pad_mode == "constant",
 }
 
@@ -56,4 +60,10 @@ def is_buildable(apply: Apply, operands: Sequence[Type], result: Type) -> bool:
         0 in type.sizes for type in tensors if hasattr(type, "shape") and hasattr(type, "dtype")
     ):
         return False
+    if (
+        operator.relax_name == "split"
+        and operands[0].symbols
+        and isinstance(getattr(operator, "indices_or_sections", 0), tuple)
+    ):
+        return False  # TVM does not clip the positions to the axis
     return _has_plain_layouts(operator) and _CONDITIONS.get(operator.relax_name, bool)(operator)

@@ -172,7 +172,7 @@ def _measure(call: _Call, x: Expr) -> Expr | None:
 def _reshape(call: _Call, x: Expr, *like: Expr) -> Expr | None:
     """A static result type has worked out the codes. Otherwise only 0 and -1 mean the same in Relax."""
     if call.name == "nn.batch_flatten":
-        return R(call.name, x)
+        return R(call.name, x) if call.rank > 1 else None
     codes = getattr(call, "newshape", ())
     if not any(type.has_unknown_dim for type in call.types):
         return R("reshape", x, call.shape) if call.shape is not None else None
@@ -233,6 +233,8 @@ def _pad(call: _Call, x: Expr, *value: Expr) -> Expr | None:
 def _take(call: _Call, x: Expr, indices: Expr) -> Expr | None:
     if call.batch_dims or call.types[1].dtype not in ("int32", INDEX):
         return None
+    if not all(call.types[0].shape if call.axis is None else [call.types[0].shape[call.axis]]):
+        return None  # there may be nothing to clip to
     return R("take", R("flatten", x) if call.axis is None else x, indices, call.axis or 0, call.mode)
 
 
@@ -251,7 +253,7 @@ def _reduction(call: _Call, x: Expr) -> Expr | None:
 
 @_rule("argmax argmin")
 def _position(call: _Call, x: Expr) -> Expr | None:
-    if len(axes := call.reduced_axes()) != 1 or call.select_last_index:
+    if len(axes := call.reduced_axes()) != 1 or call.select_last_index or not call.types[0].shape[axes[0]]:
         return None
     return R("astype", R(call.name, x, axes[0], call.keepdims), call.result.dtype)
 
@@ -290,7 +292,8 @@ def _layer_norm(call: _Call, *args: Expr) -> Expr:
 @_rule("nn.global_avg_pool2d nn.global_max_pool2d")
 def _global_pool(call: _Call, x: Expr) -> Expr | None:
     axes = [call.layout.index(letter) for letter in "HW"]
-    return R("mean" if "avg" in call.name else "max", x, axes, True) if call.layout.isalpha() else None
+    is_plain = call.layout.isalpha() and all(call.types[0].shape[axis] for axis in axes)  # an empty window has a value
+    return R("mean" if "avg" in call.name else "max", x, axes, True) if is_plain else None
 
 
 @_rule("nn.dropout")

@@ -208,7 +208,7 @@ def cast(value: Value, dtype: str) -> Scalar:
     value = as_scalar(value)
     if value.dtype == dtype:
         return value
-    if isinstance(value, Const) and value.dtype not in FLOATS and dtype not in FLOATS:
+    if isinstance(value, Const) and (dtype == "bool" or (value.dtype not in FLOATS and dtype not in FLOATS)):
         return const(value.value, dtype)
     return primitive("cast", value, dtype=dtype)
 

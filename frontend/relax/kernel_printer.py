@@ -51,6 +51,19 @@ def kernel_lines(name: str, kernel: UserKernel) -> list[str]:
         return _Printer().kernel(name, kernel)
 
 
+def has_root_block(kernel: UserKernel) -> bool:
+    """TVM wants one of a kernel that a dataflow block calls. But it then moves allocations ahead of every `let`."""
+    nodes = list(walk(*kernel.body))
+    sizes = [
+        size
+        for each in nodes
+        if isinstance(each, loops.Allocate)
+        for size in each.buffer.shape
+        if isinstance(size, Scalar)
+    ]
+    return {each.local for each in nodes if isinstance(each, loops.Let)}.isdisjoint(walk(*sizes))
+
+
 class _Printer:
     def __init__(self) -> None:
         self._supply = NameSupply(_RESERVED)
@@ -81,8 +94,9 @@ class _Printer:
                 params.append(f"{handle}: T.handle")
                 lines.append(f"{self._name(param)} = T.match_buffer({handle}, {self._layout(param)})")
         decorator = f"@T.prim_func({'private=True, ' * kernel.is_private}s_tir=True)"
-        lines += ['with T.sblock("root"):', *self._body(kernel.body)]  # some of TVM's passes insist on it
-        return [decorator, f"def {name}({', '.join(params)}):", *_indented(lines)]
+        body = self._body(kernel.body)
+        body = _indented(['with T.sblock("root"):', *body]) if has_root_block(kernel) else body
+        return [decorator, f"def {name}({', '.join(params)}):", *_indented(lines), *body]
 
     def _layout(self, buffer: Buffer) -> str:
         sizes = [f"T.int64({size})" if isinstance(size, int) else self._position(size) for size in buffer.shape]

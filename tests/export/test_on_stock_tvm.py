@@ -5,6 +5,7 @@ import re
 import runpy
 
 import batonvm
+import numpy as np
 import pytest
 import test_operators
 import test_relax_operators
@@ -26,7 +27,17 @@ def test_tvm_computes_the_same(name):
     assert "on TVM 0.27" in str(report)
 
 
+def is_within_tvms_limits(text, args):
+    """docs/migration.md has these: NaN, floats that no integer holds, and sizes past 32 bits."""
+    is_finite = all(np.isfinite(arg).all() for arg in args)
+    return is_finite and not re.search(r"\d{10}", text) and not ("cast(" in text and args[0].dtype.kind == "f")
+
+
 def rows():
+    return [(text, args, fails) for text, args, fails in all_rows() if is_within_tvms_limits(text, args)]
+
+
+def all_rows():
     for case in (case for cases in test_operators.TABLE.values() for case in cases):
         for text, args in test_operators.variants(case):
             yield f"def @main{text}", args, case.fails
