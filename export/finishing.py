@@ -8,7 +8,6 @@ from typing import Any
 
 from pyrsistent import pvector
 
-from ..frontend.relax.kernel_printer import has_root_block
 from ..ir import expr
 from ..ir.expr import Binding, Block, Flow, Function, Var
 from ..ir.module import Module
@@ -81,11 +80,9 @@ def form_dataflow(module: Module) -> Module:
 
     Not if a kernel writes in place: there TVM makes views, through which the write would show.
     """
-    free, rootless = FreeVariables(), {name for name, kernel in module.kernels.items() if not has_root_block(kernel)}
+    free = FreeVariables()
 
     def may_flow(binding: Binding) -> bool:
-        if getattr(binding.value, "kernel", None) in rootless:
-            return False
         return not isinstance(binding.value, expr.If) and not impurity(binding.value, module)
 
     def with_dataflow(block: Block) -> Block:

@@ -86,17 +86,22 @@ def _user_kernel(params: Sequence[Any], body: Sequence[Statement]) -> UserKernel
 
 
 def _with_choices_stored(body: Sequence[Statement]) -> tuple[Statement, ...]:
-    """TVM substitutes a `let` into its uses, which for a chain of choices takes exponential time. A load it leaves."""
-    done: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, loops.Let) and any(
-            getattr(node, "name", "") == "select" for node in loops.walk(statement.value)
-        ):
+    """TVM substitutes a `let` into its uses, which for a chain of choices takes exponential time. A load it leaves.
+
+    But it moves allocations to the top, so what their sizes need must be substituted.
+    """
+    buffers = [each.buffer for each in loops.walk(*body) if isinstance(each, loops.Allocate)]
+    needed, done = set(loops.walk(*[as_scalar(size) for buffer in buffers for size in buffer.shape])), []
+    for statement in reversed(body):
+        nodes = list(loops.walk(statement.value)) if isinstance(statement, loops.Let) else []
+        if isinstance(statement, loops.Let) and statement.local in needed:
+            needed.update(nodes)
+        elif isinstance(statement, loops.Let) and any(getattr(node, "name", "") == "select" for node in nodes):
             cell = Buffer((), statement.local.dtype, "chosen")
-            done += [loops.Allocate(cell, 0), loops.Store(cell, (), statement.value)]
-            statement = loops.Let(statement.local, Load(cell, (), cell.dtype))
+            done += [loops.Let(statement.local, Load(cell, (), cell.dtype)), loops.Store(cell, (), statement.value)]
+            statement = loops.Allocate(cell, 0)
         done.append(statement)
-    return tuple(done)
+    return tuple(reversed(done))
 
 
 def _computing(kernel: Kernel, params: list[Any], opening: list[Statement]) -> UserKernel:

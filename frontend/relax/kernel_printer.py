@@ -51,19 +51,6 @@ def kernel_lines(name: str, kernel: UserKernel) -> list[str]:
         return _Printer().kernel(name, kernel)
 
 
-def has_root_block(kernel: UserKernel) -> bool:
-    """TVM wants one of a kernel that a dataflow block calls. But it then moves allocations ahead of every `let`."""
-    nodes = list(walk(*kernel.body))
-    sizes = [
-        size
-        for each in nodes
-        if isinstance(each, loops.Allocate)
-        for size in each.buffer.shape
-        if isinstance(size, Scalar)
-    ]
-    return {each.local for each in nodes if isinstance(each, loops.Let)}.isdisjoint(walk(*sizes))
-
-
 class _Printer:
     def __init__(self) -> None:
         self._supply = NameSupply(_RESERVED)
@@ -94,9 +81,8 @@ class _Printer:
                 params.append(f"{handle}: T.handle")
                 lines.append(f"{self._name(param)} = T.match_buffer({handle}, {self._layout(param)})")
         decorator = f"@T.prim_func({'private=True, ' * kernel.is_private}s_tir=True)"
-        body = self._body(kernel.body)
-        body = _indented(['with T.sblock("root"):', *body]) if has_root_block(kernel) else body
-        return [decorator, f"def {name}({', '.join(params)}):", *_indented(lines), *body]
+        lines += ['with T.sblock("root"):', *self._body(kernel.body)]  # some of TVM's passes insist on it
+        return [decorator, f"def {name}({', '.join(params)}):", *_indented(lines)]
 
     def _layout(self, buffer: Buffer) -> str:
         sizes = [f"T.int64({size})" if isinstance(size, int) else self._position(size) for size in buffer.shape]
@@ -227,6 +213,8 @@ def _as_tvm_can_build(applied: Primitive) -> Scalar | None:
     if dtype == "bool" and name not in _ON_BOOLS:
         wide = [cast(arg, "int32") for arg in args]
         return primitive(name, *wide, dtype="bool") if name in ("lt", "le") else cast(primitive(name, *wide) & 1, dtype)
+    if name == "neg" and dtype in UNSIGNED:  # TVM takes `0 - x` for 0
+        return (args[0] ^ highest(dtype)) + 1
     if name == "neg" and dtype not in FLOATS:
         return operations.negative(args[0])
     return operations.float_function(name, *args) if name in _LIBRARY and dtype == "float16" else None

@@ -28,9 +28,13 @@ def test_tvm_computes_the_same(name):
 
 
 def is_within_tvms_limits(text, args):
-    """docs/migration.md has these: NaN, floats that no integer holds, and sizes past 32 bits."""
+    """docs/migration.md has these: NaN, floats that no integer holds, sizes past 32 bits, and computed scratch."""
     is_finite = all(np.isfinite(arg).all() for arg in args)
-    return is_finite and not re.search(r"\d{10}", text) and not ("cast(" in text and args[0].dtype.kind == "f")
+    return (
+        is_finite
+        and not re.search(r"\d{10}|dyn\.nn\.upsampling", text)
+        and not ("cast(" in text and args[0].dtype.kind == "f")
+    )
 
 
 def rows():
