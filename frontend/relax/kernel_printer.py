@@ -213,6 +213,8 @@ def _as_tvm_can_build(applied: Primitive) -> Scalar | None:
     if dtype == "bool" and name not in _ON_BOOLS:
         wide = [cast(arg, "int32") for arg in args]
         return primitive(name, *wide, dtype="bool") if name in ("lt", "le") else cast(primitive(name, *wide) & 1, dtype)
+    if name == "neg" and dtype in UNSIGNED:  # TVM takes `0 - x` for 0
+        return (args[0] ^ highest(dtype)) + 1
     if name == "neg" and dtype not in FLOATS:
         return operations.negative(args[0])
     return operations.float_function(name, *args) if name in _LIBRARY and dtype == "float16" else None
