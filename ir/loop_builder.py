@@ -182,8 +182,11 @@ class Operand(TensorSpec):
 
     def broadcast(self, at: Index) -> Scalar:
         """The element at `at` when this tensor is stretched to a shape of at least its rank."""
+        return self.element(self.stretched(at))
+
+    def stretched(self, at: Index) -> Index:
         own = at[len(at) - self.rank :]
-        return self.element(tuple(_stretched(index, size) for index, size in zip(own, self.shape, strict=True)))
+        return tuple(_stretched(index, size) for index, size in zip(own, self.shape, strict=True))
 
     def _full_index(self, at: Sequence[Dim] | Dim) -> Index:
         index = tuple(at) if isinstance(at, Sequence) else (at,)

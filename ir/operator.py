@@ -32,6 +32,12 @@ class Operator:
     ignored_attributes: ClassVar[tuple[str, ...]] = ()  # those that TVM writes but that say nothing of their own
     is_elementwise: ClassVar[bool] = False  # reads operands only through `broadcast(at)`
     reads_once: ClassVar[bool] = False  # reads each operand's elements once, so they may be computed on demand
+    # `compute` stores each element of its one result once, by `out[at] = value`, and neither reads it nor checks
+    # anything. So the elementwise operators that follow can be applied in that store.
+    writes_once: ClassVar[bool] = False
+    # Elementwise in its first operand and first result. Its formula reads through `broadcast`, so it stretches too.
+    keeps_positions: ClassVar[bool] = False
+    only_moves: ClassVar[bool] = False  # its formulas pick elements of the first operand, and check nothing
     is_identity: ClassVar[bool] = False  # the result is the first operand
     types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
     result_class: ClassVar[type | None] = None  # `ShapeType` or `PrimType`, if its tuple of scalars stands for that
@@ -75,6 +81,14 @@ class Operator:
     def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
         """Those to replace in a call that is being written, for `complete_arguments` to give this operator again."""
         return {}
+
+    def formulas(self, out: Any, *operands: Any) -> Any:
+        """A function from index to element for each `TensorSpec` in `out`, for a result that is never stored."""
+        return lambda at: self.element(at, *operands)
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.is_elementwise or self.keeps_positions
 
     def _fill_by_element(self, out: Stored, *operands: Any) -> None:
         with grid(out.shape) as at:

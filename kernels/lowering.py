@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +17,12 @@ from ..ir.loop_builder import (
     allocate,
     building,
     current_builder,
+    grid,
     let,
 )
 from ..ir.loops import Buffer, Kernel
 from ..ir.operator import Operator
-from ..ir.scalar import Index, Local, Scalar, const
+from ..ir.scalar import Dim, Index, Local, Scalar, Value, as_scalar, const, equal
 from ..ir.types import TensorType
 from ..ops.application import infer, map_tensors, operand_of_type, tensors_of, write_kernel
 from .user import UserRecipe, lower_user_kernel
@@ -36,8 +37,16 @@ class Literal:
 
 
 @dataclass(frozen=True, slots=True)
+class Result:
+    """A step's result, or the field at `index` if that is a tuple."""
+
+    step: int
+    index: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
-    """An operand is a literal, an input's number, a step's position counted from the end (so negative), or a tuple."""
+    """An operand is a `Literal`, a `Result`, an input's number, or a tuple of those."""
 
     operator: Operator
     operands: tuple[Any, ...]
@@ -45,11 +54,12 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """All that decides a kernel's code, so equal recipes share one kernel. The last step gives the results."""
+    """All that decides a kernel's code, so equal recipes share one kernel. `passes/fuse.py` says what may be in one."""
 
     inputs: tuple[TensorType, ...]
     steps: tuple[Step, ...]
     results: tuple[TensorType, ...]
+    outputs: tuple[Result, ...] = ()  # by default, all that the last step gives
 
     @property
     def name(self) -> str:
@@ -62,7 +72,7 @@ def lower(recipe: Recipe | UserRecipe) -> Kernel:
     with building() as builder:
         inputs = [operand_of_type(type) if type.shape else ScalarOperand(Local(type.dtype)) for type in recipe.inputs]
         try:
-            results = tuple(map(_in_kernel, tensors_of(_write_steps(recipe.steps, inputs))))
+            results = tuple(map(_in_kernel, _Lowering(recipe, inputs).write()))
         except OperatorError as fault:  # a literal can reveal a fault that the types did not
             if fault.check is None:
                 raise
@@ -76,44 +86,120 @@ def _in_kernel(result: Operand) -> Buffer | Scalar:
     return result.buffer if result.rank and isinstance(result, Stored) else result[()]
 
 
-def _write_steps(steps: Sequence[Step], inputs: Sequence[Operand]) -> Any:
-    results: list[Any] = []
+class _Lowering:
+    """Writes each step's checks in order, and then the loops of all that was left to be computed on demand."""
 
-    def resolve(operand: int | Literal) -> Operand:
-        if isinstance(operand, int):
-            return inputs[operand] if operand >= 0 else results[operand + len(steps)]
-        return ScalarOperand(const(np.frombuffer(operand.content, operand.dtype)[0].item(), operand.dtype))
+    def __init__(self, recipe: Recipe, inputs: Sequence[Operand]) -> None:
+        self._recipe, self._inputs, self._builder = recipe, inputs, current_builder()
+        self._results: list[tuple[Operand, ...]] = []
+        self._anchor: _Anchor | None = None
 
-    for number, step in enumerate(steps):
-        current_builder().origin = number
-        operands = [map_tensors(operand, resolve) for operand in step.operands]
-        results.append(_write_step(step.operator, operands, is_last=number == len(steps) - 1))
-    return results[-1]
+    def write(self) -> list[Operand]:
+        for number, step in enumerate(self._recipe.steps):
+            self._builder.origin = number
+            operands = [map_tensors(operand, self._resolve) for operand in step.operands]
+            self._results.append(tensors_of(self._step(step.operator, operands)))
+        outputs = [self._resolve(output) for output in self._recipe.outputs] or self._results[-1]
+        stored = self._store([x for x in dict.fromkeys(outputs) if isinstance(x, _OnDemand | _Anchor)])
+        return [stored.get(x, x) for x in outputs]
+
+    def _resolve(self, operand: int | Literal | Result) -> Operand:
+        if isinstance(operand, Literal):
+            return ScalarOperand(const(np.frombuffer(operand.content, operand.dtype)[0].item(), operand.dtype))
+        return self._inputs[operand] if isinstance(operand, int) else self._results[operand.step][operand.index]
+
+    def _step(self, operator: Operator, operands: Sequence[Any]) -> Any:
+        if operator.is_elementwise and all(x.rank == 0 for x in operands):
+            infer(operator, operands)
+            return ScalarOperand(let(operator.element((), *operands)))
+        is_last = len(self._results) == len(self._recipe.steps) - 1
+        if operator.is_pointwise or (operator.only_moves and (self._recipe.outputs or not is_last)):
+            specs = map_tensors(infer(operator, operands), _with_sizes_evaluated)
+            pairs = zip(tensors_of(specs), tensors_of(operator.formulas(specs, *operands)), strict=True)
+            return tuple(_OnDemand(spec, formula, operator.is_pointwise) for spec, formula in pairs)
+        if is_last:
+            return write_kernel(operator, operands)
+        self._anchor = _Anchor(operator, operands)
+        return self._anchor
+
+    def _store(self, outputs: list[Operand]) -> dict[Operand, Stored]:
+        """Outputs of one shape share a loop, which is the anchor's if they can."""
+        stored: dict[Operand, Stored] = {}
+        if anchor := self._anchor:
+            fits = all(_have_one_shape(x, anchor) for x in outputs)  # a later step may stretch a size of `?`
+            stored = anchor.write(outputs if fits else [anchor])
+        for first in outputs:
+            if first not in stored:
+                alike = {
+                    x: allocate(x.shape, x.dtype) for x in outputs if x not in stored and _have_one_shape(x, first)
+                }
+                with grid(first.shape) as at:
+                    _store_elements(alike, at, at)
+                stored |= alike
+        return stored
 
 
-def _write_step(operator: Operator, operands: Sequence[Any], is_last: bool) -> Any:
-    if operator.is_elementwise and all(x.rank == 0 for x in operands):
-        infer(operator, operands)
-        return ScalarOperand(let(operator.element((), *operands)))
-    if operator.is_elementwise and not is_last:
-        return _Fused(operator, operands, infer(operator, operands))
-    return write_kernel(operator, operands)
+def _with_sizes_evaluated(spec: TensorSpec) -> TensorSpec:
+    return TensorSpec([let(size) for size in spec.shape], spec.dtype)
 
 
-class _Fused(Operand):
-    """An elementwise result that is never stored: each element is computed where it is read."""
+def _have_one_shape(one: TensorSpec, other: TensorSpec) -> bool:
+    return one.rank == other.rank and all(equal(a, b) is True for a, b in zip(one.shape, other.shape, strict=True))
 
-    def __init__(self, operator: Operator, operands: Sequence[Operand], spec: TensorSpec) -> None:
+
+def _store_elements(targets: dict[Operand, Stored], read_at: Index, at: Index) -> None:
+    for target, value in [(target, let(x[read_at])) for x, target in targets.items()]:
+        target[at] = value
+
+
+class _OnDemand(Operand):
+    """A result that is not in memory: each element is computed where it is read."""
+
+    def __init__(self, spec: TensorSpec, formula: Callable[[Index], Scalar], is_pointwise: bool) -> None:
         super().__init__(spec.shape, spec.dtype)
-        self._operator, self._operands = operator, operands
+        self._formula, self._is_pointwise = formula, is_pointwise
         self._last_read: tuple[Index, object, Scalar] | None = None
 
     def element(self, at: Index) -> Scalar:
-        # A whole chain reads at one index, so remembering the last read computes a shared value once.
-        body = current_builder().bodies[-1]
-        if self._last_read is None or self._last_read[0] is not at or self._last_read[1] is not body:
-            self._last_read = at, body, let(self._operator.element(at, *self._operands))
-        return self._last_read[2]
+        return self._read(at, at)
 
     def broadcast(self, at: Index) -> Scalar:
-        return self.element(at)  # the operands stretch to the reader's shape just as they do to this one
+        # Pointwise operands stretch to the reader's shape just as they do to this one.
+        return self._read(at, at if self._is_pointwise else self.stretched(at))
+
+    def _read(self, asked: Index, at: Index) -> Scalar:
+        # All readers ask at one index, so remembering the last read computes a shared value once.
+        body = current_builder().bodies[-1]
+        if self._last_read is None or self._last_read[0] != asked or self._last_read[1] is not body:
+            self._last_read = asked, body, let(self._formula(at))
+        return self._last_read[2]
+
+
+class _Anchor(Stored):
+    """The result of an operator that `writes_once`. Storing an element of it stores what the later steps make of it."""
+
+    def __init__(self, operator: Operator, operands: Sequence[Any]) -> None:
+        spec = _with_sizes_evaluated(infer(operator, operands))
+        super().__init__(spec.shape, spec.dtype)
+        self._operator, self._operands = operator, operands
+        self._origin, self._position = current_builder().origin, len(current_builder().bodies[0])
+        self._targets: dict[Operand, Stored] = {}
+        self._in_hand: Scalar | None = None
+
+    def write(self, outputs: list[Operand]) -> dict[Operand, Stored]:
+        builder = current_builder()
+        body, last_origin = builder.bodies[0], builder.origin
+        later, body[self._position :] = body[self._position :], []  # a result that is too large is the earlier fault
+        builder.origin = self._origin
+        self._targets = {x: allocate(self.shape, x.dtype) for x in outputs}
+        body += later
+        self._operator.compute(self, *self._operands)
+        builder.origin, self._in_hand = last_origin, None
+        return dict(self._targets)
+
+    def element(self, at: Index) -> Scalar:
+        return self._targets[self][at] if self._in_hand is None else self._in_hand
+
+    def __setitem__(self, at: Sequence[Dim] | Dim, value: Value) -> None:
+        index, self._in_hand = self._full_index(at), let(as_scalar(value, self.dtype))
+        _store_elements(self._targets, tuple(map(let, index)), index)

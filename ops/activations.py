@@ -149,6 +149,10 @@ class PerChannel(Operator):
         vector = TensorSpec((x.shape[axis_of(self.axis, x.rank)],), x.dtype)
         return dict.fromkeys(range(1, len(vectors) + 1), vector)
 
+    def channel(self, at: Index, x: Operand) -> Index:
+        """The index into a vector, from one into `x` or into a shape that `x` is stretched to."""
+        return (at[self.axis % x.rank - x.rank],)
+
     def along_axis(self, vector: Array, rank: int) -> Array:
         """The vector, shaped so that NumPy broadcasts it against the data."""
         return vector.reshape(vector.shape + (1,) * (rank - 1 - self.axis % rank))
@@ -157,6 +161,7 @@ class PerChannel(Operator):
 class ChannelMap(PerChannel):
     """A subclass defines `scalar(x, entry)`, as for `Elementwise`. A vector of one entry broadcasts."""
 
+    keeps_positions = True
     scalar: ClassVar[Callable[..., Any]]
 
     def fits(self, length: Dim, channels: Dim) -> Condition:
@@ -164,7 +169,8 @@ class ChannelMap(PerChannel):
 
     def element(self, at: Index, x: Operand, vector: Operand) -> Scalar:
         wide = working_dtype(x.dtype)
-        return cast(self.scalar(cast(x[at], wide), cast(vector.broadcast((at[self.axis],)), wide)), x.dtype)
+        entry = vector.broadcast(self.channel(at, x))
+        return cast(self.scalar(cast(x.broadcast(at), wide), cast(entry, wide)), x.dtype)
 
 
 @operator(relay="nn.bias_add(data, bias, axis=1)")

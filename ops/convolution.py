@@ -35,6 +35,7 @@ _IN_RELAY = (
 class Convolution(Windowed):
     """In the standard order, the weight's axes are O, I and the spatial ones. Operands are cast to `out_dtype`."""
 
+    writes_once = True
     strides: Ints
     padding: Ints
     dilation: Ints

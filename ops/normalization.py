@@ -108,6 +108,8 @@ class Normalization(PerChannel):
 class BatchNorm(Normalization):
     """As in inference: standardises by the given mean and variance, which are also the second and third results."""
 
+    keeps_positions = True
+
     def infer(self, x: Operand, *vectors: Operand) -> Any:
         result = super().infer(x, *vectors)
         statistic = TensorSpec((x.shape[self.axis],), x.dtype)
@@ -117,18 +119,23 @@ class BatchNorm(Normalization):
         middle, spread = (self.along_axis(vector.astype("float64"), x.ndim) for vector in (mean, variance))
         return self.affine_array((x - middle) / np.sqrt(spread + self.epsilon), gamma, beta), mean, variance
 
-    def compute(
-        self, out: tuple[Stored, ...], x: Operand, gamma: Operand, beta: Operand, mean: Operand, variance: Operand
-    ) -> None:
-        result, same_mean, same_variance = out
+    def formulas(self, out: Any, *operands: Operand) -> Any:
+        x, gamma, beta, mean, variance = operands
         factors = allocate(mean.shape, working_dtype(x.dtype))
         with grid(mean.shape) as at:
             factors[at] = cast(self.inverse_deviation(variance[at]), factors.dtype)
-            same_mean[at], same_variance[at] = mean[at], variance[at]
-        with grid(x.shape) as at:
-            channel = at[self.axis]
-            standard = (_widened(x[at]) - _widened(mean[channel])) * factors[channel]
-            result[at] = self.affine(standard, channel, gamma, beta)
+
+        def normalized(at: Index) -> Scalar:
+            channel = mean.stretched(self.channel(at, x))
+            standard = (_widened(x.broadcast(at)) - _widened(mean[channel])) * factors[channel]
+            return self.affine(standard, channel, gamma, beta)
+
+        return normalized, mean.broadcast, variance.broadcast
+
+    def compute(self, out: tuple[Stored, ...], *operands: Operand) -> None:
+        for result, formula in zip(out, self.formulas(out, *operands), strict=True):
+            with grid(result.shape) as at:
+                result[at] = formula(at)
 
 
 class SelfNormalization(Normalization):

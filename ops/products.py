@@ -69,6 +69,7 @@ def _swapped(entries: Index, is_transposed: bool) -> Index:
 class MatrixProduct(Operator):
     """Multiplies the matrices in the last two axes. The axes before them broadcast."""
 
+    writes_once = True
     out_dtype: DType | None = None
 
     @property
@@ -202,6 +203,8 @@ class NumpyMatmul(MatrixProduct):
 @operator(relax="linear(data, weight, bias=None, out_dtype=None)")
 class Linear(NumpyMatmul):
     """`data` times the transpose of `weight`, plus `bias`. It is one operator, where TVM makes three."""
+
+    writes_once = False
 
     @property
     def transposes(self) -> tuple[bool, bool]:

@@ -54,7 +54,7 @@ class OverAxes(Operator):
 class Reduction(OverAxes):
     """Starts each total at `identity`, folds elements in with `combine`, and ends with `finish`."""
 
-    reads_once = True
+    reads_once = writes_once = True
 
     def total_dtype(self, dtype: str) -> str:
         return dtype

@@ -10,11 +10,11 @@ import numpy as np
 
 from ..ir.dtypes import INDEX, NAMES
 from ..ir.errors import Span
-from ..ir.expr import Binding, Constant, Expr
+from ..ir.expr import Apply, Binding, Constant, Expr, Projection, Tuple
 from ..ir.module import Module
 from ..ir.operator import Operator
 from ..ir.types import ShapeType, TupleType, held_types
-from ..kernels.lowering import Literal, Recipe, Step
+from ..kernels.lowering import Literal, Recipe, Result, Step
 
 Input = tuple[Expr, int | None]  # an atom, or a field of an atom that is a tuple
 
@@ -32,8 +32,8 @@ def _is_compiled_in(constant: Constant, operator: Operator) -> bool:
 
 
 def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], module: Module) -> KernelCall:
-    """`bindings` apply operators, and `arguments` stand for their free variables."""
-    results = {binding.var: number for number, binding in enumerate(bindings)}
+    """`bindings` apply operators or make and take apart tuples, and `arguments` stand for their free variables."""
+    results: dict[Expr, Any] = {}
     inputs: dict[Input, int] = {}
     types: list[Any] = []
 
@@ -45,8 +45,10 @@ def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], mod
 
     def operand(atom: Any, operator: Operator) -> Any:
         atom = arguments.get(atom, atom)
+        if isinstance(results.get(atom), Tuple):
+            return tuple(operand(field, operator) for field in results[atom].fields)
         if atom in results:
-            return results[atom] - len(bindings)
+            return results[atom]
         if isinstance(atom, Constant) and _is_compiled_in(atom, operator):
             return Literal(atom.value.tobytes(), NAMES[atom.value.dtype])
         if isinstance(type := module.type_of(atom), TupleType):
@@ -58,10 +60,20 @@ def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], mod
             )
         return as_input(atom, None)
 
-    applications: list[Any] = [binding.value for binding in bindings]
-    steps = tuple(
-        Step(apply.operator, tuple(operand(arg, apply.operator) for arg in apply.args)) for apply in applications
-    )
-    result = bindings[-1].var.type
-    outputs: Any = (result,) if held_types(result) is None else held_types(result)
-    return KernelCall(Recipe(tuple(types), steps, outputs), list(inputs), [apply.span for apply in applications])
+    steps: list[Step] = []
+    spans: list[Span | None] = []
+    for binding in bindings:
+        match value := binding.value:
+            case Apply(operator, args):
+                results[binding.var] = Result(len(steps))
+                steps.append(Step(operator, tuple(operand(arg, operator) for arg in args)))
+                spans.append(value.span)
+            case Projection(whole, index):
+                results[binding.var] = Result(results[whole].step, index)
+            case _:
+                results[binding.var] = value
+    last = bindings[-1]
+    returned = last.value.fields if isinstance(last.value, Tuple) else [last.var]
+    outputs = () if isinstance(last.value, Apply) else tuple(results[var] for var in returned)
+    result_types: Any = (last.var.type,) if held_types(last.var.type) is None else held_types(last.var.type)
+    return KernelCall(Recipe(tuple(types), tuple(steps), result_types, outputs), list(inputs), spans)

@@ -23,7 +23,7 @@ def operators(module):
 
 def kernels(module):
     groups = [each.body.bindings for each in module.functions.values() if each.is_primitive]
-    return sorted([binding.value.operator.name for binding in group] for group in groups)
+    return sorted([each.value.operator.name for each in group if hasattr(each.value, "operator")] for group in groups)
 
 
 @pytest.mark.parametrize("name", PASSES)
@@ -79,7 +79,7 @@ def test_dead_code_keeps_what_can_fail():
     [
         ("let %t = exp(%x); tanh(%t) * %t", [["exp", "tanh", "multiply"]]),
         ("sum(%x * %x)", [["multiply", "sum"]]),
-        ("let %t = exp(%x); (%t, tanh(%t))", []),
+        ("let %t = exp(%x); (%t, tanh(%t))", [["exp", "tanh"]]),
         ("exp(%x) + %wide", []),
         ('cast(%n / %n, dtype="float32") + %x', [["cast", "add"]]),
     ],
