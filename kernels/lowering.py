@@ -128,14 +128,13 @@ class _Lowering:
         if anchor := self._anchor:
             fits = all(_have_one_shape(x, anchor) for x in outputs)  # a later step may stretch a size of `?`
             stored = anchor.write(outputs if fits else [anchor])
-        for first in outputs:
-            if first not in stored:
-                alike = {
-                    x: allocate(x.shape, x.dtype) for x in outputs if x not in stored and _have_one_shape(x, first)
-                }
-                with grid(first.shape) as at:
-                    _store_elements(alike, at, at)
-                stored |= alike
+        pending = {x: allocate(x.shape, x.dtype) for x in outputs if x not in stored}
+        while pending:
+            first = next(iter(pending))
+            alike = {x: pending.pop(x) for x in list(pending) if _have_one_shape(x, first)}
+            with grid(first.shape) as at:
+                _store_elements(alike, at, at)
+            stored |= alike
         return stored
 
 

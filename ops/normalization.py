@@ -367,6 +367,10 @@ class TrainingBatchNorm(BatchNorm):
     momentum: float = 0.1
     training: bool = True
 
+    @property
+    def keeps_positions(self) -> bool:  # type: ignore[override]
+        return not self.training
+
     def _others(self, rank: int) -> tuple[int, ...]:
         return tuple(axis for axis in range(rank) if axis != self.axis % rank)
 
