@@ -238,10 +238,17 @@ class Known(Stored):
         return super().element(at)
 
 
-def allocate(shape: Sequence[Dim], dtype: str) -> Stored:
-    """New memory with no particular content."""
+def seen_as(param: Stored, shape: Sequence[Dim]) -> Stored:
+    """A parameter of the kernel, for reading under another shape of as many elements."""
+    tensor = Stored(shape, param.dtype)
+    _emit(loops.View(tensor.buffer, param.buffer))
+    return tensor
+
+
+def allocate(shape: Sequence[Dim], dtype: str, shares: Buffer | None = None) -> Stored:
+    """New memory with no particular content, or a result that `shares` a parameter's."""
     tensor = Stored([let(size) for size in shape], dtype)
-    _emit(loops.Allocate(tensor.buffer, _current.get().origin))
+    _emit(loops.Allocate(tensor.buffer, _current.get().origin, shares=shares))
     return tensor
 
 

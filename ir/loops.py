@@ -87,11 +87,12 @@ class Allocate(Statement):
     buffer: Buffer
     origin: int
     is_zeroed: bool = False  # or else it starts with no particular content
+    shares: Buffer | None = None  # a parameter of as many elements, whose memory this result has and keeps alive
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class View(Statement):
-    """The buffer is the memory of `param`, whose shape has been found equal to its own."""
+    """The buffer is the memory of `param`, which has been found to have as many elements."""
 
     buffer: Buffer
     param: Buffer

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, dataclass_transform
 
-from .loop_builder import Stored, grid
+from .loop_builder import grid
 
 REQUIRED: Any = object()
 
@@ -22,7 +22,7 @@ class Operator:
     `infer(*operands)`: the `TensorSpec` of the result, or a tuple of them. It states what it needs with `require`.
         The same rule gives static types, run-time shapes and run-time checks, depending on which dimensions are ints.
     `reference(*arrays)`: the result by NumPy, sharing no code with the kernel. `infer` has accepted the arrays.
-    `element(at, *operands)`: one element of the result, in loop IR; or else
+    `element(at, *operands)`: one element of the result, in loop IR; or `formulas`; or else
     `compute(out, *operands)`: statements that fill `out`, a `Stored` or a tuple of them.
     """
 
@@ -38,6 +38,7 @@ class Operator:
     # Elementwise in its first operand and first result. Its formula reads through `broadcast`, so it stretches too.
     keeps_positions: ClassVar[bool] = False
     only_moves: ClassVar[bool] = False  # its formulas pick elements of the first operand, and check nothing
+    keeps_order: ClassVar[bool] = False  # the result is the first operand's memory under another shape
     is_identity: ClassVar[bool] = False  # the result is the first operand
     types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
     result_class: ClassVar[type | None] = None  # `ShapeType` or `PrimType`, if its tuple of scalars stands for that
@@ -83,18 +84,20 @@ class Operator:
         return {}
 
     def formulas(self, out: Any, *operands: Any) -> Any:
-        """A function from index to element for each `TensorSpec` in `out`, for a result that is never stored."""
+        """A function from index to element for each `TensorSpec` in `out`. Work that elements share is written now."""
         return lambda at: self.element(at, *operands)
 
     @property
     def is_pointwise(self) -> bool:
         return self.is_elementwise or self.keeps_positions
 
-    def _fill_by_element(self, out: Stored, *operands: Any) -> None:
-        with grid(out.shape) as at:
-            out[at] = self.element(at, *operands)
+    def _fill_by_formulas(self, out: Any, *operands: Any) -> None:
+        formulas = self.formulas(out, *operands)
+        for result, formula in zip(out, formulas, strict=True) if isinstance(out, tuple) else [(out, formulas)]:
+            with grid(result.shape) as at:
+                result[at] = formula(at)
 
-    compute: ClassVar[Callable[..., None]] = _fill_by_element
+    compute: ClassVar[Callable[..., None]] = _fill_by_formulas
 
     def _deduce_nothing(self, *operands: Any) -> dict[int, Any]:
         return {}

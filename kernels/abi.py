@@ -5,6 +5,7 @@ It borrows the operands and returns a struct of new results. A scalar is passed 
 the address of its header. On a fault it calls `@fail`, which does not return. The machine defines:
 
     i64 @new_tensor(ptr context, i32 site, i64 elements, i64 element_bytes, i64 rank, i64 dtype)
+    i64 @new_view(ptr context, i32 site, i64 tensor, i64 rank), a header for the same data
     void @retain(i64 object)
     void @release(ptr context, i64 object)
     void @check_stack(ptr context, i32 site)
@@ -18,13 +19,14 @@ from __future__ import annotations
 from enum import IntEnum
 
 MAX_FAULT_VALUES = 256
+VIEW_MARK = 2
 
 
 class TensorWord(IntEnum):
     """The 64-bit words of a tensor's header. Word 0 is the header of every object."""
 
     DATA = 1
-    BYTES = 2  # of the allocation that holds the header and the data
+    BYTES = 2  # of the allocation that holds the header and the data, plus VIEW_MARK if the data is elsewhere
     DTYPE = 3  # a position in DTYPES
     RANK = 4
     DIMS = 5

@@ -105,6 +105,8 @@ class _KernelWriter:
         match statement:
             case loops.Let(local, value):
                 self.locals[local] = self._evaluate(value)
+            case loops.Allocate(buffer, origin, shares=Buffer() as owner):
+                self._allocate_tensor(buffer, [self._dim(size) for size in buffer.shape], origin, owner)
             case loops.Allocate(buffer, origin, is_zeroed):
                 self._allocate(buffer, origin, is_zeroed)
             case loops.View(buffer, param):
@@ -226,7 +228,7 @@ class _KernelWriter:
             out.module.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
             out.do(f"call void @llvm.memset.p0.i64(ptr {self.data[buffer]}, i8 0, i64 {length}, i1 false)")
 
-    def _allocate_tensor(self, buffer: Buffer, dims: list[str], origin: int) -> None:
+    def _allocate_tensor(self, buffer: Buffer, dims: list[str], origin: int, owner: Buffer | None = None) -> None:
         out = self.out
         if not all(isinstance(size, int) and size >= 0 for size in buffer.shape):
             self._check_size(dims, origin)
@@ -234,7 +236,10 @@ class _KernelWriter:
         for size in dims:
             elements = out.value(f"mul i64 {elements}, {size}")
         description = f"i64 {elements}, i64 {BYTES[buffer.dtype]}, i64 {len(dims)}, i64 {DTYPES.index(buffer.dtype)}"
-        tensor = out.value(f"call i64 @new_tensor(ptr %context, i32 {self._site(origin)}, {description})")
+        call = f"@new_tensor(ptr %context, i32 {self._site(origin)}, {description})"
+        if owner:
+            call = f"@new_view(ptr %context, i32 {self._site(origin)}, i64 {self.objects[owner]}, i64 {len(dims)})"
+        tensor = out.value(f"call i64 {call}")
         header = self._open(buffer, tensor)
         for axis, size in enumerate(dims):
             out.do(f"store i64 {size}, ptr {out.word_address(header, TensorWord.DIMS + axis)}")

@@ -60,6 +60,7 @@ class Recipe:
     steps: tuple[Step, ...]
     results: tuple[TensorType, ...]
     outputs: tuple[Result, ...] = ()  # by default, all that the last step gives
+    may_share: bool = False  # whether a result may have an input's memory, as nothing overwrites either
 
     @property
     def name(self) -> str:
@@ -117,6 +118,9 @@ class _Lowering:
             specs = map_tensors(infer(operator, operands), _with_sizes_evaluated)
             pairs = zip(tensors_of(specs), tensors_of(operator.formulas(specs, *operands)), strict=True)
             return tuple(_OnDemand(spec, formula, operator.is_pointwise) for spec, formula in pairs)
+        if is_last and operator.keeps_order and self._recipe.may_share and type(operands[0]) is Stored:
+            spec = infer(operator, operands)
+            return allocate(spec.shape, spec.dtype, shares=operands[0].buffer)
         if is_last:
             return write_kernel(operator, operands)
         self._anchor = _Anchor(operator, operands)

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..ir.dtypes import FLOATS, NUMBERS
-from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, require
+from ..ir.loop_builder import Operand, TensorSpec, require
 from ..ir.operator import Operator
-from ..ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, equal, maximum, primitive, select
+from ..ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, const, equal, maximum, primitive, select
 from .elementwise import Elementwise
 from .registry import operator
 from .rules import Array, axis_of, common_dtype, require_dtype, working_dtype
@@ -203,7 +203,7 @@ class Prelu(ChannelMap):
 class Dropout(Operator):
     """As in inference, where nothing is dropped whatever the `rate`: gives `x` and a mask of ones."""
 
-    reads_once = True
+    keeps_positions = True
     rate: float = 0.5
 
     def infer(self, x: Operand) -> tuple[TensorSpec, TensorSpec]:
@@ -212,8 +212,5 @@ class Dropout(Operator):
     def reference(self, x: Array) -> tuple[Array, Array]:
         return x, np.ones_like(x)
 
-    def compute(self, out: tuple[Stored, Stored], x: Operand) -> None:
-        kept, mask = out
-        with grid(x.shape) as at:
-            kept[at] = x[at]
-            mask[at] = 1
+    def formulas(self, out: Any, x: Operand) -> Any:
+        return x.broadcast, lambda at: const(1, x.dtype)

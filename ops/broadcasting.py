@@ -34,6 +34,7 @@ def _kept_dtype(x: Operand, dtype: str | None) -> str:
 class _Broadcast(Operator):
     """A subclass defines `target(x, *others)`, the `TensorSpec` of the result."""
 
+    only_moves = True
     target: ClassVar[Callable[..., TensorSpec]]
 
     def infer(self, x: Operand, *others: Operand) -> TensorSpec:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, equal, maximum, minimum
-from .application import tensors_of
+from ..ir.scalar import Dim, Index, Scalar, equal, maximum, minimum
 from .attributes import BoxedInt, Ints
 from .registry import operator
 from .rules import Array, axis_of, common_dim, common_dtype, common_shape, replaced
@@ -19,6 +19,7 @@ from .rules import Array, axis_of, common_dim, common_dtype, common_shape, repla
 
 @operator(relay="concatenate(data, axis)", relax="concat(tensors, axis=0)")
 class Concatenate(Operator):
+    reads_once = True
     axis: int = 0
 
     @classmethod
@@ -50,6 +51,7 @@ class Concatenate(Operator):
 class Stack(Operator):
     """Joins tensors of one shape along a new axis."""
 
+    reads_once = True
     axis: BoxedInt = 0
 
     def infer(self, parts: tuple[Operand, ...]) -> TensorSpec:
@@ -72,6 +74,7 @@ class Stack(Operator):
 class Split(Operator):
     """Cuts into a number of equal sections, or at the given indices."""
 
+    reads_once = only_moves = True
     indices_or_sections: BoxedInt | Ints
     axis: int = 0
 
@@ -91,18 +94,21 @@ class Split(Operator):
     def reference(self, x: Array) -> tuple[Array, ...]:
         return tuple(np.split(x, self.indices_or_sections, self.axis))
 
-    def compute(self, out: tuple[Stored, ...], x: Operand) -> None:
-        axis, start = self.axis % x.rank, 0
-        for part in out:
-            with grid(part.shape) as at:
-                part[at] = x[replaced(at, axis, at[axis] + start)]
-            start = let(start + part.shape[axis])
+    def formulas(self, out: tuple[TensorSpec, ...], x: Operand) -> Any:
+        axis = self.axis % x.rank
+        starts = accumulate([part.shape[axis] for part in out[:-1]], lambda start, size: let(start + size), initial=0)
+        return tuple(_shifted(x, axis, start) for start in starts)
+
+
+def _shifted(x: Operand, axis: int, start: Dim) -> Callable[[Index], Scalar]:
+    return lambda at: x[replaced(at, axis, at[axis] + start)]
 
 
 @operator(relax="split(x, indices_or_sections, axis=0)")
 class UnevenSplit(Operator):
     """The last section may be shorter, and indices are held within the axis. A single part is no tuple."""
 
+    reads_once = only_moves = True
     indices_or_sections: int | Ints
     axis: int = 0
 
@@ -130,11 +136,10 @@ class UnevenSplit(Operator):
             cuts = [-(-x.shape[self.axis] // cuts) * number for number in range(1, cuts)]
         return tuple(np.split(x, [max(cut, 0) for cut in cuts], self.axis)) if cuts else x
 
-    def compute(self, out: Any, x: Operand) -> None:
+    def formulas(self, out: Any, x: Operand) -> Any:
         axis = self.axis % x.rank
-        for part, (start, _) in zip(tensors_of(out), self.spans(x.shape[axis]), strict=True):
-            with grid(part.shape) as at:
-                part[at] = x[replaced(at, axis, at[axis] + start)]
+        parts = tuple(_shifted(x, axis, start) for start, _ in self.spans(x.shape[axis]))
+        return parts if isinstance(out, tuple) else parts[0]
 
 
 _MAX_SECTIONS = 10_000

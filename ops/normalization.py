@@ -132,11 +132,6 @@ class BatchNorm(Normalization):
 
         return normalized, mean.broadcast, variance.broadcast
 
-    def compute(self, out: tuple[Stored, ...], *operands: Operand) -> None:
-        for result, formula in zip(out, self.formulas(out, *operands), strict=True):
-            with grid(result.shape) as at:
-                result[at] = formula(at)
-
 
 class SelfNormalization(Normalization):
     """Standardises by the data's own mean and variance over `axes` of the shape `grouped`."""

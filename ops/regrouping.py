@@ -11,7 +11,7 @@ import numpy as np
 
 from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, when
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Index, all_of, equal
+from ..ir.scalar import Dim, Index, Scalar, all_of, equal
 from .attributes import BoxedInt, Ints
 from .registry import operator
 from .rules import Array, axes_of, axis_of, replaced, require_rank
@@ -62,6 +62,7 @@ def _index(axes: _Axes, counters: dict[_Factor, Dim]) -> Index:
 class Transpose(_Regrouping):
     """Without `axes` it reverses their order."""
 
+    reads_once = only_moves = True
     axes: Ints | None = None
 
     def factors(self, x: Operand) -> tuple[_Axes, _Axes]:
@@ -71,6 +72,10 @@ class Transpose(_Regrouping):
 
     def reference(self, x: Array) -> Array:
         return np.transpose(x, self.axes or None)
+
+    def formulas(self, out: TensorSpec, x: Operand) -> Callable[[Index], Scalar]:
+        old, new = self.factors(x)
+        return lambda at: x[_index(old, {factor: index for (factor,), index in zip(new, at, strict=True)})]
 
 
 def _tiled(x: Operand, reps: Sequence[Dim]) -> tuple[_Axes, _Axes]:

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Any, ClassVar
 
-from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_one, let, require
+from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_one, let, require, seen_as
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Index, all_of, any_of, equal, maximum, negate, not_equal, product, select
+from ..ir.scalar import Dim, Index, Scalar, all_of, any_of, equal, maximum, negate, not_equal, product, select
 from .attributes import BoxedInt, Ints
 from .literals import plain, repeated
 from .registry import operator
 from .rules import Array, Shape, Sizes, replaced
 from .shape_values import sizes_of
-from .sizes import checked_product, integers_in, listed, ravel, size_at
+from .sizes import checked_product, integers_in, listed, ravel, size_at, split_axes, unravel
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 _MISFIT = "a tensor of shape {} cannot be reshaped to {}"
@@ -52,7 +52,7 @@ def _count_equal(pairs: Iterable[tuple[Dim, Dim]]) -> int:
 class Reshaping(Operator):
     """A subclass defines `new_shape(x, *others)`, which must keep the number of elements."""
 
-    reads_once = True
+    reads_once = only_moves = keeps_order = True
     new_shape: ClassVar[Callable[..., Shape]]
 
     def infer(self, x: Operand, *others: Any) -> TensorSpec:
@@ -60,6 +60,13 @@ class Reshaping(Operator):
 
     def compute(self, out: Stored, x: Operand, *others: Operand) -> None:
         copy_in_order(out, x)
+
+    def formulas(self, out: TensorSpec, x: Operand, *others: Any) -> Callable[[Index], Scalar]:
+        if (parts := split_axes(x.shape, out.shape)) is not None:
+            return lambda at: x[[ravel([at[i] for i in axes], [out.shape[i] for i in axes]) for axes in parts]]
+        if type(x) is Stored:
+            return seen_as(x, out.shape).element
+        return lambda at: x[unravel(let(ravel(at, out.shape)), x.shape)]
 
 
 def _reshaped_by_numpy(x: Array, codes: Iterable[int], allowzero: bool, direction: int = 1) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,29 @@ def ravel(at: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     for index, size in zip(at, shape, strict=True):
         position = index if equal(position, 0) is True else position * size + index
     return position
+
+
+def unravel(position: Dim, shape: Sequence[Dim]) -> Index:
+    """The inverse of `ravel`."""
+    index: list[Dim] = []
+    for size in [maximum(size, 1) for size in shape[:0:-1]]:
+        index.append(let(position % size))
+        position = let(position // size)
+    return (position, *index[::-1])[: len(shape)]
+
+
+def split_axes(old: Sequence[Any], new: Sequence[Any]) -> list[list[int]] | None:
+    """For each axis of `old` the axes of `new` that it is cut into, or None if the reshape may merge some."""
+    pending, parts = [axis for axis, size in enumerate(new) if size != 1], []
+    for size in old:
+        covered, axes = 1, []
+        while covered != size:
+            if not pending or (axes and not (isinstance(covered, int) and isinstance(new[pending[0]], int))):
+                return None
+            covered = covered * new[pending[0]] if axes else new[pending[0]]
+            axes.append(pending.pop(0))
+        parts.append(axes)
+    return None if pending else parts
 
 
 def size_at(shape: Shape, axis: Dim) -> Dim:

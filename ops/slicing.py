@@ -80,16 +80,15 @@ def _bounds_in(x: Operand, begin: Operand, end: Operand, strides: Operand) -> li
 class _Slicing(Operator):
     """A subclass defines `ranges(x, *others)`, with one `_Range` for each axis."""
 
-    reads_once = True
+    reads_once = only_moves = True
     ranges: ClassVar[Callable[..., list[_Range]]]
 
     def infer(self, x: Operand, *others: Operand) -> TensorSpec:
         return TensorSpec([taken.length for taken in self.ranges(x, *others)], x.dtype)
 
-    def compute(self, out: Stored, x: Operand, *others: Operand) -> None:
+    def formulas(self, out: TensorSpec, x: Operand, *others: Operand) -> Callable[[Index], Scalar]:
         ranges = self.ranges(x, *others)
-        with grid(out.shape) as at:
-            out[at] = x[_index_in(ranges, at)]
+        return lambda at: x[_index_in(ranges, at)]
 
 
 class _StridedSlicing(_Slicing):

@@ -31,13 +31,19 @@ def _declare(name: str, on_doubles: Callable[[Array], Any], kernel: Callable[[Sc
             return kernel(x) if kernel else primitive(name, x)
 
 
+def _sigmoid(x: Scalar) -> Scalar:
+    """The power never overflows, so the smallest results are right too."""
+    power = primitive("exp", -primitive("fabs", x))
+    return select(x < 0, power, 1) / (1 + power)
+
+
 for _name in ("exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _declare(_name, getattr(np, _name))
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _declare(f"a{_name}", getattr(np, f"arc{_name}"))
 _declare("erf", np.vectorize(math.erf, otypes=["float64"]))
 _declare("rsqrt", lambda x: 1 / np.sqrt(x), lambda x: 1 / primitive("sqrt", x))
-_declare("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda x: 1 / (1 + primitive("exp", -x)))
+_declare("sigmoid", lambda x: 1 / (1 + np.exp(-x)), _sigmoid)
 
 # TVM approximates these three. Here they are exact.
 _declare("fast_exp", np.exp, lambda x: primitive("exp", x))

@@ -20,9 +20,11 @@ from pyrsistent import pmap, pvector
 from ..ir.expr import Apply, Binding, Block, Call, CallKernel, Expr, Function, Global, If, Projection, Tuple, Var
 from ..ir.module import Module
 from ..ir.names import NameSupply
+from ..ir.operator import Operator
 from ..ir.traversal import FreeVariables, map_blocks
 from ..ir.types import TensorType, TupleType
 from ..ops.application import can_fail_on_an_element, is_open
+from ..ops.sizes import split_axes
 from .dedup import fresh_copy
 from .effects import Effects
 
@@ -121,16 +123,15 @@ class _Fusion:
                 site = _Site(group)
             elif not _is_on_demand(unit):
                 group.takes_anchor = False
-            group.results += [
-                var for var in unit.results if not group.members or any(read.group is not group for read in reads[var])
-            ]
+            is_last = not group.members
+            group.results += [var for var in unit.results if is_last or _is_read_outside(group, reads[var])]
             group.members.append(unit)
             next_observable = group.from_end if is_observable else next_observable
             if self._module.overwritten and isinstance(unit.binding.value, Call | CallKernel | If):
                 next_write = group.from_end
             for binding in (*unit.packing, unit.binding):
                 for var in self._free.of(binding.value):
-                    reads[var].append(_Read(group, site and self._operand_site(unit, site, var)))
+                    reads[var].append(_Read(group, site and self._operand_site(unit, site, var, is_last)))
         return groups
 
     def _place_to_join(self, unit: _Unit, reads: dict[Expr, list[_Read]]) -> tuple[_Group, _Site] | None:
@@ -142,7 +143,7 @@ class _Fusion:
         sites: list[Any] = []
         for var in unit.results:
             inside: set[Any] = {read.site for read in reads[var] if read.group is group}
-            is_shared = any(read.group is not group for read in reads[var])
+            is_shared = _is_read_outside(group, reads[var])
             if None in inside:
                 return None
             if _is_scalar_arithmetic(unit, self._module):  # which is done once, ahead of the loops
@@ -156,14 +157,17 @@ class _Fusion:
         if not _is_on_demand(unit):
             is_anchor = unit.operator.writes_once and group.takes_anchor and site == _Site(group)
             return (group, site) if is_anchor and _shape(unit.results[0]) else None
-        return (group, site) if site.copies <= _MAX_COPIES and (unit.operator.only_moves or not site.repeats) else None
+        if _is_broadcast(unit.operator) and unit.binding.var.type.has_unknown_dim:
+            return None  # it may be too large, which only allocating it finds
+        is_free = unit.operator.keeps_order or _is_broadcast(unit.operator)
+        return (group, site) if site.copies <= _MAX_COPIES and (is_free or not site.repeats) else None
 
     def _checks_elements(self, unit: _Unit) -> bool:
         apply: Any = unit.binding.value
         is_loop = unit.operator and unit.operator.is_elementwise and not _is_scalar_arithmetic(unit, self._module)
         return bool(is_loop) and can_fail_on_an_element(apply, self._module)
 
-    def _operand_site(self, unit: _Unit, site: _Site, operand: Var) -> _Site | None:
+    def _operand_site(self, unit: _Unit, site: _Site, operand: Var, is_last: bool) -> _Site | None:
         """Where `unit` reads its operand, given where it is read itself."""
         apply: Any = unit.binding.value
         operator = unit.operator
@@ -175,10 +179,12 @@ class _Fusion:
             return None
         if operator.keeps_positions:
             return site if _is_on_demand(unit) else None
+        if operator.keeps_order and (is_last or split_axes(_shape(operand), _shape(unit.binding.var)) is None):
+            return None  # a view of memory costs nothing, while merged axes cost a division for each element
         if operator.reads_once:
             count = sum(binding.value.fields.count(operand) for binding in unit.packing)  # type: ignore[attr-defined]
             return _Site(unit, site.copies, site.repeats) if count <= 1 else None
-        return _Site(unit, site.copies, repeats=True) if operator.only_moves else None
+        return _Site(unit, site.copies, repeats=True) if _is_broadcast(operator) else None
 
     def _as_bindings(self, group: _Group) -> list[Binding]:
         members = [binding for unit in reversed(group.members) for binding in unit.bindings]
@@ -203,7 +209,15 @@ class _Fusion:
         return Call(Global(name), inputs, span=body.span)
 
 
-def _shape(var: Var) -> tuple[Any, ...] | None:
+def _is_read_outside(group: _Group, reads: list[_Read]) -> bool:
+    return any(read.group is not group for read in reads)
+
+
+def _is_broadcast(operator: Operator) -> bool:
+    return operator.only_moves and not operator.reads_once
+
+
+def _shape(var: Var) -> Any:
     return var.type.shape if isinstance(var.type, TensorType) else None
 
 
@@ -215,5 +229,5 @@ def _is_scalar_arithmetic(unit: _Unit, module: Module) -> bool:
 def _is_on_demand(unit: _Unit) -> bool:
     if unit.operator.keeps_positions:
         fields: list[Any] = [each.value for each in unit.projections]
-        return [each.index for each in fields] in ([], [0])
+        return all(each.index == 0 for each in fields)
     return unit.operator.is_elementwise or unit.operator.only_moves

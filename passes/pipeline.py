@@ -24,6 +24,7 @@ from .lower_relax import lower_relax
 from .merge_composites import merge_composite_functions
 from .normalize import normalize
 from .ownership import ownership
+from .share_subexpressions import share_subexpressions
 from .specialise import specialise
 from .well_formed import well_formed
 
@@ -38,6 +39,7 @@ COMPILING: tuple[Pass, ...] = (
     compile_matches,
     inline_calls,
     fold_constants,
+    share_subexpressions,
     drop_dead_code,
     fuse,
     convert_closures,

@@ -22,7 +22,7 @@ from typing import Any
 
 from ..ir.limits import MAX_SCRATCH_BYTES
 from ..kernels import jit
-from ..kernels.abi import MAX_FAULT_VALUES, TensorWord
+from ..kernels.abi import MAX_FAULT_VALUES, VIEW_MARK, TensorWord
 from ..kernels.llvm import Unit
 from .threads import thread_count
 from .ticker import ticker
@@ -34,6 +34,7 @@ _LIMITS = {
     "SMALL_BYTES": SMALL_BYTES,
     "CHUNK_BYTES": 1 << 20,
     "KEPT_CHUNKS": 32,
+    "VIEW_MARK": VIEW_MARK,
     "LARGE_PREFIX": 32,
     "LEAST_SPARE_BYTES": 1 << 16,
     "SPARE_BYTES": min(256 << 20, _MEMORY_BYTES // 16),

@@ -208,6 +208,46 @@ define i64 @new_tensor(ptr %context, i32 %site, i64 %elements, i64 %element_byte
   ret i64 %word
 }
 
+; A view ends with a reference to the owner of its data, which is never a view itself.
+define internal i64 @owner_of_view(ptr %tensor, i64 %marked_bytes) alwaysinline #0 {
+  %offset = sub i64 %marked_bytes, $VIEW_MARK
+  %end = getelementptr i8, ptr %tensor, i64 %offset
+  %owner.at = getelementptr i8, ptr %end, i64 -8
+  %owner = load i64, ptr %owner.at
+  ret i64 %owner
+}
+
+define i64 @new_view(ptr %context, i32 %site, i64 %source, i64 %rank) #0 {
+entry:
+  %from = inttoptr i64 %source to ptr
+  %from.bytes.at = getelementptr i8, ptr %from, i64 $TENSOR_BYTES
+  %from.bytes = load i64, ptr %from.bytes.at
+  %marks = and i64 %from.bytes, 3
+  %is_view = icmp eq i64 %marks, $VIEW_MARK
+  br i1 %is_view, label %indirect, label %make
+indirect:
+  %behind = call i64 @owner_of_view(ptr %from, i64 %from.bytes)
+  br label %make
+make:
+  %owner = phi i64 [%source, %entry], [%behind, %indirect]
+  %dims_bytes = shl i64 %rank, 3
+  %owner_offset = add i64 %dims_bytes, $TENSOR_DIMS
+  %bytes = add i64 %owner_offset, 8
+  %marked = or i64 %bytes, $VIEW_MARK
+  %object = call ptr @allocate(ptr %context, i32 %site, i64 %bytes)
+  call void @llvm.memcpy.p0.p0.i64(ptr %object, ptr %from, i64 $TENSOR_DIMS, i1 false)
+  %bytes.at = getelementptr i8, ptr %object, i64 $TENSOR_BYTES
+  %rank.at = getelementptr i8, ptr %object, i64 $TENSOR_RANK
+  %owner.at = getelementptr i8, ptr %object, i64 %owner_offset
+  store i64 1, ptr %object
+  store i64 %marked, ptr %bytes.at
+  store i64 %rank, ptr %rank.at
+  store i64 %owner, ptr %owner.at
+  call void @retain(i64 %owner)
+  %word = ptrtoint ptr %object to i64
+  ret i64 %word
+}
+
 ; A new reference to an object. Of a read-only tensor, whose size word is twice its data's bytes plus one, a copy.
 define i64 @writable(ptr %context, i32 %site, i64 %word) #0 {
   %is_immediate = trunc i64 %word to i1
@@ -263,6 +303,11 @@ visit:
 tensor:
   %tensor_bytes.at = getelementptr i8, ptr %object, i64 $TENSOR_BYTES
   %tensor_bytes = load i64, ptr %tensor_bytes.at
+  %view_bytes = and i64 %tensor_bytes, -8
+  %is_view = icmp ne i64 %view_bytes, %tensor_bytes
+  br i1 %is_view, label %view, label %finish
+view:
+  %owner = call i64 @owner_of_view(ptr %object, i64 %tensor_bytes)
   br label %finish
 record:
   %size.at = getelementptr {i64, i64, ptr}, ptr %layouts, i64 %number, i32 0
@@ -285,8 +330,8 @@ wait:
   store i64 %marked, ptr %object
   br label %drop
 finish:
-  %bytes = phi i64 [%tensor_bytes, %tensor], [%size, %record], [%size, %take]
-  %last_field = phi i64 [1, %tensor], [1, %record], [%field, %take]
+  %bytes = phi i64 [%tensor_bytes, %tensor], [%view_bytes, %view], [%size, %record], [%size, %take]
+  %last_field = phi i64 [1, %tensor], [%owner, %view], [1, %record], [%field, %take]
   call void @deallocate(ptr %context, ptr %object, i64 %bytes)
   br label %drop
 drop:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtypes import BYTES, DTYPES, FLOATS, NAMES, lowest
-from ..kernels.abi import TensorWord
+from ..kernels.abi import VIEW_MARK, TensorWord
 from .context import WORDS, Context
 
 _UNSIGNED = {dtype: np.dtype(f"u{size}") for dtype, size in BYTES.items()}
@@ -94,7 +94,7 @@ def take_tensor(context: Context, address: int, copies: bool = False) -> np.ndar
     header = WORDS[(address >> 3) - 1 :]
     shape, dtype = tuple(header[_DIMS : _DIMS + header[_RANK]]), DTYPES[header[_DTYPE]]
     size = math.prod(shape) * BYTES[dtype]
-    if copies or size <= _COPIED_BYTES or header[0] == 0:
+    if copies or size <= _COPIED_BYTES or header[0] == 0 or header[TensorWord.BYTES] & VIEW_MARK:
         copy = np.empty(shape, dtype)
         ctypes.memmove(data_address(copy), header[_DATA], size)
         return copy

@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -9,21 +10,35 @@ from batonvm.api import unwrap
 from batonvm.kernels import jit
 from batonvm.vm.compiled import compile_program
 from batonvm.vm.translate import translate
-from support import function
+from support import floats, function
 
 
-@pytest.mark.parametrize("body", ["tanh(%x) * sigmoid(%x)", "sum(%x * %x)", "max(%x)"])
+@pytest.mark.parametrize("body", ["tanh(%x) * sigmoid(%x)", "erf(log(%x))", "sum(%x * %x)", "max(%x)"])
 def test_loops_are_vectorised(body):
     module = unwrap(batonvm.parse(f"def @main(%x: Tensor[(?), float32]) {{ {body} }}"))
     assert " x float>" in str(jit.optimised(translate(compile_program(module, ["main"])).units()[0]))
 
 
-@pytest.mark.parametrize("name", ["exp", "tanh"])
-def test_float32_functions_are_within_three_ulp(name):
-    x = np.arange(0, 2**32, 8191, dtype="uint32").view("float32")
-    x = x[np.abs(x) < 88]
-    expected = getattr(np, name)(x.astype("float64")).astype("float32")
-    np.testing.assert_array_max_ulp(function(f"def @main(%x: Tensor[(?), float32]) {{ {name}(%x) }}")(x), expected, 3)
+ON_DOUBLES = {
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
+
+
+@pytest.mark.parametrize("name", ON_DOUBLES)
+def test_float32_functions_are_within_three_ulp_everywhere(name):
+    edges = floats(0, np.inf, np.nan, 1e-45, 2**-126, 0.5, 1, 4, 10, 88.72283, 88.72284, 103.97, 104, 3.4028235e38)
+    x = np.concatenate([np.arange(0, 2**32, 8191, dtype="uint32").view("float32"), edges, -edges])
+    with np.errstate(all="ignore"):
+        expected = ON_DOUBLES[name](x.astype("float64")).astype("float32")
+    got = function(f"def @main(%x: Tensor[(?), float32]) {{ {name}(%x) }}")(x)
+    is_finite, is_number = np.isfinite(expected), ~np.isnan(expected)
+    np.testing.assert_array_equal(got[~is_finite], expected[~is_finite])
+    np.testing.assert_array_equal(np.signbit(got[is_number]), np.signbit(expected[is_number]))
+    assert np.abs(got[is_finite].view("int32") - expected[is_finite].view("int32")).max() <= 3
 
 
 FLOAT16 = """
