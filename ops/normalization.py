@@ -14,10 +14,11 @@ from ..ir.operator import Operator
 from ..ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, maximum, minimum, primitive, product
 from .activations import PerChannel
 from .attributes import Ints
-from .folding import Totals, squared, sums
+from .folding import Totals, by_rows, squared, sums
 from .reduction import OverAxes
 from .registry import operator
 from .rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype, working_dtype
+from .views import View
 
 
 def _widened(value: Scalar) -> Scalar:
@@ -55,6 +56,10 @@ class Softmax(AlongAxis):
         return lambda at: _widened(x[at]) - peaks[at]
 
     def compute(self, out: Stored, x: Operand) -> None:
+        with by_rows(x.shape, [self.axis % x.rank]) as (shape, place):
+            self.compute_part(View(out, shape, place), View(x, shape, place))
+
+    def compute_part(self, out: Stored, x: Operand) -> None:
         shifted, wide = self.shifted(x), working_dtype(x.dtype)
         powers = out if out.dtype == wide else allocate(x.shape, wide)
         with grid(x.shape) as at:
@@ -75,7 +80,7 @@ class LogSoftmax(Softmax):
         shifted = self.shifted_array(x)
         return (shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))).astype(x.dtype)
 
-    def compute(self, out: Stored, x: Operand) -> None:
+    def compute_part(self, out: Stored, x: Operand) -> None:
         shifted = self.shifted(x)
         totals = sums(x.shape, [self.axis % x.rank], lambda at: primitive("exp", shifted(at)))
         logs = totals.map(lambda total: primitive("log", total), working_dtype(x.dtype))
@@ -136,6 +141,8 @@ class BatchNorm(Normalization):
 class SelfNormalization(Normalization):
     """Standardises by the data's own mean and variance over `axes` of the shape `grouped`."""
 
+    writes_once = True
+
     def axes(self, rank: int) -> tuple[int, ...]:
         raise NotImplementedError
 
@@ -160,16 +167,15 @@ class SelfNormalization(Normalization):
     def compute(self, out: Stored, x: Operand, gamma: Operand, beta: Operand) -> None:
         shape, axes = tuple(let(size) for size in self.grouped(x.shape)), self.axes(x.rank)
         count = let(_double(product(shape[axis] for axis in axes)))
-        means = sums(shape, axes, lambda at: x[self.ungrouped(at, shape)]).map(lambda total: total / count, "float64")
-
-        def centred(at: Index) -> Scalar:
-            return _double(x[self.ungrouped(at, shape)]) - means[at]
-
-        squares = sums(shape, axes, lambda at: squared(centred(at)))
-        factors = squares.map(lambda total: self.inverse_deviation(total / count), "float64")
-        with grid(shape) as at:
-            place, standard = self.ungrouped(at, shape), cast(centred(at) * factors[at], working_dtype(x.dtype))
-            out[place] = self.affine(standard, self.parameter_index(place), gamma, beta)
+        with by_rows(shape, axes) as (part, in_whole):
+            data = View(x, part, lambda at: self.ungrouped(in_whole(at), shape))
+            means = sums(part, axes, data.element).map(lambda total: total / count, "float64")
+            squares = sums(part, axes, lambda at: squared(_double(data[at]) - means[at]))
+            factors = squares.map(lambda total: self.inverse_deviation(total / count), "float64")
+            with grid(part) as at:
+                place = self.ungrouped(in_whole(at), shape)
+                standard = cast((_double(data[at]) - means[at]) * factors[at], working_dtype(x.dtype))
+                out[place] = self.affine(standard, self.parameter_index(place), gamma, beta)
 
 
 @operator(relay="nn.layer_norm(data, gamma, beta, axis=-1, epsilon=1e-05, center=True, scale=True)")

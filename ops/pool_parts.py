@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ir.dtypes import FLOATS, NUMBERS, lowest
-from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, require, when
-from ..ir.scalar import Dim, Scalar, accumulate, cast, clamp, const, maximum, product, select
+from ..ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let, loop, require, when
+from ..ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, clamp, const, maximum, minimum, select
 from .attributes import Ints
-from .rules import Array, require_dtype, working_dtype
+from .rules import Array, replaced, require_dtype, working_dtype
 from .windows import (
     Layout,
     Slide,
@@ -23,6 +24,9 @@ from .windows import (
     slides_of,
     spatial_letters,
 )
+
+_MAX_STRETCH = 256  # elements of a row that are computed together
+_MAX_SPAN = 16  # of a window whose taps are written out, and of its stride
 
 
 class Window(NamedTuple):
@@ -46,6 +50,7 @@ class Windows(NamedTuple):
 class Pool(Windowed):
     """The standard order has the spatial axes first. The others pass through, so they may be split, as in NCHW4c."""
 
+    writes_once = True
     layout: str
     out_layout: str = ""
 
@@ -82,16 +87,65 @@ class Pool(Windowed):
         return self.result_order.stored_array(self.reference_fold(x, windows).astype(x.dtype))
 
     def compute(self, out: Stored, x: Operand) -> None:
-        sizes, counts = self.data_order.standard(x.shape), self.result_order.standard(out.shape)
-        with when(out.size > 0), grid(out.shape) as stored:
+        with when(out.size > 0):
+            last = self.result_order.stored(range(x.rank))[-1]
+            if last == self.data_order.stored(range(x.rank))[-1]:
+                self.compute_rows(out, x, last)
+            else:
+                self._compute_singly(out, x)
+
+    def compute_rows(self, out: Stored, x: Operand, last: int) -> None:
+        """Both layouts end with the axis that is `last` in the standard order, so vector loops can run along it."""
+        if last < self.rank:
+            return self._compute_singly(out, x)
+        with self._stretches(out) as (at, length, most):
+            totals = self._new_totals(most, x.dtype)
+            windows = self._windows(out, x, at, range(self.rank))
+            with self._taps(x, at, windows) as source, loop(length) as offset:
+                self._add(totals, (offset,), x, replaced(source, last, at[last] + offset))
+            with loop(length) as offset:
+                result = self.finish(totals[offset], list(windows.values()), x.dtype)
+                out[self.result_order.stored(replaced(at, last, at[last] + offset))] = cast(result, x.dtype)
+
+    def _compute_singly(self, out: Stored, x: Operand) -> None:
+        with grid(out.shape) as stored:
             at = self.result_order.standard(stored)
-            windows = [self.window(axis, at[axis], sizes[axis], counts[axis]) for axis in range(self.rank)]
-            total = Variable(self.initial(x.dtype))
-            with when(x.size > 0), grid([window.length for window in windows]) as taps:
-                source = [window.first + tap * window.step for window, tap in zip(windows, taps, strict=True)]
-                value = x[self.data_order.stored((*source, *at[self.rank :]))]
-                total.value = self.combine(total.value, cast(value, total.value.dtype))
-            out[stored] = cast(self.finish(total.value, windows, x.dtype), x.dtype)
+            windows = self._windows(out, x, at, range(self.rank))
+            total = allocate((), self.initial(x.dtype).dtype)
+            total[()] = self.initial(x.dtype)
+            with self._taps(x, at, windows) as source:
+                self._add(total, (), x, source)
+            out[stored] = cast(self.finish(total[()], list(windows.values()), x.dtype), x.dtype)
+
+    @contextmanager
+    def _stretches(self, out: Stored) -> Iterator[tuple[Index, Dim, int]]:
+        """Loop over pieces of the result's rows. Gives where one starts, its length, and a bound on that."""
+        width = out.shape[-1]
+        most = max(min(width, _MAX_STRETCH), 1) if isinstance(width, int) else _MAX_STRETCH
+        with grid((*out.shape[:-1], (width + most - 1) // most), parallel=True) as (*row, piece):
+            first = let(piece * most)
+            yield self.result_order.standard((*row, first)), let(minimum(width - first, most)), most
+
+    def _new_totals(self, length: int, dtype: str) -> Stored:
+        totals = allocate((length,), self.initial(dtype).dtype)
+        with loop(length) as offset:
+            totals[offset] = self.initial(dtype)
+        return totals
+
+    def _windows(self, out: Stored, x: Operand, at: Index, axes: Iterable[int]) -> dict[int, Window]:
+        sizes, counts = self.data_order.standard(x.shape), self.result_order.standard(out.shape)
+        return {axis: self.window(axis, at[axis], sizes[axis], counts[axis]) for axis in axes}
+
+    @contextmanager
+    def _taps(self, x: Operand, at: Index, windows: dict[int, Window]) -> Iterator[Index]:
+        """Loop over the windows. Gives `at` with the position in the data on each of their axes."""
+        with when(x.size > 0), grid([window.length for window in windows.values()]) as taps:
+            for (axis, window), tap in zip(windows.items(), taps, strict=True):
+                at = replaced(at, axis, window.first + tap * window.step)
+            yield at
+
+    def _add(self, totals: Stored, at: Index, x: Operand, source: Index) -> None:
+        totals[at] = self.combine(totals[at], cast(x[self.data_order.stored(source)], totals.dtype))
 
     # Placing windows: `axis` counts the spatial axes, and along it the data has `size` and the result `count`.
 
@@ -153,7 +207,7 @@ class Maximum(Pool):
     def finish(self, total: Scalar, windows: Sequence[Window], dtype: str) -> Scalar:
         if dtype not in FLOATS:
             return total
-        covers_data = product(window.length for window in windows) > 0
+        covers_data = all_of(window.length > 0 for window in windows)
         return select(covers_data, total, const(np.finfo(dtype).min, total.dtype))
 
     def reference_fold(self, x: Array, windows: Sequence[Windows]) -> Array:
@@ -207,6 +261,25 @@ class Sliding(Pool):
     def slides(self) -> list[Slide]:
         checked_extents("pool_size", self.pool_size, [self.rank], least=1)
         return slides_of(self.rank, self.strides, self.dilation, self.padding)
+
+    def compute_rows(self, out: Stored, x: Operand, last: int) -> None:
+        """The other axes are folded into a padded line first. Then the taps along that are written out."""
+        if last >= self.rank or max(self.slides[last].span(self.pool_size[last]), self.slides[last].stride) > _MAX_SPAN:
+            return super().compute_rows(out, x, last)
+        slide, taps = self.slides[last], self.pool_size[last]
+        with self._stretches(out) as (at, length, most):
+            reach, start = (most - 1) * slide.stride + (taps - 1) * slide.dilation + 1, let(slide.start(at[last]))
+            line = self._new_totals(reach, x.dtype)
+            windows = self._windows(out, x, at, [axis for axis in range(self.rank) if axis != last])
+            covered = minimum(x.shape[-1] - start, reach), maximum(-start, 0)
+            with self._taps(x, at, windows) as source, loop(*covered) as offset:
+                self._add(line, (offset,), x, replaced(source, last, start + offset))
+            with loop(length) as offset:
+                total = reduce(self.combine, [line[offset * slide.stride + i * slide.dilation] for i in range(taps)])
+                place = replaced(at, last, at[last] + offset)
+                windows |= self._windows(out, x, place, [last])
+                result = self.finish(total, [windows[axis] for axis in range(self.rank)], x.dtype)
+                out[self.result_order.stored(place)] = cast(result, x.dtype)
 
     def result_size(self, axis: int, size: Dim) -> Dim:
         return self.slides[axis].window_count(size, self.pool_size[axis], self.ceil_mode)
