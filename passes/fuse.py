@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from pyrsistent import pmap, pvector
@@ -21,7 +22,7 @@ from ..ir.expr import Apply, Binding, Block, Call, CallKernel, Expr, Function, G
 from ..ir.module import Module
 from ..ir.names import NameSupply
 from ..ir.operator import Operator
-from ..ir.traversal import FreeVariables, map_blocks
+from ..ir.traversal import FreeVariables, children, map_blocks
 from ..ir.types import TensorType, TupleType
 from ..ops.application import can_fail_on_an_element, is_open
 from ..ops.sizes import split_axes
@@ -52,6 +53,10 @@ class _Unit:
     @property
     def bindings(self) -> list[Binding]:
         return [*self.packing, self.binding, *self.projections]
+
+    @cached_property
+    def packed(self) -> Counter[Expr]:
+        return Counter([each for binding in self.packing for each in children(binding.value)])
 
     @property
     def results(self) -> list[Var]:
@@ -182,8 +187,8 @@ class _Fusion:
         if operator.keeps_order and (is_last or split_axes(_shape(operand), _shape(unit.binding.var)) is None):
             return None  # a view of memory costs nothing, while merged axes cost a division for each element
         if operator.reads_once:
-            count = sum(binding.value.fields.count(operand) for binding in unit.packing)  # type: ignore[attr-defined]
-            return _Site(unit, site.copies, site.repeats) if count <= 1 else None
+            is_joined_twice = unit.packing and unit.packed[operand] > 1
+            return None if is_joined_twice else _Site(unit, max(site.copies, len(unit.results)), site.repeats)
         return _Site(unit, site.copies, repeats=True) if _is_broadcast(operator) else None
 
     def _as_bindings(self, group: _Group) -> list[Binding]:

@@ -76,7 +76,8 @@ class Field(IntEnum):
     LARGE_RING = 13  # and the word after it
     LARGE_BYTES = 15
     LARGE_PEAK = 16  # since the profiler last looked
-    FREE_LISTS = 17  # by size in words
+    LARGE_RECORD = 17  # the peak of all calls
+    FREE_LISTS = 18  # by size in words
     FAULT_VALUES = FREE_LISTS + SMALL_BYTES // 8 + 1
     HOST_REGISTERS = FAULT_VALUES + MAX_FAULT_VALUES
     GUEST_REGISTERS = HOST_REGISTERS + _JUMP_BUFFER_WORDS

@@ -78,21 +78,27 @@ class _Scalar(_Form):
 class _Tensor(_Form):
     def __init__(self, type: TensorType, is_overwritten: bool) -> None:
         super().__init__()
-        self._dtype, self._dtype_number, self._rank = np.dtype(type.dtype), DTYPES.index(type.dtype), len(type.shape)
-        self._sizes = [(axis, size) for axis, size in enumerate(type.shape) if isinstance(size, int)]
-        self.is_lent = is_overwritten
+        self._dtype, self._shape = np.dtype(type.dtype), type.shape
+        self._dtype_number, self.is_lent = DTYPES.index(type.dtype), is_overwritten
+
+    def _fits(self, shape: tuple[int, ...]) -> bool:
+        if len(shape) != len(self._shape):
+            return False
+        for real, size in zip(shape, self._shape):  # noqa: B905, SIM110 (both are slower)
+            if real != size and type(size) is int:
+                return False
+        return True
 
     def pack(self, value: Any, start: int, pending: list[Any]) -> int | list[int]:
-        if type(value) is not np.ndarray or value.dtype != self._dtype or len(shape := value.shape) != self._rank:
+        if type(value) is not np.ndarray or (value.dtype is not self._dtype and value.dtype != self._dtype):
             raise _UnusualError
-        for axis, size in self._sizes:
-            if shape[axis] != size:
-                raise _UnusualError
+        if (shape := value.shape) != self._shape and not self._fits(shape):
+            raise _UnusualError
         if (flags := value.flags).carray:
-            return [0, data_address(value), 0, self._dtype_number, self._rank, *shape]
+            return [0, data_address(value), 0, self._dtype_number, len(shape), *shape]
         if self.is_lent or not (flags.c_contiguous and flags.aligned):
             raise _UnusualError
-        return [0, data_address(value), value.nbytes << 1 | 1, self._dtype_number, self._rank, *shape]
+        return [0, data_address(value), value.nbytes << 1 | 1, self._dtype_number, len(shape), *shape]
 
 
 class _Record(_Form):

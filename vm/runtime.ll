@@ -79,13 +79,13 @@ define internal void @add_to(ptr %context, i64 %field, i64 %amount) alwaysinline
 }
 
 ; malloc, within the heap's limit: the system promises more memory than it has, and then kills the process.
-define internal ptr @obtain(ptr %context, i32 %site, i64 %bytes) #0 {
+define internal ptr @obtain(ptr %context, i32 %site, i64 %bytes, i64 %spare_budget) #0 {
   %allowance.at = getelementptr i8, ptr %context, i64 $ALLOWANCE
   %allowance = load i64, ptr %allowance.at
   %is_allowed = icmp ule i64 %bytes, %allowance
   br i1 %is_allowed, label %ask, label %exhausted
 ask:
-  %block = call ptr @take_block(i64 %bytes)
+  %block = call ptr @take_block(i64 %bytes, i64 %spare_budget)
   %is_null = icmp eq ptr %block, null
   br i1 %is_null, label %exhausted, label %done
 done:
@@ -108,7 +108,7 @@ entry:
   %has_spare = icmp ne ptr %spare, null
   br i1 %has_spare, label %open, label %grow
 grow:
-  %new = call ptr @obtain(ptr %context, i32 %site, i64 $CHUNK_BYTES)
+  %new = call ptr @obtain(ptr %context, i32 %site, i64 $CHUNK_BYTES, i64 $SPARE_BYTES)
   store ptr null, ptr %new
   store ptr %new, ptr %link
   br label %open
@@ -131,11 +131,26 @@ open:
   ret ptr %object
 }
 
+; With one more block in use, how much may lie spare: both together stay under twice the most that was ever in use.
+define internal i64 @spare_budget(ptr %context, i64 %bytes) #0 {
+  %held.at = getelementptr i8, ptr %context, i64 $LARGE_BYTES
+  %record.at = getelementptr i8, ptr %context, i64 $LARGE_RECORD
+  %held = load i64, ptr %held.at
+  %record = load i64, ptr %record.at
+  %in_use = add i64 %held, %bytes
+  %most = call i64 @llvm.umax.i64(i64 %in_use, i64 %record)
+  %eighth = lshr i64 %most, 3
+  %limit = mul i64 %eighth, 15
+  %budget = sub i64 %limit, %in_use
+  ret i64 %budget
+}
+
 ; A large object follows the words (next, previous, bytes) of a ring, by which a call that fails still frees it.
 define ptr @allocate_large(ptr %context, i32 %site, i64 %bytes) noinline #0 {
   %needed = add i64 %bytes, $LARGE_PREFIX
   %total = call i64 @block_size(i64 %needed)
-  %block = call ptr @obtain(ptr %context, i32 %site, i64 %total)
+  %budget = call i64 @spare_budget(ptr %context, i64 %total)
+  %block = call ptr @obtain(ptr %context, i32 %site, i64 %total, i64 %budget)
   %ring = getelementptr i8, ptr %context, i64 $LARGE_RING
   %first = load ptr, ptr %ring
   %first.previous = getelementptr i8, ptr %first, i64 8
@@ -153,6 +168,10 @@ define ptr @allocate_large(ptr %context, i32 %site, i64 %bytes) noinline #0 {
   %peak = load i64, ptr %peak.at
   %higher = call i64 @llvm.umax.i64(i64 %held, i64 %peak)
   store i64 %higher, ptr %peak.at
+  %record.at = getelementptr i8, ptr %context, i64 $LARGE_RECORD
+  %record = load i64, ptr %record.at
+  %new_record = call i64 @llvm.umax.i64(i64 %held, i64 %record)
+  store i64 %new_record, ptr %record.at
   %object = getelementptr i8, ptr %block, i64 $LARGE_PREFIX
   ret ptr %object
 }

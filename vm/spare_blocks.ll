@@ -33,8 +33,8 @@ define internal i64 @block_size(i64 %bytes) #0 {
   ret i64 %size
 }
 
-; A spare block of this size, or a new one, or null.
-define internal ptr @take_block(i64 %bytes) #0 {
+; A spare block of this size, or a new one, or null. Before a new one, the spares are cut down to `budget` bytes.
+define internal ptr @take_block(i64 %bytes, i64 %budget) #0 {
 entry:
   %is_kept = call i1 @is_worth_keeping(i64 %bytes)
   br i1 %is_kept, label %lock, label %new
@@ -57,7 +57,7 @@ found:
   store atomic i64 0, ptr @spares_in_use release, align 8
   ret ptr %block
 missing:
-  store atomic i64 0, ptr @spares_in_use release, align 8
+  call void @trim_and_unlock_spares(i64 %budget)
   br label %new
 new:
   %fresh = call ptr @malloc(i64 %bytes)
