@@ -83,9 +83,11 @@ class Operator:
         """Those to replace in a call that is being written, for `complete_arguments` to give this operator again."""
         return {}
 
-    def formulas(self, out: Any, *operands: Any) -> Any:
-        """A function from index to element for each `TensorSpec` in `out`. Work that elements share is written now."""
+    def _formula_by_element(self, out: Any, *operands: Any) -> Any:
         return lambda at: self.element(at, *operands)
+
+    # Writes the work that elements share. Gives a function from index to element for each `TensorSpec` in `out`.
+    formulas: ClassVar[Callable[..., Any]] = _formula_by_element
 
     @property
     def is_pointwise(self) -> bool:

@@ -36,7 +36,7 @@ _MAX_COPIES = 8  # of an operator's code in one kernel
 class _Site(NamedTuple):
     """Where in a kernel a tensor's elements are asked for."""
 
-    index: object  # who makes the index: an operator, or the group for its last loop
+    indexer: object  # who makes the index: an operator, or the group for its last loop
     copies: int = 1  # of the code that asks
     repeats: bool = False  # whether it asks for an element again and again
 
@@ -55,7 +55,7 @@ class _Unit:
         return [*self.packing, self.binding, *self.projections]
 
     @cached_property
-    def packed(self) -> Counter[Expr]:
+    def packed(self) -> Counter[Any]:
         return Counter([each for binding in self.packing for each in children(binding.value)])
 
     @property
@@ -205,7 +205,7 @@ class _Fusion:
         return [call] if whole is results[0] else [call, *fields]
 
     def _call_of(self, body: Block, result: Var) -> Call:
-        inputs = pvector(self._free.of(body))
+        inputs: Any = pvector(self._free.of(body))
         operators = [each.value.operator.name for each in body.bindings if isinstance(each.value, Apply)]
         name = self._names.fresh("_".join(["fused", *operators[:4]]).replace(".", "_"))
         attrs = pmap({"Primitive": 1})

@@ -4,10 +4,11 @@ import random
 import batonvm
 import numpy as np
 import pytest
+from batonvm.frontend.relax.printer import print_relax
 from batonvm.frontend.relay.printer import print_relay
 from batonvm.ir.expr import Apply, Call
 from batonvm.ir.traversal import walk
-from support import ROOT, after, failure, function, nodes
+from support import ROOT, after, failure, floats, function, nodes, run, script
 
 PARAMS = (
     "%x: Tensor[(4, 6), float32], %w: Tensor[(6, 6), float32], %b: Tensor[(6), float32], "
@@ -85,6 +86,21 @@ def test_a_product_is_stored_whole_if_what_follows_stretches_it():
     }"""
     total, product = function(text)(np.ones((1, 2), "float32"), np.ones((3, 2), "float32"))
     assert (total.tolist(), product.tolist()) == ([[3, 3]] * 3, [[2, 2]])
+
+
+def test_relax_with_several_results_reads_back_after_fusion():
+    text = script("""
+        def main(x: R.Tensor(("n", 4), "float32")):
+            with R.dataflow():
+                halves = R.split(R.negative(x), 2, axis=1)
+                total = R.add(halves[0], halves[1])
+                square = R.multiply(total, total)
+                R.output(total, square)
+            return (total, square)""")
+    module = after("fuse", text)
+    assert any(each.startswith("negative split add multiply") for each in kernels(module))
+    for each in (text, print_relax(module)):
+        assert run(each, floats([1, 2, 3, 4])) == run(text, floats([1, 2, 3, 4]), executor="debug")
 
 
 class Graph:
