@@ -6,7 +6,7 @@ A kernel is a whole function from tensors to tensors: it checks shapes, allocate
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from .dtypes import INDEX
@@ -87,6 +87,7 @@ class Allocate(Statement):
     buffer: Buffer
     origin: int
     is_zeroed: bool = False  # or else it starts with no particular content
+    _: KW_ONLY
     shares: Buffer | None = None  # a parameter of as many elements, whose memory this result has and keeps alive
 
 
