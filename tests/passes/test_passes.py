@@ -41,7 +41,7 @@ def test_inlining_primitives_copies_no_argument():
     }"""
     module = after("drop_dead_code", text)
     assert (len(nodes(module, Match)), nodes(module, Call)) == (2, [])  # the match, and its miss
-    assert operators(module) == ["add", "multiply", "multiply"]
+    assert operators(module) == ["add", "multiply"]  # the two squares are shared
 
 
 def test_dedup_repairs_a_copied_function():
