@@ -10,7 +10,8 @@ from ..ir.limits import deep_recursion
 from ..ir.loops import Kernel
 from ..kernels.codegen import passed_type, returned_type, write_kernel
 from ..kernels.llvm import FunctionText, ModuleText, Unit, value_type
-from ..kernels.lowering import lower
+from ..kernels.lowering import Recipe, lower
+from ..kernels.unit_strides import with_unit_strides
 from .context import runtime
 from .layouts import Rep
 from .program import Program
@@ -53,6 +54,7 @@ class NativeModule:
             for number, recipe in enumerate(program.kernels):
                 progress.now(f"kernel {number + 1} of {len(program.kernels)}")
                 self.kernels.append(kernel := lower(recipe))
+                kernel = with_unit_strides(kernel) if isinstance(recipe, Recipe) else kernel
                 write_kernel(self.text, f"kernel{number}", kernel, self.message_number, check_bounds)
 
     def message_number(self, message: str) -> int:

@@ -139,8 +139,8 @@ define internal i64 @spare_budget(ptr %context, i64 %bytes) #0 {
   %record = load i64, ptr %record.at
   %in_use = add i64 %held, %bytes
   %most = call i64 @llvm.umax.i64(i64 %in_use, i64 %record)
-  %eighth = lshr i64 %most, 3
-  %limit = mul i64 %eighth, 15
+  %quarter = lshr i64 %most, 2
+  %limit = mul i64 %quarter, 7
   %budget = sub i64 %limit, %in_use
   ret i64 %budget
 }

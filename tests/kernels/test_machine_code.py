@@ -7,7 +7,11 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm.api import unwrap
+from batonvm.ir.loops import Load, walk
+from batonvm.ir.scalar import Local
 from batonvm.kernels import jit
+from batonvm.kernels.lowering import lower
+from batonvm.kernels.unit_strides import with_unit_strides
 from batonvm.vm.compiled import compile_program
 from batonvm.vm.translate import translate
 from support import floats, function
@@ -17,6 +21,16 @@ from support import floats, function
 def test_loops_are_vectorised(body):
     module = unwrap(batonvm.parse(f"def @main(%x: Tensor[(?), float32]) {{ {body} }}"))
     assert " x float>" in str(jit.optimised(translate(compile_program(module, ["main"])).units()[0]))
+
+
+def test_operands_of_unknown_size_get_plain_loads_unless_they_stretch():
+    text = "def @main(%x: Tensor[(?, ?), float32], %y: Tensor[(?, ?), float32]) { %x * %y }"
+    (recipe,) = compile_program(unwrap(batonvm.parse(text)), ["main"]).kernels
+    choice = next(each for each in walk(*with_unit_strides(lower(recipe)).body) if getattr(each, "otherwise", None))
+    assert [type(each.index[-1]) for each in walk(*choice.body) if isinstance(each, Load)] == [Local, Local]
+    x, main = np.arange(120, dtype="float32").reshape(3, 40), function(text)
+    for y in (x, x[:1], x[:, :1]):
+        np.testing.assert_array_equal(main(x, y), x * y)
 
 
 ON_DOUBLES = {

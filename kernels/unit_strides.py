@@ -1,0 +1,60 @@
+"""Give a loop nest a second version for the usual case, in which no size of `?` is stretched along its inner loop.
+
+An operand that may be stretched is read at `index * (size > 1)`. LLVM turns that into gathers, or gives up on vectors.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from ..ir import loops
+from ..ir.loops import Body, For, Kernel, Statement, walk
+from ..ir.scalar import Const, Local, Primitive, Scalar, all_of, as_scalar
+
+_MAX_INNER_LOOPS = 4  # in a nest that is worth compiling twice
+
+
+def with_unit_strides(kernel: Kernel) -> Kernel:
+    return replace(kernel, body=_versioned_body(kernel.body))
+
+
+def _versioned_body(body: Body) -> Body:
+    return tuple([_versioned(statement) for statement in body])
+
+
+def _versioned(nest: Statement) -> Statement:
+    if isinstance(nest, loops.When):
+        return loops.When(nest.condition, _versioned_body(nest.body), _versioned_body(nest.otherwise))
+    if not isinstance(nest, For) or not (sizes := _stretched_reads(nest)):
+        return nest
+
+    @cache
+    def unstretched(node: Any) -> Any:
+        return unstretched(node.args[0]) if node in sizes else loops.with_parts(node, unstretched)
+
+    is_usual = all_of(size > 1 for size in dict.fromkeys(sizes.values()))
+    return loops.When(as_scalar(is_usual), (unstretched(nest),), (nest,))
+
+
+def _stretched_reads(nest: For) -> dict[Scalar, Local]:
+    """Each product that varies along an innermost loop, with its size, where that is known ahead of the nest."""
+    sizes = {node: size for node in walk(nest) if (size := _stretched_size(node)) is not None}
+    if not sizes:
+        return {}
+    inner = [each for each in walk(nest) if isinstance(each, For) and For not in map(type, walk(*each.body))]
+    varying, set_in_nest = _set_within(*inner), _set_within(nest)
+    found = {node: size for node, size in sizes.items() if size not in set_in_nest and varying & {*walk(node.args[0])}}
+    return found if len(inner) <= _MAX_INNER_LOOPS else {}
+
+
+def _stretched_size(node: Any) -> Local | None:
+    match node:
+        case Primitive("mul", (_, Primitive("cast", (Primitive("lt", (Const(1), Local() as size)),)))):
+            return size
+    return None
+
+
+def _set_within(*nests: For) -> set[Scalar]:
+    return {loops.parts(node)[0] for node in walk(*nests) if isinstance(node, loops.Let | For)}
