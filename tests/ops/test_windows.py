@@ -5,6 +5,7 @@ import re
 import batonvm
 import numpy as np
 import pytest
+from support import function
 
 OPERANDS = "%x: Tensor[(1, 4, 5, 5), float32], %w: Tensor[(4, 4, 3, 3), float32]"
 
@@ -45,3 +46,12 @@ def test_a_weight_without_a_type_gets_one(call, shape):
     module = batonvm.parse(f"def @main(%x: Tensor[(1, 4, 5, 5), float32], %w) {{ {call} }}")
     result = batonvm.create_executor(module, "debug")["main"](np.ones((1, 4, 5, 5), "f"), np.ones(shape, "f"))
     assert result.shape[1] == 6
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize(("layout", "shape"), [("NCHW", (1, 2, 5, 601)), ("NHWC", (1, 5, 4, 300))])
+def test_pools_of_rows_that_take_several_stretches(kind, layout, shape):
+    call = f'nn.{kind}_pool2d(%x, pool_size=[3, 3], strides=[2, 2], padding=[1, 2], ceil_mode=True, layout="{layout}")'
+    text = f"def @main(%x: Tensor[(1, ?, ?, ?), float32]) {{ {call} - 1f }}"
+    x = np.random.default_rng(0).normal(size=shape).astype("float32")
+    np.testing.assert_allclose(function(text)(x), function(text, "debug")(x), atol=1e-6)
