@@ -131,7 +131,7 @@ open:
   ret ptr %object
 }
 
-; With one more block in use, how much may lie spare: both together stay under twice the most that was ever in use.
+; With one more block in use, how much may lie spare: both together stay within 1.5 times the most that was ever in use.
 define internal i64 @spare_budget(ptr %context, i64 %bytes) #0 {
   %held.at = getelementptr i8, ptr %context, i64 $LARGE_BYTES
   %record.at = getelementptr i8, ptr %context, i64 $LARGE_RECORD
@@ -139,8 +139,8 @@ define internal i64 @spare_budget(ptr %context, i64 %bytes) #0 {
   %record = load i64, ptr %record.at
   %in_use = add i64 %held, %bytes
   %most = call i64 @llvm.umax.i64(i64 %in_use, i64 %record)
-  %quarter = lshr i64 %most, 2
-  %limit = mul i64 %quarter, 7
+  %half = lshr i64 %most, 1
+  %limit = add i64 %most, %half
   %budget = sub i64 %limit, %in_use
   ret i64 %budget
 }
