@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, dataclass_transform
 
-from .loop_builder import Stored, grid
+from .loop_builder import grid
 
 REQUIRED: Any = object()
 
@@ -22,7 +22,7 @@ class Operator:
     `infer(*operands)`: the `TensorSpec` of the result, or a tuple of them. It states what it needs with `require`.
         The same rule gives static types, run-time shapes and run-time checks, depending on which dimensions are ints.
     `reference(*arrays)`: the result by NumPy, sharing no code with the kernel. `infer` has accepted the arrays.
-    `element(at, *operands)`: one element of the result, in loop IR; or else
+    `element(at, *operands)`: one element of the result, in loop IR; or `formulas`; or else
     `compute(out, *operands)`: statements that fill `out`, a `Stored` or a tuple of them.
     """
 
@@ -32,6 +32,13 @@ class Operator:
     ignored_attributes: ClassVar[tuple[str, ...]] = ()  # those that TVM writes but that say nothing of their own
     is_elementwise: ClassVar[bool] = False  # reads operands only through `broadcast(at)`
     reads_once: ClassVar[bool] = False  # reads each operand's elements once, so they may be computed on demand
+    # `compute` stores each element of its one result once, by `out[at] = value`, and neither reads it nor checks
+    # anything. So the elementwise operators that follow can be applied in that store.
+    writes_once: ClassVar[bool] = False
+    # Elementwise in its first operand and first result. Its formula reads through `broadcast`, so it stretches too.
+    keeps_positions: ClassVar[bool] = False
+    only_moves: ClassVar[bool] = False  # its formulas pick elements of the first operand, and check nothing
+    keeps_order: ClassVar[bool] = False  # the result is the first operand's memory under another shape
     is_identity: ClassVar[bool] = False  # the result is the first operand
     types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
     result_class: ClassVar[type | None] = None  # `ShapeType` or `PrimType`, if its tuple of scalars stands for that
@@ -76,11 +83,23 @@ class Operator:
         """Those to replace in a call that is being written, for `complete_arguments` to give this operator again."""
         return {}
 
-    def _fill_by_element(self, out: Stored, *operands: Any) -> None:
-        with grid(out.shape) as at:
-            out[at] = self.element(at, *operands)
+    def _formula_by_element(self, out: Any, *operands: Any) -> Any:
+        return lambda at: self.element(at, *operands)
 
-    compute: ClassVar[Callable[..., None]] = _fill_by_element
+    # Writes the work that elements share. Gives a function from index to element for each `TensorSpec` in `out`.
+    formulas: ClassVar[Callable[..., Any]] = _formula_by_element
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.is_elementwise or self.keeps_positions
+
+    def _fill_by_formulas(self, out: Any, *operands: Any) -> None:
+        formulas = self.formulas(out, *operands)
+        for result, formula in zip(out, formulas, strict=True) if isinstance(out, tuple) else [(out, formulas)]:
+            with grid(result.shape) as at:
+                result[at] = formula(at)
+
+    compute: ClassVar[Callable[..., None]] = _fill_by_formulas
 
     def _deduce_nothing(self, *operands: Any) -> dict[int, Any]:
         return {}

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..ir.dtypes import FLOATS, NUMBERS
-from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, require
+from ..ir.loop_builder import Operand, TensorSpec, require
 from ..ir.operator import Operator
-from ..ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, equal, maximum, primitive, select
+from ..ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, const, equal, maximum, primitive, select
 from .elementwise import Elementwise
 from .registry import operator
 from .rules import Array, axis_of, common_dtype, require_dtype, working_dtype
@@ -149,6 +149,10 @@ class PerChannel(Operator):
         vector = TensorSpec((x.shape[axis_of(self.axis, x.rank)],), x.dtype)
         return dict.fromkeys(range(1, len(vectors) + 1), vector)
 
+    def channel(self, at: Index, x: Operand) -> Index:
+        """The index into a vector, from one into `x` or into a shape that `x` is stretched to."""
+        return (at[self.axis % x.rank - x.rank],)
+
     def along_axis(self, vector: Array, rank: int) -> Array:
         """The vector, shaped so that NumPy broadcasts it against the data."""
         return vector.reshape(vector.shape + (1,) * (rank - 1 - self.axis % rank))
@@ -157,6 +161,7 @@ class PerChannel(Operator):
 class ChannelMap(PerChannel):
     """A subclass defines `scalar(x, entry)`, as for `Elementwise`. A vector of one entry broadcasts."""
 
+    keeps_positions = True
     scalar: ClassVar[Callable[..., Any]]
 
     def fits(self, length: Dim, channels: Dim) -> Condition:
@@ -164,7 +169,8 @@ class ChannelMap(PerChannel):
 
     def element(self, at: Index, x: Operand, vector: Operand) -> Scalar:
         wide = working_dtype(x.dtype)
-        return cast(self.scalar(cast(x[at], wide), cast(vector.broadcast((at[self.axis],)), wide)), x.dtype)
+        entry = vector.broadcast(self.channel(at, x))
+        return cast(self.scalar(cast(x.broadcast(at), wide), cast(entry, wide)), x.dtype)
 
 
 @operator(relay="nn.bias_add(data, bias, axis=1)")
@@ -197,7 +203,7 @@ class Prelu(ChannelMap):
 class Dropout(Operator):
     """As in inference, where nothing is dropped whatever the `rate`: gives `x` and a mask of ones."""
 
-    reads_once = True
+    keeps_positions = True
     rate: float = 0.5
 
     def infer(self, x: Operand) -> tuple[TensorSpec, TensorSpec]:
@@ -206,8 +212,5 @@ class Dropout(Operator):
     def reference(self, x: Array) -> tuple[Array, Array]:
         return x, np.ones_like(x)
 
-    def compute(self, out: tuple[Stored, Stored], x: Operand) -> None:
-        kept, mask = out
-        with grid(x.shape) as at:
-            kept[at] = x[at]
-            mask[at] = 1
+    def formulas(self, out: Any, x: Operand) -> Any:
+        return x.broadcast, lambda at: const(1, x.dtype)

@@ -23,6 +23,7 @@ from .inline_primitives import inline_primitives
 from .lower_relax import lower_relax
 from .normalize import normalize
 from .ownership import ownership
+from .share_subexpressions import share_subexpressions
 from .specialise import specialise
 from .well_formed import well_formed
 
@@ -44,6 +45,7 @@ COMPILING: tuple[Pass, ...] = (
     compile_matches,
     inline_calls,
     fold_constants,
+    share_subexpressions,
     drop_dead_code,
     fuse,
     convert_closures,

@@ -22,7 +22,7 @@ from typing import Any
 
 from ..ir.limits import MAX_SCRATCH_BYTES
 from ..kernels import jit
-from ..kernels.abi import MAX_FAULT_VALUES, TensorWord
+from ..kernels.abi import MAX_FAULT_VALUES, VIEW_MARK, TensorWord
 from ..kernels.llvm import Unit
 from .threads import thread_count
 from .ticker import ticker
@@ -34,6 +34,7 @@ _LIMITS = {
     "SMALL_BYTES": SMALL_BYTES,
     "CHUNK_BYTES": 1 << 20,
     "KEPT_CHUNKS": 32,
+    "VIEW_MARK": VIEW_MARK,
     "LARGE_PREFIX": 32,
     "LEAST_SPARE_BYTES": 1 << 16,
     "SPARE_BYTES": min(256 << 20, _MEMORY_BYTES // 16),
@@ -75,7 +76,8 @@ class Field(IntEnum):
     LARGE_RING = 13  # and the word after it
     LARGE_BYTES = 15
     LARGE_PEAK = 16  # since the profiler last looked
-    FREE_LISTS = 17  # by size in words
+    LARGE_RECORD = 17  # the peak of all calls
+    FREE_LISTS = 18  # by size in words
     FAULT_VALUES = FREE_LISTS + SMALL_BYTES // 8 + 1
     HOST_REGISTERS = FAULT_VALUES + MAX_FAULT_VALUES
     GUEST_REGISTERS = HOST_REGISTERS + _JUMP_BUFFER_WORDS

@@ -79,13 +79,13 @@ define internal void @add_to(ptr %context, i64 %field, i64 %amount) alwaysinline
 }
 
 ; malloc, within the heap's limit: the system promises more memory than it has, and then kills the process.
-define internal ptr @obtain(ptr %context, i32 %site, i64 %bytes) #0 {
+define internal ptr @obtain(ptr %context, i32 %site, i64 %bytes, i64 %spare_budget) #0 {
   %allowance.at = getelementptr i8, ptr %context, i64 $ALLOWANCE
   %allowance = load i64, ptr %allowance.at
   %is_allowed = icmp ule i64 %bytes, %allowance
   br i1 %is_allowed, label %ask, label %exhausted
 ask:
-  %block = call ptr @take_block(i64 %bytes)
+  %block = call ptr @take_block(i64 %bytes, i64 %spare_budget)
   %is_null = icmp eq ptr %block, null
   br i1 %is_null, label %exhausted, label %done
 done:
@@ -108,7 +108,7 @@ entry:
   %has_spare = icmp ne ptr %spare, null
   br i1 %has_spare, label %open, label %grow
 grow:
-  %new = call ptr @obtain(ptr %context, i32 %site, i64 $CHUNK_BYTES)
+  %new = call ptr @obtain(ptr %context, i32 %site, i64 $CHUNK_BYTES, i64 $SPARE_BYTES)
   store ptr null, ptr %new
   store ptr %new, ptr %link
   br label %open
@@ -131,11 +131,26 @@ open:
   ret ptr %object
 }
 
+; With one more block in use, how much may lie spare: both together stay within 1.5 times the most that was ever in use.
+define internal i64 @spare_budget(ptr %context, i64 %bytes) #0 {
+  %held.at = getelementptr i8, ptr %context, i64 $LARGE_BYTES
+  %record.at = getelementptr i8, ptr %context, i64 $LARGE_RECORD
+  %held = load i64, ptr %held.at
+  %record = load i64, ptr %record.at
+  %in_use = add i64 %held, %bytes
+  %most = call i64 @llvm.umax.i64(i64 %in_use, i64 %record)
+  %half = lshr i64 %most, 1
+  %limit = add i64 %most, %half
+  %budget = sub i64 %limit, %in_use
+  ret i64 %budget
+}
+
 ; A large object follows the words (next, previous, bytes) of a ring, by which a call that fails still frees it.
 define ptr @allocate_large(ptr %context, i32 %site, i64 %bytes) noinline #0 {
   %needed = add i64 %bytes, $LARGE_PREFIX
   %total = call i64 @block_size(i64 %needed)
-  %block = call ptr @obtain(ptr %context, i32 %site, i64 %total)
+  %budget = call i64 @spare_budget(ptr %context, i64 %total)
+  %block = call ptr @obtain(ptr %context, i32 %site, i64 %total, i64 %budget)
   %ring = getelementptr i8, ptr %context, i64 $LARGE_RING
   %first = load ptr, ptr %ring
   %first.previous = getelementptr i8, ptr %first, i64 8
@@ -153,6 +168,10 @@ define ptr @allocate_large(ptr %context, i32 %site, i64 %bytes) noinline #0 {
   %peak = load i64, ptr %peak.at
   %higher = call i64 @llvm.umax.i64(i64 %held, i64 %peak)
   store i64 %higher, ptr %peak.at
+  %record.at = getelementptr i8, ptr %context, i64 $LARGE_RECORD
+  %record = load i64, ptr %record.at
+  %new_record = call i64 @llvm.umax.i64(i64 %held, i64 %record)
+  store i64 %new_record, ptr %record.at
   %object = getelementptr i8, ptr %block, i64 $LARGE_PREFIX
   ret ptr %object
 }
@@ -205,6 +224,46 @@ define i64 @new_tensor(ptr %context, i32 %site, i64 %elements, i64 %element_byte
   store i64 %bytes, ptr %bytes.at
   store i64 %dtype, ptr %dtype.at
   store i64 %rank, ptr %rank.at
+  ret i64 %word
+}
+
+; A view ends with a reference to the owner of its data, which is never a view itself.
+define internal i64 @owner_of_view(ptr %tensor, i64 %marked_bytes) alwaysinline #0 {
+  %offset = sub i64 %marked_bytes, $VIEW_MARK
+  %end = getelementptr i8, ptr %tensor, i64 %offset
+  %owner.at = getelementptr i8, ptr %end, i64 -8
+  %owner = load i64, ptr %owner.at
+  ret i64 %owner
+}
+
+define i64 @new_view(ptr %context, i32 %site, i64 %source, i64 %rank) #0 {
+entry:
+  %from = inttoptr i64 %source to ptr
+  %from.bytes.at = getelementptr i8, ptr %from, i64 $TENSOR_BYTES
+  %from.bytes = load i64, ptr %from.bytes.at
+  %marks = and i64 %from.bytes, 3
+  %is_view = icmp eq i64 %marks, $VIEW_MARK
+  br i1 %is_view, label %indirect, label %make
+indirect:
+  %behind = call i64 @owner_of_view(ptr %from, i64 %from.bytes)
+  br label %make
+make:
+  %owner = phi i64 [%source, %entry], [%behind, %indirect]
+  %dims_bytes = shl i64 %rank, 3
+  %owner_offset = add i64 %dims_bytes, $TENSOR_DIMS
+  %bytes = add i64 %owner_offset, 8
+  %marked = or i64 %bytes, $VIEW_MARK
+  %object = call ptr @allocate(ptr %context, i32 %site, i64 %bytes)
+  call void @llvm.memcpy.p0.p0.i64(ptr %object, ptr %from, i64 $TENSOR_DIMS, i1 false)
+  %bytes.at = getelementptr i8, ptr %object, i64 $TENSOR_BYTES
+  %rank.at = getelementptr i8, ptr %object, i64 $TENSOR_RANK
+  %owner.at = getelementptr i8, ptr %object, i64 %owner_offset
+  store i64 1, ptr %object
+  store i64 %marked, ptr %bytes.at
+  store i64 %rank, ptr %rank.at
+  store i64 %owner, ptr %owner.at
+  call void @retain(i64 %owner)
+  %word = ptrtoint ptr %object to i64
   ret i64 %word
 }
 
@@ -263,6 +322,11 @@ visit:
 tensor:
   %tensor_bytes.at = getelementptr i8, ptr %object, i64 $TENSOR_BYTES
   %tensor_bytes = load i64, ptr %tensor_bytes.at
+  %view_bytes = and i64 %tensor_bytes, -8
+  %is_view = icmp ne i64 %view_bytes, %tensor_bytes
+  br i1 %is_view, label %view, label %finish
+view:
+  %owner = call i64 @owner_of_view(ptr %object, i64 %tensor_bytes)
   br label %finish
 record:
   %size.at = getelementptr {i64, i64, ptr}, ptr %layouts, i64 %number, i32 0
@@ -285,8 +349,8 @@ wait:
   store i64 %marked, ptr %object
   br label %drop
 finish:
-  %bytes = phi i64 [%tensor_bytes, %tensor], [%size, %record], [%size, %take]
-  %last_field = phi i64 [1, %tensor], [1, %record], [%field, %take]
+  %bytes = phi i64 [%tensor_bytes, %tensor], [%view_bytes, %view], [%size, %record], [%size, %take]
+  %last_field = phi i64 [1, %tensor], [%owner, %view], [1, %record], [%field, %take]
   call void @deallocate(ptr %context, ptr %object, i64 %bytes)
   br label %drop
 drop:
