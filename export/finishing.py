@@ -59,7 +59,9 @@ def infer_purity(module: Module) -> Module:
     def has_effect(node: Any) -> bool:
         if isinstance(node, expr.InvokeClosure):
             return not node.is_pure and bool(impure & targets)
-        return node.callee.name in impure if isinstance(node, expr.Call) else bool(impurity(node, module))
+        return (
+            getattr(node.callee, "name", "") in impure if isinstance(node, expr.Call) else bool(impurity(node, module))
+        )
 
     candidates = [name for name, function in module.functions.items() if not function.is_pure]
     while found := [name for name in candidates if name not in impure and any(map(has_effect, nodes[name]))]:

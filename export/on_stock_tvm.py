@@ -27,9 +27,11 @@ def _arguments(tvm: Any, rows: list[tuple[str, Any]]) -> Any:
 def _rows(result: Any) -> list[tuple[str, Any]]:
     rows, waiting = [], [() if result is None else result]
     while waiting:
-        value = waiting.pop()
-        if hasattr(value, "numpy") or isinstance(value, int | float | str):
-            rows.append(("leaf", value.numpy() if hasattr(value, "numpy") else value))
+        value: Any = waiting.pop()
+        if isinstance(value, int | float | str):
+            rows.append(("leaf", value))
+        elif to_numpy := getattr(value, "numpy", None):
+            rows.append(("leaf", to_numpy()))
         elif type(value).__name__ == "Shape":
             rows.append(("shape", list(value)))
         else:

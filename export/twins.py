@@ -63,7 +63,7 @@ def R(name: str, /, *args: Any, **named: Any) -> Expr:
     return apply_operator(name, *args, **named)
 
 
-_RULES: dict[str, Callable[..., Any]] = {}
+_RULES: dict[str, Any] = {}
 
 
 def _rule(names: str) -> Callable[[Any], Any]:
@@ -226,7 +226,7 @@ def _strided_slice(call: _Call, x: Expr) -> Expr | None:
 def _pad(call: _Call, x: Expr, *value: Expr) -> Expr | None:
     widths, number = [width for pair in call.pad_width for width in pair], call.number(1) if value else None
     is_plain = call.pad_mode == "constant" and number is not None and min(widths, default=-1) >= 0
-    return R("nn.pad", x, widths, "constant", float(number)) if is_plain and call.result.dtype in FLOATS else None
+    return R("nn.pad", x, widths, "constant", float(number or 0)) if is_plain and call.result.dtype in FLOATS else None
 
 
 @_rule("take")

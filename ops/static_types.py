@@ -106,7 +106,7 @@ class _Sizes:
                 self._sizes[statement.local] = self._read(statement.value)
         return self._read(dim)
 
-    def presumes(self, condition: Scalar, values: Mapping[Scalar, Scalar]) -> bool:
+    def presumes(self, condition: Scalar, values: Mapping[Any, Scalar]) -> bool:
         """Whether the condition is proved, or only bounds sizes."""
         match values.get(condition, condition):
             case Const(value):

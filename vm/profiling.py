@@ -73,7 +73,7 @@ class ProfilingExecutor(NativeExecutor):
     def __init__(self, module: Module, entries: Sequence[str], verify: bool = False, passes: Any = None) -> None:
         super().__init__(module, entries, verify, [step for step in COMPILING if step is not inline_calls])
 
-    def _link(self) -> None:
+    def _link(self, imports: dict[str, int] | None = None) -> None:
         marking = _Marking(self.program)
         self.program.routines = [
             replace(r, code=marking.routine(number)) for number, r in enumerate(self.program.routines)

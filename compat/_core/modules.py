@@ -368,7 +368,7 @@ def _difference(lhs: Any, rhs: Any, map_free_vars: bool) -> str | None:
     ]
     if all(isinstance(side, list | tuple) for side in sides):
         pairs = zip(*sides, strict=False)
-        found = (f"at item {n}: {text}" for n, pair in enumerate(pairs) if (text := _difference(*pair, map_free_vars)))
+        found = (f"at item {n}: {text}" for n, (a, b) in enumerate(pairs) if (text := _difference(a, b, map_free_vars)))
         return next(found, None) if len(lhs) == len(rhs) else f"the lengths are {len(lhs)} and {len(rhs)}"
     with blamed():
         left, right = (side._compared() if hasattr(type(side), "_compared") else unwrapped(side) for side in sides)

@@ -407,7 +407,7 @@ def _of_kind(kind: type, values: Iterable[Any] | None) -> Any:
 class PatternConstructor(Pattern):
     def __init__(self, constructor: Constructor, patterns: Iterable[Pattern] | None = None) -> None:
         self._node = expr.ConstructorPattern(
-            *_of_kind(Constructor, [constructor]), _of_kind(Pattern, patterns), span=here()
+            _of_kind(Constructor, [constructor])[0], _of_kind(Pattern, patterns), span=here()
         )
 
     constructor = property(lambda self: Constructor._of(self._node.constructor))

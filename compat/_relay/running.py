@@ -21,7 +21,7 @@ from ...vm.tensor_arguments import own_type
 from ...vm.values import Closure, Reference
 from .._core.modules import Expr, GlobalVar, IRModule, as_module, unwrapped_tuple
 from .._core.namespaces import offer, offered
-from .._core.objects import blamed, here, refused
+from .._core.objects import blamed, here, refused, unwrapped
 from .._core.targets import check_targets, checked_device
 from .._core.timing import BenchmarkResult, RuntimeModule, timed
 from .._core.values import ADT, NDArray, as_arrays
@@ -90,8 +90,8 @@ class CompiledFunction:
             return tuple, value
         if isinstance(value, RefValue):
             return self._reference, [value.value]
-        value = value.data if isinstance(value, Constant) else value
-        return value._unwrapped() if hasattr(value, "_unwrapped") else value, None
+        value = NDArray(value._node.value) if isinstance(value, Constant) else value
+        return unwrapped(value) if hasattr(value, "_unwrapped") else value, None
 
     def _reference(self, content: list[Any]) -> Reference:
         return Reference(
