@@ -7,6 +7,7 @@ from typing import Any
 
 from ..ir.dtypes import FLOATS, NUMBERS, SIGNED
 from ..ir.expr import Apply
+from ..ir.operator import Operator
 from ..ir.types import Type
 
 _ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_like ones ones_like
@@ -50,6 +51,13 @@ _CONDITIONS: dict[str, Callable[[Any], bool]] = {
     "flip": lambda operator: operator.axis is not None,
     "nn.pad": lambda operator: operator.pad_mode == "constant",
 }
+
+
+def runs_in_tvms_runtime(operator: Operator) -> bool:
+    """Such an operator needs no kernel, so the size of its result need not be known."""
+    return operator.relax_name in ("shape_of", "tensor_to_shape") or (
+        operator.relax_name == "unique" and not operator.attributes
+    )
 
 
 def is_buildable(apply: Apply, operands: Sequence[Type], result: Type) -> bool:

@@ -28,7 +28,7 @@ from ..passes.builder import BlockBuilder
 from ..passes.call_graph import postorder
 from ..passes.derive_types import derived_type
 from ..passes.module_builder import ModuleBuilder
-from .buildable import is_buildable
+from .buildable import is_buildable, runs_in_tvms_runtime
 from .operator_kernels import operator_kernels
 
 
@@ -247,7 +247,7 @@ class _Narrowing:
             advice = "give the operands a rank and a dtype, in the signature or with R.match_cast"
             raise CompileError(f"TVM cannot build {name} for an operand of unknown rank or dtype", self._span, advice)
         result = derived_type(apply, self._members.module)
-        if apply.operator.result_class or (
+        if runs_in_tvms_runtime(apply.operator) or (
             not result.has_unknown_dim
             and is_buildable(apply, types, result)
             and not (self._keeps_checks and may_check_more(apply.operator, types, apply.args))
