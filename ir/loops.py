@@ -67,6 +67,25 @@ class Overlap(Scalar):
     dtype: str = "bool"
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Read(Scalar):
+    """Adjacent elements, as many as `dtype` has lanes or else `count`. See `vectors.py`."""
+
+    buffer: Buffer
+    offset: Scalar
+    count: Scalar | None
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class OnVectors(Scalar):
+    """An operation that `kernels/vectors.py` knows by name."""
+
+    name: str
+    args: tuple[Scalar, ...]
+    dtype: str
+
+
 class Statement:
     __slots__ = ()
 
@@ -108,6 +127,24 @@ class Store(Statement):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Write(Statement):
+    """The counterpart of `Read`."""
+
+    buffer: Buffer
+    offset: Scalar
+    value: Scalar
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prefetch(Statement):
+    """A hint to bring memory into the cache of this level. It is no access, so any offset will do."""
+
+    buffer: Buffer
+    offset: Scalar
+    level: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class For(Statement):
     """The bounds have the counter's dtype, which is signed. They are evaluated once, `start` first."""
 
@@ -117,6 +154,7 @@ class For(Statement):
     body: Body
     kind: str = "serial"  # TVM's hint, which proves nothing
     is_parallel: bool = False  # its writer vouches that no round touches what another writes
+    work: Scalar | None = None  # of all rounds, if its writer has planned them as tasks
 
 
 @dataclass(frozen=True, slots=True, eq=False)

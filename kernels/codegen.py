@@ -12,11 +12,13 @@ from ..ir.errors import InternalError
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loops import BY_ZERO, Body, Buffer, Divisor, InBounds, Kernel, Load
 from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, product
+from ..ir.vectors import lanes_of
 from .abi import MAX_FAULT_VALUES, TensorWord
 from .elementary import FLOAT32_EXPANSIONS
 from .llvm import FunctionText, ModuleText, literal, value_type
 from .primitives import write_primitive
 from .tasks import with_tasks
+from .vectors import alignment, load_first_lanes, write_on_vectors, write_prefetch
 
 OUT_OF_BOUNDS = "a kernel left the bounds of a tensor"
 _MAX_ALIAS_SCOPES = 32  # each access lists all the other scopes
@@ -111,6 +113,11 @@ class _KernelWriter:
                 self.data[buffer] = self.data[param]
             case loops.Store(buffer, index, value):
                 self._store(buffer, index, value)
+            case loops.Write(buffer, offset, value):
+                self._write(buffer, offset, value)
+            case loops.Prefetch(buffer, offset, level):
+                address = f"getelementptr {_memory_type(buffer)}, ptr {self.data[buffer]}, i64 {self._evaluate(offset)}"
+                write_prefetch(self.out, self.out.value(address), level)
             case loops.For():
                 self._for(statement)
             case loops.Tasks(number, count, body) if self.check_bounds:  # a worker cannot fail
@@ -288,6 +295,29 @@ class _KernelWriter:
             value = self.out.value(f"zext i1 {value} to i8")
         self.out.do(f"store {_memory_type(buffer)} {value}, ptr {address}{self._aliasing(buffer)}")
 
+    def _span_address(self, buffer: Buffer, offset: str, count: str, inbounds: str = "inbounds") -> str:
+        out = self.out
+        if self.check_bounds:
+            size = self._dim(product(buffer.shape))
+            starts_inside = out.value(f"icmp ult i64 {offset}, {size}")
+            ends_inside = out.value(f"icmp sle i64 {out.value(f'add i64 {offset}, {count}')}, {size}")
+            is_inside, is_empty = out.value(f"and i1 {starts_inside}, {ends_inside}"), f"icmp sle i64 {count}, 0"
+            self._check(out.value(f"or i1 {is_inside}, {out.value(is_empty)}"), OUT_OF_BOUNDS)
+        return out.value(f"getelementptr {inbounds} {_memory_type(buffer)}, ptr {self.data[buffer]}, i64 {offset}")
+
+    def _read(self, read: loops.Read, known: MutableMapping[Scalar, str]) -> str:
+        buffer, dtype, offset = read.buffer, read.dtype, self._value(read.offset, known)
+        if read.count is not None:  # which may be 0, at an offset beyond the end
+            count = self._value(read.count, known)
+            return load_first_lanes(self.out, self._span_address(buffer, offset, count, inbounds=""), count, dtype)
+        address = self._span_address(buffer, offset, str(lanes_of(dtype)[1]))
+        return self.out.value(f"load {value_type(dtype)}, ptr {address}, {alignment(dtype)}{self._aliasing(buffer)}")
+
+    def _write(self, buffer: Buffer, offset: Scalar, stored: Scalar) -> None:
+        value, dtype = self._evaluate(stored), stored.dtype
+        address = self._span_address(buffer, self._evaluate(offset), str(lanes_of(dtype)[1]))
+        self.out.do(f"store {value_type(dtype)} {value}, ptr {address}, {alignment(dtype)}{self._aliasing(buffer)}")
+
     # Expressions
 
     def _dim(self, size: Dim) -> str:
@@ -312,6 +342,10 @@ class _KernelWriter:
                 return self._value(FLOAT32_EXPANSIONS[name](*args), known)
             case Primitive(_, args):
                 return write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
+            case loops.Read():
+                return self._read(scalar, known)
+            case loops.OnVectors(_, args):
+                return write_on_vectors(self.out, scalar, [self._value(arg, known) for arg in args])
             case Choice():
                 return self._choice(scalar, known)
             case loops.Overlap(one, other):
@@ -361,7 +395,8 @@ def _captured(tasks: loops.Tasks) -> tuple[list[Local], list[Buffer]]:
     nodes = list(loops.walk(*tasks.body))
     made = {tasks.number, *[loops.parts(node)[0] for node in nodes if isinstance(node, loops.Let | loops.For)]}
     made |= {node.buffer for node in nodes if isinstance(node, loops.Allocate)}
-    buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load | loops.Store))
+    accesses = Load | loops.Store | loops.Read | loops.Write | loops.Prefetch
+    buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, accesses))
     sizes = loops.walk(*[size for buffer in buffers for size in buffer.shape if isinstance(size, Scalar)])
     scalars = dict.fromkeys(node for node in [*nodes, *sizes] if isinstance(node, Local))
     return [each for each in scalars if each not in made], [each for each in buffers if each not in made]

@@ -14,6 +14,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from ..ir import progress
+from ..ir.vectors import VectorUnit
 from .cache import cached
 from .llvm import Unit
 
@@ -21,6 +22,11 @@ from .llvm import Unit
 _ATTRIBUTES = """
 attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
 attributes #1 = { nounwind "min-legal-vector-width"="0" "prefer-vector-width"="256" }"""
+_PROBE = """
+define <16 x float> @probe(<16 x float> %x) #0 {
+  %twice = fadd <16 x float> %x, %x
+  ret <16 x float> %twice
+}"""
 _lock = threading.RLock()  # a target machine serves one module at a time
 _library_numbers = count()
 
@@ -45,6 +51,20 @@ def _target_machine(is_optimising: bool) -> Any:
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu, features, opt=2 * is_optimising, reloc="pic", codemodel="small"
     )
+
+
+@cache
+def vector_unit() -> VectorUnit:
+    """LLVM does not list the features of a CPU that is given by name, but shows them in the code that it writes."""
+    triple, _, features = target()
+    if not triple.startswith("x86_64"):
+        return VectorUnit(16, 32)
+    if os.environ.get("BATONVM_CPU"):
+        with _lock:
+            code = _target_machine(True).emit_assembly(llvm.parse_assembly(_PROBE + _ATTRIBUTES))
+        features = "+avx512f" if "zmm" in code else "+avx" if "ymm" in code else ""
+    present = features.split(",")
+    return VectorUnit(64, 32) if "+avx512f" in present else VectorUnit(32 if "+avx" in present else 16, 16)
 
 
 @cache

@@ -10,12 +10,15 @@ from itertools import count
 from typing import NamedTuple
 
 from ..ir.dtypes import FLOATS, bits
+from ..ir.vectors import lanes_of
 
 _FLOAT_TYPES: dict[str, str] = dict(zip(FLOATS, ("half", "float", "double"), strict=True))
 
 
 def value_type(dtype: str) -> str:
-    return _FLOAT_TYPES.get(dtype) or f"i{bits(dtype)}"
+    element, lanes = lanes_of(dtype)
+    type = _FLOAT_TYPES.get(element) or f"i{bits(element)}"
+    return type if lanes == 1 else f"<{lanes} x {type}>"
 
 
 def literal(value: int | float, dtype: str) -> str:

@@ -51,6 +51,10 @@ def _shared_out(body: Body, views: set[Buffer], is_repeated: bool) -> Body:
 
 
 def _shared_loop(loop: For, views: set[Buffer], is_repeated: bool) -> list[Statement]:
+    if loop.work is not None:  # even a single task, since its scratch memory is then on the stack
+        return _as_tasks(loop, loop.work, views) if _suits_a_worker(loop.body) else [loop]
+    if any(isinstance(node, For) and node.work is not None for node in walk(*loop.body)):
+        return [replace(loop, body=_shared_out(loop.body, views, is_repeated=True))]
     if _is_small(work := _work((loop,), _set_within(loop)), _LEAST_SHARED_WORK):
         return [loop]
     # A loop that is entered again and again may well be short, and then the test of its size would tell.
@@ -66,7 +70,7 @@ def _can_share(loop: For) -> bool:
 def _suits_a_worker(body: Body) -> bool:
     """A worker has no context. So it cannot fail or pause, and its buffers must fit on its stack."""
     nodes = list(walk(*body))
-    scratch: list[Any] = [node.buffer for node in nodes if isinstance(node, loops.Allocate)]
+    scratch: list[Any] = [node.buffer for node in nodes if isinstance(node, loops.Allocate) and node.buffer.shape]
     return (
         not any(isinstance(node, loops.Check | loops.Poll | InBounds | Divisor) for node in nodes)
         and all(isinstance(size, int) and size >= 0 for buffer in scratch for size in buffer.shape)

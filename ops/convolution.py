@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from ..ir.dtypes import NUMBERS
-from ..ir.loop_builder import Operand, Stored, TensorSpec, let, require
+from ..ir.loop_builder import Operand, Stored, TensorSpec, is_one, let, require
 from ..ir.scalar import Condition, Dim, Index, Scalar, all_of, cast, equal, select
+from ..ir.vectors import vector_unit
 from .attributes import BoxedInt, DType, Ints
 from .conversion import cast_array
 from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise, write_depthwise
+from .convolution_tiles import packed_filters, suits_tiles, write_depthwise_across_channels, write_tiled
 from .registry import operator
 from .rules import Array, Shape, common_dtype, require_dtype, working_dtype
 from .windows import (
@@ -19,6 +21,7 @@ from .windows import (
     Layout,
     Slide,
     Windowed,
+    channels_last,
     checked_extents,
     require_modest_sizes,
     slides_of,
@@ -126,6 +129,9 @@ class Convolution(Windowed):
         return x
 
     def compute(self, out: Stored, x: Operand, weight: Operand) -> None:
+        self.write_loops(*self.described(out, x, weight))
+
+    def described(self, out: Stored, x: Operand, weight: Operand) -> tuple[Sizes, Access]:
         images, channels, *data = self.data_order.standard(x.shape)
         _, produced, *result = self.result_order.standard(out.shape)
         outputs, _, *window = self.weight_order.standard(weight.shape)
@@ -143,7 +149,9 @@ class Convolution(Windowed):
         def store(at: Index, value: Scalar) -> None:
             out[self.result_order.stored(at)] = cast(value, out.dtype)
 
-        self.write_loops(sizes, Access(wide, read_data, read_weight, store, self.source))
+        is_ready = self.data_layout == channels_last(self.rank) and x.dtype == out.dtype == wide
+        memory = x if is_ready and type(x) is Stored else None
+        return sizes, Access(wide, read_data, read_weight, store, self.source, memory)
 
     # What a transposed convolution does differently.
 
@@ -172,7 +180,10 @@ class Convolution(Windowed):
 
     def write_loops(self, sizes: Sizes, access: Access) -> None:
         if suits_depthwise(sizes, self.slides):
-            return write_depthwise(sizes, access, self.slides)
+            is_across = access.channels_last is not None and is_one(sizes.filters) and vector_unit() is not None
+            return (write_depthwise_across_channels if is_across else write_depthwise)(sizes, access, self.slides)
+        if vector_unit() is not None and suits_tiles(sizes, self.slides, access.dtype):
+            return write_tiled(sizes, access, self.slides, packed_filters(sizes, access))
         TiledProduct(sizes, access).write()
 
     def grouped_filters(self, weight: Array) -> Array:

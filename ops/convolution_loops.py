@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ..ir.loop_builder import Stored, allocate, grid, is_one, let, loop, when
 from ..ir.scalar import Condition, Dim, Index, Scalar, accumulate, all_of, choose, const, minimum, product, select
 from .rules import Shape
+from .tiles import ravelled, unravelled
 from .windows import Slide
 
 # A tile of sums fills half of the AVX-512 registers in float32, and LLVM keeps it there.
@@ -39,21 +40,7 @@ class Access:
     weight: Callable[[Dim, Dim, Dim, Index], Scalar]  # of a group, a filter and a channel in it, and a tap
     store: Callable[[Index, Scalar], None]
     source: Callable[[int, Dim, Dim], tuple[Dim, Condition]]  # of an axis, a position and a tap: where, and if at all
-
-
-def _unravelled(flat: Dim, shape: Shape) -> Index:
-    index: list[Dim] = []
-    for size in reversed(shape[1:]):
-        index.append(let(flat % size))
-        flat = let(flat // size)
-    return (flat, *reversed(index))
-
-
-def _ravelled(index: Index, shape: Shape) -> Dim:
-    flat: Dim = 0
-    for position, size in zip(index, shape, strict=True):
-        flat = flat * size + position
-    return flat
+    channels_last: Stored | None  # the data, if it lies in memory in that order and has `dtype`
 
 
 class TiledProduct:
@@ -91,14 +78,14 @@ class TiledProduct:
         """The last tile is filled up with repeats of the last position."""
         with loop(_TILE_POSITIONS) as column:
             position = let(minimum(first + column, self.positions - 1))
-            for axis, index in enumerate(_unravelled(position, self.outputs)):
+            for axis, index in enumerate(unravelled(position, self.outputs)):
                 self.targets[axis, column] = index
 
     def _target(self, column: Dim) -> Index:
         return tuple(0 if is_one(size) else self.targets[axis, column] for axis, size in enumerate(self.outputs))
 
     def _locate_sources(self, tap: Dim) -> None:
-        offsets = _unravelled(tap, self.sizes.window)
+        offsets = unravelled(tap, self.sizes.window)
         with loop(_TILE_POSITIONS) as column:
             _, *position = self._target(column)
             found: list[Condition] = []
@@ -121,7 +108,7 @@ class TiledProduct:
         with grid(totals.shape) as at:
             totals[at] = 0
         with loop(sizes.channels) as channel, grid(sizes.window) as offsets:
-            tap = _ravelled(offsets, sizes.window)
+            tap = ravelled(offsets, sizes.window)
             weights = [let(self.access.weight(group, each, channel, offsets)) for each in filters]
             with loop(_TILE_POSITIONS) as column:
                 value = let(self.patches[channel, tap, column])

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ..ir.dtypes import INDEX, NUMBERS
 from ..ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Index, Scalar, accumulate, cast, equal
+from ..ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, equal, product
 from .attributes import BoxedInt, DType
 from .broadcasting import require_stretches
 from .conversion import cast_array
+from .product_loops import write_product
 from .registry import operator
 from .rules import Array, Shape, broadcast_shapes, common_dtype, require_dtype, require_rank, working_dtype
+from .tiles import Lines, Product, Strips, in_memory, ravelled, unravelled, uses_tiles
 from .views import with_unit_axis
 
 _COLUMNS_AT_ONCE = 4  # dot products that share each load of the left row
@@ -94,6 +96,21 @@ class MatrixProduct(Operator):
 
     def compute(self, out: Stored, a: Operand, b: Operand) -> None:
         transpose_a, transpose_b = self.transposes
+        depth = _swapped(a.shape, transpose_a)[-1]
+        if not uses_tiles((*out.shape, depth), out.dtype):
+            return self._write_plain_loops(out, a, b)
+        right = _lines(in_memory(b, out.dtype), runs_down=not transpose_b)
+        if b.rank <= 2 and not transpose_a:
+            return write_rows_times(out, a, right)
+        left = _lines(in_memory(a, out.dtype), runs_down=transpose_a)
+
+        def row_writer(batch: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
+            return lambda column, total: out.__setitem__((*batch, row, column), cast(total, out.dtype))
+
+        write_product(Product(out.shape[:-2], out.shape[-2], out.shape[-1], depth, left, right, row_writer))
+
+    def _write_plain_loops(self, out: Stored, a: Operand, b: Operand) -> None:
+        transpose_a, transpose_b = self.transposes
         columns, depth = out.shape[-1], _swapped(a.shape, transpose_a)[-1]
         totals = None if transpose_b else allocate((columns,), working_dtype(out.dtype))
         with grid(out.shape[:-1]) as row:
@@ -111,6 +128,29 @@ class MatrixProduct(Operator):
                 add_scaled_rows(totals, left, right, depth, out.dtype)
                 with loop(columns) as column:
                     out[*row, column] = cast(totals[column], out.dtype)
+
+
+def _lines(x: Stored, runs_down: bool) -> Lines:
+    """The rows of the matrices in `x`, or else their columns."""
+    *leading, height, width = x.shape
+
+    def start(batch: Index, line: Dim) -> Dim:
+        matrix = ravelled(Operand(leading, x.dtype).stretched(batch), tuple(leading))
+        return matrix * height * width + line if runs_down else (matrix * height + line) * width
+
+    return Lines(x, start, width if runs_down else 1, are_adjacent=runs_down)
+
+
+def write_rows_times(out: Stored, x: Operand, right: Lines | Strips) -> None:
+    """All the leading axes of `x` count as rows, since they meet the same matrix."""
+    leading, depth = out.shape[:-1], x.shape[-1]
+
+    def row_writer(batch: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
+        at = unravelled(row, leading)
+        return lambda column, total: out.__setitem__((*at, column), cast(total, out.dtype))
+
+    left = Lines(in_memory(x, out.dtype), lambda batch, row: row * depth)
+    write_product(Product((), let(product(leading)), out.shape[-1], depth, left, right, row_writer))
 
 
 def _in_batch(x: Operand, at: Index) -> Scalar:
@@ -192,19 +232,17 @@ class NumpyMatmul(MatrixProduct):
         return TensorSpec(shape, self.result_dtype(a, b))
 
     def compute(self, out: Stored, a: Operand, b: Operand) -> None:
-        product = Transposable(transpose_b=self.transposes[1] or b.rank == 1)
+        of_matrices = Transposable(transpose_b=self.transposes[1] or b.rank == 1)
         if b.rank == 1:
             b, out = with_unit_axis(b, 0), with_unit_axis(out, out.rank)
         if a.rank == 1:
             a, out = with_unit_axis(a, 0), with_unit_axis(out, out.rank - 1)
-        product.compute(out, a, b)
+        of_matrices.compute(out, a, b)
 
 
 @operator(relax="linear(data, weight, bias=None, out_dtype=None)")
 class Linear(NumpyMatmul):
     """`data` times the transpose of `weight`, plus `bias`. It is one operator, where TVM makes three."""
-
-    writes_once = False
 
     @property
     def transposes(self) -> tuple[bool, bool]:
@@ -223,11 +261,19 @@ class Linear(NumpyMatmul):
         return result if bias is None else result + bias
 
     def compute(self, out: Stored, a: Operand, b: Operand, bias: Operand | None = None) -> None:
-        super().compute(out, a, b)
-        if bias is not None:
-            wide = working_dtype(out.dtype)
-            with grid(out.shape) as at:
-                out[at] = cast(cast(out[at], wide) + cast(bias.broadcast(at), wide), out.dtype)
+        super().compute(out if bias is None else _WithBias(out, bias), a, b)
+
+
+class _WithBias(Stored):
+    """Adds the bias to what is stored."""
+
+    def __init__(self, out: Stored, bias: Operand) -> None:
+        super().__init__(out.shape, out.dtype)
+        self._out, self._bias = out, bias
+
+    def __setitem__(self, at: Sequence[Dim] | Dim, value: Value) -> None:
+        at, wide = self._full_index(at), working_dtype(self.dtype)
+        self._out[at] = cast(cast(value, wide) + cast(self._bias.broadcast(at), wide), self.dtype)
 
 
 @operator(relax="outer(x1, x2)")

@@ -23,6 +23,10 @@ def spatial_letters(rank: int) -> str:
     return "DHW"[-rank:]
 
 
+def channels_last(rank: int) -> str:
+    return f"N{spatial_letters(rank)}C"
+
+
 def layout_axes(text: str) -> list[str]:
     """The axes that a layout names, such as N, C, H, W and 4c."""
     return _LAYOUT_AXIS.findall(text)

@@ -14,6 +14,7 @@ from .compile_matches import compile_matches
 from .convert_closures import convert_closures
 from .dedup import dedup
 from .drop_dead_code import drop_dead_code
+from .fold_batch_norms import fold_batch_norms
 from .fold_constants import fold_constants, propagate_copies
 from .fuse import fuse
 from .guard_shapes import guard_shapes, has_unknown_dim
@@ -24,6 +25,8 @@ from .lower_relax import lower_relax
 from .merge_composites import merge_composite_functions
 from .normalize import normalize
 from .ownership import ownership
+from .pack_weights import pack_weights
+from .put_channels_last import put_channels_last
 from .specialise import specialise
 from .well_formed import well_formed
 
@@ -38,6 +41,9 @@ COMPILING: tuple[Pass, ...] = (
     compile_matches,
     inline_calls,
     fold_constants,
+    fold_batch_norms,
+    put_channels_last,
+    pack_weights,
     drop_dead_code,
     fuse,
     convert_closures,

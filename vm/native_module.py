@@ -8,7 +8,9 @@ from ..ir import progress
 from ..ir.dtypes import DTYPES, FLOATS, bits
 from ..ir.limits import deep_recursion
 from ..ir.loops import Kernel
+from ..ir.vectors import targeting
 from ..kernels.codegen import passed_type, returned_type, write_kernel
+from ..kernels.jit import vector_unit
 from ..kernels.llvm import FunctionText, ModuleText, Unit, value_type
 from ..kernels.lowering import lower
 from .context import runtime
@@ -49,7 +51,7 @@ class NativeModule:
         self.text = ModuleText()
         self.messages: dict[str, int] = {}
         self.kernels: list[Kernel] = []
-        with deep_recursion():
+        with deep_recursion(), targeting(vector_unit()):
             for number, recipe in enumerate(program.kernels):
                 progress.now(f"kernel {number + 1} of {len(program.kernels)}")
                 self.kernels.append(kernel := lower(recipe))

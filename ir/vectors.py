@@ -1,0 +1,80 @@
+"""Explicit vectors in the loop IR, for the kernels whose speed hangs on what stays in registers.
+
+A vector's dtype is written like `float32x16`. Memory is addressed by the offset of an element in the whole buffer.
+Only an operator's kernel may use these, within a `shared_loop`, and only if `vector_unit()` gives one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from . import loops
+from .dtypes import INDEX
+from .loop_builder import Stored, current_builder, let
+from .scalar import Dim, Scalar, Value, as_scalar
+
+
+class VectorUnit(NamedTuple):
+    bytes: int  # of a register
+    registers: int
+
+
+_unit: ContextVar[VectorUnit | None] = ContextVar("vector unit", default=None)
+vector_unit = _unit.get  # None asks for plain loops, which any consumer of the loop IR understands
+
+
+@contextmanager
+def targeting(unit: VectorUnit) -> Iterator[None]:
+    token = _unit.set(unit)
+    try:
+        yield
+    finally:
+        _unit.reset(token)
+
+
+def lanes_of(dtype: str) -> tuple[str, int]:
+    """The dtype of the elements, and their number, which is 1 for a scalar."""
+    element, _, lanes = dtype.partition("x")
+    return element, int(lanes or 1)
+
+
+def _vector_of(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def read(memory: Stored, offset: Dim, lanes: int = 1, count: Dim | None = None) -> Scalar:
+    """With a `count`, only so many lanes are read, and the others are 0."""
+    limit = None if count is None else as_scalar(count, INDEX)
+    return loops.Read(memory.buffer, as_scalar(offset, INDEX), limit, _vector_of(memory.dtype, lanes))
+
+
+def write(memory: Stored, offset: Dim, value: Scalar) -> None:
+    current_builder().bodies[-1].append(loops.Write(memory.buffer, as_scalar(offset, INDEX), value))
+
+
+def prefetch(memory: Stored, offset: Dim, level: int) -> None:
+    current_builder().bodies[-1].append(loops.Prefetch(memory.buffer, as_scalar(offset, INDEX), level))
+
+
+def splat(value: Value, dtype: str, lanes: int) -> Scalar:
+    return loops.OnVectors("splat", (as_scalar(value, dtype),), _vector_of(dtype, lanes))
+
+
+def multiply_add(left: Scalar, right: Scalar, total: Scalar) -> Scalar:
+    return loops.OnVectors("multiply_add", (left, right, total), total.dtype)
+
+
+def sum_of_lanes(vector: Scalar) -> Scalar:
+    return loops.OnVectors("sum", (vector,), lanes_of(vector.dtype)[0])
+
+
+def transposed(rows: Sequence[Scalar]) -> list[Scalar]:
+    """The columns of a square of vectors."""
+    rows, half = [let(row) for row in rows], len(rows) // 2
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [let(loops.OnVectors(name, pair, pair[0].dtype)) for pair in pairs for name in ("zip_low", "zip_high")]
+    return rows
