@@ -27,6 +27,7 @@ from .normalize import normalize
 from .ownership import ownership
 from .pack_weights import pack_weights
 from .put_channels_last import put_channels_last
+from .share_subexpressions import share_subexpressions
 from .specialise import specialise
 from .well_formed import well_formed
 
@@ -44,6 +45,7 @@ COMPILING: tuple[Pass, ...] = (
     fold_batch_norms,
     put_channels_last,
     pack_weights,
+    share_subexpressions,
     drop_dead_code,
     fuse,
     convert_closures,
