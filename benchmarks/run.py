@@ -8,7 +8,9 @@ Exits with 1 if a ratio misses its target.
 import gc
 import importlib.util
 import sys
+import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +18,13 @@ from pathlib import Path
 import baselines
 import batonvm
 import growth
+import networks
 import numpy as np
 from batonvm import ADT
 
 ROUNDS = 9
+CALLS_IN_A_TURN = 5  # where threads must first wake up
+SPINNING_SECONDS = 0.15  # for which the threads of BLAS and PyTorch keep their cores after a call
 
 
 @dataclass
@@ -28,6 +33,7 @@ class Contest:
     target: float | None  # the least ratio of the baseline's time to ours
     baseline: Callable
     ours: Callable
+    has_threads: bool = False
 
 
 def compiled(name, params=None):
@@ -43,7 +49,8 @@ def treelstm():
     params, trees = baselines.treelstm_data(seed=0)
     main = compiled("treelstm", params)
     phrases = [baselines.fold(tree, lambda x: ADT("Word", (x,)), lambda *pair: ADT("Pair", pair)) for tree in trees]
-    return Contest("PyTorch eager", 1.5, baselines.treelstm_torch(params, trees), lambda: [main(p) for p in phrases])
+    baseline = baselines.treelstm_torch(params, trees)
+    return Contest("PyTorch eager", 2.5, baseline, lambda: [main(p) for p in phrases], has_threads=True)
 
 
 def lstm():
@@ -51,7 +58,24 @@ def lstm():
     main, sentence = compiled("lstm", params), ADT("Stop")
     for token in tokens[::-1]:
         sentence = ADT("Token", (token, sentence))
-    return Contest("torch.nn.LSTM", None, baselines.lstm_torch(params, tokens), lambda: main(sentence))
+    return Contest("torch.nn.LSTM", 0.7, baselines.lstm_torch(params, tokens), lambda: main(sentence), has_threads=True)
+
+
+def dense(rows, depth, units):
+    random = np.random.RandomState(0)
+    x, weight = baselines.uniform(random, rows, depth), baselines.uniform(random, units, depth)
+    params = f"%x: Tensor[{x.shape}, float32], %weight: Tensor[{weight.shape}, float32]"
+    main = batonvm.compile(batonvm.parse(f"def @main({params}) {{ nn.dense(%x, %weight) }}"))["main"]
+    return Contest("NumPy's BLAS", 0.9, lambda: x @ weight.T, lambda: main(x, weight), has_threads=True)
+
+
+def image_network(network):
+    layers, image = networks.RelayLayers(network), np.random.default_rng(0).random(networks.IMAGE, "float32")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "network.rly").write_text(layers.text)
+        main = batonvm.compile(batonvm.load(path, params=layers.params))["main"]
+    baseline = networks.in_torch(network, layers.params, image)
+    return Contest("PyTorch eager", 1.2, baseline, lambda: main(image), has_threads=True)
 
 
 def relax_program(name):
@@ -74,10 +98,15 @@ WORKLOADS = {
     "rbtree": lambda: against_cpython("rbtree", 50_000, target=4),
     "treelstm": treelstm,
     "lstm": lstm,
+    "dense": lambda: dense(1024, 1024, 1024),
+    "dense_odd": lambda: dense(131, 389, 1531),
+    "dense_row": lambda: dense(1, 2048, 2048),
+    "resnet18": lambda: image_network(networks.resnet18),
+    "mobilenet": lambda: image_network(networks.mobilenet),
     "relax_fib": relax_fib,
     "prim_func": prim_func,
 }
-NEED_TORCH = ("treelstm", "lstm")
+NEED_TORCH = ("treelstm", "lstm", "resnet18", "mobilenet")
 
 
 def seconds(work):
@@ -87,11 +116,19 @@ def seconds(work):
     return time.perf_counter() - start
 
 
+def turn(work, has_threads):
+    if not has_threads:
+        return seconds(work)
+    time.sleep(SPINNING_SECONDS)
+    return min(timeit.repeat(work, number=1, repeat=CALLS_IN_A_TURN))
+
+
 def run(name):
     """Print the workload's row, and say whether it meets its target."""
     contest = WORKLOADS[name]()
     np.testing.assert_allclose(contest.ours(), contest.baseline(), rtol=0, atol=1e-4)  # and warms both up
-    theirs, ours = np.min([(seconds(contest.baseline), seconds(contest.ours)) for _ in range(ROUNDS)], axis=0)
+    sides = contest.baseline, contest.ours
+    theirs, ours = np.min([[turn(side, contest.has_threads) for side in sides] for _ in range(ROUNDS)], axis=0)
     holds = theirs / ours >= (contest.target or 0)
     verdict = f"at least {contest.target}: {'holds' if holds else 'MISSED'}" if contest.target else ""
     print(f"{name:10}{contest.baseline_name:16}{theirs * 1e3:9.2f}{ours * 1e3:9.2f}{theirs / ours:8.2f}  {verdict}")

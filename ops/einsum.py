@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from functools import reduce
 from operator import mul
 from typing import NamedTuple, TypeAlias
@@ -11,12 +12,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..ir.dtypes import NUMBERS
-from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, require
+from ..ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ..ir.operator import Operator
-from ..ir.scalar import Dim, Index, Scalar, cast, equal
+from ..ir.scalar import Dim, Index, Scalar, cast, equal, product
 from .folding import sums
+from .product_loops import write_product
 from .registry import operator
 from .rules import Array, broadcast_shapes, common_dtype, require_dtype, working_dtype
+from .tiles import Lines, Product, in_memory, ravelled, unravelled, uses_tiles
 
 Label: TypeAlias = str | int  # a letter, or an axis of the ellipsis counted from its end
 Term: TypeAlias = list[Label]
@@ -68,10 +71,53 @@ def _sizes(inputs: list[Term], operands: tuple[Operand, ...]) -> dict[Label, Dim
     return sizes
 
 
+def _is_matrix_product(inputs: list[Term], output: Term) -> bool:
+    """Two operands that share the one label that is summed."""
+    if len(inputs) != 2 or not output or any(len(set(term)) < len(term) for term in inputs):
+        return False
+    summed = {*inputs[0], *inputs[1]} - set(output)
+    return len(summed) == 1 and all(summed <= set(term) for term in inputs)
+
+
+def _write_tiled(out: Stored, output: Term, factors: list[tuple[Term, Operand]], sizes: dict[Label, Dim]) -> None:
+    (left, _), (right, _) = factors
+    (summed,) = set(left) - set(output)
+    batch = [label for label in output if label in left and label in right]
+    rows, columns = [label for label in output if label not in right], [label for label in output if label not in left]
+
+    def shape(labels: Term) -> Index:
+        return tuple(sizes[label] for label in labels)
+
+    def located(labels: Term, flat: Dim) -> dict[Label, Dim]:
+        return dict(zip(labels, unravelled(flat, shape(labels)), strict=True))
+
+    def lines(term: Term, x: Operand, own: Term) -> Lines:
+        def offset(place: dict[Label, Dim]) -> Dim:
+            return ravelled(x.stretched(tuple(place.get(label, 0) for label in term)), x.shape)
+
+        def start(at: Index, line: Dim) -> Dim:
+            return offset(dict(zip(batch, at, strict=True)) | located(own, line))
+
+        return Lines(in_memory(x, out.dtype), start, let(offset({summed: 1})), are_adjacent=own == term[-1:])
+
+    def row_writer(at: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
+        known = dict(zip(batch, at, strict=True)) | located(rows, row)
+
+        def store(column: Dim, total: Scalar) -> None:
+            place = known | located(columns, column)
+            out[tuple(place[label] for label in output)] = cast(total, out.dtype)
+
+        return store
+
+    counts = let(product(shape(rows))), let(product(shape(columns))), sizes[summed]
+    write_product(Product(shape(batch), *counts, lines(*factors[0], rows), lines(*factors[1], columns), row_writer))
+
+
 @operator(relay="einsum(data, equation)", relax="einsum(operands, subscripts: equation)")
 class Einsum(Operator):
-    """As `numpy.einsum` without `optimize`: one loop for each label, however many operands there are."""
+    """As `numpy.einsum` without `optimize`: one loop for each label, unless it is a product of matrices."""
 
+    writes_once = True
     equation: str
 
     def parsed(self, operands: tuple[Operand, ...]) -> _Equation:
@@ -91,6 +137,9 @@ class Einsum(Operator):
     def compute(self, out: Stored, operands: tuple[Operand, ...]) -> None:
         inputs, output = self.parsed(operands)
         sizes, wide = _sizes(inputs, operands), working_dtype(out.dtype)
+        if _is_matrix_product(inputs, output) and uses_tiles(list(sizes.values()), out.dtype):
+            order = slice(None, None, -1 if output[-1] in inputs[0] else 1)  # the columns come last
+            return _write_tiled(out, output, list(zip(inputs, operands, strict=True))[order], sizes)
         # The inner loop takes the label that is the last axis of most tensors.
         order = sorted(sizes, key=lambda label: sum(term[-1:] == [label] for term in (*inputs, output)))
 

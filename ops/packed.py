@@ -54,7 +54,7 @@ def _require_strips(x: Operand, strips: Operand, rank: int, columns: int) -> Non
 
 @operator(relay="vm.packed_dense", relax="vm.packed_dense")
 class PackedDense(Operator):
-    """Made by the compiler: `nn.dense` with a weight whose axes are strip, depth and the 64 bytes of units in a strip."""
+    """Made by the compiler: `nn.dense` with a weight by strip, depth and unit. A strip is 64 bytes wide."""
 
     writes_once = True
     units: int

@@ -6,7 +6,7 @@ from ..ir.dtypes import BYTES
 from ..ir.loop_builder import Variable, allocate, grid, is_one, let, loop, shared_loop, when
 from ..ir.scalar import Condition, Dim, Index, accumulate, cast, clamp, minimum, negate, product
 from ..ir.vectors import VectorUnit, multiply_add, read, splat, sum_of_lanes, vector_unit
-from .tiles import Lines, Product, Strips, Tiling, divided_up, divides, extent, unravelled
+from .tiles import Lines, Product, Tiling, divided_up, divides, extent, unravelled
 
 _DOT_ROWS, _DOT_COLUMNS = 4, 4  # sums that are in registers together
 _DOT_BLOCK = 32  # columns in a task
@@ -26,8 +26,9 @@ def write_product(each: Product) -> None:
         if is_thin is not False:
             with when(is_thin):
                 _write_dots(each, right, unit)
-    elif not isinstance(right, Strips) and right.are_adjacent:
-        if (is_thin := let(each.rows <= _FEW_SCALED_ROWS)) is not False:
+    elif isinstance(right, Lines) and right.are_adjacent:
+        is_thin = let(each.rows <= _FEW_SCALED_ROWS)
+        if is_thin is not False:
             with when(is_thin):
                 _write_scaled_rows(each, right)
     if is_thin is not True:

@@ -9,6 +9,7 @@ from ..ir import progress
 from ..ir.errors import CompileError, InternalError
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
+from .bind_weights import bind_weights
 from .check_matches import check_matches
 from .compile_matches import compile_matches
 from .convert_closures import convert_closures
@@ -41,6 +42,7 @@ COMPILING: tuple[Pass, ...] = (
     inline_primitives,
     compile_matches,
     inline_calls,
+    bind_weights,
     fold_constants,
     fold_batch_norms,
     put_channels_last,

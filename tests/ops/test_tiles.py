@@ -1,0 +1,119 @@
+"""Tiled products and convolutions at sizes that leave partial tiles, on `bytecode`, which checks each access."""
+
+import batonvm
+import numpy as np
+import pytest
+from batonvm.api import unwrap
+from batonvm.ir.expr import Apply
+from batonvm.ir.traversal import used_by, walk
+from batonvm.ir.types import TensorType
+from batonvm.ir.vectors import VectorUnit
+from batonvm.passes.pipeline import COMPILING, run_passes
+from batonvm.vm import native_module
+
+AVX512, AVX2, SSE = VectorUnit(64, 32), VectorUnit(32, 16), VectorUnit(16, 16)
+
+
+def random_arrays(shapes, dtype="float32"):
+    """Small integers, whose sums are exact in any order."""
+    random = np.random.default_rng(0)
+    return {name: random.integers(-3, 4, shape).astype(dtype) for name, shape in shapes.items()}
+
+
+def relay(folder, body, arrays, bound="", unknown="", before=""):
+    """`bound` and `unknown` name the parameters that are constants, and those that have `?` for each size."""
+    types = {n: TensorType((None,) * x.ndim if n in unknown else x.shape, x.dtype.name) for n, x in arrays.items()}
+    params = ", ".join(f"%{name}: {type}" for name, type in types.items())
+    (path := folder / "model.rly").write_text(f'#[version = "0.0.5"]\n{before}\ndef @main({params}) {{ {body} }}')
+    return batonvm.load(path, params={name: arrays.pop(name) for name in bound})
+
+
+def relax(body, arrays):
+    params = ", ".join(f"{name}: R.Tensor({x.shape}, '{x.dtype}')" for name, x in arrays.items())
+    return batonvm.parse(
+        f"@I.ir_module\nclass Module:\n    @R.function\n    def main({params}):\n        return {body}"
+    )
+
+
+def assert_agrees(module, *calls, kind="bytecode"):
+    reference, compiled = [batonvm.create_executor(module, each)["main"] for each in ("debug", kind)]
+    for arrays in calls:
+        np.testing.assert_allclose(compiled(**arrays), reference(**arrays), rtol=1e-4, atol=1e-4)
+
+
+def lowered_operators(module):
+    functions = used_by(["main"], run_passes(unwrap(module), COMPILING, verify=True)).functions.values()
+    return [node.operator.name for function in functions for node in walk(function) if isinstance(node, Apply)]
+
+
+@pytest.mark.parametrize(
+    ("body", "a", "b", "bound", "unit", "dtype"),
+    [
+        ("nn.dense(%a, %b)", (13, 1061), (70, 1061), "", AVX512, "float32"),
+        ("nn.dense(%a, %b)", (2, 7, 1061), (83, 1061), "b", AVX2, "float32"),
+        ("nn.dense(%a, %b)", (3, 50), (37, 50), "", SSE, "float64"),
+        ("nn.matmul(%a, %b, transpose_a=True)", (19, 23), (19, 41), "", SSE, "int32"),
+        ("nn.matmul(%a, %b)", (1, 19), (19, 300), "", AVX2, "float16"),
+        ("nn.batch_matmul(%a, %b, transpose_b=True)", (1, 11, 18), (3, 21, 18), "", AVX2, "float32"),
+        ('einsum((%a, %b), equation="bhqd,bkhd->bkhq")', (2, 3, 9, 7), (1, 19, 3, 7), "", AVX512, "float32"),
+        ("nn.conv2d(%a, %b, strides=[2, 1], padding=[1, 2, 0, 1])", (2, 3, 9, 8), (21, 3, 3, 2), "", AVX2, "float32"),
+        (
+            "nn.conv2d(%a, %b, dilation=[1, 2], padding=[1], groups=2)",
+            (1, 260, 5, 5),
+            (18, 130, 3, 3),
+            "b",
+            AVX512,
+            "float32",
+        ),
+        (
+            "nn.conv2d(%a, %b, strides=[2, 2], padding=[1], groups=19)",
+            (2, 19, 7, 6),
+            (19, 1, 3, 3),
+            "b",
+            AVX512,
+            "float32",
+        ),
+        ("nn.conv1d(%a, %b)", (2, 9, 23), (11, 9, 1), "b", SSE, "float64"),
+    ],
+)
+def test_partial_tiles_stay_within_their_tensors(tmp_path, monkeypatch, body, a, b, bound, unit, dtype):
+    monkeypatch.setattr(native_module, "vector_unit", lambda: unit)
+    monkeypatch.setenv("BATONVM_CACHE", "off")
+    arrays = random_arrays({"a": a, "b": b}, dtype)
+    assert_agrees(relay(tmp_path, body, arrays, bound), arrays)
+
+
+def test_one_kernel_serves_thin_empty_and_deep_products(tmp_path):
+    sizes = [(1, 17, 5), (4, 16, 33), (5, 1, 1), (600, 1030, 3), (0, 3, 3), (7, 0, 9), (9, 3, 0)]
+    calls = [random_arrays({"a": (rows, depth), "b": (columns, depth)}) for rows, depth, columns in sizes]
+    assert_agrees(relay(tmp_path, "nn.dense(%a, %b)", calls[0], unknown="ab"), *calls)
+
+
+def test_a_network_keeps_its_channels_last_from_end_to_end(tmp_path):
+    body = """
+      %0 = nn.relu(nn.batch_norm(nn.conv2d(%x, %w, padding=[1]), %g, %g, %g, abs(%g) + 1f).0);
+      %1 = nn.bias_add(nn.max_pool2d(%0, pool_size=[3, 3], padding=[1]), %g) + %0;
+      nn.conv2d(concatenate((%1, %0), axis=1), %v)"""
+    arrays = random_arrays({"x": (1, 3, 6, 5), "w": (9, 3, 3, 3), "g": (9,), "v": (8, 18, 1, 1)})
+    module = relay(tmp_path, body, arrays, bound="wgv")
+    names = lowered_operators(module)
+    assert [names.count(name) for name in ("transpose", "vm.packed_conv", "nn.batch_norm")] == [2, 2, 0]
+    assert_agrees(module, arrays, kind="vm")
+
+
+def test_a_weight_that_a_recursion_passes_on_is_packed(tmp_path):
+    repeat = """
+    def @repeat(%n: int32, %x: Tensor[(1, 50), float32], %w: Tensor[(50, 50), float32]) -> Tensor[(1, 50), float32] {
+      if (%n == 0) { %x } else { @repeat(%n - 1, sign(nn.dense(%x, %w)), %w) }
+    }"""
+    arrays = random_arrays({"x": (1, 50), "w": (50, 50)})
+    module = relay(tmp_path, "@repeat(3, %x, %w)", arrays, bound="w", before=repeat)
+    assert {name for name in lowered_operators(module) if "dense" in name} == {"vm.packed_dense"}
+    assert_agrees(module, arrays, kind="vm")
+
+
+def test_attention_in_blocks_never_looks_at_a_masked_value():
+    arrays = random_arrays({"q": (1, 197, 2, 5), "k": (1, 199, 1, 5), "v": (1, 199, 1, 3)})
+    spoilt = arrays | {"v": np.where(np.arange(199).reshape(-1, 1, 1) == 100, np.nan, arrays["v"])}
+    module = relax("R.nn.attention(q, k, v, causal_mask='BottomRight', window_size=20)", arrays)
+    assert_agrees(module, arrays, spoilt)
