@@ -89,10 +89,10 @@ def loop(stop: Dim, start: Dim = 0, *, parallel: bool = False) -> Iterator[Dim]:
 
 
 @contextmanager
-def shared_loop(count: Dim, work: Dim) -> Iterator[Dim]:
+def shared_loop(count: Dim, work: Dim, is_sweep: bool = False) -> Iterator[Dim]:
     """A parallel loop whose rounds are planned as tasks. `work` is their time in all, in accesses to memory."""
     counter, bounds = Local(), (as_scalar(0, INDEX), as_scalar(count, INDEX))
-    with _nested(loops.For, counter, *bounds, is_parallel=True, work=as_scalar(work, INDEX)):
+    with _nested(loops.For, counter, *bounds, is_parallel=True, work=as_scalar(work, INDEX), is_sweep=is_sweep):
         yield counter
 
 

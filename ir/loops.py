@@ -157,6 +157,7 @@ class For(Statement):
     kind: str = "serial"  # TVM's hint, which proves nothing
     is_parallel: bool = False  # its writer vouches that no round touches what another writes
     work: Scalar | None = None  # of all rounds, if its writer has planned them as tasks
+    is_sweep: bool = False  # such tasks wait for memory, which is likely the same the next time
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -167,6 +168,7 @@ class Tasks(Statement):
     count: Scalar
     body: Body
     is_streaming: bool  # it does little but move memory
+    alternates: bool = False  # every other time the order is reversed, to start with what is still in the cache
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -21,6 +21,11 @@ class VectorUnit(NamedTuple):
     bytes: int  # of a register
     registers: int
 
+    @property
+    def for_sweeps(self) -> VectorUnit:
+        """The widest vectors lower the clock, and with it the rate at which memory arrives."""
+        return self._replace(bytes=min(self.bytes, 32))
+
 
 _unit: ContextVar[VectorUnit | None] = ContextVar("vector unit", default=None)
 vector_unit = _unit.get  # None asks for plain loops, which any consumer of the loop IR understands

@@ -179,8 +179,8 @@ class _KernelWriter:
         task.out, task.is_task = FunctionText(out.module), True
         task.locals, task.data = {tasks.number: "%task"}, {}
         scalars, buffers = _captured(tasks)
-        captures = out.stack_slot(f"[{len(scalars) + len(buffers)} x i64]")
-        positions = iter(range(len(scalars) + len(buffers)))
+        words = len(scalars) + len(buffers) + 2 * tasks.alternates
+        captures, positions = out.stack_slot(f"[{words} x i64]"), iter(range(words))
 
         def passed(type: str, value: str) -> str:
             if not value.startswith("%"):  # a literal
@@ -189,6 +189,10 @@ class _KernelWriter:
             out.do(f"store {type} {value}, ptr {out.word_address(captures, position)}")
             return task.out.value(f"load {type}, ptr {task.out.word_address('%captures', position)}")
 
+        if tasks.alternates:
+            out.module.declare(f"@{symbol}_turn = internal global i64 0")
+            turn = passed("i64", out.value(f"atomicrmw xor ptr @{symbol}_turn, i64 1 monotonic"))
+            task.locals[tasks.number] = _mirrored_task(task.out, turn, passed("i64", self._evaluate(tasks.count)))
         task.locals.update({local: passed(value_type(local.dtype), self.locals[local]) for local in scalars})
         for buffer in buffers:
             if buffer in self.variables:  # which no task writes, so a copy serves, and can stay in a register
@@ -385,6 +389,15 @@ class _KernelWriter:
             out.do(f"br label %{after}")
         out.start(after)
         return out.value(f"phi {value_type(choice.dtype)} {', '.join(incoming)}")
+
+
+def _mirrored_task(out: FunctionText, turn: str, count: str) -> str:
+    """On odd turns each half of the tasks is reversed, since the pool's threads start from both ends."""
+    half = out.value(f"lshr i64 {count}, 1")
+    is_low, high_sum = out.value(f"icmp ult i64 %task, {half}"), out.value(f"add i64 {half}, {count}")
+    ends = out.value(f"select i1 {is_low}, i64 {half}, i64 {high_sum}")
+    mirrored = out.value(f"sub i64 {ends}, {out.value('add i64 %task, 1')}")
+    return out.value(f"select i1 {out.value(f'trunc i64 {turn} to i1')}, i64 {mirrored}, i64 %task")
 
 
 def _memory_type(buffer: Buffer) -> str:

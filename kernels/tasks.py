@@ -164,7 +164,10 @@ def _as_tasks(outermost: For, work: Dim, views: set[Buffer]) -> list[Statement]:
     for cut in reversed(cuts):
         body, rest = (cut.piece(rest if cut is cuts[0] else rest % cut.pieces, body),), rest // cut.pieces
     count = as_scalar(prod(cut.pieces for cut in cuts), INDEX)
-    return [*builder.bodies[0], loops.Tasks(task, count, body, _is_streaming(outermost))]
+    return [
+        *builder.bodies[0],
+        loops.Tasks(task, count, body, outermost.is_sweep or _is_streaming(outermost), outermost.is_sweep),
+    ]
 
 
 class _Cut:

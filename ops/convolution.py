@@ -13,7 +13,13 @@ from ..ir.vectors import vector_unit
 from .attributes import BoxedInt, DType, Ints
 from .conversion import cast_array
 from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise, write_depthwise
-from .convolution_tiles import packed_filters, suits_tiles, write_depthwise_across_channels, write_tiled
+from .convolution_tiles import (
+    packed_filters,
+    suits_tiles,
+    write_depthwise_across_channels,
+    write_tiled,
+    write_transposed,
+)
 from .registry import operator
 from .rules import Array, Shape, common_dtype, require_dtype, working_dtype
 from .windows import (
@@ -236,6 +242,9 @@ class TransposedConvolution(Convolution):
         return spread // slide.stride, equal(spread % slide.stride, 0)
 
     def write_loops(self, sizes: Sizes, access: Access) -> None:
+        has_border = all(isinstance(size, int) and size > 0 for size in (*sizes.data, sizes.channels))
+        if has_border and vector_unit() is not None and suits_tiles(sizes, [], access.dtype):
+            return write_transposed(sizes, access)
         TiledProduct(sizes, access).write()
 
     def grouped_filters(self, weight: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ..ir.loop_builder import Stored, allocate, grid, is_one, let, loop, shared_loop, when
 from ..ir.scalar import (
@@ -23,10 +24,11 @@ from ..ir.scalar import (
 )
 from .convolution_loops import Access, Sizes
 from .product_loops import write_product
-from .tiles import Lines, Product, Strips, divided_up, is_worth_tiling, ravelled, strip_width, unravelled
+from .tiles import Lines, Product, Strips, divided_up, extent, is_worth_tiling, ravelled, strip_width, unravelled
 from .windows import Slide
 
 _MAX_COPIED_PADDING = 512
+_SUMMED_FILTERS = 256  # at a time
 
 
 def suits_tiles(sizes: Sizes, slides: Sequence[Slide], dtype: str) -> bool:
@@ -102,6 +104,49 @@ def write_tiled(sizes: Sizes, access: Access, slides: Sequence[Slide], filters: 
     write_product(
         Product((sizes.groups,), rows, sizes.filters, run, left, Strips(filters), row_writer, segments, tap_start)
     )
+
+
+def write_transposed(sizes: Sizes, access: Access) -> None:
+    """Multiplies each element of the data with the whole weight, and then adds up what lands on each position.
+
+    The data gets a border of zeros at the end of its first axis, which stands in where a tap meets nothing.
+    """
+    taps, images = let(product(sizes.window)), select(_has_result(sizes), sizes.images, 0)
+    slides = [Slide(1, 1, 0, int(axis == 0)) for axis in range(len(sizes.data))]
+    bordered, columns = (sizes.data[0] + 1, *sizes.data[1:]), let(taps * sizes.filters)
+    pointwise = replace(sizes, images=images, filters=columns, window=(1,) * len(slides), result=bordered)
+    terms = allocate((images, *bordered, sizes.groups * columns), access.dtype)
+
+    def weight(group: Dim, column: Dim, channel: Dim, _: Index) -> Scalar:
+        *tap, each = unravelled(column, (*sizes.window, sizes.filters))
+        return access.weight(group, each, channel, tuple(tap))
+
+    def store(at: Index, value: Scalar) -> None:
+        terms[at[0], *at[2:], at[1]] = value
+
+    spread = replace(access, weight=weight, store=store)
+    write_tiled(pointwise, spread, slides, packed_filters(pointwise, spread))
+    shape = (images, sizes.groups, divided_up(sizes.filters, _SUMMED_FILTERS), *sizes.result)
+    with shared_loop(product(shape), images * sizes.groups * columns * product(sizes.result)) as task:
+        image, group, block, *position = unravelled(task, shape)
+        first = let(block * _SUMMED_FILTERS)
+        totals, count = allocate([_SUMMED_FILTERS], access.dtype), extent(first, _SUMMED_FILTERS, sizes.filters)
+        with loop(count) as each:
+            totals[each] = 0
+        with grid(sizes.window) as tap:
+            source = _source_or_border(position, tap, sizes, access)
+            column = let(group * columns + ravelled(tap, sizes.window) * sizes.filters + first)
+            with loop(count) as each:
+                totals[each] += terms[image, *source, column + each]
+        with loop(count) as each:
+            access.store((image, group * sizes.filters + first + each, *position), totals[each])
+
+
+def _source_or_border(position: Sequence[Dim], tap: Index, sizes: Sizes, access: Access) -> list[Dim]:
+    found = [access.source(axis, *pair) for axis, pair in enumerate(zip(position, tap, strict=True))]
+    pairs = zip(found, sizes.data, strict=True)
+    exists = let(all_of(lands & (index >= 0) & (index < size) for (index, lands), size in pairs))
+    return [let(select(exists, index, 0 if axis else sizes.data[0])) for axis, (index, _) in enumerate(found)]
 
 
 def write_depthwise_across_channels(sizes: Sizes, access: Access, slides: Sequence[Slide]) -> None:

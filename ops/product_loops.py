@@ -5,13 +5,14 @@ from __future__ import annotations
 from ..ir.dtypes import BYTES
 from ..ir.loop_builder import Variable, allocate, grid, is_one, let, loop, shared_loop, when
 from ..ir.scalar import Condition, Dim, Index, accumulate, cast, clamp, minimum, negate, product
-from ..ir.vectors import VectorUnit, multiply_add, read, splat, sum_of_lanes, vector_unit
-from .tiles import Lines, Product, Tiling, divided_up, divides, extent, unravelled
+from ..ir.vectors import VectorUnit, multiply_add, prefetch, read, splat, sum_of_lanes, vector_unit
+from .tiles import SWEPT_ROWS, Lines, Product, Tiling, divided_up, divides, extent, unravelled
 
 _DOT_ROWS, _DOT_COLUMNS = 4, 4  # sums that are in registers together
 _DOT_BLOCK = 32  # columns in a task
 _FEW_DOT_LINES = 8
-_FEW_SCALED_ROWS = 2
+_AHEAD = 0
+_LEVEL = 1
 _SCALED_AT_ONCE = 8  # rows of the right operand that share each load and store of the totals
 _SCALED_BLOCKS = (128, 1024)  # the least and the most columns in a task
 
@@ -27,7 +28,7 @@ def write_product(each: Product) -> None:
             with when(is_thin):
                 _write_dots(each, right, unit)
     elif isinstance(right, Lines) and right.are_adjacent:
-        is_thin = let(each.rows <= _FEW_SCALED_ROWS)
+        is_thin = let(each.rows <= SWEPT_ROWS)
         if is_thin is not False:
             with when(is_thin):
                 _write_scaled_rows(each, right)
@@ -45,7 +46,9 @@ def _write_dots(each: Product, right: Lines, unit: VectorUnit) -> None:
     height = _at_once(each.rows, _DOT_ROWS if unit.registers > 16 else _DOT_ROWS // 2, 1)
     width = min(each.columns, _DOT_COLUMNS) if isinstance(each.columns, int) else _DOT_COLUMNS
     shape = (*each.batch, divided_up(each.columns, _DOT_BLOCK), divided_up(each.rows, height))
-    with shared_loop(product(shape), each.work) as task:
+    is_sweep = min(height, width) <= SWEPT_ROWS
+    unit = unit.for_sweeps if is_sweep else unit
+    with shared_loop(product(shape), each.work, is_sweep) as task:
         index = unravelled(task, shape)
         batch, first_column, first_row = index[:-2], let(index[-2] * _DOT_BLOCK), let(index[-1] * height)
         totals, count = allocate([height, _DOT_BLOCK], each.dtype), extent(first_column, _DOT_BLOCK, each.columns)
@@ -80,6 +83,10 @@ def _dots(
     whole, rest = let(each.run // lanes), let(each.run % lanes)
     with loop(whole) as vector:
         add(vector * lanes)
+        for start in columns * bool(_AHEAD):
+            prefetch(
+                right.memory, start + vector * lanes + (_AHEAD if _AHEAD > 0 else len(columns) * each.run), level=_LEVEL
+            )
     with when(rest > 0):
         add(whole * lanes, rest)
     return totals
@@ -90,7 +97,7 @@ def _write_scaled_rows(each: Product, right: Lines) -> None:
     least, most = _SCALED_BLOCKS
     block = let(clamp(divided_up(each.columns, 2 * least) * least, least, most))
     shape = (*each.batch, divided_up(each.columns, block), each.rows)
-    with shared_loop(product(shape), each.work) as task:
+    with shared_loop(product(shape), each.work, is_sweep=True) as task:
         index = unravelled(task, shape)
         batch, first, row = index[:-2], let(index[-2] * block), index[-1]
         totals, count = allocate([most], each.dtype), extent(first, block, each.columns)

@@ -20,6 +20,7 @@ from .rules import Shape, working_dtype
 TILED_DTYPES = ("float32", "float64", "int32")
 LINE_BYTES = 64
 _LEAST_TILED_WORK = 2048  # products; below this, plain loops are as fast and compile sooner
+SWEPT_ROWS = 2  # with no more, the time goes to fetching the right operand
 _PANEL_STRIPS = 4
 _MAX_TILE_ROWS = 8  # each takes a register for its address
 _CHUNK_DEPTH = 1024  # 256 KiB of a panel
@@ -30,6 +31,8 @@ _LEAST_BLOCK_TILES = 8
 _LEAST_PACKING_BLOCK_TILES = 40  # over which the packing of a panel pays off
 _CACHED_BYTES = 1 << 19  # of a right operand that can stay in the cache whole
 _PREFETCHED_LINES = 8
+_SWEEP_AHEAD = 0
+_LEVEL = 1
 
 
 @dataclass(frozen=True)
@@ -157,15 +160,24 @@ class _Chunk:
 class Tiling:
     def __init__(self, product: Product, unit: VectorUnit) -> None:
         self.product, self.is_packed = product, isinstance(product.right, Strips)
+        self.is_sweep = isinstance(product.rows, int) and product.rows <= SWEPT_ROWS
+        unit = unit.for_sweeps if self.is_sweep else unit
         self.width, self.lanes = strip_width(product.dtype), unit.bytes // BYTES[product.dtype]
         self.strips, self.depth = divided_up(product.columns, self.width), let(product.segments * product.run)
         self.panel_strips = _panel_strips(self.strips)
         self.panel_width, self.panels = self.panel_strips * self.width, divided_up(self.strips, self.panel_strips)
-        self.tile_strips = self.panel_strips if unit.bytes == LINE_BYTES else 1
+        self.tile_strips = self.panel_strips if self._holds_panel(unit) else 1
         vectors = self.tile_strips * self.width // self.lanes
         self._plan_rows(min((unit.registers - vectors - 1) // vectors, _MAX_TILE_ROWS))
         self._plan_chunks()
         self._plan_blocks()
+
+    def _holds_panel(self, unit: VectorUnit) -> bool:
+        """Whether the registers suffice for a tile as wide as the panel."""
+        vectors = self.panel_strips * LINE_BYTES // unit.bytes
+        return (
+            unit.bytes == LINE_BYTES or (self.is_sweep and vectors * (self.product.rows + 1) < unit.registers) is True
+        )
 
     def _plan_rows(self, most: int) -> None:
         """Where a partly used tile would matter, the first `tall_tiles` have one row more than the others."""
@@ -205,7 +217,7 @@ class Tiling:
         """Neighbouring tasks share the rows if the whole right operand stays in the cache, and else the panel."""
         order = slice(None, None, 1 if self.is_cached else -1)
         shape = (*self.product.batch, *(self.blocks, self.panels)[order])
-        with shared_loop(product(shape), self.product.work) as task:
+        with shared_loop(product(shape), self.product.work, self.is_sweep) as task:
             index = unravelled(task, shape)
             _Task(self, index[:-2], *index[-2:][order]).write()
 
@@ -298,8 +310,8 @@ class _Task:
             with loop(chunk.length) as k:
                 line = let((segment * self.product.run + k) * tiling.width)
                 factors = [let(read(self.packed, vector + line, lanes)) for vector in vectors]
-                for strip in strips * bool(_PREFETCHED_LINES):
-                    prefetch(self.packed, strip + line + _PREFETCHED_LINES * tiling.width, level=1)
+                for strip in strips * bool(_SWEEP_AHEAD and tiling.is_sweep):
+                    prefetch(self.packed, strip + line + _SWEEP_AHEAD * tiling.width, level=_LEVEL)
                 if upcoming is not None:
                     prefetch(self.packed, upcoming + line, level=2)
                 for start, of_row in zip(starts, totals, strict=True):

@@ -9,6 +9,7 @@ from ..ir import progress
 from ..ir.errors import CompileError, InternalError
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
+from .absorb_transposes import absorb_transposes
 from .bind_weights import bind_weights
 from .check_matches import check_matches
 from .compile_matches import compile_matches
@@ -44,6 +45,7 @@ COMPILING: tuple[Pass, ...] = (
     inline_calls,
     bind_weights,
     fold_constants,
+    absorb_transposes,
     fold_batch_norms,
     put_channels_last,
     pack_weights,

@@ -7,7 +7,6 @@ only twins read it, that transpose is dead code. An operator whose message of a 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any, TypeVar
 
 from pyrsistent import pvector
@@ -47,6 +46,10 @@ def _has_channels_first(operator: Operator) -> bool:
     }
 
 
+def _is_static(sizes: Sequence[Any]) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
 def _moved(entries: Sequence[_T]) -> tuple[_T, ...]:
     return (entries[0], *entries[2:], entries[1])
 
@@ -64,6 +67,7 @@ class _Twins:
         self._module, self._out = module, BlockBuilder(module)
         self._twins: dict[Expr, Expr] = {}
         self._transposed: dict[Expr, Expr] = {}  # unlike a twin, no reason for a reader to change its order
+        self._batches: dict[Expr, Expr] = {}  # an earlier tensor with as many images
         self._fields: dict[Expr, Sequence[Expr]] = {}
 
     def rewrite(self, block: Block) -> Block:
@@ -79,7 +83,7 @@ class _Twins:
         if isinstance(value, Projection) and value.value in self._fields:
             field = self._fields[value.value][value.index]
             if field in self._twins and self._module.type_of(field) is var.type:
-                self._twins[var] = self._twins[field]
+                self._twins[var], self._batches[var] = self._twins[field], self._batch_of(field)
                 return field
         if not isinstance(value, Apply) or not value.args:
             return None
@@ -88,6 +92,7 @@ class _Twins:
         if (type := tensor_type(var, self._module)) is None or not (twin := self._twin_call(value, type)):
             return None
         self._twins[var] = emit_like(value, *twin, _moved_type(type), self._out)
+        self._inherit_batch(var, value)
         return self._moved_back(self._twins[var], value)
 
     def _twin_call(self, apply: Apply, result: TensorType) -> tuple[Operator, list[Expr]] | None:
@@ -97,8 +102,8 @@ class _Twins:
         if _has_channels_first(operator):
             changed = with_attributes(operator, data_layout=channels_last(rank - 2), out_layout="")
             return (changed, [self._operand(x, apply), *others]) if self._gains(apply, result) else None
-        fields = x.fields if isinstance(x, Tuple) else self._fields.get(x, apply.args)
-        if not any(each in self._twins for each in fields) or rank < 3 or self._can_fail(apply):
+        fields = self._tensors(apply)
+        if not any(each in self._twins for each in fields) or rank < 3 or self._can_fail(apply, fields):
             return None
         if operator.is_elementwise and all(self._can_move(arg, rank) for arg in apply.args):
             return operator, [self._operand(arg, apply, rank) for arg in apply.args]
@@ -107,7 +112,12 @@ class _Twins:
             return with_attributes(operator, axis=_moved_axis(operator.axis, rank)), [self._out.emit(moved)]
         if x in self._twins and isinstance(operator, PerChannel) and operator.is_pointwise:
             return with_attributes(operator, axis=_moved_axis(operator.axis, rank)), [self._twins[x], *others]
-        if isinstance(operator, Pool) and operator.out_layout in ("", operator.layout) and len(operator.layout) == rank:
+        if (
+            isinstance(operator, Pool)
+            and operator.layout.startswith("NC")
+            and operator.out_layout in ("", operator.layout)
+            and len(operator.layout) == rank
+        ):
             return with_attributes(operator, layout="".join(_moved(operator.layout)), out_layout=""), [self._twins[x]]
         return None
 
@@ -116,21 +126,44 @@ class _Twins:
         if data is None or weight is None:
             return False
         known: list[Any] = [data.shape[1], *weight.shape]  # then no check that is left shows the data's shape
-        if not all(isinstance(size, int) for size in known) or not isinstance(channels := result.shape[1], int):
+        if not _is_static(known) or not isinstance(channels := result.shape[1], int):
             return False
         positions: list[Any] = [result.shape[0], *result.shape[2:]]
         return channels >= _LEAST_CHANNELS and is_worth_tiling([*known[1:], *positions], result.dtype)
 
-    def _can_fail(self, apply: Apply) -> bool:
-        """In Relax, sizes that have the same symbol are equal, though a kernel compares them all the same."""
+    def _can_fail(self, apply: Apply, tensors: Sequence[Expr]) -> bool:
+        """A kernel compares unknown numbers of images even where they come from the same tensor."""
         if not can_fail(apply, self._module):
             return False
-        types = [tensor_type(arg, self._module) for arg in apply.args]
-        if not apply.operator.is_elementwise or not all(types) or can_fail_on_an_element(apply, self._module):
+        operator, types = apply.operator, [tensor_type(each, self._module) for each in tensors]
+        joins = isinstance(operator, Concatenate)
+        if not all(types) or not (
+            joins or (operator.is_elementwise and not can_fail_on_an_element(apply, self._module))
+        ):
             return True
-        shapes = [type.shape[::-1] for type in types if type]
-        sizes = [{size for size in axis if size != 1} for axis in zip_longest(*shapes, fillvalue=1)]
-        return any(len(axis) > 1 or None in axis for axis in sizes)
+        shapes: list[Any] = [type.shape for type in types if type]
+        unknown = [(each, shape) for each, shape in zip(tensors, shapes, strict=True) if not _is_static(shape)]
+        if len({self._batch_of(each) for each, _ in unknown}) > 1 or not all(_is_static(s[1:]) for _, s in unknown):
+            return True
+        rank = max(map(len, shapes))
+        is_whole = all(len(shape) == rank for _, shape in unknown)
+        others = [shape for shape in shapes if _is_static(shape)]
+        return not (unknown and is_whole) or any(joins or (len(shape) == rank and shape[0] != 1) for shape in others)
+
+    def _batch_of(self, atom: Expr) -> Expr:
+        return self._batches.get(atom, atom)
+
+    def _inherit_batch(self, var: Var, apply: Apply) -> None:
+        """`apply` has got a twin, so all its operands with an unknown number of images have the same."""
+        tensors = [each for each in self._tensors(apply) if tensor_type(each, self._module)]
+        sources = [each for each in tensors if not _is_static(self._module.type_of(each).sizes[:1])]
+        joins_images = isinstance(apply.operator, Concatenate) and apply.operator.axis % len(var.type.sizes) == 0
+        if sources and not joins_images and len(self._module.type_of(sources[0]).sizes) == len(var.type.sizes):
+            self._batches[var] = self._batch_of(sources[0])
+
+    def _tensors(self, apply: Apply) -> Sequence[Expr]:
+        first = apply.args[0]
+        return first.fields if isinstance(first, Tuple) else self._fields.get(first, apply.args)
 
     def _batch_norm(self, apply: Apply, result: Type) -> Expr | None:
         norm: Any = apply.operator
@@ -142,7 +175,7 @@ class _Twins:
         whole = emit_like(apply, norm, [self._twins[x], *vectors], TupleType(types), self._out)
         twin, *statistics = [self._out.emit(Projection(whole, index, span=apply.span)) for index in range(len(types))]
         first = self._out.emit(self._moved_back(twin, apply), result.fields[0])
-        self._twins[first] = twin
+        self._twins[first], self._batches[first] = twin, self._batch_of(x)
         return Tuple(pvector([first, *statistics]), span=apply.span)
 
     def _can_move(self, atom: Expr, rank: int) -> bool:

@@ -73,6 +73,7 @@ def lowered_operators(module):
             AVX512,
             "float32",
         ),
+        ("nn.conv1d_transpose(%a, %b, strides=[2], padding=[1], groups=2)", (2, 6, 9), (6, 5, 4), "", AVX2, "float32"),
         ("nn.conv1d(%a, %b)", (2, 9, 23), (11, 9, 1), "b", SSE, "float64"),
     ],
 )
@@ -109,6 +110,13 @@ def test_a_weight_that_a_recursion_passes_on_is_packed(tmp_path):
     arrays = random_arrays({"x": (1, 50), "w": (50, 50)})
     module = relay(tmp_path, "@repeat(3, %x, %w)", arrays, bound="w", before=repeat)
     assert {name for name in lowered_operators(module) if "dense" in name} == {"vm.packed_dense"}
+    assert_agrees(module, arrays, kind="vm")
+
+
+def test_a_linear_layer_does_not_copy_its_weight():
+    arrays = random_arrays({"x": (2, 40), "w": (30, 40)})
+    module = relax("R.matmul(x, R.permute_dims(w))", arrays)
+    assert lowered_operators(module) == ["linear"]
     assert_agrees(module, arrays, kind="vm")
 
 
