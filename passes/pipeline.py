@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Callable, Iterable
 
@@ -9,14 +10,11 @@ from ..ir import progress
 from ..ir.errors import CompileError, InternalError
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from .absorb_transposes import absorb_transposes
-from .bind_weights import bind_weights
 from .check_matches import check_matches
 from .compile_matches import compile_matches
 from .convert_closures import convert_closures
 from .dedup import dedup
 from .drop_dead_code import drop_dead_code
-from .fold_batch_norms import fold_batch_norms
 from .fold_constants import fold_constants, propagate_copies
 from .fuse import fuse
 from .guard_shapes import guard_shapes, has_unknown_dim
@@ -26,8 +24,7 @@ from .inline_primitives import inline_primitives
 from .lower_relax import lower_relax
 from .normalize import normalize
 from .ownership import ownership
-from .pack_weights import pack_weights
-from .put_channels_last import put_channels_last
+from .rewriting import applies
 from .share_subexpressions import share_subexpressions
 from .specialise import specialise
 from .well_formed import well_formed
@@ -41,6 +38,18 @@ def merge_composite_functions(module: Module) -> Module:
     return merge_composite_functions(module)
 
 
+def _for_families(name: str, *families: str) -> Pass:
+    """The pass of this name, which is loaded and run only for a module with operators of these files in `ops/`."""
+
+    def step(module: Module) -> Module:
+        if not applies(module, lambda apply: type(apply.operator).__module__.rpartition(".")[2] in families):
+            return module
+        return getattr(importlib.import_module(f".{name}", __package__), name)(module)
+
+    step.__name__ = name
+    return step
+
+
 CHECKING: tuple[Pass, ...] = (normalize, dedup, well_formed, infer_types, check_matches)  # what `load` runs
 REFERENCE: tuple[Pass, ...] = (guard_shapes, lower_relax)  # all that `debug` adds
 COMPILING: tuple[Pass, ...] = (
@@ -49,12 +58,12 @@ COMPILING: tuple[Pass, ...] = (
     inline_primitives,
     compile_matches,
     inline_calls,
-    bind_weights,
+    _for_families("bind_weights", "products", "convolution"),
     fold_constants,
-    absorb_transposes,
-    fold_batch_norms,
-    put_channels_last,
-    pack_weights,
+    _for_families("absorb_transposes", "products"),
+    _for_families("fold_batch_norms", "normalization"),
+    _for_families("put_channels_last", "convolution"),
+    _for_families("pack_weights", "products", "convolution"),
     share_subexpressions,
     drop_dead_code,
     fuse,
