@@ -89,6 +89,16 @@ def loop(stop: Dim, start: Dim = 0, *, parallel: bool = False) -> Iterator[Dim]:
 
 
 @contextmanager
+def rolled_loop(count: Dim) -> Iterator[Dim]:
+    """A loop around much code, which is never unrolled."""
+    if is_one(count):
+        yield 0
+        return
+    with _nested(loops.For, counter := Local(), as_scalar(0, INDEX), as_scalar(count, INDEX), is_rolled=True):
+        yield counter
+
+
+@contextmanager
 def shared_loop(count: Dim, work: Dim, is_sweep: bool = False) -> Iterator[Dim]:
     """A parallel loop whose rounds are planned as tasks. `work` is their time in all, in accesses to memory."""
     counter, bounds = Local(), (as_scalar(0, INDEX), as_scalar(count, INDEX))

@@ -139,11 +139,10 @@ class Write(Statement):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Prefetch(Statement):
-    """A hint to bring memory into the cache of this level. It is no access, so any offset will do."""
+    """A hint to bring memory into the second-level cache. It is no access, so any offset will do."""
 
     buffer: Buffer
     offset: Scalar
-    level: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -157,6 +156,7 @@ class For(Statement):
     kind: str = "serial"  # TVM's hint, which proves nothing
     is_parallel: bool = False  # its writer vouches that no round touches what another writes
     work: Scalar | None = None  # of all rounds, if its writer has planned them as tasks
+    is_rolled: bool = False  # unrolling it would only cost time to compile
     is_sweep: bool = False  # such tasks wait for memory, which is likely the same the next time
 
 

@@ -60,8 +60,8 @@ def write(memory: Stored, offset: Dim, value: Scalar) -> None:
     current_builder().bodies[-1].append(loops.Write(memory.buffer, as_scalar(offset, INDEX), value))
 
 
-def prefetch(memory: Stored, offset: Dim, level: int) -> None:
-    current_builder().bodies[-1].append(loops.Prefetch(memory.buffer, as_scalar(offset, INDEX), level))
+def prefetch(memory: Stored, offset: Dim) -> None:
+    current_builder().bodies[-1].append(loops.Prefetch(memory.buffer, as_scalar(offset, INDEX)))
 
 
 def splat(value: Value, dtype: str, lanes: int) -> Scalar:

@@ -117,9 +117,9 @@ class _KernelWriter:
                 self._store(buffer, index, value)
             case loops.Write(buffer, offset, value):
                 self._write(buffer, offset, value)
-            case loops.Prefetch(buffer, offset, level):
+            case loops.Prefetch(buffer, offset):
                 address = f"getelementptr {_memory_type(buffer)}, ptr {self.data[buffer]}, i64 {self._evaluate(offset)}"
-                write_prefetch(self.out, self.out.value(address), level)
+                write_prefetch(self.out, self.out.value(address))
             case loops.For():
                 self._for(statement)
             case loops.Tasks(number, count, body) if self.check_bounds:  # a worker cannot fail
@@ -146,13 +146,13 @@ class _KernelWriter:
             self.out.do(f"br label %{after}")
         self.out.start(after)
 
-    def _repeat(self, condition: Callable[[], str], body: Callable[[], None]) -> None:
+    def _repeat(self, condition: Callable[[], str], body: Callable[[], None], hints: str = "") -> None:
         head = self.out.label()
         self.out.do(f"br label %{head}")
         self.out.start(head)
         with self.out.when(condition()):
             body()
-            self.out.do(f"br label %{head}")
+            self.out.do(f"br label %{head}{hints}")
             self.out.start(self.out.label())
 
     def _for(self, loop: loops.For) -> None:
@@ -170,7 +170,7 @@ class _KernelWriter:
             following = out.value(f"add nsw {type} {self.locals[loop.counter]}, 1")
             out.do(f"store {type} {following}, ptr {slot}")
 
-        self._repeat(continues, one_round)
+        self._repeat(continues, one_round, out.module.loop_hint("unroll.disable") if loop.is_rolled else "")
 
     def _tasks(self, tasks: loops.Tasks) -> None:
         """The body becomes a function, which finds what it uses from here in a block of words."""

@@ -55,6 +55,11 @@ class ModuleText:
     def metadata(self, content: str) -> str:
         return self._metadata.setdefault(content, f"!{len(self._metadata)}")
 
+    def loop_hint(self, name: str) -> str:
+        """What follows a loop's closing branch. Its metadata must refer to itself."""
+        hint = self.metadata(f'!"llvm.loop.{name}"')
+        return f", !llvm.loop {self.metadata(f'!{len(self._metadata)}, {hint}')}"
+
     def units(self) -> list[Unit]:
         """The functions that are not to be optimised get a unit of their own, for LLVM's quick code generator."""
         plain = [definition for definition in self.definitions if not definition.is_optimised]

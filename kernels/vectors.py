@@ -61,6 +61,6 @@ def load_first_lanes(out: FunctionText, address: str, count: str, dtype: str) ->
     return out.call(type, f"llvm.masked.load.{_suffix(dtype)}.p0", args)
 
 
-def write_prefetch(out: FunctionText, address: str, level: int) -> None:
+def write_prefetch(out: FunctionText, address: str) -> None:
     out.module.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-    out.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 {4 - level}, i32 1)")
+    out.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 2, i32 1)")

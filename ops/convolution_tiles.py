@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..ir.loop_builder import Stored, allocate, grid, is_one, let, loop, shared_loop, when
+from ..ir.loop_builder import Stored, allocate, grid, is_one, let, loop, rolled_loop, shared_loop, when
 from ..ir.scalar import (
     Dim,
     Index,
@@ -65,7 +65,7 @@ def _padded(sizes: Sizes, access: Access, slides: Sequence[Slide]) -> Stored:
     rows = padded.shape[:-2]
     with shared_loop(select(channels > 0, product(rows), 0), 2 * padded.size) as row:
         image, *outer = unravelled(row, rows)
-        with loop(spatial[-1]) as inner:
+        with rolled_loop(spatial[-1]) as inner:
             source = [let(index - slide.before) for index, slide in zip((*outer, inner), slides, strict=True)]
             is_inside = let(
                 all_of((index >= 0) & (index < size) for index, size in zip(source, sizes.data, strict=True))
@@ -154,12 +154,12 @@ def write_depthwise_across_channels(sizes: Sizes, access: Access, slides: Sequen
     taps = list(itertools.product(*[range(size) for size in sizes.window if isinstance(size, int)]))
     rows, has_data = (sizes.images, *sizes.result[:-1]), let(all_of(size > 0 for size in sizes.data))
     weights = allocate((len(taps), sizes.groups), access.dtype)
-    with grid(sizes.window) as tap, loop(sizes.groups) as channel:
-        weights[ravelled(tap, sizes.window), channel] = access.weight(channel, 0, 0, tap)
+    with rolled_loop(len(taps)) as number, loop(sizes.groups) as channel:
+        weights[number, channel] = access.weight(channel, 0, 0, unravelled(number, sizes.window))
     work = product(rows) * sizes.result[-1] * sizes.groups * len(taps) // 2
     with shared_loop(select(_has_result(sizes), product(rows), 0), work) as row:
         image, *outer = unravelled(row, rows)
-        with loop(sizes.result[-1]) as inner:
+        with rolled_loop(sizes.result[-1]) as inner:
             sources = [_nearest((*outer, inner), tap, sizes, slides) for tap in taps]
             with loop(sizes.groups) as channel:
                 total: Scalar = const(0, access.dtype)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from ..ir.dtypes import BYTES
-from ..ir.loop_builder import Variable, allocate, grid, is_one, let, loop, shared_loop, when
+from ..ir.loop_builder import Variable, allocate, grid, is_one, let, loop, rolled_loop, shared_loop, when
 from ..ir.scalar import Condition, Dim, Index, accumulate, cast, clamp, minimum, negate, product
-from ..ir.vectors import VectorUnit, multiply_add, prefetch, read, splat, sum_of_lanes, vector_unit
+from ..ir.vectors import VectorUnit, multiply_add, read, splat, sum_of_lanes, vector_unit
 from .tiles import SWEPT_ROWS, Lines, Product, Tiling, divided_up, divides, extent, unravelled
 
 _DOT_ROWS, _DOT_COLUMNS = 4, 4  # sums that are in registers together
 _DOT_BLOCK = 32  # columns in a task
 _FEW_DOT_LINES = 8
-_AHEAD = 0
-_LEVEL = 1
 _SCALED_AT_ONCE = 8  # rows of the right operand that share each load and store of the totals
 _SCALED_BLOCKS = (128, 1024)  # the least and the most columns in a task
 
@@ -44,7 +42,8 @@ def _at_once(size: Dim, most: int, if_unknown: int) -> int:
 def _write_dots(each: Product, right: Lines, unit: VectorUnit) -> None:
     """Both operands run along the depth, and so do the vectors. Rows and columns beyond the last repeat it."""
     height = _at_once(each.rows, _DOT_ROWS if unit.registers > 16 else _DOT_ROWS // 2, 1)
-    width = min(each.columns, _DOT_COLUMNS) if isinstance(each.columns, int) else _DOT_COLUMNS
+    width = 2 * _DOT_COLUMNS if height == 1 else _DOT_COLUMNS
+    width = min(each.columns, width) if isinstance(each.columns, int) else width
     shape = (*each.batch, divided_up(each.columns, _DOT_BLOCK), divided_up(each.rows, height))
     is_sweep = min(height, width) <= SWEPT_ROWS
     unit = unit.for_sweeps if is_sweep else unit
@@ -53,11 +52,11 @@ def _write_dots(each: Product, right: Lines, unit: VectorUnit) -> None:
         batch, first_column, first_row = index[:-2], let(index[-2] * _DOT_BLOCK), let(index[-1] * height)
         totals, count = allocate([height, _DOT_BLOCK], each.dtype), extent(first_column, _DOT_BLOCK, each.columns)
         rows = _starts(each.left, batch, first_row, height, each.rows)
-        with loop(divided_up(count, width)) as group:
+        with rolled_loop(divided_up(count, width)) as group:
             columns = _starts(right, batch, first_column + group * width, width, each.columns)
             for (row, column), total in _dots(each, right, rows, columns, unit.bytes // BYTES[each.dtype]).items():
                 totals[row, group * width + column] = sum_of_lanes(total.value)
-        with loop(extent(first_row, height, each.rows)) as row:
+        with rolled_loop(extent(first_row, height, each.rows)) as row:
             store = each.row_writer(batch, let(first_row + row))
             with loop(count) as column:
                 store(let(first_column + column), totals[row, column])
@@ -83,10 +82,6 @@ def _dots(
     whole, rest = let(each.run // lanes), let(each.run % lanes)
     with loop(whole) as vector:
         add(vector * lanes)
-        for start in columns * bool(_AHEAD):
-            prefetch(
-                right.memory, start + vector * lanes + (_AHEAD if _AHEAD > 0 else len(columns) * each.run), level=_LEVEL
-            )
     with when(rest > 0):
         add(whole * lanes, rest)
     return totals

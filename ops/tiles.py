@@ -12,7 +12,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..ir.dtypes import BYTES
-from ..ir.loop_builder import Operand, Stored, Variable, allocate, grid, is_one, let, loop, shared_loop, when
+from ..ir.loop_builder import (
+    Operand,
+    Stored,
+    Variable,
+    allocate,
+    grid,
+    is_one,
+    let,
+    loop,
+    rolled_loop,
+    shared_loop,
+    when,
+)
 from ..ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, equal, maximum, minimum, negate, product
 from ..ir.vectors import VectorUnit, multiply_add, prefetch, read, splat, transposed, vector_unit, write
 from .rules import Shape, working_dtype
@@ -30,9 +42,7 @@ _WANTED_TASKS = 16
 _LEAST_BLOCK_TILES = 8
 _LEAST_PACKING_BLOCK_TILES = 40  # over which the packing of a panel pays off
 _CACHED_BYTES = 1 << 19  # of a right operand that can stay in the cache whole
-_PREFETCHED_LINES = 8
-_SWEEP_AHEAD = 0
-_LEVEL = 1
+_PREFETCHED_ROWS = 16  # of a right operand that is being packed
 
 
 @dataclass(frozen=True)
@@ -244,11 +254,11 @@ class _Task:
 
     def write(self) -> None:
         tiling = self.tiling
-        with grid([tiling.bundles, tiling.pieces]) as (bundle, piece):
+        with rolled_loop(tiling.bundles) as bundle, rolled_loop(tiling.pieces) as piece:
             chunk = self._chunk(bundle, piece)
             if isinstance(self.product.right, Lines):
                 self._pack(self.product.right, chunk)
-            with grid([extent(self.first_tile, tiling.block_tiles, tiling.tiles)]) as (tile,):
+            with rolled_loop(extent(self.first_tile, tiling.block_tiles, tiling.tiles)) as tile:
                 self._write_tile(tile, chunk)
 
     def _chunk(self, bundle: Dim, piece: Dim) -> _Chunk:
@@ -268,12 +278,12 @@ class _Task:
                 is_full = isinstance(count, int) or tiling.tall_tiles is not None
                 rows = [first_row + (row if is_full else minimum(row, count - 1)) for row in range(height)]
                 starts = [let(self.product.left.start(self.batch, let(row))) for row in rows]
-                with grid([tiling.panel_strips // tiling.tile_strips]) as (strip,):
+                with rolled_loop(tiling.panel_strips // tiling.tile_strips) as strip:
                     self._multiply(starts, strip, place + strip * tiling.width, chunk, tile)
         with when(chunk.is_last):
             first_column = let(self.first_strip * tiling.width)
             columns = extent(first_column, tiling.panel_width, self.product.columns)
-            with loop(count) as row:
+            with rolled_loop(count) as row:
                 store = self.product.row_writer(self.batch, let(first_row + row))
                 with loop(columns) as column:
                     store(let(first_column + column), self.totals[place + row * tiling.panel_width + column])
@@ -305,15 +315,13 @@ class _Task:
                 for total, offset in places.items():
                     total.value = read(self.totals, offset, lanes)
         upcoming = self._upcoming(chunk, tile)
-        with grid([chunk.segments]) as (segment,):
+        with rolled_loop(chunk.segments) as segment:
             shift = let(self.product.segment_start(chunk.first_segment + segment) + chunk.first * left.step)
-            with loop(chunk.length) as k:
+            with rolled_loop(chunk.length) as k:
                 line = let((segment * self.product.run + k) * tiling.width)
                 factors = [let(read(self.packed, vector + line, lanes)) for vector in vectors]
-                for strip in strips * bool(_SWEEP_AHEAD and tiling.is_sweep):
-                    prefetch(self.packed, strip + line + _SWEEP_AHEAD * tiling.width, level=_LEVEL)
                 if upcoming is not None:
-                    prefetch(self.packed, upcoming + line, level=2)
+                    prefetch(self.packed, upcoming + line)
                 for start, of_row in zip(starts, totals, strict=True):
                     element = let(splat(read(left.memory, start + shift + k * left.step), dtype, lanes))
                     for factor, total in zip(factors, of_row, strict=True):
@@ -336,7 +344,7 @@ class _Task:
         if right.are_adjacent:
             return self._pack_adjacent(right, chunk)
         squares = let(chunk.length // lanes) if is_one(right.step) else 0
-        with loop(tiling.panel_width // lanes) as vector:
+        with rolled_loop(tiling.panel_width // lanes) as vector:
             column = let(vector * lanes)
             target = let(column // tiling.width * self.strip_size + column % tiling.width)
             if is_one(right.step):
@@ -345,7 +353,7 @@ class _Task:
                     lines = transposed([read(right.memory, start + square * lanes, lanes) for start in starts])
                     for k, line in enumerate(lines):
                         write(self.packed, target + (square * lanes + k) * tiling.width, line)
-            with loop(lanes) as lane:
+            with rolled_loop(lanes) as lane:
                 start = self._column_start(right, column + lane, chunk)
                 with loop(chunk.length, squares * lanes) as k:
                     self.packed[target + k * tiling.width + lane] = read(right.memory, start + k * right.step)
@@ -359,7 +367,7 @@ class _Task:
                 source = let(start + k * right.step + column)
                 target = k * tiling.width + (column // tiling.width * self.strip_size + column % tiling.width)
                 if column % tiling.width == 0:
-                    prefetch(right.memory, source + 2 * _PREFETCHED_LINES * right.step, level=2)
+                    prefetch(right.memory, source + _PREFETCHED_ROWS * right.step)
                 with when(count >= column + lanes):
                     write(self.packed, target, read(right.memory, source, lanes))
                 with when(count < column + lanes):
