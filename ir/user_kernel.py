@@ -61,7 +61,7 @@ class UserKernel:
             if isinstance(node, tuple):
                 tokens.append(("tuple", len(node)))
                 pending += reversed(node)
-            elif isinstance(node, str | int | float):
+            elif isinstance(node, str | int | float | None):
                 tokens.append(repr(node))  # which tells the zeros apart, and equates NaNs
             elif node in numbers:
                 tokens.append(numbers[node])

@@ -111,7 +111,7 @@ class MirroredRows(Operator):
 def test_a_loop_declared_parallel_has_scratch_for_each_task(
     monkeypatch, shared, executor, width, is_checked, is_shared
 ):
-    monkeypatch.setitem(RELAY_OPERATORS, MirroredRows.name, MirroredRows)
+    monkeypatch.setitem(RELAY_OPERATORS.loaded, MirroredRows.name, MirroredRows)
     main = function(
         f"def @main(%x: Tensor[(?, {width}), int32]) {{ mirrored_rows(%x, is_checked={is_checked}) }}", executor
     )
