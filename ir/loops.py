@@ -67,6 +67,25 @@ class Overlap(Scalar):
     dtype: str = "bool"
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Read(Scalar):
+    """Adjacent elements, as many as `dtype` has lanes or else `count`. See `vectors.py`."""
+
+    buffer: Buffer
+    offset: Scalar
+    count: Scalar | None
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class OnVectors(Scalar):
+    """An operation that `kernels/vectors.py` knows by name."""
+
+    name: str
+    args: tuple[Scalar, ...]
+    dtype: str
+
+
 class Statement:
     __slots__ = ()
 
@@ -110,6 +129,23 @@ class Store(Statement):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Write(Statement):
+    """The counterpart of `Read`."""
+
+    buffer: Buffer
+    offset: Scalar
+    value: Scalar
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prefetch(Statement):
+    """A hint to bring memory into the second-level cache. It is no access, so any offset will do."""
+
+    buffer: Buffer
+    offset: Scalar
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class For(Statement):
     """The bounds have the counter's dtype, which is signed. They are evaluated once, `start` first."""
 
@@ -119,6 +155,9 @@ class For(Statement):
     body: Body
     kind: str = "serial"  # TVM's hint, which proves nothing
     is_parallel: bool = False  # its writer vouches that no round touches what another writes
+    work: Scalar | None = None  # of all rounds, if its writer has planned them as tasks
+    is_rolled: bool = False  # unrolling it would only cost time to compile
+    is_sweep: bool = False  # such tasks wait for memory, which is likely the same the next time
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -129,6 +168,7 @@ class Tasks(Statement):
     count: Scalar
     body: Body
     is_streaming: bool  # it does little but move memory
+    alternates: bool = False  # every other time the order is reversed, to start with what is still in the cache
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -12,11 +12,13 @@ from ..ir.errors import InternalError
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loops import BY_ZERO, Body, Buffer, Divisor, InBounds, Kernel, Load
 from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, product
+from ..ir.vectors import lanes_of
 from .abi import MAX_FAULT_VALUES, TensorWord
 from .elementary import FLOAT32_EXPANSIONS
 from .llvm import FunctionText, ModuleText, literal, value_type
 from .primitives import write_primitive
 from .tasks import with_tasks
+from .vectors import alignment, load_first_lanes, write_on_vectors, write_prefetch
 
 OUT_OF_BOUNDS = "a kernel left the bounds of a tensor"
 _MAX_ALIAS_SCOPES = 32  # each access lists all the other scopes
@@ -113,6 +115,11 @@ class _KernelWriter:
                 self.data[buffer] = self.data[param]
             case loops.Store(buffer, index, value):
                 self._store(buffer, index, value)
+            case loops.Write(buffer, offset, value):
+                self._write(buffer, offset, value)
+            case loops.Prefetch(buffer, offset):
+                address = f"getelementptr {_memory_type(buffer)}, ptr {self.data[buffer]}, i64 {self._evaluate(offset)}"
+                write_prefetch(self.out, self.out.value(address))
             case loops.For():
                 self._for(statement)
             case loops.Tasks(number, count, body) if self.check_bounds:  # a worker cannot fail
@@ -139,13 +146,13 @@ class _KernelWriter:
             self.out.do(f"br label %{after}")
         self.out.start(after)
 
-    def _repeat(self, condition: Callable[[], str], body: Callable[[], None]) -> None:
+    def _repeat(self, condition: Callable[[], str], body: Callable[[], None], hints: str = "") -> None:
         head = self.out.label()
         self.out.do(f"br label %{head}")
         self.out.start(head)
         with self.out.when(condition()):
             body()
-            self.out.do(f"br label %{head}")
+            self.out.do(f"br label %{head}{hints}")
             self.out.start(self.out.label())
 
     def _for(self, loop: loops.For) -> None:
@@ -163,7 +170,7 @@ class _KernelWriter:
             following = out.value(f"add nsw {type} {self.locals[loop.counter]}, 1")
             out.do(f"store {type} {following}, ptr {slot}")
 
-        self._repeat(continues, one_round)
+        self._repeat(continues, one_round, out.module.loop_hint("unroll.disable") if loop.is_rolled else "")
 
     def _tasks(self, tasks: loops.Tasks) -> None:
         """The body becomes a function, which finds what it uses from here in a block of words."""
@@ -172,8 +179,8 @@ class _KernelWriter:
         task.out, task.is_task = FunctionText(out.module), True
         task.locals, task.data = {tasks.number: "%task"}, {}
         scalars, buffers = _captured(tasks)
-        captures = out.stack_slot(f"[{len(scalars) + len(buffers)} x i64]")
-        positions = iter(range(len(scalars) + len(buffers)))
+        words = len(scalars) + len(buffers) + 2 * tasks.alternates
+        captures, positions = out.stack_slot(f"[{words} x i64]"), iter(range(words))
 
         def passed(type: str, value: str) -> str:
             if not value.startswith("%"):  # a literal
@@ -182,6 +189,10 @@ class _KernelWriter:
             out.do(f"store {type} {value}, ptr {out.word_address(captures, position)}")
             return task.out.value(f"load {type}, ptr {task.out.word_address('%captures', position)}")
 
+        if tasks.alternates:
+            out.module.declare(f"@{symbol}_turn = internal global i64 0")
+            turn = passed("i64", out.value(f"atomicrmw xor ptr @{symbol}_turn, i64 1 monotonic"))
+            task.locals[tasks.number] = _mirrored_task(task.out, turn, passed("i64", self._evaluate(tasks.count)))
         task.locals.update({local: passed(value_type(local.dtype), self.locals[local]) for local in scalars})
         for buffer in buffers:
             if buffer in self.variables:  # which no task writes, so a copy serves, and can stay in a register
@@ -293,6 +304,29 @@ class _KernelWriter:
             value = self.out.value(f"zext i1 {value} to i8")
         self.out.do(f"store {_memory_type(buffer)} {value}, ptr {address}{self._aliasing(buffer)}")
 
+    def _span_address(self, buffer: Buffer, offset: str, count: str, inbounds: str = "inbounds") -> str:
+        out = self.out
+        if self.check_bounds:
+            size = self._dim(product(buffer.shape))
+            starts_inside = out.value(f"icmp ult i64 {offset}, {size}")
+            ends_inside = out.value(f"icmp sle i64 {out.value(f'add i64 {offset}, {count}')}, {size}")
+            is_inside, is_empty = out.value(f"and i1 {starts_inside}, {ends_inside}"), f"icmp sle i64 {count}, 0"
+            self._check(out.value(f"or i1 {is_inside}, {out.value(is_empty)}"), OUT_OF_BOUNDS)
+        return out.value(f"getelementptr {inbounds} {_memory_type(buffer)}, ptr {self.data[buffer]}, i64 {offset}")
+
+    def _read(self, read: loops.Read, known: MutableMapping[Scalar, str]) -> str:
+        buffer, dtype, offset = read.buffer, read.dtype, self._value(read.offset, known)
+        if read.count is not None:  # which may be 0, at an offset beyond the end
+            count = self._value(read.count, known)
+            return load_first_lanes(self.out, self._span_address(buffer, offset, count, inbounds=""), count, dtype)
+        address = self._span_address(buffer, offset, str(lanes_of(dtype)[1]))
+        return self.out.value(f"load {value_type(dtype)}, ptr {address}, {alignment(dtype)}{self._aliasing(buffer)}")
+
+    def _write(self, buffer: Buffer, offset: Scalar, stored: Scalar) -> None:
+        value, dtype = self._evaluate(stored), stored.dtype
+        address = self._span_address(buffer, self._evaluate(offset), str(lanes_of(dtype)[1]))
+        self.out.do(f"store {value_type(dtype)} {value}, ptr {address}, {alignment(dtype)}{self._aliasing(buffer)}")
+
     # Expressions
 
     def _dim(self, size: Dim) -> str:
@@ -317,6 +351,10 @@ class _KernelWriter:
                 return self._value(FLOAT32_EXPANSIONS[name](*args), known)
             case Primitive(_, args):
                 return write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
+            case loops.Read():
+                return self._read(scalar, known)
+            case loops.OnVectors(_, args):
+                return write_on_vectors(self.out, scalar, [self._value(arg, known) for arg in args])
             case Choice():
                 return self._choice(scalar, known)
             case loops.Overlap(one, other):
@@ -353,6 +391,15 @@ class _KernelWriter:
         return out.value(f"phi {value_type(choice.dtype)} {', '.join(incoming)}")
 
 
+def _mirrored_task(out: FunctionText, turn: str, count: str) -> str:
+    """On odd turns each half of the tasks is reversed, since the pool's threads start from both ends."""
+    half = out.value(f"lshr i64 {count}, 1")
+    is_low, high_sum = out.value(f"icmp ult i64 %task, {half}"), out.value(f"add i64 {half}, {count}")
+    ends = out.value(f"select i1 {is_low}, i64 {half}, i64 {high_sum}")
+    mirrored = out.value(f"sub i64 {ends}, {out.value('add i64 %task, 1')}")
+    return out.value(f"select i1 {out.value(f'trunc i64 {turn} to i1')}, i64 {mirrored}, i64 %task")
+
+
 def _memory_type(buffer: Buffer) -> str:
     return "i8" if buffer.dtype == "bool" else value_type(buffer.dtype)
 
@@ -366,7 +413,8 @@ def _captured(tasks: loops.Tasks) -> tuple[list[Local], list[Buffer]]:
     nodes = list(loops.walk(*tasks.body))
     made = {tasks.number, *[loops.parts(node)[0] for node in nodes if isinstance(node, loops.Let | loops.For)]}
     made |= {node.buffer for node in nodes if isinstance(node, loops.Allocate)}
-    buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load | loops.Store))
+    accesses = Load | loops.Store | loops.Read | loops.Write | loops.Prefetch
+    buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, accesses))
     sizes = loops.walk(*[size for buffer in buffers for size in buffer.shape if isinstance(size, Scalar)])
     scalars = dict.fromkeys(node for node in [*nodes, *sizes] if isinstance(node, Local))
     return [each for each in scalars if each not in made], [each for each in buffers if each not in made]
