@@ -78,7 +78,9 @@ class CompiledFunction:
 
     def _opened_argument(self, value: Any) -> tuple[Any, Any]:
         """A finished value and None, or what builds one and the parts that it needs."""
-        if isinstance(value, Expr) and not isinstance(value, Constant):
+        if isinstance(value, Constant):
+            value = NDArray(value._node.value)
+        elif isinstance(value, Expr):
             value = Executor("debug", IRModule._of(self._module)).evaluate(value)
         if isinstance(value, ConstructorValue) or (isinstance(value, ADT) and value.tag):
             if value.tag not in self._by_tag:
@@ -90,7 +92,6 @@ class CompiledFunction:
             return tuple, value
         if isinstance(value, RefValue):
             return self._reference, [value.value]
-        value = NDArray(value._node.value) if isinstance(value, Constant) else value
         return unwrapped(value) if hasattr(value, "_unwrapped") else value, None
 
     def _reference(self, content: list[Any]) -> Reference:

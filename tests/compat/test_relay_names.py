@@ -132,7 +132,7 @@ def test_the_first_difference_has_its_place():
     left = relay.Function([x], relay.exp(x) + x)
     right, place = relay.Function([y], relay.tanh(y) + y), line()
     tvm.ir.assert_structural_equal(left, relay.Function([y], relay.exp(y) + y))
-    with pytest.raises(ValueError, match=rf"has exp\(\).*has tanh\(\) at .*test_relay.py:{place}:"):
+    with pytest.raises(ValueError, match=rf"has exp\(\).*has tanh\(\) at .*test_relay_names.py:{place}:"):
         tvm.ir.assert_structural_equal(left, right)
     assert tvm.ir.structural_equal(x + x, y + y, map_free_vars=True) and not tvm.ir.structural_equal(x + x, y + y)
 
