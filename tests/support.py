@@ -1,3 +1,4 @@
+import signal
 import textwrap
 from pathlib import Path
 
@@ -31,6 +32,17 @@ def failure(call, *args, **named):
     with pytest.raises(batonvm.ExecutionError) as caught:
         call(*args, **named)
     return caught.value
+
+
+def assert_interruptible(call, *args):
+    """By an alarm, because a process that runs in the background ignores SIGINT."""
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        with pytest.raises(KeyboardInterrupt):
+            call(*args)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 def after(name, text):

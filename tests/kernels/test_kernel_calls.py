@@ -1,11 +1,7 @@
 """Users' kernels as Relax calls them, on every executor."""
 
-import _thread
-import threading
-
 import numpy as np
-import pytest
-from support import failure, floats, function
+from support import assert_interruptible, failure, floats, function
 
 
 def module(kernel, params, call):
@@ -78,6 +74,4 @@ def test_an_endless_loop_can_be_interrupted(executor):
     )
     main = function(text, executor)
     assert main(floats(0)).tolist() == [0]
-    threading.Timer(0.1, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        main(floats(1))
+    assert_interruptible(main, floats(1))

@@ -1,6 +1,5 @@
 """A call that fails says where, leaks nothing, and leaves the executable usable."""
 
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +8,7 @@ from batonvm import ADT
 from batonvm.ir.errors import InternalError
 from batonvm.vm import context, debug, generate, instructions, interpreter
 from batonvm.vm.context import Field
-from support import failure, floats, function
+from support import assert_interruptible, failure, floats, function
 
 FAULTY = """def @main(%mode: int32, %x: Tensor[(?), float32]) {
   let %held = Cons(%x + %x, Cons(ones(shape=[5000], dtype="float32"), Nil));
@@ -77,13 +76,7 @@ def test_a_tensor_that_memory_cannot_hold_fails(executor):
 
 def test_a_signal_interrupts_a_native_loop():
     main = function("def @main(%n: int32) -> int32 { if (%n == 0) { 0 } else { @main(%n) } }")
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
-        with pytest.raises(KeyboardInterrupt):
-            main(1)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    assert_interruptible(main, 1)
     assert main(0) == 0
 
 
