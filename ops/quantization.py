@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..ir.dtypes import FLOATS, INTEGERS, NUMBERS
+from ..ir.dtypes import FLOATS, INTEGERS, NUMBERS, highest, lowest
 from ..ir.loop_builder import Operand, TensorSpec, require
 from ..ir.operator import Operator
-from ..ir.scalar import Index, Scalar, all_of, cast, clamp, equal, primitive
+from ..ir.scalar import Index, Scalar, all_of, cast, clamp, equal, maximum, primitive, select
 from .attributes import DType
 from .conversion import cast_array
 from .registry import operator
@@ -56,7 +56,10 @@ class Quantize(_Affine):
 
     def element(self, at: Index, x: Operand, *vectors: Operand) -> Scalar:
         scale, zero = (cast(self.entry(vector, at), "float32") for vector in vectors)
-        return cast(primitive("roundeven", cast(x[at], "float32") / scale) + zero, self.out_dtype)
+        level = primitive("roundeven", cast(x[at], "float32") / scale) + zero
+        # Our cast saturates, but TVM's does not, and the export carries this kernel there.
+        low, high = int(lowest(self.out_dtype)), int(highest(self.out_dtype))
+        return select(level >= float(high), high, cast(maximum(level, float(low)), self.out_dtype))
 
 
 @operator(relax="dequantize(data, scale, zero_point, axis=-1, out_dtype='float32')")
