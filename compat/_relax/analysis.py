@@ -19,7 +19,8 @@ from .._core.modules import as_module
 from .._core.namespaces import offer, offered
 from .._core.numbers import viewed
 from .._core.objects import Array, blamed
-from .expressions import Function, context_of, node_of, view
+from .expressions import context_of, node_of, view
+from .functions import Function
 from .types import struct_info_of, type_from
 
 _ANALYSIS = "relax.analysis relax.analysis.analysis"

@@ -18,22 +18,9 @@ from ...passes.normalize_relax import Normalizer
 from .._core.modules import GlobalVar, IRModule, as_module
 from .._core.namespaces import offered
 from .._core.objects import blamed, here, refused
-from .expressions import (
-    DATAFLOW_VARIABLES,
-    EMPTY,
-    Binding,
-    BindingBlock,
-    Definition,
-    Function,
-    SeqExpr,
-    Var,
-    block_view,
-    context_of,
-    flowing,
-    node_of,
-    placed,
-    view,
-)
+from .bindings import Binding, BindingBlock, SeqExpr, block_view, flowing
+from .expressions import DATAFLOW_VARIABLES, EMPTY, Var, context_of, node_of, placed, view
+from .functions import Definition, Function
 from .types import type_from
 
 

@@ -18,7 +18,8 @@ from .._core.modules import GlobalVar, Op
 from .._core.namespaces import OFFERED, offer, offered
 from .._core.numbers import SizeVar, number, viewed
 from .._core.objects import Array, Attrs, refused
-from .expressions import EXPR, Expr, ExternFunc, PrimFunc, PrimValue, node_of, spoken, view
+from .expressions import EXPR, Expr, ExternFunc, PrimValue, node_of, spoken, view
+from .functions import PrimFunc
 from .types import said, view_of
 
 SCRIPT_R = "script.relax script.parser.relax script.ir_builder.relax"

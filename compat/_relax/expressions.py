@@ -1,39 +1,34 @@
-"""Relax's expressions, bindings and blocks.
+"""Relax's expressions, as views of our nodes.
 
 A type depends on the functions that an expression names, so a view carries a module that has them: its context.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
-from typing import Any, Self
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
-from pyrsistent import pmap, pvector
+from pyrsistent import pvector
 
 from ...frontend.relax import vocabulary
-from ...frontend.relax.operands import KernelName, ShapedBy, as_attribute, as_operand
-from ...frontend.relax.printer import print_function, print_relax
+from ...frontend.relax.operands import KernelName, ShapedBy, as_operand
+from ...frontend.relax.printer import print_function
 from ...ir import expr
 from ...ir.errors import CompileError
-from ...ir.expr import Flow
 from ...ir.module import Module
 from ...ir.symbolic import Symbolic
 from ...ir.traversal import globals_used
 from ...ir.types import ANY, Hole, Type
-from ...ir.user_kernel import UserKernel
-from ...passes.dedup import with_sizes
 from ...passes.normalize_relax import Normalizer
-from ...passes.substitute_params import substitute_params
 from .._core import modules
-from .._core.modules import LANGUAGES, BaseFunc, GlobalVar, IRModule, without
+from .._core.modules import LANGUAGES, GlobalVar, IRModule, without
 from .._core.namespaces import offer, offered
 from .._core.numbers import viewed
-from .._core.objects import Array, Attrs, Object, blamed, here, refused, unwrapped
+from .._core.objects import Array, Object, blamed, here, unwrapped
 from .._core.values import NDArray
 from .types import VIEWS, checked_type_of, said, struct_info_of, type_from, view_of
 
@@ -49,7 +44,7 @@ def view(node: Any, context: Module = EMPTY) -> Any:
     if isinstance(node, expr.Global | KernelName):
         var = GlobalVar(node.name)
         if node.name in context.functions or node.name in context.kernels:
-            var._definition = _Relax.function(context, node.name, True)
+            var._definition = LANGUAGES[True].function(context, node.name, True)
         return var
     if isinstance(node, Type | ShapedBy):
         return struct_info_of(node)
@@ -72,7 +67,7 @@ def context_of(*values: Any) -> Module:
             more = definition._context
             if definition._node not in (more.functions.get(value.name_hint), more.kernels.get(value.name_hint)):
                 more = definition._added_to(more, value.name_hint)
-        elif isinstance(value, _Viewing):
+        elif isinstance(value, Viewing):
             more = value._context
         found = merged(found, more)
     return found
@@ -110,7 +105,7 @@ def part(name: str) -> Any:
     return property(read)
 
 
-class _Viewing(Object):
+class Viewing(Object):
     _context: Module = EMPTY
 
     def _hold(self, node: Any, *parts: Any) -> None:
@@ -120,7 +115,7 @@ class _Viewing(Object):
         return self._node
 
     def script(self, **options: Any) -> str:
-        text = _function_text(expr.Function(pvector(), _block_of(self._printed()), ANY), "expression", self._context)
+        text = function_text(expr.Function(pvector(), block_of(self._printed()), ANY), "expression", self._context)
         lines = [line[4:] for line in text.splitlines()[2:] if line != "    return R.null_value()"]
         shown = [line.removeprefix("return ") for line in lines if not line.endswith((" = T.int64()", " = Module"))]
         return "\n".join(shown)
@@ -132,7 +127,7 @@ class _Viewing(Object):
         return self.script()
 
 
-def _function_text(function: expr.Function, name: str, context: Module) -> str:
+def function_text(function: expr.Function, name: str, context: Module) -> str:
     with blamed():
         if isinstance(function.result_type, Hole) or isinstance(function.body.result, expr.If | expr.Function):
             with suppress(CompileError):
@@ -141,7 +136,7 @@ def _function_text(function: expr.Function, name: str, context: Module) -> str:
         return print_function(without(context, name).with_functions({**unknown, name: function}), name)
 
 
-def _block_of(node: expr.Expr) -> expr.Block:
+def block_of(node: expr.Expr) -> expr.Block:
     return node if isinstance(node, expr.Block) else expr.as_block(node)
 
 
@@ -150,7 +145,7 @@ def _operator(name: str, swapped: bool = False) -> Callable[..., Any]:
 
 
 @offered(EXPR, "ExprWithOp")
-class Expr(_Viewing, modules.Expr):
+class Expr(Viewing, modules.Expr):
     is_relax = True
 
     __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
@@ -179,7 +174,7 @@ class Expr(_Viewing, modules.Expr):
         return TupleGetItem(self, index if fields is None else range(len(fields))[index])
 
     def _as_module(self) -> IRModule:
-        return Function([], self)._as_module()
+        return VIEWS[expr.Function]([], self)._as_module()
 
 
 @offered(EXPR)
@@ -297,236 +292,10 @@ class TupleGetItem(Expr):
 @view_of(expr.If)
 class If(Expr):
     def __init__(self, cond: Any, true_branch: Any, false_branch: Any, span: Any = None) -> None:
-        branches = [_block_of(node_of(branch)) for branch in (true_branch, false_branch)]
+        branches = [block_of(node_of(branch)) for branch in (true_branch, false_branch)]
         self._hold(expr.If(node_of(cond), *branches), cond, true_branch, false_branch)
 
     cond, true_branch, false_branch = part("condition"), part("then"), part("otherwise")
 
 
-@offered(EXPR)
-class Binding(_Viewing):
-    var = part("var")
-
-    def _key(self) -> Any:
-        return self._node.var, self._node.value
-
-    def _printed(self) -> expr.Expr:
-        return expr.Block(pvector([flowing(self._node, in_dataflow=False)]), expr.Text(None))
-
-    def _bind(self, var: Var, value: expr.Expr, given: Any) -> None:
-        if not isinstance(var, Var):
-            raise refused(f"only a variable can be bound, not a {type(var).__name__}")
-        if isinstance(value, expr.Function) and value.is_private:
-            value = replace(value, is_private=False)  # only a global function is one or the other
-        self._hold(expr.Binding(var._node, value, span=here()), given)
-
-
-@offered(EXPR)
-class VarBinding(Binding):
-    def __init__(self, var: Var, value: Any, span: Any = None) -> None:
-        self._bind(var, node_of(value), value)
-
-    value = part("value")
-
-
-@offered(EXPR)
-class MatchCast(Binding):
-    def __init__(self, var: Var, value: Any, struct_info: Any, span: Any = None) -> None:
-        self._bind(var, placed(expr.MatchCast(node_of(value), type_from(struct_info))), value)
-
-    value = property(lambda self: view(self._node.value.value, self._context))
-    struct_info = ty = property(lambda self: struct_info_of(self._node.value.type))
-
-
-@view_of(expr.MatchCast)
-class _Cast(Expr):
-    """What `R.match_cast` gives, until it is bound."""
-
-
-def flowing(binding: expr.Binding, in_dataflow: bool) -> expr.Binding:
-    flow = Flow.ORDINARY if not in_dataflow else Flow.LOCAL if binding.var in DATAFLOW_VARIABLES else Flow.OUTPUT
-    return binding if binding.flow is flow else replace(binding, flow=flow)
-
-
-@offered(EXPR)
-class BindingBlock(_Viewing):
-    def __init__(self, bindings: Iterable[Binding], span: Any = None) -> None:
-        listed = list(bindings)
-        nodes = [flowing(each._node, isinstance(self, DataflowBlock)) for each in listed]
-        self._hold(expr.Block(pvector(nodes), expr.Text(None)), listed)
-
-    @property
-    def bindings(self) -> Array:
-        views = Array()
-        for node in self._node.bindings:
-            views.append((MatchCast if isinstance(node.value, expr.MatchCast) else VarBinding)._of(node))
-            views[-1]._context = self._context
-        return views
-
-    def _key(self) -> Any:
-        return tuple(self._node.bindings)
-
-
-@offered(EXPR)
-class DataflowBlock(BindingBlock):
-    pass
-
-
-def block_view(bindings: Iterable[expr.Binding], is_dataflow: bool, context: Module) -> BindingBlock:
-    block = (DataflowBlock if is_dataflow else BindingBlock)._of(expr.Block(pvector(bindings), expr.Text(None)))
-    block._context = context
-    for binding in block._node.bindings:
-        (DATAFLOW_VARIABLES.add if binding.flow is Flow.LOCAL else DATAFLOW_VARIABLES.discard)(binding.var)
-    return block
-
-
-@offered(EXPR)
-@view_of(expr.Block)
-class SeqExpr(Expr):
-    def __init__(self, blocks: Iterable[BindingBlock], body: Any, span: Any = None) -> None:
-        listed = list(blocks)
-        bindings = [binding for block in listed for binding in block._node.bindings]
-        self._hold(expr.Block(pvector(bindings), node_of(body)), listed, body)
-
-    body = part("result")
-
-    @property
-    def blocks(self) -> Array:
-        runs = groupby(self._node.bindings, lambda binding: binding.flow is not Flow.ORDINARY)
-        return Array([block_view(run, is_dataflow, self._context) for is_dataflow, run in runs])
-
-
-class Definition(_Viewing, BaseFunc):
-    """Our IR says only whether it is private. TVM's gives a public one its name as the attribute `global_symbol`."""
-
-    is_relax = True
-    _name: str | None = None
-
-    def _like(self, node: Any) -> Self:
-        made = self._of(node)
-        made._context, made._name = self._context, self._name
-        return made
-
-    @property
-    def attrs(self) -> Attrs:
-        is_public = self._name and not self._node.is_private
-        return Attrs(self._node.attrs.set("global_symbol", self._name) if is_public else self._node.attrs, viewed)
-
-    def with_attr(self, attr_key_or_dict: Any, attr_value: Any = None) -> Self:
-        given = attr_key_or_dict if isinstance(attr_key_or_dict, Mapping) else {attr_key_or_dict: attr_value}
-        with blamed():
-            attrs = self._node.attrs.update(as_attribute(unwrapped(given)))
-        is_private = self._node.is_private and "global_symbol" not in attrs
-        made = self._like(replace(self._node, attrs=attrs.discard("global_symbol"), is_private=is_private))
-        made._name = attrs.get("global_symbol", self._name)
-        return made
-
-    with_attrs = with_attr
-
-    def without_attr(self, attr_key: str) -> Self:
-        is_private = self._node.is_private or attr_key == "global_symbol"
-        return self._like(replace(self._node, attrs=self._node.attrs.discard(attr_key), is_private=is_private))
-
-    def _added_to(self, module: Module, name: str) -> Module:
-        module = without(module, name)
-        if isinstance(self._node, UserKernel):
-            return replace(module, kernels=module.kernels.set(name, self._node))
-        return module.with_functions({name: self._node})
-
-    def _as_module(self) -> IRModule:
-        return IRModule({self.attrs.get("global_symbol", "main"): self})
-
-
-@offered("tir tir.function tirx tirx.function")
-@view_of(UserKernel)
-class PrimFunc(Definition):
-    def __init__(self, *args: Any, **named: Any) -> None:
-        raise refused("a kernel cannot be built of TIR's nodes", "write it with @T.prim_func")
-
-    def script(self, **options: Any) -> str:
-        name = self._name or "main"
-        return print_function(self._added_to(EMPTY, name), name)
-
-
-@offered(EXPR)
-@view_of(expr.Function)
-class Function(Definition, Expr):
-    def __init__(
-        self,
-        params: Iterable[Var],
-        body: Any,
-        ret_struct_info: Any = None,
-        is_pure: bool = True,
-        attrs: Any = None,
-        span: Any = None,
-        *,
-        ret_ty: Any = None,
-    ) -> None:
-        given, block = ret_ty if ret_struct_info is None else ret_struct_info, _block_of(node_of(body))
-        params = list(params)
-        if not all(isinstance(param, Var) for param in params):
-            raise refused("the parameters of a function must be variables")
-        result = Hole() if given is None else type_from(given)
-        nodes = pvector([param._node for param in params])
-        self._hold(expr.Function(nodes, block, result, (), pmap(), is_pure, True), body)
-        if given is None:
-            with suppress(CompileError), blamed():  # its callees may be added later
-                self._node = replace(self._node, result_type=Normalizer(self._context).function(self._node).result_type)
-        vars(self).update(vars(self.with_attr(attrs or {})))
-
-    params, body = part("params"), part("body")
-    ret_struct_info = ret_ty = property(lambda self: struct_info_of(self._node.result_type))
-    struct_info = property(lambda self: struct_info_of(self._node.type))  # type: ignore[assignment]
-    is_pure = property(lambda self: self._node.is_pure)
-
-    def script(self, **options: Any) -> str:
-        return _function_text(self._node, self._name or "main", self._context)
-
-    def bind_params(self, binding_map: Mapping[Any, Any]) -> Function:
-        values = {}
-        for key, value in binding_map.items():
-            param = _only(self._node.params, key, "parameter")
-            if param in values:
-                raise refused(f"the parameter `{param.name}` is bound twice")
-            is_array = isinstance(value, np.ndarray | NDArray)
-            is_shape = isinstance(value, list | tuple) and isinstance(view(param.type), VIEWS[expr.ShapeType])
-            values[param] = node_of(Constant(value) if is_array else ShapeExpr(value) if is_shape else value)
-        with blamed():
-            return self._like(substitute_params(self._node, values, self._context))
-
-    def bind_symbolic_vars(self, binding_map: Mapping[Any, Any]) -> Function:
-        symbols = self._node.type.symbols
-        values = {_only(symbols, key, "symbolic variable"): unwrapped(value) for key, value in binding_map.items()}
-        with blamed():
-            return self._like(with_sizes(self._node, values))
-
-
-def _only(candidates: Iterable[Any], key: Any, kind: str) -> Any:
-    found = [each for each in candidates if each is unwrapped(key) or (isinstance(key, str) and each.name == key)]
-    if len(found) != 1:
-        raise refused(f"the function has {'more than one' if found else 'no'} {kind} `{key}`")
-    return found[0]
-
-
-def definitions_in(module: IRModule) -> Iterator[tuple[str, Function]]:
-    return ((name, module[name]) for name in sorted(module._written.functions))
-
-
-class _Relax:
-    @staticmethod
-    def function(module: Module, name: str, is_checked: bool) -> Any:
-        made = view(module.functions.get(name) or module.kernels[name], module)
-        made._name = name
-        return made
-
-    @staticmethod
-    def call(callee: Any, args: Any) -> Any:
-        return VIEWS[expr.Call](callee, args)
-
-    @staticmethod
-    def text(module: Module) -> str:
-        return print_relax(module)
-
-
-LANGUAGES[True] = _Relax  # type: ignore[assignment]
 offer(EXPR, get_shape_of=lambda expr: expr.struct_info.shape)

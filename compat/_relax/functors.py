@@ -12,8 +12,10 @@ from .._core.modules import GlobalVar, Op
 from .._core.namespaces import offered
 from .._core.objects import refused
 from . import expressions as e
+from .bindings import DataflowBlock, MatchCast, SeqExpr, VarBinding
 from .builder import BlockBuilder
 from .calls import Call
+from .functions import Function
 from .types import type_from
 
 _FUNCTORS = "relax relax.expr_functor"
@@ -25,9 +27,9 @@ _METHODS = {
     e.ShapeExpr: "shape_expr",
     e.ExternFunc: "extern_func",
     GlobalVar: "global_var",
-    e.Function: "function",
+    Function: "function",
     Call: "call",
-    e.SeqExpr: "seq_expr",
+    SeqExpr: "seq_expr",
     e.If: "if",
     Op: "op",
     e.TupleGetItem: "tuple_getitem",
@@ -55,10 +57,10 @@ class ExprFunctor:
         return getattr(self, _method_for(expr))(expr)
 
     def visit_binding(self, binding: Any) -> Any:
-        return getattr(self, "visit_match_cast_" if isinstance(binding, e.MatchCast) else "visit_var_binding_")(binding)
+        return getattr(self, "visit_match_cast_" if isinstance(binding, MatchCast) else "visit_var_binding_")(binding)
 
     def visit_binding_block(self, block: Any) -> Any:
-        is_dataflow = isinstance(block, e.DataflowBlock)
+        is_dataflow = isinstance(block, DataflowBlock)
         return getattr(self, "visit_dataflow_block_" if is_dataflow else "visit_binding_block_")(block)
 
     def visit_var_def(self, var: Any) -> Any:
@@ -158,7 +160,7 @@ class PyExprMutator(ExprFunctor):
             self.builder_._begin_binding_block()
             result = self.visit_expr(expr)
             block = self.builder_._end_block()
-            return self.builder_.normalize(e.SeqExpr([block], result)) if block.bindings else result
+            return self.builder_.normalize(SeqExpr([block], result)) if block.bindings else result
         finally:
             self.builder_.end_scope()
 
@@ -197,7 +199,7 @@ class PyExprMutator(ExprFunctor):
         body = self.visit_with_new_scope(op.body, params)
         if params == op.params and body == op.body:
             return op
-        fresh = e.Function(params, body)._node
+        fresh = Function(params, body)._node
         made = op._like(replace(op._node, params=pvector(fresh.params), body=fresh.body, result_type=fresh.result_type))
         made._context = e.merged(op._context, self.builder_.get()._written)
         return made
@@ -209,12 +211,12 @@ class PyExprMutator(ExprFunctor):
         last = self.builder_._end_block()
         if blocks == op.blocks and body == op.body and not last.bindings:
             return op
-        made = e.SeqExpr([*blocks, last], body)
+        made = SeqExpr([*blocks, last], body)
         made._context = e.merged(op._context, made._context)
         return made
 
     def visit_binding_block_(self, block: Any) -> Any:
-        is_dataflow = isinstance(block, e.DataflowBlock)
+        is_dataflow = isinstance(block, DataflowBlock)
         (self.builder_._begin_dataflow_block if is_dataflow else self.builder_._begin_binding_block)()
         for binding in block.bindings:
             self.visit_binding(binding)
@@ -227,11 +229,11 @@ class PyExprMutator(ExprFunctor):
         if value == binding.value and var == binding.var and var.struct_info is not None:
             return self.builder_.emit_normalized(binding)
         self._remapped[binding.var] = var = self.with_struct_info(var, value.struct_info)
-        self.builder_.emit_normalized(e.VarBinding(var, value))
+        self.builder_.emit_normalized(VarBinding(var, value))
 
     def visit_match_cast_(self, binding: Any) -> None:
         value, var = self.visit_expr(binding.value), self.visit_var_def(binding.var)
         if value == binding.value and var == binding.var:
             return self.builder_.emit_normalized(binding)
         self._remapped[binding.var] = var
-        self.builder_.emit_normalized(e.MatchCast(var, value, binding.struct_info))
+        self.builder_.emit_normalized(MatchCast(var, value, binding.struct_info))

@@ -13,7 +13,8 @@ from ...passes.drop_unused import without_unused_bindings
 from .._core.modules import Op
 from .._core.namespaces import offer, offered
 from .._core.objects import Object, blamed, unwrapped
-from .expressions import DATAFLOW_VARIABLES, Function, context_of, node_of, view
+from .expressions import DATAFLOW_VARIABLES, context_of, node_of, view
+from .functions import Function
 from .functors import PyExprMutator
 from .types import type_from
 

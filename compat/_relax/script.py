@@ -26,7 +26,8 @@ from .._core.namespaces import namespace, offer, offered
 from .._core.numbers import SizeVar
 from .._core.objects import blamed, refused, source_of, unwrapped
 from .calls import SCRIPT_R, SCRIPT_T
-from .expressions import Definition, view
+from .expressions import view
+from .functions import Definition
 from .types import VDevice
 
 SCRIPT_I = "script.ir script.parser.ir script.ir_builder.ir"

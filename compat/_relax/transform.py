@@ -21,7 +21,9 @@ from .._core.namespaces import offer, offered
 from .._core.objects import blamed, refused, unwrapped
 from .._core.passes import Pass, PassContext, PassInfo, Sequential, core_pass, offer_pass, offer_unchanging, pass_maker
 from .analysis import well_formed
-from .expressions import DataflowBlock, definitions_in, view
+from .bindings import DataflowBlock
+from .expressions import view
+from .functions import definitions_in
 from .functors import PyExprMutator
 from .patterns import DFPattern
 

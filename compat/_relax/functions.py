@@ -1,0 +1,177 @@
+"""Relax's functions and kernels, and how a module gives them out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from pyrsistent import pmap, pvector
+
+from ...frontend.relax.operands import as_attribute
+from ...frontend.relax.printer import print_function, print_relax
+from ...ir import expr
+from ...ir.errors import CompileError
+from ...ir.module import Module
+from ...ir.types import Hole
+from ...ir.user_kernel import UserKernel
+from ...passes.dedup import with_sizes
+from ...passes.normalize_relax import Normalizer
+from ...passes.substitute_params import substitute_params
+from .._core.modules import LANGUAGES, BaseFunc, IRModule, without
+from .._core.namespaces import offered
+from .._core.numbers import viewed
+from .._core.objects import Attrs, blamed, refused, unwrapped
+from .._core.values import NDArray
+from .expressions import (
+    EMPTY,
+    EXPR,
+    Constant,
+    Expr,
+    ShapeExpr,
+    Var,
+    Viewing,
+    block_of,
+    function_text,
+    node_of,
+    part,
+    view,
+)
+from .types import VIEWS, struct_info_of, type_from, view_of
+
+
+class Definition(Viewing, BaseFunc):
+    """Our IR says only whether it is private. TVM's gives a public one its name as the attribute `global_symbol`."""
+
+    is_relax = True
+    _name: str | None = None
+
+    def _like(self, node: Any) -> Self:
+        made = self._of(node)
+        made._context, made._name = self._context, self._name
+        return made
+
+    @property
+    def attrs(self) -> Attrs:
+        is_public = self._name and not self._node.is_private
+        return Attrs(self._node.attrs.set("global_symbol", self._name) if is_public else self._node.attrs, viewed)
+
+    def with_attr(self, attr_key_or_dict: Any, attr_value: Any = None) -> Self:
+        given = attr_key_or_dict if isinstance(attr_key_or_dict, Mapping) else {attr_key_or_dict: attr_value}
+        with blamed():
+            attrs = self._node.attrs.update(as_attribute(unwrapped(given)))
+        is_private = self._node.is_private and "global_symbol" not in attrs
+        made = self._like(replace(self._node, attrs=attrs.discard("global_symbol"), is_private=is_private))
+        made._name = attrs.get("global_symbol", self._name)
+        return made
+
+    with_attrs = with_attr
+
+    def without_attr(self, attr_key: str) -> Self:
+        is_private = self._node.is_private or attr_key == "global_symbol"
+        return self._like(replace(self._node, attrs=self._node.attrs.discard(attr_key), is_private=is_private))
+
+    def _added_to(self, module: Module, name: str) -> Module:
+        module = without(module, name)
+        if isinstance(self._node, UserKernel):
+            return replace(module, kernels=module.kernels.set(name, self._node))
+        return module.with_functions({name: self._node})
+
+    def _as_module(self) -> IRModule:
+        return IRModule({self.attrs.get("global_symbol", "main"): self})
+
+
+@offered("tir tir.function tirx tirx.function")
+@view_of(UserKernel)
+class PrimFunc(Definition):
+    def __init__(self, *args: Any, **named: Any) -> None:
+        raise refused("a kernel cannot be built of TIR's nodes", "write it with @T.prim_func")
+
+    def script(self, **options: Any) -> str:
+        name = self._name or "main"
+        return print_function(self._added_to(EMPTY, name), name)
+
+
+@offered(EXPR)
+@view_of(expr.Function)
+class Function(Definition, Expr):
+    def __init__(
+        self,
+        params: Iterable[Var],
+        body: Any,
+        ret_struct_info: Any = None,
+        is_pure: bool = True,
+        attrs: Any = None,
+        span: Any = None,
+        *,
+        ret_ty: Any = None,
+    ) -> None:
+        given, block = ret_ty if ret_struct_info is None else ret_struct_info, block_of(node_of(body))
+        params = list(params)
+        if not all(isinstance(param, Var) for param in params):
+            raise refused("the parameters of a function must be variables")
+        result = Hole() if given is None else type_from(given)
+        nodes = pvector([param._node for param in params])
+        self._hold(expr.Function(nodes, block, result, (), pmap(), is_pure, True), body)
+        if given is None:
+            with suppress(CompileError), blamed():  # its callees may be added later
+                self._node = replace(self._node, result_type=Normalizer(self._context).function(self._node).result_type)
+        vars(self).update(vars(self.with_attr(attrs or {})))
+
+    params, body = part("params"), part("body")
+    ret_struct_info = ret_ty = property(lambda self: struct_info_of(self._node.result_type))
+    struct_info = property(lambda self: struct_info_of(self._node.type))  # type: ignore[assignment]
+    is_pure = property(lambda self: self._node.is_pure)
+
+    def script(self, **options: Any) -> str:
+        return function_text(self._node, self._name or "main", self._context)
+
+    def bind_params(self, binding_map: Mapping[Any, Any]) -> Function:
+        values = {}
+        for key, value in binding_map.items():
+            param = _only(self._node.params, key, "parameter")
+            if param in values:
+                raise refused(f"the parameter `{param.name}` is bound twice")
+            is_array = isinstance(value, np.ndarray | NDArray)
+            is_shape = isinstance(value, list | tuple) and isinstance(view(param.type), VIEWS[expr.ShapeType])
+            values[param] = node_of(Constant(value) if is_array else ShapeExpr(value) if is_shape else value)
+        with blamed():
+            return self._like(substitute_params(self._node, values, self._context))
+
+    def bind_symbolic_vars(self, binding_map: Mapping[Any, Any]) -> Function:
+        symbols = self._node.type.symbols
+        values = {_only(symbols, key, "symbolic variable"): unwrapped(value) for key, value in binding_map.items()}
+        with blamed():
+            return self._like(with_sizes(self._node, values))
+
+
+def _only(candidates: Iterable[Any], key: Any, kind: str) -> Any:
+    found = [each for each in candidates if each is unwrapped(key) or (isinstance(key, str) and each.name == key)]
+    if len(found) != 1:
+        raise refused(f"the function has {'more than one' if found else 'no'} {kind} `{key}`")
+    return found[0]
+
+
+def definitions_in(module: IRModule) -> Iterator[tuple[str, Function]]:
+    return ((name, module[name]) for name in sorted(module._written.functions))
+
+
+class _Relax:
+    @staticmethod
+    def function(module: Module, name: str, is_checked: bool) -> Any:
+        made = view(module.functions.get(name) or module.kernels[name], module)
+        made._name = name
+        return made
+
+    @staticmethod
+    def call(callee: Any, args: Any) -> Any:
+        return VIEWS[expr.Call](callee, args)
+
+    @staticmethod
+    def text(module: Module) -> str:
+        return print_relax(module)
+
+
+LANGUAGES[True] = _Relax  # type: ignore[assignment]
