@@ -295,6 +295,10 @@ class Function(Expr):
         return FuncType(tuple([param.type for param in self.params]), self.result_type, self.type_params, self.is_pure)
 
     @property
+    def is_library(self) -> bool:
+        return bool(self.span and self.span.source.is_library)
+
+    @property
     def is_primitive(self) -> bool:
         return bool(self.attrs.get("Primitive"))
 

@@ -240,3 +240,8 @@ def walk(*roots: Scalar | Statement) -> Iterator[Any]:
             seen.add(node)
             yield node
             pending += reversed(parts(node))
+
+
+def set_within(*roots: Statement) -> set[Scalar]:
+    """The variables and the counters that get their values in `roots`."""
+    return {parts(node)[0] for node in walk(*roots) if isinstance(node, Let | For)}

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyrsistent.typing import PMap
 
-from .errors import InternalError
+from .errors import CompileError, InternalError, Span
 from .expr import LITERALS, NOTHING, Constant, Constructor, Expr, Function, Global, Tuple, Var
 from .types import TupleType, Type, TypeVar
 from .user_kernel import UserKernel
@@ -41,6 +41,10 @@ class Module:
     def constructors(self) -> Iterator[Constructor]:
         for definition in self.sorted_types():
             yield from definition.constructors
+
+    def require_relax_function(self, name: str, span: Span | None = None) -> None:
+        if name not in self.functions:
+            raise CompileError(f"`{name}` is not a Relax function of this module", span)
 
     def with_functions(self, functions: Mapping[str, Function]) -> Module:
         """The module with these functions added or replaced."""

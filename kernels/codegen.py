@@ -411,7 +411,7 @@ def _bytes(buffer: Buffer) -> Dim:
 def _captured(tasks: loops.Tasks) -> tuple[list[Local], list[Buffer]]:
     """What the body uses but does not make."""
     nodes = list(loops.walk(*tasks.body))
-    made = {tasks.number, *[loops.parts(node)[0] for node in nodes if isinstance(node, loops.Let | loops.For)]}
+    made = {tasks.number, *loops.set_within(*tasks.body)}
     made |= {node.buffer for node in nodes if isinstance(node, loops.Allocate)}
     accesses = Load | loops.Store | loops.Read | loops.Write | loops.Prefetch
     buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, accesses))

@@ -55,7 +55,7 @@ def _shared_loop(loop: For, views: set[Buffer], is_repeated: bool) -> list[State
         return _as_tasks(loop, loop.work, views) if _suits_a_worker(loop.body) else [loop]
     if any(isinstance(node, For) and node.work is not None for node in walk(*loop.body)):
         return [replace(loop, body=_shared_out(loop.body, views, is_repeated=True))]
-    if _is_small(work := _work((loop,), _set_within(loop)), _LEAST_SHARED_WORK):
+    if _is_small(work := _work((loop,), loops.set_within(loop)), _LEAST_SHARED_WORK):
         return [loop]
     # A loop that is entered again and again may well be short, and then the test of its size would tell.
     if (loop.is_parallel or not is_repeated or isinstance(work, int)) and _can_share(loop):
@@ -83,10 +83,6 @@ def _suits_a_worker(body: Body) -> bool:
 
 def _is_small(work: Dim, limit: int) -> bool:
     return isinstance(work, int) and work < limit
-
-
-def _set_within(loop: For) -> set[Scalar]:
-    return {loops.parts(node)[0] for node in walk(loop) if isinstance(node, loops.Let | For)}
 
 
 def _has_fixed_bounds(loop: For, inner: set[Scalar]) -> bool:
@@ -132,7 +128,7 @@ def _is_streaming(loop: For) -> bool:
 
 def _loops_to_cut(outermost: For) -> list[For]:
     """The loops right inside it are cut too, where it may have too few rounds to go around."""
-    nest, inner, known_rounds = [outermost], _set_within(outermost), 1
+    nest, inner, known_rounds = [outermost], loops.set_within(outermost), 1
     while len(nest[-1].body) == 1 and isinstance(loop := nest[-1].body[0], For):
         if isinstance(nest[-1].start, Const) and isinstance(nest[-1].stop, Const):
             known_rounds *= int(nest[-1].stop.value - nest[-1].start.value)

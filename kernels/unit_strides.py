@@ -44,7 +44,7 @@ def _stretched_reads(nest: For) -> dict[Scalar, Local]:
     if not sizes:
         return {}
     inner = [each for each in walk(nest) if isinstance(each, For) and For not in map(type, walk(*each.body))]
-    varying, set_in_nest = _set_within(*inner), _set_within(nest)
+    varying, set_in_nest = loops.set_within(*inner), loops.set_within(nest)
     found = {node: size for node, size in sizes.items() if size not in set_in_nest and varying & {*walk(node.args[0])}}
     return found if len(inner) <= _MAX_INNER_LOOPS else {}
 
@@ -54,7 +54,3 @@ def _stretched_size(node: Any) -> Local | None:
         case Primitive("mul", (_, Primitive("cast", (Primitive("lt", (Const(1), Local() as size)),)))):
             return size
     return None
-
-
-def _set_within(*nests: For) -> set[Scalar]:
-    return {loops.parts(node)[0] for node in walk(*nests) if isinstance(node, loops.Let | For)}

@@ -10,8 +10,8 @@ from ..ir.module import Module
 from ..ir.relations import free_symbols, standing_alone
 from ..ir.symbolic import Symbol
 from ..ir.traversal import FreeVariables, globals_used, types_in, walk
-from ..ir.types import TupleType
 from .call_graph import postorder
+from .kernel_calls import argument_types
 from .relax_rules import impurity
 
 
@@ -54,8 +54,7 @@ class Barriers:
 
     def _acts(self, node: Node) -> bool:
         if isinstance(node, expr.CallKernel):
-            kernel, args = self._module.kernels.get(node.kernel), self._module.type_of(node.args)
-            count = len(args.fields) if isinstance(args, TupleType) else 1
+            kernel, count = self._module.kernels.get(node.kernel), len(argument_types(node, self._module))
             return max(node.inplace, default=-1) >= 0 or (bool(kernel) and min(kernel.written, default=count) < count)
         return isinstance(node, expr.CallHost) or (isinstance(node, expr.Expr) and bool(impurity(node, self._module)))
 

@@ -77,8 +77,8 @@ def _applied(apply: expr.Apply, module: Module) -> Type:
 
 
 def _function_type(callee: Expr, module: Module, span: Span | None) -> FuncType:
-    if isinstance(callee, expr.Global) and callee.name not in module.functions:
-        raise CompileError(f"`{callee.name}` is not a Relax function of this module", span)
+    if isinstance(callee, expr.Global):
+        module.require_relax_function(callee.name, span)
     if not isinstance(type := module.type_of(callee), FuncType):
         advice = "call an R.Any value with R.invoke_closure" if type is ANY else None
         raise CompileError(f"{_named(callee)} must be a function, but it is {script_type(type)}", span, advice)

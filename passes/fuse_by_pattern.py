@@ -62,8 +62,7 @@ def fuse_ops_by_pattern(
     if not module.is_relax:
         raise CompileError("only a Relax module can be fused by pattern")
     for name in entry_functions or ():
-        if name not in module.functions:
-            raise CompileError(f"`{name}` is not a Relax function of this module")
+        module.require_relax_function(name)
     names = list(dict.fromkeys(entry_functions or sorted(module.functions)))
     with deep_recursion():
         for pattern in patterns:

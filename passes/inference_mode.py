@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from pyrsistent import pvector
 
-from ..ir.errors import CompileError
 from ..ir.expr import Apply, Binding, Block
 from ..ir.module import Module
 from ..ir.traversal import map_blocks
+from .rewriting import with_attributes
 
 
 def inference_mode(module: Module, name: str | None = None) -> Module:
     """For the function of this name, or else for all."""
-    if name is not None and name not in module.functions:
-        raise CompileError(f"`{name}` is not a Relax function of this module")
+    if name is not None:
+        module.require_relax_function(name)
     chosen = module.functions if name is None else [name]
     return module.with_functions({each: map_blocks(module.functions[each], _block) for each in chosen})
 
@@ -27,5 +27,4 @@ def _block(block: Block) -> Block:
 def _binding(binding: Binding) -> Binding:
     if not isinstance(value := binding.value, Apply) or not getattr(value.operator, "training", False):
         return binding
-    operator = type(value.operator)(**value.operator.attributes | {"training": False})
-    return replace(binding, value=replace(value, operator=operator))
+    return replace(binding, value=replace(value, operator=with_attributes(value.operator, training=False)))

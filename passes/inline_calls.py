@@ -56,17 +56,13 @@ def _own_calls(function: Function, name: str) -> list[Call]:
     ]
 
 
-def _is_library(function: Function) -> bool:
-    return bool(function.span and function.span.source.is_library)
-
-
 def _unrolled(module: Module, name: str) -> Function:
     """Half of the calls of a function that calls itself twice reach only its base case."""
     function = module.functions[name]
     if (
         _size(function, _SMALL) > _SMALL
         or function.type_params
-        or _is_library(function)
+        or function.is_library
         or len(_own_calls(function, name)) < 2
     ):
         return function
@@ -129,7 +125,7 @@ class _Inliner:
             return False
         is_recursive, fixed = bool(_own_uses(function, name)), self._fixed_functions(function, call, retype)
         # A fault in the prelude is blamed on the call into it, so that call must stay.
-        if size <= _SMALL and not is_recursive and not _is_library(function):
+        if size <= _SMALL and not is_recursive and not function.is_library:
             spliced = BlockBuilder(self._module)
             if not _splice(fresh_copy(function, retype=retype), binding, spliced):
                 return False
@@ -142,7 +138,7 @@ class _Inliner:
         self._allowance -= size
         local, copy = self._specialised(function, name, fixed, retype)
         self._functions[local] = out.bind(local, self.visit(copy, depth + 1))
-        out.bind(binding.var, _without(call, local, fixed, call.callee.span if _is_library(function) else call.span))
+        out.bind(binding.var, _without(call, local, fixed, call.callee.span if function.is_library else call.span))
         return True
 
     def _instance(self, function: Function, binding: Any) -> Callable[[Type], Type] | None:
@@ -177,9 +173,8 @@ class _Inliner:
 
     def _recurses_plainly(self, function: Function, name: str) -> bool:
         """It only ever calls itself, and at its own types."""
-        calls = [
-            node for node in walk(function) if isinstance(node, Binding) and node.value in _own_calls(function, name)
-        ]
+        own_calls = _own_calls(function, name)
+        calls = [node for node in walk(function) if isinstance(node, Binding) and node.value in own_calls]
         types = [(*map(self._module.type_of, each.value.args), each.var.type) for each in calls]  # type: ignore[attr-defined]
         return len(calls) == len(_own_uses(function, name)) and all(each == function.type.parts for each in types)
 

@@ -75,8 +75,8 @@ class Normalizer:
     def operand(self, node: Expr) -> Expr:
         if isinstance(node, Var):
             return self._typed.get(node, node)
-        if isinstance(node, Global) and node.name not in self.module.functions:
-            raise CompileError(f"`{node.name}` is not a Relax function of this module", node.span)
+        if isinstance(node, Global):
+            self.module.require_relax_function(node.name, node.span)
         if isinstance(node, (*ATOMS, *LITERALS)):
             return node
         if node not in self.named:

@@ -45,7 +45,7 @@ class UnknownFunctionError(CompileError, KeyError):
 
 def own_functions(module: Module) -> dict[str, Function]:
     """Those that the user wrote, as opposed to the prelude's."""
-    return {name: f for name, f in module.sorted_functions() if not (f.span and f.span.source.is_library)}
+    return {name: f for name, f in module.sorted_functions() if not f.is_library}
 
 
 def find_function(functions: Mapping[str, Function], name: str) -> Function:
