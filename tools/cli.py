@@ -177,6 +177,35 @@ def profile(
             print(f"warning: the trace holds only the first {MAX_TRACED_EVENTS:,} events", file=sys.stderr)
 
 
+@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+def reduce(
+    file: File,
+    args: Arguments = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else it is printed.")] = None,
+    check: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Keep this failing. A path replaces {}, or is appended."),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(min=0.1, max=86400, metavar="SECONDS", help="A first run that takes longer hangs.")
+    ] = 60,
+    entry: EntryName = "main",
+    params: Weights = None,
+    class_name: ClassName = None,
+    inputs: Inputs = None,
+    seed: Seed = 0,
+) -> None:
+    """Shrink a program while it fails or the executors differ, on random arguments if none is given."""
+    from .reduce_command import Call, reduce_program
+
+    _refuse_unknown_options([str(file), *(args or ())])
+    if output and output.exists() and file.exists() and output.samefile(file):
+        raise typer.BadParameter("the output would overwrite the program")
+    module, entry = _with_entry(_load(file, params, entry, class_name), entry)
+    call = Call(entry, args or (), inputs, seed, lambda candidate: _trial(candidate, entry, args, inputs, seed)[1])
+    reduce_program(module, call, check, timeout, output)
+
+
 @app.command()
 def check(file: File, entry: EntryName = "main", params: Weights = None, class_name: ClassName = None) -> None:
     """Parse and type-check a program, and print the signature of each function."""

@@ -40,7 +40,7 @@ class DebugExecutor(Executor):
         self.local_code: dict[Expr, _Code] = {}
 
     def _invocation(self) -> AbstractContextManager[Invocation]:
-        return nullcontext(_Evaluation(self))
+        return nullcontext(Evaluation(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class _Code:
         return len(self.function.params)
 
 
-class _Evaluation(RecordMemory):
+class Evaluation(RecordMemory):
     def __init__(self, executor: DebugExecutor) -> None:
         self._executor, self._module = executor, executor.lowered
         self._functions, self._local_code, self._free = executor.functions, executor.local_code, FreeVariables()
