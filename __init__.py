@@ -1,7 +1,7 @@
 """A compiler and virtual machine for functional tensor programs."""
 
 from .adt.value import ADT
-from .api import Module, compare, compile, create_executor, load, parse, to_relax
+from .api import Module, compare, compile, create_executor, load, load_executable, parse, to_relax
 from .ir.errors import CompileError, Error, ExecutionError
 from .vm.values import Shape
 
@@ -16,6 +16,7 @@ __all__ = [
     "compile",
     "create_executor",
     "load",
+    "load_executable",
     "parse",
     "to_relax",
 ]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .frontend.files import module_text, parse_module, read_module, read_tensors
+from .frontend.files import module_text, parse_module, read_bytes, read_module, read_tensors
 from .ir import module as ir
 from .ir.equality import structurally_equal
 from .ir.errors import CompileError, Source
@@ -20,10 +20,10 @@ from .passes.bind_params import bind_params
 from .passes.normalize import normalize
 from .passes.pipeline import CHECKING, run_passes, verification_is_on
 from .vm import comparison
-from .vm.comparison import Report
-from .vm.executable import EXECUTORS, Executable
+from .vm.executable import EXECUTORS, Executable, restored
 from .vm.executor import find_function, in_parameter_order, own_functions
 from .vm.random_inputs import RandomInputs
+from .vm.report import Report
 from .vm.tensor_arguments import MisfitError, as_tensor, own_type
 
 Params = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -49,6 +49,24 @@ class Module:
 
     def __hash__(self) -> int:
         return hash(frozenset(self._ir.functions))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .vm.archive import packed  # on first use, to keep start-up short
+
+        return type(self)._unpickled, (packed(self._held()),)
+
+    @classmethod
+    def _unpickled(cls, content: bytes) -> Module:
+        from .vm.archive import unpacked
+
+        return cls._holding(unpacked(content))
+
+    def _held(self) -> ir.Module:
+        return self._ir
+
+    @classmethod
+    def _holding(cls, module: ir.Module) -> Module:
+        return cls(module)
 
 
 def unwrap(module: Module) -> ir.Module:
@@ -110,6 +128,11 @@ def compile(module: Module) -> Executable:
     return create_executor(module, "vm")
 
 
+def load_executable(path: str | os.PathLike[str]) -> Executable:
+    """Read what `save` wrote. The file is code: trust it as you would a shared library."""
+    return restored(read_bytes(Path(path)), str(path))
+
+
 def to_relax(module: Module) -> str:
     """The text of a script for stock TVM 0.27, which defines `Module` and `TAGS`. Warns if the program recurses."""
     from .export.script import export_script  # on first use, to keep start-up short
@@ -118,9 +141,13 @@ def to_relax(module: Module) -> str:
 
 
 def compare(module: Module, /, *args: Any, entry: str = "main", seed: int = 0, **named: Any) -> Report:
-    """Run `entry` on `debug` and on `vm`; the report is true when they agree. Without arguments, on random ones."""
+    """Run `entry` on `debug` and on `vm`; the report is true when they agree. Otherwise it names the cause.
+
+    Without arguments they are random.
+    """
     function = find_function(own_functions(unwrap(module)), entry)
     if args or named or not function.params:
-        return comparison.compare(unwrap(module), entry, in_parameter_order(entry, function, args, named))
+        return comparison.compare(unwrap(module), entry, in_parameter_order(entry, function, args, named), blames=True)
     random = RandomInputs(unwrap(module), seed)
-    return comparison.compare(unwrap(module), entry, [random.for_parameter(param) for param in function.params], seed)
+    values = [random.for_parameter(param) for param in function.params]
+    return comparison.compare(unwrap(module), entry, values, seed, blames=True)

@@ -19,9 +19,11 @@ from ..frontend.relax.reader import parse_relax
 from ..ir.errors import ExecutionError, Source, printable
 from ..ir.module import Module
 from ..passes.pipeline import CHECKING, run_passes
-from ..vm.comparison import Report, first_difference, outcome, with_own_arrays
+from ..vm.comparison import outcome, with_own_arrays
 from ..vm.debug import DebugExecutor
+from ..vm.differences import first_difference
 from ..vm.native import NativeExecutor
+from ..vm.report import Report
 from ..vm.values import Closure, Reference, Shape
 from .encode import tags_of
 

@@ -42,6 +42,9 @@ def read_module(path: Path, name: str | None = None) -> Module:
     """`name` chooses among the modules of a script."""
     if path.suffix == ".onnx":
         raise CompileError(f"{path} is ONNX, which is not supported: only Relay and Relax are")
+    if path.suffix == ".bvm":
+        advice = "`batonvm run` and `batonvm.load_executable` take it"
+        raise CompileError(f"{path} is a saved executable, and this needs the program itself", help=advice)
     with _reading(path, "UTF-8 text"):
         source = Source(str(path), path.read_text("utf-8-sig"))
     if path.suffix == ".json":
@@ -63,6 +66,11 @@ def module_text(module: Module) -> str:
 
 def signature_text(module: Module, name: str) -> str:
     return _part("relax.printer" if module.is_relax else "relay.printer").print_signature(module, name)
+
+
+def read_bytes(path: Path) -> bytes:
+    with _reading(path, "a file"):
+        return path.read_bytes()
 
 
 def read_tensor(path: Path) -> np.ndarray:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 
 _EXCERPT_WIDTH = 110
 _MESSAGE_WIDTH = 1200
+_SHOWN_CALLS = 8  # at each end of a call stack
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,6 +26,7 @@ class Span:
     source: Source
     start: int = 0
     end: int = 0
+    inlined_at: tuple[Span, ...] = field(default=(), compare=False)  # the calls that this code replaced, inner first
 
     @property
     def line(self) -> int | None:
@@ -95,6 +98,37 @@ class CompileError(Error):
 
 class ExecutionError(Error):
     """A call was refused or failed. The executable stays usable."""
+
+    _calls: tuple[Span, ...] | None = None
+
+    def called_from(self, calls: Iterable[Span | None]) -> None:
+        """Add the calls that were waiting when this was raised, innermost first."""
+        own = [span for call in calls if call for span in (call, *call.inlined_at) if not span.source.is_library]
+        if self._calls is not None or not self.span:
+            self._calls = (*(self._calls or ()), *own)
+        elif own and own[0].start == self.span.start and own[0].source is self.span.source:
+            self._calls = tuple(own[1:])  # the fault is in the prelude, and already points at this call
+        else:
+            self._calls = (*self.span.inlined_at, *own)
+
+    @property
+    def stack(self) -> list[int | None]:
+        """The line of each call that was waiting for the failed code, innermost first."""
+        lines = {call: call.line for call in set(self._calls or ())}
+        return [lines[call] for call in self._calls or ()]
+
+    def __str__(self) -> str:
+        runs = [(call, len(list(repeats))) for call, repeats in groupby(self._calls or ())]
+        inner, rest = runs[:_SHOWN_CALLS], runs[_SHOWN_CALLS:]
+        skipped = sum(count for _, count in rest[:-_SHOWN_CALLS])
+        gap = [f"... {counted(skipped, 'more call')} ..."] if skipped else []
+        return "\n".join([super().__str__(), *map(_call_text, inner), *gap, *map(_call_text, rest[-_SHOWN_CALLS:])])
+
+
+def _call_text(run: tuple[Span, int]) -> str:
+    call, count = run
+    code = [line.partition("| ")[2].strip() for line in call.excerpt()[:1]]
+    return ": ".join([f"called from {printable(str(call))}" + f" ({count:,} times)" * (count > 1), *code])
 
 
 class InternalError(Exception):

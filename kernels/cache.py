@@ -34,14 +34,14 @@ def cached(key: Callable[[], bytes | None], make: Callable[[], Sequence[bytes]])
     """What `make` gives. `key` tells all that this depends on but the compiler's version, or None if it cannot."""
     if (home := folder()) is None or (content := key()) is None:
         return make()
-    path = home / (hashlib.sha256(_version() + content).hexdigest() + _SUFFIX)
+    path = home / (hashlib.sha256(version() + content).hexdigest() + _SUFFIX)
     if (parts := _read(path)) is None:
         _store(path, parts := make())
     return parts
 
 
 @cache
-def _version() -> bytes:
+def version() -> bytes:
     """The source itself, since an editable install changes without a new number."""
     root = Path(__file__).parent.parent
     files = sorted(path for name in _COMPILER for path in (root / name).iterdir() if path.suffix in (".py", ".ll"))

@@ -15,7 +15,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from ..ir.errors import Span
-from ..ir.expr import ATOMS, NOTHING, Binding, Block, Call, Expr, Function, Global, Var, tail_binding
+from ..ir.expr import ATOMS, NOTHING, Binding, Block, Call, Expr, Function, Global, Pattern, Var, tail_binding
 from ..ir.module import Module
 from ..ir.traversal import map_children, walk
 from ..ir.types import UNIT, FuncType, Hole, TensorType, Type, TypeTooLargeError, substitute
@@ -86,9 +86,19 @@ def _splice(copy: Function, call: Any, out: BlockBuilder) -> bool:
         return False
     for param, arg in zip(copy.params, call.value.args, strict=True):
         out.bind(param, arg)
-    out.splice(copy.body)
+    out.splice(_inlined_at(call.value.span, copy.body) if call.value.span else copy.body)
     out.bind(call.var, copy.body.result)
     return True
+
+
+def _inlined_at(call: Span, node: Any) -> Any:
+    """So that a fault still lists the call. A function within runs only later, for other callers."""
+    if isinstance(node, (*ATOMS, Function, Pattern)):
+        return node
+    node = map_children(node, lambda child: _inlined_at(call, child))
+    if not node.span or not isinstance(node, Expr):
+        return node
+    return replace(node, span=replace(node.span, inlined_at=(*node.span.inlined_at, call, *call.inlined_at)))
 
 
 class _Inliner:

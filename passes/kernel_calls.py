@@ -90,7 +90,7 @@ def overwritten_forms(module: Module) -> frozenset[tuple[str, int]]:
     """The dtype and the rank of each tensor that a kernel may write after it was made."""
     if not any(kernel.written for kernel in module.kernels.values()):
         return frozenset()
-    forms = set()
+    forms = set(module.overwritten)
     for call in (node for function in module.functions.values() for node in walk(function)):
         if isinstance(call, CallKernel) and (kernel := module.kernels.get(call.kernel)):
             given: list[Any] = list(kernel.param_types[: len(argument_types(call, module))])

@@ -22,7 +22,7 @@ from ..passes.pipeline import COMPILING, Pass, run_passes
 from ..passes.specialise import sharpened, with_parameter_types
 from .executor import Entry, Executor, can_trade_closures
 from .generate import generate
-from .program import Program
+from .program import Compiled, Program
 from .relax_arguments import argument_type, narrowed
 from .values import Shape
 
@@ -35,13 +35,18 @@ def compile_program(
 
 class CompiledExecutor(Executor):
     def __init__(
-        self, module: Module, entries: Sequence[str], verify: bool = False, passes: Iterable[Pass] = COMPILING
+        self,
+        module: Module,
+        entries: Sequence[str],
+        verify: bool = False,
+        passes: Iterable[Pass] = COMPILING,
+        compiled: Compiled | None = None,
     ) -> None:
         super().__init__(module, entries)
-        self._verify, self._passes = verify, tuple(passes)
+        self._verify, self._passes, self._saved = verify, tuple(passes), compiled
         self._variants: dict[Any, Entry] = {}
         self._variants_lock = threading.Lock()
-        self.program = compile_program(module, list(self._entries), verify, self._passes)
+        self.program = compiled.program if compiled else compile_program(module, entries, verify, self._passes)
         self._link()
 
     def _link(self) -> None:
@@ -55,17 +60,11 @@ class CompiledExecutor(Executor):
             return self._variants[key]
 
     def specialised(self, name: str, args: Sequence[Any]) -> tuple[Executor, str]:
-        function = self._entries[name]
-        params = function.type.params
-        types = tuple(sharpened(param, argument_type(arg, param)) for arg, param in zip(args, params, strict=True))
-        if types == params or (self.program.closure_routines() and can_trade_closures(function, self._module)):
+        function = self.entries[name]
+        types = sharpened_types(function, args)
+        if types is None or (self.program.closure_routines() and can_trade_closures(function, self._module)):
             return self, name
-
-        def build() -> tuple[Module, str]:
-            copy = NameSupply([*self._module.functions, *self._module.kernels]).fresh(name)
-            return self._module.with_functions({copy: with_parameter_types(fresh_copy(function), types)}), copy
-
-        entry = self._variant((name, types), build)
+        entry = self._variant((name, types), lambda: with_copy_for(self._module, name, types))
         return entry.executor, entry.name
 
     def apply_open(self, operator: Operator, *args: Any) -> Any:
@@ -76,6 +75,18 @@ class CompiledExecutor(Executor):
             return self._variant((operator, types), lambda: (_module_applying(operator, types), "main"))(*args)
         except CompileError as error:
             raise ExecutionError(error.message.partition(": ")[2]) from None
+
+
+def sharpened_types(function: Function, args: Sequence[Any]) -> tuple[Type, ...] | None:
+    """Those of the parameters, if the arguments tell more of them."""
+    params = function.type.params
+    types = tuple(sharpened(param, argument_type(arg, param)) for arg, param in zip(args, params, strict=True))
+    return None if types == params else types
+
+
+def with_copy_for(module: Module, name: str, types: Sequence[Type]) -> tuple[Module, str]:
+    copy = NameSupply([*module.functions, *module.kernels]).fresh(name)
+    return module.with_functions({copy: with_parameter_types(fresh_copy(module.functions[name]), types)}), copy
 
 
 def _module_applying(operator: Operator, types: Sequence[Type]) -> Module:

@@ -13,7 +13,7 @@ import re
 import resource
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import cache, partial
 from pathlib import Path
@@ -77,7 +77,8 @@ class Field(IntEnum):
     LARGE_BYTES = 15
     LARGE_PEAK = 16  # since the profiler last looked
     LARGE_RECORD = 17  # the peak of all calls
-    FREE_LISTS = 18  # by size in words
+    CALLER = 18  # the innermost of a chain on the stack: (the next, the site of a call that waits)
+    FREE_LISTS = 19  # by size in words
     FAULT_VALUES = FREE_LISTS + SMALL_BYTES // 8 + 1
     HOST_REGISTERS = FAULT_VALUES + MAX_FAULT_VALUES
     GUEST_REGISTERS = HOST_REGISTERS + _JUMP_BUFFER_WORDS
@@ -95,7 +96,7 @@ class Status(IntEnum):
 
 
 # Every call needs these, and an enum's members are slow to look up.
-_STATUS, _BLAME, _LAYOUTS = int(Field.STATUS), int(Field.BLAME), int(Field.LAYOUTS)
+_STATUS, _BLAME, _LAYOUTS, _CALLER = map(int, (Field.STATUS, Field.BLAME, Field.LAYOUTS, Field.CALLER))
 FINISHED = int(Status.FINISHED)
 _RESUMABLE = int(Status.PAUSED), int(Status.WAITING)
 
@@ -185,13 +186,20 @@ class Context:
     def ask_for_pause(self) -> None:
         self.words[Field.STACK_LIMIT] = -1
 
+    def waiting_calls(self) -> Iterator[int]:
+        """Their sites, innermost first, after the code has left or paused."""
+        link = self.words[_CALLER]
+        while link:
+            yield WORDS[link >> 3]
+            link = WORDS[(link >> 3) - 1]
+
     def holds_objects(self) -> bool:
         has_large = self.words[Field.LARGE_RING] != self.address + 8 * Field.LARGE_RING
         return has_large or self.runtime.small_bytes_in_use(self.address) != 0
 
     def clear(self) -> None:
         self.runtime.empty_heap(self.address)
-        self.words[_BLAME] = 0
+        self.words[_BLAME] = self.words[_CALLER] = 0
         if self._limit != self._shallow_limit:
             self._stack.madvise(mmap.MADV_DONTNEED, _OWN_BYTES, len(self._stack) - _KEPT_STACK_BYTES - _OWN_BYTES)
             self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit

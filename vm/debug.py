@@ -11,7 +11,7 @@ import numpy as np
 
 from ..ir import expr
 from ..ir.dtypes import INDEX, NAMES
-from ..ir.errors import Span, enters_library
+from ..ir.errors import ExecutionError, Span, enters_library
 from ..ir.expr import Binding, Block, Constant, Expr, Function, Global, Var, tail_binding
 from ..ir.limits import deep_recursion
 from ..ir.loop_builder import OperatorError
@@ -24,7 +24,7 @@ from ..passes.kernel_calls import in_kernel_order
 from ..passes.pipeline import REFERENCE, run_passes
 from .boundary import RecordMemory
 from .executor import Executor, Invocation
-from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, fault, out_of_memory
+from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, add_calls, fault, out_of_memory
 from .forms import head_of, misfit_message
 from .layouts import Kind, Primitive, Text
 from .values import Record
@@ -62,13 +62,18 @@ class Evaluation(RecordMemory):
         self._executor, self._module = executor, executor.lowered
         self._functions, self._local_code, self._free = executor.functions, executor.local_code, FreeVariables()
         self._blame: Span | None = None
+        self._calls: list[Span | None] = []  # that wait for their results
 
     def call(self, name: str, args: list[Any]) -> Any:
         return self.call_closure(self._atom(Global(name), {}), args)
 
     def call_closure(self, closure: Any, args: list[Any]) -> Any:
-        with deep_recursion():
-            return self._run(*self._enter(closure, args))
+        try:
+            with deep_recursion():
+                return self._run(*self._enter(closure, args))
+        except ExecutionError as error:
+            add_calls(error, reversed(self._calls))
+            raise
 
     def check_for_leaks(self, result: Any) -> None:
         """Python's collector owns these values."""
@@ -76,7 +81,7 @@ class Evaluation(RecordMemory):
     def _run(self, block: Block, env: _Environment) -> Any:
         """Frames are kept on a list. A call or a branch in tail position adds none."""
         frames: list[tuple[Block, Iterator[Binding], _Environment, Var, int]] = []
-        rest, depth = iter(block.bindings), 0
+        rest, calls = iter(block.bindings), self._calls
         while True:
             binding = self._run_until_transfer(rest, env)
             if binding is None:
@@ -84,13 +89,14 @@ class Evaluation(RecordMemory):
                 if not frames:
                     return result
                 block, rest, env, var, depth = frames.pop()
+                del calls[depth:]
                 env[var] = result
                 continue
             if binding is not tail_binding(block):
-                frames.append((block, rest, env, binding.var, depth))
+                frames.append((block, rest, env, binding.var, len(calls)))
             if frames and isinstance(binding.value, expr.Call) and frames[-1][2] is env:
-                depth += 1
-                if depth > MAX_INTERPRETED_DEPTH:
+                calls.append(binding.value.span)
+                if len(calls) > MAX_INTERPRETED_DEPTH:
                     raise fault(TOO_DEEP, binding.value.span, self._blame)
             block, env = self._transfer(binding.value, env)
             rest = iter(block.bindings)

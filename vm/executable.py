@@ -1,17 +1,33 @@
-"""A module's functions on one kind of executor, each compiled when it is first asked for."""
+"""A module's functions on one kind of executor, each compiled when it is first asked for. It saves and pickles."""
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
+from pyrsistent import pmap, pvector
+
+from ..ir.atomic import write_atomically
+from ..ir.errors import CompileError
+from ..ir.expr import Tuple, as_block
 from ..ir.module import Module
+from ..ir.traversal import reachable
+from ..passes.kernel_calls import overwritten_forms
+from ..passes.pipeline import verification_is_on
+from .compiled import CompiledExecutor
 from .debug import DebugExecutor
 from .executor import Entry, Executor, can_trade_closures, find_function, own_functions
 from .interpreter import BytecodeExecutor
 from .native import NativeExecutor
+from .program import Compiled
 
 EXECUTORS = {"debug": DebugExecutor, "bytecode": BytecodeExecutor, "vm": NativeExecutor}
+_KEPT_UNPICKLED = 8
 
 
 class Executable:
@@ -21,8 +37,9 @@ class Executable:
     that nobody calls.
     """
 
-    def __init__(self, module: Module, kind: str, verify: bool) -> None:
-        self._module, self._kind, self._verify = module, kind, verify
+    def __init__(self, module: Module, kind: str, verify: bool, compiled: tuple[Compiled, ...] = ()) -> None:
+        """With `compiled`, the module need hold no more than `_interface` leaves of it."""
+        self.module, self._kind, self._verify, self._compiled = module, kind, verify, compiled
         self._functions = own_functions(module)
         self._executors: dict[str, Executor] = {}
         self._lock = threading.Lock()
@@ -33,19 +50,93 @@ class Executable:
         find_function(self._functions, name)
         with self._lock:
             if name not in self._executors:
-                names = self._compiled_with(name)
-                executor = EXECUTORS[self._kind](self._module, names, self._verify)
-                self._executors.update((each, executor) for each in names)
-        return self._executors[name][name]
+                executor = executor_for(name, self.module, EXECUTORS[self._kind], self._verify, self._compiled)
+                self._executors.update((each, executor) for each in executor.entries)
+        return Entry(self._executors[name], name, self._functions[name], self)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._functions)
 
-    def _compiled_with(self, name: str) -> list[str]:
-        """A closure belongs to the code that made it, so functions that can trade closures share their code."""
-        if not can_trade_closures(self._functions[name], self._module):
-            return [name]
-        return [other for other, function in self._functions.items() if can_trade_closures(function, self._module)]
-
     def __repr__(self) -> str:
         return f"<batonvm executable ({self._kind}) with {', '.join(f'@{name}' for name in self._functions)}>"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.bvm` file with all the functions, which `load_executable` reads."""
+        content = self.saved_bytes()
+        write_atomically(Path(path), lambda file: file.write(content))
+
+    def saved_bytes(self) -> bytes:
+        from .archive import packed  # on first use, to keep start-up short
+
+        return packed((_interface(self.module), self._compiled or self._all_compiled()), whole_sources=False)
+
+    def _all_compiled(self) -> tuple[Compiled, ...]:
+        """Functions that nobody has asked for yet become one further program."""
+        with self._lock:
+            executors = [each for each in dict.fromkeys(self._executors.values()) if isinstance(each, NativeExecutor)]
+        done = {name for executor in executors for name in executor.entries}
+        if rest := [name for name in self._functions if name not in done]:
+            executors.append(NativeExecutor(self.module, rest, self._verify))
+        return tuple(Compiled(each.program, each.native.made_for, each.native.parts) for each in executors)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        from .archive import packed
+
+        return self.saved_bytes() if self._compiled or self._kind == "vm" else packed((self.module, ()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._pickled, self._kind)
+
+
+def executor_for(
+    name: str, module: Module, kind: type[Any], verify: bool, compiled: tuple[Compiled, ...] = ()
+) -> Executor:
+    """A closure belongs to the code that made it, so functions that can trade closures share their code."""
+    for each in compiled:
+        if name in each.program.entries:
+            if not issubclass(kind, CompiledExecutor):
+                raise CompileError("a saved executable runs on vm or bytecode: debug needs the program itself")
+            return kind(module, list(each.program.entries), verify, compiled=each)
+    if not can_trade_closures(module.functions[name], module):
+        return kind(module, [name], verify)
+    return kind(module, [other for other, f in own_functions(module).items() if can_trade_closures(f, module)], verify)
+
+
+def _interface(module: Module) -> Module:
+    """Data types, kernels and signatures. A function that is compiled again for its arguments' ranks stays whole."""
+    own, nothing = own_functions(module), as_block(Tuple(pvector()))
+    whole = reachable([name for name, f in own.items() if any(p.type.is_open for p in f.params)], module.functions)
+    functions = {name: replace(function, body=nothing) for name, function in own.items()} | whole
+    return replace(module, functions=pmap(functions), overwritten=overwritten_forms(module))
+
+
+def read_saved(content: bytes, name: str) -> tuple[Module, tuple[Compiled, ...]]:
+    from .archive import unpacked
+
+    try:
+        return unpacked(content)
+    except CompileError as error:
+        raise CompileError(f"cannot load {name}: {error.message}", help=error.help) from None
+
+
+def restored(content: bytes, name: str, kind: str = "vm") -> Executable:
+    module, compiled = read_saved(content, name)
+    return Executable(module, kind, verification_is_on(), compiled)
+
+
+_recently_unpickled: dict[tuple[bytes, str], Executable] = {}
+_unpickling = threading.Lock()
+
+
+def _unpickled(content: bytes, kind: str) -> Executable:
+    """A worker is sent the executable with every task, and loads it for the first."""
+    from .archive import checksum_of
+
+    key = checksum_of(content), kind
+    with _unpickling:
+        executable = _recently_unpickled.pop(key, None) or restored(content, "a pickled executable", kind)
+        _recently_unpickled[key] = executable
+        if len(_recently_unpickled) > _KEPT_UNPICKLED:
+            del _recently_unpickled[next(iter(_recently_unpickled))]
+    return executable

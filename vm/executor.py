@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import partial
+from operator import getitem
 from typing import Any, Protocol
 
 import numpy as np
@@ -65,11 +65,11 @@ class Executor:
 
     def __init__(self, module: Module, entries: Sequence[str]) -> None:
         self._module = module
-        self._entries = {name: module.functions[name] for name in entries}
+        self.entries = {name: module.functions[name] for name in entries}
         self._overwritten = overwritten_forms(module)
 
     def __getitem__(self, name: str) -> Entry:
-        return Entry(self, name, self._entries[name])
+        return Entry(self, name, self.entries[name])
 
     def _invocation(self) -> AbstractContextManager[Invocation]:
         raise NotImplementedError
@@ -99,7 +99,7 @@ class Executor:
         except MisfitError as misfit:
             raise ExecutionError(f"the result of `{callee}`: {misfit}", span) from None
         except ExecutionError as error:
-            raise (error if error.span else ExecutionError(error.message, span, error.help)) from None
+            raise (error if error.span else error.__class__(error.message, span, error.help)) from None
 
     def call_closure(self, closure: Closure, args: Sequence[Any]) -> Any:
         try:
@@ -159,15 +159,12 @@ def _instantiated(type: FuncType) -> list[Type]:
     return [substitute(part, holes) for part in type.parts]
 
 
-@dataclass(eq=False, repr=False)
 class Entry:
-    """A global function. Arguments go by position or by name."""
+    """A global function. Arguments go by position or by name. It pickles as a member of `owner`."""
 
-    executor: Executor
-    name: str
-    function: Function
-
-    def __post_init__(self) -> None:
+    def __init__(self, executor: Executor, name: str, function: Function, owner: Any = None) -> None:
+        self.executor, self.function, self._owner = executor, function, owner
+        self.name = self.__name__ = name
         self._type = self.function.type
         self._has_open_params = any(type.is_open for type in self._type.params)
         self._roles = [(f"parameter `{param.name}` of @{self.name}", param.span) for param in self.function.params]
@@ -189,6 +186,9 @@ class Entry:
 
     def __repr__(self) -> str:
         return f"<@{self.name}: {self._type}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getitem, (self._owner or self.executor, self.name)
 
 
 def in_parameter_order(name: str, function: Function, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ..ir.errors import ExecutionError, Span
 
 NO_CLAUSE = "no clause of this match? fits the value"
@@ -11,6 +13,12 @@ MAX_INTERPRETED_DEPTH = 400_000  # calls, on the two executors that keep their f
 
 def out_of_memory(size: int | None = None) -> str:
     return "out of memory" + (f": {size:,} more bytes cannot be had" if size else "")
+
+
+def add_calls(error: ExecutionError, calls: Iterable[Span | None]) -> None:
+    """Only a fault of the program's own gets a call stack: to be ready for the others would slow every call down."""
+    if error.message != TOO_DEEP and not error.message.startswith(out_of_memory()):
+        error.called_from(calls)
 
 
 def fault(message: str, span: Span | None, blame: Span | None) -> ExecutionError:

@@ -26,7 +26,7 @@ from . import instructions as op
 from .forms import head_of
 from .instructions import Code, Instruction, Reg
 from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kernel_rep, rep_of
-from .program import Program, Routine
+from .program import Origin, Program, Routine
 from .recipes import kernel_call
 from .refcount import with_counts
 from .reuse import with_reuse
@@ -109,28 +109,31 @@ class _Writer:
         self._reps: list[Rep] = []
         self._code: list[Instruction] = []
         self._place: Span | None = None
+        self._origins: dict[Reg, Origin] = {}
         self._registers: dict[Expr, Reg] = {}
         # A tuple that is only taken apart or given to kernels stays in registers, and is never allocated.
         self._fields: dict[Expr, list[Reg]] = {}
         self._needed_whole: set[Expr] = set()
 
     def function(self, name: str, function: Function) -> Routine:
-        self._registers.update((param, self._new(self._rep(param))) for param in function.params)
+        for param in function.params:
+            self._name(param, self._new(self._rep(param)))
         return self._routine(name, len(function.params), function.attrs.get("Borrowed", ()), function)
 
     def closure(self, function: Function, layout: Layout, captured: list[Var]) -> Routine:
         closure, *params = [self._new(OBJECT) for _ in range(len(function.params) + 1)]
         self._place = function.span
         for index, var in enumerate(captured):
-            self._registers[var] = self._field(closure, layout, index)
+            self._name(var, self._field(closure, layout, index))
         for var, param in zip(function.params, params, strict=True):
-            self._registers[var] = self._as(param, self._rep(var))
+            self._name(var, self._as(param, self._rep(var)))
         return self._routine("closure", len(params) + 1, (), function)
 
     def _routine(self, name: str, params: int, borrowed: tuple[int, ...], function: Function) -> Routine:
         self._note_whole_uses(function.body)
         self._block(function.body, None)
-        return Routine(name, params, borrowed, self._result, tuple(self._reps), tuple(self._code), span=function.span)
+        reps, code = tuple(self._reps), tuple(self._code)
+        return Routine(name, params, borrowed, self._result, reps, code, span=function.span, origins=self._origins)
 
     def _note_whole_uses(self, root: expr.Node) -> None:
         waiting = [root]
@@ -152,8 +155,14 @@ class _Writer:
         return rep_of(var.type, self._module)
 
     def _new(self, rep: Rep) -> Reg:
+        self._origins[len(self._reps)] = Origin("", self._place)
         self._reps.append(rep)
         return len(self._reps) - 1
+
+    def _name(self, var: Var, reg: Reg) -> None:
+        self._registers[var] = reg
+        if var.name and not (origin := self._origins[reg]).name:
+            self._origins[reg] = Origin(var.name, origin.span or var.span)
 
     def _define(self, rep: Rep, instruction: Callable[..., Instruction], *operands: Any) -> Reg:
         dst = self._new(rep)
@@ -219,7 +228,7 @@ class _Writer:
             if binding is last and self._leaves(value):
                 return
             if (reg := self._value(binding)) is not None:
-                self._registers[binding.var] = self._as(reg, self._rep(binding.var))
+                self._name(binding.var, self._as(reg, self._rep(binding.var)))
         result = self._as(self._atom(block.result), yields or self._result)
         self._code.append(op.Yield(result) if yields else op.Return(result))
 
@@ -357,7 +366,7 @@ class _Writer:
             layout = self._layouts.of(pattern.constructor, len(pattern.fields))
             for index, field in enumerate(pattern.fields):
                 if isinstance(field, expr.VarPattern):
-                    self._registers[field.var] = self._as(self._field(matched[0], layout, index), self._rep(field.var))
+                    self._name(field.var, self._as(self._field(matched[0], layout, index), self._rep(field.var)))
         self._block(block, yields)
         code, self._code = tuple(self._code), outer
         return code

@@ -13,6 +13,10 @@ from ..ir.expr import ASSERT, FILL, PRINT
 from .values import Shape
 
 
+class FailedAssertionError(ExecutionError, AssertionError):
+    """Scripts that were written for TVM catch the latter."""
+
+
 def host_function(name: str) -> Callable[..., Any]:
     if name not in HOST_FUNCTIONS:
         raise ExecutionError(f"no function of Python is registered as `{name}`", help=nearest(name, HOST_FUNCTIONS))
@@ -32,7 +36,7 @@ def _print(format: str, *values: Any) -> tuple[()]:
 
 def _assert(format: str, condition: Any, *values: Any) -> tuple[()]:
     if not condition:
-        raise ExecutionError(_formatted(format, values, ", ") or "Assertion Failed")
+        raise FailedAssertionError(_formatted(format, values, ", ") or "Assertion Failed")
     return ()
 
 

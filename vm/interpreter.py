@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import NAMES
-from ..ir.errors import InternalError
+from ..ir.dtypes import DTYPES, NAMES
+from ..ir.errors import ExecutionError, InternalError
 from ..ir.scalar import Local
 from ..kernels.llvm import FunctionText
 from . import instructions as op
 from .compiled import CompiledExecutor
 from .context import Context, Status, borrowed_context
 from .executor import Invocation
-from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, fault
+from .faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, add_calls, fault
 from .forms import misfit_message
 from .instructions import INSTRUCTIONS, Instruction, Reg
 from .layouts import OBJECT, Kind, Layout, Rep, kernel_rep
@@ -63,7 +63,10 @@ class BytecodeExecutor(CompiledExecutor):
     @contextmanager
     def _invocation(self) -> Iterator[Invocation]:
         with borrowed_context() as context:
-            yield _Interpretation(self, context)
+            yield self._interpretation(context)
+
+    def _interpretation(self, context: Context) -> Interpretation:
+        return Interpretation(self, context)
 
 
 _IMMORTAL = -1
@@ -87,9 +90,10 @@ class _Frame:
     registers: list[Any]
     depth: int
     waiting: Reg = 0  # for the value of the frame above
+    call: int | None = None  # the site of the call that it waits for, if it is no branch
 
 
-class _Interpretation:
+class Interpretation:
     def __init__(self, executor: BytecodeExecutor, context: Context) -> None:
         self._executor, self._program, self._context = executor, executor.program, context
         self._handlers = {declared: getattr(self, f"_{declared.mnemonic}") for declared in INSTRUCTIONS}
@@ -110,10 +114,15 @@ class _Interpretation:
     def _run(self, number: int, args: list[Any]) -> Any:
         frames, handlers = self._frames, self._handlers
         self._push(number, list(map(self._from_host, args, self._program.routines[number].registers)), 0)
-        while frames:
-            frame = frames[-1]
-            instruction = next(frame.code)
-            handlers[type(instruction)](instruction, frame.registers)
+        try:
+            while frames:
+                frame = frames[-1]
+                instruction = next(frame.code)
+                handlers[type(instruction)](instruction, frame.registers)
+        except ExecutionError as error:
+            add_calls(error, [self._program.sites[each.call] for each in frames[-2::-1] if each.call is not None])
+            frames.clear()
+            raise
         return self._result
 
     def check_for_leaks(self, result: Any) -> None:
@@ -149,6 +158,11 @@ class _Interpretation:
 
     def array_behind(self, value: Any) -> Any:
         return value.fields[0] if isinstance(value, _Object) and value.layout.head is Kind.TENSOR else value
+
+    def array_in(self, value: Any) -> Any:
+        """That of a tensor or a scalar, boxed or not. Any other value stays itself."""
+        holds_array = isinstance(value, _Object) and (value.layout.head is Kind.TENSOR or value.layout.head in DTYPES)
+        return value.fields[0] if holds_array else value
 
     def sharing(self, value: Any) -> int | None:
         return id(value) if isinstance(value, _Object) and value.count != 1 else None
@@ -283,15 +297,15 @@ class _Interpretation:
         registers = args + [None] * (len(routine.registers) - len(args))
         self._frames.append(_Frame(iter(routine.code), routine, registers, depth))
 
-    def _suspend(self, dst: Reg | None) -> _Frame:
+    def _suspend(self, dst: Reg | None, call: int | None = None) -> _Frame:
         """Let the running frame wait for `dst`. Without one, what follows replaces it."""
         if dst is None:
             return self._frames.pop()
-        self._frames[-1].waiting = dst
+        self._frames[-1].waiting, self._frames[-1].call = dst, call
         return self._frames[-1]
 
     def _invoke(self, dst: Reg | None, number: int, args: list[Any], site: int) -> None:
-        depth = self._suspend(dst).depth + (dst is not None)
+        depth = self._suspend(dst, site).depth + (dst is not None)
         if depth > MAX_INTERPRETED_DEPTH:
             raise self._fault(TOO_DEEP, site)
         self._push(number, args, depth)
@@ -331,7 +345,6 @@ class _Interpretation:
 
     def _fault(self, message: str, site: int) -> Exception:
         sites = self._program.sites
-        self._frames.clear()
         return fault(message, sites[site], sites[self._blamed_site] if self._blamed_site >= 0 else None)
 
 

@@ -109,12 +109,19 @@ class Layouts:
         for dtype in DTYPES:
             self.add(dtype, (dtype,))
         # A kernel may overwrite such a scalar, so as an object it is a tensor with a header.
-        self.stored_scalars = {dtype for dtype, rank in module.overwritten if rank == 0}
+        self.stored_scalars = frozenset(dtype for dtype, rank in module.overwritten if rank == 0)
         if module.is_relax:  # a cast must know every layout that can pass it
             for head, fields in [*[(Kind.SHAPE, n) for n in range(MAX_RANK + 1)], *[(Primitive(d), 1) for d in DTYPES]]:
                 self.of(head, fields)
         for constructor in module.constructors():
             self.add(constructor, tuple(rep_of(field, module) for field in constructor.fields))
+
+    @classmethod
+    def restored(cls, all: list[Layout], stored_scalars: frozenset[str]) -> Layouts:
+        layouts = cls(Module())
+        layouts.all, layouts.stored_scalars = all, stored_scalars
+        layouts._by_key = {(layout.head, len(layout.reps)): layout for layout in all}
+        return layouts
 
     def add(self, head: Head, reps: tuple[Rep, ...]) -> Layout:
         with self._lock:

@@ -6,18 +6,21 @@ import io
 import json
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from ..ir.errors import ExecutionError, Span
 from ..ir.expr import Constructor
 from ..ir.operator import Operator
 from ..ir.user_kernel import UserKernel
 from ..kernels import jit
-from ..kernels.cache import cached
+from ..kernels.cache import cached, version
 from .context import Context, Field, Status, runtime
 from .faults import TOO_DEEP, fault, out_of_memory
 from .native_module import NativeModule
-from .program import Program
+from .program import Compiled, Origin, Program
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -32,13 +35,22 @@ class MachineCode:
         write: Callable[[], NativeModule],
         exports: Sequence[str],
         imports: Mapping[str, int],
+        saved: Compiled | None = None,
     ) -> None:
-        notes, *objects = cached(lambda: _key(program, purpose), lambda: _compiled(write()))
+        if saved and saved.made_for == self.made_for:
+            notes, *objects = [part.tobytes() for part in saved.machine_code]
+        else:
+            notes, *objects = cached(lambda: _key(program, purpose), lambda: _compiled(write()))
+        self.parts = tuple(np.frombuffer(part, "uint8") for part in (notes, *objects))
         self._sites, (self._messages, uses_half) = program.sites, json.loads(notes)
         self._library = jit.link(
             objects, exports, runtime().symbols | (jit.float16_imports() if uses_half else {}) | dict(imports)
         )
         self.symbols = {name: self._library[name] for name in exports}  # valid while this object lives
+
+    @cached_property
+    def made_for(self) -> str:
+        return " ".join([version().hex(), *jit.target()])
 
     def error(self, context: Context, status: int, blame: int) -> ExecutionError:
         """The error for a status other than FINISHED. `blame` is a site, or -1."""
@@ -79,6 +91,6 @@ class _KeyWriter(pickle.Pickler):
             return tuple, ((type(obj).__qualname__, obj.relax_name, repr(obj)),)
         if isinstance(obj, UserKernel):
             return tuple, ((obj.params, obj.body),)
-        if isinstance(obj, Span | Constructor):
+        if isinstance(obj, Span | Constructor | Origin):
             return tuple, ()
         return NotImplemented

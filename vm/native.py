@@ -16,6 +16,7 @@ from ..ir.types import Type
 from .compiled import CompiledExecutor
 from .context import FINISHED, Context, Field, borrowed_context
 from .executor import Invocation, Roles, can_trade_closures
+from .faults import add_calls
 from .forms import misfit_message
 from .instructions import Expect, Mark, WriteRef
 from .layouts import OBJECT, Layout, Rep
@@ -41,6 +42,7 @@ class NativeExecutor(CompiledExecutor):
             deep_recursion()(lambda: translate(program)),
             exports,
             {"constants": table, **(imports or {})},
+            self._saved,
         )
         self.requests: list[Any] = program.requests()
         symbols = self.native.symbols
@@ -50,7 +52,7 @@ class NativeExecutor(CompiledExecutor):
             Packer(self._module, program.layouts, self._overwritten),
             Unpacker(program.layouts),
         )
-        self._plain_forms = {name: self._forms(name) for name in self._entries}
+        self._plain_forms = {name: self._forms(name) for name in self.entries}
 
     def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: Roles) -> Any:
         if (
@@ -67,7 +69,7 @@ class NativeExecutor(CompiledExecutor):
 
     def _forms(self, name: str) -> list[Any] | None:
         """Of the function's parameters, if its calls can take the quick way."""
-        function, routine = self._entries[name], self.program.routines[self.program.entries[name]]
+        function, routine = self.entries[name], self.program.routines[self.program.entries[name]]
         if can_trade_closures(function, self._module):
             return None
         return list(map(self._packer.form, function.type.params, routine.registers))
@@ -117,10 +119,13 @@ class _NativeCall:
         self._is_running = True
         try:
             status = context.run(executor.entry_points[number], frame, self._answer, executor.layout_table)
+            if status != FINISHED:
+                raise executor.native.error(context, status, context.words[Field.BLAME] - 1)
+        except ExecutionError as error:
+            add_calls(error, map(executor.program.sites.__getitem__, context.waiting_calls()))
+            raise
         finally:
             self._is_running = False
-        if status != FINISHED:
-            raise executor.native.error(context, status, context.words[Field.BLAME] - 1)
         return scalar_from_bits(word_at(frame), routine.result) if routine.result in DTYPES else word_at(frame)
 
     def _answer(self) -> None:

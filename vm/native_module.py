@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from ..ir import progress
 from ..ir.dtypes import DTYPES, FLOATS, bits
@@ -52,12 +53,17 @@ class NativeModule:
         self.text = ModuleText()
         self.messages: dict[str, int] = {}
         self.kernels: list[Kernel] = []
+        self.checking_kernels: set[int] = set()  # those that can fail
         with deep_recursion(), targeting(vector_unit()):
             for number, recipe in enumerate(program.kernels):
                 progress.now(f"kernel {number + 1} of {len(program.kernels)}")
                 self.kernels.append(kernel := lower(recipe))
                 kernel = with_unit_strides(kernel) if isinstance(recipe, Recipe) else kernel
-                write_kernel(self.text, f"kernel{number}", kernel, self.message_number, check_bounds)
+                write_kernel(self.text, f"kernel{number}", kernel, partial(self._kernel_message, number), check_bounds)
+
+    def _kernel_message(self, kernel: int, message: str) -> int:
+        self.checking_kernels.add(kernel)
+        return self.message_number(message)
 
     def message_number(self, message: str) -> int:
         return self.messages.setdefault(message, len(self.messages))

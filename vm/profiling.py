@@ -17,9 +17,9 @@ from ..passes.inline_calls import inline_calls
 from ..passes.pipeline import COMPILING
 from . import instructions as op
 from .context import LOG_CAPACITY
-from .instructions import Code, Instruction, Role
+from .instructions import Code, Instruction
 from .native import NativeExecutor
-from .program import Program
+from .program import Program, Routine
 
 MAX_TRACED_EVENTS = 500_000
 
@@ -75,9 +75,8 @@ class ProfilingExecutor(NativeExecutor):
 
     def _link(self, imports: dict[str, int] | None = None) -> None:
         marking = _Marking(self.program)
-        self.program.routines = [
-            replace(r, code=marking.routine(number)) for number, r in enumerate(self.program.routines)
-        ]
+        self.program.rewrite(marking.marked)
+        self.program.routines = [replace(each, code=marking.entered(each)) for each in self.program.routines]
         self.profile, self._lost = Profile(list(marking.parts)), 0
         self._log = np.zeros((1 + LOG_CAPACITY, 3), "int64")  # its first word counts the rows after the first
         super()._link({"log": self._log.ctypes.data})
@@ -105,17 +104,11 @@ class _Marking:
     def _mark(self, part: Part, event: Event) -> op.Mark:
         return op.Mark(self.parts.setdefault(part, len(self.parts)) * len(Event) + event, 0)
 
-    def routine(self, number: int) -> Code:
-        routine = self._program.routines[number]
+    def entered(self, routine: Routine) -> Code:
+        return self._mark(Part(routine.name, routine.span, is_kernel=False), Event.ENTERS), *routine.code
+
+    def marked(self, instruction: Any, routine: Routine) -> list[Instruction]:
         part = Part(routine.name, routine.span, is_kernel=False)
-        return self._mark(part, Event.ENTERS), *self._code(routine.code, part)
-
-    def _code(self, code: Code, part: Part) -> Code:
-        return tuple([marked for instruction in code for marked in self._instruction(instruction, part)])
-
-    def _instruction(self, instruction: Any, part: Part) -> list[Instruction]:
-        if branches := instruction.operands(Role.BRANCHES):
-            return [replace(instruction, branches=tuple([self._code(branch, part) for branch in branches]))]
         is_call = isinstance(instruction, op.Call | op.CallClosure)
         if isinstance(instruction, op.Return) or (is_call and instruction.dst is None):
             return [self._mark(part, Event.LEAVES), instruction]

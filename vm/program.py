@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from ..kernels.lowering import Recipe
 from ..kernels.user import UserRecipe
 from .instructions import CallHost, Code, Expect, Instruction, Mark, Role
 from .layouts import ClosureCode, Layout, Layouts, Rep
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The binding that a register was made for."""
+
+    name: str
+    span: Span | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +34,7 @@ class Routine:
     registers: tuple[Rep, ...]
     code: Code
     span: Span | None = field(default=None, kw_only=True)
+    origins: dict[int, Origin] = field(default_factory=dict, kw_only=True)  # by register
 
     def instructions(self) -> Iterator[Instruction]:
         waiting = [self.code]
@@ -44,6 +53,20 @@ class Program:
     constants: list[np.ndarray] = field(default_factory=list)
     sites: list[Span | None] = field(default_factory=list)
 
+    def rewrite(self, change: Callable[[Instruction, Routine], Sequence[Instruction]]) -> None:
+        """Put what `change` gives in the place of each instruction."""
+
+        def rewritten(code: Code, routine: Routine) -> Code:
+            changed: list[Instruction] = []
+            for instruction in code:
+                if branches := [rewritten(branch, routine) for branch in instruction.operands(Role.BRANCHES)]:
+                    instruction = replace(instruction, branches=tuple(branches))  # type: ignore[type-var]
+                changed += change(instruction, routine)
+            return tuple(changed)
+
+        with deep_recursion():
+            self.routines = [replace(each, code=rewritten(each.code, each)) for each in self.routines]
+
     def requests(self) -> list[Instruction]:
         """The instructions that may ask something of Python. The machine code knows them by number."""
         return [each for each in self.instructions() if isinstance(each, CallHost | Expect | Mark)]
@@ -54,6 +77,15 @@ class Program:
     def instructions(self) -> Iterator[Instruction]:
         for routine in self.routines:
             yield from routine.instructions()
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A program with its machine code, which serves only the compiler and the CPU that `made_for` stands for."""
+
+    program: Program
+    made_for: str = ""
+    machine_code: tuple[np.ndarray, ...] = ()  # each of bytes
 
 
 def disassemble(program: Program) -> str:
@@ -69,20 +101,25 @@ def disassemble(program: Program) -> str:
 def _list_code(code: Code, depth: int, lines: list[str]) -> None:
     indent = "  " * min(depth, 40)
     for instruction in code:
-        results = ", ".join(f"r{reg}" for reg in instruction.operands(Role.DEFINES, Role.LENDS))
-        operands = [
-            _operand_text(name, role, getattr(instruction, name))
-            for name, role in instruction.roles.items()
-            if role not in (Role.DEFINES, Role.LENDS, Role.BRANCHES)
-            and name != "site"
-            and getattr(instruction, name) is not None
-        ]
-        is_tail = "dst" in instruction.roles and not results
-        opening = f"{results} = " if results else "tail " * is_tail
-        lines.append(f"{indent}{opening}{instruction.mnemonic} {', '.join(operands)}".rstrip())
+        lines.append(indent + instruction_text(instruction))
         for number, branch in enumerate(instruction.operands(Role.BRANCHES)):
             lines.append(f"{indent}branch {number}:")
             _list_code(branch, depth + 1, lines)
+
+
+def instruction_text(instruction: Instruction) -> str:
+    """Without the code of its branches."""
+    results = ", ".join(f"r{reg}" for reg in instruction.operands(Role.DEFINES, Role.LENDS))
+    operands = [
+        _operand_text(name, role, getattr(instruction, name))
+        for name, role in instruction.roles.items()
+        if role not in (Role.DEFINES, Role.LENDS, Role.BRANCHES)
+        and name != "site"
+        and getattr(instruction, name) is not None
+    ]
+    is_tail = "dst" in instruction.roles and not results
+    opening = f"{results} = " if results else "tail " * is_tail
+    return f"{opening}{instruction.mnemonic} {', '.join(operands)}".rstrip()
 
 
 def _operand_text(name: str, role: Role, value: object) -> str:

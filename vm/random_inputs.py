@@ -12,7 +12,7 @@ from ..ir.errors import ExecutionError
 from ..ir.expr import Constructor, Var
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.symbolic import substituted
+from ..ir.symbolic import Symbol, substituted
 from ..ir.types import (
     ANY,
     DataType,
@@ -32,11 +32,12 @@ _MAX_CONSTRUCTORS = 12  # after that many, each value ends as soon as it can
 
 
 class RandomInputs:
-    """Floats lie in [-1, 1) and integers in [1, 8]. All unknown sizes are the same, so that operands fit."""
+    """Floats lie in [-1, 1) and integers in [1, 8]. Each `?` has the same size, so that operands fit."""
 
     def __init__(self, module: Module, seed: int) -> None:
         self._module, self._random = module, np.random.default_rng(seed % 2**64)
         self._unknown_size = int(self._random.integers(2, 6))
+        self._symbols: dict[Symbol, int] = {}
         self._budget = 0
         self._known: dict[tuple[Type, int], bool] = {}
 
@@ -66,7 +67,9 @@ class RandomInputs:
 
     def _sizes(self, type: Type) -> tuple[int, ...]:
         sizes = (None, None) if getattr(type, "shape", ()) is None else type.sizes
-        known = [substituted(size, dict.fromkeys(type.symbols, self._unknown_size)) for size in sizes]
+        for symbol in sorted(type.symbols - self._symbols.keys(), key=lambda symbol: symbol.name):
+            self._symbols[symbol] = 2 + (self._unknown_size - 2 + len(self._symbols)) % 4  # unlike its neighbours
+        known = [substituted(size, self._symbols) for size in sizes]
         return tuple(max(size, 0) if isinstance(size, int) else self._unknown_size for size in known)
 
     def _tensor(self, type: TensorType) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 from ..ir.dtypes import BYTES, DTYPES
@@ -27,6 +29,7 @@ _MAX_OPTIMISED_INSTRUCTIONS_OF_A_LOOP = 6_000
 # arguments on the stack than its caller has, so none may go there.
 _REGISTER_ARGUMENTS = 5
 _MAX_UNCHECKED_FRAMES = 16
+_ANY_CLOSURE = -1  # in the place of the number of a routine
 
 
 _marks = cache(lambda: template("marks.ll"))
@@ -39,8 +42,9 @@ def translate(program: Program) -> NativeModule:
     native.text.tables["layouts"] = f"[{len(rows)} x {_LAYOUT_TYPE}]", f"[{', '.join(rows)}]"
     native.text.declare("@constants = external constant i64")
     requests = {request: number for number, request in enumerate(program.requests())}
+    fallible = _fallible_callees(program, native.checking_kernels)
     for number, unchecked in enumerate(_unchecked_callees(program)):
-        _Translator(native, program, number, unchecked, requests).write()
+        _Translator(native, program, number, unchecked, fallible, requests).write()
     for number in callable_routines(program):
         _write_entry(native, program, number)
     return native
@@ -64,6 +68,21 @@ def _unchecked_callees(program: Program) -> list[set[int]]:
         band = heights[number] // _MAX_UNCHECKED_FRAMES
         unchecked[number] = {callee for callee, height in below.items() if height // _MAX_UNCHECKED_FRAMES == band}
     return unchecked
+
+
+def _fallible_callees(program: Program, checking_kernels: set[int]) -> set[int]:
+    """The routines that can end in a fault of the program's own. Only calls of these go on the call stack."""
+    callers: defaultdict[int, list[int]] = defaultdict(list, {n: [_ANY_CLOSURE] for n in program.closure_routines()})
+    waiting: list[int] = []
+    for number, routine in enumerate(program.routines):
+        for each in routine.instructions():
+            if isinstance(each, op.Call | op.CallClosure):
+                callers[each.function if isinstance(each, op.Call) else _ANY_CLOSURE].append(number)
+            elif isinstance(each, op.FailMatch | op.Expect | op.CallHost) or (
+                isinstance(each, op.CallKernel) and each.kernel in checking_kernels
+            ):
+                waiting.append(number)
+    return set(postorder(waiting, callers, set()))
 
 
 def _bytes(layout: Layout) -> int:
@@ -106,9 +125,11 @@ class _Translator:
         program: Program,
         number: int,
         unchecked: set[int],
+        fallible: set[int],
         requests: dict[op.Instruction, int],
     ) -> None:
-        self._requests = requests
+        self._requests, self._fallible = requests, fallible
+        self._link: str | None = None  # this frame's part of the call stack
         self._native, self._program, self._number, self._unchecked = native, program, number, unchecked
         self._routine, self._out = program.routines[number], FunctionText(native.text)
         self._is_huge = _is_huge(self._routine, unchecked)
@@ -253,14 +274,29 @@ class _Translator:
         if call.dst is None and call.function == self._number:
             return self._restart([self._values[arg] for arg in call.args])
         result = self._program.routines[call.function].result
-        self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args, may_inline=not is_checked)
+        with self._on_call_stack(call, call.function):
+            self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args, may_inline=not is_checked)
 
     def _call_closure(self, call: op.CallClosure) -> None:
         out = self._out
         row = f"ptr @layouts, i64 {layout_number(out, self._values[call.closure])}"
         code = out.value(f"load ptr, ptr {out.value(f'getelementptr inbounds {_LAYOUT_TYPE}, {row}, i32 2')}")
         self._check_stack(call.site)
-        self._invoke(call.dst, f"i64 {code}", (call.closure, *call.args))
+        with self._on_call_stack(call, _ANY_CLOSURE):
+            self._invoke(call.dst, f"i64 {code}", (call.closure, *call.args))
+
+    def _on_call_stack(self, call: op.Call | op.CallClosure, callee: int) -> AbstractContextManager[None]:
+        return self._linked(call.site) if call.dst is not None and callee in self._fallible else nullcontext()
+
+    @contextmanager
+    def _linked(self, site: int) -> Iterator[None]:
+        out, outer = self._out, self._word("%context", Field.CALLER)
+        self._link = self._link or out.stack_slot("[2 x i64]")
+        store_word(out, self._link, 0, outer, OBJECT)
+        store_word(out, self._link, 1, str(site), OBJECT)
+        store_word(out, "%context", Field.CALLER, out.value(f"ptrtoint ptr {self._link} to i64"), OBJECT)
+        yield
+        store_word(out, "%context", Field.CALLER, self._word(self._link, 0), OBJECT)
 
     def _check_stack(self, site: int) -> None:
         """Tail calls check too, so that every loop can be interrupted."""

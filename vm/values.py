@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from ..ir.types import Type
 
@@ -45,6 +45,9 @@ class Closure:
     def __repr__(self) -> str:
         return f"<{self.type or 'fn'}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"the closure {self} cannot be pickled: it belongs to the process that made it")
+
 
 @dataclass(eq=False, repr=False)
 class Reference:
@@ -61,3 +64,6 @@ class Reference:
 
     def __repr__(self) -> str:
         return "<ref>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a reference cannot be pickled: it belongs to the process that made it")

@@ -326,6 +326,12 @@ class IRModule(api.Module):
     def _compared(self) -> Module:
         return self._written
 
+    _held = _compared
+
+    @classmethod
+    def _holding(cls, module: Module) -> IRModule:
+        return cls._of(module, is_checked=False)
+
     def same_as(self, other: object) -> bool:
         return self is other
 

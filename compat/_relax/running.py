@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...frontend.relax.reader import parse_relax
-from ...ir.atomic import write_atomically
-from ...ir.errors import ExecutionError, Source
-from ...ir.expr import ASSERT, CallHost
-from ...ir.traversal import walk
+from ...ir.errors import ExecutionError
 from ...passes.kernel_entries import with_kernel_entry
 from ...passes.pipeline import verification_is_on
 from ...vm.executable import Executable as CoreExecutable
 from ...vm.executor import in_parameter_order
-from .._core.modules import IRModule, as_module
+from ...vm.program import disassemble
+from .._core.libraries import LIBRARIES, Exportable
+from .._core.modules import as_module
 from .._core.namespaces import offer, offered
 from .._core.objects import blamed, here, refused
 from .._core.targets import check_targets, checked_device
@@ -29,13 +26,14 @@ from .transform import get_pipeline
 
 @offered("relax relax.vm_build", "Executable", "VMExecutable")
 @offered("runtime", "Executable")
-class Executable(RuntimeModule):
+class Executable(Exportable):
     """Its functions, and its kernels, by name."""
 
-    def __init__(self, module: IRModule) -> None:
-        self._module, self._kernels = module._ir, dict[str, Any]()
-        with blamed():
-            self._functions = CoreExecutable(self._module, "vm", verification_is_on())
+    def __init__(self, functions: CoreExecutable) -> None:
+        self._functions, self._module, self._kernels = functions, functions.module, dict[str, Any]()
+
+    def _whole(self) -> CoreExecutable:
+        return self._functions
 
     def entry(self, name: str) -> Any:
         with blamed():
@@ -50,15 +48,7 @@ class Executable(RuntimeModule):
         return partial(self._call, self.entry(name))
 
     def _call(self, entry: Any, /, *args: Any, **named: Any) -> Any:
-        try:
-            return as_result(entry(*map(as_argument, args), **{key: as_argument(arg) for key, arg in named.items()}))
-        except ExecutionError as error:
-            nodes = (node for function in self._module.functions.values() for node in walk(function))
-            if any(
-                isinstance(node, CallHost) and node.function == ASSERT and node.span == error.span for node in nodes
-            ):
-                raise FailedAssertionError(error.message, error.span, error.help) from None
-            raise
+        return as_result(entry(*map(as_argument, args), **{key: as_argument(arg) for key, arg in named.items()}))
 
     def __call__(self, *args: Any) -> Any:
         names = [*self._module.functions, *self._module.kernels]
@@ -70,28 +60,12 @@ class Executable(RuntimeModule):
         return self
 
     def as_text(self) -> str:
-        return IRModule._of(self._module).astext()
-
-    def export_library(self, file_name: Any, *args: Any, **options: Any) -> None:
-        """Whatever its name, the file is TVMScript and no shared library. `load_module` compiles it again."""
-        with blamed():
-            write_atomically(Path(file_name), lambda file: file.write(self.as_text().encode()))
+        """The bytecode of its functions."""
+        programs = dict.fromkeys(self.entry(name).executor.program for name in self._functions)
+        return "\n\n".join(map(disassemble, programs))
 
 
-@offered("runtime runtime.module")
-def load_module(path: Any, fmt: str = "") -> Executable:
-    """For what `export_library` wrote."""
-    try:
-        text = Path(path).read_text(encoding="utf-8")
-    except (OSError, UnicodeError) as fault:
-        cause = fault.strerror if isinstance(fault, OSError) else "batonvm's export_library did not write it"
-        raise refused(f"`{path}` cannot be loaded: {cause}") from None
-    with blamed():
-        return Executable(IRModule._of(parse_relax(Source(str(path), text)), is_checked=False))
-
-
-class FailedAssertionError(ExecutionError, AssertionError):
-    pass
+LIBRARIES[True] = Executable
 
 
 @offered("relax relax.vm_build")
@@ -113,7 +87,8 @@ def build(
         raise refused("this module is Relay", "build it with relay.build or relay.vm.compile")
     if (steps := relax_pipeline or pipeline) is not None:
         module = (get_pipeline(steps) if isinstance(steps, str) else steps)(module)
-    return Executable(module)
+    with blamed():
+        return Executable(CoreExecutable(module._ir, "vm", verification_is_on()))
 
 
 @offered("tvm driver tir tirx", "build")

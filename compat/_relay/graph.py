@@ -10,27 +10,28 @@ import numpy as np
 
 from ...ir.errors import ExecutionError, nearest
 from ...ir.types import TensorType, Type
+from .._core.libraries import LIBRARIES
 from .._core.modules import IRModule, as_module
 from .._core.namespaces import offered
 from .._core.objects import here
 from .._core.targets import check_targets, checked_device
 from .._core.timing import BenchmarkResult, RuntimeModule, timed
 from .._core.values import NDArray, load_param_dict
-from .running import CompiledFunction, with_params
+from .running import VMExecutable, with_params
 
 _GRAPH = "contrib.graph_executor contrib.graph_runtime"
 
 
 @offered("relay.backend.executor_factory", "GraphExecutorFactoryModule")
-class Library(RuntimeModule):
+class Library(VMExecutable):
     """It unpacks as `(graph, lib, params)`. The weights are compiled in, so `params` is empty."""
 
-    def __init__(self, module: IRModule) -> None:
-        self.ir_mod, self.function = module, CompiledFunction(module, "main", "graph")
-        self.lib, self.params = self, {}
-        self.graph_json = json.dumps(
-            {"nodes": [{"op": "null", "name": p.name} for p in self.function.entry.function.params]}
-        )
+    ir_mod = property(lambda self: self._source)
+    params = property(lambda self: {})
+
+    @property
+    def graph_json(self) -> str:
+        return json.dumps({"nodes": [{"op": "null", "name": name} for name in self.get_function_params("main")]})
 
     def __getitem__(self, key: Any) -> Any:
         return (
@@ -52,6 +53,9 @@ class Library(RuntimeModule):
     get_json = get_executor_config = get_graph_json
 
 
+LIBRARIES[False] = Library  # which serves the VM too
+
+
 @offered("relay relay.build_module")
 def build(
     ir_mod: Any = None,
@@ -63,7 +67,9 @@ def build(
     **options: Any,
 ) -> Library:
     check_targets(target, target_host)
-    return Library(with_params(as_module(mod if ir_mod is None else ir_mod), params))
+    module = as_module(mod if ir_mod is None else ir_mod)
+    module._require("main")
+    return Library(with_params(module, params))
 
 
 @offered("relay relay.build_module")
@@ -89,7 +95,7 @@ class GraphModule(RuntimeModule):
         if isinstance(module, GraphModule):  # scripts wrap what the library gives, and may keep using both
             self.__dict__ = module.__dict__
             return
-        self._function = module.function
+        self._function = module.function("main").as_graph()
         self._types: dict[str, Any] = {param.name: param.type for param in self._function.entry.function.params}
         self._inputs: dict[str, NDArray] = {}
         self._outputs: list[NDArray] = []

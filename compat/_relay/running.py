@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -14,18 +15,18 @@ from ...ir.errors import ExecutionError
 from ...ir.names import NameSupply
 from ...passes.bind_params import require_weight
 from ...passes.pipeline import verification_is_on
-from ...vm.executable import EXECUTORS
+from ...vm.executable import EXECUTORS, Executable, restored
 from ...vm.executor import Entry
 from ...vm.program import disassemble
 from ...vm.tensor_arguments import own_type
 from ...vm.values import Closure, Reference
+from .._core.libraries import Exportable
 from .._core.modules import Expr, GlobalVar, IRModule, as_module, unwrapped_tuple
 from .._core.namespaces import offer, offered
 from .._core.objects import blamed, here, refused, unwrapped
 from .._core.targets import check_targets, checked_device
 from .._core.timing import BenchmarkResult, RuntimeModule, timed
 from .._core.values import ADT, NDArray, as_arrays
-from .builders import parse
 from .expressions import Constant, Function, bind
 from .types import Constructor, TypeData
 
@@ -54,10 +55,12 @@ class RefValue:
 class CompiledFunction:
     """A function of a module on one executor, which takes and gives TVM's values."""
 
-    def __init__(self, module: IRModule, name: str, kind: str) -> None:
-        self._module, self._kind = module._for_entry(name), kind
+    def __init__(self, source: IRModule | Executable, name: str, kind: str) -> None:
+        self._module, self._kind = source._for_entry(name) if isinstance(source, IRModule) else source.module, kind
         with blamed():
-            self.entry: Entry = EXECUTORS[_KINDS[kind]](self._module, [name], verification_is_on())[name]
+            is_loaded = isinstance(source, Executable)
+            functions = source if is_loaded else EXECUTORS[_KINDS[kind]](self._module, [name], verification_is_on())
+            self.entry: Entry = functions[name]
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if self._kind in _GRAPH_KINDS:
@@ -67,6 +70,12 @@ class CompiledFunction:
             named = {name: _in_dtype(value, params.get(name)) for name, value in named.items()}
         arguments = {name: self._argument(value) for name, value in named.items()}
         return self._result(self.entry(*map(self._argument, args), **arguments), self.entry.function.result_type)
+
+    def as_graph(self) -> CompiledFunction:
+        """The same code, with the values of TVM's graph executor."""
+        twin = copy.copy(self)
+        twin._kind = "graph"
+        return twin
 
     @cached_property
     def _by_tag(self) -> dict[int, str]:
@@ -206,12 +215,18 @@ def with_params(module: IRModule, params: Mapping[str, Any] | None) -> IRModule:
 
 
 @offered("runtime.vm", "Executable")
-class VMExecutable(RuntimeModule):
-    def __init__(self, module: IRModule) -> None:
-        self._source = module.clone()
+class VMExecutable(Exportable):
+    def __init__(self, source: IRModule | Executable) -> None:
+        """Of a module, each function is checked and compiled only when it is asked for."""
+        self._source = source.clone() if isinstance(source, IRModule) else source
+        self.globals = source._names() if isinstance(source, IRModule) else list(source)
         self._functions: dict[str, CompiledFunction] = {}
-        if "main" in module:
+        if "main" in self.globals:
             self.function("main")
+
+    def _whole(self) -> Executable:
+        source = self._source
+        return Executable(source._ir, "vm", verification_is_on()) if isinstance(source, IRModule) else source
 
     def function(self, name: str) -> CompiledFunction:
         if name not in self._functions:
@@ -222,15 +237,16 @@ class VMExecutable(RuntimeModule):
         return [param.name for param in self.function(func_name).entry.function.params]
 
     def save(self) -> tuple[bytearray, VMExecutable]:
-        """The code is the module's text, which `load_exec` compiles again."""
-        return bytearray(self._source.astext().encode()), self
+        """The code is a whole saved executable, so `load_exec` needs nothing of the library."""
+        with blamed():
+            return bytearray(self._whole().saved_bytes()), self
 
     @staticmethod
     def load_exec(bytecode: bytes | bytearray, lib: Any = None) -> VMExecutable:
-        return VMExecutable(parse(bytes(bytecode).decode(errors="replace"), "<saved executable>"))
+        with blamed():
+            return VMExecutable(restored(bytes(bytecode), "the code"))
 
     mod = lib = property(lambda self: self)
-    globals = property(lambda self: self._source._names())
 
     @property
     def bytecode(self) -> str:

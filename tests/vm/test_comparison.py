@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from batonvm import ADT
 from batonvm.ops.arithmetic import Subtract
-from batonvm.vm.comparison import first_difference
+from batonvm.vm.differences import first_difference
 from support import failure, floats
 
 
@@ -34,8 +34,8 @@ def test_a_faulty_kernel_is_reported(operand, executor, monkeypatch):
     module = batonvm.parse(f"def @main(%x: Tensor[(2), float32]) {{ (1, Some({operand} - 1f)) }}")
     report = batonvm.compare(module, floats(1, 1))
     assert not report
-    place = "at result.1.Some[0][0], debug gives 0.0 and vm gives 2.0 (2 of 2 elements differ)"
-    assert str(report) == f"debug and {executor} differ: {place}"
+    place = "at result.1.Some[0][0], debug gives 0.0 and vm gives 2.0 (2 of 2 elements differ, by up to 2)"
+    assert str(report).startswith(f"debug and {executor} differ: {place}\nat fault: the kernel subtract")
 
 
 def test_what_counts_as_a_difference():
