@@ -1,31 +1,46 @@
 """The `batonvm` command. What only one command needs is imported there, so that `run` starts quickly."""
 
+import json
 import os
-import re
 import sys
 import warnings
+from contextlib import nullcontext, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 import typer
 
-from .. import api
-from ..frontend.files import module_text, read_tensors, signature_text
+from ..frontend.files import module_text, read_bytes, signature_text
 from ..ir.atomic import write_atomically
-from ..ir.errors import Error, printable
+from ..ir.errors import Error
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
 from ..kernels import jit
 from ..passes.pipeline import PASSES, passes_up_to, run_passes, verification_is_on
 from ..vm import comparison
 from ..vm.compiled import compile_program
-from ..vm.executable import EXECUTORS
-from ..vm.executor import find_function, in_parameter_order, own_functions
-from ..vm.program import disassemble
-from ..vm.random_inputs import RandomInputs
+from ..vm.executable import EXECUTORS, Executable, executor_for, read_saved
+from ..vm.executor import own_functions
+from ..vm.program import Compiled, disassemble
 from ..vm.translate import translate
-from .literals import read_argument, result_text
+from .literals import result_text
+from .options import (
+    Arguments,
+    ClassName,
+    EntryName,
+    File,
+    Inputs,
+    Output,
+    Seed,
+    Weights,
+    arguments,
+    loaded,
+    refuse_overwriting,
+    refuse_unknown_options,
+    trial,
+    with_entry,
+)
 from .progress import showing_progress
 from .results import save_result
 
@@ -41,26 +56,6 @@ app = typer.Typer(
 ExecutorKind = StrEnum("ExecutorKind", list(EXECUTORS))
 PassName = StrEnum("PassName", {name: name for name in PASSES})
 
-File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="Relay text, TVMScript, or a module that TVM's save_json wrote.")
-]
-Arguments = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="ARG",
-        help="A .npy file or a literal for each parameter: 3, -1.5, '[[1, 2], [3, 4]]', '(1, True)', 'Cons(1, Nil)'.",
-    ),
-]
-EntryName = Annotated[str, typer.Option("--entry", metavar="NAME", help="The function to call.")]
-Weights = Annotated[
-    Path | None,
-    typer.Option("--params", metavar="FILE", help="Weights (.params or .npz), bound to parameters by name."),
-]
-Inputs = Annotated[Path | None, typer.Option("--inputs", metavar="FILE", help="Arguments by name, in a .npz file.")]
-ClassName = Annotated[
-    str | None, typer.Option("--module", metavar="NAME", help="The class to read, if a script has several.")
-]
-Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random arguments.")]
 _AS_TVM = Path(__file__).parent.parent / "compat" / "_path"
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
@@ -70,25 +65,70 @@ def run(
     file: File,
     args: Arguments = None,
     entry: EntryName = "main",
-    executor: Annotated[ExecutorKind, typer.Option(help="Machine code, its bytecode, or the reference.")] = "vm",  # type: ignore[valid-type]
+    executor: Annotated[
+        ExecutorKind | None, typer.Option(help="Machine code (the default), its bytecode, or the reference.")
+    ] = None,  # type: ignore[valid-type]
     params: Weights = None,
     class_name: ClassName = None,
     inputs: Inputs = None,
     random: Annotated[bool, typer.Option("--random", help="Make up the arguments that are not given.")] = False,
     seed: Seed = 0,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the result as a .npz file.")] = None,
+    trace: Annotated[bool, typer.Option("--trace", help="Show each instruction and its values, on bytecode.")] = False,
+    watch: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Show each value of this variable.")] = None,
 ) -> None:
-    """Compile a program, call a function of it and print the result."""
-    _refuse_unknown_options([str(file), *(args or ())])
+    """Call a function of a program or of a saved executable, and print the result."""
+    refuse_unknown_options([str(file), *(args or ())])
+    kind = _tracing(executor) if trace else EXECUTORS[executor or "vm"]
     with showing_progress():
-        module, entry = _with_entry(_load(file, params, entry, class_name), entry)
-        values = _arguments(module, entry, args, inputs, seed if random else None)
-        function = EXECUTORS[executor](module, [entry], verification_is_on())[entry]
+        module, compiled = _runnable(file, params, entry, class_name, watch)
+        module, entry = with_entry(module, entry)
+        values = arguments(module, entry, args, inputs, seed if random else None)
+        function = executor_for(entry, module, kind, verification_is_on(), compiled)[entry]
     result = function(*values)
     if output:
         save_result(result, output)
     else:
         print(result_text(result, elide=sys.stdout.isatty()))
+
+
+def _tracing(executor: str | None) -> type:
+    from .tracing import TracingExecutor
+
+    if executor not in (None, "bytecode"):
+        raise typer.BadParameter(f"--trace runs on bytecode, not on {executor}")
+    return TracingExecutor
+
+
+def _runnable(
+    file: Path, params: Path | None, entry: str, class_name: str | None, watched: list[str] | None
+) -> tuple[Module, tuple[Compiled, ...]]:
+    if file.suffix == ".bvm":
+        if params or class_name or watched:
+            raise typer.BadParameter("--params, --module and --watch need the program, not a saved executable")
+        return read_saved(read_bytes(file), str(file))
+    module = loaded(file, params, entry, class_name)
+    if watched:
+        from .tracing import watching
+
+        module = watching(module, watched)
+    return module, ()
+
+
+@app.command()
+def compile(
+    file: File,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else FILE with .bvm.")] = None,
+    entry: EntryName = "main",
+    params: Weights = None,
+    class_name: ClassName = None,
+) -> None:
+    """Save a program's functions as an executable, which `run` takes as FILE."""
+    if output and output.suffix != ".bvm":
+        raise typer.BadParameter("the output's name must end in .bvm")
+    with showing_progress():
+        executable = Executable(loaded(file, params, entry, class_name), "vm", verification_is_on())
+        executable.save(output or file.with_suffix(".bvm"))
 
 
 @app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
@@ -100,12 +140,14 @@ def compare(
     class_name: ClassName = None,
     inputs: Inputs = None,
     seed: Seed = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """Check the vm against the reference, on random arguments if none is given."""
-    _refuse_unknown_options([str(file), *(args or ())])
-    module = _load(file, params, entry, class_name)
-    report = comparison.compare(module, *_trial(module, entry, args, inputs, seed))
-    print(report)
+    """Check the vm against the reference and name the cause of a difference. Without arguments they are random."""
+    refuse_unknown_options([str(file), *(args or ())])
+    module = loaded(file, params, entry, class_name)
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():  # the program may print
+        report = comparison.compare(module, *trial(module, entry, args, inputs, seed), blames=True)
+    print(json.dumps(report.as_dict(), indent=2) if as_json else report)
     raise typer.Exit(0 if report else 1)
 
 
@@ -113,7 +155,7 @@ def compare(
 def export(
     file: File,
     args: Arguments = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else it is printed.")] = None,
+    output: Output = None,
     verify: Annotated[bool, typer.Option("--verify", help="Run the script beside the original.")] = False,
     entry: EntryName = "main",
     params: Weights = None,
@@ -125,17 +167,16 @@ def export(
     from ..export.script import RecursionWarning, export_script
     from ..export.verify import verify_export
 
-    _refuse_unknown_options([str(file), *(args or ())])
+    refuse_unknown_options([str(file), *(args or ())])
     if (args or inputs) and not verify:
         raise typer.BadParameter("arguments are used only with --verify")
-    if output and output.exists() and file.exists() and output.samefile(file):
-        raise typer.BadParameter("the output would overwrite the program")
-    module = _load(file, params, entry, class_name)
+    refuse_overwriting(file, output)
+    module = loaded(file, params, entry, class_name)
     with warnings.catch_warnings(record=True, action="always", category=RecursionWarning) as caught:
         script = export_script(module, verification_is_on())
     for warning in caught or ():
         print(f"warning: {warning.message}", file=sys.stderr)
-    report = verify_export(module, script, *_trial(module, entry, args, inputs, seed)) if verify else None
+    report = verify_export(module, script, *trial(module, entry, args, inputs, seed)) if verify else None
     if output:
         write_atomically(output, lambda stream: stream.write(script.encode()))
     else:
@@ -162,10 +203,10 @@ def profile(
     from ..vm.profiling import MAX_TRACED_EVENTS, ProfilingExecutor
     from .profile import profile_table, profile_trace
 
-    _refuse_unknown_options([str(file), *(args or ())])
+    refuse_unknown_options([str(file), *(args or ())])
     with showing_progress():
-        module, entry = _with_entry(_load(file, params, entry, class_name), entry)
-        values = _arguments(module, entry, args, inputs, seed)
+        module, entry = with_entry(loaded(file, params, entry, class_name), entry)
+        values = arguments(module, entry, args, inputs, seed)
         function = ProfilingExecutor(module, [entry], verification_is_on())[entry]
     for _ in range(repeat):
         function(*values)
@@ -181,7 +222,7 @@ def profile(
 def reduce(
     file: File,
     args: Arguments = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else it is printed.")] = None,
+    output: Output = None,
     check: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="Keep this failing. A path replaces {}, or is appended."),
@@ -198,18 +239,17 @@ def reduce(
     """Shrink a program while it fails or the executors differ, on random arguments if none is given."""
     from .reduce_command import Call, reduce_program
 
-    _refuse_unknown_options([str(file), *(args or ())])
-    if output and output.exists() and file.exists() and output.samefile(file):
-        raise typer.BadParameter("the output would overwrite the program")
-    module, entry = _with_entry(_load(file, params, entry, class_name), entry)
-    call = Call(entry, args or (), inputs, seed, lambda candidate: _trial(candidate, entry, args, inputs, seed)[1])
+    refuse_unknown_options([str(file), *(args or ())])
+    refuse_overwriting(file, output)
+    module, entry = with_entry(loaded(file, params, entry, class_name), entry)
+    call = Call(entry, args or (), inputs, seed, lambda candidate: trial(candidate, entry, args, inputs, seed)[1])
     reduce_program(module, call, check, timeout, output)
 
 
 @app.command()
 def check(file: File, entry: EntryName = "main", params: Weights = None, class_name: ClassName = None) -> None:
     """Parse and type-check a program, and print the signature of each function."""
-    module = _load(file, params, entry, class_name)
+    module = loaded(file, params, entry, class_name)
     for name in own_functions(module):
         print(signature_text(module, name))
 
@@ -227,7 +267,7 @@ def show(
     """Print a program as it is read, after a pass, or compiled."""
     if bool(after) + bytecode + llvm > 1:
         raise typer.BadParameter("give only one of --after, --bytecode and --llvm")
-    module, verify = _load(file, params, entry, class_name), verification_is_on()
+    module, verify = loaded(file, params, entry, class_name), verification_is_on()
     if bytecode or llvm:
         program = compile_program(module, list(own_functions(module)), verify)
         with deep_recursion():
@@ -251,42 +291,6 @@ def python(
     for name, (value, separator) in additions.items():
         os.environ[name] = separator.join(filter(None, [value, os.environ.get(name)]))
     os.execv(sys.executable, [sys.executable, *(words or ())])
-
-
-def _refuse_unknown_options(words: list[str]) -> None:
-    """These commands let unknown options through, so that `-1.5` can be an argument."""
-    for word in words:
-        if re.match(r"-(?![\d.]|inf|nan)", word):
-            raise typer.BadParameter(f"No such option: {printable(word)}")
-
-
-def _load(file: Path, params: Path | None, entry: str, class_name: str | None) -> Module:
-    return api.unwrap(api.load(file, params, entry=entry.removeprefix("@"), module=class_name))
-
-
-def _with_entry(module: Module, entry: str) -> tuple[Module, str]:
-    entry = entry.removeprefix("@")
-    find_function(own_functions(module), entry)
-    return module, entry
-
-
-def _trial(
-    module: Module, entry: str, args: list[str] | None, inputs: Path | None, seed: int
-) -> tuple[str, Any, int | None]:
-    """The entry, its arguments, and the seed if those are random."""
-    module, entry = _with_entry(module, entry)
-    random_seed = None if args or inputs or not module.functions[entry].params else seed
-    return entry, _arguments(module, entry, args, inputs, random_seed), random_seed
-
-
-def _arguments(module: Module, entry: str, args: list[str] | None, inputs: Path | None, seed: int | None) -> Any:
-    """With a seed, what is not given is random."""
-    function, given = module.functions[entry], [read_argument(text) for text in args or ()]
-    named = read_tensors(inputs) if inputs else {}
-    if seed is not None:
-        random = RandomInputs(module, seed)
-        named |= {p.name: random.for_parameter(p) for p in function.params[len(given) :] if p.name not in named}
-    return in_parameter_order(entry, function, given, named)
 
 
 def main() -> None:

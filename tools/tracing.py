@@ -71,6 +71,9 @@ class _Tracing(Interpretation):
         routine, text = frame.routine, instruction_text(instruction)
         if isinstance(instruction, op.CallKernel):
             text = text.replace(f"kernel={instruction.kernel}", self._program.kernels[instruction.kernel].name, 1)
+        elif isinstance(instruction, op.Call):
+            callee = self._program.routines[instruction.function].name
+            text = text.replace(f"function={instruction.function}", f"@{callee}", 1)
         values = [self._register(reg, routine, frame.registers) for reg in shown if routine.registers[reg] != CELL]
         self._print(self._place(instruction, routine), frame.depth + 1, "  ; ".join([text, *values]))
 

@@ -32,7 +32,7 @@ _MAX_CONSTRUCTORS = 12  # after that many, each value ends as soon as it can
 
 
 class RandomInputs:
-    """Floats lie in [-1, 1) and integers in [1, 8]. Each `?` has the same size, so that operands fit."""
+    """Floats lie in [-1, 1) and integers in [1, 8]. Each `?` has one size, so that operands fit; symbols differ."""
 
     def __init__(self, module: Module, seed: int) -> None:
         self._module, self._random = module, np.random.default_rng(seed % 2**64)
