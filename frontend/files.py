@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.errors import CompileError, Source
+from ..ir.errors import CompileError, Source, Span
 from ..ir.module import Module
 from .relay.parser import parse_relay
 from .relay.tensor_records import decode_params
 
 _PYTHON_LINE = re.compile(r"^[ \t]*(class \w+.*:|def \w+[(\[]|import \w|from [\w.]+ import |@[IRT]\.\w)", re.MULTILINE)
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _RELAY_LINE = re.compile(r"^[ \t]*(def +@|#\[version)", re.MULTILINE)
 
 
@@ -46,10 +47,18 @@ def read_module(path: Path, name: str | None = None) -> Module:
         advice = "`batonvm run` and `batonvm.load_executable` take it"
         raise CompileError(f"{path} is a saved executable, and this needs the program itself", help=advice)
     with _reading(path, "UTF-8 text"):
-        source = Source(str(path), path.read_text("utf-8-sig"))
+        source = _decoded(path)
     if path.suffix == ".json":
         return _part("relay.saved_module").read_saved_module(source)
     return _part("relax.reader").parse_relax(source, name) if path.suffix == ".py" else parse_module(source, name)
+
+
+def _decoded(path: Path) -> Source:
+    text = path.read_text("utf-8-sig", errors="surrogateescape")
+    source = Source(str(path), text)
+    if found := _STRAY_BYTE.search(text):
+        raise CompileError("this is not UTF-8 text", Span(source, *found.span()))
+    return source
 
 
 def parse_module(source: Source, name: str | None = None) -> Module:

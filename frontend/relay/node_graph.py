@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,17 +22,22 @@ _UNKNOWN_DIMS = ("tir.Any", "relay.Any", "Any", "tir.SizeVar", "tir.Var", "Varia
 
 
 @contextmanager
-def reporting_damage(what: str, span: Span) -> Iterator[None]:
-    """The table is plain JSON, so a damaged one shows as a missing key, a wrong type or a bad number."""
+def reporting_damage(what: str, place: Callable[[], Span]) -> Iterator[None]:
+    """The table is plain JSON, so a damaged one shows as a missing key, a wrong type or a bad number.
+
+    `place` says where the reader is by then. The JSON text must run to the end of its source.
+    """
     try:
         yield
     except json.JSONDecodeError as error:
-        raise CompileError(f"{what} is truncated or is not JSON: {error}", span) from None
-    except (ValueError, TypeTooLargeError) as error:
-        raise CompileError(f"{what} cannot be read: {error}", span) from None
+        source = place().source
+        start = len(source.text) - len(error.doc) + error.pos
+        raise CompileError(f"{what} is truncated or is not JSON: {error.msg}", Span(source, start, start)) from None
+    except (ValueError, OverflowError, TypeTooLargeError) as error:
+        raise CompileError(f"{what} cannot be read: {error}", place()) from None
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else "a node is malformed"
-        raise CompileError(f"{what} is damaged, or was not written by TVM: {cause}", span) from None
+        raise CompileError(f"{what} is damaged, or was not written by TVM: {cause}", place()) from None
 
 
 class NodeGraph:

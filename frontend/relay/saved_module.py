@@ -54,8 +54,10 @@ _PARTS = {
 
 def read_saved_module(source: Source) -> Module:
     """The module as it was built: nested, shared and without inferred types."""
-    with reporting_damage("this saved module", Span(Source(source.name, ""))):
-        return _Reader(source).module()
+    with reporting_damage("this saved module", lambda: Span(source)):
+        reader = _Reader(source)
+    with reporting_damage("this saved module", reader.place):
+        return reader.module()
 
 
 def _checked(kind: Any, value: Any) -> Any:
@@ -71,9 +73,21 @@ class _Reader:
         self._made: dict[int, Any] = {}
         self._arities: dict[str, int] = {}
         self._constructors: dict[tuple[str, str], Constructor] = {}
+        self._current: int | None = None
+
+    def place(self) -> Span:
+        """Of the node that is being read."""
+        return Span(self._source) if self._current is None else self._span(self._current)
+
+    def _enter(self, node: int) -> None:
+        """A link that leads nowhere is the fault of the node that holds it."""
+        if node not in range(len(self._offsets)):
+            raise IndexError
+        self._current = node
 
     def module(self) -> Module:
         graph, root = self._graph, self._graph.root
+        self._enter(root)
         if self._kind(root) not in ("IRModule", "Module"):
             main = self._value(root, self._read(root))
             return Module(
@@ -87,6 +101,7 @@ class _Reader:
         return Module(pmap(functions), pmap(types))
 
     def _type_definition(self, data: int) -> TypeDefinition:
+        self._enter(data)
         name = self._name(self._graph.link(data, "header"))
         params = tuple(_checked(TypeVar, self._read(param)) for param in self._links(data, "type_vars"))
         constructors = []
@@ -133,6 +148,7 @@ class _Reader:
             node = waiting.pop()
             if node in self._made:
                 continue
+            self._enter(node)
             parts = self._parts(node)
             flat = [each for part in parts for each in (part if isinstance(part, list) else [part])]
             if missing := [each for each in flat if each and each not in self._made]:

@@ -173,7 +173,7 @@ class ValueParser(Cursor):
         mark = self.tokens[-1]
         if not mark.text:
             return None
-        with reporting_damage("the metadata section", self.span(mark)):
+        with reporting_damage("the metadata section", lambda: self.span(mark)):
             graph = NodeGraph(self.source.text[mark.start + len(mark.text) :])
             return graph, {key: graph.items(array) for key, array in graph.entries(graph.root)}
 
@@ -188,7 +188,7 @@ class ValueParser(Cursor):
             advice = "print the module again with `astext(show_meta_data=True)`"
             raise CompileError(f"{name} is in the metadata section, which this text lacks", reference.span, advice)
         graph, table = self.metadata
-        with reporting_damage(name, reference.span):
+        with reporting_damage(name, lambda: reference.span):
             if reference.number >= len(table.get(reference.key, ())):
                 raise CompileError(f"the metadata section has no {name}", reference.span)
             return decode(graph, table[reference.key][reference.number])

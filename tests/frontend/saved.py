@@ -4,6 +4,13 @@ import base64
 import json
 import struct
 
+import numpy as np
+from support import floats
+
+PRODUCT = "def @main() { nn.batch_matmul(meta[relay.Constant][0], meta[relay.Constant][0]) }"
+MODEL = "def @main(%x: Tensor[(2), float32], %weight: Tensor[(2), float32], %mask) { where(%mask, %x * %weight, %x) }"
+WEIGHTS = {"mask": np.array([True, False]), "weight": floats(3, 4)}
+
 
 def tensor_record(array):
     kind, bits = (1, 1) if array.dtype == bool else ("iuf".index(array.dtype.kind), 8 * array.itemsize)
@@ -70,3 +77,41 @@ class Table:
     def text(self, root, version="0.19.0"):
         document = {"root": root, "nodes": self.nodes, "b64ndarrays": self.tensors, "attrs": {"tvm_version": version}}
         return json.dumps(document, indent=2)
+
+
+def every_kind_of_node():
+    t = Table()
+    header, param = t("GlobalTypeVar", name_hint=b"Maybe"), t("TypeVar", name_hint=b"A")
+    just = t("relay.Constructor", name_hint=b"Just", inputs=[param], belong_to=header)
+    nothing = t("relay.Constructor", name_hint=b"Nothing", inputs=[], belong_to=header)
+    data = t("relay.TypeData", header=header, type_vars=[param], constructors=[just, nothing])
+    x, c, cell, v = (
+        t.var("x", t.tensor_type("float32", None)),
+        t.var("c", t.tensor_type("bool")),
+        t.var("cell"),
+        t.var("v"),
+    )
+    shared = t.call("add", x, t.constant(floats(10, 20)))
+    summed = t.call("sum", shared, attrs=t("relay.attrs.ReduceAttrs", axis=[t.integer(0)], keepdims=1, exclude=0))
+    option = t(
+        "relay.If",
+        cond=c,
+        true_branch=t.call(just, t("relay.Tuple", fields=[shared, summed])),
+        false_branch=t.call(nothing),
+    )
+    pair = t("relay.PatternTuple", patterns=[t("relay.PatternWildcard"), t("relay.PatternVar", var=v)])
+    write = t("relay.RefWrite", ref=cell, value=v)
+    clause = t("relay.Clause", lhs=t("relay.PatternConstructor", constructor=just, patterns=[pair]), rhs=write)
+    both = t(
+        "relay.Tuple",
+        fields=[t("relay.Match", data=option, clauses=[clause], complete=0), t("relay.RefRead", ref=cell)],
+    )
+    last = t("relay.TupleGetItem", tuple_value=both, index=1)
+    body = t("relay.Let", var=cell, value=t("relay.RefCreate", value=t.constant(floats(0))), body=last)
+    return t.text(t.module(t.function([x, c], body), types=[header, data]))
+
+
+def with_metadata(program, mark="#[metadata]", version="0.19.0"):
+    t = Table()
+    root = t.add("Map", keys=["relay.Constant"], data=[t.field([t.constant(np.array([[[1, 2], [3, 4]]], "int32"))])])
+    return f"{program}\n{mark}\n{t.text(root, version)}"

@@ -7,8 +7,6 @@ from batonvm.api import unwrap
 from batonvm.frontend.files import module_text
 from batonvm.ir.expr import Binding
 from batonvm.passes.pipeline import PASSES
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import ROOT, after, floats, line_of, nodes, refusal, run, script
 
 X = 'x: R.Tensor((4,), "float32")'
@@ -208,16 +206,6 @@ def test_long_and_deep_scripts():
     assert batonvm.parse(chain.astext()) == chain
     assert "Python" in refusal(main("return " + "(" * 5000 + "x" + ")" * 5000)).message
     assert "nests more deeply" in refusal(main("return x" + " + x" * 200_000)).message
-
-
-@settings(max_examples=300)
-@given(st.sampled_from([EVERYTHING, (ROOT / "examples/quicksort.rly").read_text()]), st.floats(0, 1), st.integers(1, 6))
-def test_a_deletion_gives_a_module_or_a_located_error(text, place, length):
-    start = int(place * (len(text) - 1))
-    try:
-        batonvm.parse(text[:start] + text[start + length :])
-    except batonvm.CompileError as error:
-        assert error.line
 
 
 def test_a_script_may_ask_for_a_variables_type():

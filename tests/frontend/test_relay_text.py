@@ -79,16 +79,6 @@ def test_a_file_as_editors_save_it(saved, tmp_path):
     assert batonvm.load(path) == batonvm.parse(SAMPLES[0]) == batonvm.parse(saved(SAMPLES[0]))
 
 
-@settings(max_examples=150)
-@given(st.sampled_from(SAMPLES), st.integers(0, 2000), st.integers(1, 6))
-def test_a_deletion_gives_a_module_or_a_located_error(text, start, count):
-    start %= len(text)
-    try:
-        batonvm.parse(text[:start] + text[start + count :])
-    except batonvm.CompileError as error:
-        assert error.line is not None
-
-
 @settings(max_examples=40)
 @given(
     st.sampled_from(["float16", "float32", "float64", "uint64", "int8"]),

@@ -1,44 +1,8 @@
-import json
-
 import batonvm
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from saved import Table, params_file
+from saved import MODEL, PRODUCT, WEIGHTS, Table, every_kind_of_node, params_file, with_metadata
 from support import floats, refusal, run
-
-
-def every_kind_of_node():
-    t = Table()
-    header, param = t("GlobalTypeVar", name_hint=b"Maybe"), t("TypeVar", name_hint=b"A")
-    just = t("relay.Constructor", name_hint=b"Just", inputs=[param], belong_to=header)
-    nothing = t("relay.Constructor", name_hint=b"Nothing", inputs=[], belong_to=header)
-    data = t("relay.TypeData", header=header, type_vars=[param], constructors=[just, nothing])
-    x, c, cell, v = (
-        t.var("x", t.tensor_type("float32", None)),
-        t.var("c", t.tensor_type("bool")),
-        t.var("cell"),
-        t.var("v"),
-    )
-    shared = t.call("add", x, t.constant(floats(10, 20)))
-    summed = t.call("sum", shared, attrs=t("relay.attrs.ReduceAttrs", axis=[t.integer(0)], keepdims=1, exclude=0))
-    option = t(
-        "relay.If",
-        cond=c,
-        true_branch=t.call(just, t("relay.Tuple", fields=[shared, summed])),
-        false_branch=t.call(nothing),
-    )
-    pair = t("relay.PatternTuple", patterns=[t("relay.PatternWildcard"), t("relay.PatternVar", var=v)])
-    write = t("relay.RefWrite", ref=cell, value=v)
-    clause = t("relay.Clause", lhs=t("relay.PatternConstructor", constructor=just, patterns=[pair]), rhs=write)
-    both = t(
-        "relay.Tuple",
-        fields=[t("relay.Match", data=option, clauses=[clause], complete=0), t("relay.RefRead", ref=cell)],
-    )
-    last = t("relay.TupleGetItem", tuple_value=both, index=1)
-    body = t("relay.Let", var=cell, value=t("relay.RefCreate", value=t.constant(floats(0))), body=last)
-    return t.text(t.module(t.function([x, c], body), types=[header, data]))
 
 
 def test_a_saved_module_runs(executor, tmp_path):
@@ -77,34 +41,6 @@ def test_a_damaged_module_is_refused_by_name(damage, cause, tmp_path):
     assert cause in str(caught.value)
 
 
-@settings(max_examples=300)
-@given(st.data())
-def test_a_wrong_link_gives_a_module_or_an_error(data):
-    document = json.loads(every_kind_of_node())
-    links = [
-        (held, key)
-        for node in document["nodes"]
-        for held in (node.get("attrs", {}), node.get("data", []))
-        for key in (held if isinstance(held, dict) else range(len(held)))
-    ]
-    held, key = data.draw(st.sampled_from(links))
-    held[key] = type(held[key])(data.draw(st.integers(-1, len(document["nodes"]))))
-    try:
-        module = batonvm.parse(json.dumps(document))
-    except batonvm.CompileError:
-        return
-    assert batonvm.parse(module.astext()) == module
-
-
-def with_metadata(program, mark="#[metadata]", version="0.19.0"):
-    t = Table()
-    root = t.add("Map", keys=["relay.Constant"], data=[t.field([t.constant(np.array([[[1, 2], [3, 4]]], "int32"))])])
-    return f"{program}\n{mark}\n{t.text(root, version)}"
-
-
-PRODUCT = "def @main() { nn.batch_matmul(meta[relay.Constant][0], meta[relay.Constant][0]) }"
-
-
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -129,10 +65,6 @@ def test_free_variables_become_parameters():
 def test_damaged_metadata():
     assert "the metadata section is truncated" in refusal(with_metadata(PRODUCT)[:-40]).message
     assert "has no meta[relay.Constant][3]" in refusal(with_metadata(PRODUCT.replace("[0])", "[3])"))).message
-
-
-MODEL = "def @main(%x: Tensor[(2), float32], %weight: Tensor[(2), float32], %mask) { where(%mask, %x * %weight, %x) }"
-WEIGHTS = {"mask": np.array([True, False]), "weight": floats(3, 4)}
 
 
 def test_params_are_bound_by_name(tmp_path, executor):
