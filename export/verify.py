@@ -38,7 +38,7 @@ def stock_version() -> str | None:
 def verify_export(module: Module, script: str, entry: str, args: Sequence[Any], seed: int | None = None) -> Report:
     """On stock TVM if that is installed, and else on our own vm. `seed` made the arguments, if they are random."""
     reference, tags, version = DebugExecutor(module, [entry]), tags_of(module), stock_version()
-    given = _encoded(reference[entry].checked_arguments(with_own_arrays(tuple(args))), tags)
+    given = encoded(reference[entry].checked_arguments(with_own_arrays(tuple(args))), tags)
     expected, name = outcome(reference, entry, args), member_names(module)[entry]
     actual = (
         on_stock_tvm(script, name, given)
@@ -57,7 +57,7 @@ def _read_back(script: str) -> Module:
     return run_passes(parse_relax(Source("<export>", script)), CHECKING)
 
 
-def _encoded(root: Any, tags: dict[str, int]) -> Any:
+def encoded(root: Any, tags: dict[str, int]) -> Any:
     def opened(value: Any) -> tuple[Any, Any]:
         if isinstance(value, ADT):
             return lambda fields: (np.array(tags[value.constructor], "int32"), tuple(fields)), value.fields
@@ -77,7 +77,7 @@ def _difference(expected: Any, actual: Any, tags: dict[str, int]) -> str | None:
     return (
         None
         if isinstance(actual, ExecutionError)
-        else first_difference(_encoded(expected, tags), actual, ("the original", "the export"))
+        else first_difference(encoded(expected, tags), actual, ("the original", "the export"))
     )
 
 

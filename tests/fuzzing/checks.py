@@ -1,0 +1,159 @@
+"""What must hold of the program of a seed. Every program gets the cheap checks, and a share of them each dear one."""
+
+import warnings
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from random import Random
+from unittest import mock
+
+import batonvm
+from batonvm.api import unwrap
+from batonvm.export.encode import tags_of
+from batonvm.export.verify import encoded
+from batonvm.ir.expr import Apply
+from batonvm.ir.traversal import walk
+from batonvm.kernels import jit
+from batonvm.passes.pipeline import COMPILING, COMPILING_UNFOLDED
+from batonvm.vm.comparison import first_difference, with_own_arrays
+from batonvm.vm.context import runtime
+from batonvm.vm.debug import DebugExecutor
+from batonvm.vm.interpreter import BytecodeExecutor
+from batonvm.vm.native import NativeExecutor
+from relax_graphs import RelaxGraph
+from relay_functions import RelayFunctions
+from relay_graphs import RelayGraph
+from samples import chance, weighted
+
+WRITERS = {RelayGraph: 35, RelaxGraph: 35, RelayFunctions: 30}
+SHARES = {
+    "optimised by LLVM": 0.15,  # which takes several times as long as all the rest
+    "without constant folding": 0.25,
+    "bytecode": 0.25,
+    "export": 0.15,
+    "read back after a pass": 0.15,
+}
+
+
+class FaultError(Exception):
+    pass
+
+
+@dataclass
+class Trial:
+    """What was done with a seed, and what came of it."""
+
+    seed: int
+    checks: list = field(default_factory=list)
+    operators: list = field(default_factory=list)
+    instructions: list = field(default_factory=list)
+    has_result: bool = False
+    fault: str = ""
+    seconds: float = 0
+
+
+def program_of(seed):
+    random = Random(seed)
+    return weighted(random, WRITERS)(random).generate()
+
+
+def check(program, trial, everything=False):
+    random = Random(f"checks {trial.seed}")
+    trial.checks = [name for name, share in SHARES.items() if chance(random, share) or everything]
+    module = batonvm.parse(program.text)
+    if batonvm.parse(module.astext()) != module:
+        raise FaultError("the printed module reads back as another")
+    expected = _outcomes(DebugExecutor(unwrap(module), ["main"], verify=True), program.calls)
+    trial.has_result = not all(isinstance(each, batonvm.ExecutionError) for each in expected)
+    stages = _check_compiled(unwrap(module), program.calls, expected, trial)
+    if "read back after a pass" in trial.checks:
+        name, stage = random.choice(stages)
+        text = batonvm.Module(stage).astext()
+        _require_same(expected, _outcomes(_read_back(text), program.calls), f"the text after {name}", places=False)
+    if "export" in trial.checks:
+        _check_export(module, program.calls, expected)
+
+
+def _check_compiled(module, calls, expected, trial):
+    """Gives the module after each pass."""
+    stages = []
+    passes = [
+        _recording(step, stages)
+        for step in (COMPILING_UNFOLDED if "without constant folding" in trial.checks else COMPILING)
+    ]
+    with nullcontext() if "optimised by LLVM" in trial.checks else _quick_code():
+        native = NativeExecutor(module, ["main"], verify=True, passes=passes)
+        stages = list(stages)  # without those of what is compiled during a call
+        trial.operators = sorted(_operators_in(module) | _operators_in(stages[-1][1]))
+        trial.instructions = sorted({each.mnemonic for each in native.program.instructions()})
+        _require_same(expected, _outcomes(native, calls), "vm")
+    if "bytecode" in trial.checks:
+        with _quick_code():
+            _require_same(expected, _outcomes(BytecodeExecutor(module, ["main"], verify=True), calls), "bytecode")
+    return stages
+
+
+def _recording(step, stages):
+    def recorded(module):
+        stages.append((step.__name__, step(module)))
+        return stages[-1][1]
+
+    recorded.__name__ = step.__name__
+    return recorded
+
+
+@contextmanager
+def _quick_code():
+    """LLVM's quick code generator, for all but the run-time library."""
+    runtime(), jit.float16_imports()
+    object_code = jit.object_code
+    with mock.patch.object(jit, "object_code", lambda unit: object_code(unit._replace(is_optimised=False))):
+        yield
+
+
+def _operators_in(module):
+    nodes = (node for function in module.functions.values() for node in walk(function))
+    operators = {node.operator for node in nodes if isinstance(node, Apply)}
+    return {f"R.{each.relax_name}" if module.is_relax else each.name for each in operators}
+
+
+def _check_export(module, calls, expected):
+    with warnings.catch_warnings(action="ignore"):
+        script = batonvm.to_relax(module)
+    tags = tags_of(unwrap(module))
+    actual = _outcomes(_read_back(script), [encoded(args, tags) for args in calls])
+    wanted = [each if isinstance(each, batonvm.ExecutionError) else encoded(each, tags) for each in expected]
+    _require_same(wanted, actual, "the export", places=False)
+
+
+def _read_back(text):
+    return DebugExecutor(unwrap(batonvm.parse(text)), ["main"])
+
+
+def _outcomes(executor, calls):
+    """For each call its error, or else its result with its arguments as they are afterwards."""
+    outcomes = []
+    for args in calls:
+        args = with_own_arrays(args) if executor.overwrites_arguments else args
+        try:
+            outcomes.append((executor["main"](*args), args))
+        except batonvm.ExecutionError as error:
+            outcomes.append(error)
+    return outcomes
+
+
+def _require_same(expected, actual, name, places=True):
+    for ours, theirs in zip(expected, actual, strict=True):
+        endings = [_ending(each, places) for each in (ours, theirs)]
+        if endings[0] != endings[1]:
+            raise FaultError(f"debug {endings[0]}, and {name} {endings[1]}")
+        if not isinstance(ours, batonvm.ExecutionError):
+            if difference := first_difference(ours, theirs, ("debug", name)):
+                raise FaultError(difference)
+        elif not ours.line:
+            raise FaultError(f"an error has no line: {ours}")
+
+
+def _ending(outcome, places):
+    if not isinstance(outcome, batonvm.ExecutionError):
+        return "succeeds"
+    return f'fails with "{outcome.message}" at line {outcome.line}' if places else "fails"
