@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 
 from ..ir import progress
 from ..ir.errors import CompileError, InternalError
@@ -92,10 +93,15 @@ def run_passes(module: Module, passes: Iterable[Pass], verify: bool = False) -> 
                 verify and step not in CHECKING and not module.is_relax and has_unknown_dim(module)
             )
             progress.now(getattr(step, "__name__", "checking"))
-            module = step(module)
-            if verify and step not in _BEFORE_THE_FIRST_CHECK:
+            before, module = module, step(module)
+            if verify and step not in _BEFORE_THE_FIRST_CHECK and not _is_unchanged(before, module):
                 _verify(module, step, ignores_sizes)
     return module
+
+
+def _is_unchanged(before: Module, after: Module) -> bool:
+    """Nodes compare by identity, so this is cheap."""
+    return all(getattr(before, each.name) == getattr(after, each.name) for each in fields(Module))
 
 
 def _verify(module: Module, step: Pass, ignores_sizes: bool) -> None:
