@@ -189,7 +189,8 @@ def _expand_dims(call: _Call, x: Expr) -> Expr:
 @_rule("squeeze")
 def _squeeze(call: _Call, x: Expr) -> Expr | None:
     shape = call.types[0].shape
-    axes = [axis for axis, size in enumerate(shape) if size == 1] if call.axis is None else list(call.axis)
+    ones = [axis for axis, size in enumerate(shape) if size == 1]
+    axes = ones if call.axis is None else [call.axis] if isinstance(call.axis, int) else list(call.axis)
     return None if any(shape[axis] != 1 for axis in axes) else R("squeeze", x, axes) if axes else x
 
 

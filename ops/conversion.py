@@ -14,6 +14,7 @@ from .registry import operator
 from .rules import Array
 
 
+@np.errstate(all="ignore")
 def cast_array(x: Array, dtype: str) -> Array:
     """NumPy leaves a float outside an integer dtype's range to the CPU. Here it saturates, and NaN gives 0."""
     if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
