@@ -1,5 +1,6 @@
 """What must hold of the program of a seed. Every program gets the cheap checks, and a share of them each dear one."""
 
+import re
 import warnings
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -14,9 +15,10 @@ from batonvm.ir.expr import Apply
 from batonvm.ir.traversal import walk
 from batonvm.kernels import jit
 from batonvm.passes.pipeline import COMPILING, COMPILING_UNFOLDED
-from batonvm.vm.comparison import first_difference, with_own_arrays
+from batonvm.vm.comparison import with_own_arrays
 from batonvm.vm.context import runtime
 from batonvm.vm.debug import DebugExecutor
+from batonvm.vm.differences import difference_of_values
 from batonvm.vm.interpreter import BytecodeExecutor
 from batonvm.vm.native import NativeExecutor
 from relax_graphs import RelaxGraph
@@ -32,6 +34,7 @@ SHARES = {
     "export": 0.15,
     "read back after a pass": 0.15,
 }
+_BEYOND_TVM = re.compile("TVM cannot build")  # the refusals that the manual lists
 
 
 class FaultError(Exception):
@@ -70,7 +73,7 @@ def check(program, trial, everything=False):
         text = batonvm.Module(stage).astext()
         _require_same(expected, _outcomes(_read_back(text), program.calls), f"the text after {name}", places=False)
     if "export" in trial.checks:
-        _check_export(module, program.calls, expected)
+        _check_export(module, program.calls, expected, trial)
 
 
 def _check_compiled(module, calls, expected, trial):
@@ -116,9 +119,14 @@ def _operators_in(module):
     return {f"R.{each.relax_name}" if module.is_relax else each.name for each in operators}
 
 
-def _check_export(module, calls, expected):
-    with warnings.catch_warnings(action="ignore"):
-        script = batonvm.to_relax(module)
+def _check_export(module, calls, expected, trial):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            script = batonvm.to_relax(module)
+    except batonvm.CompileError as error:
+        if not _BEYOND_TVM.search(error.message):
+            raise
+        return trial.checks.remove("export")
     tags = tags_of(unwrap(module))
     actual = _outcomes(_read_back(script), [encoded(args, tags) for args in calls])
     wanted = [each if isinstance(each, batonvm.ExecutionError) else encoded(each, tags) for each in expected]
@@ -147,8 +155,8 @@ def _require_same(expected, actual, name, places=True):
         if endings[0] != endings[1]:
             raise FaultError(f"debug {endings[0]}, and {name} {endings[1]}")
         if not isinstance(ours, batonvm.ExecutionError):
-            if difference := first_difference(ours, theirs, ("debug", name)):
-                raise FaultError(difference)
+            if difference := difference_of_values(ours, theirs):
+                raise FaultError(difference.text(("debug", name)))
         elif not ours.line:
             raise FaultError(f"an error has no line: {ours}")
 

@@ -196,9 +196,12 @@ class Graph:
         if self.chance(0.06):  # for the sharing of subexpressions
             self.apply(varied(self.random, operator) if self.chance(0.4) else operator, operands)
 
-    def apply(self, operator, operands):
+    def type_of_result(self, operator, operands):
         atoms = [_atom(each) for each in operands]
-        type = result_type(operator, [atom.type for atom in atoms], atoms)
+        return result_type(operator, [atom.type for atom in atoms], atoms)
+
+    def apply(self, operator, operands):
+        type = self.type_of_result(operator, operands)
         try:
             results = self._results(operator, operands)
         except OperatorError:
@@ -207,7 +210,7 @@ class Graph:
             results = []
         for value in _values_in(operands):
             self.use(value)
-        name = self.application(operator, operands, is_needed=bool(results))
+        name = self.application(operator, operands)
         if not results or operator.result_class:
             self.scope.unread.append(Value(name, type))
             return

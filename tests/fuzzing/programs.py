@@ -8,6 +8,7 @@ import os
 import sys
 import time
 import traceback
+import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -29,6 +30,7 @@ _PROGRAMS_FOR_A_PROCESS = 1000  # LLVM never gives all its memory back
 def _serve(connection, options):
     os.environ.update(BATONVM_VERIFY="1", BATONVM_CACHE="off")
     faulthandler.enable()
+    warnings.simplefilter("error")
     while (seed := connection.recv()) is not None:
         trial, start = Trial(seed), time.process_time()
         try:

@@ -8,8 +8,8 @@ import numpy as np
 import rounding
 from batonvm.ir.expr import Apply, PrimValue, ShapeExpr, Tuple, Var
 from batonvm.ir.types import TensorType, tensor_type
-from batonvm.ops.relax_calls import written_call
-from graphs import Graph, Value
+from batonvm.ops.relax_calls import bind_call, written_call
+from graphs import Graph, UnfitError, Value
 from prim_funcs import PrimFunc
 from pyrsistent import pvector
 from samples import Program, random_array, random_dtype, random_size, weighted
@@ -78,8 +78,23 @@ class RelaxGraph(Graph):
     def projection(self, name, index):
         return f"{name}[{index}]"
 
-    def application(self, operator, operands, is_needed):
-        name, positional, named = written_call(Apply(operator, pvector(map(self._expression, operands))))
+    def type_of_result(self, operator, operands):
+        if bind_call(*self._written(operator, operands))[0] != operator:  # it has an attribute that only Relay gives
+            raise UnfitError
+        type = super().type_of_result(operator, operands)
+        return self._blurred(type) if any(isinstance(each, ShapeExpr) for each in operands) else type
+
+    def _blurred(self, type):
+        """What is certain of a type whose sizes are written by `_size`."""
+        if not (self.scope.symbols and isinstance(type, TensorType) and type.shape):
+            return type
+        return tensor_type((None,) * len(type.shape), type.dtype)
+
+    def _written(self, operator, operands):
+        return written_call(Apply(operator, pvector(map(self._expression, operands))))
+
+    def application(self, operator, operands):
+        name, positional, named = self._written(operator, operands)
         arguments = [*map(self._argument, positional), *[f"{key}={self._argument(x)}" for key, x in named.items()]]
         return self._bound(f"R.{name}({', '.join(arguments)})")
 
@@ -101,7 +116,7 @@ class RelaxGraph(Graph):
         text = self._bound(f"R.reshape({value.text}, R.shape([{', '.join(map(self._size, shape))}]))")
         shadows = tuple(shadow.reshape(shape) for shadow in value.shadows)
         moved = replace(value, array=value.array.reshape(shape).copy(), shadows=shadows)
-        return self.renamed(moved, text, tensor_type(tuple(shape), value.type.dtype))
+        return self.renamed(moved, text, self._blurred(tensor_type(tuple(shape), value.type.dtype)))
 
     def _bound(self, text):
         self.scope.lines.append(f"{(name := self.name())} = {text}")
@@ -271,7 +286,7 @@ class RelaxGraph(Graph):
             outcome[0] = operands[0].array
         for index, array in enumerate(outcome):
             text = self.projection(name, index) if len(outcome) > 1 else name
-            self.define(Value(text, TensorType(array.shape, array.dtype.name), array))
+            self.define(Value(text, self._blurred(TensorType(array.shape, array.dtype.name)), array))
 
     def _kernel_operand(self):
         fitting = [

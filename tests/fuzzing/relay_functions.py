@@ -269,7 +269,8 @@ class RelayFunctions:
         if chance(self._random, 0.2):
             return "_"
         bound += self._variables([type])
-        return bound[-1][0]
+        # An operator needs the type of its operand, which a subject such as `Nil` does not give.
+        return bound[-1][0] + f": {type}" * (isinstance(type, TensorType) or chance(self._random, 0.2))
 
     def _callables(self, result):
         constructors = self._types.constructors(result) if isinstance(result, DataType) else []

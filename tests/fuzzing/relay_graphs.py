@@ -48,7 +48,7 @@ class RelayGraph(Graph):
     def projection(self, name, index):
         return f"{name}.{index}"
 
-    def application(self, operator, operands, is_needed):
+    def application(self, operator, operands):
         attributes = [f"{name}={_attribute(value)}" for name, value in operator.attributes.items()]
         return self._bound(f"{operator.name}({', '.join([*map(_operand, operands), *attributes])})")
 
