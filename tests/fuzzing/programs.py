@@ -22,13 +22,15 @@ from batonvm.ops.registry import RELAX_OPERATORS, RELAY_OPERATORS
 from batonvm.tools.literals import result_text
 from batonvm.vm.instructions import INSTRUCTIONS
 from checks import SHARES, FaultError, Trial, check, program_of
+from mutations import limit_memory
 
 _PATIENCE = 120  # seconds for one program
-_PROGRAMS_FOR_A_PROCESS = 1000  # LLVM never gives all its memory back
+_PROGRAMS_FOR_A_PROCESS = 500  # LLVM never gives all its memory back
 
 
 def _serve(connection, options):
     os.environ.update(BATONVM_VERIFY="1", BATONVM_CACHE="off")
+    limit_memory()
     faulthandler.enable()
     warnings.simplefilter("error")
     while (seed := connection.recv()) is not None:
@@ -147,7 +149,6 @@ def main():
             for job in [pool.submit(_job, seeds, trials, options) for _ in range(options.jobs)]:
                 job.result()
         except KeyboardInterrupt:
-            options.is_interrupted = True
             waiting.clear()
     print(summary(trials))
     return any(trial.fault for trial in trials)
