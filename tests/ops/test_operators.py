@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from batonvm.ir.types import TensorType
 from batonvm.ops.registry import RELAY_OPERATORS
+from support import floats, run
 from table import assert_same, filled
 
 TABLE = {path.stem: runpy.run_path(path)["CASES"] for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
@@ -57,3 +58,11 @@ def test_kernels_agree_with_the_reference(case):
 def test_the_table_has_every_operator():
     named = {name for cases in TABLE.values() for case in cases for name in re.findall(r"([\w.]+)\(", case.text)}
     assert set(RELAY_OPERATORS) - named == set()
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_index_saturates_without_a_warning(executor):
+    text = """def @main(%x: Tensor[(3), int32], %one: Tensor[(1), float32], %end: Tensor[(1), float32]) {
+      dyn.strided_slice(%x, %one, %end, %one)
+    }"""
+    assert run(text, [1, 2, 3], floats(1), floats(np.inf), executor=executor) == "[2, 3]"
