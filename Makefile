@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test fuzz lint bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/batonvm run examples/formula.rly 'Times(Plus(X, Number(1)), X)' '[1, 2, 3]'
@@ -8,6 +8,10 @@ demo: .venv-demo/ready
 
 test: .venv-test/ready
 	.venv-test/bin/pytest -q -n auto --maxprocesses 8
+
+fuzz: .venv-test/ready
+	.venv-test/bin/python tests/fuzzing/campaign.py
+	.venv-test/bin/python tests/fuzzing/mutations.py --count 100000
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

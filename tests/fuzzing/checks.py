@@ -1,6 +1,5 @@
 """What must hold of the program of a seed. Every program gets the cheap checks, and a share of them each dear one."""
 
-import re
 import warnings
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -19,8 +18,10 @@ from batonvm.vm.comparison import with_own_arrays
 from batonvm.vm.context import runtime
 from batonvm.vm.debug import DebugExecutor
 from batonvm.vm.differences import difference_of_values
+from batonvm.vm.executable import Executable, restored
 from batonvm.vm.interpreter import BytecodeExecutor
 from batonvm.vm.native import NativeExecutor
+from batonvm.vm.profiling import ProfilingExecutor
 from relax_graphs import RelaxGraph
 from relay_functions import RelayFunctions
 from relay_graphs import RelayGraph
@@ -33,8 +34,10 @@ SHARES = {
     "bytecode": 0.25,
     "export": 0.15,
     "read back after a pass": 0.15,
+    "saved and loaded": 0.04,
+    "profiled": 0.03,  # which also does without inlining
 }
-_BEYOND_TVM = re.compile("TVM cannot build")  # the refusals that the manual lists
+_BEYOND_TVM = "for an operand of unknown rank or dtype"  # the one refusal that an export may give here
 
 
 class FaultError(Exception):
@@ -67,7 +70,11 @@ def check(program, trial, everything=False):
         raise FaultError("the printed module reads back as another")
     expected = _outcomes(DebugExecutor(unwrap(module), ["main"], verify=True), program.calls)
     trial.has_result = not all(isinstance(each, batonvm.ExecutionError) for each in expected)
-    stages = _check_compiled(unwrap(module), program.calls, expected, trial)
+    stages = _check_vm(unwrap(module), program.calls, expected, trial)
+    for name, executor in _OTHER_EXECUTORS.items():
+        if name in trial.checks:
+            with _quick_code():
+                _require_same(expected, _run_compiled(executor(unwrap(module)), program.calls, trial), name)
     if "read back after a pass" in trial.checks:
         name, stage = random.choice(stages)
         text = batonvm.Module(stage).astext()
@@ -76,23 +83,33 @@ def check(program, trial, everything=False):
         _check_export(module, program.calls, expected, trial)
 
 
-def _check_compiled(module, calls, expected, trial):
+def _check_vm(module, calls, expected, trial):
     """Gives the module after each pass."""
-    stages = []
-    passes = [
-        _recording(step, stages)
-        for step in (COMPILING_UNFOLDED if "without constant folding" in trial.checks else COMPILING)
-    ]
+    stages, steps = [], COMPILING_UNFOLDED if "without constant folding" in trial.checks else COMPILING
     with nullcontext() if "optimised by LLVM" in trial.checks else _quick_code():
-        native = NativeExecutor(module, ["main"], verify=True, passes=passes)
-        stages = list(stages)  # without those of what is compiled during a call
-        trial.operators = sorted(_operators_in(module) | _operators_in(stages[-1][1]))
-        trial.instructions = sorted({each.mnemonic for each in native.program.instructions()})
-        _require_same(expected, _outcomes(native, calls), "vm")
-    if "bytecode" in trial.checks:
-        with _quick_code():
-            _require_same(expected, _outcomes(BytecodeExecutor(module, ["main"], verify=True), calls), "bytecode")
+        native = NativeExecutor(module, ["main"], verify=True, passes=[_recording(step, stages) for step in steps])
+        _require_same(expected, _run_compiled(native, calls, trial), "vm")
+    if not native.checks_leaks and "bytecode" not in trial.checks:  # only that can tell a leak from a cycle
+        trial.checks.append("bytecode")
+    stages = stages[: len(steps)]  # without those of what is compiled during a call
+    trial.operators = sorted(_operators_in(module) | _operators_in(stages[-1][1]))
     return stages
+
+
+def _run_compiled(executor, calls, trial):
+    trial.instructions = sorted({*trial.instructions, *[each.mnemonic for each in executor.program.instructions()]})
+    return _outcomes(executor, calls)
+
+
+def _saved_and_loaded(module):
+    return restored(Executable(module, "vm", verify=True).saved_bytes(), "the saved program")["main"].executor
+
+
+_OTHER_EXECUTORS = {
+    "bytecode": lambda module: BytecodeExecutor(module, ["main"], verify=True),
+    "saved and loaded": _saved_and_loaded,
+    "profiled": lambda module: ProfilingExecutor(module, ["main"], verify=True),
+}
 
 
 def _recording(step, stages):
@@ -124,7 +141,7 @@ def _check_export(module, calls, expected, trial):
         with warnings.catch_warnings(action="ignore"):
             script = batonvm.to_relax(module)
     except batonvm.CompileError as error:
-        if not _BEYOND_TVM.search(error.message):
+        if _BEYOND_TVM not in error.message:
             raise
         return trial.checks.remove("export")
     tags = tags_of(unwrap(module))

@@ -9,7 +9,6 @@ import sys
 import time
 import traceback
 import warnings
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -18,11 +17,10 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parent.parent / "ops"))  # the tables of cases
 
-from batonvm.ops.registry import RELAX_OPERATORS, RELAY_OPERATORS
 from batonvm.tools.literals import result_text
-from batonvm.vm.instructions import INSTRUCTIONS
-from checks import SHARES, FaultError, Trial, check, program_of
+from checks import FaultError, Trial, check, program_of
 from mutations import limit_memory
+from summary import summary
 
 _PATIENCE = 120  # seconds for one program
 _PROGRAMS_FOR_A_PROCESS = 500  # LLVM never gives all its memory back
@@ -104,28 +102,6 @@ def _record(trial, program, options):
         path.with_suffix(program.suffix).write_text(program.text)
         if all(isinstance(arg, np.ndarray) for arg in calls[0]):
             np.savez(path.with_suffix(".npz"), *calls[0])
-
-
-def summary(trials):
-    passed = [trial for trial in trials if not trial.fault]
-    checks, results = (
-        Counter(name for trial in passed for name in trial.checks),
-        sum(each.has_result for each in passed),
-    )
-    operators = [*RELAY_OPERATORS, *[f"R.{name}" for name in RELAX_OPERATORS]]
-    return "\n".join([
-        f"{len(passed):,} programs passed and {len(trials) - len(passed):,} failed, in {sum(each.seconds for each in trials):,.0f} s of CPU",
-        f"ran to a result: {results:,} ({results / max(len(passed), 1):.0%})",
-        *[f"{name}: {checks[name]:,}" for name in SHARES],
-        _coverage("operators", operators, {name for trial in passed for name in trial.operators}),
-        _coverage("instructions", [each.mnemonic for each in INSTRUCTIONS], {name for trial in passed for name in trial.instructions}),
-    ])  # fmt: skip
-
-
-def _coverage(subject, names, reached):
-    missed = sorted(set(names) - reached)
-    share = f"{len(names) - len(missed)} of {len(names)} ({1 - len(missed) / len(names):.0%})"
-    return f"{subject}: {share}" + f"; not reached: {' '.join(missed)}" * bool(missed)
 
 
 def _options():
