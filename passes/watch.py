@@ -19,7 +19,7 @@ SHOW = "batonvm.watch"  # the function in Python, which is given a label and the
 
 
 def watch(module: Module, names: Collection[str]) -> Module:
-    """Only Relax has calls of Python, so a Relay module no longer passes its checks. Every executor runs it."""
+    """Every executor runs the result, but it is not well formed: Relay and dataflow blocks allow no calls of Python."""
     own = {name: function for name, function in module.sorted_functions() if not function.is_library}
     known = {var.name for function in own.values() for node in walk(function) for var in binders(node)} - {""}
     for name in sorted(set(names) - known):

@@ -84,7 +84,7 @@ def run(
         module, compiled = _runnable(file, params, entry, class_name, watch)
         module, entry = with_entry(module, entry)
         values = arguments(module, entry, args, inputs, seed if random else None)
-        function = executor_for(entry, module, kind, verification_is_on(), compiled)[entry]
+        function = executor_for(entry, module, kind, verification_is_on() and not watch, compiled)[entry]
     result = function(*values)
     if output:
         save_result(result, output)

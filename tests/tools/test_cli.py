@@ -1,8 +1,11 @@
+import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from batonvm.tools.cli import main
+from support import ROOT, script
 
 PROGRAM = """def @main(%x: Tensor[(2), float32], %k: float32) { %x * %k }
 def @same(%p: (int64, List[bool], Tensor[(?, 2), float32], (int8,))) { %p }
@@ -69,9 +72,54 @@ def test_check_compare_and_show(batonvm):
         ("run p.rly --random --output none/y.npz", 1, "cannot write none/y.npz"),
         ("run p.rly --params p.rly", 1, "cannot read p.rly as a .params file"),
         ("run p.rly --radnom", 2, "No such option: --radnom"),
+        ("run p.rly --random --watch kk", 1, "did you mean `k`?"),
+        ("run p.rly --random --trace --executor vm", 2, "--trace runs on bytecode"),
+        ("run none.bvm", 1, "cannot read none.bvm"),
+        ("compile p.rly -o p.rly", 2, "must end in .bvm"),
+        ("compile p.rly -o none/p.bvm", 1, "cannot write none/p.bvm"),
         ("show p.rly --after nothing", 2, "fold_constants"),
     ],
 )
 def test_bad_input(batonvm, words, status, message):
     ended, out, err = batonvm(*words.split())
     assert (ended, out, message in err) == (status, "", True), err
+
+
+def test_compile_and_run_the_file(batonvm):
+    assert batonvm("compile", "p.rly") == (0, "", "")
+    Path("p.rly").unlink()
+    assert batonvm("run", "p.bvm", "[1, 2]", "-1.5") == (0, "[-1.5, -3.0]\n", "")
+    assert batonvm("run", "p.bvm", "--entry", "first", "[4]", "--executor", "bytecode")[1] == "4\n"
+    assert "p.rly:3:32: @hd failed" in batonvm("run", "p.bvm", "--entry", "first", "Nil")[2]
+    assert "needs the program itself" in batonvm("compare", "p.bvm")[2]
+    assert "needs the program itself" in batonvm("run", "p.bvm", "--random", "--executor", "debug")[2]
+
+
+def test_compare_as_json(batonvm):
+    Path("p.py").write_text(script('@R.function(pure=False)\ndef main(x: R.Tensor((), "int32")):\n    R.print(x)\n    return x'))
+    status, out, _ = batonvm("compare", "p.py", "--json", "--seed", "4")
+    assert (status, json.loads(out)["agree"], json.loads(out)["seed"]) == (0, True, 4)
+
+
+def test_trace(batonvm):
+    assert batonvm("run", "p.rly", "[1, 2]", "3", "--trace") == (
+        0,
+        "[3.0, 6.0]\\n",
+        "",
+    )
+
+
+def test_watch(batonvm, executor):
+    Path("w.rly").write_text("""def @main(%xs: List[int32]) -> int32 {
+      match (%xs) { Nil => 0, Cons(%x, %rest) => {
+        let %unused = (%x * 2, %rest);
+        %x + @main(%rest) } } }""")
+    words = "run", "w.rly", "[1, 2]", "--executor", executor, "--watch", "x", "--watch", "%unused"
+    shown = "x (line 2) = 1\nunused (line 3) = (2, Cons(2, Nil))\nx (line 2) = 2\nunused (line 3) = (4, Nil)\n"
+    assert batonvm(*words) == (0, "3\n", shown)
+
+
+def test_watch_in_a_dataflow_block(batonvm, executor):
+    words = "run", str(ROOT / "examples" / "running_sum.py"), "[[1, 2], [3, 4]]", "[1, 2]", "--executor", executor
+    shown = "rows (line 20) = [3.0, 14.0]\nsums (line 21) = [3.0, 17.0]\n"
+    assert batonvm(*words, "--watch", "rows", "--watch", "sums") == (0, "([3.0, 17.0], Shape([4]))\n", shown)
