@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,6 +46,10 @@ class ADT:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_table, _as_table(self)
+
+    def __dask_tokenize__(self) -> bytes:
+        """Dask names a task by its arguments, and would take a dataclass apart by recursion."""
+        return pickle.dumps(self)
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:

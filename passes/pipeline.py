@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields
 
 from ..ir import progress
-from ..ir.errors import CompileError, InternalError
+from ..ir.errors import CompileError, Error, InternalError
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
 from .check_matches import check_matches
@@ -93,7 +93,7 @@ def run_passes(module: Module, passes: Iterable[Pass], verify: bool = False) -> 
                 verify and step not in CHECKING and not module.is_relax and has_unknown_dim(module)
             )
             progress.now(getattr(step, "__name__", "checking"))
-            before, module = module, step(module)
+            before, module = module, _named_if_it_raises(step, module) if verify else step(module)
             if verify and step not in _BEFORE_THE_FIRST_CHECK and not _is_unchanged(before, module):
                 _verify(module, step, ignores_sizes)
     return module
@@ -102,6 +102,15 @@ def run_passes(module: Module, passes: Iterable[Pass], verify: bool = False) -> 
 def _is_unchanged(before: Module, after: Module) -> bool:
     """Nodes compare by identity, so this is cheap."""
     return all(getattr(before, each.name) == getattr(after, each.name) for each in fields(Module))
+
+
+def _named_if_it_raises(step: Pass, module: Module) -> Module:
+    try:
+        return step(module)
+    except (Error, InternalError, MemoryError, RecursionError):
+        raise
+    except Exception as error:
+        raise InternalError(f"the pass {step.__name__} raised {error!r}") from error
 
 
 def _verify(module: Module, step: Pass, ignores_sizes: bool) -> None:

@@ -61,11 +61,12 @@ class _Search:
         return self._wrong_kernel_or_bytecode(lowered) or self._wrong_machine_code(lowered) or self._suspect
 
     def _stages(self, passes: Sequence[Pass]) -> tuple[list[tuple[str, Module]], Culprit | None]:
-        """The module at first and after each pass, up to one that leaves it ill formed."""
-        stages = [("", self._module)]
+        """The module at first and after each pass, up to one that raises or leaves it ill formed."""
+        stages, started = [("", self._module)], []
 
         def noted(step: Pass) -> Pass:
             def run(module: Module) -> Module:
+                started.append(step.__name__)
                 stages.append((step.__name__, step(module)))
                 return stages[-1][1]
 
@@ -75,10 +76,7 @@ class _Search:
         try:
             run_passes(self._module, map(noted, passes), verify=True)
         except InternalError as error:
-            done = len(stages) - 1 - bool(error.__cause__)
-            return stages[: done + 1], Culprit(
-                Stage.PASS, passes[done].__name__, getattr(error.__cause__, "span", None)
-            )
+            return stages[: len(started)], Culprit(Stage.PASS, started[-1], getattr(error.__cause__, "span", None))
         return stages, None
 
     def _run(self, kind: type[Any], module: Module) -> tuple[Any, Any]:

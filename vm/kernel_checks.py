@@ -10,6 +10,7 @@ import numpy as np
 from ..ir.errors import Error, ExecutionError
 from ..ir.loop_builder import OperatorError
 from ..ir.loops import Buffer
+from ..ir.module import Module
 from ..ir.operator import Operator
 from ..kernels.interpreter import KernelError, new_buffer, run_kernel
 from ..kernels.lowering import Literal, Recipe, Result
@@ -75,9 +76,10 @@ class _Checking(Interpretation):
         if isinstance(recipe, UserRecipe) or len(recipe.steps) == 1:
             return whole
         wrong: list[Difference | None] = []
+        unchecked = BytecodeExecutor(Module(is_relax=True), [])
 
         def alone(operator: Operator, operands: list[Any]) -> Any:
-            result = self._executor.apply_open(operator, *operands)
+            result = unchecked.apply_open(operator, *operands)
             wrong.append(difference_of_values(evaluate(operator, operands), result))
             return result
 

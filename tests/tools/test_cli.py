@@ -96,17 +96,21 @@ def test_compile_and_run_the_file(batonvm):
 
 
 def test_compare_as_json(batonvm):
-    Path("p.py").write_text(script('@R.function(pure=False)\ndef main(x: R.Tensor((), "int32")):\n    R.print(x)\n    return x'))
+    Path("p.py").write_text(
+        script('@R.function(pure=False)\ndef main(x: R.Tensor((), "int32")):\n    R.print(x)\n    return x')
+    )
     status, out, _ = batonvm("compare", "p.py", "--json", "--seed", "4")
     assert (status, json.loads(out)["agree"], json.loads(out)["seed"]) == (0, True, 4)
 
 
 def test_trace(batonvm):
-    assert batonvm("run", "p.rly", "[1, 2]", "3", "--trace") == (
-        0,
-        "[3.0, 6.0]\\n",
-        "",
-    )
+    status, result, trace = batonvm("run", "p.rly", "[1, 2]", "3", "--trace")
+    assert (status, result) == (0, "[3.0, 6.0]\n")
+    assert trace.splitlines() == [
+        "   1 | @main(x = [1.0, 2.0], k = 3.0)",
+        "   1 |   r2 = call_kernel multiply, (r0, r1)  ; r2 = [3.0, 6.0]",
+        "     |   return r2  ; r2 = [3.0, 6.0]",
+    ]
 
 
 def test_watch(batonvm, executor):

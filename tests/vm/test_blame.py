@@ -108,19 +108,27 @@ def test_the_wrong_operator_of_a_fused_kernel(monkeypatch):
         "at fault: the kernel subtract, first at `rest`, <text>:7:20",
         " 7 |             rest = grown - y",
         "   |                    ^^^^^^^^^",
-        "at rest[0, 0], NumPy gives 0.718282 and the kernel gives -0.28171825 (2 of 2 elements differ, by up to 2)",
+        "at rest[0, 0], NumPy gives 0.71828175 and the kernel gives -0.28171825 (2 of 2 elements differ, by up to 2)",
     ]
 
 
 def test_a_nan_on_one_side(monkeypatch):
     monkeypatch.setattr(Add, "scalar", lambda self, a, b: select(a > 1, float("nan"), a + b))
     found = culprit("def @main(%x: Tensor[(2), float32]) { %x + %x }", floats(1, 2))
-    assert found["difference"] == {"path": "[1]", "expected": "4.0", "actual": "nan", "error": "nan", "elements": [1, 2]}
+    assert found["difference"] == {
+        "path": "[1]",
+        "expected": "4.0",
+        "actual": "nan",
+        "error": "nan",
+        "elements": [1, 2],
+    }
 
 
 def test_a_wrongly_compiled_kernel_of_the_user(monkeypatch):
     right = codegen.write_primitive
-    monkeypatch.setattr(codegen, "write_primitive", lambda out, p, args: args[1] if p.name == "xor" else right(out, p, args))
+    monkeypatch.setattr(
+        codegen, "write_primitive", lambda out, p, args: args[1] if p.name == "xor" else right(out, p, args)
+    )
     text = script(
         """
         @T.prim_func
@@ -133,7 +141,7 @@ def test_a_wrongly_compiled_kernel_of_the_user(monkeypatch):
             return y""",
     )
     found = culprit(text, [0, 1])
-    assert (found["stage"], found["name"]) == ("kernel", "flip")
+    assert place(found) == ("kernel", "prim_func", "y", line_of(text, "y ="))
     assert (found["difference"]["expected"], found["difference"]["actual"]) == ("4", "6")
 
 
@@ -149,7 +157,7 @@ def test_wrong_machine_code(monkeypatch):
     right = translate._Translator._get_field
     monkeypatch.setattr(translate._Translator, "_get_field", lambda self, get: right(self, replace(get, index=0)))
     found = culprit(RELAY, *RELAY_ARGS)
-    assert (found["stage"], found["line"]) == ("native", line_of(RELAY, "Pair(%low"))
+    assert (found["stage"], found["line"]) == ("native", line_of(RELAY, "match"))
     assert (found["difference"]["expected"], found["difference"]["actual"]) == ("1.0", "0.25")
 
 
