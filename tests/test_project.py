@@ -37,11 +37,11 @@ def examples(language):
 
 @pytest.mark.parametrize("transcript", examples("console"))
 def test_a_documented_command_prints_what_is_shown(transcript):
-    for command, shown in re.findall(r"^\$ batonvm (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M):
-        words = [sys.executable, "-m", "batonvm", *shlex.split(command)]
-        assert (
-            subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout == shown
-        )
+    python = shlex.quote(sys.executable)
+    for program, rest, shown in re.findall(r"^\$ (batonvm|python) (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M):
+        command = f"{python} {'-m batonvm' * (program == 'batonvm')} {rest}"
+        ended = subprocess.run(command, shell=True, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        assert ended.stdout.decode() == shown
 
 
 @pytest.mark.parametrize("code", examples("python"))

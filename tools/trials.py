@@ -142,6 +142,8 @@ def _run_both(candidate: Candidate) -> Symptom | None:
 
 def _raised(error: Exception) -> Symptom:
     """Every pass is verified at one place, so there the message has to tell which."""
+    if isinstance(error.__cause__, Exception) and not isinstance(error.__cause__, CompileError):
+        return _raised(error.__cause__)
     frame = traceback.extract_tb(error.__traceback__)[-1]
     what = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
     message = (error.message if isinstance(error, CompileError) else str(error)).partition("\n")[0]
