@@ -176,8 +176,7 @@ def test_an_exception_in_a_pass(reduced, batonvm, monkeypatch):
     plant_pass(monkeypatch, lambda: {}["planted"])
     _, bindings, again = reduced(relay_chain(length=20))
     assert bindings == 1
-    with pytest.raises(KeyError, match="planted"):
-        batonvm(*again)
+    assert "raised KeyError('planted')" in "".join(batonvm(*again)[1:])
 
 
 @pytest.mark.parametrize("fault", [os.abort, lambda: time.sleep(60)], ids=["crash", "hang"])

@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 
 import batonvm
-import numpy as np
 import pytest
 from batonvm.ir.expr import ATOMS, Apply, Block
 from batonvm.ir.scalar import select
