@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pyrsistent import pvector
@@ -69,12 +70,16 @@ class CompiledExecutor(Executor):
 
     def apply_open(self, operator: Operator, *args: Any) -> Any:
         """Apply an operator whose kernel waited for the ranks and dtypes of its operands."""
-        types = tuple(map(_form, args))
-
-        try:
-            return self._variant((operator, types), lambda: (_module_applying(operator, types), "main"))(*args)
+        types = tuple(map(_type_of, args))
+        with suppress(CompileError):
+            return self._applying(operator, tuple(map(outline, types)))(*args)
+        try:  # some rules need sizes too, as that of a squeeze of all unit axes does
+            return self._applying(operator, types)(*args)
         except CompileError as error:
             raise ExecutionError(error.message.partition(": ")[2]) from None
+
+    def _applying(self, operator: Operator, types: tuple[Type, ...]) -> Entry:
+        return self._variant((operator, types), lambda: (_module_applying(operator, types), "main"))
 
 
 def sharpened_types(function: Function, args: Sequence[Any]) -> tuple[Type, ...] | None:
@@ -95,7 +100,7 @@ def _module_applying(operator: Operator, types: Sequence[Type]) -> Module:
     return out.module.with_functions({"main": Function(pvector(params), out.finish(result, None), result.type)})
 
 
-def _form(value: Any) -> Type:
+def _type_of(value: Any) -> Type:
     if isinstance(value, tuple) and not isinstance(value, Shape):
-        return TupleType(tuple(map(_form, value)))
-    return outline(argument_type(value, narrowed(value, ANY)))
+        return TupleType(tuple(map(_type_of, value)))
+    return argument_type(value, narrowed(value, ANY))

@@ -118,6 +118,12 @@ def test_an_open_function_is_specialised_and_runs_no_python():
     assert len(main.executor._variants) == 1
 
 
+def test_an_open_operator_may_need_static_sizes(executor):
+    main = function(script("def main(x: R.Tensor): return R.squeeze(x)"), executor)
+    for shape, squeezed in [((1, 2), (2,)), ((3, 1), (3,)), ((3, 2), (3, 2))]:
+        assert main(np.ones(shape)).shape == squeezed
+
+
 def test_a_rank_that_depends_on_the_run(executor):
     text = script("""
         def main(n: R.Tensor((), "int32"), x: R.Tensor(dtype="float32")) -> R.Tensor(dtype="float32"):
