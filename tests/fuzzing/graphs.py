@@ -200,6 +200,10 @@ class Graph:
         atoms = [_atom(each) for each in operands]
         return result_type(operator, [atom.type for atom in atoms], atoms)
 
+    def disguised(self, operands):
+        """For an application that is to fail in the run: the type checker must know no more of them than we do."""
+        return operands
+
     def apply(self, operator, operands):
         type = self.type_of_result(operator, operands)
         try:
@@ -210,7 +214,7 @@ class Graph:
             results = []
         for value in _values_in(operands):
             self.use(value)
-        name = self.application(operator, operands)
+        name = self.application(operator, operands if results else self.disguised(operands))
         if not results or operator.result_class:
             self.scope.unread.append(Value(name, type))
             return

@@ -8,6 +8,7 @@ import numpy as np
 import rounding
 from batonvm.ir.expr import Apply, PrimValue, ShapeExpr, Tuple, Var
 from batonvm.ir.types import TensorType, tensor_type
+from batonvm.ops.application import map_tensors
 from batonvm.ops.relax_calls import bind_call, written_call
 from graphs import Graph, UnfitError, Value
 from prim_funcs import PrimFunc
@@ -57,7 +58,11 @@ class RelaxGraph(Graph):
         same = [name for name, value in scope.symbols.items() if value == size]
         if same and self.chance(0.7):
             return self.random.choice(same)
-        scope.symbols[name := self.name("n")] = size
+        scope.symbols[name := self._declare(scope)] = size
+        return name
+
+    def _declare(self, scope):
+        name = self.name("n")
         while not scope.is_function:
             scope = scope.outer
         self._declared.setdefault(scope, []).append(name)
@@ -89,6 +94,16 @@ class RelaxGraph(Graph):
         if not (self.scope.symbols and isinstance(type, TensorType) and type.shape):
             return type
         return tensor_type((None,) * len(type.shape), type.dtype)
+
+    def disguised(self, operands):
+        return [map_tensors(operand, self._with_new_symbols) for operand in operands]
+
+    def _with_new_symbols(self, value):
+        if not isinstance(value, Value) or value.type.is_open or None not in value.type.shape:
+            return value
+        sizes = [self._declare(self.scope) if size is None else str(size) for size in value.type.shape]
+        annotation = f"R.Tensor([{', '.join(sizes)}], '{value.type.dtype}')"
+        return replace(value, text=self._bound(f"R.match_cast({value.text}, {annotation})"))
 
     def _written(self, operator, operands):
         return written_call(Apply(operator, pvector(map(self._expression, operands))))
