@@ -260,6 +260,7 @@ def show(
     after: Annotated[PassName | None, typer.Option(metavar="PASS", help=f"One of {', '.join(PASSES)}.")] = None,  # type: ignore[valid-type]
     bytecode: Annotated[bool, typer.Option("--bytecode", help="Show the bytecode.")] = False,
     llvm: Annotated[bool, typer.Option("--llvm", help="Show the optimised LLVM IR.")] = False,
+    dot: Annotated[bool, typer.Option("--dot", help="Show the module as a graph for Graphviz.")] = False,
     entry: EntryName = "main",
     params: Weights = None,
     class_name: ClassName = None,
@@ -267,6 +268,8 @@ def show(
     """Print a program as it is read, after a pass, or compiled."""
     if bool(after) + bytecode + llvm > 1:
         raise typer.BadParameter("give only one of --after, --bytecode and --llvm")
+    if dot and (bytecode or llvm):
+        raise typer.BadParameter("--dot draws the module, not its bytecode or LLVM IR")
     module, verify = loaded(file, params, entry, class_name), verification_is_on()
     if bytecode or llvm:
         program = compile_program(module, list(own_functions(module)), verify)
@@ -277,7 +280,10 @@ def show(
                 else "\n".join(str(jit.optimised(unit)) for unit in translate(program).units())
             )
     else:
-        print(module_text(run_passes(module, passes_up_to(after) if after else (), verify)), end="")
+        from .draw import module_graph
+
+        module = run_passes(module, passes_up_to(after) if after else (), verify)
+        print(module_graph(module) if dot else module_text(module), end="")
 
 
 @app.command(
