@@ -27,7 +27,7 @@ from relay_functions import RelayFunctions
 from relay_graphs import RelayGraph
 from samples import chance, weighted
 
-WRITERS = {RelayGraph: 35, RelaxGraph: 35, RelayFunctions: 30}
+WRITERS = {RelayGraph: 45, RelaxGraph: 38, RelayFunctions: 17}
 SHARES = {
     "optimised by LLVM": 0.15,  # which takes several times as long as all the rest
     "without constant folding": 0.25,

@@ -74,7 +74,7 @@ class Graph:
             )
         while not self.scope.values:
             self.add_operator()
-        for _ in range(self.random.randint(1, 4)):
+        for _ in range(self.random.randint(1, 6)):
             self.step()
         results = [*self.main.unread, *[value for value in self.main.values if self.chance(0.08)]]
         return self.program(list(dict.fromkeys(results)) or self.main.values[-1:])
