@@ -19,6 +19,7 @@ from .signature import allocation_checks, given_shapes, signature_checks
 class Passing(Enum):
     READ = auto()
     OVERWRITTEN = auto()
+    READ_IN_PLACE = auto()  # of rank 0, and perhaps the same tensor as one that is overwritten
     NEW = auto()  # the caller gives the sizes, and the kernel allocates the tensor and returns it
 
 
@@ -35,7 +36,7 @@ class UserRecipe:
 
     @property
     def inputs(self) -> tuple[TensorType, ...]:
-        """An overwritten buffer of rank 0 comes as a tensor object. All else of rank 0 comes as a scalar."""
+        """What has rank 0 comes as a scalar if it is merely `READ`, and else as a tensor object."""
         types: list[TensorType] = []
         for param, passing in zip(self.kernel.params, self.passing, strict=True):
             is_new = isinstance(param, Buffer) and passing is Passing.NEW
@@ -50,6 +51,18 @@ class UserRecipe:
     def new_buffers(self) -> list[Buffer]:
         passed = zip(self.kernel.params, self.passing, strict=True)
         return [param for param, passing in passed if isinstance(param, Buffer) and passing is Passing.NEW]
+
+
+def argument_passing(kernel: UserKernel, count: int) -> list[Passing]:
+    """For the first `count` parameters, which are the arguments of a call."""
+    written = [kernel.params[at] for at in kernel.written if at < count]
+    scalars = {each.dtype for each in written if isinstance(each, Buffer) and not each.shape}
+
+    def of_read(param: Buffer | Local) -> Passing:
+        may_change = isinstance(param, Buffer) and not param.shape and param.dtype in scalars
+        return Passing.READ_IN_PLACE if may_change else Passing.READ
+
+    return [Passing.OVERWRITTEN if at in kernel.written else of_read(kernel.params[at]) for at in range(count)]
 
 
 def _type_of(param: Buffer | Local) -> TensorType:
@@ -67,7 +80,7 @@ def lower_user_kernel(recipe: UserRecipe) -> Kernel:
         elif passing is Passing.NEW:
             params += given[param]
             openings.append(Allocate(param, 0, is_zeroed=True))
-        elif param.shape or passing is Passing.OVERWRITTEN:
+        elif param.shape or passing is not Passing.READ:
             params.append(tensor := Buffer(given[param], param.dtype))
             openings.append(View(param, tensor))
         else:

@@ -19,7 +19,7 @@ from ..ir.operator import Operator
 from ..ir.traversal import FreeVariables, children, reachable
 from ..ir.types import ANY, DataType, TupleType, Type, held_types
 from ..kernels.lowering import Recipe
-from ..kernels.user import Passing, UserRecipe
+from ..kernels.user import Passing, UserRecipe, argument_passing
 from ..ops.application import is_open
 from ..passes.kernel_calls import in_kernel_order
 from . import instructions as op
@@ -298,11 +298,11 @@ class _Writer:
 
     def _user_kernel(self, var: Var, call: expr.CallKernel) -> Reg | None:
         kernel, args, words = self._module.kernels[call.kernel], self._all_fields(call.args), []
-        passing = [Passing.OVERWRITTEN if at in kernel.written else Passing.READ for at in range(len(args))]
+        passing = argument_passing(kernel, len(args))
         for at, type in enumerate(self._module.type_of(call.args).parts):
             if passing[at] is Passing.OVERWRITTEN:
                 args[at] = self._define(OBJECT, op.Writable, args[at], self._site())
-            words.append(args[at] if passing[at] is Passing.OVERWRITTEN else self._as(args[at], kernel_rep(type)))
+            words.append(self._as(args[at], kernel_rep(type) if passing[at] is Passing.READ else OBJECT))
         for shape in in_kernel_order(call, [], call.shapes, []):
             passing.append(Passing.NEW)
             words += [self._as(size, INDEX) for size in self._all_fields(shape)]

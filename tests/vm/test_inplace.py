@@ -69,6 +69,20 @@ def test_a_strided_argument_is_written(executor, dtype):
     assert whole.tolist() == [0, 2, 2, 6]
 
 
+def test_a_kernel_sees_its_own_write_through_another_scalar_parameter(executor):
+    kernel = """
+        @T.prim_func
+        def twice(A: T.Buffer((), "int32"), B: T.Buffer((), "int32")):
+            A[()] = A[()] + B[()]
+            A[()] = A[()] + B[()]"""
+    call = 'R.call_tir_inplace(Module.twice, ({}, {}), 0, R.Tensor((), "int32"))'.format
+    main = f"""
+        def main(x: R.Tensor((), "int32")):
+            y, z, c = x + x, x + x, R.const(5)
+            return {call("y", "y")}, {call("z", "c")}, {call("c", "c")}, {call("x", "x")}"""
+    assert run(script(kernel, main), np.array(1, "int32"), executor=executor) == "(8, 12, 15, 4)"
+
+
 def test_a_scalar_is_written(executor):
     bump = 'R.call_tir_inplace(Module.bump, {}, 0, R.Tensor((), "int32"))'.format
     text = program(
