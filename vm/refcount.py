@@ -134,6 +134,9 @@ class _Counter:
     def _drop(self, reg: Reg) -> None:
         self._owned.remove(reg)
         loans = self._loans[reg]
+        if any(loan.layout is not loans[0].layout for loan in loans):  # in a clause that an outer match rules out
+            self._secure_fields(reg)
+            loans = []
         needed = [loan for loan in loans if self._is_needed(loan.dst)]
         kept = {loan.index: loan for loan in needed}
         self._out += [op.Retain(loan.dst) for loan in needed if kept[loan.index] is not loan]

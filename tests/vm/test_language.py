@@ -218,3 +218,16 @@ def test_a_wide_tuple_and_a_wide_closure(executor):
     lets = "".join(f"let {name} = %x + {i}f;" for i, name in enumerate(names))
     text = f"def @main(%x: Tensor[(1), float32]) {{ {lets} @id(fn () {{ ({', '.join(names)}) }})().69 }}"
     assert run(text, floats(1), executor=executor) == "[70.0]"
+
+
+def test_a_value_is_matched_again_as_a_constructor_that_it_cannot_be(executor):
+    text = """
+        type T { Number(int32), Pair(T, T) }
+        def @f(%t: T) -> T {
+          match (%t) {
+            Number(%n) => match (%t) { Pair(%left, _) => Pair(%left, Number(%n)), _ => Pair(%t, Number(%n)) },
+            Pair(%left, %right) => Pair(@f(%right), %left),
+          }
+        }
+        def @main(%n: int32) { @f(Pair(Number(%n), Number(%n + 1))) }"""
+    assert run(text, 1, executor=executor) == "Pair(Pair(Number(2), Number(2)), Number(1))"
