@@ -8,10 +8,12 @@ the address of its header. On a fault it calls `@fail`, which does not return. T
     i64 @new_view(ptr context, i32 site, i64 tensor, i64 rank), a header for the same data
     void @retain(i64 object)
     void @release(ptr context, i64 object)
-    void @check_stack(ptr context, i32 site)
+    i1 @poll_host(ptr context), true if the running task is to be abandoned
     ptr @fault_values(ptr context)
     void @fail(ptr context, i32 site, i32 message)
-    void @run_tasks(ptr function, ptr captures, i64 count), which calls `void function(ptr captures, i64 task)`
+    void @run_tasks(ptr context, ptr function, ptr captures, i64 count)
+
+The last calls `void function(ptr context, ptr captures, i64 task)`, with a context that serves only for polls.
 """
 
 from __future__ import annotations

@@ -16,6 +16,7 @@ from ..ir.vectors import lanes_of
 from .abi import MAX_FAULT_VALUES, TensorWord
 from .elementary import FLOAT32_EXPANSIONS
 from .llvm import FunctionText, ModuleText, literal, value_type
+from .polls import with_polls
 from .primitives import write_primitive
 from .tasks import with_tasks
 from .vectors import alignment, load_first_lanes, write_on_vectors, write_prefetch
@@ -36,7 +37,7 @@ def write_kernel(
     module: ModuleText, symbol: str, kernel: Kernel, message_number: Callable[[str], int], check_bounds: bool = False
 ) -> None:
     """`check_bounds` tests every access. An operator's kernel never needs that, and the tests hold it to this."""
-    _KernelWriter(module, symbol, with_tasks(kernel), message_number, check_bounds).write()
+    _KernelWriter(module, symbol, with_polls(with_tasks(kernel), kernel), message_number, check_bounds).write()
 
 
 class _KernelWriter:
@@ -134,9 +135,16 @@ class _KernelWriter:
             case loops.When(condition, body, otherwise):
                 self._either(self._evaluate(condition), body, otherwise)
             case loops.Poll():
-                self.out.do("call void @check_stack(ptr %context, i32 %site)")
+                self._poll()
             case loops.Check(condition, message, values, origin):
                 self._check(self._evaluate(condition), message, values, origin)
+
+    def _poll(self) -> None:
+        is_abandoned = self.out.value("call i1 @poll_host(ptr %context)")
+        if self.is_task:
+            with self.out.when(is_abandoned):
+                self.out.do("ret void")
+                self.out.start(self.out.label())
 
     def _either(self, condition: str, *bodies: Body) -> None:
         after = self.out.label()
@@ -203,10 +211,9 @@ class _KernelWriter:
                 task.data[buffer] = passed("ptr", self.data[buffer])
         task._body(tasks.body)
         task.out.do("ret void")
-        task.out.finish(
-            f"internal void @{symbol}(ptr %captures, i64 %task)", self.kernel.name, is_streaming=tasks.is_streaming
-        )
-        out.do(f"call void @run_tasks(ptr @{symbol}, ptr {captures}, i64 {self._evaluate(tasks.count)})")
+        header = f"internal void @{symbol}(ptr %context, ptr %captures, i64 %task)"
+        task.out.finish(header, self.kernel.name, is_streaming=tasks.is_streaming)
+        out.do(f"call void @run_tasks(ptr %context, ptr @{symbol}, ptr {captures}, i64 {self._evaluate(tasks.count)})")
 
     def _check(self, holds: str, message: str, values: tuple[Scalar, ...] = (), origin: int = 0) -> None:
         if len(values) > MAX_FAULT_VALUES:

@@ -45,6 +45,7 @@ _LIMITS = {
     "WORKER_STACK_BYTES": MAX_SCRATCH_BYTES + (1 << 20),
     "LOG_CAPACITY": LOG_CAPACITY,
     "MONOTONIC_CLOCK": time.CLOCK_MONOTONIC,
+    "ABANDON_TASKS": -2,  # as a stack limit, where -1 asks for a pause
     "IDLE_LOOKS": 500,  # each is a system call, so a few hundred microseconds in all
 }
 _STACK_BYTES = 1 << 30
@@ -93,12 +94,13 @@ class Status(IntEnum):
     OUT_OF_MEMORY = -3
     OUT_OF_STACK = -4
     WAITING = -5  # for the answer to the request that is in ARGUMENTS
+    POLLED = -6  # by a kernel, whose use of the stack the margin covers
 
 
 # Every call needs these, and an enum's members are slow to look up.
 _STATUS, _BLAME, _LAYOUTS, _CALLER = map(int, (Field.STATUS, Field.BLAME, Field.LAYOUTS, Field.CALLER))
 FINISHED = int(Status.FINISHED)
-_RESUMABLE = int(Status.PAUSED), int(Status.WAITING)
+_RESUMABLE = int(Status.PAUSED), int(Status.WAITING), int(Status.POLLED)
 
 
 def template(name: str) -> str:
@@ -122,6 +124,7 @@ class Runtime:
         self.detach, self.free_block = self._function("detach", 2), self._function("free_block", 1)
         self.release, self.empty_heap = self._function("release_from_host", 2), self._function("empty_heap", 1)
         self.small_bytes_in_use = self._function("small_bytes_in_use", 1)
+        self.abandon_job = self._function("abandon_job", 1)
         jit.keep_loaded(self._library)
         reset_pool = partial(self._function("reset_pool", 1), workers)
         reset_pool()
@@ -171,16 +174,20 @@ class Context:
         """Call `void function(context, frame)` without the GIL, and give its status."""
         words = self.words
         words[_LAYOUTS] = layouts
-        self.runtime.enter(self.address, function, frame)
-        while (status := words[_STATUS]) in _RESUMABLE:  # Python handles its signals here
-            if status == Status.WAITING and answer:
-                answer()
-            if words[Field.STACK_POINTER] < self._floor:
-                return Status.OUT_OF_STACK
-            if words[Field.STACK_POINTER] < self._limit:
-                self._limit = self._floor
-            words[Field.STACK_LIMIT] = self._limit
-            self.runtime.resume(self.address)
+        try:
+            self.runtime.enter(self.address, function, frame)
+            while (status := words[_STATUS]) in _RESUMABLE:  # Python handles its signals here
+                if status == Status.WAITING and answer:
+                    answer()
+                if status != Status.POLLED and words[Field.STACK_POINTER] < self._floor:
+                    return Status.OUT_OF_STACK
+                if words[Field.STACK_POINTER] < self._limit:
+                    self._limit = self._floor
+                words[Field.STACK_LIMIT] = self._limit
+                self.runtime.resume(self.address)
+        except BaseException:
+            self.runtime.abandon_job(self.address)
+            raise
         return status
 
     def ask_for_pause(self) -> None:

@@ -1,4 +1,4 @@
-; What every compiled module inlines: allocation, reference counts and the stack check.
+; What every compiled module inlines: allocation, reference counts, the stack check and polls.
 ; `vm/context.py` fills in the byte offsets of the context's fields, and the limits.
 
 define internal ptr @allocate(ptr %context, i32 %site, i64 %bytes) alwaysinline #0 {
@@ -120,6 +120,25 @@ slow:
   br label %done
 done:
   ret void
+}
+
+; A kernel's way to give the host its turn. The pool's threads never pause, but may be told to abandon their tasks.
+define internal i1 @poll_host(ptr %context) alwaysinline #0 {
+  %limit.at = getelementptr i8, ptr %context, i64 $STACK_LIMIT
+  %limit = load atomic i64, ptr %limit.at monotonic, align 8
+  %is_called = icmp slt i64 %limit, 0
+  %is_called.rarely = call i1 @llvm.expect.i1(i1 %is_called, i1 false)
+  br i1 %is_called.rarely, label %called, label %done
+called:
+  %is_abandoned = icmp eq i64 %limit, $ABANDON_TASKS
+  br i1 %is_abandoned, label %abandon, label %yield
+abandon:
+  ret i1 true
+yield:
+  call preserve_mostcc void @pause(ptr %context, i32 0, i32 $POLLED)
+  br label %done
+done:
+  ret i1 false
 }
 
 define internal ptr @fault_values(ptr %context) alwaysinline #0 {

@@ -15,11 +15,13 @@ declare i32 @sched_yield()
 
 @workers = internal global i64 0
 @unstarted = internal global i64 0
-@is_busy = internal global i64 0
+@owner = internal global ptr null ; the context of the call whose job it serves
 @job_function = internal global ptr null
 @job_captures = internal global ptr null
 @unclaimed = internal global i64 0, align 64 ; the tasks from its low half up to its high half
 @unfinished = internal global i64 0, align 64
+@owner_has_task = internal global i64 0, align 64
+@workers_context = internal global i64 0, align 64 ; no more of one than the stack limit, which a poll reads
 @sleepers = internal global i64 0, align 64
 @mutex = internal global [16 x i64] zeroinitializer ; larger than any C library's
 @wakeup = internal global [16 x i64] zeroinitializer
@@ -28,7 +30,9 @@ declare i32 @sched_yield()
 define void @reset_pool(i64 %count) #0 {
   store i64 %count, ptr @workers
   store i64 %count, ptr @unstarted
-  store i64 0, ptr @is_busy
+  store ptr null, ptr @owner
+  store i64 0, ptr @workers_context
+  store i64 0, ptr @owner_has_task
   store i64 0, ptr @unclaimed
   store i64 0, ptr @sleepers
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
@@ -36,8 +40,8 @@ define void @reset_pool(i64 %count) #0 {
   ret void
 }
 
-; Call `function(captures, task)` for each task below `count`, which is at least 1.
-define void @run_tasks(ptr %function, ptr %captures, i64 %count) #0 {
+; Call `function(context, captures, task)` for each task below `count`, which is at least 1.
+define void @run_tasks(ptr %context, ptr %function, ptr %captures, i64 %count) #0 {
 entry:
   %helpers = load i64, ptr @workers
   %has_helpers = icmp ne i64 %helpers, 0
@@ -45,12 +49,12 @@ entry:
   %could_share = and i1 %has_helpers, %has_several
   br i1 %could_share, label %ask, label %alone
 ask:
-  %was_busy = atomicrmw xchg ptr @is_busy, i64 1 acquire
-  %is_ours = icmp eq i64 %was_busy, 0
+  %outcome = cmpxchg ptr @owner, ptr null, ptr %context acquire monotonic
+  %is_ours = extractvalue {ptr, i1} %outcome, 1
   br i1 %is_ours, label %share, label %alone
 alone:
   %task = phi i64 [0, %entry], [0, %ask], [%next, %alone]
-  call void %function(ptr %captures, i64 %task)
+  call void %function(ptr %context, ptr %captures, i64 %task)
   %next = add i64 %task, 1
   %has_more = icmp ult i64 %next, %count
   br i1 %has_more, label %alone, label %done
@@ -62,7 +66,32 @@ share:
   store atomic i64 %all, ptr @unclaimed seq_cst, align 8
   call void @start_workers()
   call void @wake_workers()
-  call i1 @take_tasks(i1 true)
+  store i64 1, ptr @owner_has_task ; whenever it pauses in there
+  call i1 @take_tasks(ptr %context, i1 true)
+  store i64 0, ptr @owner_has_task
+  call void @finish_job(ptr %context)
+  br label %done
+done:
+  ret void
+}
+
+; For a call that has paused and will not be resumed. Afterwards no thread touches its memory.
+define void @abandon_job(ptr %context) #0 {
+  %owner = load atomic ptr, ptr @owner monotonic, align 8
+  %is_ours = icmp eq ptr %owner, %context
+  br i1 %is_ours, label %abandon, label %done
+abandon:
+  store atomic i64 $ABANDON_TASKS, ptr @workers_context seq_cst, align 8
+  %own_tasks = atomicrmw xchg ptr @owner_has_task, i64 0 monotonic
+  atomicrmw sub ptr @unfinished, i64 %own_tasks release
+  call i1 @take_tasks(ptr @workers_context, i1 true) ; each starts with a poll
+  call void @finish_job(ptr @workers_context)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @finish_job(ptr %context) #0 {
   br label %wait
 wait:
   %left = load atomic i64, ptr @unfinished acquire, align 8
@@ -70,11 +99,17 @@ wait:
   br i1 %is_over, label %over, label %yield
 yield:
   call i32 @sched_yield()
+  call i1 @poll_host(ptr %context)
   br label %wait
 over:
-  store atomic i64 0, ptr @is_busy release, align 8
+  %limit = load atomic i64, ptr @workers_context monotonic, align 8
+  %was_abandoned = icmp ne i64 %limit, 0
+  br i1 %was_abandoned, label %reset, label %done
+reset: ; not after every job, which would take the word out of the workers' caches
+  store atomic i64 0, ptr @workers_context monotonic, align 8
   br label %done
 done:
+  store atomic ptr null, ptr @owner release, align 8
   ret void
 }
 
@@ -127,7 +162,7 @@ define internal i1 @holds_tasks(i64 %range) alwaysinline #0 {
 ; Run tasks until none is unclaimed, and say whether there was one. The caller takes the first and workers the last,
 ; so the same data tends to meet the same cache in the next job. A job cannot end while one of its tasks is claimed,
 ; which makes it safe to read only after the claim.
-define internal i1 @take_tasks(i1 %from_front) #0 {
+define internal i1 @take_tasks(ptr %context, i1 %from_front) #0 {
 entry:
   br label %look
 look:
@@ -147,7 +182,7 @@ run:
   %task = select i1 %from_front, i64 %first, i64 %last
   %function = load ptr, ptr @job_function
   %captures = load ptr, ptr @job_captures
-  call void %function(ptr %captures, i64 %task)
+  call void %function(ptr %context, ptr %captures, i64 %task)
   atomicrmw sub ptr @unfinished, i64 1 release
   br label %look
 done:
@@ -160,7 +195,7 @@ entry:
   br label %look
 look:
   %idle = phi i64 [0, %entry], [0, %look], [%longer, %yield], [0, %awake]
-  %has_run = call i1 @take_tasks(i1 false)
+  %has_run = call i1 @take_tasks(ptr @workers_context, i1 false)
   br i1 %has_run, label %look, label %yield
 yield:
   call i32 @sched_yield()
