@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import importlib
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -30,12 +27,13 @@ def _part(name: str) -> Any:
 
 
 @contextmanager
-def _reading(path: Path, expected: str) -> Iterator[None]:
+def _reading(path: Path, expected: str, damage: type[Exception] = ValueError) -> Iterator[None]:
+    """`damage` is how the reader refuses a file. NumPy's passes on whatever `ast`, `zipfile` or a codec raises."""
     try:
         yield
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except (damage, MemoryError) as error:
         raise CompileError(f"cannot read {path} as {expected}: {error}") from None
 
 
@@ -83,7 +81,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_tensor(path: Path) -> np.ndarray:
-    with _reading(path, "a .npy file"), path.open("rb") as file:
+    with _reading(path, "a .npy file", Exception), path.open("rb") as file:
         return np.lib.format.read_array(file)
 
 
@@ -92,5 +90,5 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     if path.suffix != ".npz":
         with _reading(path, "a .params file"):
             return decode_params(path.read_bytes())
-    with _reading(path, "a .npz file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+    with _reading(path, "a .npz file", Exception), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         return {name: np.asarray(archive[name]) for name in archive.files}

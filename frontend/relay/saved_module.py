@@ -81,7 +81,7 @@ class _Reader:
 
     def _enter(self, node: int) -> None:
         """A link that leads nowhere is the fault of the node that holds it."""
-        if node not in range(len(self._offsets)):
+        if not isinstance(node, int) or node not in range(len(self._offsets)):
             raise IndexError
         self._current = node
 

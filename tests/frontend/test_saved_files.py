@@ -1,3 +1,5 @@
+import re
+
 import batonvm
 import numpy as np
 import pytest
@@ -32,6 +34,8 @@ def test_a_long_saved_function_needs_no_recursion():
         (lambda text: text.replace('"sum"', '"summ"'), "did you mean `sum`?"),
         (lambda text: text.replace('"keepdims"', '"keep_dims"'), "did you mean `keepdims`?"),
         (lambda text: text.replace("relay.If", "relax.expr.If"), "relax.expr.If is not part of Relay"),
+        (lambda text: text.replace('"repr_str": "main"', '"repr_str": 7'), "a node is malformed"),
+        (lambda text: re.sub(r'"root": (\d+)', r'"root": \1.0', text), "a node is malformed"),
     ],
 )
 def test_a_damaged_module_is_refused_by_name(damage, cause, tmp_path):
@@ -89,6 +93,16 @@ def test_params_that_do_not_fit(content, cause, tmp_path):
     with pytest.raises(batonvm.CompileError, match=r"w\.params") as caught:
         batonvm.parse(MODEL, params=tmp_path / "w.params")
     assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize(("offset", "value"), [(6, 255), (8, 1), (10, 99)], ids=["version", "encrypted", "method"])
+def test_an_archive_that_python_cannot_open(offset, value, tmp_path):
+    np.savez(path := tmp_path / "w.npz", **WEIGHTS)
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\x01\x02") + offset] = value
+    path.write_bytes(content)
+    with pytest.raises(batonvm.CompileError, match=r"cannot read .* as a \.npz file"):
+        batonvm.parse(MODEL, params=path)
 
 
 def test_params_of_a_recursive_entry(executor):

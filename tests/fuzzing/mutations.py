@@ -7,6 +7,7 @@ A seed gives the same input again as long as the corpus is the same.
 import argparse
 import ast
 import faulthandler
+import io
 import json
 import multiprocessing
 import os
@@ -31,6 +32,7 @@ import batonvm
 import numpy as np
 import saved
 from batonvm.api import unwrap
+from batonvm.frontend.files import read_tensor
 from batonvm.frontend.relax.printer import member_names
 from batonvm.tools.literals import read_argument, result_text
 from support import ROOT
@@ -38,8 +40,10 @@ from support import ROOT
 CPU_SECONDS = 10  # for one input
 MEMORY_BYTES = 2 << 30  # for one input
 LARGEST_SAMPLE = 100_000  # bytes
-SHARES = {".rly": 7, ".py": 8, ".json": 3, ".params": 1, ".literal": 1}
+SHARES = {".rly": 14, ".py": 16, ".json": 6, ".params": 2, ".literal": 2, ".npz": 2, ".npy": 1, ".bvm": 1}
+BINARY = (".params", ".npz", ".npy", ".bvm")
 
+DOUBLING = "def @main(%x: int32) { %x * 2 }"
 LITERALS = ["3", "-1.5e3f32", "[[1, 2], [3, 4]]", "(1, True)", "Cons(1, Cons(2, Nil))", "Shape([2, 3])", "[nan, -inf]"]
 LITERAL_TYPES = ["int32", "uint64", "float16", "Tensor[(?, 2), float32]", "(int8, bool)", "List[int32]"]
 INTEGERS = [0, 1, -1, 2, 33, 255, 65536, 2**31 - 1, 2**31, -(2**31) - 1, 2**48, 2**63 - 1, 2**63, -(2**63), 2**64]
@@ -77,6 +81,14 @@ def own_samples():
     yield ".rly", saved.with_metadata(saved.PRODUCT)
     yield ".params", saved.params_file(**saved.WEIGHTS)
     yield from ((".literal", text) for text in LITERALS)
+    yield from ((".npz", written_by(save, **saved.WEIGHTS)) for save in (np.savez, np.savez_compressed))
+    yield from ((".npy", written_by(np.save, array)) for array in saved.WEIGHTS.values())
+    yield ".bvm", batonvm.compile(batonvm.parse(DOUBLING)).saved_bytes()
+
+
+def written_by(save, *args, **named):
+    save(file := io.BytesIO(), *args, **named)
+    return file.getvalue()
 
 
 def programs_in(code):
@@ -167,6 +179,13 @@ def exchange_token(rng, content, donor):
     return "".join(tokens).encode()
 
 
+def change_header(rng, content, donor):
+    """That of a `.npy` file is a line of Python, after ten bytes that end with its length."""
+    header, end, data = content[10:].partition(b"\n")
+    header = rng.choice([change_tokens, exchange_token])(rng, header or b" ", donor) + end
+    return content[:8] + struct.pack("<H", len(header) % 2**16) + header + data
+
+
 def change_json_node(rng, content, donor):
     """The document may follow a program, as its metadata."""
     head, mark, body = content.rpartition(b"#[metadata]")
@@ -201,8 +220,9 @@ MUTATIONS = {
     ".rly": [*ON_TEXT, change_json_node],
     ".py": ON_TEXT,
     ".json": [change_bytes, change_lines, exchange_token, *[change_json_node] * 7],
-    ".params": [change_bytes, change_word, change_word],
     ".literal": ON_TEXT,
+    **{kind: [change_bytes, change_word, change_word] for kind in BINARY},
+    ".npy": [change_bytes, change_word, change_header, change_header],
 }
 
 
@@ -219,7 +239,7 @@ def mutant(corpus, seed):
 
 
 def check_file(path):
-    is_text = path.suffix != ".params"
+    is_text = path.suffix not in BINARY
     try:
         module = batonvm.load(path) if is_text else batonvm.parse(saved.MODEL, params=path)
     except batonvm.CompileError as error:
@@ -235,6 +255,24 @@ def check_file(path):
 def is_renamed_in_print(module):
     """A printed script cannot call a function `R`, say, which would hide the decorator of the next."""
     return module.is_relax and any(name != printed for name, printed in member_names(module).items())
+
+
+def check_tensor(path):
+    try:
+        return isinstance(read_tensor(path), np.ndarray)
+    except batonvm.CompileError as error:
+        assert path.name in str(error)
+        return False
+
+
+def check_executable(path):
+    try:
+        executable = batonvm.load_executable(path)
+    except batonvm.CompileError as error:
+        assert path.name in str(error)
+        return False
+    assert executable["main"](21) == 42
+    return True
 
 
 def check_literal(text, identities):
@@ -270,14 +308,17 @@ def work(corpus, seeds, folder, current, accepted):
     faulthandler.register(signal.SIGPROF, chain=True)
     modules = [batonvm.parse(f"def @main(%x: {type}) {{ %x }}") for type in LITERAL_TYPES]
     identities = [batonvm.create_executor(module, "debug")["main"] for module in modules]
+    checks = {
+        ".literal": lambda path: check_literal(os.fsdecode(path.read_bytes()), identities),
+        ".npy": check_tensor,
+        ".bvm": check_executable,
+    }
     for current.value in seeds:
         kind, content = mutant(corpus, current.value)
         (path := folder / f"input{kind}").write_bytes(content)
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
-            accepted.value += (
-                check_literal(os.fsdecode(content), identities) if kind == ".literal" else check_file(path)
-            )
+            accepted.value += checks.get(kind, check_file)(path)
         except Exception:
             print(traceback.format_exc(limit=-4, chain=False)[-3000:], file=sys.stderr)
             sys.exit(1)
