@@ -69,6 +69,7 @@ def check(program, trial, everything=False):
     if batonvm.parse(module.astext()) != module:
         raise FaultError("the printed module reads back as another")
     expected = _outcomes(DebugExecutor(unwrap(module), ["main"], verify=True), program.calls)
+    _require_as_generated(program, expected)
     trial.has_result = not all(isinstance(each, batonvm.ExecutionError) for each in expected)
     stages = _check_vm(unwrap(module), program.calls, expected, trial)
     for name, executor in _OTHER_EXECUTORS.items():
@@ -81,6 +82,18 @@ def check(program, trial, everything=False):
         _require_same(expected, _outcomes(_read_back(text), program.calls), f"the text after {name}", places=False)
     if "export" in trial.checks:
         _check_export(module, program.calls, expected, trial)
+
+
+def _require_as_generated(program, outcomes):
+    """The executors share the readers and the first passes, so they would agree on a fault there."""
+    for outcome in outcomes:
+        if isinstance(outcome, batonvm.ExecutionError):
+            if not program.may_fail:
+                raise FaultError(f"the program has no fault, but debug {_ending(outcome, places=True)}")
+            continue
+        for index, known in enumerate(program.fields):
+            if known is not None and (difference := difference_of_values(known, outcome[0][index])):
+                raise FaultError(difference.text(("the generator", "debug"), f"result.{index}"))
 
 
 def _check_vm(module, calls, expected, trial):

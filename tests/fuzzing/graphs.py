@@ -13,7 +13,7 @@ from batonvm.ir.types import TensorType, TupleType
 from batonvm.ops.application import evaluate, infer, known_operand, map_tensors, tensors_of
 from batonvm.ops.static_types import result_type
 from catalogue import Slot, catalogue, concrete, varied
-from samples import chance, in_some_layout, random_array, random_dtype, random_size, recent, weighted
+from samples import Program, chance, in_some_layout, random_array, random_dtype, random_size, recent, weighted
 
 _THEMES = {"any": 58, "fusion": 33, "layers": 7, "large": 2}
 _LARGE_SHAPES = ((300, 450), (3, 70, 650), (140_000,), (2, 70_000))  # enough work for threads
@@ -51,7 +51,7 @@ class UnfitError(Exception):
 class Graph:
     """A subclass writes its language: `literal`, `parameter`, `application`, `reshaped`, `detour` and `program`."""
 
-    is_relax = False
+    is_relax, suffix = False, ".rly"
 
     def __init__(self, random):
         self.random, self._numbers = random, count()
@@ -77,7 +77,9 @@ class Graph:
         for _ in range(self.random.randint(1, 6)):
             self.step()
         results = [*self.main.unread, *[value for value in self.main.values if self.chance(0.08)]]
-        return self.program(list(dict.fromkeys(results)) or self.main.values[-1:])
+        results = list(dict.fromkeys(results)) or self.main.values[-1:]
+        text, arguments = self.program(results), tuple(value.array for _, value in self.main.params)
+        return Program(text, self.suffix, [arguments] * 2, self.may_fail, tuple(value.array for value in results))
 
     def step(self):
         self.detour() if self.chance(0.3) else self.add_operator()

@@ -13,13 +13,13 @@ from batonvm.ops.relax_calls import bind_call, written_call
 from graphs import Graph, UnfitError, Value
 from prim_funcs import PrimFunc
 from pyrsistent import pvector
-from samples import Program, random_array, random_dtype, random_size, weighted
+from samples import random_array, random_dtype, random_size, weighted
 
 _LARGEST_KERNEL_OPERAND = 100  # `debug` interprets kernels
 
 
 class RelaxGraph(Graph):
-    is_relax = True
+    is_relax, suffix = True, ".py"
 
     def __init__(self, random):
         super().__init__(random)
@@ -122,7 +122,8 @@ class RelaxGraph(Graph):
         if isinstance(value, Tuple):
             return _tuple(map(self._argument, value.fields))
         if isinstance(value, ShapeExpr):
-            return f"R.shape([{', '.join(map(self._size, value.type.sizes))}])"
+            # To R.reshape, a 0 that is written out means another thing than a size that turns out to be 0.
+            return f"R.shape([{', '.join(self._size(size) if size else '0' for size in value.type.sizes)}])"
         if isinstance(value, PrimValue):
             return f"R.prim_value(T.{value.type.dtype}({value.as_constant().value.item()}))"
         return value.name if isinstance(value, Var) else repr(value)
@@ -145,8 +146,7 @@ class RelaxGraph(Graph):
     def program(self, results):
         decorator = "@R.function" if self._is_pure else "@R.function(pure=False)"
         main = self._function("main", self.main, _tuple(value.text for value in results), decorator)
-        arguments = tuple(value.array for _, value in self.main.params)
-        return Program(_module([*self.definitions, main]), ".py", [arguments] * 2)
+        return _module([*self.definitions, main])
 
     # Detours
 

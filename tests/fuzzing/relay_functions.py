@@ -54,7 +54,7 @@ class RelayFunctions:
         params = self._variables([INT, BOOL, *[types.plain() for _ in range(random.randint(1, 2))]])
         self._define("@main", (), params, None, self._main_body(Context(params)))
         calls = [tuple(types.host_value(type) for _, type in params) for _ in range(3)]
-        return Program("\n".join([*types.definitions(), *self._definitions, ""]), ".rly", calls)
+        return Program("\n".join([*types.definitions(), *self._definitions, ""]), ".rly", calls, self._may_fail)
 
     def _main_body(self, context):
         """Each function is called, and what the references hold at the end is part of the result."""

@@ -7,7 +7,6 @@ from batonvm.frontend.relay.literals import number_text
 from batonvm.frontend.relay.node_graph import constants_section
 from batonvm.ir.types import TensorType
 from graphs import Graph
-from samples import Program
 
 # Each gives `x` back. `y` is another tensor of its type `T`, `yes` is true, and `two` is 2.
 _ROUND_TRIPS = (
@@ -102,8 +101,7 @@ class RelayGraph(Graph):
         params = ", ".join(text for text, _ in self.main.params)
         lines = [*self.definitions, f"def @main({params}) {{", *self.main.lines, _operand(tuple(results)), "}"]
         metadata = ["#[metadata]", constants_section(self._constants)] if self._constants else []
-        arguments = tuple(value.array for _, value in self.main.params)
-        return Program("\n".join([*lines, *metadata, ""]), ".rly", [arguments] * 2)
+        return "\n".join([*lines, *metadata, ""])
 
 
 def _operand(operand):

@@ -14,6 +14,8 @@ class Program:
     text: str
     suffix: str
     calls: list  # the arguments of each call of `main`
+    may_fail: bool = False  # else each call must give a result
+    fields: tuple = ()  # of the result, each None if the generator does not know it
 
 
 def chance(random, probability):

@@ -24,6 +24,7 @@ PROGRAM = Program(
     }""",
     ".rly",
     [(floats(1, 2), np.array(n, "int32")) for n in (3, 0)],
+    may_fail=True,
 )
 WITH_A_REFERENCE = Program(
     "def @main(%n: int32) { let %cell = ref(Some(%n)); ref_write(%cell, Some(%n + 1)); ref_read(%cell) }",
@@ -74,6 +75,16 @@ def test_a_wrong_value_is_noticed(monkeypatch):
     monkeypatch.setattr(RELAY_OPERATORS["multiply"], "reference", lambda self, a, b: a * b * np.float32(1.001))
     with pytest.raises(FaultError, match=r"debug gives 1\.88\d* and vm gives 1\.88"):
         check_fully(PROGRAM)
+
+
+def test_an_error_on_which_all_agree_is_noticed():
+    with pytest.raises(FaultError, match="the program has no fault, but debug fails"):
+        check_fully(replace(PROGRAM, may_fail=False))
+
+
+def test_a_wrong_value_on_which_all_agree_is_noticed():
+    with pytest.raises(FaultError, match=r"at result\.1, the generator gives 3 and debug gives 2"):
+        check_fully(replace(PROGRAM, fields=(None, np.array(3, "int32"))))
 
 
 def test_a_missing_error_is_noticed(monkeypatch):
