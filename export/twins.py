@@ -55,8 +55,12 @@ class _Call:
         return value.value.item() if isinstance(value, Constant) and value.value.size == 1 else None
 
     def reduced_axes(self) -> list[int]:
-        named = range(self.rank) if self.axis is None else axes_of(self.axis, self.rank)
-        return [axis for axis in range(self.rank) if (axis in named) != (self.exclude and self.axis is not None)]
+        return list(self.axes(self.rank))
+
+    def has_unproved_attributes(self) -> bool:
+        """One that repeats a size of the weight is a check, or changes the meaning, where that size is unknown."""
+        is_repeated = any(name in _IMPLIED for name in self.attributes)
+        return is_repeated and any(type.has_unknown_dim for type in self.types[1:])
 
 
 def R(name: str, /, *args: Any, **named: Any) -> Expr:
@@ -75,6 +79,8 @@ def twin(apply: Apply, values: Sequence[Expr], out: BlockBuilder) -> Expr | None
     trial = out.scope()
     try:
         call = _Call(apply, values, out)
+        if call.has_unproved_attributes():
+            return None
         if (made := _RULES.get(apply.operator.name, _as_declared)(call, *apply.args)) is None:
             return None
         result = trial.assign(_placed(made, apply))

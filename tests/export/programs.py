@@ -33,7 +33,10 @@ PROGRAMS = {
         def @main(%x: Tensor[(4), float32], %i: Tensor[(2), int32]) {
           (round(%x), take(%x, %i), %i / 2, floor_divide(%i, 2), argmax(%x), reshape(%x, newshape=[-4, 2, -1]))
         }""", [floats(0.5, 2.5, -1.5, 1), [-1, 9]]),
-    "one axis for a list": ("def @main(%x: Tensor[(1, 2, 1), float32]) { squeeze(%x, axis=2) }", [[[[3], [4]]]]),
+    "one axis for a list": ("def @main(%x: Tensor[(1, 2, 1), float32]) { (squeeze(%x, axis=2), sum(%x, axis=1), argmax(%x, axis=1)) }", [[[[3], [4]]]]),
+    "a depthwise weight of unknown shape": ("""
+        def @main(%x: Tensor[(1, 2, 1, 1), float32], %w: Tensor[(?, ?, 1, 1), float32]) { nn.conv2d(%x, %w, groups=2, channels=4) }""",
+        [floats(1, 10).reshape(1, 2, 1, 1), floats(1, 2, 3, 4).reshape(2, 2, 1, 1)]),
     "unknown sizes": ("""
         def @grow(%x: Tensor[(?, 2), float32]) { concatenate((%x, %x * %x), axis=0) }
         def @main(%x: Tensor[(?, 2), float32], %y: Tensor[(?, ?), float32], %flag: bool) {

@@ -12,7 +12,7 @@ from batonvm.export import verify
 from batonvm.export.script import RecursionWarning
 from batonvm.vm.executable import EXECUTORS
 from programs import PROGRAMS
-from support import ROOT, script
+from support import ROOT, run, script
 
 pytestmark = pytest.mark.filterwarnings("ignore::batonvm.export.script.RecursionWarning")
 
@@ -33,6 +33,18 @@ def test_an_export_computes_the_same(name, executor, without_tvm, monkeypatch):
     report = verify.verify_export(unwrap(batonvm.parse(text)), exported(text), "main", args)
     assert report, report
     assert ("both fail" in str(report)) == (name in ("no clause", "division by zero"))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("one axis for a list", "([[3.0, 4.0]], [[7.0]], [[1]])"),
+        ("a depthwise weight of unknown shape", "[[[[1.0]], [[2.0]], [[30.0]], [[40.0]]]]"),
+    ],
+)
+def test_an_export_keeps_what_attributes_say(name, expected):
+    text, args = PROGRAMS[name]
+    assert run(exported(text), *args, executor="debug") == expected
 
 
 def test_verifying_finds_a_wrong_script(without_tvm):
