@@ -1,6 +1,6 @@
 ; Log a mark of the profiler, with the time and the most that the heap has held since the last. True if the log is full.
 
-@log = external global i64
+@mark_log = external global i64
 declare i32 @clock_gettime(i32, ptr)
 
 define internal i1 @mark(ptr %context, i64 %mark) noinline #0 {
@@ -27,12 +27,12 @@ define internal i1 @mark(ptr %context, i64 %mark) noinline #0 {
   %small = sub i64 %carved, %untouched
   %bytes = add i64 %small, %peak
 
-  %before = load i64, ptr @log
+  %before = load i64, ptr @mark_log
   %count = add i64 %before, 1
-  store i64 %count, ptr @log
-  %mark.at = getelementptr [3 x i64], ptr @log, i64 %count, i64 0
-  %time.at = getelementptr [3 x i64], ptr @log, i64 %count, i64 1
-  %bytes.at = getelementptr [3 x i64], ptr @log, i64 %count, i64 2
+  store i64 %count, ptr @mark_log
+  %mark.at = getelementptr [3 x i64], ptr @mark_log, i64 %count, i64 0
+  %time.at = getelementptr [3 x i64], ptr @mark_log, i64 %count, i64 1
+  %bytes.at = getelementptr [3 x i64], ptr @mark_log, i64 %count, i64 2
   store i64 %mark, ptr %mark.at
   store i64 %time, ptr %time.at
   store i64 %bytes, ptr %bytes.at

@@ -79,7 +79,7 @@ class ProfilingExecutor(NativeExecutor):
         self.program.routines = [replace(each, code=marking.entered(each)) for each in self.program.routines]
         self.profile, self._lost = Profile(list(marking.parts)), 0
         self._log = np.zeros((1 + LOG_CAPACITY, 3), "int64")  # its first word counts the rows after the first
-        super()._link({"log": self._log.ctypes.data})
+        super()._link({"mark_log": self._log.ctypes.data})
 
     def empty_log(self) -> None:
         start = time.monotonic_ns()

@@ -31,6 +31,13 @@ def test_the_table_has_calls_memory_and_lines(tmp_path):
     assert sum(float(row[1].rstrip("%")) for row in rows.values()) == pytest.approx(100, abs=0.5)
 
 
+def test_a_program_may_call_the_c_library(tmp_path):
+    (tmp_path / "p.rly").write_text("def @main(%x: Tensor[(2), float64]) { log(%x) }")
+    result = CliRunner().invoke(app, ["profile", str(tmp_path / "p.rly"), "[1, 2]"], catch_exceptions=False)
+    assert result.exit_code == 0
+    assert "log" in result.stdout.split()
+
+
 def test_a_trace_nests_as_the_calls_did(tmp_path):
     profiled(tmp_path, "2", "[1]", "--trace", str(tmp_path / "trace.json"))
     main, *inner = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
