@@ -240,8 +240,22 @@ class _Narrowing:
             call = replace(call, kernel=self._members.add(reordered, call.kernel))
         return replace(call, args=expr.Tuple(pvector(args + scalars)), shapes=pvector(shapes), sizes=pvector())
 
-    def _apply(self, old: expr.Apply) -> Expr:
+    def _as_vague_as(self, old: Any) -> Any:
+        """The operand, with a new symbol for each size that the original does not know."""
+        if isinstance(old, Var) and old.type.has_unknown_dim:
+            return self._cast(self._cast(self._operand(old), ANY), _with_symbols(old.type, old.name), old.name)
+        return self._sized(self._operand(old)) if isinstance(old, Var) else map_children(old, self._as_vague_as)
+
+    def _with_operands(self, old: expr.Apply) -> expr.Apply:
         apply = replace(old, args=pvector([self._sized(self._operand(arg)) for arg in old.args]))
+        try:
+            derived_type(apply, self._members.module)
+        except CompileError:  # sizes have come to light that do not fit, which is a fault only if this code runs
+            return replace(old, args=pvector(map(self._as_vague_as, old.args)))
+        return apply
+
+    def _apply(self, old: expr.Apply) -> Expr:
+        apply = self._with_operands(old)
         types, name = [self._type(arg) for arg in apply.args], apply.operator.relax_name or apply.operator.name
         if any(type.is_open for type in types):
             advice = "give the operands a rank and a dtype, in the signature or with R.match_cast"

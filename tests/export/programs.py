@@ -37,6 +37,11 @@ PROGRAMS = {
     "a depthwise weight of unknown shape": ("""
         def @main(%x: Tensor[(1, 2, 1, 1), float32], %w: Tensor[(?, ?, 1, 1), float32]) { nn.conv2d(%x, %w, groups=2, channels=4) }""",
         [floats(1, 10).reshape(1, 2, 1, 1), floats(1, 2, 3, 4).reshape(2, 2, 1, 1)]),
+    "a misfit that does not run": ("""
+        def @main(%x: Tensor[(3), int32], %y: Tensor[(2), int32], %adds: bool) {
+          let %vague: Tensor[(?), int32] = %x;
+          if (%adds) { (%vague + %y, concatenate((reshape(%vague, newshape=[2]), %y))) } else { (%y, concatenate((%y, %y))) }
+        }""", [[1, 2, 3], [4, 5], False]),
     "unknown sizes": ("""
         def @grow(%x: Tensor[(?, 2), float32]) { concatenate((%x, %x * %x), axis=0) }
         def @main(%x: Tensor[(?, 2), float32], %y: Tensor[(?, ?), float32], %flag: bool) {

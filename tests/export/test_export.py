@@ -39,10 +39,11 @@ def test_an_export_computes_the_same(name, executor, without_tvm, monkeypatch):
     ("name", "expected"),
     [
         ("one axis for a list", "([[3.0, 4.0]], [[7.0]], [[1]])"),
+        ("a misfit that does not run", "([4, 5], [4, 5, 4, 5])"),
         ("a depthwise weight of unknown shape", "[[[[1.0]], [[2.0]], [[30.0]], [[40.0]]]]"),
     ],
 )
-def test_an_export_keeps_what_attributes_say(name, expected):
+def test_an_export_gives_the_known_answer(name, expected):
     text, args = PROGRAMS[name]
     assert run(exported(text), *args, executor="debug") == expected
 
