@@ -22,7 +22,7 @@ class Relu(Elementwise):
     accepts = NUMBERS
 
     def reference(self, x: Array) -> Array:
-        return np.where(x < 0, np.zeros_like(x), x)
+        return np.where(x <= 0, np.zeros_like(x), x)
 
     def scalar(self, x: Scalar) -> Scalar:
         return maximum(x, 0)
@@ -47,7 +47,7 @@ class Relu6(Elementwise):
     accepts = NUMBERS
 
     def reference(self, x: Array) -> Array:
-        return np.clip(x, x.dtype.type(0), x.dtype.type(6))
+        return np.where(x <= 0, np.zeros_like(x), np.minimum(x, x.dtype.type(6)))
 
     def scalar(self, x: Scalar) -> Scalar:
         return clamp(x, 0, 6)
@@ -105,7 +105,7 @@ class Selu(_Activation):
         return _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x))
 
     def scalar(self, x: Scalar) -> Scalar:
-        return _SELU_SCALE * select(x > 0, x, _SELU_ALPHA * (primitive("exp", x) - 1))
+        return _SELU_SCALE * select(x >= 0, x, _SELU_ALPHA * (primitive("exp", x) - 1))
 
 
 @operator(relax="nn.softplus(data, beta=1.0, threshold=20.0)")

@@ -141,6 +141,8 @@ class Power(Elementwise):
     """An integer to a negative power is 0, unless the base is 1 or -1."""
 
     def reference(self, base: Array, exponent: Array) -> Array:
+        if base.dtype.kind == "f":  # `np.power` would take a square root for 0.5, which differs at -0 and -inf
+            return np.float_power(base, exponent).astype(base.dtype)
         if base.dtype.kind != "i":
             return _numerically(np.power, base, exponent)
         inverse = np.where((base == 1) | (base == -1), np.power(base, exponent & 1), 0)
