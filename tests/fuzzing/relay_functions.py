@@ -291,7 +291,10 @@ class RelayFunctions:
             return None
         name = self._random.choice(list(fitting))
         instance = {each: fitting[name].get(each) or self._type(context) for each in known[name].type_params}
-        return f"{name}({self._arguments([substitute(param, instance) for param in known[name].params], context)})"
+        call = f"{name}({self._arguments([substitute(param, instance) for param in known[name].params], context)})"
+        if known[name].type_params and self._may_fail:  # nothing else tells the type of `@hd(Nil)`
+            return f"(let {(variable := self._name())}: {type} = {call}; {variable})"
+        return call
 
     def _taken_apart(self, type, context):
         """A field of a tuple, the content of a reference, or the result of a function."""
