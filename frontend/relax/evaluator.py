@@ -269,11 +269,17 @@ def _parsed(text: str) -> ast.expr:
         raise UsageError(f"{described(text)} is not an expression") from None
 
 
+_known_namespaces = {"I", "tvm"}  # finding one takes a search of all names
+
+
 def _member(path: str) -> Any:
+    if path in _known_namespaces:
+        return Namespace(path)
     if found := vocabulary.look_up(path):
         return found
     names = vocabulary.known_names()
-    if path in ("I", "tvm") or any(name.startswith(f"{path}.") for name in names):
+    if any(name.startswith(f"{path}.") for name in names):
+        _known_namespaces.add(path)
         return Namespace(path)
     hint = nearest(path, names)
     raise UsageError(f"`{path}` is not a name that batonvm knows here" + (f"; {hint}" if hint else ""))
