@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from ..ir import progress
 from ..ir.vectors import VectorUnit
@@ -28,7 +30,6 @@ define <16 x float> @probe(<16 x float> %x) #0 {
   ret <16 x float> %twice
 }"""
 _lock = threading.RLock()  # a target machine serves one module at a time
-_library_numbers = count()
 
 
 @cache
@@ -67,44 +68,74 @@ def vector_unit() -> VectorUnit:
     return VectorUnit(64, 32) if "+avx512f" in present else VectorUnit(32 if "+avx" in present else 16, 16)
 
 
-@cache
-def _linker() -> Any:
-    _target_machine(True)
-    return llvm.create_lljit_compiler()
-
-
-def optimised(unit: Unit) -> Any:
-    """The LLVM module for `unit`, after whatever optimisation it is to get."""
-    with _lock:
+@contextmanager
+def _optimised_module(unit: Unit) -> Iterator[Any]:
+    """It has an LLVM context of its own, since a context keeps every type and constant that it has seen."""
+    with _lock, llvm.create_context() as context:
         machine = _target_machine(unit.is_optimised)
-        module = llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{unit.text}\n{_ATTRIBUTES}\n')
-        module.triple = machine.triple
-        module.verify()
-        if not unit.is_optimised:
-            return module
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_vectorization = tuning.slp_vectorization = True
-        builder = llvm.create_pass_builder(machine, tuning)
-        builder.getModulePassManager().run(module, builder)
-        return module
+        text = f'target datalayout = "{machine.target_data}"\n{unit.text}\n{_ATTRIBUTES}\n'
+        with llvm.parse_assembly(text, context) as module:
+            module.triple = machine.triple
+            module.verify()
+            if unit.is_optimised:
+                _optimise(module, machine)
+            yield module
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = True
+    with llvm.create_pass_builder(machine, tuning) as builder:
+        passes = builder.getModulePassManager()
+        try:
+            passes.run(module, builder)
+        finally:  # its `close` frees nothing in llvmlite 0.50, where an empty method hides this one
+            NewPassManager._dispose(passes)
+            passes.detach()
+
+
+def optimised(unit: Unit) -> str:
+    """The LLVM IR of `unit`, after whatever optimisation it is to get."""
+    with _optimised_module(unit) as module:
+        return str(module)
 
 
 def object_code(unit: Unit) -> bytes:
-    with _lock:
-        progress.now("optimising with LLVM")
-        module = optimised(unit)
+    progress.now("optimising with LLVM")
+    with _optimised_module(unit) as module:
         progress.now("generating machine code")
         return _target_machine(unit.is_optimised).emit_object(module)
 
 
-def load(unit: Unit, exports: Iterable[str]) -> Any:
+class Library:
+    """Maps each export to its address. The code lives as long as this does.
+
+    Each has a linker of its own, since a linker keeps some kilobytes for every library that it has ever loaded.
+    """
+
+    def __init__(self, builder: Any) -> None:
+        linker = llvm.create_lljit_compiler()
+        self._code = builder.link(linker, "library")
+        weakref.finalize(self, _unload, self._code, linker).atexit = False
+
+    def __getitem__(self, name: str) -> int:
+        return self._code[name]
+
+
+def _unload(code: Any, linker: Any) -> None:
+    """In this order, which the collector of cycles would not keep by itself."""
+    code.close()
+    linker.close()
+
+
+def load(unit: Unit, exports: Iterable[str]) -> Library:
     """A library that imports nothing of ours, compiled or from the cache."""
     return link(cached(lambda: repr((target(), unit)).encode(), lambda: [object_code(unit)]), exports, {})
 
 
-def link(objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> Any:
-    """The result maps each export to its address; the code lives as long as it does."""
+def link(objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     with _lock:
+        _target_machine(True)  # sets LLVM up
         builder = llvm.JITLibraryBuilder()
         for code in objects:
             builder.add_object_img(code)
@@ -112,16 +143,16 @@ def link(objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str,
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        return builder.add_current_process().link(_linker(), f"library{next(_library_numbers)}")
+        return Library(builder.add_current_process())
 
 
-def keep_loaded(library: Any) -> None:
+def keep_loaded(library: Library) -> None:
     """For code that threads may still be running while Python shuts down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, _linker())))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
 
 
 @cache
-def _float16_library() -> Any:
+def _float16_library() -> Library:
     return load(Unit(Path(__file__).with_name("float16.ll").read_text("utf-8")), _FLOAT16_HELPERS)
 
 

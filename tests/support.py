@@ -1,4 +1,8 @@
+import inspect
+import os
 import signal
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -43,6 +47,14 @@ def assert_interruptible(call, *args):
             call(*args)
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+def in_new_process(check, *args, **settings):
+    """Call a function of a test file, with further environment variables."""
+    file = Path(inspect.getfile(check))
+    folders = [str(file.parent), str(ROOT / "tests")]
+    code = f"import sys; sys.path += {folders}; from {file.stem} import *; {check.__name__}(*{args})"
+    subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True, timeout=120)
 
 
 def after(name, text):

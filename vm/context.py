@@ -29,11 +29,11 @@ from .ticker import ticker
 
 SMALL_BYTES = 512  # the largest size class
 LOG_CAPACITY = 1 << 16  # marks of the profiler
+_CHUNK_BYTES = 1 << 20
 _MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 _LIMITS = {
     "SMALL_BYTES": SMALL_BYTES,
-    "CHUNK_BYTES": 1 << 20,
-    "KEPT_CHUNKS": 32,
+    "CHUNK_BYTES": _CHUNK_BYTES,
     "VIEW_MARK": VIEW_MARK,
     "LARGE_PREFIX": 32,
     "LEAST_SPARE_BYTES": 1 << 16,
@@ -42,6 +42,7 @@ _LIMITS = {
     "PAGE_BYTES": mmap.PAGESIZE,
     "HUGE_PAGE_BYTES": 2 << 20,
     "USE_HUGE_PAGES": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+    "DISCARD_PAGES": mmap.MADV_DONTNEED,
     "WORKER_STACK_BYTES": MAX_SCRATCH_BYTES + (1 << 20),
     "LOG_CAPACITY": LOG_CAPACITY,
     "MONOTONIC_CLOCK": time.CLOCK_MONOTONIC,
@@ -49,7 +50,9 @@ _LIMITS = {
     "IDLE_LOOKS": 500,  # each is a system call, so a few hundred microseconds in all
 }
 _STACK_BYTES = 1 << 30
-_KEPT_STACK_BYTES = 32 << 20  # pages beyond are given back after a call
+_HEAP_BYTES = _MEMORY_BYTES * 3 // 4
+# What an idle context keeps of its stack, and as much of its heap. One may keep a lot, and the others a little.
+_LARGE_RESERVE_BYTES, _SMALL_RESERVE_BYTES = 20 << 20, 1 << 20
 _OWN_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
 _STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and signal handlers
 _JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
@@ -122,7 +125,7 @@ class Runtime:
         self.header = "".join(f"declare {signature} nounwind\n" for signature, _ in public) + fast_paths
         self.enter, self.resume = self._function("enter", 3), self._function("resume", 1)
         self.detach, self.free_block = self._function("detach", 2), self._function("free_block", 1)
-        self.release, self.empty_heap = self._function("release_from_host", 2), self._function("empty_heap", 1)
+        self.release, self.empty_heap = self._function("release_from_host", 2), self._function("empty_heap", 2)
         self.small_bytes_in_use = self._function("small_bytes_in_use", 1)
         self.abandon_job = self._function("abandon_job", 1)
         jit.keep_loaded(self._library)
@@ -154,12 +157,14 @@ class Context:
             raise MemoryError from None
         self.words = memoryview(self._stack).cast("q")[: Field.ARGUMENTS]  # below the stack
         self.address = bottom = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
-        self._floor, self._shallow_limit = bottom + _OWN_BYTES + _STACK_MARGIN, bottom + size - _KEPT_STACK_BYTES
-        self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit
+        self._end, self._floor = bottom + size, bottom + _OWN_BYTES + _STACK_MARGIN
+        # The limit goes down in steps, and so tells how much of the stack may be in memory.
+        self._limits = self._end - _SMALL_RESERVE_BYTES, self._end - _LARGE_RESERVE_BYTES, self._floor
+        self._limit = self.words[Field.STACK_LIMIT] = self._limits[0]
         self.words[Field.STACK_TOP] = bottom + size - 4096
         self.words[Field.LARGE_RING] = self.words[Field.LARGE_RING + 1] = self.address + 8 * Field.LARGE_RING
-        self.words[Field.ALLOWANCE] = _MEMORY_BYTES * 3 // 4
-        self.runtime.empty_heap(self.address)
+        self.words[Field.ALLOWANCE] = _HEAP_BYTES
+        self.clear()
 
     def __enter__(self) -> Context:
         self._outer_interrupt = ticker.start(self.ask_for_pause)
@@ -168,6 +173,8 @@ class Context:
     def __exit__(self, *exception: object) -> None:
         ticker.stop(self._outer_interrupt)
         self.clear()
+        if idle_contexts and self._keeps_a_lot() and any(map(Context._keeps_a_lot, idle_contexts)):
+            self.clear(_SMALL_RESERVE_BYTES)
         idle_contexts.append(self)
 
     def run(self, function: int, frame: int, answer: Callable[[], None] | None = None, layouts: int = 0) -> int:
@@ -179,10 +186,10 @@ class Context:
             while (status := words[_STATUS]) in _RESUMABLE:  # Python handles its signals here
                 if status == Status.WAITING and answer:
                     answer()
-                if status != Status.POLLED and words[Field.STACK_POINTER] < self._floor:
-                    return Status.OUT_OF_STACK
-                if words[Field.STACK_POINTER] < self._limit:
-                    self._limit = self._floor
+                if status != Status.POLLED and (pointer := words[Field.STACK_POINTER]) < self._limit:
+                    if pointer < self._floor:
+                        return Status.OUT_OF_STACK
+                    self._limit = max(each for each in self._limits if each <= pointer)
                 words[Field.STACK_LIMIT] = self._limit
                 self.runtime.resume(self.address)
         except BaseException:
@@ -204,12 +211,15 @@ class Context:
         has_large = self.words[Field.LARGE_RING] != self.address + 8 * Field.LARGE_RING
         return has_large or self.runtime.small_bytes_in_use(self.address) != 0
 
-    def clear(self) -> None:
-        self.runtime.empty_heap(self.address)
+    def clear(self, reserve: int = _LARGE_RESERVE_BYTES) -> None:
+        self.runtime.empty_heap(self.address, reserve // _CHUNK_BYTES)
         self.words[_BLAME] = self.words[_CALLER] = 0
-        if self._limit != self._shallow_limit:
-            self._stack.madvise(mmap.MADV_DONTNEED, _OWN_BYTES, len(self._stack) - _KEPT_STACK_BYTES - _OWN_BYTES)
-            self._limit = self.words[Field.STACK_LIMIT] = self._shallow_limit
+        if self._limit < self._end - reserve:
+            self._stack.madvise(mmap.MADV_DONTNEED, _OWN_BYTES, len(self._stack) - reserve - _OWN_BYTES)
+            self._limit = self.words[Field.STACK_LIMIT] = self._end - reserve
+
+    def _keeps_a_lot(self) -> bool:
+        return self._limit < self._limits[0] or _HEAP_BYTES - self.words[Field.ALLOWANCE] > _SMALL_RESERVE_BYTES
 
 
 idle_contexts: list[Context] = []

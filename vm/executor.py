@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from operator import getitem
+from traceback import clear_frames
 from typing import Any, Protocol
 
 import numpy as np
@@ -98,6 +99,8 @@ class Executor:
             return boundary.send(() if result is None and type is UNIT else result, type)
         except MisfitError as misfit:
             raise ExecutionError(f"the result of `{callee}`: {misfit}", span) from None
+        except MemoryError:
+            raise ExecutionError(out_of_memory(), span) from None
         except ExecutionError as error:
             raise (error if error.span else error.__class__(error.message, span, error.help)) from None
 
@@ -117,8 +120,13 @@ class Executor:
                 with deep_recursion():
                     return self._run(callee, _instantiated(type), args, roles)
             return self._run(callee, type.parts, args, roles)
+        except ExecutionError as error:
+            if error.message.startswith(out_of_memory()):  # whoever handles it may want that memory
+                clear_frames(error.__traceback__)
+            raise
         except MemoryError:
-            raise ExecutionError(out_of_memory()) from None
+            pass  # to be rid of its traceback, whose frames hold the memory that the error needs
+        raise ExecutionError(out_of_memory(), self.entries[callee].span if isinstance(callee, str) else None)
 
     def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: Roles) -> Any:
         with self._invocation() as invocation:
@@ -151,6 +159,8 @@ def _send_all(boundary: Boundary, args: Sequence[Any], types: Sequence[Type], ro
             sent.append(boundary.send(arg, type))
         except (MisfitError, TypeTooLargeError) as misfit:
             raise ExecutionError(f"{role}: {misfit}", span) from None
+        except MemoryError:
+            raise ExecutionError(f"{role}: {out_of_memory()}", span) from None
     return sent
 
 

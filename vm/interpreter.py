@@ -121,8 +121,9 @@ class Interpretation:
                 handlers[type(instruction)](instruction, frame.registers)
         except ExecutionError as error:
             add_calls(error, [self._program.sites[each.call] for each in frames[-2::-1] if each.call is not None])
-            frames.clear()
             raise
+        finally:
+            frames.clear()  # or their objects would wait for the collector of cycles
         return self._result
 
     def check_for_leaks(self, result: Any) -> None:

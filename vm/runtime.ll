@@ -412,8 +412,8 @@ done:
   ret i64 %total
 }
 
-; Empty the heap, whatever it holds. A few chunks are kept, which spares the next call their page faults.
-define void @empty_heap(ptr %context) #0 {
+; Empty the heap, whatever it holds. Up to `kept_chunks` stay, which spares the next call their page faults.
+define void @empty_heap(ptr %context, i64 %kept_chunks) #0 {
 entry:
   %lists = getelementptr i8, ptr %context, i64 $FREE_LISTS
   %lists_bytes = add i64 $SMALL_BYTES, 8
@@ -445,12 +445,16 @@ keep:
   br i1 %is_last, label %done, label %keep.more
 keep.more:
   %more = add i64 %kept, 1
-  %has_room = icmp ule i64 %more, $KEPT_CHUNKS
+  %has_room = icmp ule i64 %more, %kept_chunks
   br i1 %has_room, label %keep, label %surplus
 surplus:
   %extra = load ptr, ptr %link
   %after = load ptr, ptr %extra
   store ptr %after, ptr %link
+  %inside = getelementptr i8, ptr %extra, i64 $PAGE_BYTES
+  %pages = call ptr @llvm.ptrmask.p0.i64(ptr %inside, i64 -$PAGE_BYTES)
+  %pages.bytes = sub i64 $CHUNK_BYTES, $PAGE_BYTES
+  call i32 @madvise(ptr %pages, i64 %pages.bytes, i32 $DISCARD_PAGES) ; or each thread's arena would keep them
   call void @free(ptr %extra)
   call void @add_to(ptr %context, i64 $ALLOWANCE, i64 $CHUNK_BYTES)
   %is_over = icmp eq ptr %after, null

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 _PERIOD = 0.05  # seconds
 
@@ -31,8 +32,9 @@ class _Ticker:
         with self._lock:
             outer, self._interrupt, self._was_used = self._interrupt, interrupt, True
             if not self._is_ticking:
-                threading.Thread(target=self._tick, name="batonvm ticker", daemon=True).start()
-                self._is_ticking = True
+                with suppress(RuntimeError):  # without a thread the call still runs, and the next tries again
+                    threading.Thread(target=self._tick, name="batonvm ticker", daemon=True).start()
+                    self._is_ticking = True
         return outer
 
     def stop(self, outer: Callable[[], None] | None) -> None:

@@ -1,6 +1,5 @@
 """Ctrl-C stops long work of every kind. The work here would take hours, so it runs in processes that can time out."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 from batonvm.ir import loops
 from batonvm.kernels import codegen
-from support import ROOT, assert_interruptible, function, script
+from support import assert_interruptible, function, in_new_process, script
 
 ENDLESS = 2**62
 BRANCHING = (
@@ -53,9 +52,7 @@ def stop_long_work(executor):
 
 @pytest.mark.parametrize(("executor", "threads"), [("vm", "1"), ("vm", "3"), ("bytecode", "2"), ("debug", "1")])
 def test_long_work_stops_and_the_executable_still_works(executor, threads):
-    command = [sys.executable, "-c", f"import test_interrupts; test_interrupts.stop_long_work({executor!r})"]
-    path = os.pathsep.join([str(ROOT / "tests"), str(ROOT / "tests" / "vm"), os.environ.get("PYTHONPATH", "")])
-    subprocess.run(command, env=os.environ | {"BATONVM_THREADS": threads, "PYTHONPATH": path}, check=True, timeout=120)
+    in_new_process(stop_long_work, executor, BATONVM_THREADS=threads)
 
 
 def test_a_handler_that_returns_may_call_in_and_the_kernel_goes_on():
