@@ -64,7 +64,7 @@ class MachineCode:
 
 def _compiled(native: NativeModule) -> list[bytes]:
     units = native.units()
-    notes = [list(native.messages), any(" half" in unit.text for unit in units)]
+    notes = [list(native.messages), any(" half" in unit.text.removeprefix(runtime().header) for unit in units)]
     return [json.dumps(notes).encode(), *map(jit.object_code, units)]
 
 
