@@ -5,6 +5,9 @@ from __future__ import annotations
 import ctypes
 import math
 from array import array
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -105,18 +108,14 @@ def take_tensor(context: Context, address: int, copies: bool = False) -> np.ndar
 class _DetachedData:
     """Owns a block that has left the heap, and frees it when the last array over it has gone."""
 
-    _block = 0
+    _free: Callable[[], object] = int  # which does nothing
+    __del__ = property(attrgetter("_free"))  # runs no Python code, in which a Ctrl-C would be raised and ignored
 
     def __init__(self, context: Context, address: int, data: int, shape: tuple[int, ...], dtype: str) -> None:
-        self._free = context.runtime.free_block
-        self._block = context.runtime.detach(context.address, address)
+        self._free = partial(context.runtime.free_block, context.runtime.detach(context.address, address))
         self.__array_interface__ = {
             "version": 3,
             "data": (data, False),
             "shape": shape,
             "typestr": _TYPE_STRINGS[dtype],
         }
-
-    def __del__(self) -> None:
-        if self._block:
-            self._free(self._block)

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -66,6 +67,15 @@ def test_a_handler_that_returns_may_call_in_and_the_kernel_goes_on():
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert set(seen) == {999 * 999}
+
+
+def test_freeing_a_result_runs_no_python_that_could_swallow_an_interrupt():
+    result, events = function("def @main(%x: Tensor[(?), int64]) { %x + %x }")(np.arange(100_000)), []
+    owner = weakref.ref(result.base)
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    del result
+    sys.setprofile(None)
+    assert (owner(), "call" in events) == (None, False)
 
 
 @pytest.mark.parametrize("rounds", [0, 1, 30_000_001])
