@@ -9,6 +9,7 @@ from ..ir.dtypes import FLOATS, NUMBERS, SIGNED
 from ..ir.expr import Apply
 from ..ir.operator import Operator
 from ..ir.types import Type
+from ..ops.registry import RELAX_SIGNATURES, RELAY_OPERATORS
 
 _ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_like ones ones_like
     permute_dims repeat reshape shape_of shape_to_tensor size split squeeze stack take tensor_to_shape tile where
@@ -60,6 +61,13 @@ def runs_in_tvms_runtime(operator: Operator) -> bool:
     )
 
 
+def attributes_beyond_relax(operator: Operator) -> set[str]:
+    """Where both languages share an operator, those of its attributes that are set and that only Relay can write."""
+    if RELAY_OPERATORS.get(operator.name) is not type(operator):
+        return set()
+    return set(operator.attributes) - {each.attribute for each in RELAX_SIGNATURES[operator.relax_name].parameters}
+
+
 def is_buildable(apply: Apply, operands: Sequence[Type], result: Type) -> bool:
     operator = apply.operator
     tensors: list[Any] = [part for type in (*operands, result) for part in type.parts or [type]]
@@ -74,4 +82,6 @@ def is_buildable(apply: Apply, operands: Sequence[Type], result: Type) -> bool:
         and isinstance(getattr(operator, "indices_or_sections", 0), tuple)
     ):
         return False  # TVM does not clip the positions to the axis
+    if attributes_beyond_relax(operator):
+        return False
     return _has_plain_layouts(operator) and _CONDITIONS.get(operator.relax_name, bool)(operator)

@@ -20,11 +20,11 @@ from ..ir.errors import CompileError
 from ..ir.expr import Apply, Constant, Expr, Tuple, constant
 from ..ir.relations import Fit, fit, outline
 from ..ir.traversal import map_children
-from ..ops.registry import RELAX_SIGNATURES
 from ..ops.relax_calls import written_call
 from ..ops.rules import axes_of
 from ..passes.builder import BlockBuilder
 from ..passes.derive_types import derived_type
+from .buildable import attributes_beyond_relax
 
 _IMPLIED = ("channels", "kernel_size", "units")  # attributes that only repeat what the operands' shapes say
 
@@ -104,8 +104,7 @@ def _as_declared(call: _Call, *args: Expr) -> Expr | None:
         return args[0]
     if not operator.relax_name or operator.relax_name.startswith("vm."):
         return None
-    carried = {parameter.attribute for parameter in RELAX_SIGNATURES[operator.relax_name].parameters}
-    if not set(operator.attributes) <= {*carried, *_IMPLIED}:
+    if not attributes_beyond_relax(operator).issubset(_IMPLIED):
         return None
     name, positional, named = written_call(call._apply)
     return R(name, *positional, **named)

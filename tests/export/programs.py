@@ -37,6 +37,10 @@ PROGRAMS = {
     "a depthwise weight of unknown shape": ("""
         def @main(%x: Tensor[(1, 2, 1, 1), float32], %w: Tensor[(?, ?, 1, 1), float32]) { nn.conv2d(%x, %w, groups=2, channels=4) }""",
         [floats(1, 10).reshape(1, 2, 1, 1), floats(1, 2, 3, 4).reshape(2, 2, 1, 1)]),
+    "attributes that Relax lacks": ("""
+        def @main(%x: Tensor[(1, 2, 1, 1), float32], %w: Tensor[(2, 2, 1, 1), float32], %v: Tensor[(2), float32]) {
+          (nn.conv2d(%x, %w, groups=2, channels=4), prod(%v, axis=[0], exclude=True))
+        }""", [floats(1, 10).reshape(1, 2, 1, 1), floats(1, 2, 3, 4).reshape(2, 2, 1, 1), floats(2, 3)]),
     "a misfit that does not run": ("""
         def @main(%x: Tensor[(3), int32], %y: Tensor[(2), int32], %adds: bool) {
           let %vague: Tensor[(?), int32] = %x;
