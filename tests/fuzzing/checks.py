@@ -37,6 +37,7 @@ SHARES = {
     "saved and loaded": 0.04,
     "profiled": 0.03,  # which also does without inlining
 }
+_MOST_INTERPRETED = 2000  # elements of arguments, for an export: `debug` runs its kernels in Python
 _BEYOND_TVM = "for an operand of unknown rank or dtype"  # the one refusal that an export may give here
 
 
@@ -158,13 +159,16 @@ def _check_export(module, calls, expected, trial):
             raise
         return trial.checks.remove("export")
     tags = tags_of(unwrap(module))
-    actual = _outcomes(_read_back(script), [encoded(args, tags) for args in calls])
+    is_large = sum(getattr(arg, "size", 0) for arg in calls[0]) > _MOST_INTERPRETED
+    with _quick_code():
+        exported = _read_back(script, NativeExecutor if is_large else DebugExecutor)
+        actual = _outcomes(exported, [encoded(args, tags) for args in calls])
     wanted = [each if isinstance(each, batonvm.ExecutionError) else encoded(each, tags) for each in expected]
     _require_same(wanted, actual, "the export", places=False)
 
 
-def _read_back(text):
-    return DebugExecutor(unwrap(batonvm.parse(text)), ["main"])
+def _read_back(text, executor=DebugExecutor):
+    return executor(unwrap(batonvm.parse(text)), ["main"])
 
 
 def _outcomes(executor, calls):
