@@ -1,4 +1,4 @@
-"""Turn Relay into Relax.
+"""Turn Relay into Relax, and rid Relax of the data types and the operators that it has borrowed from Relay.
 
 A data value is `(tag, fields)` and is typed `R.Any`, as are references and values of a type parameter. A match is a
 chain of tests of the tag. A reference is a list of one element. An operator without a twin stays as it is, and
@@ -19,9 +19,10 @@ from ..ir.errors import Span
 from ..ir.expr import Block, Constructor, Expr, Function, Global, Var, constant
 from ..ir.module import Module
 from ..ir.names import NameSupply
+from ..ir.operator import Operator
 from ..ir.relations import Fit, fit
-from ..ir.traversal import walk
-from ..ir.types import ANY, BOOL, FuncType, PrimType, TensorType, TupleType, Type
+from ..ir.traversal import map_children, map_types, walk
+from ..ir.types import ANY, BOOL, DataType, FuncType, PrimType, TensorType, TupleType, Type
 from ..ops.registry import RELAX_OPERATORS
 from ..passes.builder import BlockBuilder
 from ..passes.derive_types import derived_type
@@ -40,28 +41,38 @@ def tags_of(module: Module) -> dict[str, int]:
 
 def encode_relay(module: Module) -> Module:
     """Takes flat matches."""
-    return module if module.is_relax else _Encoding(module).module()
+    applied = (node.operator for f in module.functions.values() for node in walk(f) if isinstance(node, expr.Apply))
+    is_plain = module.is_relax and not module.types and not any(map(_is_borrowed, applied))
+    return module if is_plain else _Encoding(module).module()
+
+
+def _is_borrowed(operator: Operator) -> bool:
+    return operator.relax_name.startswith("relay.")
 
 
 class _Encoding:
     def __init__(self, relay: Module) -> None:
-        self._relay, self._tags, self._names = relay, tags_of(relay), NameSupply(relay.functions)
+        self._relay, self._tags, self._names = relay, tags_of(relay), NameSupply([*relay.functions, *relay.kernels])
         self._is_pure = not any(isinstance(node, _REFERENCES) for f in relay.functions.values() for node in walk(f))
         self._atoms: dict[Expr, Expr] = {}
         self._constants: dict[Expr, Expr] = {}  # of the variables that name one
         self._helpers: dict[Any, Global] = {}
-        self._out = Module(is_relax=True)
+        self._out = Module(kernels=relay.kernels, is_relax=True, attrs=relay.attrs if relay.is_relax else pmap())
 
     def module(self) -> Module:
         own = own_functions(self._relay)
         signatures = {name: self._signature(function) for name, function in self._relay.sorted_functions()}
         self._out = self._out.with_functions(signatures)
         for name, function in self._relay.sorted_functions():
-            encoded = replace(self._function(function, signatures[name]), is_private=name not in own)
+            encoded = replace(
+                self._function(function, signatures[name]), is_private=function.is_private or name not in own
+            )
             self._out = self._out.with_functions({name: encoded})
         return self._out
 
     def _type(self, type: Type) -> Type:
+        if self._relay.is_relax:
+            return ANY if isinstance(type, DataType) else type.with_parts([self._type(part) for part in type.parts])
         parts = [self._type(part) for part in type.parts] if isinstance(type, TupleType | FuncType) else []
         if isinstance(type, FuncType):
             return FuncType(tuple(parts[:-1]), parts[-1], is_pure=self._is_pure)
@@ -73,6 +84,8 @@ class _Encoding:
 
     def _signature(self, function: Function) -> Function:
         params, result = pvector(map(self._variable, function.params)), self._type(function.result_type)
+        if self._relay.is_relax:
+            return replace(function, params=params, result_type=result)
         return Function(params, expr.as_block(expr.Text(None)), result, is_pure=self._is_pure, span=function.span)
 
     def _function(self, function: Function, signature: Function) -> Function:
@@ -96,7 +109,7 @@ class _Encoding:
         return expr.MatchCast(atom, type, span=span)
 
     def _atom(self, atom: Expr) -> Expr:
-        return self._atoms.get(atom, atom)
+        return map_children(atom, self._atom) if isinstance(atom, expr.Tuple) else self._atoms.get(atom, atom)
 
     def _as(self, atom: Expr, type: Type, out: BlockBuilder, span: Span | None) -> Expr:
         encoded = self._atom(atom)
@@ -120,6 +133,8 @@ class _Encoding:
             case expr.Apply(operator, args):
                 operands = [self._atom(arg) for arg in args]
                 applied = expr.Apply(operator, pvector(operands), span=span)
+                if self._relay.is_relax and (not _is_borrowed(operator) or self._has_symbols(operands)):
+                    return applied, type
                 return twin(applied, [self._constants.get(each, each) for each in operands], out) or applied, type
             case expr.Call(callee, args):
                 encoded: Expr = expr.Call(self._atom(callee), pvector([self._atom(arg) for arg in args]), span=span)
@@ -134,11 +149,17 @@ class _Encoding:
                 encoded = expr.Tuple(pvector([self._atom(field) for field in fields]), span=span)
             case expr.Projection(whole, index):
                 encoded = expr.Projection(self._atom(whole), index, span=span)
-            case _:
+            case Var():
                 encoded = self._atom(value)
-        if isinstance(encoded, expr.Call):
+            case _:
+                encoded = map_types(map_children(value, self._atom), self._type)
+        if isinstance(encoded, expr.Call) and not self._relay.is_relax:
             return encoded, self._out.type_of(encoded.callee).parts[-1]
         return encoded, derived_type(encoded, self._out)
+
+    def _has_symbols(self, operands: Sequence[Expr]) -> bool:
+        """The rules of twins know only numbers and `?`."""
+        return any(self._out.type_of(operand).symbols for operand in operands)
 
     # Data types
 

@@ -50,7 +50,7 @@ def exported(module: Module, verify: bool = False) -> Module:
     if not module.is_relax:
         module = run_passes(used_by(own_functions(module), module), (inline_primitives, compile_matches), verify)
     narrow = partial(for_stock_tvm, keeps_checks=not module.is_relax)
-    steps = [specialise] if module.is_relax else [encode_relay]
+    steps = [specialise, compile_matches, encode_relay] if module.is_relax else [encode_relay]
     module = run_passes(module, [*steps, drop_unreachable, capture_symbols, convert_closures, narrow, drop_unreachable])
     return run_passes(module, (infer_purity, form_dataflow), verify)
 

@@ -256,7 +256,7 @@ class _Narrowing:
 
     def _apply(self, old: expr.Apply) -> Expr:
         apply = self._with_operands(old)
-        types, name = [self._type(arg) for arg in apply.args], apply.operator.relax_name or apply.operator.name
+        types, name = [self._type(arg) for arg in apply.args], apply.operator.relax_name.removeprefix("relay.")
         if any(type.is_open for type in types):
             advice = "give the operands a rank and a dtype, in the signature or with R.match_cast"
             raise CompileError(f"TVM cannot build {name} for an operand of unknown rank or dtype", self._span, advice)

@@ -102,7 +102,7 @@ def _as_declared(call: _Call, *args: Expr) -> Expr | None:
     operator = call._apply.operator
     if operator.is_identity:
         return args[0]
-    if not operator.relax_name or operator.relax_name.startswith("vm."):
+    if operator.relax_name.startswith(("relay.", "vm.")):
         return None
     if not attributes_beyond_relax(operator).issubset(_IMPLIED):
         return None

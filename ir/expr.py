@@ -304,6 +304,7 @@ class Function(Expr):
 
 
 ATOMS = (Var, Global, Constant)
+BRANCHING = (If, Match)
 LITERALS = (ShapeExpr, PrimValue, Text)
 PRINT, ASSERT = "relax.run.print", "relax.run.assert_op"  # their first argument is the format
 LIST_NEW, LIST_GET, LIST_SET = "ffi.List", "ffi.ListGetItem", "ffi.ListSetItem"  # a list of one is a reference
@@ -320,6 +321,12 @@ def constant(value: Any, span: Span | None = None) -> Constant:
 def as_block(expr: Expr) -> Block:
     """A new scope around `expr`."""
     return Block(pvector(), expr, span=expr.span)
+
+
+def branches_of(value: Expr) -> list[Block]:
+    if isinstance(value, If):
+        return [value.then, value.otherwise]
+    return [clause.body for clause in value.clauses] if isinstance(value, Match) else []
 
 
 def tail_binding(block: Block) -> Binding | None:

@@ -26,7 +26,8 @@ class Operator:
     `compute(out, *operands)`: statements that fill `out`, a `Stored` or a tuple of them.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # Relay's, unless only Relax declares it
+    relay_name: ClassVar[str]
     relax_name: ClassVar[str]  # after `R.`
     defaults: ClassVar[dict[str, Any]] = {}  # of each attribute, or REQUIRED
     ignored_attributes: ClassVar[tuple[str, ...]] = ()  # those that TVM writes but that say nothing of their own

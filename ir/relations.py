@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from .symbolic import Size, Symbol, substituted
-from .types import ANY, TENSOR_TYPES, FuncType, PrimType, ShapeType, TupleType, Type, tensor_type
+from .types import ANY, TENSOR_TYPES, DataType, FuncType, PrimType, ShapeType, TupleType, Type, TypeVar, tensor_type
 
 
 class Fit(IntEnum):
@@ -20,22 +20,27 @@ def _are_alike(left: Any, right: Any) -> bool:
     """Whether they are of one kind, and have as many parts."""
     if isinstance(left, TENSOR_TYPES):
         return isinstance(right, TENSOR_TYPES)
-    if type(left) is not type(right):
+    if type(left) is not type(right) or (isinstance(left, DataType) and left.name != right.name):
         return False
     return left.dtype == right.dtype if isinstance(left, PrimType) else len(left.parts) == len(right.parts)
 
 
 def fit(actual: Any, wanted: Any) -> Fit:
-    """Whether a value of type `actual` is one of type `wanted`."""
-    if wanted is ANY or actual is wanted:
+    """Whether a value of type `actual` is one of type `wanted`.
+
+    A `TypeVar` is the type of what an empty list holds. No cast looks into a data value, so there is no maybe for it.
+    """
+    if wanted is ANY or actual is wanted or isinstance(actual, TypeVar):
         return Fit.ALWAYS
     if actual is ANY:
-        return Fit.MAYBE
+        return Fit.NEVER if isinstance(wanted, DataType) else Fit.MAYBE
     if isinstance(actual, FuncType) and isinstance(wanted, FuncType):
         return _function_fit(actual, wanted)
     if not _are_alike(actual, wanted):
         return Fit.NEVER
     fits = [fit(ours, theirs) for ours, theirs in zip(actual.parts, wanted.parts, strict=True)]
+    if isinstance(wanted, DataType):
+        return Fit.ALWAYS if min(fits) == Fit.ALWAYS else Fit.NEVER
     if isinstance(wanted, TENSOR_TYPES):
         fits.append(_known_fit(getattr(actual, "dtype", None), wanted.dtype))
     fits.append(_known_fit(rank_of(actual), rank_of(wanted)))
@@ -76,14 +81,14 @@ def _function_fit(actual: FuncType, wanted: FuncType) -> Fit:
 
 def join(left: Any, right: Any) -> Type:
     """What both types say."""
-    if left is right:
-        return left
+    if left is right or isinstance(left, TypeVar) or isinstance(right, TypeVar):
+        return right if isinstance(left, TypeVar) else left
     if isinstance(left, FuncType) and isinstance(right, FuncType):
         return _function_join(left, right)
     if not _are_alike(left, right):
         return ANY
-    if isinstance(left, TupleType):
-        return TupleType(tuple([join(ours, theirs) for ours, theirs in zip(left.fields, right.fields, strict=True)]))
+    if isinstance(left, TupleType | DataType):
+        return left.with_parts([join(ours, theirs) for ours, theirs in zip(left.parts, right.parts, strict=True)])
     sizes = None
     if rank_of(left) == rank_of(right) is not None:
         sizes = tuple(a if a == b else None for a, b in zip(left.sizes, right.sizes, strict=True))
@@ -107,7 +112,7 @@ def _function_join(left: FuncType, right: FuncType) -> Type:
 
 def meet(first: Any, second: Any) -> Type:
     """What either type says. They must not contradict each other, and `first` prevails where both name a size."""
-    if first is ANY or second is ANY or isinstance(first, FuncType):
+    if first is ANY or second is ANY or isinstance(first, FuncType | DataType):
         return second if first is ANY or (getattr(first, "is_variadic", False) and second is not ANY) else first
     if isinstance(first, TupleType):
         return TupleType(tuple([meet(ours, theirs) for ours, theirs in zip(first.fields, second.fields, strict=True)]))
@@ -171,6 +176,6 @@ def within(type: Type, scope: Collection[Symbol]) -> Type:
 
 def outline(type: Type) -> Type:
     """Only the kinds, ranks and dtypes in `type`."""
-    if isinstance(type, FuncType):
-        return ANY
+    if isinstance(type, FuncType | DataType):
+        return type if isinstance(type, DataType) else ANY
     return type.with_sizes([None] * len(type.sizes)).with_parts([outline(part) for part in type.parts])

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Callable
 
 from .symbolic import Size, size_text
-from .types import TENSOR_TYPES, FuncType, PrimType, ShapeType, TupleType, Type
+from .types import TENSOR_TYPES, DataType, FuncType, PrimType, ShapeType, TupleType, Type, TypeVar
 
 
 def tuple_text(items: list[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def script_constructor(name: str) -> str:
+    return f"R.data.{name}{'_' * keyword.iskeyword(name)}"
 
 
 def script_type(type: Type, write_size: Callable[[Size], str] = size_text) -> str:
@@ -26,6 +31,8 @@ def script_type(type: Type, write_size: Callable[[Size], str] = size_text) -> st
         return f"R.Shape([{', '.join(sizes)}])" if has_sizes else f"R.Shape({''.join(rank) or 'ndim=-1'})"
     if isinstance(type, PrimType):
         return f'R.Prim("{type.dtype}", value={sizes[0]})' if has_sizes else f'R.Prim("{type.dtype}")'
+    if isinstance(type, DataType):
+        return f"R.data.{type.name}({'' if isinstance(type.args[0], TypeVar) else parts[0]})"
     if isinstance(type, FuncType):
         return f"R.Callable({'None' if type.is_variadic else tuple_text(parts[:-1])}, {parts[-1]}, {type.is_pure})"
     return f"R.Tuple({', '.join(parts)})" if isinstance(type, TupleType) else "R.Any"

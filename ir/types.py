@@ -219,6 +219,10 @@ class DataType(_Structural):
     name: str
     args: tuple[Type, ...] = ()
 
+    def summarise(self) -> None:
+        super().summarise()
+        vars(self)["is_open"] = False  # a data value has one form, whatever it holds
+
     @property
     def parts(self) -> tuple[Type, ...]:
         return self.args

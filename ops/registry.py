@@ -13,26 +13,34 @@ from ..ir.operator import Operator
 from .signatures import Signature
 
 _T = TypeVar("_T")
+_BORROWED = re.compile(r"^rela[xy]\.")
 
 
 class _Table(Mapping[str, _T]):
-    """Loads a family of operators when a name of it is first asked for, which keeps start-up short."""
+    """Loads a family of operators when a name of it is first asked for, which keeps start-up short.
+
+    An operator of only the other language is found too, under that language's prefix, but it is not listed.
+    """
 
     def __init__(self) -> None:
         self.loaded: dict[str, _T] = {}
 
     def __getitem__(self, name: str) -> _T:
         if name not in self.loaded and name[:1].islower():  # a constructor, which the parser asks about, seldom is
-            declaration = re.compile(rf'rela[xy]="{re.escape(name)}[("]')
+            own_name = re.escape(_BORROWED.sub("", name))
+            declaration = re.compile(rf'rela[xy]="{own_name}[("]')
             for family in sorted(_sources(), key=lambda family: not declaration.search(_sources()[family])):
                 if name not in self.loaded:
                     importlib.import_module(family)
         return self.loaded[name]
 
     def __iter__(self) -> Iterator[str]:
+        return (name for name in self.with_borrowed() if not _BORROWED.match(name))
+
+    def with_borrowed(self) -> list[str]:
         for family in _sources():
             importlib.import_module(family)
-        return iter(self.loaded)
+        return list(self.loaded)
 
     def __len__(self) -> int:
         return len(list(iter(self)))
@@ -55,19 +63,21 @@ _Declared = TypeVar("_Declared", bound=type[Operator])
 def operator(*, relay: str = "", relax: str = "") -> Callable[[_Declared], _Declared]:
     """Declare a subclass of `Operator` under its `Signature` in each language.
 
-    A bare name in Relay has no Python function, or else one that `relay_functions.py` writes out.
+    A bare name in Relay has no Python function, or else one that `relay_functions.py` writes out. A language that
+    lacks the operator borrows it: Relay writes `relax.nn.gelu(%x)`, and Relax `R.relay.nn.lrn(x)`.
     """
 
     def register(declared: _Declared) -> _Declared:
-        in_relay, in_relax = Signature(relay, declared), Signature(relax, declared)
+        in_relay = Signature(relay or f"relax.{relax.partition('(')[0]}", declared)
+        in_relax = Signature(relax or f"relay.{in_relay.name}", declared)
         for table, name in ((RELAY_OPERATORS, in_relay.name), (RELAX_OPERATORS, in_relax.name)):
-            if name and table.loaded.setdefault(name, declared) is not declared:
+            if table.loaded.setdefault(name, declared) is not declared:
                 raise ValueError(f"two operators are called {name}")
-        if relay != in_relay.name:
+        if "(" in relay:
             RELAY_SIGNATURES.loaded[in_relay.name] = in_relay
-        if relax:
-            RELAX_SIGNATURES.loaded[in_relax.name] = in_relax
-        declared.name, declared.relax_name = in_relay.name or in_relax.name, in_relax.name
+        RELAX_SIGNATURES.loaded[in_relax.name] = in_relax
+        declared.relay_name, declared.relax_name = in_relay.name, in_relax.name
+        declared.name = in_relay.name if relay else in_relax.name
         return declared
 
     return register

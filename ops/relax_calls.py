@@ -28,7 +28,7 @@ def bind_call(name: str, args: Sequence[Any], named: Mapping[str, Any]) -> tuple
         raise OperatorError(f"there is no operator `{name}`")
     declared = signature.declared
     given = signature.bind([_without_text(arg) for arg in args], {k: _without_text(v) for k, v in named.items()})
-    given |= declared.complete_arguments(given)
+    given |= {} if name.startswith("relay.") else declared.complete_arguments(given)
     operands = [_operand(given.pop(parameter.name), parameter, kind) for parameter, kind in signature.operands]
     attribute_of = {parameter.name: parameter.attribute for parameter in signature.parameters}
     attributes = {
@@ -67,7 +67,7 @@ def written_call(apply: Apply) -> tuple[str, list[Any], dict[str, Any]]:
     written = {each.name: getattr(operator, each.attribute) for each in signature.parameters if each.attribute}
     for (parameter, _), operand in zip(signature.operands, apply.args, strict=False):
         written[parameter.name] = _as_number(operand) if parameter.takes_number else operand
-    written |= operator.restore_arguments(written)
+    written |= {} if signature.name.startswith("relay.") else operator.restore_arguments(written)
     positional, named = [], {}
     for position, (name, default, attribute, _) in enumerate(signature.parameters):
         value = written.get(name, default)

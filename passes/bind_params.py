@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from pyrsistent import pvector
 
 from ..ir.dtypes import NAMES
-from ..ir.errors import CompileError, nearest
+from ..ir.errors import CompileError, Span, nearest
 from ..ir.expr import Binding, Call, Constant, Function, Global, Var, as_block, constant
 from ..ir.module import Module
 from ..ir.names import NameSupply
@@ -28,21 +28,32 @@ def bind_params(module: Module, entry: str, params: Mapping[str, np.ndarray], or
     if any(entry in globals_used(caller) for caller in module.functions.values()):
         module = _with_wrapper(module, entry)
     function = module.functions[entry]
-    by_name = {param.name: param for param in function.params}
-    bindings: dict[Var, Binding] = {}
-    for name in sorted(params):
-        # TVM's printer puts a `v` before a name that does not start with a letter.
-        param = by_name.get(name) or (None if name[:1].isalpha() else by_name.get(f"v{name}"))
-        if param is None or param in bindings:
-            advice = nearest(name, by_name) or f"its parameters are {', '.join(by_name) or 'none'}"
-            raise CompileError(f"{origin} holds `{name}`, which is no parameter of `@{entry}`", function.span, advice)
-        bindings[param] = Binding(param, _weight(param, params[name], origin, module.is_relax), span=param.span)
+    bindings = {
+        param: Binding(param, _weight(param, array, origin, module.is_relax), span=param.span)
+        for param, array in matched_by_name(function.params, params, origin, entry, function.span).items()
+    }
     body = replace(function.body, bindings=pvector([*bindings.values(), *function.body.bindings]))
     unbound = pvector([param for param in function.params if param not in bindings])
     bound = replace(function, params=unbound, body=body)
     if module.is_relax:
         bound = _with_sizes_of_weights(bound, list(bindings.values()), module, origin)
     return module.with_functions({entry: bound})
+
+
+def matched_by_name(
+    declared: Sequence[Var], params: Mapping[str, np.ndarray], origin: str, entry: str, span: Span | None
+) -> dict[Var, np.ndarray]:
+    by_name, matched = {param.name: param for param in declared}, {}
+    for name, array in sorted(params.items()):
+        # TVM's printer puts a `v` before a name that does not start with a letter.
+        param = by_name.get(name) or (None if name[:1].isalpha() else by_name.get(f"v{name}"))
+        if param is None or param in matched:
+            advice = nearest(name, by_name) or f"its parameters are {', '.join(by_name) or 'none'}"
+            raise CompileError(f"{origin} holds `{name}`, which is no parameter of `@{entry}`", span, advice)
+        if array.dtype.name not in NAMES.values():
+            raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
+        matched[param] = array.astype(array.dtype.name, copy=False)
+    return matched
 
 
 def _with_sizes_of_weights(function: Function, weights: list[Binding], module: Module, origin: str) -> Function:
@@ -54,9 +65,7 @@ def _with_sizes_of_weights(function: Function, weights: list[Binding], module: M
 
 
 def _weight(param: Var, array: np.ndarray, origin: str, is_relax: bool) -> Constant:
-    if array.dtype.name not in NAMES.values():
-        raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
-    weight = constant(array.astype(array.dtype.name, copy=False), param.span)
+    weight = constant(array, param.span)
     return weight if is_relax else require_weight(param, weight, origin)
 
 

@@ -10,6 +10,7 @@ from pyrsistent import pvector
 from ..ir.errors import InternalError, Span
 from ..ir.expr import (
     ATOMS,
+    BRANCHING,
     LITERALS,
     Apply,
     Binding,
@@ -20,7 +21,6 @@ from ..ir.expr import (
     Expr,
     Flow,
     Function,
-    If,
     MatchCast,
     Projection,
     RefRead,
@@ -110,7 +110,7 @@ class BlockBuilder:
     def assign(self, value: Expr, name: str = "", annotation: Type | None = None, span: Span | None = None) -> Var:
         """Bind `value`, after the calls that nest in it, to a variable of its own type or of the annotated one."""
         span = span or value.span
-        if not isinstance(value, Function | If):
+        if not isinstance(value, (Function, *BRANCHING)):
             value = map_children(value, self.operand)
         self.define_symbols(value)
         type = within(derived_type(value, self.module), self.symbols)

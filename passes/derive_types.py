@@ -17,6 +17,7 @@ from ..ir.traversal import walk
 from ..ir.types import ANY, TENSOR_TYPES, UNIT, FuncType, PrimType, RefType, TupleType, Type, held_types
 from ..ops.application import require_arity
 from ..ops.static_types import result_type
+from .data_values import constructed_type, matched_type
 from .kernel_calls import CAST_FIRST, kernel_call_type
 
 
@@ -44,6 +45,10 @@ def derived_type(value: Expr, module: Module) -> Type:
         case expr.If(condition, then, otherwise):
             _require_condition(module.type_of(condition), value.span)
             return join(module.type_of(then.result), module.type_of(otherwise.result))
+        case expr.Construct():
+            return constructed_type(value, module)
+        case expr.Match():
+            return matched_type(value, module)
         case expr.MatchCast(operand, type):
             actual = module.type_of(operand)
             require_possible(actual, with_values(type, symbol_values([type], [actual])), "the value cast", value.span)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pyrsistent import pmap, pvector
 
 from ..ir.errors import CompileError
-from ..ir.expr import Block, CallKernel, Expr, Function, If, MatchCast
+from ..ir.expr import Block, CallKernel, Expr, Function, MatchCast, branches_of
 from ..ir.module import Module
 from ..ir.traversal import FreeVariables, map_blocks, reachable, walk
 from .relax_rules import impurity
@@ -50,7 +50,7 @@ def without_unused_bindings(function: Function, module: Module) -> Function:
 
 
 def _must_stay(value: Expr, module: Module) -> bool:
-    if isinstance(value, If):
-        return True in [_must_stay(each.value, module) for each in [*value.then.bindings, *value.otherwise.bindings]]
+    if branches := branches_of(value):
+        return True in [_must_stay(each.value, module) for branch in branches for each in branch.bindings]
     writes = isinstance(value, CallKernel) and max(value.inplace, default=-1) >= 0
     return writes or (isinstance(value, MatchCast) and bool(value.type.symbols)) or bool(impurity(value, module))

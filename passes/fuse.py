@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from pyrsistent import pmap, pvector
 
-from ..ir.expr import Apply, Binding, Block, Call, CallKernel, Expr, Function, Global, If, Projection, Tuple, Var
+from ..ir.expr import BRANCHING, Apply, Binding, Block, Call, CallKernel, Expr, Function, Global, Projection, Tuple, Var
 from ..ir.module import Module
 from ..ir.names import NameSupply
 from ..ir.operator import Operator
@@ -132,7 +132,7 @@ class _Fusion:
             group.results += [var for var in unit.results if is_last or _is_read_outside(group, reads[var])]
             group.members.append(unit)
             next_observable = group.from_end if is_observable else next_observable
-            if self._module.overwritten and isinstance(unit.binding.value, Call | CallKernel | If):
+            if self._module.overwritten and isinstance(unit.binding.value, (Call, CallKernel, *BRANCHING)):
                 next_write = group.from_end
             for binding in (*unit.packing, unit.binding):
                 for var in self._free.of(binding.value):

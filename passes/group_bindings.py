@@ -83,9 +83,10 @@ class Grouping:
     def _nested(self, value: Any, symbols: frozenset[Symbol]) -> Any:
         if isinstance(value, Function) and not is_grouped(value):
             return replace(value, body=self._block(value.body, symbols.union(standing_alone(value.type.params))))
-        if isinstance(value, expr.If):
-            return replace(
-                value, then=self._block(value.then, symbols), otherwise=self._block(value.otherwise, symbols)
+        if isinstance(value, (*expr.BRANCHING, expr.Clause)):
+            return map_children(
+                value,
+                lambda part: self._block(part, symbols) if isinstance(part, Block) else self._nested(part, symbols),
             )
         return value
 

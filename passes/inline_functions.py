@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pyrsistent import pmap, pvector
 
-from ..ir.expr import Binding, Block, Call, Expr, Flow, Function, Global, If, MatchCast, Var, tail_binding
+from ..ir.expr import BRANCHING, Binding, Block, Call, Expr, Flow, Function, Global, MatchCast, Var, tail_binding
 from ..ir.module import Module
 from ..ir.relations import Fit, fit, symbol_values, with_values
 from ..ir.traversal import globals_used, map_blocks, reachable
@@ -36,7 +36,9 @@ def _expanded(binding: Binding, inlined: dict[str, Function], module: Module) ->
     if not (isinstance(call, Call) and isinstance(call.callee, Global) and call.callee.name in inlined):
         return [binding]
     callee, in_dataflow = with_own_symbols(inlined[call.callee.name]), binding.flow is not Flow.ORDINARY
-    if in_dataflow and any(isinstance(each.value, If) or impurity(each.value, module) for each in callee.body.bindings):
+    if in_dataflow and any(
+        isinstance(each.value, BRANCHING) or impurity(each.value, module) for each in callee.body.bindings
+    ):
         return [binding]
     bindings, result = _instance(callee, list(call.args), module)
     if (last := tail_binding(Block(pvector(bindings), result))) and not isinstance(last.value, Function):

@@ -26,6 +26,7 @@ from .derive_types import derived_type
 from .kernel_calls import overwritten_forms, result_types
 from .size_code import Check, SizeCode, erased
 
+_OF_ANY_FORM = (expr.Call, expr.Construct, *expr.BRANCHING)  # their code is the same under a looser type
 _LIST_CALLS: dict[str, Any] = {
     expr.LIST_NEW: (expr.RefNew, 1),
     expr.LIST_GET: (expr.RefRead, 2),
@@ -66,8 +67,10 @@ class _Lowering:
         last, returned_at = expr.tail_binding(block), returned_at or block.span
         for binding in block.bindings:
             value, out.span = binding.value, binding.value.span or binding.span
-            if binding is last and isinstance(value, expr.If) and self._only_result_is_checked(binding, wanted):
-                return out.finish(out.emit(self._if(value, out, wanted, returned_at), erased(wanted)), block.span)
+            if binding is last and isinstance(value, expr.BRANCHING) and self._only_result_is_checked(binding, wanted):
+                return out.finish(
+                    out.emit(self._branching(value, out, wanted, returned_at), erased(wanted)), block.span
+                )
             self._binding(binding.var, value, out)
         out.span = returned_at
         return out.finish(self._as(block.result, wanted, "the result", out), block.span)
@@ -76,10 +79,20 @@ class _Lowering:
         type = binding.var.type
         return fit(type, wanted) != Fit.ALWAYS and fit(derived_type(binding.value, self._module), type) == Fit.ALWAYS
 
-    def _if(self, value: expr.If, out: SizeCode, wanted: Type = ANY, returned_at: Span | None = None) -> expr.If:
-        truth, span = self._truth(value.condition, out), out.span
-        blocks = [self._block(block, out.nested(span), wanted, returned_at) for block in (value.then, value.otherwise)]
-        return expr.If(truth, *blocks, span=span)
+    def _branching(
+        self, value: expr.If | expr.Match, out: SizeCode, wanted: Type = ANY, returned_at: Span | None = None
+    ) -> Expr:
+        def lowered(node: Any) -> Any:
+            if isinstance(node, Block):
+                return self._block(node, out.nested(span), wanted, returned_at)
+            return map_children(node, lowered, lambda var: self._variable(var, erased(var.type)))
+
+        span = out.span
+        if isinstance(value, expr.If):
+            return expr.If(self._truth(value.condition, out), lowered(value.then), lowered(value.otherwise), span=span)
+        return replace(
+            value, value=self._operand(value.value, out), clauses=pvector([lowered(c) for c in value.clauses])
+        )
 
     def _binding(self, var: Var, value: Expr, out: SizeCode) -> None:
         if isinstance(value, Function):
@@ -90,7 +103,7 @@ class _Lowering:
         lowered, known = self._value(value, out)
         known = within(known, out.symbols)
         # The code of an operator or a record depends on its form, so a looser variable renames an exact one.
-        is_looser = outline(known) is not outline(var.type) and not isinstance(lowered, expr.Call | expr.If)
+        is_looser = outline(known) is not outline(var.type) and not isinstance(lowered, _OF_ANY_FORM)
         if is_looser or fit(known, var.type) != Fit.ALWAYS:
             subject = f"`{var.name}`" if var.name else "the result"
             atom = lowered if isinstance(lowered, expr.ATOMS) else out.emit(lowered, erased(known))
@@ -127,8 +140,8 @@ class _Lowering:
         match value:
             case expr.Apply(_, args):
                 return replace(value, args=pvector([self._scalar(arg, out) for arg in args])), type
-            case expr.If():
-                return self._if(value, out), type
+            case expr.If() | expr.Match():
+                return self._branching(value, out), type
             case expr.MatchCast(operand, wanted):
                 name = getattr(operand, "name", "")
                 return self._as(operand, wanted, f"`{name}`" if name else "the value cast", out), type

@@ -11,7 +11,25 @@ from typing import Any
 from pyrsistent import pvector
 
 from ..ir.errors import CompileError
-from ..ir.expr import ATOMS, LITERALS, Binding, Block, Expr, Flow, Function, Global, If, MatchCast, Tuple, Var
+from ..ir.expr import (
+    ATOMS,
+    BRANCHING,
+    LITERALS,
+    Binding,
+    Block,
+    Clause,
+    Expr,
+    Flow,
+    Function,
+    Global,
+    If,
+    Match,
+    MatchCast,
+    Pattern,
+    Tuple,
+    Var,
+    branches_of,
+)
 from ..ir.module import Module
 from ..ir.relations import Fit, fit, meet, standing_alone, within
 from ..ir.symbolic import Symbol
@@ -40,9 +58,9 @@ def is_normal(function: Function) -> bool:
         match node:
             case Function(result_type=Hole()) | Binding(value=Block()):
                 return False
-            case Function() | Binding():
+            case Function() | Binding() | Clause() | Pattern():
                 continue
-        operands = [node.condition] if isinstance(node, If) else children(node)
+        operands = children(node)[: 1 if isinstance(node, BRANCHING) else None]
         if not all(isinstance(operand, (*_OPERANDS, Binding)) for operand in operands):
             return False
     return True
@@ -92,9 +110,16 @@ class Normalizer:
             case If(condition, then, otherwise):
                 parts = self.operand(condition), self.block(then), self.block(otherwise)
                 return node if parts == (condition, then, otherwise) else If(*parts, span=node.span)
+            case Match(matched, clauses):
+                normal = [map_children(each, self._in_clause) for each in clauses]
+                parts = self.operand(matched), pvector(normal)
+                return node if parts == (matched, clauses) else replace(node, value=parts[0], clauses=parts[1])
             case Block():
                 return self._spliced(node)
         return self.operand(node) if isinstance(node, ATOMS) else map_children(node, self.operand)
+
+    def _in_clause(self, part: Any) -> Any:
+        return self.block(part) if isinstance(part, Block) else part
 
     def type_of(self, value: Expr) -> Type:
         """Of a normal value."""
@@ -104,7 +129,7 @@ class Normalizer:
             if isinstance(operand, Var) and isinstance(operand.type, Hole):
                 raise CompileError(f"the variable `{operand.name}` has no struct info", value.span)
         type = derived_type(value, self.module)
-        return self._outside([value.then, value.otherwise], type) if isinstance(value, If) else type
+        return self._outside(branches_of(value), type)
 
     def _outside(self, blocks: list[Block], type: Type) -> Type:
         casts = [each.value.type for block in blocks for each in block.bindings if isinstance(each.value, MatchCast)]

@@ -10,7 +10,7 @@ from ..ir.expr import Binding, Block, Expr, Flow, Function, Var
 from ..ir.module import Module
 from ..ir.relations import free_symbols, standing_alone
 from ..ir.symbolic import Symbol
-from ..ir.traversal import walk
+from ..ir.traversal import children, walk
 from ..ir.types import Type
 
 _SPELLINGS = {expr.PRINT: "R.print", expr.ASSERT: "R.assert_op"}
@@ -74,12 +74,13 @@ class _Rules:
         in_dataflow = binding.flow is not Flow.ORDINARY
         if isinstance(value, Function):
             self.function(value, binding.var.name or "this function", symbols)
-        elif isinstance(value, expr.If):
+        elif isinstance(value, expr.BRANCHING):
             if in_dataflow:
-                raise CompileError("a dataflow block may not hold an `if`", span, "end the block before it")
-            self._operands(value.condition, symbols, span)
-            self._block(value.then, symbols, pure_owner)
-            self._block(value.otherwise, symbols, pure_owner)
+                word = "an `if`" if isinstance(value, expr.If) else "a `match`"
+                raise CompileError(f"a dataflow block may not hold {word}", span, "end the block before it")
+            self._operands(children(value)[0], symbols, span)
+            for branch in expr.branches_of(value):
+                self._block(branch, symbols, pure_owner)
         else:
             self._operands(value, symbols, span)
         _require_defined([binding.var.type], symbols, span)
@@ -89,7 +90,7 @@ class _Rules:
             advice = "mark the function @R.function(pure=False)"
             raise CompileError(f"{cause} is impure, but `{pure_owner}` is pure", span, advice)
 
-    def _operands(self, value: Expr, symbols: frozenset[Symbol], span: Span | None) -> None:
+    def _operands(self, value: expr.Node, symbols: frozenset[Symbol], span: Span | None) -> None:
         for node in walk(value):
             if node in self._ended:
                 name = getattr(node, "name", "") or "a temporary"

@@ -13,7 +13,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from ..ir.errors import CompileError
-from ..ir.expr import Block, Call, Expr, Function, Global, If, Var
+from ..ir.expr import BRANCHING, Block, Call, Expr, Function, Global, If, Var
 from ..ir.module import Module
 from ..ir.names import NameSupply
 from ..ir.relations import Fit, fit, meet, outline, refined, within
@@ -129,24 +129,26 @@ class _Rewrite:
             out.bind(self._rename(var, function.type), function)
 
     def _value(self, var: Var, written: Expr, out: BlockBuilder) -> tuple[Expr, Type]:
-        if isinstance(written, If):
-            branches = [self._branch(block, out) for block in (written.then, written.otherwise)]
-            value = If(self._sharp(written.condition), *branches, span=written.span)
-        else:
-            value = self._sharp(written)
+        value = self._with_branches(written, out) if isinstance(written, BRANCHING) else self._sharp(written)
         if isinstance(value, Call) and isinstance(value.callee, Global):
             name = self._specialiser.instance(value.callee.name, [self._type(arg) for arg in value.args])
             value = replace(value, callee=replace(value.callee, name=name))
         try:
             type = derived_type(value, self._specialiser.module)
         except CompileError:
-            if isinstance(written, If):
+            if isinstance(value, If) and isinstance(written, If):
                 return replace(value, condition=self._loosened(written.condition, out)), var.type
             return self._loosened(written, out), var.type
         if fit(type, var.type) == Fit.NEVER:
             return out.emit(out.emit(value, within(type, out.symbols)), ANY), var.type
         return value, type
 
-    def _branch(self, block: Block, outer: BlockBuilder) -> Block:
-        out = outer.scope()
-        return out.finish(self._bindings(block, out), block.span)
+    def _with_branches(self, node: Any, outer: BlockBuilder) -> Any:
+        if isinstance(node, Block):
+            out = outer.scope()
+            return out.finish(self._bindings(node, out), node.span)
+        if isinstance(node, Var):
+            return self._renamed[node]
+        return map_children(
+            node, lambda part: self._with_branches(part, outer), lambda var: self._rename(var, var.type)
+        )

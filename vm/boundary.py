@@ -123,6 +123,17 @@ def _hidden(fields: Sequence[Any]) -> Iterator[tuple[Any, Type]]:
     return zip(fields, repeat(_HIDDEN))
 
 
+def _as_option(value: Any) -> ADT:
+    """Relax takes and gives an `Option` as the bare value, or None."""
+    if isinstance(value, ADT) and value.constructor in ("Some", "None"):
+        return value
+    return ADT("None") if value is None else ADT("Some", (value,))
+
+
+def _bare(fields: list[Any]) -> Any:
+    return fields[0] if fields else None
+
+
 class Boundary:
     """The crossings of one call. References keep their identity, and get their new content in `finish`."""
 
@@ -174,7 +185,7 @@ class Boundary:
         if isinstance(type, TensorType):
             return as_tensor(value, type), None
         if isinstance(type, DataType):
-            return self._visit_data(self._as_list(value, type) if isinstance(value, list) else value, type)
+            return self._visit_data(value, type)
         if isinstance(type, TupleType) and isinstance(value, tuple) and len(value) == len(type.fields):
             return self._building(Kind.TUPLE), zip(value, type.fields, strict=True)
         if isinstance(value, Closure | Reference) and isinstance(type, FuncType | RefType):
@@ -190,6 +201,8 @@ class Boundary:
             return self._visit_hidden(value.record)
         if isinstance(value, Reference) and type is ANY and value.owner is self._owner:
             return self._visit_hidden(value)
+        if isinstance(type, DataType):
+            return self._visit_data(_as_option(value) if type.name == "Option" else value, type)
         if isinstance(value, str | None) and type is ANY:
             return self._memory.make(Text(value), []), None
         if isinstance(type := narrowed(value, type), TensorType):
@@ -226,6 +239,7 @@ class Boundary:
         return self._cells[value] if isinstance(value, Reference) else value, None
 
     def _visit_data(self, value: Any, type: DataType) -> _Visit:
+        value = self._as_list(value, type) if isinstance(value, list) else value
         if not isinstance(value, ADT) or not isinstance(value.constructor, str):
             raise MisfitError(f"expected an ADT of type {type}, but got {described(value)}")
         if (form := self._field_types.get((type, value.constructor))) is None:
@@ -331,6 +345,8 @@ class Boundary:
     def _result_form(self, head: Any, count: int, type: Type | None) -> tuple[_Builder, Sequence[Type | None]]:
         """Objects describe themselves. Types are followed only to learn those of closures and references."""
         build: _Builder = tuple if head is Kind.TUPLE else partial(ADT, head.name)
+        if self._module.is_relax and isinstance(head, Constructor) and head.result.name == "Option":
+            build = _bare
         if not isinstance(type, TupleType | DataType):
             return build, [None] * count
         try:

@@ -70,7 +70,7 @@ class NativeExecutor(CompiledExecutor):
     def _forms(self, name: str) -> list[Any] | None:
         """Of the function's parameters, if its calls can take the quick way."""
         function, routine = self.entries[name], self.program.routines[self.program.entries[name]]
-        if can_trade_closures(function, self._module):
+        if can_trade_closures(function, self._module) or (self._module.is_relax and "Option" in self._module.types):
             return None
         return list(map(self._packer.form, function.type.params, routine.registers))
 

@@ -181,7 +181,8 @@ def _offer_word(path: str) -> None:
 
 
 for _path in vocabulary.known_names():
-    _offer_word(_path)
+    if not _path.startswith(("R.relay.", "R.onnx.")):  # these are for printed modules, and TVM has none of them
+        _offer_word(_path)
 offer(SCRIPT_R, const=OFFERED["relax"]["const"], ExternFunc=ExternFunc, prim_value=PrimValue)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,24 +16,30 @@ from ...ir.expr import (
     LITERALS,
     Binding,
     Block,
+    Clause,
     Expr,
     Flow,
     Function,
     Global,
     If,
+    Match,
+    Pattern,
     Projection,
     Text,
     Tuple,
     Var,
+    Wildcard,
     as_block,
 )
 from ...ir.module import Module
 from ...ir.relations import within
-from ...ir.script_text import script_type
+from ...ir.script_text import script_constructor, script_type
 from ...ir.symbolic import Symbol
-from ...ir.traversal import FreeVariables
-from ...ir.types import ANY, UNIT, PrimType, TupleType
+from ...ir.traversal import FreeVariables, binders, walk
+from ...ir.types import ANY, UNIT, PrimType, TupleType, Type
 from ...passes.builder import BlockBuilder
+from ...passes.data_values import flat_pattern
+from ..containers import constructors
 from .evaluator import Ended, Evaluator, ModuleName
 from .operands import KernelName, UsageError, as_attribute, as_operand, as_type
 
@@ -169,6 +175,8 @@ class FunctionReader:
                     self._dataflow(body, statement)
                 case ast.If():
                     self._if(statement)
+                case ast.Match():
+                    self._match(statement)
                 case ast.FunctionDef():
                     self._local_function(statement)
                 case ast.Return():
@@ -242,9 +250,35 @@ class FunctionReader:
         span = self._script.span(statement)
         self._name(name, self._out.assign(If(condition, then, otherwise, span=span), name))
 
-    def _branch(self, statements: list[ast.stmt]) -> tuple[str, Block]:
+    def _match(self, statement: ast.Match) -> None:
+        matched = self._out.operand(self._evaluator.value(statement.subject, as_operand))
+        names, clauses = set(), []
+        for case in statement.cases:
+            with self._evaluator.blaming(case.pattern):
+                pattern = self._pattern(case, self._out.module.type_of(matched))
+            name, body = self._branch(case.body, [var for node in walk(pattern) for var in binders(node)])
+            names.add(name)
+            clauses.append(Clause(pattern, body, span=pattern.span))
+        if len(names) > 1:
+            raise UsageError(f"every case must end by assigning one name, but they assign {', '.join(sorted(names))}")
+        match = Match(matched, pvector(clauses), span=self._script.span(statement))
+        self._name(min(names), self._out.assign(match, min(names)))
+
+    def _pattern(self, case: ast.match_case, type: Type) -> Pattern:
+        span = self._script.span(case.pattern)
+        match case:
+            case ast.match_case(ast.MatchAs(None, None), None):
+                return Wildcard(span=span)
+            case ast.match_case(ast.MatchClass(called, fields, []), None) if all(map(_is_plain_name, fields)):
+                known = {script_constructor(name): each for name, each in constructors().items()}
+                if constructor := known.get(self._script.dotted(called) or ""):
+                    return flat_pattern(constructor, [getattr(each, "name", None) for each in fields], type, span)
+        raise UsageError("a case is `_`, or a constructor with a name for each field, as in R.data.Cons(first, rest)")
+
+    def _branch(self, statements: list[ast.stmt], bound: Sequence[Var] = ()) -> tuple[str, Block]:
         last, out, self._last_name = statements[-1], self._out.scope(), None
         with self._scope(out):
+            self._evaluator.locals.update((var.name, var) for var in bound)
             for statement in statements:
                 self._statement(statement)
             if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):  # as if it were `_ = ...`
@@ -255,6 +289,10 @@ class FunctionReader:
         if isinstance(last, ast.Assign) and out.bindings and _renames(out.bindings[-1], result):
             result = out.bindings.pop().value
         return name, out.finish(result, self._script.span(last))
+
+
+def _is_plain_name(pattern: ast.pattern) -> bool:
+    return isinstance(pattern, ast.MatchAs) and pattern.pattern is None
 
 
 def _renames(binding: Binding, var: Expr) -> bool:

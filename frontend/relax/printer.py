@@ -19,7 +19,7 @@ from ...ir.expr import Binding, Block, Expr, Flow, Function, Var, tail_binding
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
 from ...ir.names import NameSupply
-from ...ir.script_text import script_type, tuple_text
+from ...ir.script_text import script_constructor, script_type, tuple_text
 from ...ir.symbolic import Size, Symbol, Symbolic, size_text
 from ...ir.traversal import children, globals_used, walk
 from ...ir.types import ANY, BOOL, UNIT, PrimType, Type
@@ -245,6 +245,9 @@ class _FunctionPrinter:
             return head + indented(body)
         if isinstance(value, expr.If):
             return self._if(name, value)
+        if isinstance(value, expr.Match):
+            cases = [line for clause in value.clauses for line in self._case(name, clause)]
+            return [f"match {self._expr(value.value)}:", *indented(cases)]
         text = self._expr(value)
         says_its_type = getattr(value, "type", None) is var.type and not isinstance(
             value, (*expr.ATOMS, *expr.LITERALS)
@@ -258,6 +261,13 @@ class _FunctionPrinter:
             condition, value = chained
             lines += [f"elif {self._expr(condition)}:", *indented(self._branch(name, value.then))]
         return [*lines, "else:", *indented(self._branch(name, value.otherwise))]
+
+    def _case(self, name: str, clause: Any) -> list[str]:
+        pattern, text = clause.pattern, "_"
+        if isinstance(pattern, expr.ConstructorPattern):
+            fields = [self._name(each.var) if isinstance(each, expr.VarPattern) else "_" for each in pattern.fields]
+            text = f"{script_constructor(pattern.constructor.name)}({', '.join(fields)})"
+        return [f"case {text}:", *indented(self._branch(name, clause.body))]
 
     def _branch(self, name: str, block: Block) -> list[str]:
         if (last := tail_binding(block)) and last.flow is Flow.ORDINARY:
@@ -294,6 +304,8 @@ class _FunctionPrinter:
                 return self._call(f"R.{name}", args, named)
             case expr.Call(callee, args):
                 return f"{self._expr(callee)}({', '.join([self._strict(arg) for arg in args])})"
+            case expr.Construct(constructor, args):
+                return self._call(script_constructor(constructor.name), args)
             case expr.MatchCast(operand, type):
                 return f"R.match_cast({self._strict(operand)}, {self._type(type)})"
             case expr.RefNew() | expr.RefRead() | expr.RefWrite():

@@ -14,6 +14,7 @@ from ...ir.expr import Global
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
 from ...passes.call_graph import postorder
+from ..containers import with_containers
 from .evaluator import Evaluator, ModuleName
 from .function_reader import FunctionReader
 from .kernel_reader import read_kernel
@@ -95,7 +96,7 @@ def read_functions(definitions: Sequence[ast.FunctionDef], script: Script, class
     module = Module(pmap(signatures), kernels=pmap(kernels), is_relax=True)
     for name in postorder(functions, {name: _named_in(each, functions) for name, each in functions.items()}, set()):
         module = module.with_functions({name: readers[name].function(functions[name], signatures[name], module)})
-    return module
+    return with_containers(module)
 
 
 def _named_in(definition: ast.FunctionDef, functions: Mapping[str, Any]) -> list[str]:

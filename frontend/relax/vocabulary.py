@@ -14,10 +14,13 @@ from ...ir.dtypes import DTYPES, FLOATS, INDEX
 from ...ir.errors import counted
 from ...ir.expr import Expr, Text, Var
 from ...ir.loop_builder import OperatorError
+from ...ir.script_text import script_constructor
 from ...ir.symbolic import Size, Symbol, Symbolic, combine
-from ...ir.types import ANY, UNIT, FuncType, PrimType, ShapeType, TensorType, TupleType, Type, tensor_type
+from ...ir.types import ANY, UNIT, DataType, FuncType, PrimType, ShapeType, TensorType, TupleType, Type, tensor_type
 from ...ops.registry import RELAX_OPERATORS
 from ...ops.relax_calls import bind_call
+from ...passes.data_values import can_be_held
+from ..containers import CONTAINERS, constructors
 from .metadata import read_metadata
 from .operands import (
     KernelName,
@@ -61,7 +64,7 @@ def is_word(value: Any) -> bool:
 
 
 def known_names() -> list[str]:
-    return [*WORDS, *[f"R.{name}" for name in RELAX_OPERATORS]]
+    return [*WORDS, *[f"R.{name}" for name in RELAX_OPERATORS.with_borrowed()]]
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -128,6 +131,28 @@ def function_type(params: Any = None, ret: Any = None, purity: Any = None) -> Ty
         return FuncType((), result, is_pure=bool(purity), is_variadic=True)
     listed = params if isinstance(params, list | tuple) else [params]
     return FuncType(as_type(listed).parts, result, is_pure=purity is None or bool(purity))
+
+
+def _data_type_word(name: str) -> None:
+    @word(f"R.data.{name}")
+    def data_type(element: Any = None) -> Type:
+        if element is None:
+            return constructors()[CONTAINERS[name][0]].result
+        if not can_be_held(type := as_type(element)) or type.symbols:
+            raise UsageError("it holds tensors or data values, and their sizes are numbers or unknown")
+        return DataType(name, (type,))
+
+
+def _constructor_word(name: str) -> None:
+    @word(script_constructor(name))
+    def construct(*fields: Any) -> Expr:
+        return expr.Construct(constructors()[name], pvector(map(as_operand, fields)))
+
+
+for _name, _constructor_names in CONTAINERS.items():
+    _data_type_word(_name)
+    for _each in _constructor_names:
+        _constructor_word(_each)
 
 
 # Values

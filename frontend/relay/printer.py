@@ -243,7 +243,7 @@ class _Printer:
         atoms = [self._atom(atom) for atom in children(value)]
         match value:
             case Apply(operator):
-                name = f"relay.{operator.name}" if self._constructor_names[operator.name] > 1 else operator.name
+                name = "relay." * (self._constructor_names[operator.relay_name] > 1) + operator.relay_name
                 return f"{name}({', '.join(atoms + _attributes(operator.attributes.items()))})"
             case Call():
                 return f"{atoms[0]}({', '.join(atoms[1:])})"

@@ -31,7 +31,7 @@ def result_of(name, *args, **named):
 
 
 def test_each_signature_names_every_operand():
-    for signature in RELAX_SIGNATURES.values():
+    for signature in map(RELAX_SIGNATURES.get, RELAX_SIGNATURES.with_borrowed()):
         operands = [parameter for parameter in signature.parameters if not parameter.attribute]
         assert len(operands) == len(operands_of(signature.declared)), signature.name
 

@@ -1,0 +1,38 @@
+"""The prelude's `List` and `Option`, which Relax may use too. ONNX's sequences and optionals are made of them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+
+from pyrsistent import pmap
+
+from ..ir.expr import Constructor
+from ..ir.module import Module, TypeDefinition
+from ..ir.traversal import binders, walk
+from ..ir.types import DataType
+from .relay.parser import read_prelude
+
+CONTAINERS = {"List": ("Cons", "Nil"), "Option": ("Some", "None")}
+
+
+@cache
+def _definitions() -> dict[str, TypeDefinition]:
+    prelude = read_prelude()
+    return {name: prelude.types[name] for name in CONTAINERS}
+
+
+@cache
+def constructors() -> dict[str, Constructor]:
+    return {each.name: each for definition in _definitions().values() for each in definition.constructors}
+
+
+def with_containers(module: Module) -> Module:
+    """A Relax module with the definitions of those that it uses."""
+    functions = module.functions.values()
+    types = {var.type for function in functions for node in walk(function) for var in binders(node)}
+    waiting, used = [*types, *[function.result_type for function in functions]], set()
+    while waiting:
+        waiting += (type := waiting.pop()).parts
+        used.update([type.name] if isinstance(type, DataType) else [])
+    return replace(module, types=pmap({name: _definitions()[name] for name in used}))
