@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .frontend.files import module_text, parse_module, read_bytes, read_module, read_tensors
+from .frontend.files import module_text, parse_module, read_bytes, read_module, read_onnx, read_tensors
 from .ir import module as ir
 from .ir.equality import structurally_equal
 from .ir.errors import CompileError, Source
+from .ir.expr import Var
 from .ir.types import TensorType, Type
-from .passes.bind_params import bind_params
+from .passes.bind_params import bind_params, matched_by_name
 from .passes.normalize import normalize
 from .passes.pipeline import CHECKING, run_passes, verification_is_on
 from .vm import comparison
@@ -82,6 +83,8 @@ def load(
 
     `module` is the name of a class, for a script that has several.
     """
+    if Path(path).suffix.lower() == ".onnx":  # its reader needs the constants, to work out ranks and axes
+        return _checked(read_onnx(Path(path), None if params is None else partial(_weights_for, params)), None, entry)
     return _checked(read_module(Path(path), module), params, entry)
 
 
@@ -99,11 +102,21 @@ def _checked(module: ir.Module, params: Params, entry: str) -> Module:
 
 
 def _with_params(module: ir.Module, params: Mapping[str, Any] | str | os.PathLike[str], entry: str) -> ir.Module:
-    types = {param.name: param.type for param in find_function(own_functions(module), entry).params}
+    return bind_params(module, entry, *_read_weights(params, find_function(own_functions(module), entry).params))
+
+
+def _weights_for(params: Mapping[str, Any] | str | os.PathLike[str], inputs: Sequence[Var]) -> dict[Var, np.ndarray]:
+    return matched_by_name(inputs, *_read_weights(params, inputs), "main", None)
+
+
+def _read_weights(
+    params: Mapping[str, Any] | str | os.PathLike[str], declared: Sequence[Var]
+) -> tuple[dict[str, np.ndarray], str]:
+    """The tensors by name, and what to call their origin."""
     if not isinstance(params, Mapping):
-        return bind_params(module, entry, read_tensors(Path(params)), str(params))
-    weights = {str(name): _weight(name, value, types.get(name)) for name, value in params.items()}
-    return bind_params(module, entry, weights, "params")
+        return read_tensors(Path(params)), str(params)
+    types = {param.name: param.type for param in declared}
+    return {str(name): _weight(name, value, types.get(name)) for name, value in params.items()}, "params"
 
 
 def _weight(name: str, value: Any, declared: Type | None) -> np.ndarray:

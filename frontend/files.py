@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,8 +40,6 @@ def _reading(path: Path, expected: str, damage: type[Exception] = ValueError) ->
 
 def read_module(path: Path, name: str | None = None) -> Module:
     """`name` chooses among the modules of a script."""
-    if path.suffix == ".onnx":
-        raise CompileError(f"{path} is ONNX, which is not supported: only Relay and Relax are")
     if path.suffix == ".bvm":
         advice = "`batonvm run` and `batonvm.load_executable` take it"
         raise CompileError(f"{path} is a saved executable, and this needs the program itself", help=advice)
@@ -49,6 +48,17 @@ def read_module(path: Path, name: str | None = None) -> Module:
     if path.suffix == ".json":
         return _part("relay.saved_module").read_saved_module(source)
     return _part("relax.reader").parse_relax(source, name) if path.suffix == ".py" else parse_module(source, name)
+
+
+def onnx_reader() -> Any:
+    if not importlib.util.find_spec("onnx"):
+        raise CompileError("reading ONNX needs the package `onnx`", help="pip install 'batonvm[onnx]'")
+    return _part("onnx.reader")
+
+
+def read_onnx(path: Path, bind: Callable[..., Any] | None) -> Module:
+    reader = onnx_reader()
+    return reader.import_model(reader.read_model(read_bytes(path), path), str(path), bind)
 
 
 def _decoded(path: Path) -> Source:

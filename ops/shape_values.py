@@ -162,6 +162,30 @@ class ExpectSize(Operator):
         return actual[()]
 
 
+@operator(relax="vm.require")
+class Require(Operator):
+    """Gives `x`, or fails with `message` unless the condition holds. A `{}` in it stands for `x`, an int64 scalar."""
+
+    message: str
+
+    def infer(self, condition: Operand, x: Operand) -> TensorSpec:
+        require((condition.rank, condition.dtype) == (0, "bool"), "the condition must be a bool scalar")
+        require((x.rank, x.dtype) == (0, INDEX), "the value must be an int64 scalar")
+        pieces = self.message.split("{}")
+        require(
+            not_equal(condition[()], 0),
+            "{}" * (2 * len(pieces) - 1),
+            *[p for each in pieces for p in (x[()], each)][1:],
+        )
+        return x
+
+    def reference(self, condition: Array, x: Array) -> Array:
+        return x
+
+    def element(self, at: Index, condition: Operand, x: Operand) -> Scalar:
+        return x[()]
+
+
 @operator(relax="vm.truth")
 class Truth(Operator):
     """A condition as a bool."""

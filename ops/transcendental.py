@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtypes import FLOATS
+from ..ir.loop_builder import let
 from ..ir.scalar import Scalar, equal, maximum, primitive, select
 from .elementwise import Elementwise
 from .registry import operator
@@ -49,6 +50,35 @@ _declare("sigmoid", lambda x: 1 / (1 + np.exp(-x)), _sigmoid)
 _declare("fast_exp", np.exp, lambda x: primitive("exp", x))
 _declare("fast_tanh", np.tanh, lambda x: primitive("tanh", x))
 _declare("fast_erf", np.vectorize(math.erf, otypes=["float64"]), lambda x: primitive("erf", x))
+
+
+@operator(relax="onnx.log1p(x)")
+class Log1p(Elementwise):
+    """`log(1 + x)`, exact near 0."""
+
+    accepts = FLOATS
+
+    def reference(self, x: Array) -> Array:
+        return np.log1p(x, dtype="float64").astype(x.dtype)
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return primitive("log1p", x)
+
+
+@operator(relax="onnx.expm1(x)")
+class Expm1(Elementwise):
+    """`exp(x) - 1`, exact near 0."""
+
+    accepts = FLOATS
+
+    def reference(self, x: Array) -> Array:
+        return np.expm1(x, dtype="float64").astype(x.dtype)
+
+    def scalar(self, x: Scalar) -> Scalar:
+        """Near 0, the logarithm of the power has the same rounding error as the power, and they cancel."""
+        power = let(primitive("exp", x))
+        near = select(equal(power, 1), x, (power - 1) * x / primitive("log", power))
+        return select(primitive("fabs", x) < 1, near, power - 1)
 
 
 @operator(relax="atan2(x1, x2)")

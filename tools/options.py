@@ -15,7 +15,10 @@ from ..vm.random_inputs import RandomInputs
 from .literals import read_argument
 
 File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="Relay text, TVMScript, or a module that TVM's save_json wrote.")
+    Path,
+    typer.Argument(
+        metavar="FILE", help="Relay text, TVMScript, an ONNX model, or a module that TVM's save_json wrote."
+    ),
 ]
 Arguments = Annotated[
     list[str] | None,

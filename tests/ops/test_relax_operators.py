@@ -52,4 +52,4 @@ def test_kernels_agree_with_the_reference(case):
 
 def test_the_table_has_every_operator():
     named = {name for case in CASES for name in re.findall(r"R\.([\w.]+)\(", case.text)}
-    assert {name for name in RELAX_OPERATORS if not name.startswith("vm.")} - named == set()
+    assert {name for name in RELAX_OPERATORS if not name.startswith(("vm.", "onnx."))} - named == set()

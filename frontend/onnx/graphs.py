@@ -1,0 +1,258 @@
+"""Convert the nodes of a graph in order. A node is a converter's call, or else a function body to be expanded."""
+
+from __future__ import annotations
+
+import inspect
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ...ir.errors import CompileError, counted
+from ...ir.expr import Var
+from ...ir.symbolic import SizeTooLargeError
+from ...ir.types import TypeVar
+from . import protos
+from .converters import Node, converters
+from .halves import in_singles
+from .idioms import recognised
+from .listing import Listing, node_name, shown
+from .lists import content_of
+from .protos import domain_of, opsets_of, schema_of
+from .scope import ModelError, current_scope
+from .tensors import Tensor, constant
+from .values import KIND_NAMES, Maybe, TensorList, Value
+
+_MAX_DEPTH = 64  # of subgraphs and function bodies
+_MAX_CONVERSIONS = 1_000_000  # of nodes, counting each copy of a function and each trial of a loop's types
+_MALFORMED = (ValueError, IndexError, ArithmeticError, SizeTooLargeError)
+
+
+@dataclass
+class Model:
+    """What all the graphs of a model share."""
+
+    listing: Listing
+    functions: dict[tuple[str, str, str], onnx.FunctionProto]
+    conversions: int = 0
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The names in scope. In a function, `attributes` are those of its call."""
+
+    model: Model
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Value | None]
+    attributes: Mapping[str, Any]
+    depth: int = 0
+
+    def inner(self, **changes: Any) -> Frame:
+        if self.depth >= _MAX_DEPTH:
+            raise ModelError(f"graphs and functions nest more than {_MAX_DEPTH} deep")
+        return replace(self, **{"values": self.values.new_child(), "depth": self.depth + 1} | changes)
+
+    def value(self, name: str) -> Any:
+        if name and name not in self.values:
+            raise ModelError(f"nothing before it gives `{shown(name)}`")
+        return self.values[name] if name else None
+
+    def convert(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        scope, outer_span = current_scope(), current_scope().span
+        for node in nodes:
+            scope.span = (own_span := self.model.listing.span(node)) or outer_span
+            try:
+                self._node(node, is_listed=own_span is not None)
+            except (ModelError, *_MALFORMED) as fault:
+                cause = fault if isinstance(fault, ModelError) else f"its inputs or attributes are not valid ({fault})"
+                if own_span is None:
+                    raise ModelError(cause) from None
+                raise CompileError(f"{shown(node.op_type)} node {node_name(node)}: {cause}", own_span) from None
+        scope.span = outer_span
+
+    def _node(self, node: onnx.NodeProto, is_listed: bool) -> None:
+        self.model.conversions += 1
+        if self.model.conversions > _MAX_CONVERSIONS:
+            raise CompileError(f"the model expands to more than {_MAX_CONVERSIONS:,} nodes", current_scope().span)
+        results = self._results(node, [self.value(name) for name in node.input])
+        for index, name in enumerate(node.output):
+            if name and (index >= len(results) or results[index] is None):
+                raise ModelError(f"it has no output {index + 1}")
+            if name:
+                self.values[name] = _named(results[index], protos.text(name) if is_listed else "")
+
+    def _results(self, node: onnx.NodeProto, inputs: list[Any]) -> Sequence[Any]:
+        attributes = self._attributes(node)
+        if function := self.model.functions.get((domain_of(node), node.op_type, node.overload)):
+            return self._call(function, inputs, attributes)
+        opset = self.opsets.get("", 0)
+        if domain_of(node) or (schema := schema_of(node.op_type, opset, "")) is None:
+            raise ModelError(f"the operator {shown(node.op_type)} is not supported")
+        _check_attributes(attributes, schema)
+        defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
+        if converter := converters().get(node.op_type):
+            given = {name: self._attribute_value(each) for name, each in attributes.items()}
+            defaults = {name: protos.attribute_value(each) for name, each in defaults.items()}
+            described = Node(node.op_type, opset, tuple(node.output))
+            return in_singles(schema, inputs, lambda inputs: _converted(converter, described, inputs, given, defaults))
+        return self._call(_body_of(schema, node, opset, inputs, attributes), inputs, defaults | attributes)
+
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
+        """A graph is closed over this frame at once, since a function may be given it."""
+        found = {}
+        for each in node.attribute:
+            if not each.ref_attr_name:
+                found[each.name] = Subgraph(each.g, self) if each.type == onnx.AttributeProto.GRAPH else each
+            elif each.ref_attr_name in self.attributes:
+                found[each.name] = self.attributes[each.ref_attr_name]
+        return found
+
+    def _attribute_value(self, attribute: Any) -> Any:
+        return attribute if isinstance(attribute, Subgraph) else protos.attribute_value(attribute)
+
+    def _call(self, function: onnx.FunctionProto, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
+        if len(inputs) > len(function.input):
+            raise ModelError(f"it takes {counted(len(function.input), 'input')}, but is given {len(inputs)}")
+        arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        defaults = {each.name: each for each in function.attribute_proto}
+        frame = self.inner(
+            opsets={**self.opsets, **opsets_of(function.opset_import)},
+            values=self.values.new_child(arguments),  # ONNX's bodies copy in a graph, which may read outer names
+            attributes={**defaults, **attributes},
+        )
+        frame.convert(function.node)
+        return [frame.values.maps[0].get(name) for name in function.output]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph as the value of an attribute. Calling it converts it into the current scope."""
+
+    graph: onnx.GraphProto
+    outer: Frame
+
+    def __call__(self, *args: Value) -> list[Any]:
+        graph, frame = self.graph, self.outer.inner()
+        if len(args) != len(graph.input):
+            raise ModelError(f"its graph takes {counted(len(graph.input), 'input')}, but is given {len(args)}")
+        frame.values.update((name, constant(array)) for name, array in initial_values(graph).items())
+        frame.values.update((value.name, arg) for value, arg in zip(graph.input, args, strict=True))
+        frame.convert(graph.node)
+        return outputs_of(graph, frame)
+
+    @property
+    def output_count(self) -> int:
+        return len(self.graph.output)
+
+
+def initial_values(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
+    named = [(each.name, each) for each in graph.initializer] + [
+        (each.values.name, each) for each in graph.sparse_initializer
+    ]
+    return {name: protos.array_of(tensor) for name, tensor in named}
+
+
+def outputs_of(graph: onnx.GraphProto, frame: Frame) -> list[Any]:
+    for output in graph.output:
+        if frame.values.get(output.name) is None:
+            raise ModelError(f"nothing gives the output `{shown(output.name)}`")
+    return [frame.values[output.name] for output in graph.output]
+
+
+def _named(value: Value, name: str) -> Value:
+    if name and isinstance(value, Tensor) and isinstance(value.atom, Var) and not value.atom.name:
+        value.atom = current_scope().named(value.atom, name)
+    return value
+
+
+def _check_attributes(attributes: Mapping[str, Any], schema: Any) -> None:
+    for name, attribute in attributes.items():
+        if name not in schema.attributes:
+            raise ModelError(f"it has no attribute `{shown(name)}` in this opset")
+        if getattr(attribute, "type", onnx.AttributeProto.GRAPH) != int(schema.attributes[name].type):
+            raise ModelError(f"its attribute `{name}` must be of the type {schema.attributes[name].type.name}")
+    for name, declared in schema.attributes.items():
+        if declared.required and name not in attributes:
+            raise ModelError(f"its attribute `{name}` is missing")
+
+
+@cache
+def _parameters(converter: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(converter).parameters.values())[1:]
+
+
+def _converted(
+    converter: Callable[..., Any], node: Node, inputs: list[Any], given: dict[str, Any], defaults: dict[str, Any]
+) -> Any:
+    args, named, rest, attributes = [], {}, list(inputs), defaults | given
+    for parameter in _parameters(converter):
+        name = parameter.name
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            named |= {name: attributes[name]} if name in attributes else {}
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            args, rest = args + [_of_kind(value, parameter) for value in rest], []
+        else:
+            value = rest.pop(0) if rest else _as_input(attributes[name]) if name in attributes else None
+            args.append(_of_kind(value, parameter))
+    if any(value is not None for value in rest):
+        raise ModelError(f"it takes at most {counted(len(args), 'input')}, but is given {len(inputs)}")
+    for name in given.keys() - {parameter.name for parameter in _parameters(converter)}:
+        if name not in defaults or repr(given[name]) != repr(defaults[name]):
+            raise ModelError(f"its attribute `{name}` is not supported")
+    results = converter(node, *args, **named)
+    return results if isinstance(results, list | tuple) else [recognised(results)]
+
+
+def _as_input(attribute: Any) -> Tensor:
+    return constant(attribute, "float32" if np.asarray(attribute).dtype.kind == "f" and np.size(attribute) else "int64")
+
+
+def _of_kind(value: Any, parameter: inspect.Parameter) -> Any:
+    """Where a loop's state is an optional in one round and a plain value in the next, it stays an optional here."""
+    allowed = parameter.annotation.split(" | ")
+    if value is None and "None" not in allowed:
+        raise ModelError(f"its input `{parameter.name}` is missing")
+    if value is None or "Value" in allowed or type(value).__name__ in allowed:
+        return value
+    if isinstance(value, Maybe):
+        return _of_kind(content_of(value), parameter)
+    raise ModelError(f"its input `{parameter.name}` cannot be {KIND_NAMES[type(value)]}")
+
+
+def _body_of(
+    schema: Any, node: onnx.NodeProto, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> onnx.FunctionProto:
+    """ONNX's own definition of the operator by others. It may depend on the attributes and the inputs' types."""
+    plain, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
+    if not plain and not dependent:
+        raise ModelError(f"the operator {node.op_type} is not supported")
+    version = max((each for each in [*plain, *dependent] if each <= opset), default=min([*plain, *dependent]))
+    if version in plain:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    call = onnx.NodeProto(op_type=node.op_type, output=node.output)
+    call.input.extend(name if value is not None else "" for name, value in zip(node.input, inputs, strict=True))
+    for name, each in attributes.items():
+        call.attribute.append(onnx.helper.make_attribute(name, each.graph) if isinstance(each, Subgraph) else each)
+        call.attribute[-1].name = name
+    types = [_type_message(value).SerializeToString() for value in inputs]
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    except (RuntimeError, onnx.shape_inference.InferenceError) as fault:
+        raise ModelError(str(fault)) from None
+    if not (function := onnx.FunctionProto.FromString(body)).node:
+        raise ModelError("ONNX does not define it for these inputs and attributes")
+    return function
+
+
+def _type_message(value: Any) -> onnx.TypeProto:
+    type = value.element if isinstance(value, TensorList) else getattr(value, "type", None)
+    if value is None or isinstance(value, Maybe) or isinstance(type, TypeVar):
+        return onnx.TypeProto()
+    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(type.dtype))  # type: ignore[union-attr]
+    shape = type.shape and [size if isinstance(size, int) else None for size in type.shape]  # type: ignore[union-attr]
+    tensor = onnx.helper.make_tensor_type_proto(code, shape)
+    return onnx.helper.make_sequence_type_proto(tensor) if isinstance(value, TensorList) else tensor

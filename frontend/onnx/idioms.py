@@ -1,0 +1,148 @@
+"""Recognise layers that exporters spell out, and use their own kernels: attention, layer norm and GELU.
+
+Each rule looks back from a tensor that was just made. What it replaces is dropped if nothing else reads it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from ...ir.dtypes import FLOATS
+from .tensors import R, Tensor, constant
+
+_SAME = 1e-6  # relative difference within which a constant is the one that a formula has
+
+
+def recognised(result: Any) -> Any:
+    if (
+        not isinstance(result, Tensor)
+        or result.known is not None
+        or result.dtype not in FLOATS
+        or not result.type.shape
+    ):
+        return result
+    for rule in (_attention, _layer_norm, _scaled_or_shifted_norm, _gelu):
+        if (better := rule(result)) is not None and better.shape == result.shape:
+            return better
+    return result
+
+
+def _operands(x: Tensor, name: str) -> list[Any]:
+    """Empty unless this operator made `x`."""
+    return x.origin.operands if x.origin and x.origin.operator.relax_name == name else []
+
+
+def _either_way(x: Tensor, name: str) -> Iterator[list[Tensor]]:
+    if operands := _operands(x, name):
+        yield from (operands, operands[::-1])
+
+
+def _number(x: Tensor) -> float | None:
+    return None if x.array is None or x.array.size != 1 else x.array.item()
+
+
+def _is_near(value: float | None, wanted: float) -> bool:
+    return value is not None and math.isclose(value, wanted, rel_tol=_SAME)
+
+
+def _unscaled(x: Tensor) -> tuple[Tensor, float]:
+    """`x` as a tensor of the same shape times a finite number."""
+    factor = 1.0
+    while True:
+        pairs = [(rest, _number(other)) for rest, other in _either_way(x, "multiply")]
+        if (quotient := _operands(x, "divide")) and (divisor := _number(quotient[1])):
+            pairs.append((quotient[0], 1 / divisor))
+        found = [(rest, by) for rest, by in pairs if by and math.isfinite(by) and rest.type is x.type]
+        if not found:
+            return x, factor
+        x, factor = found[0][0], factor * found[0][1]
+
+
+def _gelu(result: Tensor) -> Tensor | None:
+    """`x * (1 + erf(x / sqrt(2))) / 2`, with the half anywhere."""
+    product, factor = _unscaled(result)
+    for left, right in _either_way(product, "multiply"):
+        (x, of_x), (total, of_total) = _unscaled(left), _unscaled(right)
+        for error, one in _either_way(total, "add"):
+            if _number(one) == 1 and (inner := _operands(error, "erf")) and _is_near(factor * of_x * of_total, 0.5):
+                argument, by = _unscaled(inner[0])
+                if argument is x and _is_near(by, math.sqrt(0.5)):
+                    return R("nn.gelu", x)
+    return None
+
+
+def _last_axes(mean: Tensor, of: Tensor | None = None) -> list[int] | None:
+    """Those that `mean` is over, if they are the last ones and it keeps them."""
+    if not (operands := _operands(mean, "mean")) or of not in (None, operands[0]) or not mean.origin.operator.keepdims:  # type: ignore[union-attr]
+        return None
+    axes = list(mean.origin.operator.axes(mean.rank))  # type: ignore[union-attr]
+    return axes if axes and axes == list(range(axes[0], mean.rank)) else None
+
+
+def _centred(x: Tensor) -> tuple[Tensor, list[int]] | None:
+    if (operands := _operands(x, "subtract")) and (axes := _last_axes(operands[1], operands[0])):
+        return operands[0], axes
+    return None
+
+
+def _layer_norm(result: Tensor) -> Tensor | None:
+    """`(x - mean) / sqrt(mean((x - mean) ** 2) + epsilon)`"""
+    if not (quotient := _operands(result, "divide")) or not (root := _operands(quotient[1], "sqrt")):
+        return None
+    if (centred := _centred(quotient[0])) is None:
+        return None
+    x, axes = centred
+    for variance, epsilon in _either_way(root[0], "add"):
+        squared = _last_axes(variance) == axes and _operands(_operands(variance, "mean")[0], "multiply")
+        if squared and _number(epsilon) is not None and all(_centred(each) == (x, axes) for each in squared):
+            ones, zeros = (R("broadcast_to", constant(n, x.dtype), x.shape[axes[0] :]) for n in (1, 0))
+            return R("nn.layer_norm", x, ones, zeros, axes, _number(epsilon))
+    return None
+
+
+def _scaled_or_shifted_norm(result: Tensor) -> Tensor | None:
+    """The weights that follow a layer norm become its own."""
+    for name in ("multiply", "add"):
+        for norm, weight in _either_way(result, name):
+            if not (operands := _operands(norm, "nn.layer_norm")) or weight.shape != operands[1].shape:
+                continue
+            (x, gamma, beta), operator = operands, norm.origin.operator  # type: ignore[union-attr]
+            if _is_all(beta, 0) and (name == "add" or _is_all(gamma, 1)):
+                weights = (gamma, weight) if name == "add" else (weight, beta)
+                return R("nn.layer_norm", x, *weights, operator.named_axes, operator.epsilon)
+    return None
+
+
+def _is_all(x: Tensor, value: int) -> bool:
+    return x.array is not None and bool((x.array == value).all())
+
+
+def _attention(result: Tensor) -> Tensor | None:
+    """`softmax(query @ key * scale + bias) @ value`, on the axes batch, head, position and feature."""
+    if result.rank != 4 or not (product := _operands(result, "matmul")):
+        return None
+    weights, value = product
+    if not (scores := _operands(weights, "nn.softmax")) or weights.origin.operator.axis % 4 != 3:  # type: ignore[union-attr]
+        return None
+    for scaled, *bias in [scores, *_either_way(scores[0], "add")]:
+        products, scale = _unscaled(scaled)
+        if not (sides := _operands(products, "matmul")):
+            continue
+        (query, of_query), (key, of_key) = map(_unscaled, sides)
+        if _fits_attention(query, key, value, *bias):
+            sides = query.transpose([0, 2, 1, 3]), key.transpose([0, 3, 1, 2]), value.transpose([0, 2, 1, 3])
+            heads = R("nn.attention", *sides, *bias, scale=scale * of_query * of_key)
+            return heads.transpose([0, 2, 1, 3]).with_shape(result.shape)
+    return None
+
+
+def _fits_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> bool:
+    """The kernel stretches only the bias."""
+    if not query.rank == key.rank == value.rank == 4 or not query.shape[:2] == key.shape[:2] == value.shape[:2]:
+        return False
+    sizes = (1,) * 4 if bias is None else (1,) * (4 - bias.rank) + bias.shape
+    return key.shape[3] == value.shape[2] and all(
+        own in (1, size) for own, size in zip(sizes, query.shape[:3], strict=False)
+    )

@@ -1,0 +1,95 @@
+"""Softmax and the normalisation layers."""
+
+from __future__ import annotations
+
+from ....ir.dtypes import INDEX
+from ..converters import Node, converts
+from ..protos import dtype_of
+from ..scope import ModelError
+from ..sizes import product
+from ..tensors import R, Tensor, constant
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    positions = R("arange", 0, x.shape[axis], 1, INDEX).reshape([x.shape[axis], *[1] * (x.rank - 1 - axis)])
+    return R("equal", positions, R("argmax", x, axis, True)).astype(x.dtype)
+
+
+@converts("Softmax", "LogSoftmax", "Hardmax")
+def softmax(node: Node, x: Tensor, *, axis: int) -> Tensor:
+    """Before opset 13 the axes from `axis` on count as one."""
+    axis = x.axis(axis)
+    rows = x.reshape([*x.shape[:axis], product(x.shape[axis:])]) if node.opset < 13 else x
+    name = "nn.softmax" if node.op_type == "Softmax" else "nn.log_softmax"
+    return (_hardmax(rows, axis) if node.op_type == "Hardmax" else R(name, rows, axis)).reshape(x.shape)
+
+
+def layer_norm(x: Tensor, axis: int, epsilon: float, scale: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+    """Over the axes from `axis` on. `scale` and `bias` may be of any shapes that broadcast."""
+    sizes = x.shape[axis:]
+
+    def fitting(given: Tensor | None, default: int) -> Tensor:
+        fits = given is not None and given.shape == sizes
+        return given if fits else R("broadcast_to", constant(default, x.dtype), sizes)  # type: ignore[return-value]
+
+    gamma = fitting(scale, 1)
+    beta = fitting(bias if scale is None or gamma is scale else None, 0)
+    result = R("nn.layer_norm", x, gamma, beta, list(range(axis, x.rank)), epsilon)
+    result = result if scale is None or gamma is scale else result * scale
+    return result if bias is None or beta is bias else result + bias
+
+
+@converts("LayerNormalization")
+def layer_normalization(
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int, epsilon: float, stash_type: int
+) -> list[Tensor]:
+    axes, wide = list(range(x.axis(axis), x.rank)), x.astype(dtype_of(stash_type))
+    mean = R("mean", wide, axes, True)
+    inverse_deviation = R("rsqrt", R("variance", wide, axes, True) + epsilon)
+    return [layer_norm(x, axes[0], epsilon, scale, bias), mean, inverse_deviation]
+
+
+@converts("BatchNormalization")
+def batch_normalization(
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float,
+    momentum: float,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> list[Tensor]:
+    if not training_mode and any(map(node.wants, range(1, 5))):
+        raise ModelError("its statistics are given only with `training_mode`, from opset 14 on")
+    shape = [x.shape[0], product(x.shape[1:])] if not spatial or x.rank == 1 else x.shape
+    vectors = [R("flatten", each).astype(x.dtype) for each in (scale, bias, mean, variance)]
+    options = {"epsilon": epsilon, "momentum": 1 - momentum, "training": bool(training_mode)}
+    result, moved_mean, moved_variance = R("nn.batch_norm", x.reshape(shape), *vectors, 1, **options)
+    return [result.reshape(x.shape), moved_mean.astype(mean.dtype), moved_variance.astype(mean.dtype)]
+
+
+@converts("InstanceNormalization")
+def instance_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
+    return R("nn.instance_norm", x, scale, bias, 1, list(range(2, x.rank)), epsilon)
+
+
+@converts("GroupNormalization")
+def group_normalization(
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int = 1
+) -> Tensor:
+    """In opset 18 the parameters are one for each group."""
+    if node.opset < 21 and isinstance(channels := x.shape[1], int):
+        scale, bias = (R("repeat", each, channels // num_groups, 0) for each in (scale, bias))
+    return R("nn.group_norm", x, scale, bias, num_groups, 1, list(range(2, x.rank)), epsilon)
+
+
+@converts("LpNormalization")
+def lp_normalization(node: Node, x: Tensor, *, axis: int, p: int) -> Tensor:
+    if p not in (1, 2):
+        raise ModelError(f"`p` must be 1 or 2, not {p}")
+    norm = R("sum", R("abs", x), [axis], True) if p == 1 else R("sqrt", R("sum", x * x, [axis], True))
+    return R("where", R("equal", norm, zero := constant(0, x.dtype)), zero, x / norm)

@@ -1,0 +1,32 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from ....ir.dtypes import FLOATS
+from ..converters import Node, converts
+from ..scope import ModelError
+from ..tensors import R, Tensor
+
+
+@converts("MatMul")
+def matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+@converts("Gemm")
+def gemm(
+    node: Node, a: Tensor, b: Tensor, c: Tensor | None, *, alpha: float, beta: float, transA: int, transB: int
+) -> Tensor:
+    if b.rank != 2:
+        raise ModelError(f"its second input must be a matrix, not of the shape {b.shape}")
+    left = a.transpose([*range(a.rank - 2), a.rank - 1, a.rank - 2]) if transA and a.rank > 1 else a
+    result = left @ (b.transpose([1, 0]) if transB else b)
+    terms = [(alpha, result), *([] if c is None or beta == 0 else [(beta, c)])]
+    wide = a.dtype if a.dtype in FLOATS or all(factor == int(factor) for factor, _ in terms) else "float64"
+    scaled = [term.astype(wide) if factor == 1 else term.astype(wide) * factor for factor, term in terms]
+    return sum(scaled[1:], scaled[0]).astype(a.dtype)
+
+
+@converts("Einsum")
+def einsum(node: Node, *operands: Tensor, equation: str) -> Tensor:
+    return R("einsum", operands, equation)

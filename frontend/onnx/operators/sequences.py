@@ -1,0 +1,146 @@
+"""Sequences and optionals."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ....ir.dtypes import INDEX
+from ..converters import Node, converts
+from ..flow import checked, repeat
+from ..graphs import Subgraph
+from ..lists import as_optional, content_of, element_at, has_content, joined, moved, popped, turned, without_first
+from ..scope import ModelError
+from ..sizes import smaller
+from ..tensors import R, Tensor, constant, of_sizes
+from ..values import Maybe, TensorList, Value, construct
+from .slices import sliced, split_into
+
+_MAX_UNROLLED = 256  # parts of a split that are written out one by one
+
+
+@converts("SequenceEmpty")
+def empty(node: Node, *, dtype: int = 1) -> TensorList:
+    return TensorList.of([])
+
+
+@converts("SequenceConstruct")
+def of_tensors(node: Node, *items: Tensor) -> TensorList:
+    if len({item.dtype for item in items}) > 1:
+        raise ModelError("its tensors must be of one dtype")
+    return TensorList.of(items)
+
+
+@converts("SequenceLength")
+def length(node: Node, sequence: TensorList) -> Tensor:
+    return sequence.count
+
+
+def _known_position(sequence: TensorList, position: Tensor, beyond: int = 0) -> int | None:
+    """If the tensors are known one by one, and it is a constant in range."""
+    if sequence.items is None or position.array is None:
+        return None
+    at, count = position.numbers("position")[0], len(sequence.items)
+    return (at + count if at < 0 else at) if -count <= at < count + beyond else None
+
+
+def _following(sequence: TensorList, position: Tensor, beyond: int = 0) -> Tensor:
+    """How many tensors stand at the position and after it."""
+    at, count = position.scalar().astype(INDEX), sequence.count
+    at = checked(at, (at >= -count) & (at < count + beyond), "the sequence has no position {}")
+    return R("where", at < 0, -at, count - at)
+
+
+@converts("SequenceAt")
+def element(node: Node, sequence: TensorList, position: Tensor) -> Tensor:
+    if sequence.items and (at := _known_position(sequence, position)) is not None:
+        return sequence.items[at]
+    return element_at(sequence, _following(sequence, position) - 1)
+
+
+@converts("SequenceInsert")
+def insert(node: Node, sequence: TensorList, item: Tensor, position: Tensor | None) -> TensorList:
+    longer = sequence.appended(item)
+    if position is None:
+        return longer
+    if sequence.items is not None and (at := _known_position(sequence, position, beyond=1)) is not None:
+        return TensorList.of([*sequence.items[:at], item, *sequence.items[at:]])
+    before, after, _ = moved(sequence.as_list(), construct("Nil"), _following(sequence, position, beyond=1))
+    return TensorList(None, longer.count, moved(after, construct("Cons", item.expr(), before))[1])
+
+
+@converts("SequenceErase")
+def erase(node: Node, sequence: TensorList, position: Tensor | None) -> TensorList:
+    position = constant(-1, INDEX) if position is None else position
+    if sequence.items and (at := _known_position(sequence, position)) is not None:
+        return TensorList.of([*sequence.items[:at], *sequence.items[at + 1 :]])
+    upto, after, _ = moved(sequence.as_list(), construct("Nil"), _following(sequence, position) - 1)
+    return TensorList(None, sequence.count - 1, moved(after, without_first(upto))[1])
+
+
+@converts("ConcatFromSequence")
+def concatenate(node: Node, sequence: TensorList, *, axis: int, new_axis: int) -> Tensor:
+    if not sequence.items:
+        count = checked(sequence.count, sequence.count > 0, "the sequence is empty, so there is nothing to join")
+        sequence = TensorList(None, count, sequence.as_list())
+    return joined(sequence, axis, bool(new_axis))
+
+
+@converts("SplitToSequence")
+def split_(node: Node, x: Tensor, split: Tensor | None, *, axis: int, keepdims: int) -> TensorList:
+    axis = x.axis(axis)
+    if split is not None and split.rank and split.known is not None:
+        return TensorList.of(split_into(x, axis, split.sizes("split")))
+    each, size = constant(1, INDEX) if split is None else split.astype(INDEX), x.shape[axis]
+
+    def finished(part: Tensor) -> Tensor:
+        return R("squeeze", part, [axis]) if split is None and not keepdims else part
+
+    if isinstance(size, int) and each.array is not None and not each.rank and size <= _MAX_UNROLLED * each.array > 0:
+        starts = range(0, size, step := int(each.array))
+        return TensorList.of([finished(sliced(x, axis, start, min(start + step, size))) for start in starts])
+    if not each.rank:
+        each = checked(each, each > 0, "the parts cannot have a length of {}")
+
+    def cut(start: Tensor, parts: TensorList) -> list[Value]:
+        end = start + (R("take", each, parts.count, 0) if each.rank else each)
+        first, last = start.sizes("start")[0], smaller(end.sizes("end")[0], size)
+        return [end, parts.appended(finished(R("strided_slice", x, [axis], [first], [last])))]
+
+    def goes_on(start: Tensor, parts: TensorList) -> Tensor:
+        return parts.count < of_sizes(each.shape[0]) if each.rank else start < of_sizes(size)
+
+    end, parts = repeat([constant(0, INDEX), TensorList.of([])], goes_on, cut, "split")
+    fits = R("equal", end, of_sizes(size)) if each.rank else constant(True)
+    return TensorList(None, checked(parts.count, fits, "the {} lengths do not add up to the size"), parts.as_list())
+
+
+@converts("SequenceMap")
+def map_(node: Node, first: TensorList, *others: Tensor | TensorList, body: Subgraph) -> list[Value]:
+    """ONNX's own body looks each element up by its position, which is quadratic for a list."""
+    inputs: list[Any] = [first, *others]
+    walked, count = [at for at, each in enumerate(inputs) if isinstance(each, TensorList)], first.count
+    for at in walked[1:]:
+        count = checked(count, R("equal", count, inputs[at].count), "the first sequence has {} tensors, unlike another")
+
+    def step(done: Tensor, *lists: TensorList) -> list[Value]:
+        heads, rests = zip(*map(popped, lists[: len(walked)]), strict=True)
+        args = dict(enumerate(inputs)) | dict(zip(walked, heads, strict=True))
+        return [done + 1, *rests, *map(TensorList.appended, lists[len(walked) :], body(*args.values()))]
+
+    start = [constant(0, INDEX), *[turned(inputs[at]) for at in walked], *[TensorList.of([])] * body.output_count]
+    return repeat(start, lambda done, *_: done < count, step, "map")[1 + len(walked) :]
+
+
+@converts("Optional")
+def optional(node: Node, content: Tensor | TensorList | None, *, type: Any = None) -> Maybe:
+    return Maybe(construct("None")) if content is None else as_optional(content)
+
+
+@converts("OptionalHasElement")
+def is_present(node: Node, value: Value | None) -> Tensor:
+    return has_content(value) if isinstance(value, Maybe) else constant(value is not None)
+
+
+@converts("OptionalGetElement")
+def content(node: Node, value: Value) -> Value:
+    return content_of(value) if isinstance(value, Maybe) else value

@@ -1,0 +1,154 @@
+"""Operators that make constants and shapes, or give the same elements another shape."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ....ir.dtypes import FLOATS, INDEX
+from ....ir.symbolic import Size, combine
+from ..converters import Node, converts
+from ..flow import checked
+from ..scope import ModelError
+from ..sizes import broadcast_size, is_natural, larger, product, quotient
+from ..tensors import R, Tensor, constant, of_sizes
+
+_INFERRED = -1
+
+
+@converts("Constant")
+def literal(
+    node: Node,
+    *,
+    value: np.ndarray | None = None,
+    sparse_value: np.ndarray | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Tensor:
+    forms = {None: (value, sparse_value), "float32": (value_float, value_floats), INDEX: (value_int, value_ints)}
+    given = [constant(each, dtype) for dtype, values in forms.items() for each in values if each is not None]
+    if len(given) != 1:
+        raise ModelError("it must have exactly one value")
+    return given[0]
+
+
+@converts("Shape")
+def shape_of(node: Node, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return of_sizes(x.shape[start:end])
+
+
+@converts("Size")
+def size_of(node: Node, x: Tensor) -> Tensor:
+    return of_sizes(product(x.shape))
+
+
+@converts("ConstantOfShape")
+def filled(node: Node, shape: Tensor, *, value: np.ndarray | None = None) -> Tensor:
+    return R("broadcast_to", constant(np.float32(0) if value is None else value.reshape(())), shape.sizes("shape"))
+
+
+@converts("Range")
+def number_range(node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    bounds = [each.scalar() for each in (start, limit, delta)]
+    if start.dtype in FLOATS:
+        return R("relay.arange", *bounds, start.dtype) if any(x.array is None for x in bounds) else _known_range(bounds)
+    first, last, step = (bound.sizes("bound")[0] for bound in bounds)
+    return R("arange", first, larger(last, 0) if (first, step) == (0, 1) else last, step, start.dtype)
+
+
+def _known_range(bounds: list[Tensor]) -> Tensor:
+    return R("arange", *[float(bound.numbers("bound")[0]) for bound in bounds], bounds[0].dtype)
+
+
+@converts("Reshape")
+def reshape(node: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    """A dimension that turns out to be 0 is taken as a size, not as the code that copies one."""
+    sizes = shape.sizes("shape")
+    if any(isinstance(size, int) and size < _INFERRED for size in sizes):
+        raise ModelError(f"the shape {sizes} has a negative size")
+    if not all(isinstance(size, int) or is_natural(size) for size in sizes):
+        stated = [size if isinstance(size, int) and size > 0 else None for size in sizes]
+        return R("relay.dyn.reshape", x, shape, allowzero=bool(allowzero)).with_shape(stated)
+    sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(sizes)]
+    return x.reshape(_with_inferred(sizes, x) if sizes.count(_INFERRED) == 1 and x.type.shape is not None else sizes)
+
+
+def _with_inferred(sizes: list[Size], x: Tensor) -> list[Size]:
+    """The -1 stays unless the division comes out even whatever the symbols are."""
+    total, stated = product(x.shape), product(size for size in sizes if size != _INFERRED)
+    if stated == 0 or combine("floormod", total, stated) != 0:
+        return sizes
+    return [quotient(total, stated) if size == _INFERRED else size for size in sizes]
+
+
+@converts("Flatten")
+def flatten(node: Node, x: Tensor, *, axis: int) -> Tensor:
+    axis = axis if axis == x.rank else x.axis(axis)
+    return x.reshape([product(x.shape[:axis]), product(x.shape[axis:])])
+
+
+@converts("Squeeze")
+def squeeze(node: Node, x: Tensor, axes: Tensor | None) -> Tensor:
+    """Without `axes` a symbolic size stays, since the rank cannot wait for the run."""
+    if axes is not None and axes.array is None:
+        return R("relay.dyn.squeeze", x, axes)
+    named = axes.numbers("axes") if axes is not None else []
+    if not named and not all(isinstance(size, int) for size in x.shape):
+        return _squeezed_where_static(x)
+    named = named or [axis for axis, size in enumerate(x.shape) if size == 1]
+    if wide := [axis for axis in named if isinstance(x.shape[x.axis(axis)], int) and x.shape[axis] != 1]:
+        raise ModelError(f"axis {wide[0]} has size {x.shape[wide[0]]}, and only a size of 1 can be squeezed")
+    return R("squeeze", x, named) if named else x
+
+
+def _squeezed_where_static(x: Tensor) -> Tensor:
+    def not_one(size: Size) -> Size:
+        message = "without `axes`, Squeeze cannot remove a dimension that is 1 only in this run"
+        return checked(of_sizes(size), R("not_equal", of_sizes(size), constant(1, INDEX)), message).sizes("size")[0]
+
+    kept = [size for size in x.shape if size != 1]
+    return x.reshape([size if isinstance(size, int) else not_one(size) for size in kept]).with_shape(kept)
+
+
+@converts("Unsqueeze")
+def unsqueeze(node: Node, x: Tensor, axes: Tensor) -> Tensor:
+    if axes.array is None and axes.shape in ((), (1,)):
+        return R("relay.dyn.expand_dims", x, axes.scalar())
+    return R("expand_dims", x, axes.numbers("axes"))
+
+
+@converts("Transpose")
+def transpose(node: Node, x: Tensor, *, perm: list[int] | None = None) -> Tensor:
+    return x.transpose(range(x.rank)[::-1] if perm is None else perm)
+
+
+@converts("Expand")
+def expand(node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    """Both shapes stretch."""
+    sizes = shape.sizes("shape")
+    rank = max(x.rank, len(sizes))
+    pairs = zip(*[(1,) * (rank - len(each)) + tuple(each) for each in (x.shape, sizes)], strict=True)
+    wanted = tuple(_stretched(own, given) for own, given in pairs)
+    return x if wanted == x.shape else R("broadcast_to", x, wanted)
+
+
+def _stretched(own: Size, given: Size) -> Size:
+    if isinstance(own, int) and own != 1 and isinstance(given, int):
+        return own if given == 1 else given
+    if own == 1 or given in (1, own) or isinstance(given, int):
+        return given if own == 1 or given != 1 else own
+    chosen = R("where", R("equal", of_sizes(given), constant(1, INDEX)), of_sizes(own), of_sizes(given))
+    return broadcast_size(own, given) or chosen.sizes("size")[0]
+
+
+@converts("Tile")
+def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
+    counts = repeats.sizes("repeats")
+    if len(counts) != x.rank:
+        raise ModelError(f"it has {len(counts)} repeats for rank {x.rank}")
+    if all(isinstance(count, int) and count > 0 for count in counts):
+        return R("tile", x, counts)
+    spread = x.reshape([each for size in x.shape for each in (1, size)])
+    copies = R("broadcast_to", spread, [each for pair in zip(counts, x.shape, strict=True) for each in pair])
+    return copies.reshape([product(pair) for pair in zip(counts, x.shape, strict=True)])

@@ -1,0 +1,106 @@
+"""Operators that cut, join and pick along an axis."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+from ....ir.dtypes import INDEX
+from ....ir.limits import MAX_ELEMENTS
+from ....ir.symbolic import Size
+from ..converters import Node, converts
+from ..flow import checked
+from ..folding import MAX_SYMBOLIC
+from ..scope import ModelError
+from ..sizes import is_less, is_natural, larger, quotient, smaller
+from ..tensors import R, Tensor, of_sizes
+
+
+@converts("Concat")
+def concatenate(node: Node, first: Tensor, *others: Tensor, axis: int) -> Tensor:
+    parts = [first, *others]
+    if _is_a_partly_known_shape(parts):
+        parts = [of_sizes(part.sizes("size")) for part in parts]
+    full = [part for part in parts if part.type.shape != (0,)] or parts  # PyTorch lets these stand beside any rank
+    return R("concat", full, axis) if len(full) > 1 else full[0]
+
+
+def _is_a_partly_known_shape(parts: list[Tensor]) -> bool:
+    """Its known sizes would be lost to whoever reads it."""
+    lengths: list[Any] = [part.type.shape[0] if len(part.type.shape or ()) == 1 else None for part in parts]
+    is_short = all(isinstance(length, int) for length in lengths) and sum(lengths) <= MAX_SYMBOLIC // 4
+    return is_short and all(part.dtype == INDEX for part in parts) and any(part.known is not None for part in parts)
+
+
+def sliced(x: Tensor, axis: int, start: Size, end: Size) -> Tensor:
+    """For bounds that are known to be in order and within the axis."""
+    if (start, end) == (0, x.shape[axis]):
+        return x
+    part = R("strided_slice", x, [axis], [start], [end])
+    return part.with_shape([end - start if at == axis % x.rank else None for at in range(x.rank)])
+
+
+@converts("Slice")
+def slice_(node: Node, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None, steps: Tensor | None) -> Tensor:
+    firsts, lasts = starts.sizes("starts"), ends.sizes("ends")
+    named = [x.axis(axis) for axis in (range(len(firsts)) if axes is None else axes.numbers("axes"))]
+    strides = [1] * len(firsts) if steps is None else steps.sizes("steps")
+    if not len(firsts) == len(lasts) == len(named) == len(strides):
+        raise ModelError("`starts`, `ends`, `axes` and `steps` must be of one length")
+    lengths: list[Size | None] = [None] * x.rank
+    for at, axis in enumerate(named):
+        if strides[at] == 1:
+            lengths[axis] = _length(x.shape[axis], firsts[at], lasts[at])
+        elif isinstance(stride := strides[at], int) and stride < 0 and not is_natural(firsts[at]):
+            firsts[at] = larger(firsts[at], -x.shape[axis])  # a start before the first element is that element
+    return R("strided_slice", x, named, firsts, lasts, strides).with_shape(lengths)
+
+
+def _length(size: Size, start: Size, end: Size) -> Size | None:
+    """Simpler than the operator's own rule can be, which does not know the signs of symbols."""
+
+    def position(index: Size) -> Size | None:
+        if isinstance(index, int) and abs(index) > MAX_ELEMENTS:
+            return size if index > 0 else 0
+        return smaller(index, size) if is_natural(index) else larger(index + size, 0) if is_less(index, 0) else None
+
+    if (first := position(start)) is None or (last := position(end)) is None:
+        return None
+    return larger(last - first, 0) if isinstance(size, int) or not isinstance(start + end, int) else None
+
+
+def split_into(x: Tensor, axis: int, lengths: list[Size]) -> list[Tensor]:
+    edges, size = [0, *accumulate(lengths)], x.shape[axis]
+    if any(is_less(length, 0) for length in lengths) or is_less(edges[-1], size) or is_less(size, edges[-1]):
+        raise ModelError(f"the lengths {lengths} do not add up to the size {size}")
+    if edges[-1] != size:
+        fits = R("equal", of_sizes(edges[-1]), of_sizes(size))
+        last = checked(of_sizes(edges[-1]), fits, "the lengths add up to {}, which is not the size").sizes("size")[0]
+        x = x.with_shape([last if at == axis else None for at in range(x.rank)])
+    if len(lengths) > 1 and all(isinstance(edge, int) for edge in (*edges, size)):
+        return R("split", x, edges[1:-1], axis)
+    return [sliced(x, axis, start, end) for start, end in pairwise(edges)]
+
+
+@converts("Split")
+def split_(node: Node, x: Tensor, split: Tensor | None, *, axis: int, num_outputs: int = 0) -> list[Tensor]:
+    axis, count = x.axis(axis), len(node.outputs)
+    if split is not None and (lengths := split.sizes("split")):
+        return split_into(x, axis, lengths)
+    each = quotient(x.shape[axis] + (count - 1), count)
+    return split_into(x, axis, [each] * (count - 1) + [x.shape[axis] - each * (count - 1)])
+
+
+def from_either_end(indices: Tensor, size: Size) -> Tensor:
+    """An index that is out of range stays so."""
+    if indices.known is not None and all(map(is_natural, indices.known.ravel().tolist())):
+        return indices
+    wide, length = indices.astype(INDEX), of_sizes(size)
+    return R("where", (wide < 0) & (wide >= -length), wide + length, wide)
+
+
+@converts("Gather")
+def gather(node: Node, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    if indices.dtype not in ("int32", INDEX):
+        raise ModelError(f"the indices must be int32 or int64, not {indices.dtype}")
+    return R("take", x, from_either_end(indices, x.shape[x.axis(axis)]), axis)

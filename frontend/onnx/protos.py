@@ -1,0 +1,100 @@
+"""Read ONNX's messages as Python values: dtypes, tensors, attributes and schemas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, TensorProto, numpy_helper
+
+from ...ir.dtypes import DTYPES
+from ...ir.loop_builder import OperatorError, require_valid_shape
+from .scope import ModelError
+
+DTYPE_OF: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
+LEAST_OPSET = 7
+
+
+def dtype_name(code: int) -> str:
+    """As ONNX spells it."""
+    return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
+
+
+def dtype_of(code: int) -> str:
+    if code not in DTYPE_OF:
+        raise ModelError(f"the dtype {dtype_name(code)} is not supported")
+    return DTYPE_OF[code]
+
+
+def array_of(tensor: Any) -> np.ndarray:
+    """Of a dense tensor or a sparse one."""
+    try:
+        require_valid_shape(list(tensor.dims))
+        if isinstance(tensor, TensorProto):
+            return numpy_helper.to_array(tensor).astype(dtype_of(tensor.data_type), copy=False)
+        values, indices = array_of(tensor.values), array_of(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        return dense
+    except (OperatorError, ValueError, TypeError, IndexError, MemoryError) as fault:
+        raise ModelError(f"a tensor's data does not fit its shape {list(tensor.dims)}: {fault}") from None
+
+
+def attribute_value(attribute: AttributeProto) -> Any:
+    """Graphs and types stay messages."""
+    value = onnx.helper.get_attribute_value(attribute)
+    if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
+        return array_of(value)
+    if attribute.type == AttributeProto.STRINGS:
+        return [text(item) for item in value]
+    return text(value) if attribute.type == AttributeProto.STRING else value
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def domain_of(message: Any) -> str:
+    return "" if message.domain == "ai.onnx" else text(message.domain)
+
+
+def opsets_of(imports: Iterable[Any]) -> dict[str, int]:
+    return {domain_of(each): each.version for each in imports}
+
+
+@cache
+def schema_of(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset, domain)
+    except (onnx.defs.SchemaError, TypeError):  # the second for a version past 32 bits
+        return None
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """With those of their subgraphs, each after the node that holds it."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def tensors_of(node: onnx.NodeProto) -> Iterator[TensorProto]:
+    """Those in its attributes, and the initializers of its subgraphs."""
+    for attribute in node.attribute:
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        yield from [attribute.sparse_tensor.values] * attribute.HasField("sparse_tensor")
+    for graph in subgraphs(node):
+        yield from initializers_of(graph)
+
+
+def initializers_of(graph: onnx.GraphProto) -> list[TensorProto]:
+    return [*graph.initializer, *[sparse.values for sparse in graph.sparse_initializer]]

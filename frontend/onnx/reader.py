@@ -1,0 +1,146 @@
+"""Read a model: its file, its external data, and its main graph as the function `main`."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper
+from pyrsistent import pmap, pvector
+
+from ...ir.errors import CompileError, Span
+from ...ir.expr import Expr, Function, Tuple, Var
+from ...ir.limits import MAX_ELEMENTS, MAX_RANK, deep_recursion
+from ...ir.module import Module
+from ...ir.relations import symbol_values, with_values, within
+from ...ir.symbolic import Size, Symbol
+from ...ir.types import DataType, Type, tensor_type
+from ...passes.derive_types import require_possible
+from ..containers import with_containers
+from . import protos
+from .graphs import Frame, Model, initial_values, outputs_of
+from .listing import Listing, shown
+from .lists import from_outer_form, outer_form
+from .scope import ModelError, Scope, entered
+from .survey import require_supported
+from .tensors import constant
+
+_NO_NAMES = ("", "?", "*", "-1", "None")  # what exporters call every unknown size alike
+Binder = Callable[[Sequence[Var]], Mapping[Var, np.ndarray]]
+
+
+def read_model(content: bytes, path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        raise CompileError(f"cannot read {path} as ONNX: it is cut short or damaged, or no model") from None
+    if not model.HasField("graph") or not model.opset_import:
+        raise CompileError(f"cannot read {path} as ONNX: it has no graph or no opset, so it is cut short or no model")
+    for tensor in external_tensors(model):
+        _load_external_data(tensor, path)
+    return model
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    nodes = protos.all_nodes([*model.graph.node, *[node for each in model.functions for node in each.node]])
+    tensors = [*protos.initializers_of(model.graph), *[each for node in nodes for each in protos.tensors_of(node)]]
+    return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
+
+
+def _load_external_data(tensor: onnx.TensorProto, path: Path) -> None:
+    """A model hub's cache makes the model and its data links into one other folder, so that counts as its own."""
+    entries = {entry.key: protos.text(entry.value) for entry in tensor.external_data}
+    subject = f"the external data of `{shown(tensor.name)}` in {path}"
+    try:
+        file = (path.parent / entries.get("location", "")).resolve()
+        if not any(file.is_relative_to(folder) for folder in (path.parent.resolve(), path.resolve().parent)):
+            raise CompileError(f"{subject} is outside the model's folder: {shown(entries['location'])}")
+        if not file.is_file():
+            raise CompileError(f"{subject} is missing: there is no file {shown(str(file))}")
+        offset, size = int(entries.get("offset", 0)), file.stat().st_size
+        if not 0 <= offset <= offset + (length := int(entries.get("length", size - offset))) <= size:
+            raise CompileError(f"{subject} is cut short: {shown(file.name)} has only {size:,} bytes")
+        with file.open("rb") as data:
+            data.seek(offset)
+            tensor.raw_data = data.read(length)
+    except (OSError, ValueError, RuntimeError) as fault:
+        raise CompileError(f"cannot read {subject}: {fault}") from None
+    tensor.data_location = onnx.TensorProto.DEFAULT
+    del tensor.external_data[:]
+
+
+def import_model(model: onnx.ModelProto, name: str, bind: Binder | None = None) -> Module:
+    """`name` is what errors call the model. `bind` is shown the inputs, and gives constants for some of them."""
+    if missing := external_tensors(model):
+        raise CompileError(f"the external data of `{shown(missing[0].name)}` in {name} has not been loaded")
+    listing, opsets = Listing(model, name), protos.opsets_of(model.opset_import)
+    require_supported(model, opsets, listing)
+    functions = {(protos.domain_of(each), each.name, each.overload): each for each in model.functions}
+    with deep_recursion(), entered(Scope()) as scope:
+        scope.span = listing.whole
+        try:
+            main = _main(model.graph, Frame(Model(listing, functions), opsets, ChainMap(), {}), scope, bind)
+        except ModelError as fault:
+            raise CompileError(str(fault), scope.span) from None
+    return with_containers(Module(pmap({"main": main}), is_relax=True))
+
+
+def _main(graph: onnx.GraphProto, frame: Frame, scope: Scope, bind: Binder | None) -> Function:
+    """An input that has an initializer is a constant, which `bind` may replace."""
+    inputs, constants = _inputs(graph, frame.model.listing, scope), initial_values(graph)
+    bound = {var: array.copy() for var, array in bind(list(inputs.values())).items()} if bind else {}
+    known = symbol_values([var.type for var in bound], [constant(array).type for array in bound.values()])
+    for var, array in bound.items():
+        require_possible(
+            constant(array).type, with_values(var.type, known), f"the tensor bound to `{var.name}`", var.span
+        )
+    constants |= {name: bound[var] for name, var in inputs.items() if var in bound}
+    params = {
+        name: Var(var.name, with_values(var.type, known), span=var.span)
+        for name, var in inputs.items()
+        if name not in constants
+    }
+    scope.symbols.update(*[param.type.symbols for param in params.values()])
+    symbols = set(scope.symbols)
+    frame.values.update((name, constant(array)) for name, array in constants.items())
+    frame.values.update((name, from_outer_form(param)) for name, param in params.items())
+    frame.convert(graph.node)
+    results = [outer_form(value) for value in outputs_of(graph, frame)]
+    result: Expr = results[0] if len(results) == 1 else Tuple(pvector(results))
+    type = within(scope.module.type_of(result), symbols)
+    return Function(pvector(params.values()), scope.block(result), type, span=scope.span)
+
+
+def _inputs(graph: onnx.GraphProto, listing: Listing, scope: Scope) -> dict[str, Var]:
+    named: dict[str, Symbol] = {}
+
+    def size(dim: Any, hint: str) -> Size:
+        if dim.HasField("dim_value") and 0 <= dim.dim_value <= MAX_ELEMENTS:
+            return dim.dim_value
+        name = protos.text(dim.dim_param)
+        return scope.new_dimension(hint) if name in _NO_NAMES else named.setdefault(name, scope.new_dimension(name))
+
+    inputs = {}
+    for value in graph.input:
+        name, span = protos.text(value.name), listing.span(value)
+        if value.name in inputs:
+            raise CompileError(f"two inputs are called `{shown(name)}`", span)
+        inputs[value.name] = Var(name, _declared_type(value.type, name, size, span), span=span)
+    return inputs
+
+
+def _declared_type(type: onnx.TypeProto, name: str, size: Callable[[Any, str], Size], span: Span | None) -> Type:
+    if (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        element = within(_declared_type(getattr(type, kind).elem_type, name, size, span), ())
+        if isinstance(element, DataType) and (kind, element.name) != ("optional_type", "List"):
+            raise CompileError(f"the input `{shown(name)}` nests sequences or optionals, which is not supported", span)
+        return DataType("List" if kind == "sequence_type" else "Option", (element,))
+    if not (tensor := type.tensor_type).elem_type or len(tensor.shape.dim) > MAX_RANK:
+        raise CompileError(f"the input `{shown(name)}` must have a dtype, and at most {MAX_RANK} dimensions", span)
+    shape = tuple(size(dim, f"{name}_{axis}") for axis, dim in enumerate(tensor.shape.dim))
+    return tensor_type(shape if tensor.HasField("shape") else None, protos.dtype_of(tensor.elem_type))

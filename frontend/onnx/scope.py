@@ -1,0 +1,77 @@
+"""The block that is being written. Everything that a converter calls adds to the current one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+
+from pyrsistent import pvector
+
+from ...ir.errors import Span
+from ...ir.expr import Block, Expr, MatchCast, Var
+from ...ir.module import Module
+from ...ir.symbolic import Symbol
+from ...ir.traversal import FreeVariables, types_in, walk
+from ...passes.builder import BlockBuilder
+
+
+class ModelError(Exception):
+    """A node is wrong, or asks for what is not supported. Whoever converts the graph knows which node it is."""
+
+
+class Scope(BlockBuilder):
+    def __init__(self, outer: Scope | None = None) -> None:
+        super().__init__(outer.module if outer else Module(is_relax=True))
+        self.symbols = set(outer.symbols) if outer else set()
+        self.span: Span | None = outer.span if outer else None  # of the node that is being converted
+        self.dimensions: set[Symbol] = outer.dimensions if outer else set()  # the symbols that cannot be negative
+        self._defined: dict[Var, frozenset[Symbol]] = {}  # by each cast
+
+    def new_dimension(self, name: str) -> Symbol:
+        self.dimensions.add(symbol := Symbol(name))
+        return symbol
+
+    def add(self, value: Expr) -> Var:
+        new = value.type.symbols - self.symbols if isinstance(value, MatchCast) else frozenset()
+        var = self.assign(replace(value, span=self.span))
+        self._defined[var] = new
+        return var
+
+    def named(self, var: Var, name: str) -> Var:
+        """Only the latest variable can still get a name, since nothing has read it."""
+        if not self.bindings or self.bindings[-1].var is not var:
+            return var
+        renamed = replace(var, name=name)
+        self._defined[renamed] = self._defined.get(var, frozenset())
+        self.bindings[-1] = replace(self.bindings[-1], var=renamed)
+        return renamed
+
+    def block(self, result: Expr) -> Block:
+        """Without what the result does not need. ONNX has no effects, and folding leaves much behind."""
+        free, kept = FreeVariables(), []
+        live: set[Var | Symbol] = {*free.of(result), *self.module.type_of(result).symbols}
+        for binding in reversed(self.bindings):
+            if binding.var in live or not live.isdisjoint(self._defined.get(binding.var, ())):
+                live.update(free.of(binding.value))
+                live.update(*[type.symbols for node in walk(binding) for type in types_in(node)])
+                kept.append(binding)
+        return Block(pvector(reversed(kept)), result, span=self.span)
+
+
+_current: ContextVar[Scope] = ContextVar("scope")
+current_scope = _current.get
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[Scope]:
+    token = _current.set(scope)
+    try:
+        yield scope
+    finally:
+        _current.reset(token)
+
+
+def inner_scope() -> Scope:
+    return Scope(current_scope())

@@ -1,0 +1,257 @@
+"""A tensor as the converters see it, and `R`, which applies one of Relax's operators to such tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyrsistent import pvector
+
+from ...ir import expr
+from ...ir.dtypes import INDEX, INTEGERS, NAMES
+from ...ir.errors import CompileError
+from ...ir.expr import Apply, Expr, MatchCast, Projection, ShapeExpr, Var
+from ...ir.loop_builder import OperatorError
+from ...ir.operator import Operator
+from ...ir.symbolic import Size, Symbol
+from ...ir.types import ShapeType, TensorType, TupleType, Type
+from ...ops.relax_calls import bind_call
+from ...passes.derive_types import derived_type
+from .folding import MAX_SYMBOLIC, array_of, folded
+from .scope import ModelError, current_scope
+from .sizes import broadcast_size
+
+
+class Origin(NamedTuple):
+    """The application that made a tensor, for `idioms.py` to look back on."""
+
+    operator: Any
+    operands: list[Any]
+
+
+def _infix(name: str, is_swapped: bool = False) -> Callable[[Tensor, Tensor | float], Tensor]:
+    def method(self: Tensor, other: Tensor | float) -> Tensor:
+        operands = self, other if isinstance(other, Tensor) else constant(other, self.dtype)
+        return R(name, *operands[:: -1 if is_swapped else 1])
+
+    return method
+
+
+class Tensor:
+    """Each size is a number or a symbolic one. A Python number beside a tensor takes that one's dtype."""
+
+    __array_ufunc__ = None
+    __add__, __radd__ = _infix("add"), _infix("add", is_swapped=True)
+    __sub__, __rsub__ = _infix("subtract"), _infix("subtract", is_swapped=True)
+    __mul__, __rmul__ = _infix("multiply"), _infix("multiply", is_swapped=True)
+    __truediv__, __rtruediv__ = _infix("divide"), _infix("divide", is_swapped=True)
+    __lt__, __le__, __gt__, __ge__ = map(_infix, ("less", "less_equal", "greater", "greater_equal"))
+    __and__, __or__, __matmul__ = _infix("logical_and"), _infix("logical_or"), _infix("matmul")
+
+    def __init__(self, type: Any, atom: Expr | None, known: np.ndarray | None = None) -> None:
+        """Make one with `constant`, `of_sizes` or `tensor_of`. One that holds symbolic sizes has no atom."""
+        self.type, self.atom, self.known = type, atom, known
+        self.dtype: str = type.dtype
+        self.origin: Origin | None = None
+        self.unrounded: Tensor | None = None  # see `halves.py`
+
+    def __neg__(self) -> Tensor:
+        return R("negative", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a tensor has no truth while the model is read")
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        if self.type.shape is None:
+            raise ModelError("the rank of an input must be known, but it depends on the run or is not declared")
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def array(self) -> np.ndarray | None:
+        """The content, if it is constant."""
+        return None if self.known is None or self.known.dtype == object else self.known
+
+    def expr(self) -> Expr:
+        if self.atom is not None:
+            return self.atom
+        assert self.known is not None
+        add, content = current_scope().add, self.known.ravel().tolist()
+        if not self.shape:
+            return add(_application("full", (), content[0], self.dtype))
+        vector = add(_application("shape_to_tensor", content))
+        vector = vector if self.dtype == INDEX else add(_application("astype", vector, self.dtype))
+        return vector if self.rank == 1 else add(_application("reshape", vector, self.shape))
+
+    def astype(self, dtype: str) -> Tensor:
+        return self if dtype == self.dtype else R("astype", self, dtype)
+
+    def reshape(self, shape: Sequence[Size]) -> Tensor:
+        """One size may be -1. A 0 is a size of 0."""
+        if tuple(shape) == self.type.shape:
+            return self
+        if 0 in shape:  # Relax reads it as a code
+            return R("broadcast_to", constant(0, self.dtype), [0 if size == -1 else size for size in shape])
+        return R("reshape", self, shape)
+
+    def transpose(self, axes: Sequence[int]) -> Tensor:
+        """Two in a row become one."""
+        if sorted(axes) != list(range(self.rank)):
+            raise ModelError(f"{list(axes)} is no order of the axes of rank {self.rank}")
+        if self.known is None and self.origin and self.origin.operator.relax_name == "permute_dims":
+            earlier = self.origin.operands[0].transpose([self.origin.operator.axes[axis] for axis in axes])
+            return earlier.with_shape([self.shape[axis] for axis in axes])
+        return self if list(axes) == list(range(self.rank)) else R("permute_dims", self, list(axes))
+
+    def axis(self, axis: int, more: int = 0) -> int:
+        """Counted from the start, in a shape with `more` further axes."""
+        if not -(rank := self.rank + more) <= axis < rank:
+            raise ModelError(f"axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def numbers(self, role: str) -> list[Any]:
+        """The elements of what must be a constant."""
+        if (array := self.array) is None:
+            raise ModelError(f"`{role}` must be a constant: an initializer, or bound with `params`")
+        return array.ravel().tolist()
+
+    def sizes(self, role: str) -> list[Size]:
+        """The elements of a few integers. Those that only the run gives become new symbols."""
+        if self.dtype not in INTEGERS:
+            raise ModelError(f"`{role}` must hold integers, not {self.dtype}")
+        if self.known is not None:
+            return self.known.ravel().tolist()
+        if not isinstance(count := R("flatten", self).shape[0], int) or count > MAX_SYMBOLIC:
+            raise ModelError(f"`{role}` must have a fixed length, of at most {MAX_SYMBOLIC}")
+        symbols, scope = tuple(Symbol(role) for _ in range(count)), current_scope()
+        shape = scope.add(_application("tensor_to_shape", self.reshape([count]).astype(INDEX).expr()))
+        scope.add(MatchCast(shape, ShapeType(symbols)))
+        return list(symbols)
+
+    def scalar(self) -> Tensor:
+        """ONNX often gives one number as a vector."""
+        return self.reshape([])
+
+    def with_shape(self, shape: Sequence[Size | None]) -> Tensor:
+        """For sizes that the converter knows better than the operator does. They are checked when it runs."""
+        wanted = [own if size is None else size for own, size in zip(self.shape, shape, strict=True)]
+        if tuple(wanted) == self.shape:
+            return self
+        cast = tensor_of(current_scope().add(MatchCast(self.expr(), TensorType(tuple(wanted), self.dtype))))
+        cast.origin = self.origin
+        return cast
+
+
+def constant(value: Any, dtype: str | None = None) -> Tensor:
+    with np.errstate(over="ignore"):
+        array = np.asarray(value, dtype, order="C").view()
+    array.flags.writeable = False
+    return Tensor(TensorType(array.shape, NAMES[array.dtype]), expr.Constant(array, span=current_scope().span), array)
+
+
+def of_sizes(sizes: Any, dtype: str = INDEX) -> Tensor:
+    """A size, or a list or an array of them, as a tensor."""
+    known = array_of(sizes, dtype)
+    return Tensor(TensorType(known.shape, dtype), None, known) if known.dtype == object else constant(known)
+
+
+def tensor_of(atom: Expr, hints: Sequence[Size | None] = ()) -> Tensor:
+    """A size that the type leaves unknown becomes its hint, or a new symbol."""
+    scope = current_scope()
+    if (type := scope.module.type_of(atom)).has_unknown_dim:
+        known = [hints[at] if size is None and hints else size for at, size in enumerate(type.sizes)]
+        sizes = [scope.new_dimension("size") if size is None else size for size in known]
+        atom = scope.add(MatchCast(atom, type := type.with_sizes(sizes)))
+    return Tensor(type, atom)
+
+
+def _application(name: str, /, *args: Any, **named: Any) -> Apply:
+    try:
+        operator, operands = bind_call(name, args, named)
+    except OperatorError as fault:
+        raise ModelError(str(fault)) from None
+    return Apply(operator, pvector(operands), span=current_scope().span)
+
+
+def R(name: str, /, *args: Any, **named: Any) -> Any:
+    """Takes what `R.<name>` takes in TVMScript, and gives a tensor or a list of them. What is known is computed now."""
+    tensors: dict[Expr, Tensor] = {}
+
+    def stand_in(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [stand_in(item) for item in value]
+        if not isinstance(value, Tensor):
+            return value
+        tensors[atom := value.atom or Var("", value.type)] = value
+        return atom
+
+    apply = _application(name, *map(stand_in, args), **{key: stand_in(value) for key, value in named.items()})
+    operands = [_operand(arg, tensors) for arg in apply.args]
+    if (result := _computed(apply, operands)) is None:
+        result = _emitted(apply, tensors, _hints(apply.operator, operands))
+    if isinstance(result, Tensor):
+        result.origin = Origin(apply.operator, operands)
+    return result
+
+
+def _operand(arg: Any, tensors: dict[Expr, Tensor]) -> Any:
+    """A tensor, or a tuple of them."""
+    if isinstance(arg, expr.Tuple):
+        return tuple(tensors[field] for field in arg.fields)
+    if isinstance(arg, ShapeExpr):
+        return tuple(map(of_sizes, arg.type.sizes))
+    if isinstance(arg, expr.PrimValue):
+        return of_sizes(arg.type.value) if arg.type.symbols else constant(arg.as_constant().value)
+    return tensors[arg]
+
+
+def _type_of(apply: Apply) -> Type:
+    try:
+        return derived_type(apply, current_scope().module)
+    except CompileError as error:
+        raise ModelError(error.message.partition(": ")[2]) from None
+
+
+def _computed(apply: Apply, operands: Sequence[Any]) -> Tensor | list[Tensor] | None:
+    type = _type_of(apply)
+    known = [tuple(each.known for each in x) if isinstance(x, tuple) else x.known for x in operands]
+    if any(array is None for each in known for array in (each if isinstance(each, tuple) else [each])):
+        return None
+    if (result := folded(apply.operator, known, type)) is None:
+        return None
+    pairs = zip(result, type.parts, strict=True) if isinstance(result, tuple) else [(result, type)]
+    made = [of_sizes(array, part.dtype) if array.dtype == object else constant(array) for array, part in pairs]  # type: ignore[attr-defined]
+    return made if isinstance(result, tuple) else made[0]
+
+
+def _emitted(apply: Apply, tensors: dict[Expr, Tensor], hints: Sequence[Size | None]) -> Tensor | list[Tensor]:
+    def written(arg: Expr) -> Expr:
+        if isinstance(arg, expr.Tuple):
+            return expr.Tuple(pvector(map(written, arg.fields)))
+        return tensors[arg].expr() if arg in tensors else arg
+
+    scope = current_scope()
+    result = scope.add(replace(apply, args=pvector(map(written, apply.args))))
+    if isinstance(result.type, TupleType):
+        return [tensor_of(scope.add(Projection(result, index))) for index in range(len(result.type.fields))]
+    return tensor_of(result, hints)
+
+
+def _hints(operator: Operator, operands: Sequence[Any]) -> list[Size | None]:
+    if not operator.is_elementwise or any(x.type.shape is None for x in operands):
+        return []
+    return broadcast_shape(*[x.shape for x in operands])
+
+
+def broadcast_shape(*shapes: Sequence[Size]) -> list[Size | None]:
+    result: list[Any] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis in range(-len(shape), 0):
+            result[axis] = None if result[axis] is None else broadcast_size(result[axis], shape[axis])
+    return result
