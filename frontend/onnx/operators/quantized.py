@@ -1,0 +1,190 @@
+"""Operators on integers that stand for `(level - zero_point) * scale`. Their arithmetic fuses with its neighbours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ....ir.dtypes import FLOATS, INDEX, INTEGERS, bits, highest, lowest
+from ..converters import Node, converts
+from ..protos import dtype_of
+from ..scope import ModelError
+from ..sizes import is_equal, quotient
+from ..tensors import R, Tensor, constant
+from .convolutions import convolve
+
+_SUMS = "int32"  # the operands are widened to it too, since only such products are tiled
+
+
+def _is_single(parameter: Tensor) -> bool:
+    return all(size == 1 for size in parameter.shape)
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """A scale or a zero point in a shape that broadcasts to that of `x`."""
+    if _is_single(parameter) or (x.rank < 2 and not -x.rank <= axis < x.rank):
+        return parameter.scalar()
+    if block_size:
+        return _by_blocks(parameter, x, x.axis(axis), block_size)
+    if parameter.rank != 1 or (
+        isinstance(count := parameter.shape[0], int) and is_equal(count, x.shape[axis]) is False
+    ):
+        raise ModelError(f"a scale or zero point of the shape {parameter.shape} does not fit axis {axis} of {x.shape}")
+    return parameter.reshape([count, *[1] * (x.rank - 1 - x.axis(axis))])
+
+
+def _by_blocks(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    if block_size < 0:
+        raise ModelError(f"`block_size` must not be negative, but is {block_size}")
+    shape = [*x.shape[:axis], quotient(x.shape[axis] + (block_size - 1), block_size), *x.shape[axis + 1 :]]
+    if parameter.rank != x.rank or False in map(is_equal, parameter.shape, shape):
+        raise ModelError(f"blocks of {block_size} need parameters of the shape {tuple(shape)}, not {parameter.shape}")
+    return R("take", parameter.with_shape(shape), R("arange", 0, x.shape[axis], 1, INDEX) / block_size, axis)
+
+
+def _is_zero(zero: Tensor) -> bool:
+    return zero.array is not None and not zero.array.any()
+
+
+def _centred(levels: Tensor, zero: Tensor | None, dtype: str = _SUMS) -> Tensor:
+    if levels.dtype not in INTEGERS:
+        raise ModelError(f"a quantised tensor must hold integers, not {levels.dtype}")
+    wide = levels.astype(dtype)
+    return wide if zero is None or _is_zero(zero) else (wide - zero.astype(dtype)).with_shape(levels.shape)
+
+
+def _levels(steps: Tensor, zero: Tensor, dtype: str) -> Tensor:
+    """Halves go to even, and the result saturates. Our cast would do so by itself, but not TVM's after an export."""
+    if dtype not in INTEGERS or bits(dtype) > 16:
+        raise ModelError(f"it cannot quantise to {dtype}")
+    shifted = R("round", steps).astype("float32") + zero.astype("float32")
+    low, high = (constant(bound(dtype), "float32") for bound in (lowest, highest))
+    return R("minimum", R("maximum", shifted, low), high).astype(dtype).with_shape(steps.shape)
+
+
+@converts("QuantizeLinear")
+def quantize(
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    """`saturate` concerns only floats of 8 bits. Before opset 23 the division's precision is ours to choose."""
+    dtype = dtype_of(output_dtype) if output_dtype else "uint8" if zero is None else zero.dtype
+    if zero is not None and zero.dtype != dtype:
+        raise ModelError(f"`output_dtype` is {dtype}, but the zero point is {zero.dtype}")
+    working = dtype_of(precision) if precision else scale.dtype if node.opset >= 23 else "float32"
+    working = working if working in FLOATS else "float64"
+    steps = (x.astype(working) / _spread(scale.astype(working), x, axis, block_size)).with_shape(x.shape)
+    return _levels(steps, constant(0) if zero is None else _spread(zero, x, axis, block_size), dtype)
+
+
+@converts("DequantizeLinear")
+def dequantize(
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    steps = _centred(x, None if zero is None else _spread(zero, x, axis, block_size), "float32")
+    values = steps * _spread(scale.astype("float32"), x, axis, block_size)
+    return values.with_shape(x.shape).astype(dtype_of(output_dtype) if output_dtype else scale.dtype)
+
+
+def _by_row(parameter: Tensor, matrix: Tensor) -> Tensor:
+    return parameter if parameter.rank > 1 else _spread(parameter, matrix, -2)
+
+
+def _by_column(parameter: Tensor, matrix: Tensor) -> Tensor:
+    return parameter if parameter.rank > 1 else _spread(parameter, matrix, -1 if matrix.rank > 1 else 1)
+
+
+@converts("MatMulInteger")
+def integer_matmul(node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+    left = _centred(a, None if a_zero is None else _by_row(a_zero, a))
+    return left @ _centred(b, None if b_zero is None else _by_column(b_zero, b))
+
+
+def _requantized(sums: Tensor, left_scale: Tensor, right_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    left, right, own = (each.astype("float32") for each in (left_scale, right_scale, scale))
+    return _levels((sums.astype("float32") * (left * right / own)).with_shape(sums.shape), zero, zero.dtype)
+
+
+@converts("QLinearMatMul")
+def quantized_matmul(
+    node: Node,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> Tensor:
+    """A vector counts as a matrix until the end, so that the scales meet their axes."""
+    added = [axis for axis, side in ((-2, a), (-1, b)) if side.rank == 1]
+    a, b = (R("expand_dims", side, [axis]) if axis in added else side for axis, side in ((-2, a), (-1, b)))
+    sums = integer_matmul(node, a, b, a_zero, b_zero)
+    levels = _requantized(sums, _by_row(a_scale, a), _by_column(b_scale, b), _by_row(scale, sums), _by_row(zero, sums))
+    return R("squeeze", levels, added) if added else levels
+
+
+def _convolved(x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None, **attributes: Any) -> Tensor:
+    """The data is centred first, so that the padding stands for 0."""
+    data = _centred(x, None if x_zero is None else x_zero.scalar())
+    return convolve(data, _centred(w, None if w_zero is None else _spread(w_zero, w, 0)), **attributes)
+
+
+@converts("ConvInteger")
+def integer_convolution(
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None,
+    w_zero: Tensor | None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: list[int] | None = None,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+) -> Tensor:
+    placement = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad}
+    return _convolved(x, w, x_zero, w_zero, group=group, kernel_shape=kernel_shape, **placement)
+
+
+@converts("QLinearConv")
+def quantized_convolution(
+    node: Node,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: list[int] | None = None,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+) -> Tensor:
+    placement = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad}
+    sums = _convolved(x, w, x_zero, w_zero, group=group, kernel_shape=kernel_shape, **placement)
+    sums = sums if bias is None else sums + bias.reshape([sums.shape[1], *[1] * (sums.rank - 2)])
+    return _requantized(sums, x_scale.scalar(), _spread(w_scale, sums, 1), scale.scalar(), zero.scalar())
