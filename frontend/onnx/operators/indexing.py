@@ -2,19 +2,43 @@
 
 from __future__ import annotations
 
-from ....ir.dtypes import INDEX
+from collections.abc import Callable
+from functools import partial
+
+from ....ir.dtypes import FLOATS, INDEX
 from ..converters import Node, converts
 from ..scope import ModelError
 from ..sizes import is_equal
-from ..tensors import R, Tensor, of_sizes
+from ..tensors import R, Tensor, constant, of_sizes
 
-_REDUCTIONS = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+_Scatter = Callable[[Tensor, Tensor, str], Tensor]  # of the data, the updates and Relax's reduction
+_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+_HALF_WORD = 1 << 32
 
 
-def _combination(reduction: str) -> str:
+def _scattered(scatter: _Scatter, x: Tensor, updates: Tensor, reduction: str) -> Tensor:
     if reduction not in _REDUCTIONS:
         raise ModelError(f"`reduction` must be one of {', '.join(_REDUCTIONS)}")
-    return _REDUCTIONS[reduction]
+    if reduction == "mean":
+        return _mean(scatter, x, updates)
+    return scatter(x, updates, "update" if reduction == "none" else reduction)
+
+
+def _mean(scatter: _Scatter, x: Tensor, updates: Tensor) -> Tensor:
+    """Of each element and all its updates. Integers are summed in two halves, which cannot overflow."""
+    if x.dtype == "bool" or updates.dtype != x.dtype:
+        raise ModelError(f"a mean needs numbers of one dtype, not {x.dtype} and {updates.dtype}")
+    wide = "float64" if x.dtype in FLOATS else "uint64" if x.dtype == "uint64" else INDEX
+
+    def total(term: Callable[[Tensor], Tensor]) -> Tensor:
+        return scatter(term(x.astype(wide)), term(updates.astype(wide)), "add")
+
+    count, base = total(partial(R, "ones_like")), constant(_HALF_WORD, wide)
+    if x.dtype in FLOATS:
+        return (total(lambda each: each) / count).astype(x.dtype)
+    high, low = total(lambda each: R("floor_divide", each, base)), total(lambda each: R("floor_mod", each, base))
+    rest = R("floor_mod", high, count) * base + low
+    return (R("floor_divide", high, count) * base + rest / count).astype(x.dtype)
 
 
 @converts("GatherElements")
@@ -31,7 +55,7 @@ def gather_by_coordinates(node: Node, x: Tensor, indices: Tensor, *, batch_dims:
 def scatter_elements(
     node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
 ) -> Tensor:
-    return R("scatter_elements", x, indices, updates, axis, _combination(reduction))
+    return _scattered(lambda old, new, how: R("scatter_elements", old, indices, new, axis, how), x, updates, reduction)
 
 
 @converts("ScatterND")
@@ -42,7 +66,7 @@ def scatter_by_coordinates(
     count = x.rank + indices.rank - 1 - updates.rank
     if indices.rank and count >= 0 and not isinstance(indices.shape[-1], int):
         indices = indices.with_shape([*indices.shape[:-1], count])
-    return R("scatter_nd", x, indices, updates, _combination(reduction))
+    return _scattered(lambda old, new, how: R("scatter_nd", old, indices, new, how), x, updates, reduction)
 
 
 @converts("TensorScatter")
