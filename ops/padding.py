@@ -156,6 +156,13 @@ class DynamicPad(_PaddingByMode):
         return self.by_numpy(x, listed(widths), value)
 
 
+@operator(relax="onnx.pad(x, widths, value, pad_mode='constant')")
+class WrappingDynamicPad(DynamicPad):
+    """`dyn.nn.pad`, which can also wrap around."""
+
+    pad_mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"  # type: ignore[assignment]
+
+
 @operator(relax="nn.pad(data, pad_width, pad_mode='constant', pad_value=0.0)")
 class FlatPad(_Padding):
     """`pad_width` lists what goes before and after each axis in turn. The last two arguments may swap places."""
