@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class GridSample(Operator):
     layout: Literal["NCHW", "NCDHW"] = "NCHW"
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False
+    pads_the_centre: ClassVar[bool] = True  # the coordinate itself is moved into the image, and not only the taps
 
     def infer(self, x: Operand, places: Operand) -> TensorSpec:
         rank = len(self.layout)
@@ -63,7 +64,7 @@ class GridSample(Operator):
             return places if self.padding_mode == "zeros" else np.clip(places, 0, size - 1)
 
         places = np.fmin(np.fmax((coordinates.astype("float64") + 1) * (extent / 2) + start, -_FAR), _FAR)
-        places = inside(places)
+        places = inside(places) if self.pads_the_centre else places
         taps = []
         for offset in _OFFSETS[self.method]:
             index = (np.rint(places) if self.method == "nearest" else np.floor(places)) + offset
@@ -97,7 +98,7 @@ class GridSample(Operator):
             return let(place if self.padding_mode == "zeros" else clamp(place, 0, last))
 
         place = let((cast(coordinate, "float64") + 1) * (extent / 2) + start)
-        place = inside(select(place > -_FAR, minimum(place, _FAR), -_FAR))
+        place = (inside if self.pads_the_centre else let)(select(place > -_FAR, minimum(place, _FAR), -_FAR))
         whole = let(primitive("roundeven" if self.method == "nearest" else "floor", place))
         fraction = let(place - whole)
         weights = [1.0] if self.method == "nearest" else [1 - fraction, fraction]
@@ -105,6 +106,13 @@ class GridSample(Operator):
             weights = [let(weight) for weight in tap_weights(_CUBIC, fraction, ())]
         indices = [let(cast(inside(whole + offset), INDEX)) for offset in _OFFSETS[self.method]]
         return list(zip(indices, weights, strict=True))
+
+
+@operator(relax="onnx.grid_sample(data, grid, method, layout, padding_mode, align_corners)")
+class GridSampleWithPaddedTaps(GridSample):
+    """`image.grid_sample`, but as in PyTorch the padding moves only the taps, which matters to "bicubic"."""
+
+    pads_the_centre = False
 
 
 @operator(relax="image.affine_grid(data, size, align_corners=True)")

@@ -19,6 +19,7 @@ from ..scope import ModelError
 from ..sizes import is_less, quotient
 from ..tensors import R, Tensor, constant, of_sizes
 from .padding import distinct_axes
+from .windows import multiples
 
 _CROP = "tf_crop_and_resize"
 _RADII = {"linear": 1, "cubic": 2}
@@ -106,7 +107,7 @@ def _cropped(stretches: list[_Stretch], roi: Tensor | None) -> list[_Stretch]:
 def _places(transformation: str, stretch: _Stretch) -> Tensor:
     """Where each new position lies among the old ones."""
     steps, scale = (
-        R("arange", 0, stretch.target, 1, INDEX).with_shape([stretch.target]).astype("float32"),
+        multiples(1, stretch.target).astype("float32"),
         stretch.scale,
     )
     size, target = _single(stretch.size), _single(stretch.target)
@@ -164,7 +165,7 @@ class _Sampler:
     def _blended(self, x: Tensor, stretch: _Stretch, places: Tensor) -> Tensor:
         narrowing, reach = self._support(stretch)
         column = places.reshape([stretch.target, 1]).astype(x.dtype)
-        offsets = R("arange", 0, 2 * reach, 1, INDEX).with_shape([2 * reach]) + of_sizes(1 - reach)
+        offsets = multiples(1, 2 * reach) + of_sizes(1 - reach)
         sources = R("floor", column).astype(INDEX) + offsets
         weights = self._weights(R("abs", sources.astype(x.dtype) - column) * narrowing.astype(x.dtype))
         if self.excludes_outside:

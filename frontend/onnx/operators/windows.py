@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ....ir.dtypes import INDEX
 from ....ir.symbolic import Size, combine
 from ..scope import ModelError
 from ..sizes import larger, quotient
-from ..tensors import Tensor
+from ..tensors import R, Tensor
 from .padding import padded
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
@@ -32,6 +33,11 @@ def halves(totals: Sequence[Size], auto_pad: str) -> list[Size]:
     """In the order of `pads`. An odd one out goes at the end only for SAME_UPPER."""
     firsts = [quotient(total + int(auto_pad != "SAME_UPPER"), 2) for total in totals]
     return firsts + [total - first for total, first in zip(totals, firsts, strict=True)]
+
+
+def multiples(step: int, count: Size) -> Tensor:
+    """The first `count`, from 0."""
+    return R("arange", 0, count, 1, INDEX).with_shape([count]) * step
 
 
 class Windows(NamedTuple):
