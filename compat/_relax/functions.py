@@ -23,7 +23,7 @@ from ...passes.substitute_params import substitute_params
 from .._core.modules import LANGUAGES, BaseFunc, IRModule, without
 from .._core.namespaces import offered
 from .._core.numbers import viewed
-from .._core.objects import Attrs, blamed, refused, unwrapped
+from .._core.objects import Array, Attrs, blamed, refused, unwrapped
 from .._core.values import NDArray
 from .expressions import (
     EMPTY,
@@ -42,6 +42,29 @@ from .expressions import (
 from .types import VIEWS, struct_info_of, type_from, view_of
 
 
+class _AttachedTensor(str):
+    """Our attributes hold no tensors. So one passes for the text of its type, and is printed and saved as that."""
+
+    tensor: NDArray
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def _attached(value: Any) -> Any:
+    if isinstance(value, NDArray):
+        text = _AttachedTensor(f"{value.dtype}{list(value.shape)}")
+        text.tensor = value
+        return text
+    return tuple(map(_attached, value)) if isinstance(value, list | tuple) else as_attribute(unwrapped(value))
+
+
+def _attribute_view(value: Any) -> Any:
+    if isinstance(value, _AttachedTensor):
+        return value.tensor
+    return Array(map(_attribute_view, value)) if isinstance(value, tuple) else viewed(value)
+
+
 class Definition(Viewing, BaseFunc):
     """Our IR says only whether it is private. TVM's gives a public one its name as the attribute `global_symbol`."""
 
@@ -56,12 +79,13 @@ class Definition(Viewing, BaseFunc):
     @property
     def attrs(self) -> Attrs:
         is_public = self._name and not self._node.is_private
-        return Attrs(self._node.attrs.set("global_symbol", self._name) if is_public else self._node.attrs, viewed)
+        attrs = self._node.attrs.set("global_symbol", self._name) if is_public else self._node.attrs
+        return Attrs(attrs, _attribute_view)
 
     def with_attr(self, attr_key_or_dict: Any, attr_value: Any = None) -> Self:
         given = attr_key_or_dict if isinstance(attr_key_or_dict, Mapping) else {attr_key_or_dict: attr_value}
         with blamed():
-            attrs = self._node.attrs.update(as_attribute(unwrapped(given)))
+            attrs = self._node.attrs.update({str(key): _attached(value) for key, value in given.items()})
         is_private = self._node.is_private and "global_symbol" not in attrs
         made = self._like(replace(self._node, attrs=attrs.discard("global_symbol"), is_private=is_private))
         made._name = attrs.get("global_symbol", self._name)

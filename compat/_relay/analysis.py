@@ -107,7 +107,7 @@ def unmatched_cases(match: Match, mod: IRModule | None = None) -> Array:
 def post_order_visit(expr: Any, fvisit: Callable[[Any], Any]) -> None:
     seen = set()
     for each in views(_expression_nodes(as_node(expr))):
-        for item in [*[each.op] * (isinstance(each, Call) and isinstance(each.op, Op)), each]:
+        for item in [each.op, each] if isinstance(each, Call) and isinstance(each.op, Op) else [each]:
             if item not in seen:
                 seen.add(item)
                 fvisit(item)

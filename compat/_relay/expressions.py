@@ -246,7 +246,7 @@ class Call(RelayExpr):
     @property
     def op(self) -> Any:
         if isinstance(self._node, expr.Apply):
-            return Op.get(self._node.operator.name)
+            return Op._of(self._node.operator.relay_name)
         return (
             Constructor._of(self._node.constructor)
             if isinstance(self._node, expr.Construct)

@@ -13,24 +13,28 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 from pyrsistent import pmap, pvector
 
-from ...ir.errors import CompileError, Span
+from ...ir.dtypes import DTYPES
+from ...ir.errors import CompileError, Span, nearest
 from ...ir.expr import Expr, Function, Tuple, Var
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK, deep_recursion
 from ...ir.module import Module
 from ...ir.relations import symbol_values, with_values, within
 from ...ir.symbolic import Size, Symbol
-from ...ir.types import DataType, Type, tensor_type
+from ...ir.types import TENSOR_TYPES, DataType, Type, tensor_type
 from ...passes.derive_types import require_possible
 from ..containers import with_containers
 from . import protos
+from .folding import MAX_SYMBOLIC
 from .graphs import Frame, Model, initial_values, outputs_of
 from .listing import Listing, shown
 from .lists import from_outer_form, outer_form
+from .overrides import NO_OVERRIDES, Overrides
 from .scope import ModelError, Scope, entered
 from .survey import require_supported
 from .tensors import constant
 
 _NO_NAMES = ("", "?", "*", "-1", "None")  # what exporters call every unknown size alike
+_READ_FLOATS_AS_SIZES = ("OneHot", "Range", "Resize", "Upsample")
 Binder = Callable[[Sequence[Var]], Mapping[Var, np.ndarray]]
 
 
@@ -74,25 +78,55 @@ def _load_external_data(tensor: onnx.TensorProto, path: Path) -> None:
     del tensor.external_data[:]
 
 
-def import_model(model: onnx.ModelProto, name: str, bind: Binder | None = None) -> Module:
-    """`name` is what errors call the model. `bind` is shown the inputs, and gives constants for some of them."""
+def input_names(model: onnx.ModelProto) -> list[str]:
+    """Of the inputs that have no initializer."""
+    initialized = {tensor.name for tensor in protos.initializers_of(model.graph)}
+    return [value.name for value in model.graph.input if value.name not in initialized]
+
+
+def weights_of(model: onnx.ModelProto, name: str) -> dict[str, np.ndarray]:
+    """The initializers that can be parameters. The others may decide a shape, an axis or which operator is meant."""
+    _require_loaded(model, name)
+    nodes = protos.all_nodes(model.graph.node)
+    sizes = {each for node in nodes if node.op_type in _READ_FLOATS_AS_SIZES for each in node.input}
+    try:
+        arrays = initial_values(model.graph)
+    except ModelError as fault:
+        raise CompileError(f"cannot read the initializers of {name}: {fault}") from None
+    return {
+        key: array
+        for key, array in arrays.items()
+        if array.size > MAX_SYMBOLIC or (array.dtype.kind == "f" and array.ndim and array.size and key not in sizes)
+    }
+
+
+def _require_loaded(model: onnx.ModelProto, name: str) -> None:
     if missing := external_tensors(model):
         raise CompileError(f"the external data of `{shown(missing[0].name)}` in {name} has not been loaded")
+
+
+def import_model(
+    model: onnx.ModelProto, name: str, bind: Binder | None = None, overrides: Overrides = NO_OVERRIDES
+) -> Module:
+    """`name` is what errors call the model. `bind` is shown the inputs, and gives constants for some of them."""
+    _require_loaded(model, name)
     listing, opsets = Listing(model, name), protos.opsets_of(model.opset_import)
+    opsets |= {} if overrides.opset is None else {"": overrides.opset}
     require_supported(model, opsets, listing)
     functions = {(protos.domain_of(each), each.name, each.overload): each for each in model.functions}
     with deep_recursion(), entered(Scope()) as scope:
         scope.span = listing.whole
         try:
-            main = _main(model.graph, Frame(Model(listing, functions), opsets, ChainMap(), {}), scope, bind)
+            main = _main(model.graph, Frame(Model(listing, functions), opsets, ChainMap(), {}), scope, bind, overrides)
         except ModelError as fault:
             raise CompileError(str(fault), scope.span) from None
     return with_containers(Module(pmap({"main": main}), is_relax=True))
 
 
-def _main(graph: onnx.GraphProto, frame: Frame, scope: Scope, bind: Binder | None) -> Function:
+def _main(graph: onnx.GraphProto, frame: Frame, scope: Scope, bind: Binder | None, overrides: Overrides) -> Function:
     """An input that has an initializer is a constant, which `bind` may replace."""
-    inputs, constants = _inputs(graph, frame.model.listing, scope), initial_values(graph)
+    inputs = _inputs(graph, frame.model.listing, scope, overrides)
+    constants = {name: array for name, array in initial_values(graph).items() if name not in overrides.weights}
     bound = {var: array.copy() for var, array in bind(list(inputs.values())).items()} if bind else {}
     known = symbol_values([var.type for var in bound], [constant(array).type for array in bound.values()])
     for var, array in bound.items():
@@ -101,7 +135,7 @@ def _main(graph: onnx.GraphProto, frame: Frame, scope: Scope, bind: Binder | Non
         )
     constants |= {name: bound[var] for name, var in inputs.items() if var in bound}
     params = {
-        name: Var(var.name, with_values(var.type, known), span=var.span)
+        name: Var(overrides.names.get(name, var.name), with_values(var.type, known), span=var.span)
         for name, var in inputs.items()
         if name not in constants
     }
@@ -116,22 +150,47 @@ def _main(graph: onnx.GraphProto, frame: Frame, scope: Scope, bind: Binder | Non
     return Function(pvector(params.values()), scope.block(result), type, span=scope.span)
 
 
-def _inputs(graph: onnx.GraphProto, listing: Listing, scope: Scope) -> dict[str, Var]:
+def _inputs(graph: onnx.GraphProto, listing: Listing, scope: Scope, overrides: Overrides) -> dict[str, Var]:
     named: dict[str, Symbol] = {}
 
-    def size(dim: Any, hint: str) -> Size:
-        if dim.HasField("dim_value") and 0 <= dim.dim_value <= MAX_ELEMENTS:
-            return dim.dim_value
-        name = protos.text(dim.dim_param)
-        return scope.new_dimension(hint) if name in _NO_NAMES else named.setdefault(name, scope.new_dimension(name))
+    def size(given: int | str | None, hint: str) -> Size:
+        if isinstance(given, int) and 0 <= given <= MAX_ELEMENTS:
+            return given
+        if not isinstance(given, str) or given in _NO_NAMES:
+            return scope.new_dimension(hint)
+        return named.setdefault(given, scope.new_dimension(given))
 
     inputs = {}
     for value in graph.input:
         name, span = protos.text(value.name), listing.span(value)
         if value.name in inputs:
             raise CompileError(f"two inputs are called `{shown(name)}`", span)
-        inputs[value.name] = Var(name, _declared_type(value.type, name, size, span), span=span)
-    return inputs
+        type = _overridden(_declared_type(value.type, name, size, span), name, size, overrides)
+        inputs[value.name] = Var(name, type, span=span)
+    for name in [*overrides.shapes, *overrides.dtypes]:
+        if name not in inputs:
+            raise CompileError(f"the model has no input `{shown(name)}`", help=nearest(name, inputs))
+    weights = {name: Var(name, constant(array).type, span=scope.span) for name, array in overrides.weights.items()}
+    return {name: var for name, var in inputs.items() if name not in weights} | weights
+
+
+def _overridden(type: Type, name: str, size: Callable[[Any, str], Size], overrides: Overrides) -> Type:
+    if name not in overrides.shapes and name not in overrides.dtypes:
+        return type
+    if not isinstance(type, TENSOR_TYPES):
+        raise CompileError(f"the input `{shown(name)}` is no tensor, so it cannot be given a shape or a dtype")
+    if (dtype := overrides.dtypes.get(name, type.dtype)) not in DTYPES:
+        raise CompileError(f"the dtype `{dtype}` of the input `{shown(name)}` is not supported")
+    if name not in overrides.shapes:
+        return tensor_type(type.shape, dtype)
+    shape = overrides.shapes[name]
+    if not isinstance(shape, list | tuple) or len(shape) > MAX_RANK or not all(map(_is_size, shape)):
+        raise CompileError(f"{shape!r} is not a shape for the input `{shown(name)}`")
+    return tensor_type(tuple(size(each, f"{name}_{axis}") for axis, each in enumerate(shape)), dtype)
+
+
+def _is_size(given: Any) -> bool:
+    return -1 <= given <= MAX_ELEMENTS if isinstance(given, int) else isinstance(given, str | None)
 
 
 def _declared_type(type: onnx.TypeProto, name: str, size: Callable[[Any, str], Size], span: Span | None) -> Type:
@@ -142,5 +201,6 @@ def _declared_type(type: onnx.TypeProto, name: str, size: Callable[[Any, str], S
         return DataType("List" if kind == "sequence_type" else "Option", (element,))
     if not (tensor := type.tensor_type).elem_type or len(tensor.shape.dim) > MAX_RANK:
         raise CompileError(f"the input `{shown(name)}` must have a dtype, and at most {MAX_RANK} dimensions", span)
-    shape = tuple(size(dim, f"{name}_{axis}") for axis, dim in enumerate(tensor.shape.dim))
+    dims = [dim.dim_value if dim.HasField("dim_value") else protos.text(dim.dim_param) for dim in tensor.shape.dim]
+    shape = tuple(size(dim, f"{name}_{axis}") for axis, dim in enumerate(dims))
     return tensor_type(shape if tensor.HasField("shape") else None, protos.dtype_of(tensor.elem_type))

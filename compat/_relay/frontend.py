@@ -1,0 +1,88 @@
+"""`relay.frontend`: models of ONNX and of TorchScript as Relay."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...frontend import pytorch
+from ...frontend.onnx.overrides import Overrides
+from ...ir.errors import counted
+from ...passes.pipeline import run_passes, verification_is_on
+from ...passes.relax_to_relay import relax_to_relay
+from .._core.importing import MODEL, dtypes_in, reader_for, refuse_options, shapes_in
+from .._core.modules import IRModule
+from .._core.namespaces import offered
+from .._core.objects import blamed, refused, unwrapped
+from .._core.values import NDArray
+
+Imported = tuple[IRModule, dict[str, NDArray]]
+
+
+def _imported(model: Any, overrides: Overrides) -> Imported:
+    module = reader_for(model).import_model(model, MODEL, None, overrides)
+    params = {overrides.names.get(name, name): NDArray(array.copy()) for name, array in overrides.weights.items()}
+    return IRModule._of(run_passes(module, [relax_to_relay], verification_is_on())), params
+
+
+@offered("relay.frontend relay.frontend.onnx")
+def from_onnx(
+    model: Any,
+    shape: Any = None,
+    dtype: Any = "float32",
+    opset: int | None = None,
+    freeze_params: bool = True,
+    convert_config: Any = None,
+    export_node_renamed_model_path: str | None = None,
+) -> Imported:
+    """`convert_config` only chooses between two ways to write one product."""
+    refuse_options(export_node_renamed_model_path=export_node_renamed_model_path)
+    with blamed():
+        reader = reader_for(model)
+        weights = {} if freeze_params else reader.weights_of(model, MODEL)
+        dtypes = dtypes_in(dtype, reader.input_names(model))
+        return _imported(model, Overrides(shapes_in(shape, "shape"), dtypes, opset, weights))
+
+
+@offered("relay.frontend relay.frontend.pytorch")
+def from_pytorch(
+    script_module: Any,
+    input_infos: Any,
+    custom_convert_map: Any = None,
+    default_dtype: str = "float32",
+    use_parser_friendly_name: bool = False,
+    keep_quantized_weight: bool = False,
+    export_renamed_c_graph_path: str | None = None,
+    preserve_pytorch_scopes: bool = False,
+) -> Imported:
+    """`preserve_pytorch_scopes` only names spans."""
+    refuse_options(
+        custom_convert_map=custom_convert_map,
+        keep_quantized_weight=keep_quantized_weight,
+        export_renamed_c_graph_path=export_renamed_c_graph_path,
+    )
+    with blamed():
+        inputs = _inputs(unwrapped(input_infos), pytorch.traced_dtypes(script_module), default_dtype)
+        model = pytorch.onnx_of_script(script_module, inputs)
+        weights = reader_for(model).weights_of(model, MODEL)
+        names = {name: name.replace(".", "_") for name in weights if use_parser_friendly_name}
+        return _imported(model, Overrides(weights=weights, names=names))
+
+
+def _inputs(infos: Any, traced_dtypes: list[str | None], default_dtype: str) -> dict[str, tuple[Any, str]]:
+    """As in TVM, the dtype of a trace wins over the one that is given."""
+    if not isinstance(infos, list | tuple) or len(infos) != len(traced_dtypes):
+        raise refused(f"the model has {counted(len(traced_dtypes), 'input')}, and `input_infos` must list each")
+    inputs = {}
+    for info, traced in zip(infos, traced_dtypes, strict=True):
+        match info:
+            case (str(name), ([*shape], str(dtype))) if _is_static(shape) and name not in inputs:
+                inputs[name] = shape, traced or pytorch.dtype_name(dtype)
+            case (str(name), [*shape]) if _is_static(shape) and name not in inputs:
+                inputs[name] = shape, traced or pytorch.dtype_name(default_dtype)
+            case _:
+                raise refused(f"an input is (name, shape) or (name, (shape, dtype)) with a name of its own, not {info}")
+    return inputs
+
+
+def _is_static(shape: list[Any]) -> bool:
+    return all(isinstance(size, int) and size >= 0 for size in shape)

@@ -1,0 +1,22 @@
+"""What the caller of an importer says in place of the model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """Each table goes by the model's own names. A size is a number, the name of a symbol, or None for any."""
+
+    shapes: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    opset: int | None = None
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict)  # initializers to be parameters, after the inputs
+    names: Mapping[str, str] = field(default_factory=dict)  # for the parameters
+
+
+NO_OVERRIDES = Overrides()
