@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
-from operator import add
-
 import numpy as np
 
 from ..ir.dtypes import INDEX
@@ -54,7 +51,7 @@ class Blend(Operator):
             is_short = isinstance(taps, int) and 0 < taps <= _MAX_WRITTEN_OUT
             written_out = [tap(number) for number in range(taps)] if is_short else []  # type: ignore[arg-type]
             with grid(out.shape[axis + 1 :]) as inner:
-                out[*outer, step, *inner] = reduce(add, [term(*each, inner) for each in written_out] or [0])
+                out[*outer, step, *inner] = sum(term(*each, inner) for each in written_out)
             if not is_short:
                 with loop(taps) as number:
                     source, weight = tap(number)

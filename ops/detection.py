@@ -52,7 +52,7 @@ class SuppressBoxes(Operator):
             row, lows, highs = scores[image, kind], boxes[image, :, :2], boxes[image, :, 2:]
             areas, left = (highs - lows).prod(1), len(row) - 1 - np.argsort(row[::-1], kind="stable")[::-1]
             left = left if score_threshold is None else left[row[left] > score_threshold.item()]
-            for place in range(kept.shape[2]):
+            for place in range(int(most[0])):
                 if not left.size:
                     break
                 kept[image, kind, place] = best = left[0]

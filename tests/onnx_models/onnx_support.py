@@ -95,3 +95,17 @@ def check(nodes, constants=None, *, opset=21, expected=None, tolerance=1e-4, sym
     expected = evaluated(declared, inputs) if expected is None else expected
     assert_same(batonvm.create_executor(load(declared), "debug")["main"](*inputs.values()), expected, tolerance)
     return assert_runs(model_of(nodes, inputs, constants, opset, True, outputs), inputs, expected, tolerance)
+
+
+def check_reading(nodes, constants=None, *, opset=21, expected=None, **inputs):
+    """Only on `debug`, with sizes declared and not: for a variant that needs no kernel of its own."""
+    models = [model_of(nodes, inputs, constants, opset, symbolic) for symbolic in (False, True)]
+    expected = evaluated(models[0], inputs) if expected is None else expected
+    for model in models:
+        assert_same(batonvm.create_executor(load(model), "debug")["main"](*inputs.values()), expected)
+
+
+def check_sparingly(nodes, constants=None, **others):
+    """Compiles only for declared sizes, since a window's kernel for any size takes long to compile."""
+    check(nodes, constants, symbolic=False, **others)
+    check_reading(nodes, constants, **others)

@@ -184,4 +184,29 @@ IMAGES = [
     case("(R.image.affine_grid(a, (3, 4)), R.image.affine_grid(a, 2, align_corners=False))", (4, 2, 3)),
 ]
 
-CASES = [*ELEMENTWISE, *CREATION, *MANIPULATION, *INDEXING, *STATISTICS, *PRODUCTS, *LAYERS, *IMAGES]
+WILD = f32([np.nan, np.inf, -np.inf, 1e30, -1e30, 0, 1, 2.5])
+WILD_BOXES = np.random.default_rng(0).choice(WILD, (1, 40, 4), p=[0.04] * 5 + [0.3, 0.25, 0.25])
+WILD_REGIONS = np.random.default_rng(1).choice(WILD, (40, 4), p=[0.04] * 5 + [0.3, 0.25, 0.25])
+ALIGNED = "R.onnx.roi_align(a, b, c, (2, 1)"
+
+FOR_ONNX_IMAGES = [
+    case("R.onnx.pad(a, b, R.const(0), 'wrap')", i32([1, 2]), i64([[3, 1]]), expect=i32([2, 1, 2, 1, 2, 1])),
+    case(
+        "R.onnx.blend(a, b, c, 0)",
+        f32([2, np.inf, 4]),
+        i64([[-(2**63), 2**63 - 1], [0, 1]]),
+        f32([[0.5, 2], [1, 0]]),
+        expect=f32([9, 2]),
+    ),
+    case("R.onnx.blend(a, b, c, -2)", (2, 5, 3), np.arange(-4, 16).reshape(2, 10), (2, 10)),
+    case("R.onnx.suppress_boxes(a, b, (30,), R.const(0.2))", WILD_BOXES, WILD_REGIONS.T[None].copy()),
+    case("R.onnx.suppress_boxes(a, b, (9,), R.const(0.2), R.const(0.0))", WILD_BOXES, WILD_REGIONS.T[None].copy()),
+    case(f"({ALIGNED}, 2), {ALIGNED}, 2, 'max'))", (1, 3, 4, 2), WILD_REGIONS, i64([0] * 40)),
+    case(f"{ALIGNED})", (1, 3, 4, 2), f32([[0, 0, np.nan, 1], [0, 0, 1, 1e30]]), i64([0, 0]), fails="1 is too large"),
+    case(f"{ALIGNED})", (2, 3, 4, 2), f32([[0, 0, 1, 1]]), i64([2]), fails="is in image 2, but there are 2"),
+    case(
+        "R.onnx.grid_sample(a, b, 'bicubic', 'NCHW', 'border', False)", (5, 1, 3, 4), WILD_REGIONS.reshape(5, 2, 4, 4)
+    ),
+]
+
+CASES = [*ELEMENTWISE, *CREATION, *MANIPULATION, *INDEXING, *STATISTICS, *PRODUCTS, *LAYERS, *IMAGES, *FOR_ONNX_IMAGES]
