@@ -8,7 +8,7 @@ from typing import Any
 from ..ir.dtypes import FLOATS, NUMBERS, SIGNED
 from ..ir.expr import Apply
 from ..ir.operator import Operator
-from ..ir.types import Type
+from ..ir.types import PrimType, TensorType, Type
 from ..ops.registry import RELAX_SIGNATURES, RELAY_OPERATORS
 
 _ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_like ones ones_like
@@ -36,6 +36,8 @@ _DTYPES = {
 _DTYPES |= dict.fromkeys(("abs", "negative", "sign"), SIGNED + FLOATS) | dict.fromkeys(
     ("nn.layer_norm", "nn.rms_norm"), ("float32",)
 )
+# Here these take a number as a tensor or as a primitive value, and in TVM only as one of the two.
+_NUMBERS_AS = {"full": TensorType, "full_like": TensorType, "tril": PrimType, "triu": PrimType, "clip": PrimType}
 _PLAIN_LAYOUTS = (None, "", "NCW", "NCHW", "NCDHW", "NHWC", "OIW", "OIHW", "IOHW", "OIDHW", "HWIO")
 
 
@@ -82,6 +84,8 @@ def is_buildable(apply: Apply, operands: Sequence[Type], result: Type) -> bool:
         and isinstance(getattr(operator, "indices_or_sections", 0), tuple)
     ):
         return False  # TVM does not clip the positions to the axis
+    if not all(isinstance(type, _NUMBERS_AS.get(operator.relax_name, object)) for type in operands[1:]):
+        return False
     if attributes_beyond_relax(operator):
         return False
     return _has_plain_layouts(operator) and _CONDITIONS.get(operator.relax_name, bool)(operator)

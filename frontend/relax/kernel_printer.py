@@ -40,7 +40,8 @@ _INFIX = {
 _SYNONYMS = {"accumulate": "add", "factor": "mul", "running_min": "min", "running_max": "max"}
 _CALLS = {"div": "Div", "rem": "truncmod", "roundeven": "nearbyint", "select": "Select", "fabs": "abs"}
 _LIBRARY = (*operations.UNARY_FUNCTIONS, *operations.BINARY_FUNCTIONS)
-_ON_BOOLS = ("and", "or", "xor", "eq", "ne", "select", "cast")
+_ON_BOOLS = ("and", "or", "xor", "select", "cast")
+_COMPARISONS = ("lt", "le", "eq", "ne")
 _RESERVED = ("T", "R", "I", "tvm", "range", "float", "__debug__", *keyword.kwlist)
 
 _Text = tuple[str, int]  # with how tightly it binds
@@ -212,7 +213,7 @@ def _as_tvm_can_build(applied: Primitive) -> Scalar | None:
         return operations.rounded_away(args[0])
     if dtype == "bool" and name not in _ON_BOOLS:
         wide = [cast(arg, "int32") for arg in args]
-        return primitive(name, *wide, dtype="bool") if name in ("lt", "le") else cast(primitive(name, *wide) & 1, dtype)
+        return primitive(name, *wide, dtype="bool") if name in _COMPARISONS else cast(primitive(name, *wide) & 1, dtype)
     if name == "neg" and dtype in UNSIGNED:  # TVM takes `0 - x` for 0
         return (args[0] ^ highest(dtype)) + 1
     if name == "neg" and dtype not in FLOATS:

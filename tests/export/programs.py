@@ -33,6 +33,12 @@ PROGRAMS = {
         def @main(%x: Tensor[(4), float32], %i: Tensor[(2), int32]) {
           (round(%x), take(%x, %i), %i / 2, floor_divide(%i, 2), argmax(%x), reshape(%x, newshape=[-4, 2, -1]))
         }""", [floats(0.5, 2.5, -1.5, 1), [-1, 9]]),
+    "comparing bools": ("def @main(%a: Tensor[(2), bool], %b: Tensor[(2), bool]) { (%a == %b, %a != %b) }", [[True, False], [True, True]]),
+    "numbers of either kind": (script("""
+    @R.function
+    def main(x: R.Tensor(("n", 2), "float32"), k: R.Tensor((), "int64")):
+        n = T.int64()
+        return R.full(R.shape([2]), n, dtype="int64"), R.tril(x, k), R.triu(x, 1)"""), [[[1, 2], [3, 4]], -1]),
     "one axis for a list": ("def @main(%x: Tensor[(1, 2, 1), float32]) { (squeeze(%x, axis=2), sum(%x, axis=1), argmax(%x, axis=1)) }", [[[[3], [4]]]]),
     "a depthwise weight of unknown shape": ("""
         def @main(%x: Tensor[(1, 2, 1, 1), float32], %w: Tensor[(?, ?, 1, 1), float32]) { nn.conv2d(%x, %w, groups=2, channels=4) }""",

@@ -11,12 +11,31 @@ import test_operators
 import test_relax_operators
 from batonvm.api import unwrap
 from batonvm.export.verify import verify_export
+from onnx_support import load, model_of, normal
 from programs import PROGRAMS
 from table import assert_same
 
 tvm = pytest.importorskip("tvm")
 pytestmark = pytest.mark.filterwarnings("ignore")
 STEP = 1 if os.environ.get("BATONVM_ALL_ROWS") else 15
+ONNX_MODELS = {
+    "lstm": (
+        'y, h = LSTM <hidden_size = 3, direction = "bidirectional"> (x, w, r)',
+        {"x": normal(5, 1, 2)},
+        {"w": normal(2, 12, 2), "r": normal(2, 12, 3)},
+    ),
+    "sequence": (
+        """empty = SequenceEmpty ()
+        last, all = Loop (count, "", x, empty) <body = body (int64 i, bool go, h, so_far) => (bool on, next, more) {
+            on = Identity (go)
+            next = Tanh (h)
+            more = SequenceInsert (so_far, next)
+        }>
+        y = ConcatFromSequence <axis = 0, new_axis = 1> (all)""",
+        {"x": normal(2), "count": np.array(5)},
+        {},
+    ),
+}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -66,3 +85,11 @@ def test_an_operator_means_the_same_in_tvm(text, args, fails, tmp_path):
     result = main(*tensors)
     actual = result.numpy() if hasattr(result, "numpy") else tuple(field.numpy() for field in result)
     assert_same(actual, batonvm.create_executor(module, "debug")["main"](*args), text)
+
+
+@pytest.mark.parametrize("name", ONNX_MODELS)
+def test_tvm_runs_an_onnx_model_with_loops(name):
+    nodes, inputs, constants = ONNX_MODELS[name]
+    module = load(model_of(nodes, inputs, constants))
+    report = verify_export(unwrap(module), batonvm.to_relax(module), "main", list(inputs.values()))
+    assert report, report
