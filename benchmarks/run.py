@@ -36,6 +36,7 @@ class Contest:
     baseline: Callable
     ours: Callable
     has_threads: bool = False
+    tolerance: float = 1e-4
 
 
 def compiled(name, params=None):
@@ -80,6 +81,28 @@ def image_network(network):
     return Contest("PyTorch eager", 1.2, baseline, lambda: main(image), has_threads=True)
 
 
+def onnx_model(name, target, other_inputs=lambda *inputs: []):
+    """`other_inputs` makes, of the timed inputs, some of other sizes on which the results must agree too."""
+    import models
+    import onnxruntime
+
+    (path, inputs), options = getattr(models, name)(), onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = len(os.sched_getaffinity(0)), 3
+    session, main = onnxruntime.InferenceSession(path, options), batonvm.compile(batonvm.load(path))["main"]
+    names = [given.name for given in session.get_inputs()]
+
+    def theirs(inputs):
+        return session.run(None, dict(zip(names, inputs, strict=True)))
+
+    for others in other_inputs(*inputs):
+        assert_agree(main(*others), theirs(others), 1e-3)
+    return Contest("ONNX Runtime", target, lambda: theirs(inputs), lambda: main(*inputs), True, 1e-3)
+
+
+def resized(*shapes):
+    return lambda *inputs: [[np.resize(given, shape) for given in inputs] for shape in shapes]
+
+
 def relax_program(name):
     return batonvm.compile(batonvm.load(Path(__file__).parent / "workloads" / f"{name}.py"))["main"]
 
@@ -116,11 +139,23 @@ WORKLOADS = {
     "dense_row": lambda: dense(1, 2048, 2048),
     "resnet18": lambda: image_network(networks.resnet18),
     "mobilenet": lambda: image_network(networks.mobilenet),
+    "onnx_minilm": lambda: onnx_model("minilm", 0.9, resized((1, 1), (3, 17), (8, 64), (2, 300))),
+    "onnx_resnet18": lambda: onnx_model("resnet18", 0.8),
+    "onnx_decoder": lambda: onnx_model("decoder", 4, lambda h, _: [[h, np.array(most)] for most in (1, 7, 30)]),
+    "onnx_bilstm": lambda: onnx_model("bilstm", 0.7, resized((1, 1, 64), (7, 1, 64), (300, 1, 64))),
     "relax_fib": relax_fib,
     "prim_func": prim_func,
     "start_up": start_up,
 }
-NEED_TORCH = ("treelstm", "lstm", "resnet18", "mobilenet")
+NEED_TORCH = ("treelstm", "lstm", "resnet18", "mobilenet", *[name for name in WORKLOADS if name.startswith("onnx")])
+
+
+def assert_agree(ours, theirs, tolerance):
+    if isinstance(theirs, list):  # of several results
+        for pair in zip(ours if isinstance(ours, list | tuple) else [ours], theirs, strict=True):
+            assert_agree(*pair, tolerance)
+    else:
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
 def seconds(work):
@@ -140,23 +175,23 @@ def turn(work, has_threads):
 def run(name):
     """Print the workload's row, and say whether it meets its target."""
     contest = WORKLOADS[name]()
-    np.testing.assert_allclose(contest.ours(), contest.baseline(), rtol=0, atol=1e-4)  # and warms both up
+    assert_agree(contest.ours(), contest.baseline(), contest.tolerance)  # and warms both up
     sides = contest.baseline, contest.ours
     theirs, ours = np.min([[turn(side, contest.has_threads) for side in sides] for _ in range(ROUNDS)], axis=0)
     holds = theirs / ours >= (contest.target or 0)
     verdict = f"at least {contest.target}: {'holds' if holds else 'MISSED'}" if contest.target else ""
-    print(f"{name:10}{contest.baseline_name:16}{theirs * 1e3:9.2f}{ours * 1e3:9.2f}{theirs / ours:8.2f}  {verdict}")
+    print(f"{name:15}{contest.baseline_name:16}{theirs * 1e3:9.2f}{ours * 1e3:9.2f}{theirs / ours:8.2f}  {verdict}")
     return holds
 
 
 def main(names):
     if unknown := set(names) - {*WORKLOADS, "growth"}:
         sys.exit(f"no benchmark {', '.join(sorted(unknown))}; there are {', '.join(WORKLOADS)} and growth")
-    print(f"{'workload':10}{'baseline':16}{'its ms':>9}{'our ms':>9}{'ratio':>8}")
+    print(f"{'workload':15}{'baseline':16}{'its ms':>9}{'our ms':>9}{'ratio':>8}")
     holds = []
     for name in [name for name in WORKLOADS if name in names or not names]:
         if name in NEED_TORCH and not importlib.util.find_spec("torch"):
-            print(f"{name:10}skipped: its baseline needs torch, from the extra `bench`")
+            print(f"{name:15}skipped: its baseline needs torch, from the extra `bench`")
         else:
             holds.append(run(name))
     if "growth" in names or not names:
