@@ -105,7 +105,7 @@ def test_suppression_with_constant_limits(call):
 @pytest.mark.parametrize(
     ("run", "attributes"),
     [
-        (check, "spatial_scale=0.5"),
+        (check_sparingly, "spatial_scale=0.5"),
         (check_reading, 'mode="max", sampling_ratio=2'),
         (check_reading, 'coordinate_transformation_mode="output_half_pixel"'),
     ],
