@@ -7,6 +7,7 @@ from functools import partial
 
 from ....ir.dtypes import FLOATS, INDEX
 from ..converters import Node, converts
+from ..flow import checked
 from ..scope import ModelError
 from ..sizes import is_equal
 from ..tensors import R, Tensor, constant, of_sizes
@@ -90,4 +91,8 @@ def write_to_cache(
 
 @converts("ReverseSequence")
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
+    """Relax's operator takes any length, so they are checked here."""
+    steps = of_sizes(x.shape[x.axis(time_axis)])
+    wrong = R("sum", ((lengths < 0) | (lengths > steps)).astype(INDEX))
+    lengths += checked(wrong, wrong < 1, "the time axis cannot hold {} of the lengths")
     return R("reverse_sequence", x, lengths, time_axis, batch_axis)

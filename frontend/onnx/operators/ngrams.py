@@ -51,6 +51,17 @@ def _by_length(pool: list[int], starts: list[int], columns: list[int]) -> Iterat
         columns = columns[count:]
 
 
+def _by_column(weights: list[float], columns: list[int]) -> Tensor:
+    """The weights are given in the order of the pool."""
+    if len(weights) != len(columns):
+        raise ModelError("`weights` and `ngram_indexes` must have one length")
+    placed = np.zeros(max(columns) + 1)
+    placed[columns] = weights
+    if not np.array_equal(placed[columns], weights, equal_nan=True):
+        raise ModelError("n-grams that share a column must have one weight")
+    return constant(placed, "float32")
+
+
 @converts("TfIdfVectorizer")
 def count_ngrams(
     node: Node,
@@ -65,7 +76,6 @@ def count_ngrams(
     pool_int64s: list[int] | None = None,
     weights: list[float] | None = None,
 ) -> Tensor:
-    """`weights` go by column, as in ONNX Runtime."""
     if mode not in ("TF", "IDF", "TFIDF"):
         raise ModelError('`mode` must be "TF", "IDF" or "TFIDF"')
     if x.dtype not in INTEGERS or x.rank not in (1, 2):
@@ -81,4 +91,4 @@ def count_ngrams(
             counts = R("scatter_elements", counts, hits, R("ones_like", hits, "float32"), 1, "add")
     counts = sliced(counts, 1, 0, width).reshape([*x.shape[:-1], width])
     counts = (counts > 0).astype("float32") if mode == "IDF" else counts
-    return counts * constant(weights[:width], "float32").reshape([width]) if weights and mode != "TF" else counts
+    return counts * _by_column(weights, ngram_indexes) if weights and mode != "TF" else counts

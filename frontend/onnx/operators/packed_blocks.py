@@ -42,8 +42,8 @@ def _signed(octets: Tensor, zero: int = 0) -> Tensor:
     return octets.astype("int8").astype("float32") - zero
 
 
-def _looked_up(table: tuple[int, ...], nibbles: Tensor) -> Tensor:
-    return R("take", constant(table, "float32"), _fields(nibbles, 4, 16), 0)
+def _looked_up(table: tuple[int, ...], nibbles: Tensor, run: int = 16) -> Tensor:
+    return R("take", constant(table, "float32"), _fields(nibbles, 4, run), 0)
 
 
 def _five_bits(low: Tensor, high: Tensor) -> Tensor:
@@ -92,13 +92,31 @@ def _mxfp4(exponent: Tensor, levels: Tensor) -> Tensor:
     return R("take", powers, exponent, 0) * _looked_up(_DOUBLED_FLOAT4, levels)
 
 
+def _nvfp4(scales: Tensor, levels: Tensor) -> Tensor:
+    """A scale has four bits of exponent and three of mantissa. The code of NaN stands for 0."""
+    exponent, mantissa = np.divmod(np.arange(256) % 128, 8)
+    halved = np.ldexp(mantissa + 8.0 * (exponent > 0), np.maximum(exponent, 1) - 11)
+    halved[127] = 0
+    return _in_groups(_looked_up(_DOUBLED_FLOAT4, levels, 8), R("take", constant(halved, "float32"), scales, 0))
+
+
+def _ternary(octets: Tensor, count: int) -> Tensor:
+    """Each byte is a fraction of 256. First the leading digit of all in base 3, then the next, and so on."""
+    shifted = R("expand_dims", octets, [1]) * constant(3 ** np.arange(count)[:, None], "uint8")
+    return (shifted.astype("uint16") * 3 / 256).reshape([octets.shape[0], -1])
+
+
+def _tq1_0(first: Tensor, second: Tensor, last: Tensor, scale: Tensor) -> Tensor:
+    return _float(scale) * _signed(R("concat", [_ternary(first, 5), _ternary(second, 5), _ternary(last, 4)], 1), 1)
+
+
 class _Format(NamedTuple):
     elements: int  # of a block
     widths: tuple[int, ...]  # in bytes, of the parts of a block, which `decode` is given
     decode: Callable[..., Tensor]
 
 
-_FORMATS = {
+FORMATS = {
     "gguf:q4_0": _Format(32, (2, 16), lambda scale, low: _float(scale) * _signed(_fields(low, 4, 16), 8)),
     "gguf:q4_1": _Format(
         32, (2, 2, 16), lambda scale, least, low: _float(scale) * _signed(_fields(low, 4, 16)) + _float(least)
@@ -119,16 +137,20 @@ _FORMATS = {
     "gguf:q8_k": _Format(256, (4, 256, 32), lambda scale, levels, _sums: _float(scale) * _signed(levels)),
     "gguf:iq4_nl": _Format(32, (2, 16), lambda scale, levels: _float(scale) * _looked_up(_UNEVEN_LEVELS, levels)),
     "gguf:iq4_xs": _Format(256, (2, 2, 4, 128), _iq4_xs),
+    "gguf:tq1_0": _Format(256, (32, 16, 4, 2), _tq1_0),
     "gguf:tq2_0": _Format(256, (64, 2), lambda levels, scale: _float(scale) * _signed(_fields(levels, 2, 32), 1)),
     "gguf:mxfp4": _Format(32, (1, 16), _mxfp4),
+    "gguf:nvfp4": _Format(64, (4, 32), _nvfp4),
+    "gguf:q1_0": _Format(128, (2, 16), lambda scale, signs: _float(scale) * _signed(_fields(signs, 1, 1) * 2, 1)),
+    "gguf:q2_0": _Format(64, (2, 16), lambda scale, levels: _float(scale) * _signed(_fields(levels, 2, 1), 1)),
 }
 
 
 @converts("DequantizePacked")
 def dequantize_packed(node: Node, x: Tensor, *, format: str, shape: list[int], output_dtype: int) -> Tensor:
-    if format not in _FORMATS:
-        raise ModelError(f"the format {shown(format)} is not supported, only {', '.join(_FORMATS)}")
-    (elements, widths, decode), dtype = _FORMATS[format], dtype_of(output_dtype)
+    if format not in FORMATS:
+        raise ModelError(f"the format {shown(format)} is not supported, only {', '.join(FORMATS)}")
+    (elements, widths, decode), dtype = FORMATS[format], dtype_of(output_dtype)
     if not shape or min(shape) < 0 or shape[-1] % elements:
         raise ModelError(f"the shape {shape} does not divide into blocks of {elements}")
     count, edges = math.prod(shape) // elements, [0, *accumulate(widths)]

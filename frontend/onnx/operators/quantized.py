@@ -23,13 +23,14 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     """A scale or a zero point in a shape that broadcasts to that of `x`."""
     if _is_single(parameter) or (x.rank < 2 and not -x.rank <= axis < x.rank):
         return parameter.scalar()
+    axis, count = x.axis(axis), parameter.shape[0]
     if block_size:
-        return _by_blocks(parameter, x, x.axis(axis), block_size)
-    if parameter.rank != 1 or (
-        isinstance(count := parameter.shape[0], int) and is_equal(count, x.shape[axis]) is False
-    ):
+        return _by_blocks(parameter, x, axis, block_size)
+    if parameter.rank != 1 or is_equal(count, x.shape[axis]) is False:
         raise ModelError(f"a scale or zero point of the shape {parameter.shape} does not fit axis {axis} of {x.shape}")
-    return parameter.reshape([count, *[1] * (x.rank - 1 - x.axis(axis))])
+    if not isinstance(count, int):  # it may be 1, which is settled here so that the arithmetic is one kernel
+        parameter = R("broadcast_to", parameter, [count := x.shape[axis]])
+    return parameter.reshape([count, *[1] * (x.rank - 1 - axis)])
 
 
 def _by_blocks(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
