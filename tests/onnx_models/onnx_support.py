@@ -1,5 +1,6 @@
 """Write small ONNX models as text, and hold batonvm to ONNX's own evaluator on them."""
 
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -97,15 +98,23 @@ def check(nodes, constants=None, *, opset=21, expected=None, tolerance=1e-4, sym
     return assert_runs(model_of(nodes, inputs, constants, opset, True, outputs), inputs, expected, tolerance)
 
 
-def check_reading(nodes, constants=None, *, opset=21, expected=None, **inputs):
+def check_reading(nodes, constants=None, *, opset=21, expected=None, tolerance=1e-4, outputs=None, **inputs):
     """Only on `debug`, with sizes declared and not: for a variant that needs no kernel of its own."""
-    models = [model_of(nodes, inputs, constants, opset, symbolic) for symbolic in (False, True)]
+    models = [model_of(nodes, inputs, constants, opset, symbolic, outputs) for symbolic in (False, True)]
     expected = evaluated(models[0], inputs) if expected is None else expected
     for model in models:
-        assert_same(batonvm.create_executor(load(model), "debug")["main"](*inputs.values()), expected)
+        assert_same(batonvm.create_executor(load(model), "debug")["main"](*inputs.values()), expected, tolerance)
 
 
 def check_sparingly(nodes, constants=None, **others):
-    """Compiles only for declared sizes, since a window's kernel for any size takes long to compile."""
+    """Compiles only for declared sizes, since a kernel for any size takes long to compile."""
     check(nodes, constants, symbolic=False, **others)
     check_reading(nodes, constants, **others)
+
+
+def assert_fails(nodes, message, **inputs):
+    """When it runs, both interpreted and as machine code."""
+    module = load(model_of(nodes, inputs))
+    for kind in ("debug", "vm"):
+        with pytest.raises(batonvm.ExecutionError, match=re.escape(message)):
+            batonvm.create_executor(module, kind)["main"](*inputs.values())
