@@ -6,6 +6,7 @@ A seed gives the same input again as long as the corpus is the same.
 
 import argparse
 import ast
+import copy
 import faulthandler
 import io
 import json
@@ -30,17 +31,19 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "frontend"))
 
 import batonvm
 import numpy as np
+import onnx
 import saved
 from batonvm.api import unwrap
 from batonvm.frontend.files import read_tensor
 from batonvm.frontend.relax.printer import member_names
 from batonvm.tools.literals import read_argument, result_text
+from google.protobuf.message import DecodeError
 from support import ROOT
 
 CPU_SECONDS = 10  # for one input
 MEMORY_BYTES = 2 << 30  # for one input
 LARGEST_SAMPLE = 100_000  # bytes
-SHARES = {".rly": 14, ".py": 16, ".json": 6, ".params": 2, ".literal": 2, ".npz": 2, ".npy": 1, ".bvm": 1}
+SHARES = {".rly": 14, ".py": 16, ".json": 6, ".params": 2, ".literal": 2, ".npz": 2, ".npy": 1, ".bvm": 1, ".onnx": 6}
 BINARY = (".params", ".npz", ".npy", ".bvm")
 
 DOUBLING = "def @main(%x: int32) { %x * 2 }"
@@ -215,6 +218,36 @@ def slots_of(document):
                 pending.append(holder[key])
 
 
+def change_message(rng, content, donor):
+    """One field of a model, for an extreme number or for what that field holds elsewhere."""
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        return content
+    if not (fields := list(fields_of(model))):
+        return content
+    message, field, value = rng.choice(fields)
+    others = [*fields, *fields_of(onnx.ModelProto.FromString(donor))]
+    peers = [item for _, same, held in others if same is field for item in (held if same.is_repeated else [held])]
+    peers = [*INTEGERS[:12], -2, 3, 4] if field.cpp_type == field.CPPTYPE_INT64 else peers
+    if field.is_repeated:
+        items = [copy.deepcopy(item) for item in spliced(rng, value, peers)[:100]]
+        message.ClearField(field.name)
+        getattr(message, field.name).extend(items)
+    elif field.message_type or rng.random() < 0.1:
+        message.ClearField(field.name)
+    else:
+        setattr(message, field.name, rng.choice(peers))
+    return model.SerializeToString()
+
+
+def fields_of(message):
+    for field, value in message.ListFields():
+        yield message, field, value
+        for part in [] if not field.message_type else value if field.is_repeated else [value]:
+            yield from fields_of(part)
+
+
 ON_TEXT = [change_bytes, change_lines, change_tokens, change_tokens, *[exchange_token] * 5]
 MUTATIONS = {
     ".rly": [*ON_TEXT, change_json_node],
@@ -223,6 +256,7 @@ MUTATIONS = {
     ".literal": ON_TEXT,
     **{kind: [change_bytes, change_word, change_word] for kind in BINARY},
     ".npy": [change_bytes, change_word, change_header, change_header],
+    ".onnx": [change_word, *[change_message] * 9],
 }
 
 
@@ -239,9 +273,9 @@ def mutant(corpus, seed):
 
 
 def check_file(path):
-    is_text = path.suffix not in BINARY
+    is_text = path.suffix not in (*BINARY, ".onnx")
     try:
-        module = batonvm.load(path) if is_text else batonvm.parse(saved.MODEL, params=path)
+        module = batonvm.parse(saved.MODEL, params=path) if path.suffix in BINARY else batonvm.load(path)
     except batonvm.CompileError as error:
         assert str(error).encode()
         assert error.line or not is_text, f"no line: {error}"
