@@ -133,3 +133,9 @@ def test_a_mirror_image_cannot_be_wider_than_the_data(executor):
     main = batonvm.create_executor(load(model_of('z = Pad<mode="reflect">(x, p)', inputs)), executor)["main"]
     with pytest.raises(batonvm.ExecutionError, match="too short for reflect padding"):
         main(*inputs.values())
+
+
+def test_a_mean_whose_divisor_is_in_dispute_is_refused():
+    nodes = "y = AveragePool<kernel_shape=[2], strides=[2], dilations=[2], ceil_mode=1, count_include_pad=1>(x)"
+    assert "`ceil_mode` with `count_include_pad`" in refusal(model_of(nodes, {"x": normal(1, 1, 6)})).message
+    check(nodes, x=normal(1, 1, 7), symbolic=False)  # no window is past the end

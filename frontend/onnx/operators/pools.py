@@ -100,6 +100,12 @@ def average_pool(
 ) -> Tensor:
     windows = windows_of(x, kernel_shape, strides, dilations, pads, auto_pad)
     mean = _pooled("avg", x, windows, _rounds_up(ceil_mode, auto_pad), bool(count_include_pad))
+    is_dilated = set(windows.dilations) != {1}
+    if count_include_pad and is_dilated and mean.shape != _pooled("avg", x, windows, False).shape:
+        raise ModelError(  # without dilations, ONNX's tests too leave it out, as PyTorch does
+            "`ceil_mode` with `count_include_pad` and `dilations` is not supported: ONNX's tests count the part of a "
+            "window that is past the padding, and ONNX Runtime does not"
+        )
     if count_include_pad or windows.has_fixed_pads:
         return mean
     ones = R("broadcast_to", constant(1, x.dtype), [1, 1, *x.shape[2:]])
