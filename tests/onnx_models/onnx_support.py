@@ -112,9 +112,9 @@ def check_sparingly(nodes, constants=None, **others):
     check_reading(nodes, constants, **others)
 
 
-def assert_fails(nodes, message, **inputs):
+def assert_fails(nodes, message, *, opset=21, **inputs):
     """When it runs, both interpreted and as machine code."""
-    module = load(model_of(nodes, inputs))
+    module = load(model_of(nodes, inputs, opset=opset))
     for kind in ("debug", "vm"):
         with pytest.raises(batonvm.ExecutionError, match=re.escape(message)):
             batonvm.create_executor(module, kind)["main"](*inputs.values())

@@ -99,11 +99,12 @@ def test_blocks_of_pixels_there_and_back(mode):
         ("y = GatherND(x, i)", ints(0, 2**62), "out of"),
         ("y, j = TopK(x, i)", ints(4), "4"),
         ("y, j = TopK(x, i)", ints(-1), "`k` must be at least 0, but is -1"),
+        ("y = TensorScatter<axis=1>(x, x, i)", ints(0, -1, 0, 0), "1 of the write indices"),
         ("y = ReverseSequence(x, i)", ints(1, 5, -1), "cannot hold 2 of the lengths"),
     ],
 )
 def test_an_index_out_of_range_stops_the_run(nodes, i, message):
-    assert_fails(nodes, message, x=REPEATS.astype("int64"), i=i)
+    assert_fails(nodes, message, opset=NEWEST, x=REPEATS.astype("int64"), i=i)
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,12 @@ def _mean(scatter: _Scatter, x: Tensor, updates: Tensor) -> Tensor:
     return (R("floor_divide", high, count) * base + rest / count).astype(x.dtype)
 
 
+def _unless_any(is_wrong: Tensor, indices: Tensor, message: str) -> Tensor:
+    """`indices`, after a check. A `{}` in the message stands for the number of wrong ones."""
+    count = R("sum", is_wrong.astype(INDEX))
+    return indices + checked(count, count < 1, message)
+
+
 @converts("GatherElements")
 def gather_elements(node: Node, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     return R("gather_elements", x, indices, axis)
@@ -83,7 +89,8 @@ def write_to_cache(
         raise ModelError(f"an update of the shape {update.shape} does not fit a cache of the shape {cache.shape}")
     positions = R("arange", 0, shape[axis], 1, INDEX).reshape([shape[axis], *[1] * (cache.rank - 1 - axis)])
     if write_indices is not None:
-        positions = write_indices.reshape([shape[0], *[1] * (cache.rank - 1)]) + positions
+        starts = _unless_any(write_indices < 0, write_indices, "{} of the write indices would be before the cache")
+        positions = starts.reshape([shape[0], *[1] * (cache.rank - 1)]) + positions
     if mode == "circular":
         positions = R("floor_mod", positions, of_sizes(cache.shape[axis]))
     return R("scatter_elements", cache, R("broadcast_to", positions, shape), update, axis)
@@ -93,6 +100,5 @@ def write_to_cache(
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
     """Relax's operator takes any length, so they are checked here."""
     steps = of_sizes(x.shape[x.axis(time_axis)])
-    wrong = R("sum", ((lengths < 0) | (lengths > steps)).astype(INDEX))
-    lengths += checked(wrong, wrong < 1, "the time axis cannot hold {} of the lengths")
+    lengths = _unless_any((lengths < 0) | (lengths > steps), lengths, "the time axis cannot hold {} of the lengths")
     return R("reverse_sequence", x, lengths, time_axis, batch_axis)
