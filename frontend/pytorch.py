@@ -7,7 +7,7 @@ import importlib.util
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,8 @@ import numpy as np
 from ..ir.errors import CompileError
 
 _OPSET = 20  # the last that the exporter of TorchScript writes
+WRAPPER_PREFIX = "wrapped_script."
+Inputs = Mapping[str, tuple[Any, str]]  # the shape and the dtype for each name
 
 
 def _package(name: str) -> Any:
@@ -33,10 +35,10 @@ def _exporting() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (RuntimeError, ValueError, TypeError) as fault:
+    except Exception as fault:  # the exporters have no common class of errors
         lines = str(fault.__cause__ or fault).strip().split("\n")
         cause = lines[-1] if "TorchScript interpreter" in lines[0] else lines[0]  # there a traceback comes first
-        raise CompileError(f"PyTorch cannot export the model to ONNX: {cause}") from fault
+        raise CompileError(f"PyTorch cannot export the model to ONNX: {cause.partition('  [Caused by')[0]}") from fault
     finally:
         logger.setLevel(level)
 
@@ -63,26 +65,56 @@ def dtype_name(dtype: Any) -> str:
     return str(found).removeprefix("torch.")
 
 
-def onnx_of_script(script: Any, inputs: Mapping[str, tuple[Any, str]]) -> Any:
-    """`inputs` gives each a name, a shape and a dtype. The weights keep their names, and none are merged."""
-    try:
-        written = _exported_script(script, inputs, 1)
-    except CompileError:  # ones suit counts and divisors, but only zeros are sure to be indices
-        written = _exported_script(script, inputs, 0)
-    return _with_inputs(_package("onnx").ModelProto.FromString(written), inputs)
+def onnx_of_script(script: Any, inputs: Inputs) -> Any:
+    """The weights keep their names, perhaps after `WRAPPER_PREFIX`, and none are merged."""
+    attempts = [
+        lambda: _by_torchscript(script, inputs, fill=1),  # ones suit counts and divisors
+        lambda: _by_torchscript(script, inputs, fill=0),  # only zeros are sure to be indices
+        lambda: _by_torch_export(script, inputs),
+    ]
+    faults = []
+    for attempt in attempts:
+        try:
+            return _with_inputs(attempt(), inputs)
+        except CompileError as fault:
+            faults.append(fault)
+    advice = None if importlib.util.find_spec("onnxscript") else "pip install onnxscript, for PyTorch's other exporter"
+    raise CompileError(faults[0].message, help=advice) from faults[0]
 
 
-def _exported_script(script: Any, inputs: Mapping[str, tuple[Any, str]], fill: int) -> bytes:
-    """The exporter runs the model once, here on inputs that are `fill` throughout."""
-    torch, file = _package("torch"), io.BytesIO()
+def _examples(inputs: Inputs, fill: int) -> tuple[Any, ...]:
+    torch = _package("torch")
+    return tuple(torch.full(shape, fill, dtype=getattr(torch, dtype)) for shape, dtype in inputs.values())
+
+
+def _by_torchscript(script: Any, inputs: Inputs, fill: int) -> Any:
+    """This exporter keeps control flow. It runs the model once, and prints the whole graph if it fails."""
+    from unittest.mock import patch  # slow to import
+
+    torch, onnx, file = _package("torch"), _package("onnx"), io.BytesIO()
+    options = {"opset_version": _OPSET, "do_constant_folding": False, "keep_initializers_as_inputs": True}
+    with _exporting(), patch.object(torch._C, "_jit_onnx_log", create=True):
+        torch.onnx.export(script, _examples(inputs, fill), file, input_names=list(inputs), dynamo=False, **options)
+    return onnx.ModelProto.FromString(file.getvalue())
+
+
+def _by_torch_export(script: Any, inputs: Inputs) -> Any:
+    """It has the ranks that the other exporter loses, as in attention, but takes TorchScript only inside a module."""
+    torch = _package("torch")
+    _package("onnxscript")
+
+    class Wrapper(torch.nn.Module):
+        def forward(self, *args: Any) -> Any:
+            return self.wrapped_script(*args)
+
+    wrapper: Any = Wrapper()
+    wrapper.wrapped_script = script
     with _exporting():
-        examples = tuple(torch.full(shape, fill, dtype=getattr(torch, dtype)) for shape, dtype in inputs.values())
-        options = {"opset_version": _OPSET, "do_constant_folding": False, "keep_initializers_as_inputs": True}
-        torch.onnx.export(script, examples, file, input_names=list(inputs), dynamo=False, **options)
-    return file.getvalue()
+        program = torch.export.export(wrapper, _examples(inputs, 0), strict=False)
+    return onnx_of_program(program, tuple(inputs))
 
 
-def _with_inputs(model: Any, inputs: Mapping[str, tuple[Any, str]]) -> Any:
+def _with_inputs(model: Any, inputs: Inputs) -> Any:
     """The exporter drops an input that is not read."""
     helper, written = _package("onnx").helper, [value.name for value in model.graph.input]
     for position, (name, (shape, dtype)) in enumerate(inputs.items()):
@@ -92,15 +124,16 @@ def _with_inputs(model: Any, inputs: Mapping[str, tuple[Any, str]]) -> Any:
     return model
 
 
-def onnx_of_program(program: Any) -> Any:
+def onnx_of_program(program: Any, input_names: Sequence[str] | None = None) -> Any:
     """Of an `ExportedProgram`. It is not optimised, so that the weights stay as they are."""
     torch = _package("torch")
     if not isinstance(program, torch.export.ExportedProgram):
         advice = "make one with torch.export.export"
         raise CompileError(f"expected an ExportedProgram, but got a {type(program).__name__}", help=advice)
     _package("onnxscript")
+    options = {"opset_version": _OPSET, "optimize": False, "verbose": False}
     with _exporting():
-        return torch.onnx.export(program, dynamo=True, opset_version=_OPSET, optimize=False, verbose=False).model_proto
+        return torch.onnx.export(program, input_names=input_names, dynamo=True, **options).model_proto
 
 
 def parameters_of(program: Any) -> dict[str, np.ndarray]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...adt import value as data
+from ...frontend.containers import CONTAINERS
 from ...frontend.files import read_tensors
 from ...frontend.relay.tensor_records import decode_params, encode_params
+from ...ir import types
 from ...ir.atomic import write_atomically
 from ...ir.dtypes import DTYPES, bits
 from ...ir.errors import ExecutionError
@@ -179,8 +183,31 @@ def as_argument(value: Any) -> Any:
     return Shape(value) if isinstance(value, Shape) else value if isinstance(value, np.generic) else unwrapped(value)
 
 
+def call_entry(entry: Any, args: Iterable[Any], named: Mapping[str, Any]) -> Any:
+    """TVM has tuples for ONNX's sequences, so one will do for a parameter that is a `List`."""
+    params = entry.function.params
+    lists = {key for at, param in enumerate(params) if _is_container(param.type) for key in (at, param.name)}
+
+    def fitted(key: int | str, value: Any) -> Any:
+        return list(value) if key in lists and type(value) is tuple else value
+
+    return entry(*itertools.starmap(fitted, enumerate(args)), **{key: fitted(key, arg) for key, arg in named.items()})
+
+
+def _is_container(type: Any) -> bool:
+    return isinstance(type, types.DataType) and type.name in CONTAINERS
+
+
+def _items(chain: data.ADT) -> Iterator[Any]:
+    while chain.fields:
+        first, chain = chain.fields
+        yield first
+
+
 def as_result(value: Any) -> Any:
     """From an executor of Relax. A closure stays as it is, and its results are TVM's too."""
+    if isinstance(value, data.ADT):
+        return tuple([as_result(item) for item in _items(value)])
     if type(value) is tuple:
         return tuple([as_result(field) for field in value])
     if isinstance(value, Shape):

@@ -20,7 +20,7 @@ from .._core.namespaces import offer, offered
 from .._core.objects import blamed, here, refused
 from .._core.targets import check_targets, checked_device
 from .._core.timing import RuntimeModule
-from .._core.values import as_argument, as_result, register_func
+from .._core.values import as_argument, as_result, call_entry, register_func
 from .transform import get_pipeline
 
 
@@ -48,7 +48,8 @@ class Executable(Exportable):
         return partial(self._call, self.entry(name))
 
     def _call(self, entry: Any, /, *args: Any, **named: Any) -> Any:
-        return as_result(entry(*map(as_argument, args), **{key: as_argument(arg) for key, arg in named.items()}))
+        arguments = {key: as_argument(arg) for key, arg in named.items()}
+        return as_result(call_entry(entry, map(as_argument, args), arguments))
 
     def __call__(self, *args: Any) -> Any:
         names = [*self._module.functions, *self._module.kernels]

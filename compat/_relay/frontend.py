@@ -64,7 +64,8 @@ def from_pytorch(
         inputs = _inputs(unwrapped(input_infos), pytorch.traced_dtypes(script_module), default_dtype)
         model = pytorch.onnx_of_script(script_module, inputs)
         weights = reader_for(model).weights_of(model, MODEL)
-        names = {name: name.replace(".", "_") for name in weights if use_parser_friendly_name}
+        separator = "_" if use_parser_friendly_name else "."
+        names = {name: name.removeprefix(pytorch.WRAPPER_PREFIX).replace(".", separator) for name in weights}
         return _imported(model, Overrides(weights=weights, names=names))
 
 

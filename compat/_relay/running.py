@@ -26,7 +26,7 @@ from .._core.namespaces import offer, offered
 from .._core.objects import blamed, here, refused, unwrapped
 from .._core.targets import check_targets, checked_device
 from .._core.timing import BenchmarkResult, RuntimeModule, timed
-from .._core.values import ADT, NDArray, as_arrays
+from .._core.values import ADT, NDArray, as_arrays, call_entry
 from .expressions import Constant, Function, bind
 from .types import Constructor, TypeData
 
@@ -69,7 +69,8 @@ class CompiledFunction:
             args = tuple(_in_dtype(value, next(in_order, None)) for value in args)
             named = {name: _in_dtype(value, params.get(name)) for name, value in named.items()}
         arguments = {name: self._argument(value) for name, value in named.items()}
-        return self._result(self.entry(*map(self._argument, args), **arguments), self.entry.function.result_type)
+        result = call_entry(self.entry, map(self._argument, args), arguments)
+        return self._result(result, self.entry.function.result_type)
 
     def as_graph(self) -> CompiledFunction:
         """The same code, with the values of TVM's graph executor."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...ir.errors import CompileError
+
 
 @dataclass(frozen=True)
 class Overrides:
@@ -17,6 +19,10 @@ class Overrides:
     opset: int | None = None
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)  # initializers to be parameters, after the inputs
     names: Mapping[str, str] = field(default_factory=dict)  # for the parameters
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.opset, int | np.integer | None):
+            raise CompileError(f"an opset is an integer, not {self.opset!r}")
 
 
 NO_OVERRIDES = Overrides()

@@ -187,6 +187,16 @@ def test_control_flow_runs_and_reads_back_in_both_languages(model, inputs):
     assert_same(batonvm.create_executor(mod, "debug")["main"](*args, *plain(params.get("main", []))), expected)
 
 
+def test_a_sequence_is_given_as_a_list_of_tensors():
+    model = parsed("g (seq(float[2]) s, float[2] x) => (seq(float[2]) y) { y = SequenceInsert(s, x) }")
+    first, last = tvm.nd.array(normal(2)), tvm.nd.array(normal(2, seed=1))
+    main = relax.VirtualMachine(tvm.compile(from_onnx(model), "llvm"), tvm.cpu())["main"]
+    assert_same(plain(main([first], last)), plain([first, last]))
+    assert_same(plain(main(main([], first), last)), plain([first, last]))
+    chain = run_relay(relay.frontend.from_onnx(model)[0], s=[first], x=last)
+    assert_same(chain, plain([first, [last, []]]))
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -195,6 +205,7 @@ def test_control_flow_runs_and_reads_back_in_both_languages(model, inputs):
         ([NETWORK, {"x": (2.5, 3)}], "is not a shape for the input `x`"),
         ([NETWORK, {"x": (2, 4, 6, 6)}], "does not fit a weight"),
         ([NETWORK, None, {"x": "text"}], "the dtype `text` of the input `x` is not supported"),
+        ([NETWORK, None, "float32", "13"], "an opset is an integer"),
         ([parsed("g (float[2] x) => (float[2] y) { y = Frobnicate(x) }")], "Frobnicate"),
     ],
 )

@@ -1,11 +1,14 @@
 """`from_pytorch` and `from_exported_program`. PyTorch gives the answers."""
 
+from functools import cache
+
 import batonvm
 import batonvm.compat as tvm
 import pytest
 from batonvm.compat import relax, relay
 from batonvm.compat.contrib import graph_executor
 from batonvm.compat.relax.frontend.torch import from_exported_program
+from batonvm.frontend import pytorch
 from onnx_support import assert_same
 
 torch = pytest.importorskip("torch")
@@ -24,8 +27,11 @@ def network():
 
 @pytest.fixture(scope="module")
 def program(network):
+    """PyTorch takes seconds to write it as ONNX, so that is done once."""
     pytest.importorskip("onnxscript")
-    return torch.export.export(network[0], (network[1],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pytorch, "onnx_of_program", cache(pytorch.onnx_of_program))
+        yield torch.export.export(network[0], (network[1],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
 
 
 def test_a_trace_builds_for_the_graph_executor(network):
@@ -66,6 +72,17 @@ def test_a_trace_knows_the_dtypes_of_its_inputs():
     assert_same(result.numpy(), table(ids).detach().numpy())
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+def test_a_trace_that_only_the_newer_exporter_takes_is_imported_quietly(capfd):
+    pytest.importorskip("onnxscript")
+    layer, x = nn.TransformerEncoderLayer(4, 2, 8).eval(), torch.randn(3, 1, 4)
+    mod, params = relay.frontend.from_pytorch(torch.jit.trace(layer, x), [("tokens", x.shape)])
+    assert "self_attn.in_proj_weight" in params
+    result = relay.create_executor("debug", mod).evaluate()(tokens=x.numpy(), **params)
+    assert_same(result.numpy(), layer(x).detach().numpy())
+    assert capfd.readouterr().out == ""
+
+
 def test_a_program_takes_its_parameters_in_order_and_gives_a_tuple(network, program):
     net, x, expected = network
     mod, params = relax.frontend.detach_params(from_exported_program(program, keep_params_as_input=True))
@@ -86,14 +103,13 @@ def test_a_program_keeps_a_dynamic_size_and_can_give_its_one_result_alone(networ
 def test_what_cannot_be_imported_is_refused(network):
     net, x, _ = network
     trace, inputs = torch.jit.trace(net, x), [("x", x.shape)]
-    inverse = torch.jit.trace(lambda matrix: torch.linalg.inv(matrix), torch.eye(2))
     for message, attempt in {
         "expected a TorchScript module, but got a Sequential": lambda: relay.frontend.from_pytorch(net, inputs),
         "expected an ExportedProgram, but got a Sequential": lambda: from_exported_program(net),
         "the model has 1 input": lambda: relay.frontend.from_pytorch(trace, []),
         r"an input is \(name, shape\)": lambda: relay.frontend.from_pytorch(trace, [("x", (-1, 3, 6, 6))]),
         "`custom_convert_map` is not supported": lambda: relay.frontend.from_pytorch(trace, inputs, {"aten::relu": id}),
-        "PyTorch cannot export .*linalg_inv": lambda: relay.frontend.from_pytorch(inverse, [("x", (2, 2))]),
+        "PyTorch cannot export .*3 channels": lambda: relay.frontend.from_pytorch(trace, [("x", (2, 4, 6, 6))]),
     }.items():
         with pytest.raises(tvm.TVMError, match=message):
             attempt()
