@@ -123,7 +123,7 @@ def _attention(result: Tensor) -> Tensor | None:
     """`softmax(query @ key * scale + bias) @ value`, on the axes batch, head, position and feature."""
     if result.rank != 4 or not (product := _operands(result, "matmul")):
         return None
-    weights, value = product
+    weights, value = _before_nan_guard(product[0]), product[1]
     if not (scores := _operands(weights, "nn.softmax")) or weights.origin.operator.axis % 4 != 3:  # type: ignore[union-attr]
         return None
     for scaled, *bias in [scores, *_either_way(scores[0], "add")]:
@@ -134,8 +134,18 @@ def _attention(result: Tensor) -> Tensor | None:
         if _fits_attention(query, key, value, *bias):
             sides = query.transpose([0, 2, 1, 3]), key.transpose([0, 3, 1, 2]), value.transpose([0, 2, 1, 3])
             heads = R("nn.attention", *sides, *bias, scale=scale * of_query * of_key)
+            if weights is not product[0]:  # a row of weights is NaN as a whole, and zeros still pass on a value's NaN
+                heads = R("where", R("isnan", heads), R("sum", sides[2] * 0, [1], True), heads)
             return heads.transpose([0, 2, 1, 3]).with_shape(result.shape)
     return None
+
+
+def _before_nan_guard(weights: Tensor) -> Tensor:
+    """PyTorch writes `where(isnan(w), 0, w)`, for a query whose every key is masked."""
+    match _operands(weights, "where"):
+        case [test, zero, plain] if _operands(test, "isnan") == [plain] and _number(zero) == 0:
+            return plain if plain.shape == weights.shape else weights
+    return weights
 
 
 def _fits_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> bool:

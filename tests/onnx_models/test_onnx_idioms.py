@@ -55,3 +55,13 @@ def test_attention_with_dynamic_batch_and_length(axis, mask_batch, is_fused):
     used = set(operators(assert_runs(model, inputs)))
     assert ("nn.attention" in used) == is_fused
     assert not used & {"shape_to_tensor", "tensor_to_shape", "concat"}
+
+
+def test_attention_that_gives_zeros_where_all_is_masked():
+    nodes = """k = Transpose<perm=[0, 1, 3, 2]>(q) products = MatMul(q, k) masked = Add(products, mask) weights = Softmax(masked)
+        lost = IsNaN(weights) guarded = Where(lost, zero, weights) y = MatMul(guarded, v)"""
+    mask, v = np.zeros((3, 3), "float32"), normal(1, 2, 3, 4, seed=1)
+    mask[1], v[0, 1, 2, 3] = -np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        module = check(nodes, {"zero": np.float32(0), "mask": mask}, symbolic=False, q=normal(1, 2, 3, 4), v=v)
+    assert "nn.attention" in operators(module)
