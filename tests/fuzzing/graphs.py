@@ -207,7 +207,7 @@ class Graph:
         return operands
 
     def apply(self, operator, operands):
-        type = self.type_of_result(operator, operands)
+        self.type_of_result(operator, operands)  # or it refuses them, before they are in the program
         try:
             results = self._results(operator, operands)
         except OperatorError:
@@ -216,6 +216,7 @@ class Graph:
             results = []
         for value in _values_in(operands):
             self.use(value)
+        type = self.type_of_result(operator, operands)  # a new parameter may have brought the first symbols
         name = self.application(operator, operands if results else self.disguised(operands))
         if not results or operator.result_class:
             self.scope.unread.append(Value(name, type))
