@@ -29,6 +29,7 @@ from ..ir.types import (
     held_types,
 )
 from ..ops.reshaping import Reshape, ReshapeTo
+from ..ops.shape_values import MakeShape
 from .builder import BlockBuilder, evident_type
 from .data_values import flat_pattern
 from .drop_dead_code import drop_dead_code
@@ -151,9 +152,8 @@ class _Translation:
         ]
         if made := twin(apply, operands, type, out):
             return made
-        if any(isinstance(operand, list) for operand in operands):
-            raise CompileError(f"Relay has no twin for this use of `R.{apply.operator.relax_name}`", apply.span)
-        return replace(apply, args=pvector(operands))
+        args = [_borrowed_shape(each, apply.span, out) if isinstance(each, list) else each for each in operands]
+        return replace(apply, args=pvector(args))
 
     def _sizes(self, shape: Expr, out: BlockBuilder) -> Shape:
         whole, sizes = self._atom(shape), self._module.type_of(shape).sizes
@@ -189,6 +189,11 @@ class _Translation:
         out = BlockBuilder(self._module)
         args = self._all_as([field.var for field in pattern.fields], constructor.fields_at(wanted), out)
         return expr.Clause(pattern, out.finish(out.bind(Var("t", wanted), expr.Construct(constructor, args)), None))
+
+
+def _borrowed_shape(sizes: Shape, span: Span | None, out: BlockBuilder) -> Expr:
+    """For an operator that has no twin. Relay cannot write the type, but infers it."""
+    return out.emit(Apply(MakeShape(), pvector([out.emit(expr.Tuple(pvector(sizes)))]), span=span))
 
 
 def _unifies(type: Type, other: Type) -> bool:

@@ -83,6 +83,15 @@ def test_a_given_shape_reaches_the_relay_result(batch, shown):
     assert f"-> Tensor[({shown}, 5), float32]" in str(mod)
 
 
+def test_relay_borrows_an_operator_that_takes_a_shape():
+    boxes, scores = np.float32([[[0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]]]), np.float32([[[0.5, 0.9, 0.1]]])
+    inputs = {"boxes": boxes, "scores": scores, "most": ints(3)}
+    model = model_of("y = NonMaxSuppression(boxes, scores, most, overlap)", inputs, {"overlap": np.float32([0.5])})
+    mod = relay.transform.InferType()(relay.frontend.from_onnx(model)[0])
+    for kind, module in [("vm", mod), ("debug", relay.fromtext(mod.astext()))]:
+        assert run_relay(module, *inputs.values(), kind=kind).tolist() == [[0, 0, 1], [0, 0, 2]]
+
+
 # Relax
 
 
