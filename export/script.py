@@ -10,8 +10,8 @@ from ..ir.errors import CompileError, printable
 from ..ir.expr import If, Node
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.traversal import children, globals_used, used_by
-from ..passes.call_graph import recursive_groups
+from ..ir.traversal import children, used_by
+from ..passes.call_graph import is_recursive, recursive_groups
 from ..passes.compile_matches import compile_matches
 from ..passes.convert_closures import convert_closures
 from ..passes.drop_unused import drop_unreachable
@@ -79,14 +79,8 @@ def export_script(module: Module, verify: bool = False) -> str:
 
 def _recursive_functions(module: Module) -> list[str]:
     """The user's own first."""
-    groups = [
-        group
-        for group in recursive_groups(module)
-        if len(group) > 1 or group[0] in globals_used(module.functions[group[0]])
-    ]
-    return sorted(
-        (name for group in groups for name in group), key=lambda name: (module.functions[name].is_private, name)
-    )
+    names = [name for group in recursive_groups(module) if is_recursive(group, module) for name in group]
+    return sorted(names, key=lambda name: (module.functions[name].is_private, name))
 
 
 def _require_shallow(node: Node, indentation: int) -> None:

@@ -23,6 +23,11 @@ def recursive_groups(module: Module) -> list[list[str]]:
     return [group for root in reversed(finished) if (group := postorder([root], uses, seen))]
 
 
+def is_recursive(group: Sequence[str], module: Module) -> bool:
+    """Of one of the `recursive_groups`, which may be a lone function that never calls itself."""
+    return len(group) > 1 or group[0] in globals_used(module.functions[group[0]])
+
+
 def postorder(roots: Iterable[_T], edges: Mapping[_T, Sequence[_T]], seen: set[_T]) -> list[_T]:
     """What `roots` reach that is not yet `seen`. Unless it closes a cycle, an edge leads to an earlier node."""
     order: list[_T] = []

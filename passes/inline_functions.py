@@ -9,8 +9,8 @@ from pyrsistent import pmap, pvector
 from ..ir.expr import BRANCHING, Binding, Block, Call, Expr, Flow, Function, Global, MatchCast, Var, tail_binding
 from ..ir.module import Module
 from ..ir.relations import Fit, fit, symbol_values, with_values
-from ..ir.traversal import globals_used, map_blocks, reachable
-from .call_graph import recursive_groups
+from ..ir.traversal import map_blocks, reachable
+from .call_graph import is_recursive, recursive_groups
 from .dedup import fresh_copy, with_own_symbols
 from .relax_rules import impurity
 
@@ -25,8 +25,7 @@ def inline_private_functions(module: Module) -> Module:
     for group in recursive_groups(module):
         module = module.with_functions({name: map_blocks(module.functions[name], rewrite) for name in group})
         function = module.functions[group[0]]
-        is_recursive = len(group) > 1 or group[0] in globals_used(function)
-        if function.is_private and not is_recursive and not function.attrs.get("relax.force_pure"):
+        if function.is_private and not is_recursive(group, module) and not function.attrs.get("relax.force_pure"):
             inlined[group[0]] = function
     return replace(module, functions=pmap(reachable(module.functions.keys() - inlined.keys(), module.functions)))
 
