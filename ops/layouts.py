@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 
 import numpy as np
 
@@ -16,15 +15,14 @@ from .padding import number_as, require_pairs
 from .registry import operator
 from .rules import Array
 from .sizes import checked_product, ravel
-
-_LAYOUT_AXIS = r"[A-Z]|[1-9][0-9]{0,8}[a-z]"
+from .windows import layout_axes
 
 
 class _Layout:
     """A capital letter names an axis. `4c` is an inner axis of size 4, split off the axis `C`."""
 
     def __init__(self, text: str) -> None:
-        parts = re.findall(_LAYOUT_AXIS, text)
+        parts = layout_axes(text)
         self.axes: list[str] = [part[-1] for part in parts]
         self.whole = sorted(axis for axis in self.axes if axis.isupper())
         self.splits: dict[str, int] = {part[-1].upper(): int(part[:-1]) for part in parts if len(part) > 1}

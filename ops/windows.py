@@ -15,7 +15,7 @@ from .rules import Array
 
 MAX_EXTENT = 2**31 - 1  # of a stride, a padding or a window; a sum of two products of them fits an index
 
-_LAYOUT_AXIS = re.compile(r"[A-Z]|[1-9][0-9]*[a-z]")
+_LAYOUT_AXIS = re.compile(r"[A-Z]|[1-9][0-9]{0,8}[a-z]")  # a split fits 32 bits
 _T = TypeVar("_T")
 
 
