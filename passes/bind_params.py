@@ -14,12 +14,11 @@ from ..ir.errors import CompileError, Span, nearest
 from ..ir.expr import Binding, Call, Constant, Function, Global, Var, as_block, constant
 from ..ir.module import Module
 from ..ir.names import NameSupply
-from ..ir.relations import symbol_values, with_values
 from ..ir.traversal import globals_used, map_children
 from ..ir.types import Hole
 from .builder import BlockBuilder
 from .dedup import with_sizes
-from .derive_types import require_possible
+from .derive_types import settled_sizes
 from .unification import MismatchError, Solver
 
 
@@ -28,15 +27,14 @@ def bind_params(module: Module, entry: str, params: Mapping[str, np.ndarray], or
     if any(entry in globals_used(caller) for caller in module.functions.values()):
         module = _with_wrapper(module, entry)
     function = module.functions[entry]
-    bindings = {
-        param: Binding(param, _weight(param, array, origin, module.is_relax), span=param.span)
-        for param, array in matched_by_name(function.params, params, origin, entry, function.span).items()
-    }
-    body = replace(function.body, bindings=pvector([*bindings.values(), *function.body.bindings]))
-    unbound = pvector([param for param in function.params if param not in bindings])
+    arrays = matched_by_name(function.params, params, origin, entry, function.span)
+    weights = {param: _weight(param, array, origin, module.is_relax) for param, array in arrays.items()}
+    bindings = [Binding(param, weight, span=param.span) for param, weight in weights.items()]
+    body = replace(function.body, bindings=pvector([*bindings, *function.body.bindings]))
+    unbound = pvector([param for param in function.params if param not in weights])
     bound = replace(function, params=unbound, body=body)
     if module.is_relax:
-        bound = _with_sizes_of_weights(bound, list(bindings.values()), module, origin)
+        bound = with_sizes(bound, settled_sizes(weights, module, lambda name: f"`{name}` in {origin}"))
     return module.with_functions({entry: bound})
 
 
@@ -54,14 +52,6 @@ def matched_by_name(
             raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
         matched[param] = array.astype(array.dtype.name, copy=False)
     return matched
-
-
-def _with_sizes_of_weights(function: Function, weights: list[Binding], module: Module, origin: str) -> Function:
-    types = [module.type_of(weight.value) for weight in weights]
-    values = symbol_values([weight.var.type for weight in weights], types)
-    for weight, type in zip(weights, types, strict=True):
-        require_possible(type, with_values(weight.var.type, values), f"`{weight.var.name}` in {origin}", weight.span)
-    return with_sizes(function, values)
 
 
 def _weight(param: Var, array: np.ndarray, origin: str, is_relax: bool) -> Constant:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from string import Formatter
 
 from ..ir import expr
@@ -13,12 +13,13 @@ from ..ir.loop_builder import OperatorError
 from ..ir.module import Module
 from ..ir.relations import Fit, fit, join, rank_of, symbol_values, with_values
 from ..ir.script_text import script_type
+from ..ir.symbolic import Size, Symbol
 from ..ir.traversal import walk
 from ..ir.types import ANY, TENSOR_TYPES, UNIT, FuncType, PrimType, RefType, TupleType, Type, held_types
 from ..ops.application import require_arity
 from ..ops.static_types import result_type
 from .data_values import constructed_type, matched_type
-from .kernel_calls import CAST_FIRST, kernel_call_type
+from .kernel_call_types import CAST_FIRST, kernel_call_type
 
 
 def check_types(module: Module) -> Module:
@@ -69,6 +70,17 @@ def derived_type(value: Expr, module: Module) -> Type:
 def require_possible(actual: Type, wanted: Type, subject: str, span: Span | None) -> None:
     if fit(actual, wanted) == Fit.NEVER:
         raise CompileError(f"{subject} must be {script_type(wanted)}, but it is {script_type(actual)}", span)
+
+
+def settled_sizes(
+    values: Mapping[expr.Var, Expr], module: Module, subject: Callable[[str], str]
+) -> dict[Symbol, Size | None]:
+    """The sizes that these values of parameters give to symbols. `subject` words a parameter's name for an error."""
+    types = [module.type_of(value) for value in values.values()]
+    sizes = symbol_values([param.type for param in values], types)
+    for param, type in zip(values, types, strict=True):
+        require_possible(type, with_values(param.type, sizes), subject(param.name), param.span)
+    return sizes
 
 
 def _applied(apply: expr.Apply, module: Module) -> Type:
