@@ -37,7 +37,6 @@ from .options import (
     arguments,
     loaded,
     refuse_overwriting,
-    refuse_unknown_options,
     trial,
     with_entry,
 )
@@ -45,7 +44,7 @@ from .progress import showing_progress
 from .results import save_result
 
 app = typer.Typer(
-    help="Compile and run functional tensor programs written in Relay or Relax.",
+    help="Compile and run functional tensor programs in Relay, Relax or ONNX.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -58,6 +57,21 @@ PassName = StrEnum("PassName", {name: name for name in PASSES})
 
 _AS_TVM = Path(__file__).parent.parent / "compat" / "_path"
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"batonvm {version('batonvm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_a_command(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+) -> None:
+    """Typer takes the options that come before a command from this signature."""
 
 
 @app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
@@ -73,12 +87,14 @@ def run(
     inputs: Inputs = None,
     random: Annotated[bool, typer.Option("--random", help="Make up the arguments that are not given.")] = False,
     seed: Seed = 0,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the result as a .npz file.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the result as a .npz file.")
+    ] = None,
     trace: Annotated[bool, typer.Option("--trace", help="Show each instruction and its values, on bytecode.")] = False,
     watch: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Show each value of this variable.")] = None,
 ) -> None:
-    """Call a function of a program or of a saved executable, and print the result."""
-    refuse_unknown_options([str(file), *(args or ())])
+    """Call a function and print its result. FILE may be a saved executable too."""
+    refuse_overwriting(file, output)
     kind = _tracing(executor) if trace else EXECUTORS[executor or "vm"]
     with showing_progress():
         module, compiled = _runnable(file, params, entry, class_name, watch)
@@ -123,7 +139,7 @@ def compile(
     params: Weights = None,
     class_name: ClassName = None,
 ) -> None:
-    """Save a program's functions as an executable, which `run` takes as FILE."""
+    """Save a program as an executable. `run` takes that as FILE."""
     if output and output.suffix != ".bvm":
         raise typer.BadParameter("the output's name must end in .bvm")
     with showing_progress():
@@ -142,8 +158,7 @@ def compare(
     seed: Seed = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """Check the vm against the reference and name the cause of a difference. Without arguments they are random."""
-    refuse_unknown_options([str(file), *(args or ())])
+    """Check the vm against the reference. A difference is traced to its cause. Without arguments they are random."""
     module = loaded(file, params, entry, class_name)
     with redirect_stdout(sys.stderr) if as_json else nullcontext():  # the program may print
         report = comparison.compare(module, *trial(module, entry, args, inputs, seed), blames=True)
@@ -167,7 +182,6 @@ def export(
     from ..export.script import RecursionWarning, export_script
     from ..export.verify import verify_export
 
-    refuse_unknown_options([str(file), *(args or ())])
     if (args or inputs) and not verify:
         raise typer.BadParameter("arguments are used only with --verify")
     refuse_overwriting(file, output)
@@ -203,7 +217,7 @@ def profile(
     from ..vm.profiling import MAX_TRACED_EVENTS, ProfilingExecutor
     from .profile import profile_table, profile_trace
 
-    refuse_unknown_options([str(file), *(args or ())])
+    refuse_overwriting(file, trace)
     with showing_progress():
         module, entry = with_entry(loaded(file, params, entry, class_name), entry)
         values = arguments(module, entry, args, inputs, seed)
@@ -236,10 +250,9 @@ def reduce(
     inputs: Inputs = None,
     seed: Seed = 0,
 ) -> None:
-    """Shrink a program while it fails or the executors differ, on random arguments if none is given."""
+    """Shrink a program while it fails or the executors differ. Without arguments they are random."""
     from .reduce_command import Call, reduce_program
 
-    refuse_unknown_options([str(file), *(args or ())])
     refuse_overwriting(file, output)
     module, entry = with_entry(loaded(file, params, entry, class_name), entry)
     call = Call(entry, args or (), inputs, seed, lambda candidate: trial(candidate, entry, args, inputs, seed)[1])
@@ -248,7 +261,7 @@ def reduce(
 
 @app.command()
 def check(file: File, entry: EntryName = "main", params: Weights = None, class_name: ClassName = None) -> None:
-    """Parse and type-check a program, and print the signature of each function."""
+    """Type-check a program and print its functions' signatures."""
     module = loaded(file, params, entry, class_name)
     for name in own_functions(module):
         print(signature_text(module, name))

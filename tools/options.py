@@ -8,16 +8,29 @@ import typer
 
 from .. import api
 from ..frontend.files import read_tensors
-from ..ir.errors import printable
+from ..ir.errors import nearest, printable
 from ..ir.module import Module
 from ..vm.executor import find_function, in_parameter_order, own_functions
 from ..vm.random_inputs import RandomInputs
 from .literals import read_argument
 
+
+def _unless_option(context: typer.Context, value: Any) -> Any:
+    """Commands with arguments let unknown options through to here, so that `-1.5` can be an argument."""
+    for word in map(str, value if isinstance(value, list | tuple) else [value]):
+        if context.ignore_unknown_options and re.match(r"-(?![\d.]|inf|nan)", word):
+            known = [name for param in context.command.params for name in param.opts if name.startswith("--")]
+            hint = nearest(word.partition("=")[0].lstrip("-"), [name.removeprefix("--") for name in known], "--")
+            context.fail(f"No such option: {printable(word)}" + f"; {hint}" * bool(hint))
+    return value
+
+
 File = Annotated[
     Path,
     typer.Argument(
-        metavar="FILE", help="Relay text, TVMScript, an ONNX model, or a module that TVM's save_json wrote."
+        metavar="FILE",
+        help="Relay text, TVMScript, an ONNX model, or a module that TVM's save_json wrote.",
+        callback=_unless_option,
     ),
 ]
 Arguments = Annotated[
@@ -25,6 +38,7 @@ Arguments = Annotated[
     typer.Argument(
         metavar="ARG",
         help="A .npy file or a literal for each parameter: 3, -1.5, '[[1, 2], [3, 4]]', '(1, True)', 'Cons(1, Nil)'.",
+        callback=_unless_option,
     ),
 ]
 EntryName = Annotated[str, typer.Option("--entry", metavar="NAME", help="The function to call.")]
@@ -43,13 +57,6 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", h
 def refuse_overwriting(file: Path, output: Path | None) -> None:
     if output and output.exists() and file.exists() and output.samefile(file):
         raise typer.BadParameter("the output would overwrite the program")
-
-
-def refuse_unknown_options(words: list[str]) -> None:
-    """These commands let unknown options through, so that `-1.5` can be an argument."""
-    for word in words:
-        if re.match(r"-(?![\d.]|inf|nan)", word):
-            raise typer.BadParameter(f"No such option: {printable(word)}")
 
 
 def loaded(file: Path, params: Path | None, entry: str, class_name: str | None) -> Module:

@@ -1,4 +1,7 @@
+import io
 import json
+import os
+import re
 import sys
 from pathlib import Path
 
@@ -44,6 +47,22 @@ def test_files_of_tensors(batonvm):
     assert np.load("y.npz")["result"].tolist() == [3, 6]
 
 
+def test_an_output_goes_through_a_link_or_into_a_pipe(batonvm):
+    Path("link.npz").symlink_to("target.npz")
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        for output in ("link.npz", "pipe"):
+            assert batonvm("run", "p.rly", "[1, 2]", "3", "-o", output) == (0, "", "")
+        assert np.load(io.BytesIO(pipe.read()))["result"].tolist() == [3, 6]
+    assert np.load("target.npz")["result"].tolist() == [3, 6]
+    assert Path("link.npz").is_symlink() and Path("pipe").is_fifo()
+
+
+def test_version_and_help(batonvm):
+    assert re.fullmatch(r"batonvm \d+\.\d+\S*\n", batonvm("--version")[1])
+    assert "..." not in batonvm("--help")[1].partition("Commands:")[2]
+
+
 def test_random_arguments_follow_the_seed(batonvm):
     first, again, other = (batonvm("run", "p.rly", "--random", "--seed", seed)[1] for seed in "112")
     assert first == again != other
@@ -71,7 +90,10 @@ def test_check_compare_and_show(batonvm):
         ("run p.rly --entry first Nope", 1, "`Nope` is no constructor"),
         ("run p.rly --random --output none/y.npz", 1, "cannot write none/y.npz"),
         ("run p.rly --params p.rly", 1, "cannot read p.rly as a .params file"),
-        ("run p.rly --radnom", 2, "No such option: --radnom"),
+        ("run p.rly --radnom", 2, "Error: No such option: --radnom; did you mean `--random`?"),
+        ("compare --entyr=same p.rly", 2, "did you mean `--entry`?"),
+        ("run p.rly --random -o p.rly", 2, "would overwrite the program"),
+        ("profile p.rly --trace p.rly", 2, "would overwrite the program"),
         ("run p.rly --random --watch kk", 1, "did you mean `k`?"),
         ("run p.rly --random --trace --executor vm", 2, "--trace runs on bytecode"),
         ("run none.bvm", 1, "cannot read none.bvm"),
