@@ -13,4 +13,7 @@ if "tvm" in sys.argv:
     tvm.compile(tvm.script.from_source(script[script.index("@I.ir_module") :]), "llvm")
 else:
     runtime()
+if any("onnx" in word for word in sys.argv):
+    importlib.import_module("batonvm.frontend.onnx.converters").converters()
+    importlib.import_module("batonvm.frontend.onnx.reader")
 runpy.run_path("run.py", run_name="__main__")

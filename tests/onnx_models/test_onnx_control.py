@@ -130,3 +130,8 @@ def test_an_optional_is_the_value_or_none(executor):
 def test_branches_of_different_dtypes_are_refused():
     nodes = "y = If<then_branch = t () => (float[] a) { a = Neg(x) }, else_branch = e () => (bool b) { b = Not(c) }>(c)"
     assert "on one path" in refusal(model_of(nodes, {"x": X, "c": np.array(True)})).message
+
+
+def test_a_split_into_rows_as_pytorch_writes_unbind():
+    nodes = "rows = SplitToSequence<keepdims=0>(x, one) y = SequenceAt(rows, one)"
+    check(nodes, {"one": np.int64(1)}, x=(x := normal(3, 2)), expected=x[1])

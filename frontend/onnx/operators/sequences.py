@@ -92,8 +92,11 @@ def split_(node: Node, x: Tensor, split: Tensor | None, *, axis: int, keepdims: 
         return TensorList.of(split_into(x, axis, split.sizes("split")))
     each, size = constant(1, INDEX) if split is None else split.astype(INDEX), x.shape[axis]
 
+    # ONNX says to ignore `keepdims` beside a `split`, but PyTorch writes `unbind` with both, as ONNX Runtime reads it.
+    drops_axis = not keepdims and each.array is not None and not each.rank and each.array == 1
+
     def finished(part: Tensor) -> Tensor:
-        return R("squeeze", part, [axis]) if split is None and not keepdims else part
+        return R("squeeze", part, [axis]) if drops_axis else part
 
     if isinstance(size, int) and each.array is not None and not each.rank and size <= _MAX_UNROLLED * each.array > 0:
         starts = range(0, size, step := int(each.array))
