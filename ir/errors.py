@@ -95,6 +95,18 @@ class Error(Exception):
 class CompileError(Error):
     """The program was refused before it ran."""
 
+    _is_list = False
+
+    def __str__(self) -> str:
+        return f"{printable(str(self.span))}: {self.message}" if self._is_list else super().__str__()
+
+
+def refusal_of_all(heading: str, causes: Iterable[str], span: Span) -> CompileError:
+    """Its message has a line for each cause. It shows no excerpt, which would be of the first alone."""
+    error = CompileError("\n  ".join([heading, *map(printable, causes)]), span)
+    error._is_list = True
+    return error
+
 
 class ExecutionError(Error):
     """A call was refused or failed. The executable stays usable."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from ...ir.errors import CompileError, printable
+from ...ir.errors import refusal_of_all
 from .converters import converters
 from .listing import Listing, node_name, shown
 from .protos import (
@@ -29,13 +29,6 @@ _RANDOM = ("Bernoulli",)  # it has a function body, which is of no help
 _SHOWN_USERS = 10
 
 
-class _UnsupportedError(CompileError):
-    """Its message has a line for each cause, in which the names are printable already."""
-
-    def __str__(self) -> str:
-        return f"{printable(str(self.span))}: {self.message}"
-
-
 def require_supported(model: onnx.ModelProto, opsets: Mapping[str, int], listing: Listing) -> None:
     found: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
     for what, user, message in _unsupported(model, opsets):
@@ -44,9 +37,7 @@ def require_supported(model: onnx.ModelProto, opsets: Mapping[str, int], listing
         return
     lines = [f"{what}: {_users([user for user, _ in users])}" for what, users in found.items()]
     spans = [listing.span(message) for users in found.values() for _, message in users]
-    raise _UnsupportedError(
-        "\n  ".join(["the model uses what is not supported:", *lines]), next(filter(None, spans), listing.whole)
-    )
+    raise refusal_of_all("the model uses what is not supported:", lines, next(filter(None, spans), listing.whole))
 
 
 def _users(users: list[str]) -> str:
