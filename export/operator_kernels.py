@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyrsistent import pmap
 
 from ..ir import loops
-from ..ir.dtypes import INDEX, NAMES
+from ..ir.dtypes import INDEX, NAMES, UNSIGNED
 from ..ir.expr import Constant, Expr
 from ..ir.loops import Buffer, Kernel, Load, Statement
 from ..ir.module import Module
 from ..ir.operator import Operator
-from ..ir.scalar import Local, as_scalar
+from ..ir.scalar import Local, Primitive, Scalar, as_scalar, cast
 from ..ir.types import PrimType, TensorType, Type, held_types
 from ..ir.user_kernel import UserKernel
 from ..kernels.lowering import Literal, Recipe, Step, lower
@@ -82,7 +82,31 @@ def _parameters(kernel: Kernel, types: Sequence[Type], names: Sequence[str]) -> 
 
 
 def _user_kernel(params: Sequence[Any], body: Sequence[Statement]) -> UserKernel:
-    return UserKernel(tuple(params), _with_choices_stored(body), (), pmap(), True, None)
+    return UserKernel(tuple(params), _with_choices_stored(_with_signed_order(body)), (), pmap(), True, None)
+
+
+def _with_signed_order(body: Sequence[Statement]) -> Sequence[Statement]:
+    """TVM cannot build a branch on the order of two unsigned numbers, since its analysis adds -1 to one."""
+    if not any(map(_orders_unsigned, loops.walk(*body))):
+        return body
+    done: dict[Any, Any] = {}
+
+    def rewritten(node: Any) -> Any:
+        if node not in done:
+            copy = loops.with_parts(node, rewritten)
+            done[node] = replace(copy, args=tuple(map(_signed_rank, copy.args))) if _orders_unsigned(node) else copy
+        return done[node]
+
+    return [rewritten(statement) for statement in body]
+
+
+def _orders_unsigned(node: Any) -> bool:
+    return isinstance(node, Primitive) and node.name in ("lt", "le") and node.args[0].dtype in UNSIGNED
+
+
+def _signed_rank(number: Scalar) -> Scalar:
+    """An int64 that sorts as the unsigned number does."""
+    return cast(number ^ (1 << 63) if number.dtype == "uint64" else number, INDEX)
 
 
 def _with_choices_stored(body: Sequence[Statement]) -> tuple[Statement, ...]:

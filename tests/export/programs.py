@@ -65,6 +65,10 @@ PROGRAMS = {
           let %held = Some(%y * %y);
           (sum(%y - %y * %y * %y), %kept + %x, %held)
         }""", [floats(1, 1), floats(2, 3)]),
+    "order of unsigned numbers": ("""
+        def @main(%x: Tensor[(?, 3), uint64], %y: Tensor[(?), bool]) {
+          (argmin(%x, axis=[1]), argmax(%x, axis=[0], select_last_index=True), argmax(%y), argsort(%x, axis=1))
+        }""", [[[1, 5, 2], [2**64 - 1, 5, 2**63]], [False, True, True]]),
     "awkward names": ('''
         type "T" { "R", "it's \\"x\\"\\n"(int32) }
         def @"lambda"(%"a.b/c:0": int32, %R: int32, %"class": int32) { %"a.b/c:0" + %R * %"class" }
