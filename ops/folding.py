@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from ..ir.loop_builder import Variable, allocate, grid, is_one, when
-from ..ir.scalar import Index, Scalar, accumulate, cast, product
+from ..ir.scalar import Dim, Index, Scalar, accumulate, cast, product
 from .rules import Shape
 
 
@@ -62,6 +62,10 @@ def by_rows(shape: Shape, axes: Collection[int]) -> Iterator[tuple[Shape, Callab
 
 def sums(shape: Shape, axes: Collection[int], term: Callable[[Index], Scalar], dtype: str = "float64") -> Totals:
     return Totals(shape, axes, dtype).fold(0, lambda total, at: accumulate(total, cast(term(at), dtype)))
+
+
+def double(value: Scalar | Dim) -> Scalar:
+    return cast(value, "float64")
 
 
 def squared(value: Scalar) -> Scalar:

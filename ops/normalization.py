@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -14,19 +14,15 @@ from ..ir.operator import Operator
 from ..ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, maximum, minimum, primitive, product
 from .activations import PerChannel
 from .attributes import Ints
-from .folding import Totals, by_rows, squared, sums
-from .reduction import OverAxes
+from .folding import Totals, by_rows, double, squared, sums
 from .registry import operator
 from .rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype, working_dtype
+from .variance import mean_array, means_of, moments
 from .views import View
 
 
 def _widened(value: Scalar) -> Scalar:
     return cast(value, working_dtype(value.dtype))
-
-
-def _double(value: Scalar | Dim) -> Scalar:
-    return cast(value, "float64")
 
 
 class AlongAxis(Operator):
@@ -104,7 +100,7 @@ class Normalization(PerChannel):
         return cast(scaled + _widened(beta[channel]) if self.center else scaled, gamma.dtype)
 
     def inverse_deviation(self, variance: Scalar) -> Scalar:
-        return 1 / primitive("sqrt", _double(variance) + self.epsilon)
+        return 1 / primitive("sqrt", double(variance) + self.epsilon)
 
 
 @operator(
@@ -166,15 +162,15 @@ class SelfNormalization(Normalization):
 
     def compute(self, out: Stored, x: Operand, gamma: Operand, beta: Operand) -> None:
         shape, axes = tuple(let(size) for size in self.grouped(x.shape)), self.axes(x.rank)
-        count = let(_double(product(shape[axis] for axis in axes)))
+        count = let(double(product(shape[axis] for axis in axes)))
         with by_rows(shape, axes) as (part, in_whole):
             data = View(x, part, lambda at: self.ungrouped(in_whole(at), shape))
             means = sums(part, axes, data.element).map(lambda total: total / count, "float64")
-            squares = sums(part, axes, lambda at: squared(_double(data[at]) - means[at]))
+            squares = sums(part, axes, lambda at: squared(double(data[at]) - means[at]))
             factors = squares.map(lambda total: self.inverse_deviation(total / count), "float64")
             with grid(part) as at:
                 place = self.ungrouped(in_whole(at), shape)
-                standard = cast((_double(data[at]) - means[at]) * factors[at], working_dtype(x.dtype))
+                standard = cast((double(data[at]) - means[at]) * factors[at], working_dtype(x.dtype))
                 out[place] = self.affine(standard, self.parameter_index(place), gamma, beta)
 
 
@@ -240,10 +236,10 @@ class L2Normalize(Operator):
         return (x / np.sqrt(np.maximum(squares, self.eps))).astype(x.dtype)
 
     def compute(self, out: Stored, x: Operand) -> None:
-        squares = sums(x.shape, self.axes(x.rank), lambda at: squared(_double(x[at])))
+        squares = sums(x.shape, self.axes(x.rank), lambda at: squared(double(x[at])))
         factors = squares.map(lambda total: 1 / primitive("sqrt", maximum(total, self.eps)), "float64")
         with grid(x.shape) as at:
-            out[at] = cast(_double(x[at]) * factors[at], out.dtype)
+            out[at] = cast(double(x[at]) * factors[at], out.dtype)
 
 
 @operator(relay="nn.lrn(data, size=5, axis=1, bias=2, alpha=1e-05, beta=0.75)")
@@ -276,86 +272,11 @@ class LocalResponseNorm(AlongAxis):
                 window[inner] = 0
             first, stop = maximum(channel - reach, 0), minimum(channel + reach + 1, x.shape[axis])
             with loop(stop, first) as near, grid(window.shape) as inner:
-                window[inner] = accumulate(window[inner], squared(_double(x[*outer, near, *inner])))
+                window[inner] = accumulate(window[inner], squared(double(x[*outer, near, *inner])))
             with grid(window.shape) as inner:
                 base = cast(self.bias + window[inner] * (self.alpha / self.size), working_dtype(x.dtype))
                 at = (*outer, channel, *inner)
                 out[at] = cast(_widened(x[at]) / primitive("pow", base, self.beta), out.dtype)
-
-
-@operator(relay="variance")
-class Variance(OverAxes):
-    """The mean of `(x - mean) ** 2`. With `unbiased`, the sum is divided by one less than the count."""
-
-    unbiased: bool = False
-
-    def infer(self, x: Operand, *others: Operand) -> TensorSpec:
-        (mean,) = others
-        require_dtype(x, FLOATS)
-        common_dtype(x, mean)
-        fits = mean.rank == x.rank and all_of(
-            equal(m, n) | equal(m, 1) for m, n in zip(mean.shape, x.shape, strict=True)
-        )
-        require(fits, "a mean of shape {} does not fit data of shape {}", mean.shape, x.shape)
-        return super().infer(x)
-
-    def reference(self, x: Array, mean: Array) -> Array:
-        axes = self.axes(x.ndim)
-        total = np.square(x.astype("float64") - mean).sum(axes, keepdims=self.keepdims)
-        return (total / max(math.prod(x.shape[axis] for axis in axes) - self.unbiased, 0)).astype(x.dtype)
-
-    def compute(self, out: Stored, x: Operand, mean: Operand) -> None:
-        axes = self.axes(x.rank)
-        squares = sums(x.shape, axes, lambda at: squared(_double(x[at]) - _double(mean.broadcast(at))))
-        count = let(_double(maximum(self.count(x) - int(self.unbiased), 0)))
-        with grid(out.shape) as at:
-            out[at] = cast(squares[self.merged(at, (0,) * len(axes), x.rank)] / count, out.dtype)
-
-
-@operator(relax="variance(x, axis=None, keepdims=False)")
-class OwnVariance(OverAxes):
-    """The mean squared distance from the mean."""
-
-    is_root: ClassVar[bool] = False
-
-    def infer(self, x: Operand) -> TensorSpec:
-        require_dtype(x, FLOATS)
-        return super().infer(x)
-
-    def reference(self, x: Array) -> Array:
-        axes = self.axes(x.ndim)
-        variance = _mean_array(np.square(x - _mean_array(x, axes)), axes)
-        result = np.sqrt(variance) if self.is_root else variance
-        return (result if self.keepdims else result.squeeze(axes)).astype(x.dtype)
-
-    def compute(self, out: Stored, x: Operand) -> None:
-        axes = self.axes(x.rank)
-        _, variances = _moments(x, axes)
-        with grid(out.shape) as at:
-            variance = variances[self.merged(at, (0,) * len(axes), x.rank)]
-            out[at] = cast(primitive("sqrt", variance) if self.is_root else variance, out.dtype)
-
-
-@operator(relax="std(x, axis=None, keepdims=False)")
-class StandardDeviation(OwnVariance):
-    """The square root of `variance`."""
-
-    is_root = True
-
-
-def _mean_array(x: Array, axes: tuple[int, ...]) -> Array:
-    return np.asarray(x.sum(axes, "float64", keepdims=True) / math.prod(x.shape[axis] for axis in axes))
-
-
-def _means(shape: Shape, axes: tuple[int, ...], term: Callable[[Index], Scalar]) -> Totals:
-    count = let(_double(product(shape[axis] for axis in axes)))
-    return sums(shape, axes, term).map(lambda total: total / count, "float64")
-
-
-def _moments(x: Operand, axes: tuple[int, ...]) -> tuple[Totals, Totals]:
-    """The mean and the variance."""
-    means = _means(x.shape, axes, x.element)
-    return means, _means(x.shape, axes, lambda at: squared(_double(x[at]) - means[at]))
 
 
 @operator(
@@ -378,8 +299,8 @@ class TrainingBatchNorm(BatchNorm):
     def reference(self, x: Array, gamma: Array, beta: Array, mean: Array, variance: Array) -> tuple[Array, ...]:
         if not self.training:
             return super().reference(x, gamma, beta, mean, variance)
-        middle = _mean_array(x, self._others(x.ndim))
-        own = middle.ravel(), _mean_array(np.square(x - middle), self._others(x.ndim)).ravel()
+        middle = mean_array(x, self._others(x.ndim))
+        own = middle.ravel(), mean_array(np.square(x - middle), self._others(x.ndim)).ravel()
         pairs = zip((mean, variance), own, strict=True)
         moved = [(1 - self.momentum) * old.astype("float64") + self.momentum * new for old, new in pairs]
         return super().reference(x, gamma, beta, *own)[0], *[each.astype(x.dtype) for each in moved]
@@ -389,14 +310,14 @@ class TrainingBatchNorm(BatchNorm):
     ) -> None:
         if not self.training:
             return super().compute(out, x, gamma, beta, mean, variance)
-        means, variances = _moments(x, self._others(x.rank))
+        means, variances = moments(x, self._others(x.rank))
         factors = variances.map(self.inverse_deviation, "float64")
         with grid(x.shape) as at:
-            standard = cast((_double(x[at]) - means[at]) * factors[at], working_dtype(x.dtype))
+            standard = cast((double(x[at]) - means[at]) * factors[at], working_dtype(x.dtype))
             out[0][at] = self.affine(standard, at[self.axis], gamma, beta)
         for moved, old, new in zip(out[1:], (mean, variance), (means, variances), strict=True):
             with loop(old.size) as channel:
-                blend = (1 - self.momentum) * _double(old[channel]) + self.momentum * new[(channel,) * x.rank]
+                blend = (1 - self.momentum) * double(old[channel]) + self.momentum * new[(channel,) * x.rank]
                 moved[channel] = cast(blend, x.dtype)
 
 
@@ -478,11 +399,11 @@ class RmsNorm(Operator):
         return _spec_with_parameters(x, self.axes, weight)
 
     def reference(self, x: Array, weight: Array) -> Array:
-        root = np.sqrt(_mean_array(np.square(x.astype("float64")), self.axes) + self.epsilon)
+        root = np.sqrt(mean_array(np.square(x.astype("float64")), self.axes) + self.epsilon)
         return (x / root * _along_axes(weight, self.axes, x.ndim)).astype(x.dtype)
 
     def compute(self, out: Stored, x: Operand, weight: Operand) -> None:
-        squares = _means(x.shape, axes_of(self.axes, x.rank), lambda at: squared(_double(x[at])))
+        squares = means_of(x.shape, axes_of(self.axes, x.rank), lambda at: squared(double(x[at])))
         factors = squares.map(lambda mean: 1 / primitive("sqrt", mean + self.epsilon), working_dtype(x.dtype))
         with grid(x.shape) as at:
             out[at] = cast(_widened(x[at]) * factors[at] * _widened(weight[[at[i] for i in self.axes]]), x.dtype)

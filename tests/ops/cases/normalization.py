@@ -39,8 +39,4 @@ CASES = [
     case("nn.lrn(%a, alpha=0.5f)", (2, 7, 2, 3), dtypes=FLOATS[:2]),
     case("nn.lrn(%a, size=3, axis=-1, bias=0f, alpha=3f, beta=1f)", f32([1, 2, 3]), expect=f32([1 / 5, 1 / 7, 3 / 13])),
     case("nn.lrn(%a, size=9223372036854775807)", SPECIAL),
-    case("variance(%a, %b, axis=[1], exclude=True, keepdims=True)", (2, 3, 5), (1, 3, 1), dtypes=FLOATS[:2]),
-    case("variance(%a, %b, axis=[0], unbiased=True)", f32([[1], [5]]), f32([[3]]), expect=f32([8])),
-    case("variance(%a, %b, unbiased=True)", (0,), (1,), expect=f32(np.nan)),
-    case("variance(%a, %b)", (3,), (2,), fails="a mean of shape (2) does not fit data of shape (3)"),
 ]
