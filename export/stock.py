@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from pyrsistent import pvector
 
 from ..ir import expr
@@ -22,6 +23,7 @@ from ..ir.symbolic import Symbol
 from ..ir.traversal import globals_used, map_children
 from ..ir.types import ANY, UNIT, FuncType, PrimType, ShapeType, TensorType, TupleType, Type, held_types
 from ..ir.user_kernel import UserKernel
+from ..ops.registry import RELAX_OPERATORS
 from ..ops.shape_values import TensorToShape
 from ..ops.static_types import may_check_more
 from ..passes.builder import BlockBuilder
@@ -127,7 +129,14 @@ class _Narrowing:
         return var
 
     def _operand(self, old: Any) -> Any:
+        if isinstance(old, expr.Constant) and not old.value.size and len(old.value):
+            return self._computed_empty(old.type)
         return self._operands[old] if isinstance(old, Var) else map_children(old, self._operand)
+
+    def _computed_empty(self, type: Any) -> Var:
+        """TVM reads a constant without elements only if its first size is 0."""
+        args = pvector([expr.constant(np.zeros((), type.dtype)), expr.ShapeExpr(ShapeType(type.shape))])
+        return self._bind(self._own_kernel(expr.Apply(RELAX_OPERATORS["broadcast_to"](), args), type))
 
     # Casts
 

@@ -39,6 +39,10 @@ PROGRAMS = {
     def main(x: R.Tensor(("n", 2), "float32"), k: R.Tensor((), "int64")):
         n = T.int64()
         return R.full(R.shape([2]), n, dtype="int64"), R.tril(x, k), R.triu(x, 1)"""), [[[1, 2], [3, 4]], -1]),
+    "an empty constant": (script("""
+    @R.function
+    def main(x: R.Tensor((2, 1), "int32")):
+        return R.concat([x, R.const([[], []], "int32")], axis=1), R.const([[]], "int32")"""), [[[1], [2]]]),
     "one axis for a list": ("def @main(%x: Tensor[(1, 2, 1), float32]) { (squeeze(%x, axis=2), sum(%x, axis=1), argmax(%x, axis=1)) }", [[[[3], [4]]]]),
     "a depthwise weight of unknown shape": ("""
         def @main(%x: Tensor[(1, 2, 1, 1), float32], %w: Tensor[(?, ?, 1, 1), float32]) { nn.conv2d(%x, %w, groups=2, channels=4) }""",
