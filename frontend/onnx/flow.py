@@ -74,11 +74,13 @@ def cases(matched: Expr, **bodies: Callable[..., Expr]) -> Expr:
     return scope.add(Match(matched, pvector(clauses)))
 
 
-def recursive(name: str, params: dict[str, Type], result: Type, body: Callable[..., Expr]) -> Callable[..., Expr]:
+def recursive(
+    name: str, params: list[tuple[str, Type]], result: Type, body: Callable[..., Expr]
+) -> Callable[..., Expr]:
     """A local function. `body` is given a way to call it, and then its parameters."""
     scope = current_scope()
-    itself = Var(name, FuncType(tuple(params.values()), result), span=scope.span)
-    variables = [Var(hint, type, span=scope.span) for hint, type in params.items()]
+    itself = Var(name, FuncType(tuple(type for _, type in params), result), span=scope.span)
+    variables = [Var(hint, type, span=scope.span) for hint, type in params]
 
     def call(*args: Expr) -> Expr:
         return current_scope().add(Call(itself, pvector(args)))
@@ -88,16 +90,20 @@ def recursive(name: str, params: dict[str, Type], result: Type, body: Callable[.
 
 
 def repeat(
-    start: Sequence[Value], goes_on: Callable[..., Tensor], step: Callable[..., Sequence[Value]], name: str = "loop"
+    start: Sequence[Value],
+    goes_on: Callable[..., Tensor],
+    step: Callable[..., Sequence[Value]],
+    name: str = "loop",
+    hints: Sequence[str] = (),
 ) -> list[Any]:
-    """`while goes_on(*state): state = step(*state)`, as a tail-recursive function.
+    """`while goes_on(*state): state = step(*state)`, as a tail-recursive function. `hints` name its first parameters.
 
     The types of the state start as those of `start`, and are widened until a round keeps to them.
     """
     types = _after_the_first_round(start, step)
     while True:
         try:
-            call = _loop(name, types, goes_on, step)
+            call = _loop(name, hints, types, goes_on, step)
         except _TooNarrowError as wider:
             types = wider.types
         else:
@@ -123,7 +129,11 @@ def _after_the_first_round(start: Sequence[Value], step: Callable[..., Sequence[
 
 
 def _loop(
-    name: str, types: list[Type], goes_on: Callable[..., Tensor], step: Callable[..., Sequence[Value]]
+    name: str,
+    hints: Sequence[str],
+    types: list[Type],
+    goes_on: Callable[..., Tensor],
+    step: Callable[..., Sequence[Value]],
 ) -> Callable[..., Expr]:
     symbols = current_scope().symbols
 
@@ -138,4 +148,5 @@ def _loop(
         return when(goes_on(*state), go_on, lambda: params[0] if len(params) == 1 else Tuple(pvector(params)))
 
     result = types[0] if len(types) == 1 else TupleType(tuple(types))
-    return recursive(name, {f"state{n}": type for n, type in enumerate(types)}, result, body)
+    names = [*hints, *[f"state{n}" for n in range(len(hints), len(types))]]
+    return recursive(name, list(zip(names, types, strict=False)), result, body)

@@ -52,7 +52,9 @@ def moved(source: Expr, target: Expr, count: Tensor | None = None) -> tuple[Expr
         goes_on = constant(True) if count is None else tensor_of(done) < count
         return when(goes_on, lambda: cases(source, Cons=move, Nil=stop), stop)
 
-    move = recursive("move", {"source": kind, "target": kind, "done": COUNT}, TupleType((kind, kind, COUNT)), body)
+    move = recursive(
+        "move", [("source", kind), ("target", kind), ("done", COUNT)], TupleType((kind, kind, COUNT)), body
+    )
     result = move(source, target, constant(0, INDEX).expr())
     return *_fields(result), tensor_of(current_scope().add(Projection(result, 2)))
 
@@ -110,7 +112,7 @@ def element_at(sequence: TensorList, from_end: Tensor) -> Tensor:
 
         return cases(chain, Cons=look, Nil=lambda: _placeholder(element))
 
-    find = recursive("element_at", {"chain": _type_of(chain), "left": COUNT}, element, body)
+    find = recursive("element_at", [("chain", _type_of(chain)), ("left", COUNT)], element, body)
     return tensor_of(find(chain, from_end.expr()))
 
 
@@ -152,5 +154,5 @@ def joined(sequence: TensorList, axis: int, is_new: bool, is_reversed: bool = Fa
         return when(tensor_of(count) > 1, halves, at_most_one)
 
     kind = _type_of(chain)
-    join_all = recursive("join", {"chain": kind, "count": COUNT}, TupleType((whole, kind)), body)
+    join_all = recursive("join", [("chain", kind), ("count", COUNT)], TupleType((whole, kind)), body)
     return tensor_of(_fields(join_all(chain, sequence.count.expr()))[0])

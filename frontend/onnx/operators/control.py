@@ -13,6 +13,7 @@ from ..converters import Node, converts
 from ..flow import packed, repeat, unpacked
 from ..graphs import Subgraph
 from ..lists import as_optional, joined
+from ..protos import text
 from ..scope import ModelError, current_scope, entered, inner_scope
 from ..tensors import R, Tensor, constant, of_sizes
 from ..values import Maybe, TensorList, Value, common_type
@@ -47,6 +48,7 @@ def collecting(
     step: Callable[..., Sequence[Value]],
     finish: Callable[[int, TensorList], Tensor],
     rounds: Size | None = None,
+    hints: Sequence[str] = (),
 ) -> list[Any]:
     """A loop whose `step` takes the round's number and the state, and gives the state and `count` further tensors.
 
@@ -63,7 +65,7 @@ def collecting(
         return [number + 1, *map(_like, results, start), *map(TensorList.appended, rest[len(start) :], outputs)]
 
     first = [constant(0, INDEX), *start, *[TensorList.of([])] * count]
-    _, *last = repeat(first, lambda number, *rest: goes_on(number, *rest[: len(start)]), whole_step)
+    _, *last = repeat(first, lambda number, *rest: goes_on(number, *rest[: len(start)]), whole_step, hints=hints)
     stacks = [_shaped(finish(at, each), [rounds, *shapes[at]]) for at, each in enumerate(last[len(start) :])]
     return [*last[: len(start)], *stacks]
 
@@ -89,7 +91,8 @@ def loop(node: Node, most: Tensor | None, condition: Tensor | None, *state: Valu
         return [holds.scalar(), *rest]
 
     start = [constant(True) if condition is None else condition.scalar(), *state]
-    return collecting(start, body.output_count - len(start), goes_on, step, lambda _, each: joined(each, 0, True))[1:]
+    count, hints = body.output_count - len(start), [text(value.name) for value in body.graph.input]
+    return collecting(start, count, goes_on, step, lambda _, each: joined(each, 0, True), hints=hints)[1:]
 
 
 def _in_declared_shape(scalar: Tensor, declared: Any) -> Tensor:
