@@ -135,7 +135,7 @@ class _Narrowing:
 
     def _computed_empty(self, type: Any) -> Var:
         """TVM reads a constant without elements only if its first size is 0."""
-        args = pvector([expr.constant(np.zeros((), type.dtype)), expr.ShapeExpr(ShapeType(type.shape))])
+        args: Any = pvector([expr.constant(np.zeros((), type.dtype)), expr.ShapeExpr(ShapeType(type.shape))])
         return self._bind(self._own_kernel(expr.Apply(RELAX_OPERATORS["broadcast_to"](), args), type))
 
     # Casts
