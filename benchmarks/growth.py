@@ -38,11 +38,11 @@ def best_time(seconds, count, as_graph):
 
 
 def run(seconds):
-    print(f"\n{'bindings':26}{f'{SHORT:,}: s':>9}{f'{LONG:,}: s':>11}{'ratio':>6}")
+    print(f"\n{'bindings':31}{f'{SHORT:,}: s':>9}{f'{LONG:,}: s':>11}{'ratio':>6}")
     holds = True
     for label, as_graph in (("as lets", False), ("as a shared graph", True)):
         short, long = best_time(seconds, SHORT, as_graph), best_time(seconds, LONG, as_graph)
         holds &= long / short < TARGET
         verdict = "holds" if long / short < TARGET else "MISSED"
-        print(f"{label:26}{short:9.2f}{long:9.2f}{long / short:8.2f}  under {TARGET}: {verdict}")
+        print(f"{label:31}{short:9.2f}{long:9.2f}{long / short:8.2f}  under {TARGET}: {verdict}")
     return holds
