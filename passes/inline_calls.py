@@ -1,6 +1,6 @@
 """Copy a function to where it is called, with the types and the function arguments of that call.
 
-A small function takes the place of its call, and a small recursive one is unrolled once. One that only passes its
+A small function takes the place of its call, and a small recursive one is unrolled. One that only passes its
 function arguments on to itself, as `map` does, becomes a local function that uses them directly: closure conversion
 then makes direct calls of that, on unboxed scalars.
 """
@@ -26,6 +26,7 @@ from .unification import MismatchError, Solver, holes_in
 
 # In nodes.
 _SMALL = 60
+_MAX_UNROLLED_TWICE = 300
 _MAX_SPECIALISED = 400
 _MAX_GROWTH = 3_000  # of one caller
 _MAX_DEPTH = 4  # of copies within copies
@@ -59,20 +60,24 @@ def _own_calls(function: Function, name: str) -> list[Call]:
 def _unrolled(module: Module, name: str) -> Function:
     """Half of the calls of a function that calls itself twice reach only its base case."""
     function = module.functions[name]
-    if (
-        _size(function, _SMALL) > _SMALL
-        or function.type_params
-        or function.is_library
-        or len(_own_calls(function, name)) < 2
-    ):
+    size = _size(function, _SMALL)
+    if size > _SMALL or function.type_params or function.is_library or len(_own_calls(function, name)) < 2:
         return function
+    once = _with_own_calls_inlined(module, name, function)
+    if _size(once, _MAX_UNROLLED_TWICE) + size * len(_own_calls(once, name)) > _MAX_UNROLLED_TWICE:
+        return once
+    return _with_own_calls_inlined(module, name, once)
+
+
+def _with_own_calls_inlined(module: Module, name: str, function: Function) -> Function:
+    """`function` is the module's function `name`, or an unrolled form of it."""
 
     def visit(node: Any) -> Any:
         if not isinstance(node, Block):
             return node if isinstance(node, ATOMS) else map_children(node, visit)
         out = BlockBuilder(module)
         for binding in node.bindings:
-            if not (binding.value in calls and _splice(fresh_copy(function), binding, out)):
+            if not (binding.value in calls and _splice(fresh_copy(module.functions[name]), binding, out)):
                 out.bind(binding.var, visit(binding.value))
         return out.finish(node.result, node.span)
 

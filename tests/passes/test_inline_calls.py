@@ -43,6 +43,26 @@ def test_a_fault_in_a_copy_of_the_prelude_points_at_its_call(executor):
     assert (error.line, error.message) == (2, "@foldr1 failed: the list is too short")
 
 
+def test_a_small_function_that_calls_itself_twice_is_unrolled(executor):
+    text = "def @main(%n: int32) -> int32 { if (%n < 1) { 1 } else { @main(%n - 1) * 3 - @main(%n - 3) } }"
+    values = [1, 1, 1]
+    for _ in range(8):
+        values.append(values[-1] * 3 - values[-3])
+    assert len(instructions(text, op.Call)) == 8
+    assert [function(text, executor)(n) for n in range(-2, 9)] == values
+
+
+def test_a_fault_in_an_unrolled_function_lists_every_call():
+    text = """def @main(%n: int32) -> int32 {
+      if (%n < 1) { 1 / (%n + 1) } else {
+        @main(%n - 1) +
+        @main(%n - 2)
+      }
+    }"""
+    for n in range(1, 7):
+        assert str(failure(function(text, "vm"), n)) == str(failure(function(text, "debug"), n))
+
+
 REUSING = """
     def @odd(%xs: List[int32]) -> List[int32] {
       match (%xs) { Cons(%x, %rest) => if (mod(%x, 2) == 1) { Cons(%x * 3, @odd(%rest)) } else { @odd(%rest) }, Nil => %xs }
