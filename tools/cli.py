@@ -1,5 +1,7 @@
 """The `batonvm` command. What only one command needs is imported there, so that `run` starts quickly."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -313,6 +315,7 @@ def python(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # collecting every module at exit would take a seventh of a short run
     try:
         app(prog_name="batonvm")
     except (Error, OSError, UnicodeEncodeError) as error:  # the last two from printing the result
