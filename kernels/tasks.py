@@ -68,11 +68,16 @@ def _can_share(loop: For) -> bool:
 
 
 def _suits_a_worker(body: Body) -> bool:
-    """A worker has no heap and no way out. So it cannot fail, and its buffers must fit on its stack."""
+    """A worker has no heap and no way out. So it cannot fail, and its buffers must fit on its stack.
+
+    It gets a copy of each rank-0 buffer from outside, so it must write none of those.
+    """
     nodes = list(walk(*body))
-    scratch: list[Any] = [node.buffer for node in nodes if isinstance(node, loops.Allocate) and node.buffer.shape]
+    own = {node.buffer for node in nodes if isinstance(node, loops.Allocate)}
+    scratch: list[Any] = [buffer for buffer in own if buffer.shape]
     return (
         not any(isinstance(node, loops.Check | InBounds | Divisor) for node in nodes)
+        and all(node.buffer.shape or node.buffer in own for node in nodes if isinstance(node, loops.Store))
         and all(isinstance(size, int) and size >= 0 for buffer in scratch for size in buffer.shape)
         and sum(prod(buffer.shape) * BYTES[buffer.dtype] for buffer in scratch) <= MAX_SCRATCH_BYTES
     )

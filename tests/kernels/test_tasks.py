@@ -118,3 +118,11 @@ def test_a_loop_declared_parallel_has_scratch_for_each_task(
     x = np.arange(N, dtype="int32").reshape(-1, 500)
     assert np.array_equal(main(x), MirroredRows().reference(x))
     assert bool(shared) == (is_shared and executor != "debug")
+
+
+@pytest.mark.parametrize("length", [6, N])
+@pytest.mark.parametrize("is_static", [True, False])
+def test_a_rank_0_result_is_not_left_in_a_task(executor, length, is_static):
+    vector = f'R.Tensor(({length if is_static else -1},), "float32")'
+    main = function(script(f"def main(x: {vector}, y: {vector}): return R.matmul(x, y)"), executor)
+    assert main(np.ones(length, "float32"), np.full(length, 2, "float32")) == 2 * length
