@@ -75,6 +75,7 @@ def written_call(apply: Apply) -> tuple[str, list[Any], dict[str, Any]]:
             positional.append(value)
         elif default is REQUIRED or isinstance(value, Expr | Symbolic) or repr(value) != repr(default):
             named[name] = list(value) if isinstance(value, tuple) else value
+    named |= {name: list(written[name]) for name in signature.own_keywords if name in written}
     return signature.name, positional, named
 
 

@@ -189,27 +189,34 @@ class DynamicReshape(Reshaping):
         return _reshaped_by_numpy(x, listed(newshape), self.allowzero)
 
 
-@operator(relax="reshape(x, shape)")
+def _codes_in_sight(shape: Any) -> dict[str, tuple[int, ...]]:
+    sizes = plain(repeated(shape, 1))
+    codes = list(enumerate(sizes)) if isinstance(sizes, list) else []
+    return {
+        "inferred": tuple(axis for axis, code in codes if code == _INFER),
+        "copied": tuple(axis for axis, code in codes if code == _COPY),
+    }
+
+
+@operator(relax="reshape(x, shape, *, inferred, copied)")
 class ReshapeTo(Reshaping):
-    """A written -1 is inferred, and a written 0 copies the size of `x`."""
+    """A written -1 is inferred, and a written 0 copies the size of `x`. The keywords say so once a pass hides them."""
 
     inferred: Ints = ()  # the positions of these codes: a symbolic size is never one, whatever its value
     copied: Ints = ()
 
     @classmethod
     def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
-        sizes = plain(repeated(given["shape"], 1))
-        codes = list(enumerate(sizes)) if isinstance(sizes, list) else []
-        return {
-            "inferred": [axis for axis, code in codes if code == _INFER],
-            "copied": [axis for axis, code in codes if code == _COPY],
-        }
+        return {name: axes for name, axes in _codes_in_sight(given["shape"]).items() if name not in given}
 
     def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
-        return {"shape": plain(written["shape"])} if self.inferred else {}
+        in_sight = _codes_in_sight(written["shape"])
+        hidden = {name: getattr(self, name) for name in in_sight if getattr(self, name) != in_sight[name]}
+        return hidden | ({"shape": plain(written["shape"])} if self.inferred else {})
 
     def new_shape(self, x: Operand, shape: tuple[Operand, ...]) -> Shape:
-        given = sizes_of(shape)
+        given, coded = sizes_of(shape), (*self.inferred, *self.copied)
+        require(all(0 <= axis < len(given) for axis in coded), "{} are not all axes of the shape {}", coded, given)
         require(len(self.inferred) <= 1, "only one size of {} may be -1", given)
         sizes = [1 if axis in self.inferred else size for axis, size in enumerate(self._with_copies(given, x.shape))]
         require(all_of(size >= 0 for size in sizes), "the shape {} has a negative size", given)
@@ -222,7 +229,8 @@ class ReshapeTo(Reshaping):
         return replaced(sizes, self.inferred[0], let(x.size // wanted))
 
     def reference(self, x: Array, shape: Sizes) -> Array:
-        return x.reshape(self._with_copies([int(size) for size in shape], x.shape))
+        sizes = self._with_copies([int(size) for size in shape], x.shape)
+        return x.reshape([_INFER if axis in self.inferred else size for axis, size in enumerate(sizes)])
 
     def _with_copies(self, sizes: Sequence[Any], old: Shape) -> list[Any]:
         return [old[axis] if axis in self.copied and axis < len(old) else size for axis, size in enumerate(sizes)]

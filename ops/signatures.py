@@ -27,12 +27,21 @@ class Signature:
 
     A parameter sets the attribute of its name, or the one that its annotation names. The others are the operands, in
     the order of `reference`. A bare name stands for all the operands and then all the attributes. The default `...` is
-    the attribute's own.
+    the attribute's own. The names after a `*` are attributes that TVM has no parameter for, and are optional.
     """
 
     def __init__(self, text: str, declared: type[Operator]) -> None:
         self.name, _, self._rest = text.partition("(")
         self.declared = declared
+
+    @cached_property
+    def _arguments(self) -> ast.arguments:
+        function: Any = ast.parse(f"def f({self._rest or ')'}: pass").body[0]
+        return function.args
+
+    @property
+    def own_keywords(self) -> list[str]:
+        return [arg.arg for arg in self._arguments.kwonlyargs]
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -41,8 +50,7 @@ class Signature:
             return [Parameter(each.name, None if each.is_optional else REQUIRED, "") for each in operands] + [
                 Parameter(name, default, name) for name, default in self.declared.defaults.items()
             ]
-        function: Any = ast.parse(f"def f({self._rest}: pass").body[0]
-        args, given = function.args.args, [ast.literal_eval(default) for default in function.args.defaults]
+        args, given = self._arguments.args, [ast.literal_eval(default) for default in self._arguments.defaults]
         defaults = [REQUIRED] * (len(args) - len(given)) + given
         return [self._parameter(arg, default) for arg, default in zip(args, defaults, strict=True)]
 
@@ -63,7 +71,7 @@ class Signature:
             raise OperatorError(f"it takes at most {counted(len(names), 'argument')}, but is given {len(args)}")
         given = dict(zip(names, args, strict=False))
         for name, value in named.items():
-            if name not in names:
+            if name not in names and name not in self.own_keywords:
                 raise OperatorError(f"there is no parameter `{name}`; {nearest(name, names) or f'it is {self}'}")
             if name in given:
                 raise OperatorError(f"`{name}` is given twice")

@@ -310,3 +310,19 @@ def test_one_name_may_take_all_of_a_grids_variables(executor):
         'def main(x: R.Tensor((1, 2), "float32")): return R.call_tir(Module.turn, x, R.Tensor((2, 1), "float32"))',
     )
     assert run(text, floats([3, 4]), executor=executor) == "[[3.0], [4.0]]"
+
+
+@pytest.mark.parametrize(("sizes", "shape"), [("-1, n", (4, 3)), ("0, n - 1, -1", (3, 2, 2)), ("0, n + 1", (3, 4))])
+def test_the_codes_of_a_reshape_read_back_once_its_shape_is_computed(executor, sizes, shape):
+    text = script(f"""
+        def main(x: R.Tensor(("n", 4), "float32")):
+            n = T.int64()
+            return R.reshape(x, [{sizes}])""")
+    assert not any(keyword in batonvm.parse(text).astext() for keyword in ("inferred", "copied"))
+    lowered = batonvm.Module(after("lower_relax", text)).astext()
+    assert function(lowered, executor)(np.ones((3, 4), "float32")).shape == shape
+
+
+def test_a_code_of_a_reshape_must_have_an_axis():
+    with pytest.raises(batonvm.CompileError, match="not all axes"):
+        batonvm.parse(script('def main(x: R.Tensor((4,), "float32")): return R.reshape(x, [2, 2], inferred=[2])'))
