@@ -200,7 +200,10 @@ def _codes_in_sight(shape: Any) -> dict[str, tuple[int, ...]]:
 
 @operator(relax="reshape(x, shape, *, inferred, copied)")
 class ReshapeTo(Reshaping):
-    """A written -1 is inferred, and a written 0 copies the size of `x`. The keywords say so once a pass hides them."""
+    """A written -1 is inferred, and a written 0 copies the size of `x`.
+
+    Where lowering has hidden these codes in a variable, `inferred=` and `copied=` list their positions.
+    """
 
     inferred: Ints = ()  # the positions of these codes: a symbolic size is never one, whatever its value
     copied: Ints = ()
