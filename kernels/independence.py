@@ -32,6 +32,11 @@ def _is_written(accesses: list[Load | Store]) -> bool:
     return any(isinstance(access, Store) for access in accesses)
 
 
+def written_buffers(loop: loops.For) -> list[Buffer]:
+    """Those that outlive a round."""
+    return [buffer for buffer, accesses in shared_accesses(loop).items() if _is_written(accesses)]
+
+
 def possible_overlaps(loop: loops.For, views: set[Buffer]) -> list[loops.Overlap]:
     """`views` are the caller's memory, where the proof holds only if none of these does."""
     used = {buffer: _is_written(each) for buffer, each in shared_accesses(loop).items() if buffer in views}

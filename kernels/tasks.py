@@ -15,7 +15,7 @@ from ..ir.limits import MAX_SCRATCH_BYTES
 from ..ir.loop_builder import building, let
 from ..ir.loops import Body, Buffer, Divisor, For, InBounds, Kernel, Load, Statement, walk
 from ..ir.scalar import Const, Dim, Local, Primitive, Scalar, as_dim, as_scalar, cast, choose, maximum, minimum, select
-from .independence import has_independent_rounds, possible_overlaps
+from .independence import has_independent_rounds, possible_overlaps, written_buffers
 
 # Work is counted in accesses to memory.
 _TASK_WORK = 1 << 16  # about 10 µs
@@ -52,7 +52,7 @@ def _shared_out(body: Body, views: set[Buffer], is_repeated: bool) -> Body:
 
 def _shared_loop(loop: For, views: set[Buffer], is_repeated: bool) -> list[Statement]:
     if loop.work is not None:  # even a single task, since its scratch memory is then on the stack
-        return _as_tasks(loop, loop.work, views) if _suits_a_worker(loop.body) else [loop]
+        return _as_tasks(loop, loop.work, views) if _suits_a_worker(loop) else [loop]
     if any(isinstance(node, For) and node.work is not None for node in walk(*loop.body)):
         return [replace(loop, body=_shared_out(loop.body, views, is_repeated=True))]
     if _is_small(work := _work((loop,), loops.set_within(loop)), _LEAST_SHARED_WORK):
@@ -64,20 +64,19 @@ def _shared_loop(loop: For, views: set[Buffer], is_repeated: bool) -> list[State
 
 
 def _can_share(loop: For) -> bool:
-    return _suits_a_worker(loop.body) and (loop.is_parallel or has_independent_rounds(loop))
+    return _suits_a_worker(loop) and (loop.is_parallel or has_independent_rounds(loop))
 
 
-def _suits_a_worker(body: Body) -> bool:
+def _suits_a_worker(loop: For) -> bool:
     """A worker has no heap and no way out. So it cannot fail, and its buffers must fit on its stack.
 
     It gets a copy of each rank-0 buffer from outside, so it must write none of those.
     """
-    nodes = list(walk(*body))
-    own = {node.buffer for node in nodes if isinstance(node, loops.Allocate)}
-    scratch: list[Any] = [buffer for buffer in own if buffer.shape]
+    nodes = list(walk(*loop.body))
+    scratch: list[Any] = [node.buffer for node in nodes if isinstance(node, loops.Allocate) and node.buffer.shape]
     return (
         not any(isinstance(node, loops.Check | InBounds | Divisor) for node in nodes)
-        and all(node.buffer.shape or node.buffer in own for node in nodes if isinstance(node, loops.Store))
+        and all(buffer.shape for buffer in written_buffers(loop))
         and all(isinstance(size, int) and size >= 0 for buffer in scratch for size in buffer.shape)
         and sum(prod(buffer.shape) * BYTES[buffer.dtype] for buffer in scratch) <= MAX_SCRATCH_BYTES
     )
