@@ -242,6 +242,20 @@ def walk(*roots: Scalar | Statement) -> Iterator[Any]:
             pending += reversed(parts(node))
 
 
+Loop = For | While | Tasks
+
+
+def outer_loops(body: Body) -> list[Loop]:
+    found: list[Loop] = []
+    pending = list(body)
+    while pending:
+        if isinstance(statement := pending.pop(), When):
+            pending += statement.body + statement.otherwise
+        elif isinstance(statement, Loop):
+            found.append(statement)
+    return found
+
+
 def set_within(*roots: Statement) -> set[Scalar]:
     """The variables and the counters that get their values in `roots`."""
     return {parts(node)[0] for node in walk(*roots) if isinstance(node, Let | For)}

@@ -17,7 +17,7 @@ from .abi import MAX_FAULT_VALUES, TensorWord
 from .elementary import FLOAT32_EXPANSIONS
 from .llvm import FunctionText, ModuleText, literal, value_type
 from .polls import with_polls
-from .primitives import write_primitive
+from .primitives import with_quotient_hidden, write_primitive
 from .tasks import with_tasks
 from .vectors import alignment, load_first_lanes, write_on_vectors, write_prefetch
 
@@ -52,6 +52,7 @@ class _KernelWriter:
         self.data: dict[Buffer, str] = {}
         self.variables: set[Buffer] = set()  # those that live in registers
         self.is_task = False
+        self.is_outside_loop = False  # whether the body being written holds one
         self.scopes = self._alias_scopes(kernel.body)
 
     def write(self) -> None:
@@ -98,7 +99,9 @@ class _KernelWriter:
     # Statements
 
     def _body(self, body: Body) -> None:
+        holds_loop = bool(loops.outer_loops(body))
         for statement in body:
+            self.is_outside_loop = holds_loop
             self._statement(statement)
         for buffer in _tensors_allocated(body):
             if buffer not in self.kernel.results and not self.is_task:
@@ -357,7 +360,8 @@ class _KernelWriter:
             case Primitive(name, args, "float32") if name in FLOAT32_EXPANSIONS:
                 return self._value(FLOAT32_EXPANSIONS[name](*args), known)
             case Primitive(_, args):
-                return write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
+                value = write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
+                return with_quotient_hidden(self.out, scalar, value) if self.is_outside_loop else value
             case loops.Read():
                 return self._read(scalar, known)
             case loops.OnVectors(_, args):

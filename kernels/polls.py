@@ -13,7 +13,7 @@ from dataclasses import replace
 from ..ir import loops
 from ..ir.dtypes import INDEX
 from ..ir.loop_builder import Variable, building, let, while_
-from ..ir.loops import Body, For, Kernel, Poll, Statement, Tasks, When, While, walk
+from ..ir.loops import Body, For, Kernel, Loop, Poll, Statement, Tasks, When, While, outer_loops, walk
 from ..ir.scalar import Const, Primitive, Scalar, cast, minimum
 
 # Work is counted in nodes of the loop IR that run, and is infinite where it is not known.
@@ -23,12 +23,10 @@ _SLIGHT_WORK = 1 << 8
 _TUNED_LEVELS = 2  # the innermost loops of planned tasks, which hold their sums in registers
 _MOVING_OPERANDS = {"add": 2, "sub": 2, "mul": 2, "cast": 1, "floordiv": 1, "div": 1}  # how many, from the first
 
-_Loop = For | While | Tasks
-
 
 def with_polls(kernel: Kernel, uncut: Kernel) -> Kernel:
     """`uncut` is the kernel before it was cut into tasks, which hides the bounds of its loops."""
-    if not _loops_in(kernel.body):
+    if not outer_loops(kernel.body):
         return kernel
     # The first is for a deep recursion that does its work on the way back, where no call checks the stack.
     return replace(kernel, body=(Poll(), *_Placer(uncut).body(kernel.body, is_nested=False)))
@@ -51,7 +49,7 @@ class _Placer:
                 return self._for(statement, is_nested)
             case Tasks(body=body):
                 return (_polling(statement, self.body(body)),)
-            case While(body=body) if _loops_in(body):  # a user's has its poll already, innermost or not
+            case While(body=body) if outer_loops(body):  # a user's has its poll already, innermost or not
                 return (_polling(statement, self.body(body)),)
             case When(condition, body, otherwise):
                 return (When(condition, self.body(body, is_nested), self.body(otherwise, is_nested)),)
@@ -62,7 +60,7 @@ class _Placer:
             return (loop,)
         if self._uncut[loop.counter].work is not None:
             return (_polling(loop, _polled_above_tuned_levels(loop.body)),)
-        is_innermost, round_work = not _loops_in(loop.body), 1 + self._total_work(loop.body)
+        is_innermost, round_work = not outer_loops(loop.body), 1 + self._total_work(loop.body)
         if (is_nested or round_work <= _SLIGHT_WORK or is_innermost) and self._is_one_pass(loop, set()):
             return (loop,)
         if is_innermost or round_work < _WORK_WORTH_A_POLL:
@@ -91,7 +89,7 @@ class _Placer:
     def _is_one_pass(self, loop: For, outer: set[Scalar]) -> bool:
         """Whether each round of the nest's innermost loops comes to a new element of some tensor."""
         counters = outer | {loop.counter}
-        inner = [each for each in _loops_in(loop.body) if self._work(each) > _SLIGHT_WORK]
+        inner = [each for each in outer_loops(loop.body) if self._work(each) > _SLIGHT_WORK]
         for each in inner:
             if not isinstance(each, For) or not self._is_one_pass(each, counters):
                 return False
@@ -131,23 +129,11 @@ def _rounds(loop: For) -> float:
     return math.inf
 
 
-def _loops_in(body: Body) -> list[_Loop]:
-    """The outermost ones."""
-    found: list[_Loop] = []
-    pending = list(body)
-    while pending:
-        if isinstance(statement := pending.pop(), When):
-            pending += statement.body + statement.otherwise
-        elif isinstance(statement, _Loop):
-            found.append(statement)
-    return found
-
-
 def _levels(body: Body) -> int:
-    return max([1 + _levels(loop.body) for loop in _loops_in(body)], default=0)
+    return max([1 + _levels(loop.body) for loop in outer_loops(body)], default=0)
 
 
-def _polling(loop: _Loop, body: Body) -> _Loop:
+def _polling(loop: Loop, body: Body) -> Loop:
     return replace(loop, body=body if body and isinstance(body[0], Poll) else (Poll(), *body))
 
 
@@ -156,7 +142,7 @@ def _polled_above_tuned_levels(body: Body) -> Body:
         if isinstance(statement, When):
             sides = _polled_above_tuned_levels(statement.body), _polled_above_tuned_levels(statement.otherwise)
             return When(statement.condition, *sides)
-        if isinstance(statement, _Loop) and _levels(statement.body) >= _TUNED_LEVELS:
+        if isinstance(statement, Loop) and _levels(statement.body) >= _TUNED_LEVELS:
             return _polling(statement, _polled_above_tuned_levels(statement.body))
         return statement
 

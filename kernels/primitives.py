@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir.dtypes import FLOATS, SIGNED, bits
-from ..ir.scalar import Primitive
+from ..ir.scalar import Const, Primitive
 from .llvm import FunctionText, value_type
 
 # For floats, signed integers, and unsigned integers or bool.
@@ -105,6 +105,18 @@ def _integer_division(out: FunctionText, name: str, kind: int, type: str, left: 
     rounded_up = out.value(f"and i1 {inexact}, {opposed}")
     lowered = out.value(f"add {type} {result}, {-1 if name == 'floordiv' else right}")
     return out.value(f"select i1 {rounded_up}, {type} {lowered}, {type} {result}")
+
+
+def with_quotient_hidden(out: FunctionText, primitive: Primitive, value: str) -> str:
+    """Keep LLVM from seeing that an index comes of dividing by a variable, by passing it through empty assembly.
+
+    When LLVM rewrites a loop's addresses, it leaves inside the loop every term that holds such a division, lest the
+    divisor be zero. The innermost loop of a product would then work out its rows' addresses in every round.
+    """
+    is_index = primitive.dtype in ("int64", "uint64")
+    if primitive.name not in _DIVISIONS or not is_index or isinstance(primitive.args[1], Const):
+        return value
+    return out.value(f'call i64 asm "", "=r,0"(i64 {value}) nounwind willreturn memory(none)')
 
 
 def convert(out: FunctionText, value: str, source: str, target: str) -> str:

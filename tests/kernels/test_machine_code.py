@@ -1,5 +1,7 @@
 import math
 import os
+import platform
+import re
 import subprocess
 import sys
 
@@ -21,6 +23,17 @@ from support import floats, function
 def test_loops_are_vectorised(body):
     module = unwrap(batonvm.parse(f"def @main(%x: Tensor[(?), float32]) {{ {body} }}"))
     assert " x float>" in str(jit.optimised(translate(compile_program(module, ["main"])).units()[0]))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 assembly")
+def test_a_product_of_unknown_sizes_works_out_no_address_in_its_inner_loops():
+    text = "def @main(%x: Tensor[(?, ?), float32], %y: Tensor[(?, ?), float32]) { nn.dense(%x, %y) }"
+    (unit,) = translate(compile_program(unwrap(batonvm.parse(text)), ["main"])).units()
+    with jit._optimised_module(unit) as module:
+        assembly = jit._target_machine(True).emit_assembly(module)
+    inner_loops = [code for _, code in re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tj\w+\t\1$", assembly, re.MULTILINE)]
+    tiles = [code for code in inner_loops if len(re.findall(r"fmadd|mulps", code)) >= 8]
+    assert tiles and not re.search(r"\t(imul|cmov|div)", "".join(tiles))
 
 
 def test_operands_of_unknown_size_get_plain_loads_unless_they_stretch():
