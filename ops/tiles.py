@@ -176,18 +176,20 @@ class Tiling:
         self.strips, self.depth = divided_up(product.columns, self.width), let(product.segments * product.run)
         self.panel_strips = _panel_strips(self.strips)
         self.panel_width, self.panels = self.panel_strips * self.width, divided_up(self.strips, self.panel_strips)
-        self.tile_strips = self.panel_strips if self._holds_panel(unit) else 1
-        vectors = self.tile_strips * self.width // self.lanes
+        self.registers = unit.registers
+        vectors = self.panel_strips if unit.bytes == LINE_BYTES else self.width // self.lanes  # of the tallest tile
         self._plan_rows(min((unit.registers - vectors - 1) // vectors, _MAX_TILE_ROWS))
         self._plan_chunks()
         self._plan_blocks()
 
-    def _holds_panel(self, unit: VectorUnit) -> bool:
-        """Whether the registers suffice for a tile as wide as the panel."""
-        vectors = self.panel_strips * LINE_BYTES // unit.bytes
-        return (
-            unit.bytes == LINE_BYTES or (self.is_sweep and vectors * (self.product.rows + 1) < unit.registers) is True
-        )
+    def tile_strips(self, height: int) -> int:
+        """As many as the registers hold: with few sums, each multiply-add would wait for the one before it."""
+
+        def fits(strips: int) -> bool:
+            vectors = strips * self.width // self.lanes
+            return height * vectors + min(height, vectors) < self.registers
+
+        return max(filter(fits, [n for n in range(1, self.panel_strips + 1) if self.panel_strips % n == 0]), default=1)
 
     def _plan_rows(self, most: int) -> None:
         """Where a partly used tile would matter, the first `tall_tiles` have one row more than the others."""
@@ -278,7 +280,8 @@ class _Task:
                 is_full = isinstance(count, int) or tiling.tall_tiles is not None
                 rows = [first_row + (row if is_full else minimum(row, count - 1)) for row in range(height)]
                 starts = [let(self.product.left.start(self.batch, let(row))) for row in rows]
-                with rolled_loop(tiling.panel_strips // tiling.tile_strips) as strip:
+                with rolled_loop(tiling.panel_strips // tiling.tile_strips(height)) as part:
+                    strip = part * tiling.tile_strips(height)
                     self._multiply(starts, strip, place + strip * tiling.width, chunk, tile)
         with when(chunk.is_last):
             first_column = let(self.first_strip * tiling.width)
@@ -302,7 +305,7 @@ class _Task:
 
     def _multiply(self, starts: list[Dim], first_strip: Dim, place: Dim, chunk: _Chunk, tile: Dim) -> None:
         tiling, left, lanes, dtype = self.tiling, self.product.left, self.tiling.lanes, self.product.dtype
-        strips = [self._strip_start(first_strip + strip, chunk) for strip in range(tiling.tile_strips)]
+        strips = [self._strip_start(first_strip + strip, chunk) for strip in range(tiling.tile_strips(len(starts)))]
         vectors = [strip + lane for strip in strips for lane in range(0, tiling.width, lanes)]
         totals = [[Variable(splat(0, dtype, lanes)) for _ in vectors] for _ in starts]
         places = {

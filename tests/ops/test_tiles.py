@@ -4,12 +4,15 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm.api import unwrap
+from batonvm.ir import loops
 from batonvm.ir.expr import Apply
 from batonvm.ir.traversal import used_by, walk
 from batonvm.ir.types import TensorType
-from batonvm.ir.vectors import VectorUnit
+from batonvm.ir.vectors import VectorUnit, targeting
+from batonvm.kernels.lowering import lower
 from batonvm.passes.pipeline import COMPILING, run_passes
 from batonvm.vm import native_module
+from batonvm.vm.compiled import compile_program
 
 AVX512, AVX2, SSE = VectorUnit(64, 32), VectorUnit(32, 16), VectorUnit(16, 16)
 
@@ -82,6 +85,30 @@ def test_partial_tiles_stay_within_their_tensors(tmp_path, monkeypatch, body, a,
     monkeypatch.setenv("BATONVM_CACHE", "off")
     arrays = random_arrays({"a": a, "b": b}, dtype)
     assert_agrees(relay(tmp_path, body, arrays, bound), arrays)
+
+
+def with_any_rows(folder, weight):
+    text = f"def @main(%a: Tensor[(?, {weight.shape[1]}), float32], %b: Tensor[{weight.shape}, float32])"
+    (path := folder / "model.rly").write_text(text + "{ nn.dense(%a, %b) }")
+    return batonvm.load(path, params={"b": weight})
+
+
+@pytest.mark.parametrize("unit", [AVX512, AVX2, SSE])
+def test_tiles_of_each_height_agree(tmp_path, monkeypatch, unit):
+    monkeypatch.setattr(native_module, "vector_unit", lambda: unit)
+    monkeypatch.setenv("BATONVM_CACHE", "off")
+    module = with_any_rows(tmp_path, random_arrays({"b": (115, 1061)})["b"])
+    assert_agrees(module, *[random_arrays({"a": (rows, 1061)}) for rows in range(1, 11)])
+
+
+@pytest.mark.parametrize("unit", [AVX2, SSE])
+def test_a_low_tile_is_wide_enough_to_keep_the_multipliers_busy(tmp_path, unit):
+    (recipe,) = compile_program(unwrap(with_any_rows(tmp_path, np.ones((128, 50), "float32"))), ["main"]).kernels
+    with targeting(unit):
+        nests = [node.body for node in loops.walk(*lower(recipe).body) if isinstance(node, loops.For)]
+    inner = [list(loops.walk(*body)) for body in nests if not loops.outer_loops(body)]
+    sums = {sum(getattr(node, "name", "") == "multiply_add" for node in nodes) for nodes in inner}
+    assert sums - {0} == ({8, 12} if unit == AVX2 else {8})
 
 
 def test_one_kernel_serves_thin_empty_and_deep_products(tmp_path):
