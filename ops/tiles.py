@@ -35,6 +35,7 @@ _LEAST_TILED_WORK = 2048  # products; below this, plain loops are as fast and co
 SWEPT_ROWS = 2  # with no more, the time goes to fetching the right operand
 _PANEL_STRIPS = 4
 _MAX_TILE_ROWS = 8  # each takes a register for its address
+_LOW_HEIGHTS = (4, 2, 1)  # for the last rows of an unknown number, which is often a power of two
 _CHUNK_DEPTH = 1024  # 256 KiB of a panel
 _STREAMED_CHUNK_DEPTH = 512  # leaves room for the next chunk, which is fetched meanwhile
 _MAX_BLOCK_TILES = 96  # whose totals wait between two chunks
@@ -196,7 +197,7 @@ class Tiling:
         rows = self.product.rows
         self.tiles, self.tall_tiles = divided_up(rows, most), None
         if not isinstance(rows, int):
-            self.heights = sorted({most, most // 2, 1}, reverse=True) if self.is_packed else [most]
+            self.heights = [most, *[height for height in _LOW_HEIGHTS if self.is_packed and height < most]]
             return
         height = divided_up(rows, self.tiles)
         self.heights = [height]
