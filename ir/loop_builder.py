@@ -41,6 +41,7 @@ class Builder:
     bodies: list[list[Statement]] = field(default_factory=lambda: [[]])  # the open ones, innermost last
     origin: int = 0  # the operator being written, counted within its kernel
     checks: int = 0
+    broadcasts: dict[Dim, frozenset[Dim]] = field(default_factory=dict)  # the unknown sizes that met in each
 
 
 _current: ContextVar[Builder] = ContextVar("loop builder")

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..ir.dtypes import FLOATS, INTEGERS, NUMBERS
-from ..ir.loop_builder import TensorSpec, is_one, let, require
+from ..ir.loop_builder import TensorSpec, current_builder, is_one, let, require
 from ..ir.scalar import Dim, all_of, equal, select
 
 Array = np.ndarray
@@ -59,7 +59,18 @@ def broadcast_shapes(first: Shape, *others: Shape) -> Shape:
 def _broadcast_dim(left: Dim, right: Dim) -> Dim:
     if left is right or is_one(left) or (isinstance(right, int) and right != 1):
         return right
-    return left if is_one(right) or isinstance(left, int) else let(select(equal(left, 1), right, left))
+    return left if is_one(right) or isinstance(left, int) else _broadcast_of_unknowns(left, right)
+
+
+def _broadcast_of_unknowns(left: Dim, right: Dim) -> Dim:
+    """The same sizes give the same variable in any order, so that a kernel sees which results can share a loop."""
+    builder = current_builder()
+    known = builder.broadcasts if len(builder.bodies) == 1 else {}  # a variable of an inner body ends with it
+    sources = known.get(left, frozenset([left])) | known.get(right, frozenset([right]))
+    size = next((size for size, its in known.items() if its == sources), None)
+    if size is None:
+        known[size := let(select(equal(left, 1), right, left))] = sources
+    return size
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -1,3 +1,4 @@
+import itertools
 import math
 import os
 import platform
@@ -9,7 +10,7 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm.api import unwrap
-from batonvm.ir.loops import Load, walk
+from batonvm.ir.loops import Load, outer_loops, walk
 from batonvm.ir.scalar import Local
 from batonvm.kernels import jit
 from batonvm.kernels.lowering import lower
@@ -44,6 +45,18 @@ def test_operands_of_unknown_size_get_plain_loads_unless_they_stretch():
     x, main = np.arange(120, dtype="float32").reshape(3, 40), function(text)
     for y in (x, x[:1], x[:, :1]):
         np.testing.assert_array_equal(main(x, y), x * y)
+
+
+@pytest.mark.parametrize(("second", "loops"), [("tanh(%t) * %y", 1), ("tanh(%t) * %z", 2)])
+def test_results_share_a_loop_if_the_same_unknown_sizes_meet_in_them(second, loops):
+    params = ", ".join(f"%{name}: Tensor[(?), float32]" for name in "xyz")
+    text = f"def @main({params}) {{ let %t = %x * %y + %x; (%t, {second}) }}"
+    (recipe,) = compile_program(unwrap(batonvm.parse(text)), ["main"]).kernels
+    assert len(outer_loops(lower(recipe).body)) == loops
+    for sizes in itertools.product([1, 3], repeat=3):
+        args = [np.arange(1, size + 1, dtype="float32") for size in sizes]
+        for got, expected in zip(function(text)(*args), function(text, "debug")(*args), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-6, strict=True)
 
 
 ON_DOUBLES = {
