@@ -20,14 +20,28 @@ def with_unit_strides(kernel: Kernel) -> Kernel:
     return replace(kernel, body=_versioned_body(kernel.body))
 
 
-def _versioned_body(body: Body) -> Body:
-    return tuple([_versioned(statement) for statement in body])
+def _versioned_body(body: Body, is_planned: bool = False) -> Body:
+    return tuple([_versioned(statement, is_planned) for statement in body])
 
 
-def _versioned(nest: Statement) -> Statement:
+def _versioned(nest: Statement, is_planned: bool) -> Statement:
+    """Planned tasks, such as a product's, are too large to double. Their innermost loops are not."""
     if isinstance(nest, loops.When):
-        return loops.When(nest.condition, _versioned_body(nest.body), _versioned_body(nest.otherwise))
-    if not isinstance(nest, For) or not (sizes := _stretched_reads(nest)):
+        sides = _versioned_body(nest.body, is_planned), _versioned_body(nest.otherwise, is_planned)
+        return loops.When(nest.condition, *sides)
+    if not isinstance(nest, For):
+        return nest
+    if loops.outer_loops(nest.body) and (is_planned or any(map(_is_planned, walk(nest)))):
+        return replace(nest, body=_versioned_body(nest.body, is_planned or _is_planned(nest)))
+    return _with_second_version(nest)
+
+
+def _is_planned(node: Any) -> bool:
+    return isinstance(node, For) and node.work is not None
+
+
+def _with_second_version(nest: For) -> Statement:
+    if not (sizes := _stretched_reads(nest)):
         return nest
 
     @cache

@@ -12,12 +12,13 @@ import pytest
 from batonvm.api import unwrap
 from batonvm.ir.loops import Load, outer_loops, walk
 from batonvm.ir.scalar import Local
+from batonvm.ir.vectors import targeting
 from batonvm.kernels import jit
 from batonvm.kernels.lowering import lower
 from batonvm.kernels.unit_strides import with_unit_strides
 from batonvm.vm.compiled import compile_program
 from batonvm.vm.translate import translate
-from support import floats, function
+from support import floats, function, script
 
 
 @pytest.mark.parametrize("body", ["tanh(%x) * sigmoid(%x)", "erf(log(%x))", "sum(%x * %x)", "max(%x)"])
@@ -45,6 +46,19 @@ def test_operands_of_unknown_size_get_plain_loads_unless_they_stretch():
     x, main = np.arange(120, dtype="float32").reshape(3, 40), function(text)
     for y in (x, x[:1], x[:, :1]):
         np.testing.assert_array_equal(main(x, y), x * y)
+
+
+def test_attention_reads_a_bias_of_unknown_size_with_plain_loads_unless_it_stretches():
+    x, bias = 'R.Tensor((1, "n", 2, 8), "float32")', 'R.Tensor((1, 1, 1, "m"), "float32")'
+    text = script(f"def main(x: {x}, bias: {bias}): return R.nn.attention(x, x, x, bias)")
+    (recipe,) = compile_program(unwrap(batonvm.parse(text)), ["main"]).kernels
+    with targeting(jit.vector_unit()):
+        choices = [each for each in walk(*with_unit_strides(lower(recipe)).body) if getattr(each, "otherwise", None)]
+    assert choices and not any(outer_loops(each.body[0].body) for each in choices)
+    random = np.random.default_rng(0)
+    for keys in (70, 1):
+        args = random.random((1, 70, 2, 8), "float32"), random.random((1, 1, 1, keys), "float32")
+        np.testing.assert_allclose(function(text)(*args), function(text, "debug")(*args), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("second", "loops"), [("tanh(%t) * %y", 1), ("tanh(%t) * %z", 2)])
