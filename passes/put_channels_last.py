@@ -15,20 +15,22 @@ from ..ir.expr import Apply, Binding, Block, Constant, Expr, Projection, Tuple, 
 from ..ir.module import Module
 from ..ir.operator import Operator
 from ..ir.traversal import map_blocks
-from ..ir.types import TensorType, TupleType, Type
+from ..ir.types import TensorType, TupleType
 from ..ops.activations import PerChannel
-from ..ops.application import can_fail, can_fail_on_an_element
+from ..ops.application import can_fail
 from ..ops.convolution import Convolution, TransposedConvolution
-from ..ops.joining import Concatenate
+from ..ops.joining import Concatenate, Split, UnevenSplit
 from ..ops.normalization import BatchNorm
 from ..ops.pool_parts import Pool
 from ..ops.regrouping import Transpose
 from ..ops.tiles import is_worth_tiling
 from ..ops.windows import channels_last, spatial_letters
 from .builder import BlockBuilder
+from .named_sizes import NamedSizes
 from .rewriting import applies, emit_like, tensor_type, with_attributes
 
 _T = TypeVar("_T")
+_SPLITS = Split | UnevenSplit
 _LEAST_CHANNELS = 8  # of a result, for vectors along them to be of use
 
 
@@ -67,12 +69,13 @@ class _Twins:
         self._module, self._out = module, BlockBuilder(module)
         self._twins: dict[Expr, Expr] = {}
         self._transposed: dict[Expr, Expr] = {}  # unlike a twin, no reason for a reader to change its order
-        self._batches: dict[Expr, Expr] = {}  # an earlier tensor with as many images
+        self._sizes = NamedSizes(module)
         self._fields: dict[Expr, Sequence[Expr]] = {}
 
     def rewrite(self, block: Block) -> Block:
         for binding in block.bindings:
             self._out.flow = binding.flow
+            self._sizes.follow(binding)
             value = self._rewritten(binding.var, binding.value) or binding.value
             self._out.bindings.append(Binding(binding.var, value, binding.flow, span=binding.span))
             if isinstance(value, Tuple):
@@ -83,16 +86,15 @@ class _Twins:
         if isinstance(value, Projection) and value.value in self._fields:
             field = self._fields[value.value][value.index]
             if field in self._twins and self._module.type_of(field) is var.type:
-                self._twins[var], self._batches[var] = self._twins[field], self._batch_of(field)
+                self._twins[var] = self._twins[field]
                 return field
         if not isinstance(value, Apply) or not value.args:
             return None
-        if isinstance(value.operator, BatchNorm):
-            return self._batch_norm(value, var.type)
+        if isinstance(var.type, TupleType):
+            return self._with_several_results(value, var.type)
         if (type := tensor_type(var, self._module)) is None or not (twin := self._twin_call(value, type)):
             return None
         self._twins[var] = emit_like(value, *twin, _moved_type(type), self._out)
-        self._inherit_batch(var, value)
         return self._moved_back(self._twins[var], value)
 
     def _twin_call(self, apply: Apply, result: TensorType) -> tuple[Operator, list[Expr]] | None:
@@ -102,15 +104,15 @@ class _Twins:
         if _has_channels_first(operator):
             changed = with_attributes(operator, data_layout=channels_last(rank - 2), out_layout="")
             return (changed, [self._operand(x, apply), *others]) if self._gains(apply, result) else None
-        fields = self._tensors(apply)
-        if not any(each in self._twins for each in fields) or rank < 3 or self._can_fail(apply, fields):
+        fields, follows = self._tensors(apply), operator.is_pointwise or isinstance(operator, Concatenate | Pool)
+        if not follows or not any(each in self._twins for each in fields) or rank < 3 or self._may_show_order(apply):
             return None
         if operator.is_elementwise and all(self._can_move(arg, rank) for arg in apply.args):
             return operator, [self._operand(arg, apply, rank) for arg in apply.args]
         if isinstance(operator, Concatenate):
             moved = Tuple(pvector([self._operand(field, apply) for field in fields]), span=apply.span)
             return with_attributes(operator, axis=_moved_axis(operator.axis, rank)), [self._out.emit(moved)]
-        if x in self._twins and isinstance(operator, PerChannel) and operator.is_pointwise:
+        if x in self._twins and isinstance(operator, PerChannel):
             return with_attributes(operator, axis=_moved_axis(operator.axis, rank)), [self._twins[x], *others]
         if (
             isinstance(operator, Pool)
@@ -131,52 +133,33 @@ class _Twins:
         positions: list[Any] = [result.shape[0], *result.shape[2:]]
         return channels >= _LEAST_CHANNELS and is_worth_tiling([*known[1:], *positions], result.dtype)
 
-    def _can_fail(self, apply: Apply, tensors: Sequence[Expr]) -> bool:
-        """A kernel compares unknown numbers of images even where they come from the same tensor."""
-        if not can_fail(apply, self._module):
+    def _may_show_order(self, apply: Apply) -> bool:
+        """In the message of a fault. Those of pools and splits name the size of one axis, and others whole shapes."""
+        if isinstance(apply.operator, Pool | _SPLITS) or not can_fail(apply, self._module):
             return False
-        operator, types = apply.operator, [tensor_type(each, self._module) for each in tensors]
-        joins = isinstance(operator, Concatenate)
-        if not all(types) or not (
-            joins or (operator.is_elementwise and not can_fail_on_an_element(apply, self._module))
-        ):
-            return True
-        shapes: list[Any] = [type.shape for type in types if type]
-        unknown = [(each, shape) for each, shape in zip(tensors, shapes, strict=True) if not _is_static(shape)]
-        if len({self._batch_of(each) for each, _ in unknown}) > 1 or not all(_is_static(s[1:]) for _, s in unknown):
-            return True
-        rank = max(map(len, shapes))
-        is_whole = all(len(shape) == rank for _, shape in unknown)
-        others = [shape for shape in shapes if _is_static(shape)]
-        return not (unknown and is_whole) or any(joins or (len(shape) == rank and shape[0] != 1) for shape in others)
-
-    def _batch_of(self, atom: Expr) -> Expr:
-        return self._batches.get(atom, atom)
-
-    def _inherit_batch(self, var: Var, apply: Apply) -> None:
-        """`apply` has got a twin, so all its operands with an unknown number of images have the same."""
-        tensors = [each for each in self._tensors(apply) if tensor_type(each, self._module)]
-        sources = [each for each in tensors if not _is_static(self._module.type_of(each).sizes[:1])]
-        joins_images = isinstance(apply.operator, Concatenate) and apply.operator.axis % len(var.type.sizes) == 0
-        if sources and not joins_images and len(self._module.type_of(sources[0]).sizes) == len(var.type.sizes):
-            self._batches[var] = self._batch_of(sources[0])
+        return self._sizes.may_misfit(apply)
 
     def _tensors(self, apply: Apply) -> Sequence[Expr]:
         first = apply.args[0]
         return first.fields if isinstance(first, Tuple) else self._fields.get(first, apply.args)
 
-    def _batch_norm(self, apply: Apply, result: Type) -> Expr | None:
-        norm: Any = apply.operator
-        x, *vectors = apply.args
-        if x not in self._twins or can_fail(apply, self._module) or not isinstance(result, TupleType):
+    def _with_several_results(self, apply: Apply, result: TupleType) -> Expr | None:
+        """A split, or a batch norm, whose statistics have no order to change."""
+        operator: Any = apply.operator
+        x, *others = apply.args
+        if not isinstance(operator, BatchNorm | _SPLITS) or x not in self._twins or self._may_show_order(apply):
             return None
-        types = (_moved_type(result.fields[0]), *result.fields[1:])
-        norm = with_attributes(norm, axis=_moved_axis(norm.axis, len(types[0].sizes)))
-        whole = emit_like(apply, norm, [self._twins[x], *vectors], TupleType(types), self._out)
-        twin, *statistics = [self._out.emit(Projection(whole, index, span=apply.span)) for index in range(len(types))]
-        first = self._out.emit(self._moved_back(twin, apply), result.fields[0])
-        self._twins[first], self._batches[first] = twin, self._batch_of(x)
-        return Tuple(pvector([first, *statistics]), span=apply.span)
+        rank = len(result.fields[0].sizes)
+        types = [_moved_type(type) if len(type.sizes) == rank else type for type in result.fields]
+        operator = with_attributes(operator, axis=_moved_axis(operator.axis, rank))
+        whole = emit_like(apply, operator, [self._twins[x], *others], TupleType(tuple(types)), self._out)
+        fields: list[Expr] = []
+        for index, type in enumerate(result.fields):
+            field = part = self._out.emit(Projection(whole, index, span=apply.span))
+            if len(type.sizes) == rank:
+                self._twins[field := self._out.emit(self._moved_back(part, apply), type)] = part
+            fields.append(field)
+        return Tuple(pvector(fields), span=apply.span)
 
     def _can_move(self, atom: Expr, rank: int) -> bool:
         type = tensor_type(atom, self._module)

@@ -1,5 +1,7 @@
 """Tiled products and convolutions at sizes that leave partial tiles, on `bytecode`, which checks each access."""
 
+import re
+
 import batonvm
 import numpy as np
 import pytest
@@ -127,6 +129,41 @@ def test_a_network_keeps_its_channels_last_from_end_to_end(tmp_path):
     names = lowered_operators(module)
     assert [names.count(name) for name in ("transpose", "vm.packed_conv", "nn.batch_norm")] == [2, 2, 0]
     assert_agrees(module, arrays, kind="vm")
+
+
+def any_image(folder, body):
+    weights = random_arrays({"w": (16, 3, 3, 3), "v": (8, 24, 1, 1), "u": (16, 3, 1, 1)})
+    params = ", ".join(f"%{name}: Tensor[{x.shape}, float32]" for name, x in weights.items())
+    (path := folder / "model.rly").write_text(f"def @main(%x: Tensor[(?, 3, ?, ?), float32], {params}) {{ {body} }}")
+    return batonvm.load(path, params=weights)
+
+
+def test_a_network_of_any_image_size_keeps_its_channels_last(tmp_path):
+    body = """
+      %0 = nn.conv2d(%x, %w, strides=[2, 2], padding=[1]) + nn.conv2d(%x, %u, strides=[2, 2]);
+      %1 = split(%0 * sign(%0), indices_or_sections=2, axis=1);
+      %2 = concatenate((%1.0, %1.1, nn.max_pool2d(%1.1, pool_size=[3, 3], padding=[1])), axis=1);
+      nn.conv2d(%2, %v)"""
+    module = any_image(tmp_path, body)
+    assert lowered_operators(module).count("transpose") == 2
+    calls = [random_arrays({"x": shape}) for shape in [(1, 3, 1, 1), (2, 3, 9, 6), (0, 3, 4, 4)]]
+    for kind in ("bytecode", "vm"):
+        assert_agrees(module, *calls, kind=kind)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("nn.conv2d(%x, %w) + nn.conv2d(%x, %u)", "(2, 16, 3, 4) and (2, 16, 5, 6) do not broadcast"),
+        ("concatenate((nn.conv2d(%x, %w), nn.conv2d(%x, %u)), axis=1)", "(2, 16, 3, 4) and (2, 16, 5, 6) may differ"),
+        ("nn.max_pool2d(nn.conv2d(%x, %w), pool_size=[6, 7])", "spans 6 does not fit a padded size of 3"),
+        ("split(nn.conv2d(%x, %w), indices_or_sections=2, axis=2)", "a size of 3 does not divide into 2"),
+    ],
+)
+def test_a_fault_between_convolutions_shows_the_order_that_the_user_wrote(tmp_path, body, message, executor):
+    main = batonvm.create_executor(any_image(tmp_path, body), executor)["main"]
+    with pytest.raises(batonvm.ExecutionError, match=re.escape(message)):
+        main(np.ones((2, 3, 5, 6), "float32"))
 
 
 def test_a_weight_that_a_recursion_passes_on_is_packed(tmp_path):
