@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 _PERIOD = 0.05  # seconds
+_IDLE_TICKS = 40  # starting a thread takes as long as many a call, so it waits for the next one
 
 
 class _Ticker:
-    """Its thread ends when a tick finds that no call has run since the last."""
+    """Its thread ends when no call has run for a while."""
 
     def __init__(self) -> None:
         self._forget()
@@ -23,14 +24,14 @@ class _Ticker:
         self._main_thread: int | None = threading.get_ident()  # as it is in the child of a fork
         self._lock = threading.Lock()
         self._interrupt: Callable[[], None] | None = None
-        self._is_ticking = self._was_used = False
+        self._is_ticking, self._idle_ticks = False, 0
 
     def start(self, interrupt: Callable[[], None]) -> Callable[[], None] | None:
         """Gives what it was interrupting before, for `stop`."""
         if threading.get_ident() != self._main_thread:
             return None
         with self._lock:
-            outer, self._interrupt, self._was_used = self._interrupt, interrupt, True
+            outer, self._interrupt, self._idle_ticks = self._interrupt, interrupt, 0
             if not self._is_ticking:
                 with suppress(RuntimeError):  # without a thread the call still runs, and the next tries again
                     threading.Thread(target=self._tick, name="batonvm ticker", daemon=True).start()
@@ -47,10 +48,11 @@ class _Ticker:
             with self._lock:
                 if interrupt := self._interrupt:
                     interrupt()
-                elif not self._was_used:
+                elif self._idle_ticks < _IDLE_TICKS:
+                    self._idle_ticks += 1
+                else:
                     self._is_ticking = False
                     return
-                self._was_used = False
 
 
 ticker = _Ticker()

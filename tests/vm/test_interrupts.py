@@ -118,3 +118,20 @@ def test_the_command_ends_quietly_with_status_130(tmp_path):
             assert (*run.communicate(timeout=120), run.returncode) == (b"", b"", 130)
         finally:
             run.kill()
+
+
+SPACED_CALLS = """
+import batonvm, threading, time
+main = batonvm.compile(batonvm.parse("def @main(%n: int32) { %n }"))["main"]
+main(1)
+(ticker,) = set(threading.enumerate()) - {threading.main_thread()}
+time.sleep(0.2)
+assert ticker.is_alive()
+ticker.join()
+main(1)
+assert threading.active_count() == 2
+"""
+
+
+def test_the_ticker_outlasts_a_pause_between_calls_but_not_a_long_one():
+    subprocess.run([sys.executable, "-c", SPACED_CALLS], check=True, timeout=120)
