@@ -52,7 +52,7 @@ class _KernelWriter:
         self.data: dict[Buffer, str] = {}
         self.variables: set[Buffer] = set()  # those that live in registers
         self.is_task = False
-        self.is_outside_loop = False  # whether the body being written holds one
+        self.holds_loop = False  # the body that is being written
         self.scopes = self._alias_scopes(kernel.body)
 
     def write(self) -> None:
@@ -101,7 +101,7 @@ class _KernelWriter:
     def _body(self, body: Body) -> None:
         holds_loop = bool(loops.outer_loops(body))
         for statement in body:
-            self.is_outside_loop = holds_loop
+            self.holds_loop = holds_loop
             self._statement(statement)
         for buffer in _tensors_allocated(body):
             if buffer not in self.kernel.results and not self.is_task:
@@ -361,7 +361,7 @@ class _KernelWriter:
                 return self._value(FLOAT32_EXPANSIONS[name](*args), known)
             case Primitive(_, args):
                 value = write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
-                return with_quotient_hidden(self.out, scalar, value) if self.is_outside_loop else value
+                return with_quotient_hidden(self.out, scalar, value) if self.holds_loop else value
             case loops.Read():
                 return self._read(scalar, known)
             case loops.OnVectors(_, args):
