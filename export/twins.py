@@ -182,7 +182,15 @@ def _reshape(call: _Call, x: Expr, *like: Expr) -> Expr | None:
     if not any(type.has_unknown_dim for type in call.types):
         return R("reshape", x, call.shape) if call.shape is not None else None
     is_plain = call.name == "reshape" and not call.allowzero and min(codes, default=0) >= -1
-    return R("reshape", x, codes) if is_plain else None
+    return _reshape_by_codes(x, list(codes), call.result.shape) if is_plain else None
+
+
+def _reshape_by_codes(x: Expr, codes: list[int], shape: Sequence[Any]) -> Expr | None:
+    """Relay infers a -1 from the axes that it does not copy. Relax uses all, which fails if a copied one is empty."""
+    if -1 not in codes or all(size for size, code in zip(shape, codes, strict=True) if code == 0):
+        return R("reshape", x, codes)
+    inferred = shape[codes.index(-1)]
+    return R("reshape", x, [inferred if code == -1 else code for code in codes]) if inferred else None
 
 
 @_rule("expand_dims")

@@ -43,6 +43,10 @@ PROGRAMS = {
     @R.function
     def main(x: R.Tensor((2, 1), "int32")):
         return R.concat([x, R.const([[], []], "int32")], axis=1), R.const([[]], "int32")"""), [[[1], [2]]]),
+    "flattening an empty batch": ("""
+        def @main(%x: Tensor[(?, 2, 3), float32], %y: Tensor[(?, ?), float32], %z: Tensor[(0, ?), float32]) {
+          (shape_of(reshape(%x, newshape=[0, -1])), shape_of(reshape(%y, newshape=[0, 2, -1])), shape_of(reshape(%z, newshape=[0, -1])))
+        }""", [floats().reshape(0, 2, 3), floats().reshape(0, 8), floats().reshape(0, 5)]),
     "one axis for a list": ("def @main(%x: Tensor[(1, 2, 1), float32]) { (squeeze(%x, axis=2), sum(%x, axis=1), argmax(%x, axis=1)) }", [[[[3], [4]]]]),
     "a depthwise weight of unknown shape": ("""
         def @main(%x: Tensor[(1, 2, 1, 1), float32], %w: Tensor[(?, ?, 1, 1), float32]) { nn.conv2d(%x, %w, groups=2, channels=4) }""",

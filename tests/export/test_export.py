@@ -39,6 +39,7 @@ def test_an_export_computes_the_same(name, executor, without_tvm, monkeypatch):
     ("name", "expected"),
     [
         ("one axis for a list", "([[3.0, 4.0]], [[7.0]], [[1]])"),
+        ("flattening an empty batch", "([0, 6], [0, 2, 4], [0, 5])"),
         ("a misfit that does not run", "([4, 5], [4, 5, 4, 5])"),
         ("attributes that Relax lacks", "([[[[1.0]], [[2.0]], [[30.0]], [[40.0]]]], [2.0, 3.0])"),
         ("a depthwise weight of unknown shape", "[[[[1.0]], [[2.0]], [[30.0]], [[40.0]]]]"),
