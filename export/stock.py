@@ -18,6 +18,7 @@ from ..ir.dtypes import INDEX
 from ..ir.errors import CompileError, Span
 from ..ir.expr import Block, Expr, Function, Global, Var
 from ..ir.module import Module
+from ..ir.ordering import dependencies_first
 from ..ir.relations import Fit, fit, meet, outline, within
 from ..ir.symbolic import Symbol
 from ..ir.traversal import globals_used, map_children
@@ -27,7 +28,6 @@ from ..ops.registry import RELAX_OPERATORS
 from ..ops.shape_values import TensorToShape
 from ..ops.static_types import may_check_more
 from ..passes.builder import BlockBuilder
-from ..passes.call_graph import postorder
 from ..passes.derive_types import derived_type
 from ..passes.module_builder import ModuleBuilder
 from .buildable import is_buildable, runs_in_tvms_runtime
@@ -40,7 +40,7 @@ def for_stock_tvm(module: Module, keeps_checks: bool) -> Module:
     declared = {name: _declaration(function) for name, function in module.sorted_functions()}
     members.module = module.with_functions(declared)
     uses = {name: globals_used(function) for name, function in module.sorted_functions()}
-    for name in postorder(uses, uses, set()):
+    for name in dependencies_first(uses, uses):
         members.update(name, _Narrowing(module, members, keeps_checks).function(module.functions[name], declared[name]))
     return members.module
 

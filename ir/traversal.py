@@ -13,6 +13,7 @@ from pyrsistent import pmap, pvector
 from . import expr
 from .expr import Block, Construct, ConstructorPattern, Function, Global, Node, Var
 from .module import Module, TypeDefinition
+from .ordering import finishing_order
 from .types import DataType, Type
 
 _N = TypeVar("_N", bound=Node)
@@ -103,16 +104,7 @@ def walk(root: Node) -> Iterator[Node]:
 
 def postorder(root: Node) -> list[Node]:
     """Every node of a graph once, after all its children."""
-    order, seen, path = [], {root}, [(root, iter(children(root)))]
-    while path:
-        for child in path[-1][1]:
-            if child not in seen:
-                seen.add(child)
-                path.append((child, iter(children(child))))
-                break
-        else:
-            order.append(path.pop()[0])
-    return order
+    return finishing_order([root], children, set())
 
 
 def map_blocks(node: _N, rewrite: Callable[[Block], Block]) -> _N:

@@ -14,11 +14,11 @@ from pyrsistent import pvector
 from ..ir.expr import ATOMS, Apply, Binding, Call, Constant, Expr, Function, Global, Var
 from ..ir.module import Module
 from ..ir.names import NameSupply
+from ..ir.ordering import dependencies_first
 from ..ir.traversal import map_children, walk
 from ..ops.convolution import Convolution
 from ..ops.products import MatrixProduct
 from ..ops.regrouping import Transpose
-from .call_graph import postorder
 from .dedup import fresh_copy
 from .fold_constants import propagate_copies
 
@@ -50,7 +50,7 @@ def _weight_parameters(module: Module) -> set[Expr]:
         elif isinstance(node, Call) and isinstance(node.callee, Global) and node.callee.name in module.functions:
             for param, arg in zip(module.functions[node.callee.name].params, node.args, strict=False):
                 sources.setdefault(param, []).append(arg)
-    return set(postorder(waiting, defaultdict(list, sources), set())) & sources.keys()
+    return set(dependencies_first(waiting, defaultdict(list, sources))) & sources.keys()
 
 
 class _Binder:

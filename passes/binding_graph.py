@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from ..ir import expr
 from ..ir.expr import Binding, Flow, Node, Var
 from ..ir.module import Module
+from ..ir.ordering import dependencies_first
 from ..ir.relations import free_symbols, standing_alone
 from ..ir.symbolic import Symbol
 from ..ir.traversal import FreeVariables, globals_used, types_in, walk
-from .call_graph import postorder
 from .kernel_calls import argument_types
 from .relax_rules import impurity
 
@@ -28,7 +28,7 @@ class Barriers:
         for name, function in functions:
             for callee in globals_used(function):
                 users[callee].append(name)
-        self._acting = set(postorder(acting, users, set()))
+        self._acting = set(dependencies_first(acting, users))
 
     def is_barrier(self, binding: Binding) -> bool:
         return not isinstance(binding.value, expr.Function) and any(map(self._may_act, walk(binding.value)))
@@ -162,7 +162,7 @@ class BindingGraph:
         for position, binding in enumerate(self.bindings):
             members.setdefault(group := self.group(position), []).append(binding)
             uses.setdefault(group, []).extend(map(self.group, self.inputs[position]))
-        return {group: members[group] for group in postorder(members, uses, set())}
+        return {group: members[group] for group in dependencies_first(members, uses)}
 
 
 def symbols_defined(binding: Binding) -> list[Symbol]:

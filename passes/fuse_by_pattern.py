@@ -12,10 +12,10 @@ from ..ir.errors import CompileError
 from ..ir.expr import NOTHING, Binding, Block, Call, Expr, Flow, Function, Global, Projection, Tuple, Var
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
+from ..ir.ordering import dependencies_first
 from ..ir.traversal import map_blocks, walk
 from .binding_graph import BindingGraph
 from .builder import BlockBuilder
-from .call_graph import postorder
 from .graph_patterns import CallOf, FieldOf, GraphPattern, Matcher, as_call
 from .group_bindings import (
     Attrs,
@@ -131,7 +131,7 @@ def _members(graph: BindingGraph, root: int, matched: Sequence[int]) -> list[int
             ]
             waiting += inputs[position]
     members = set(calls)
-    for position in postorder([root], inputs, set()):
+    for position in dependencies_first([root], inputs):
         if not members.isdisjoint(inputs[position]):
             members.add(position)
     return sorted(members)

@@ -31,11 +31,11 @@ from ..ir.expr import (
     branches_of,
 )
 from ..ir.module import Module
+from ..ir.ordering import dependencies_first
 from ..ir.relations import Fit, fit, meet, standing_alone, within
 from ..ir.symbolic import Symbol
 from ..ir.traversal import binders, children, globals_used, map_children, walk
 from ..ir.types import ANY, Hole, Type
-from .call_graph import postorder
 from .derive_types import derived_type
 
 _OPERANDS = (*ATOMS, *LITERALS, Tuple)
@@ -46,7 +46,7 @@ def normalize_relax(module: Module) -> Module:
     waiting = {name: function for name, function in module.sorted_functions() if not is_normal(function)}
     uses = {name: [each for each in globals_used(function) if each in waiting] for name, function in waiting.items()}
     module = module.with_functions({name: _with_signature(function) for name, function in waiting.items()})
-    for name in postorder(waiting, uses, set()):
+    for name in dependencies_first(waiting, uses):
         module = module.with_functions({name: Normalizer(module).function(waiting[name])})
     return module
 

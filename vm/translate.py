@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 from ..ir.dtypes import BYTES, DTYPES
+from ..ir.ordering import dependencies_first
 from ..kernels.abi import TensorWord
 from ..kernels.llvm import FunctionText, literal
-from ..passes.call_graph import postorder
 from . import instructions as op
 from .casts import branch_on_form, layout_number
 from .context import Field, Status, template
@@ -62,7 +62,7 @@ def _unchecked_callees(program: Program) -> list[set[int]]:
     }
     heights: dict[int, int] = {}
     unchecked: list[set[int]] = [set() for _ in calls]
-    for number in postorder(calls, calls, set()):
+    for number in dependencies_first(calls, calls):
         below = {callee: heights[callee] for callee in calls[number] if callee in heights}
         heights[number] = 1 + max(below.values(), default=0)
         band = heights[number] // _MAX_UNCHECKED_FRAMES
@@ -82,7 +82,7 @@ def _fallible_callees(program: Program, checking_kernels: set[int]) -> set[int]:
                 isinstance(each, op.CallKernel) and each.kernel in checking_kernels
             ):
                 waiting.append(number)
-    return set(postorder(waiting, callers, set()))
+    return set(dependencies_first(waiting, callers))
 
 
 def _bytes(layout: Layout) -> int:

@@ -19,12 +19,12 @@ from ...ir.expr import Binding, Block, Expr, Flow, Function, Var, tail_binding
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
 from ...ir.names import NameSupply
+from ...ir.ordering import dependencies_first
 from ...ir.script_text import script_constructor, script_type, tuple_text
 from ...ir.symbolic import Size, Symbol, Symbolic, size_text
 from ...ir.traversal import children, globals_used, walk
 from ...ir.types import ANY, BOOL, UNIT, PrimType, Type
 from ...ops.relax_calls import written_call
-from ...passes.call_graph import postorder
 from .kernel_printer import kernel_lines
 from .metadata import KEY, metadata_text
 
@@ -121,7 +121,7 @@ class _ModulePrinter:
         """TVM reads in order, and needs a callee first to know its result."""
         uses = {name: globals_used(function) for name, function in self.module.sorted_functions()}
         lines = [f"I.module_attrs({literal_text(self.module.attrs)})", ""] if self.module.attrs else []
-        for name in [*sorted(self.module.kernels), *postorder(uses, uses, set())]:
+        for name in [*sorted(self.module.kernels), *dependencies_first(uses, uses)]:
             lines += [*self.member(name), ""]
         return lines[:-1]
 

@@ -13,7 +13,7 @@ from ...ir.errors import CompileError, Source, Span, nearest
 from ...ir.expr import Global
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
-from ...passes.call_graph import postorder
+from ...ir.ordering import dependencies_first
 from ..containers import with_containers
 from .evaluator import Evaluator, ModuleName
 from .function_reader import FunctionReader
@@ -94,7 +94,7 @@ def read_functions(definitions: Sequence[ast.FunctionDef], script: Script, class
     readers = {name: FunctionReader(Evaluator(script, globals)) for name in functions}
     signatures = {name: readers[name].signature(each) for name, each in functions.items()}
     module = Module(pmap(signatures), kernels=pmap(kernels), is_relax=True)
-    for name in postorder(functions, {name: _named_in(each, functions) for name, each in functions.items()}, set()):
+    for name in dependencies_first(functions, {name: _named_in(each, functions) for name, each in functions.items()}):
         module = module.with_functions({name: readers[name].function(functions[name], signatures[name], module)})
     return with_containers(module)
 

@@ -7,10 +7,10 @@ import batonvm
 import pytest
 from batonvm.api import unwrap
 from batonvm.ir.expr import Apply, Binding, Call, CallKernel, Constant, Function, Global, Tuple, Var
+from batonvm.ir.ordering import dependencies_first
 from batonvm.ir.traversal import FreeVariables, walk
 from batonvm.ir.types import ANY
 from batonvm.passes.binding_graph import BindingGraph
-from batonvm.passes.call_graph import postorder
 from batonvm.passes.fuse_by_pattern import FusionPattern, fuse_ops_by_pattern
 from batonvm.passes.graph_patterns import is_const, is_global, is_op, is_tuple, is_tuple_get_item, is_var, wildcard
 from batonvm.passes.merge_composites import merge_composite_functions
@@ -327,7 +327,7 @@ def test_what_a_group_depends_on_is_exact_after_any_joins(random):
         for each in range(position + 1):
             uses[graph.group(each)] += map(graph.group, graph.inputs[each])
         asked = graph.group(random.randint(0, position))
-        assert {group for group in uses if graph.feeds(group, [asked])} == set(postorder([asked], uses, set()))
+        assert {group for group in uses if graph.feeds(group, [asked])} == set(dependencies_first([asked], uses))
         for group in uses[position][:1]:
-            if group not in postorder(set(uses[position]) - {group}, uses, set()):
+            if group not in dependencies_first(set(uses[position]) - {group}, uses):
                 graph.join([group, position])

@@ -1,0 +1,29 @@
+"""Order any graph depth first, on a stack of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+def finishing_order(roots: Iterable[_T], successors: Callable[[_T], Iterable[_T]], seen: set[_T]) -> list[_T]:
+    """What `roots` reach that is not yet `seen`. Unless it closes a cycle, an edge leads to an earlier node."""
+    order: list[_T] = []
+    path: list[tuple[Any, Iterable[_T]]] = [(None, iter(roots))]
+    while path:
+        for node in path[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                path.append((node, iter(successors(node))))
+                break
+        else:
+            order.append(path.pop()[0])
+    order.pop()  # the stand-in above the roots
+    return order
+
+
+def dependencies_first(roots: Iterable[_T], edges: Mapping[_T, Iterable[_T]]) -> list[_T]:
+    """`roots` and all that they reach, each after what it has edges to."""
+    return finishing_order(roots, edges.__getitem__, set())
