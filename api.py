@@ -84,7 +84,8 @@ def load(
     `module` is the name of a class, for a script that has several.
     """
     if Path(path).suffix.lower() == ".onnx":  # its reader needs the constants, to work out ranks and axes
-        return _checked(read_onnx(Path(path), None if params is None else partial(_weights_for, params)), None, entry)
+        bind = None if params is None else partial(_weights_for, params)
+        return _checked(read_onnx(Path(path), bind, module), None, entry)
     return _checked(read_module(Path(path), module), params, entry)
 
 

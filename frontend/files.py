@@ -46,6 +46,7 @@ def read_module(path: Path, name: str | None = None) -> Module:
     with _reading(path, "UTF-8 text"):
         source = _decoded(path)
     if path.suffix == ".json":
+        _refuse_choice(name, source.name)
         return _part("relay.saved_module").read_saved_module(source)
     return _part("relax.reader").parse_relax(source, name) if path.suffix == ".py" else parse_module(source, name)
 
@@ -56,7 +57,8 @@ def onnx_reader() -> Any:
     return _part("onnx.reader")
 
 
-def read_onnx(path: Path, bind: Callable[..., Any] | None) -> Module:
+def read_onnx(path: Path, bind: Callable[..., Any] | None, name: str | None = None) -> Module:
+    _refuse_choice(name, str(path))
     reader = onnx_reader()
     return reader.import_model(reader.read_model(read_bytes(path), path), str(path), bind)
 
@@ -71,10 +73,18 @@ def _decoded(path: Path) -> Source:
 
 def parse_module(source: Source, name: str | None = None) -> Module:
     """No Relay text starts as a JSON object does, or has a line that starts as a Python definition does."""
-    if re.match(r'\s*\{\s*"', source.text):
-        return _part("relay.saved_module").read_saved_module(source)
-    is_script = _PYTHON_LINE.search(source.text) and not _RELAY_LINE.search(source.text)
-    return _part("relax.reader").parse_relax(source, name) if is_script else parse_relay(source)
+    is_json = re.match(r'\s*\{\s*"', source.text)
+    if not is_json and _PYTHON_LINE.search(source.text) and not _RELAY_LINE.search(source.text):
+        return _part("relax.reader").parse_relax(source, name)
+    _refuse_choice(name, source.name)
+    return _part("relay.saved_module").read_saved_module(source) if is_json else parse_relay(source)
+
+
+def _refuse_choice(name: str | None, origin: str) -> None:
+    """Whoever names a module here most likely means a function, and must not get `main` in silence."""
+    if name is not None:
+        advice = "to choose a function, use `--entry NAME`, or `executable[NAME]` from Python"
+        raise CompileError(f"{origin} is not TVMScript, so it has no module {name!r} to choose", help=advice)
 
 
 def module_text(module: Module) -> str:

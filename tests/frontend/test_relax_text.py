@@ -180,6 +180,15 @@ def test_a_script_needs_a_module_and_may_choose_one(tmp_path):
     assert batonvm.parse(both, module="Other") == batonvm.parse(main("return x + x"))
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.rly", "def @main() { 1 }"), ("a.json", "{}"), ("a.txt", '{"root": 1}'), ("a.onnx", "")]
+)
+def test_only_a_script_has_modules_to_choose_from(name, text, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(batonvm.CompileError, match="is not TVMScript, so it has no module 'Other'"):
+        batonvm.load(tmp_path / name, module="Other")
+
+
 def test_force_pure_allows_an_impure_call(capsys):
     assert run(main('R.func_attr({"relax.force_pure": True})', "R.print(x)", "return x"), floats(1, 2, 3, 4))
     assert capsys.readouterr().out == "[1. 2. 3. 4.]\n"
