@@ -45,10 +45,7 @@ def read_module(path: Path, name: str | None = None) -> Module:
         raise CompileError(f"{path} is a saved executable, and this needs the program itself", help=advice)
     with _reading(path, "UTF-8 text"):
         source = _decoded(path)
-    if path.suffix == ".json":
-        _refuse_choice(name, source.name)
-        return _part("relay.saved_module").read_saved_module(source)
-    return _part("relax.reader").parse_relax(source, name) if path.suffix == ".py" else parse_module(source, name)
+    return _parse_as(path.suffix if path.suffix in (".json", ".py") else _suffix_for(source.text), source, name)
 
 
 def onnx_reader() -> Any:
@@ -57,7 +54,7 @@ def onnx_reader() -> Any:
     return _part("onnx.reader")
 
 
-def read_onnx(path: Path, bind: Callable[..., Any] | None, name: str | None = None) -> Module:
+def read_onnx(path: Path, bind: Callable[..., Any] | None, name: str | None) -> Module:
     _refuse_choice(name, str(path))
     reader = onnx_reader()
     return reader.import_model(reader.read_model(read_bytes(path), path), str(path), bind)
@@ -72,12 +69,21 @@ def _decoded(path: Path) -> Source:
 
 
 def parse_module(source: Source, name: str | None = None) -> Module:
+    return _parse_as(_suffix_for(source.text), source, name)
+
+
+def _suffix_for(text: str) -> str:
     """No Relay text starts as a JSON object does, or has a line that starts as a Python definition does."""
-    is_json = re.match(r'\s*\{\s*"', source.text)
-    if not is_json and _PYTHON_LINE.search(source.text) and not _RELAY_LINE.search(source.text):
+    if re.match(r'\s*\{\s*"', text):
+        return ".json"
+    return ".py" if _PYTHON_LINE.search(text) and not _RELAY_LINE.search(text) else ".rly"
+
+
+def _parse_as(suffix: str, source: Source, name: str | None) -> Module:
+    if suffix == ".py":
         return _part("relax.reader").parse_relax(source, name)
     _refuse_choice(name, source.name)
-    return _part("relay.saved_module").read_saved_module(source) if is_json else parse_relay(source)
+    return _part("relay.saved_module").read_saved_module(source) if suffix == ".json" else parse_relay(source)
 
 
 def _refuse_choice(name: str | None, origin: str) -> None:
