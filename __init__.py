@@ -2,7 +2,7 @@
 
 from .adt.value import ADT
 from .api import Module, compare, compile, create_executor, load, load_executable, parse, to_relax
-from .ir.errors import CompileError, Error, ExecutionError
+from .base.errors import CompileError, Error, ExecutionError
 from .vm.values import Shape
 
 __all__ = [

@@ -11,22 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from .base.errors import CompileError, Source
 from .frontend.executable_files import is_saved_executable
 from .frontend.files import module_text, parse_module, read_bytes, read_module, read_onnx, read_tensors
 from .ir import module as ir
 from .ir.equality import structurally_equal
-from .ir.errors import CompileError, Source
 from .ir.expr import Var
 from .ir.types import TensorType, Type
-from .passes.bind_params import bind_params, matched_by_name
-from .passes.normalize import normalize
+from .passes.checking.normalize import normalize
 from .passes.pipeline import CHECKING, run_passes, verification_is_on
-from .vm import comparison
+from .passes.requested.bind_params import bind_params, matched_by_name
+from .vm.boundary.tensor_arguments import MisfitError, as_tensor, own_type
+from .vm.diagnosis import comparison
+from .vm.diagnosis.random_inputs import RandomInputs
+from .vm.diagnosis.report import Report
 from .vm.executable import EXECUTORS, Executable, restored
-from .vm.executor import find_function, in_parameter_order, own_functions
-from .vm.random_inputs import RandomInputs
-from .vm.report import Report
-from .vm.tensor_arguments import MisfitError, as_tensor, own_type
+from .vm.executors.executor import find_function, in_parameter_order, own_functions
 
 Params = Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -53,15 +53,15 @@ class Module:
         return hash(frozenset(self._ir.functions))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .vm.archive import packed  # on first use, to keep start-up short
+        from .vm.saving.archive import archived  # on first use, to keep start-up short
 
-        return type(self)._unpickled, (packed(self._held()),)
+        return type(self)._unpickled, (archived(self._held()),)
 
     @classmethod
     def _unpickled(cls, content: bytes) -> Module:
-        from .vm.archive import unpacked
+        from .vm.saving.archive import unarchived
 
-        return cls._holding(unpacked(content))
+        return cls._holding(unarchived(content))
 
     def _held(self) -> ir.Module:
         return self._ir

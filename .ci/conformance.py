@@ -5,7 +5,7 @@ import runpy
 import sys
 
 import batonvm
-from batonvm.vm.context import runtime
+from batonvm.vm.runtime.context import runtime
 
 if "tvm" in sys.argv:
     tvm = importlib.import_module("tvm")

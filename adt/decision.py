@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..ir.errors import CompileError, Span
+from ..base.errors import CompileError, Span
 from ..ir.expr import Constructor, ConstructorPattern, Pattern, TuplePattern, Var, VarPattern
 from ..ir.limits import MAX_NESTING
 from ..ir.module import Module

@@ -51,7 +51,7 @@ def relax_row(signature: Signature) -> str:
 def page() -> str:
     families: dict[str, list[str]] = {}
     for _, declared in sorted(RELAY_OPERATORS.items()):
-        families.setdefault(declared.__module__.rpartition(".")[2], []).append(row(declared))
+        families.setdefault(declared.__module__.split(".")[2], []).append(row(declared))
     lines = [INTRODUCTION.rstrip()]
     for family, rows in sorted(families.items()):
         title = family.replace("_", " ").capitalize()

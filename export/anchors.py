@@ -11,14 +11,14 @@ from dataclasses import replace
 
 from pyrsistent import pvector
 
+from ..base.names import NameSupply
+from ..base.ordering import dependencies_first
 from ..ir import expr
 from ..ir.expr import Constructor, Expr, Function, Global, Var
 from ..ir.module import Module
-from ..ir.names import NameSupply
-from ..ir.ordering import dependencies_first
 from ..ir.traversal import types_within, walk
 from ..ir.types import ANY, DataType, FuncType, RefType, TupleType, Type
-from ..passes.builder import BlockBuilder
+from ..passes.machinery.builder import BlockBuilder
 from .closures import lift_closures
 from .entries import public_functions, with_entries
 from .recursion import call_graph, deep_groups

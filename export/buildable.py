@@ -10,7 +10,7 @@ from ..ir.dtypes import FLOATS, LARGEST_FLOAT32, NUMBERS, SIGNED
 from ..ir.expr import Apply, Constant, Expr, PrimValue
 from ..ir.operator import Operator
 from ..ir.types import PrimType, TensorType, Type
-from ..ops.reduction import OverAxes
+from ..ops.reductions.reduction import OverAxes
 from ..ops.registry import RELAX_SIGNATURES, RELAY_OPERATORS
 from .kernel_guards import is_extreme
 

@@ -14,8 +14,8 @@ from ..ir.module import Module
 from ..ir.symbolic import Symbol
 from ..ir.traversal import map_children, types_in, walk
 from ..ir.types import ANY, ShapeType
-from ..passes.builder import BlockBuilder
-from ..passes.convert_closures import convert_closures
+from ..passes.lowering.convert_closures import convert_closures
+from ..passes.machinery.builder import BlockBuilder
 
 
 def lift_closures(module: Module) -> Module:

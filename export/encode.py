@@ -15,19 +15,19 @@ from typing import Any
 import numpy as np
 from pyrsistent import pmap, pvector
 
+from ..base.errors import Span
+from ..base.names import NameSupply
 from ..ir import expr
-from ..ir.errors import Span
 from ..ir.expr import Block, Constructor, Expr, Function, Global, Var, constant
 from ..ir.module import Module
-from ..ir.names import NameSupply
 from ..ir.operator import Operator
 from ..ir.relations import Fit, fit
 from ..ir.traversal import map_children, map_types, walk
 from ..ir.types import ANY, BOOL, DataType, FuncType, PrimType, TensorType, TupleType, Type, TypeVar
 from ..ops.registry import RELAX_OPERATORS
-from ..passes.builder import BlockBuilder
-from ..passes.derive_types import derived_type
-from ..vm.executor import own_functions
+from ..passes.machinery.builder import BlockBuilder
+from ..passes.type_rules.derive_types import derived_type
+from ..vm.executors.executor import own_functions
 from .anchors import anchored_types, convert_at_entries, links_of
 from .library import Library
 from .twins import twin
@@ -253,16 +253,19 @@ class _Encoding:
     def _reference_helper(self, kind: type) -> Global:
         """Each is a function, since TVM reuses the storage of a tensor that goes straight to a packed call."""
 
-        def packed(name: str, *args: Expr) -> Expr:
+        def call_host(name: str, *args: Expr) -> Expr:
             return expr.CallHost(name, pvector(args), ANY, False)
 
         if kind is expr.RefNew:
-            return self._helper("ref.new", ["value"], lambda value: [packed(expr.LIST_NEW, value)], False)
+            return self._helper("ref.new", ["value"], lambda value: [call_host(expr.LIST_NEW, value)], False)
         if kind is expr.RefRead:
-            return self._helper("ref.read", ["ref"], lambda ref: [packed(expr.LIST_GET, ref, _FIRST)], False)
+            return self._helper("ref.read", ["ref"], lambda ref: [call_host(expr.LIST_GET, ref, _FIRST)], False)
         unit = expr.MatchCast(expr.Tuple(pvector()), ANY)
         return self._helper(
-            "ref.write", ["ref", "value"], lambda ref, value: [packed(expr.LIST_SET, ref, _FIRST, value), unit], False
+            "ref.write",
+            ["ref", "value"],
+            lambda ref, value: [call_host(expr.LIST_SET, ref, _FIRST, value), unit],
+            False,
         )
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from pyrsistent import pvector
 
+from ..base.names import NameSupply
 from ..ir.expr import Call, Expr, Function, Global
 from ..ir.module import Module
-from ..ir.names import NameSupply
 from ..ir.traversal import map_children
 from ..ir.types import Type
-from ..passes.builder import BlockBuilder
+from ..passes.machinery.builder import BlockBuilder
 
 # Given a value, its type and whether it comes in. If there is nothing to convert, it binds nothing.
 Conversion = Callable[[Expr, Type, bool, BlockBuilder], Expr]

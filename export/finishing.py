@@ -12,8 +12,8 @@ from ..ir import expr
 from ..ir.expr import Binding, Block, Flow
 from ..ir.module import Module
 from ..ir.traversal import FreeVariables, map_blocks, map_children, walk
-from ..passes.kernel_calls import overwritten_forms
-from ..passes.relax_rules import impurity
+from ..passes.machinery.relax_rules import impurity
+from ..passes.type_rules.kernel_calls import overwritten_forms
 
 
 def infer_purity(module: Module) -> Module:

@@ -16,10 +16,10 @@ from ..ir.expr import Apply, Block, Constant, Expr, Function, If, PrimValue, Var
 from ..ir.module import Module
 from ..ir.symbolic import Symbol, combine
 from ..ir.types import ANY, PrimType, TensorType
-from ..ops.reduction import OverAxes
+from ..ops.reductions.reduction import OverAxes
 from ..ops.static_types import may_check_more
-from ..passes.builder import BlockBuilder
-from ..passes.derive_types import derived_type
+from ..passes.machinery.builder import BlockBuilder
+from ..passes.type_rules.derive_types import derived_type
 from .sizes import may_be_zero
 from .twins import R
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..base.errors import CompileError, Span
 from ..ir import loops
 from ..ir.dtypes import INDEX, SIGNED
-from ..ir.errors import CompileError, Span
 from ..ir.loop_builder import building, grid
 from ..ir.loops import Body, Buffer, Load, Statement, walk, with_parts
 from ..ir.scalar import Local, Primitive, Scalar, as_scalar, cast, const, equal

@@ -18,11 +18,11 @@ from functools import lru_cache
 
 from pyrsistent import pvector
 
+from ..base.errors import Source
+from ..base.names import NameSupply
 from ..frontend.relax.reader import parse_relax
-from ..ir.errors import Source
 from ..ir.expr import Call, Expr, Global
 from ..ir.module import Module
-from ..ir.names import NameSupply
 from ..ir.types import ANY, BOOL, TupleType
 from ..vm.faults import TOO_DEEP
 

@@ -15,7 +15,7 @@ from ..ir.expr import Binding, Block, Call, Expr, Function, Global, Var
 from ..ir.module import Module
 from ..ir.traversal import walk
 from ..ir.types import ANY
-from ..passes.module_builder import ModuleBuilder
+from ..passes.machinery.module_builder import ModuleBuilder
 
 _AT_ONCE = 8  # temporaries that one call keeps, and so holds in memory until then
 

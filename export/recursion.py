@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ..base.ordering import strong_components
 from ..ir import expr
 from ..ir.module import Module
-from ..ir.ordering import strong_components
 from ..ir.traversal import walk
 
 Callee = str | int  # a function by its name, or any closure by how many arguments it takes

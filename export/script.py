@@ -5,18 +5,18 @@ from __future__ import annotations
 import textwrap
 from functools import partial
 
+from ..base.errors import CompileError, printable
 from ..frontend.relax.printer import chained_if, literal_text, member_names, print_relax
-from ..ir.errors import CompileError, printable
 from ..ir.expr import If, Node
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
 from ..ir.traversal import children, used_by
-from ..passes.compile_matches import compile_matches
-from ..passes.drop_unused import drop_unreachable
-from ..passes.inline_primitives import inline_primitives
+from ..passes.lowering.compile_matches import compile_matches
+from ..passes.lowering.specialise import specialise
+from ..passes.optimising.inline_primitives import inline_primitives
 from ..passes.pipeline import run_passes
-from ..passes.specialise import specialise
-from ..vm.executor import own_functions
+from ..passes.requested.drop_unused import drop_unreachable
+from ..vm.executors.executor import own_functions
 from .closures import lift_closures
 from .encode import encode_relay, tags_of
 from .finishing import form_dataflow, infer_purity

@@ -13,15 +13,15 @@ from typing import Any
 
 from pyrsistent import pvector
 
+from ..base.names import NameSupply
 from ..ir import expr
 from ..ir.expr import Binding, Block, Call, Expr, Function, Global, MakeClosure, Var, constant
 from ..ir.module import Module
-from ..ir.names import NameSupply
 from ..ir.relations import Fit, fit, standing_alone
 from ..ir.traversal import FreeVariables, map_children, walk
 from ..ir.types import ANY, FuncType, TupleType, Type
-from ..passes.builder import BlockBuilder
-from ..passes.derive_types import derived_type
+from ..passes.machinery.builder import BlockBuilder
+from ..passes.type_rules.derive_types import derived_type
 from .closures import sizes_used
 from .entries import with_entries
 from .library import STEP, Library

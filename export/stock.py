@@ -13,23 +13,23 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ..base.errors import CompileError, Span
+from ..base.ordering import dependencies_first
 from ..ir import expr
 from ..ir.dtypes import INDEX
-from ..ir.errors import CompileError, Span
 from ..ir.expr import Block, Expr, Function, Global, Var
 from ..ir.module import Module
-from ..ir.ordering import dependencies_first
 from ..ir.relations import Fit, fit, meet, outline, symbol_values, with_values, within
 from ..ir.symbolic import Size, Symbol
 from ..ir.traversal import globals_used, map_children
 from ..ir.types import ANY, BOOL, UNIT, FuncType, PrimType, ShapeType, TensorType, TupleType, Type, held_types
 from ..ir.user_kernel import UserKernel
 from ..ops.registry import RELAX_OPERATORS
-from ..ops.shape_values import TensorToShape
-from ..passes.builder import BlockBuilder
-from ..passes.derive_types import derived_type
-from ..passes.kernel_calls import in_kernel_order, overwritten_forms
-from ..passes.module_builder import ModuleBuilder
+from ..ops.shapes.shape_values import TensorToShape
+from ..passes.machinery.builder import BlockBuilder
+from ..passes.machinery.module_builder import ModuleBuilder
+from ..passes.type_rules.derive_types import derived_type
+from ..passes.type_rules.kernel_calls import in_kernel_order, overwritten_forms
 from .buildable import is_buildable, runs_in_tvms_runtime
 from .guards import Use, guard_for, guarding_call
 from .operator_kernels import operator_kernels

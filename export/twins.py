@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ..base.errors import CompileError
 from ..frontend.relax.operands import UsageError
 from ..frontend.relax.vocabulary import apply_operator
 from ..ir.dtypes import FLOATS, INDEX
-from ..ir.errors import CompileError
 from ..ir.expr import Apply, Constant, Expr, Tuple, constant
 from ..ir.relations import Fit, fit, outline
 from ..ir.traversal import map_children
-from ..ops.relax_calls import written_call
+from ..ops.calls.relax_calls import written_call
 from ..ops.rules import axes_of
-from ..passes.builder import BlockBuilder
-from ..passes.derive_types import derived_type
+from ..passes.machinery.builder import BlockBuilder
+from ..passes.type_rules.derive_types import derived_type
 from .buildable import attributes_beyond_relax
 
 _IMPLIED = ("channels", "kernel_size", "units")  # attributes that only repeat what the operands' shapes say

@@ -14,8 +14,8 @@ from ..ir.traversal import map_children
 from ..ir.user_kernel import UserKernel, standing_alone
 from ..kernels.independence import has_independent_rounds
 from ..kernels.safety import made_safe
-from ..passes.kernel_calls import argument_types
-from ..passes.module_builder import ModuleBuilder
+from ..passes.machinery.module_builder import ModuleBuilder
+from ..passes.type_rules.kernel_calls import argument_types
 from .kernel_guards import guarded
 from .kernel_storage import late_buffers, with_late_buffers_in_place, with_zeroing
 

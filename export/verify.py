@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from ..adt.value import ADT, converted
+from ..base.errors import ExecutionError, Source, printable
 from ..frontend.relax.printer import member_names
 from ..frontend.relax.reader import parse_relax
-from ..ir.errors import ExecutionError, Source, printable
 from ..ir.module import Module
 from ..passes.pipeline import CHECKING, run_passes
-from ..vm.debug import DebugExecutor
-from ..vm.differences import first_difference
-from ..vm.native import NativeExecutor
-from ..vm.reference_runs import caveat, obstacle, outcome, reference_outcome, with_own_arrays
-from ..vm.report import Report
+from ..vm.diagnosis.differences import first_difference
+from ..vm.diagnosis.reference_runs import caveat, obstacle, outcome, reference_outcome, with_own_arrays
+from ..vm.diagnosis.report import Report
+from ..vm.executors.debug import DebugExecutor
+from ..vm.executors.native import NativeExecutor
 from ..vm.values import Closure, Reference, Shape
 from .encode import tags_of
 

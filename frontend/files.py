@@ -1,4 +1,7 @@
-"""Read the files that users name. A file that cannot be read is a `CompileError` that names it."""
+"""Read the files that users name. A file that cannot be read is a `CompileError` that names it.
+
+A reader or a printer is imported on first use, since a run needs at most one of them.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..ir.errors import CompileError, Source, Span
+from ..base.errors import CompileError, Source, Span
 from ..ir.module import Module
 from .executable_files import is_saved_executable
 from .file_kinds import HEAD_BYTES, NPY, NPZ, ONNX, TVM_PARAMS, FileKind, file_kind
@@ -23,11 +26,6 @@ from .relay.tensor_records import decode_params
 _PYTHON_LINE = re.compile(r"^[ \t]*(class \w+.*:|def \w+[(\[]|import \w|from [\w.]+ import |@[IRT]\.\w)", re.MULTILINE)
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _RELAY_LINE = re.compile(r"^[ \t]*(def +@|#\[version)", re.MULTILINE)
-
-
-def _part(name: str) -> Any:
-    """A reader or a printer, imported on first use: a run needs at most one of them."""
-    return importlib.import_module(f".{name}", __package__)
 
 
 @contextmanager
@@ -63,17 +61,18 @@ def read_module(path: Path, name: str | None = None) -> Module:
         return _parse_as(suffix if suffix in (".json", ".py") else _suffix_for(source.text), source, name)
 
 
-def onnx_reader() -> Any:
+def require_onnx() -> None:
     if not importlib.util.find_spec("onnx"):
         raise CompileError("reading ONNX needs the package `onnx`", help="pip install 'batonvm[onnx]'")
-    return _part("onnx.reader")
 
 
 def read_onnx(path: Path, bind: Callable[..., Any] | None, name: str | None) -> Module:
     _refuse_choice(name, str(path))
     content = read_bytes(path)
     with _naming_another_kind(path, content, "an ONNX model", ONNX):
-        reader = onnx_reader()
+        require_onnx()
+        from .onnx import reader
+
         model = reader.read_model(content, path)
     del content  # it may be gigabytes
     return reader.import_model(model, str(path), bind)
@@ -101,9 +100,15 @@ def _suffix_for(text: str) -> str:
 
 def _parse_as(suffix: str, source: Source, name: str | None) -> Module:
     if suffix == ".py":
-        return _part("relax.reader").parse_relax(source, name)
+        from .relax.reader import parse_relax
+
+        return parse_relax(source, name)
     _refuse_choice(name, source.name)
-    return _part("relay.saved_module").read_saved_module(source) if suffix == ".json" else parse_relay(source)
+    if suffix == ".json":
+        from .relay.saved_module import read_saved_module
+
+        return read_saved_module(source)
+    return parse_relay(source)
 
 
 def _refuse_choice(name: str | None, origin: str) -> None:
@@ -114,11 +119,19 @@ def _refuse_choice(name: str | None, origin: str) -> None:
 
 
 def module_text(module: Module) -> str:
-    return _part("relax.printer").print_relax(module) if module.is_relax else _part("relay.printer").print_relay(module)
+    if module.is_relax:
+        from .relax.printer import print_relax as print_module
+    else:
+        from .relay.printer import print_relay as print_module
+    return print_module(module)
 
 
 def signature_text(module: Module, name: str) -> str:
-    return _part("relax.printer" if module.is_relax else "relay.printer").print_signature(module, name)
+    if module.is_relax:
+        from .relax.printer import print_signature
+    else:
+        from .relay.printer import print_signature
+    return print_signature(module, name)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from ..ir.errors import CompileError, Span, refusal_of_all
+from ..base.errors import CompileError, Span, refusal_of_all
 from ..ir.spelling import correction
 
 _SHOWN_LINES = 10

@@ -6,7 +6,7 @@ import linecache
 from functools import lru_cache
 from itertools import accumulate
 
-from ..ir.errors import Source, Span
+from ..base.errors import Source, Span
 
 
 @lru_cache(maxsize=64)

@@ -18,9 +18,9 @@ import numpy as np
 from pyrsistent import pmap, pvector
 from pyrsistent.typing import PMap, PVector
 
+from ..base.errors import Span
 from . import types
 from .dtypes import NAMES
-from .errors import Span
 from .operator import Operator
 from .types import ANY, DataType, FuncType, PrimType, ShapeType, TensorType, Type
 

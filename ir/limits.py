@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from .recursion import calls_left, more_calls
+from ..base.recursion import calls_left, more_calls
 
 MAX_NESTING = 2_500  # of expressions, scopes, patterns and types
 MAX_TOKENS = 2_000_000

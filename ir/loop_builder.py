@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..base.errors import InternalError
 from . import loops
 from .dtypes import INDEX
-from .errors import InternalError
 from .limits import MAX_ELEMENTS, MAX_RANK
 from .loops import Buffer, Load, Statement
 from .scalar import (

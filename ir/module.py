@@ -8,7 +8,7 @@ from typing import Any
 
 from pyrsistent.typing import PMap
 
-from .errors import CompileError, InternalError, Span
+from ..base.errors import CompileError, InternalError, Span
 from .expr import LITERALS, NOTHING, Constant, Constructor, Expr, Function, Global, Tuple, Var
 from .types import TupleType, Type, TypeVar
 from .user_kernel import UserKernel

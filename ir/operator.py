@@ -40,6 +40,7 @@ class Operator:
     keeps_positions: ClassVar[bool] = False
     only_moves: ClassVar[bool] = False  # its formulas pick elements of the first operand, and check nothing
     keeps_order: ClassVar[bool] = False  # the result is the first operand's memory under another shape
+    has_weight: ClassVar[bool] = False  # multiplies by its second operand, which is best laid out for that
     is_identity: ClassVar[bool] = False  # the result is the first operand
     types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
     result_class: ClassVar[type | None] = None  # `ShapeType` or `PrimType`, if its tuple of scalars stands for that

@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..base.errors import InternalError
 from .dtypes import FLOATS, INDEX, INTEGERS, wrapped
-from .errors import InternalError
 
 _COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
 _RIGHT_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from pyrsistent import pmap, pvector
 
+from ..base.ordering import finishing_order
 from . import expr
 from .expr import Block, Construct, ConstructorPattern, Function, Global, Node, Var
 from .module import Module, TypeDefinition
-from .ordering import finishing_order
 from .types import DataType, Type
 
 _N = TypeVar("_N", bound=Node)

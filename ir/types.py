@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from .forks import new_lock
+from ..base.forks import new_lock
 from .limits import MAX_NESTING, MAX_TYPE_SIZE
 from .symbolic import Size, Symbol, symbols_in
 

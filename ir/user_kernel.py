@@ -8,8 +8,8 @@ from typing import Any
 
 from pyrsistent.typing import PMap
 
+from ..base.errors import Span
 from .dtypes import INTEGERS
-from .errors import Span
 from .limits import deep_recursion
 from .loops import Body, Buffer, Divisor, Store, walk
 from .scalar import Choice, Const, Dim, Local, Primitive

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import llvmlite.binding
 
-from ..ir.atomic import write_atomically
-from ..ir.errors import Error
+from ..base.atomic import write_atomically
+from ..base.errors import Error
 
 MAX_BYTES = 256 << 20
 _SUFFIX = ".code"
-# The folders whose source decides what code a key stands for.
-SOURCE_FOLDERS = tuple(f"{Path(__file__).parents[1] / name}{os.sep}" for name in ("ir", "ops", "kernels", "vm"))
+_FOLDERS = ("base", "ir", "ops", "kernels", "vm")  # whose source, at any depth, decides what code a key stands for
+SOURCE_FOLDERS = tuple(f"{Path(__file__).parents[1] / name}{os.sep}" for name in _FOLDERS)
 _DIGEST_BYTES = 32
 _ENTRY = re.compile(r"[0-9a-f]{64}\.code")
 _HALF_WRITTEN = re.compile(rf"\.{_ENTRY.pattern}\.\w+\.partial")

@@ -6,9 +6,9 @@ from collections import ChainMap
 from collections.abc import Callable, MutableMapping
 from copy import copy
 
+from ..base.errors import InternalError
 from ..ir import loops
 from ..ir.dtypes import BYTES, DTYPES, INDEX
-from ..ir.errors import InternalError
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loops import BY_ZERO, Body, Buffer, Divisor, InBounds, Kernel, Load
 from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, product
@@ -86,15 +86,15 @@ class _KernelWriter:
         return header
 
     def _return(self) -> None:
-        packed, type = "poison", returned_type(self.kernel)
+        results, type = "poison", returned_type(self.kernel)
         handed_over: set[Buffer | Scalar] = set(self.kernel.params)
         for position, result in enumerate(self.kernel.results):
             value = self.objects[result] if isinstance(result, Buffer) else self._evaluate(result)
             if isinstance(result, Buffer) and result in handed_over:
                 self.out.do(f"call void @retain(i64 {value})")
             handed_over.add(result)
-            packed = self.out.value(f"insertvalue {type} {packed}, {passed_type(result)} {value}, {position}")
-        self.out.do(f"ret {type} {packed}")
+            results = self.out.value(f"insertvalue {type} {results}, {passed_type(result)} {value}, {position}")
+        self.out.do(f"ret {type} {results}")
 
     # Statements
 

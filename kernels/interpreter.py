@@ -13,12 +13,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ..base.errors import InternalError
+from ..base.memory import require_room
 from ..ir import loops
 from ..ir.dtypes import BYTES, FLOATS, INDEX, highest, lowest, wrapped
-from ..ir.errors import InternalError
 from ..ir.limits import deep_recursion
 from ..ir.loops import BY_ZERO, Buffer, Divisor, Load, Statement
-from ..ir.memory import require_room
 from ..ir.scalar import Choice, Const, Local, Primitive, Scalar, as_scalar
 from ..ir.user_kernel import UserKernel
 from .arithmetic import function_of, number

@@ -15,9 +15,9 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from ..ir import progress
-from ..ir.errors import CompileError
-from ..ir.forks import llvm_lock, new_lock
+from ..base import progress
+from ..base.errors import CompileError
+from ..base.forks import llvm_lock, new_lock
 from ..ir.vectors import VectorUnit
 from .cache import cached
 from .cpus import EVERY_X86, features_by_probing

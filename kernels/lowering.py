@@ -54,7 +54,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """All that decides a kernel's code, so equal recipes share one kernel. `passes/fuse.py` says what may be in one."""
+    """All that decides a kernel's code, so equal recipes share one kernel. The pass `fuse` says what may be in one."""
 
     inputs: tuple[TensorType, ...]
     steps: tuple[Step, ...]

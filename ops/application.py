@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..base.errors import InternalError, counted
+from ..base.memory import require_room
 from ..ir.dtypes import BYTES, NAMES
-from ..ir.errors import InternalError, counted
 from ..ir.expr import Apply, Constant, Expr
 from ..ir.loop_builder import (
     Known,
@@ -24,7 +25,6 @@ from ..ir.loop_builder import (
     building,
     require_valid_shape,
 )
-from ..ir.memory import require_room
 from ..ir.module import Module
 from ..ir.operator import Operator
 from ..ir.scalar import Local, as_scalar, cast, const

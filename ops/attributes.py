@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, TypeAlias
 
+from ..base.errors import nearest
 from ..ir.dtypes import DTYPES
-from ..ir.errors import nearest
 from ..ir.loop_builder import OperatorError
 from ..ir.operator import REQUIRED, Operator
 

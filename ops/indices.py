@@ -14,8 +14,7 @@ from ..ir.dtypes import FLOATS, INDEX, INTEGERS, NUMBERS, highest, lowest
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loop_builder import Operand, TensorSpec, grid, let, require
 from ..ir.scalar import Const, Dim, Index, Scalar, all_of, cast, clamp, equal, minimum, select
-from .conversion import cast_array
-from .rules import Array, axis_of, replaced, static_size
+from .rules import Array, axis_of, cast_array, replaced, static_size
 
 _HIGHEST_INDEX = int(highest(INDEX))
 _OUT_OF_BOUNDS = "the index {} is out of bounds for a size of {}"

@@ -6,18 +6,19 @@ import importlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
+from ..base.discovery import import_all, modules_in
 from ..ir.operator import Operator
 from .signatures import Signature
 
 _T = TypeVar("_T")
+_PACKAGE = __name__.rpartition(".")[0]
 _BORROWED = re.compile(r"^rela[xy]\.")
 
 
 class _Table(Mapping[str, _T]):
-    """Loads a family of operators when a name of it is first asked for, which keeps start-up short.
+    """Loads families of operators only until it has the name that is asked for, which keeps start-up short.
 
     An operator of only the other language is found too, under that language's prefix, but it is not listed.
     """
@@ -27,19 +28,17 @@ class _Table(Mapping[str, _T]):
 
     def __getitem__(self, name: str) -> _T:
         if name not in self.loaded and name[:1].islower():  # a constructor, which the parser asks about, seldom is
-            own_name = re.escape(_BORROWED.sub("", name))
-            declaration = re.compile(rf'rela[xy]="{own_name}[("]')
-            for family in sorted(_sources(), key=lambda family: not declaration.search(_sources()[family])):
-                if name not in self.loaded:
-                    importlib.import_module(family)
+            for family in _families():
+                importlib.import_module(family)
+                if name in self.loaded:
+                    break
         return self.loaded[name]
 
     def __iter__(self) -> Iterator[str]:
         return (name for name in self.with_borrowed() if not _BORROWED.match(name))
 
     def with_borrowed(self) -> list[str]:
-        for family in _sources():
-            importlib.import_module(family)
+        import_all(_PACKAGE)
         return list(self.loaded)
 
     def __len__(self) -> int:
@@ -47,9 +46,9 @@ class _Table(Mapping[str, _T]):
 
 
 @cache
-def _sources() -> dict[str, str]:
-    files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
-    return {f"{__package__}.{path.stem}": path.read_text("utf-8") for path in files}
+def _families() -> list[str]:
+    """Those of arithmetic and comparisons first, since a small program needs no others."""
+    return sorted(modules_in(_PACKAGE), key=lambda name: not name.startswith(f"{_PACKAGE}.pointwise."))
 
 
 RELAY_OPERATORS: _Table[type[Operator]] = _Table()

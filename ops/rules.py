@@ -111,3 +111,13 @@ def replaced(items: Sequence[_T], position: int, *new: _T) -> tuple[_T, ...]:
 def working_dtype(dtype: str) -> str:
     """The dtype that arithmetic on `dtype` is done in."""
     return {"float16": "float32", "bool": "uint8"}.get(dtype, dtype)
+
+
+@np.errstate(all="ignore")
+def cast_array(x: Array, dtype: str) -> Array:
+    """NumPy leaves a float outside an integer dtype's range to the CPU. Here it saturates, and NaN gives 0."""
+    if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
+        return x.astype(dtype)
+    wide, limits = np.nan_to_num(x.astype("float64")), np.iinfo(dtype)
+    low, high = np.array([limits.min, limits.max], dtype)
+    return np.where(wide <= limits.min, low, np.where(wide >= float(limits.max), high, wide.astype(dtype)))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..ir.errors import counted, nearest
+from ..base.errors import counted, nearest
 from ..ir.loop_builder import OperatorError
 from ..ir.operator import REQUIRED, Operator
 from .application import OperandDeclaration, operands_of

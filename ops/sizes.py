@@ -11,8 +11,7 @@ from ..ir.dtypes import INDEX, NUMBERS
 from ..ir.limits import MAX_ELEMENTS, MAX_RANK
 from ..ir.loop_builder import Operand, let, require
 from ..ir.scalar import Const, Dim, Index, Scalar, all_of, cast, equal, maximum, select
-from .conversion import cast_array
-from .rules import Array, Shape, require_dtype, require_rank, static_size
+from .rules import Array, Shape, cast_array, require_dtype, require_rank, static_size
 
 
 def integer_at(x: Operand, at: Index) -> Dim:

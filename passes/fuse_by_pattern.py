@@ -8,16 +8,14 @@ from dataclasses import dataclass, replace
 
 from pyrsistent import pvector
 
-from ..ir.errors import CompileError
+from ..base.errors import CompileError
+from ..base.ordering import dependencies_first
 from ..ir.expr import NOTHING, Binding, Block, Call, Expr, Flow, Function, Global, Projection, Tuple, Var
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.ordering import dependencies_first
 from ..ir.traversal import map_blocks, walk
-from .binding_graph import BindingGraph
-from .builder import BlockBuilder
-from .graph_patterns import CallOf, FieldOf, GraphPattern, Matcher, as_call
-from .group_bindings import (
+from .composites.binding_graph import BindingGraph
+from .composites.group_bindings import (
     Attrs,
     Grouping,
     add_for_backend,
@@ -27,8 +25,10 @@ from .group_bindings import (
     is_grouped,
     without_unused_composites,
 )
-from .module_builder import ModuleBuilder
-from .spell_out import spelt_out
+from .composites.spell_out import spelt_out
+from .graph_patterns import CallOf, FieldOf, GraphPattern, Matcher, as_call
+from .machinery.builder import BlockBuilder
+from .machinery.module_builder import ModuleBuilder
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ from dataclasses import replace
 from ..ir.expr import Call, Function, Var
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from .binding_graph import BindingGraph
-from .builder import BlockBuilder
-from .group_bindings import (
+from .composites.binding_graph import BindingGraph
+from .composites.group_bindings import (
     Attrs,
     Grouping,
     add_for_backend,
@@ -20,8 +19,11 @@ from .group_bindings import (
     is_grouped,
     without_unused_composites,
 )
+from .machinery.builder import BlockBuilder
+from .machinery.forms import CHECKED, compiler_pass
 
 
+@compiler_pass(needs=CHECKED)
 def merge_composite_functions(module: Module) -> Module:
     if not module.is_relax:
         return module

@@ -2,53 +2,44 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import fields
 
-from ..ir import progress
-from ..ir.errors import CompileError, Error, InternalError
+from ..base import progress
+from ..base.errors import CompileError, Error, InternalError
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from .check_matches import check_matches
-from .compile_matches import compile_matches
-from .convert_closures import convert_closures
-from .dedup import dedup
-from .drop_dead_code import drop_dead_code
-from .fold_constants import fold_constants, propagate_copies
-from .fuse import fuse
-from .guard_shapes import guard_shapes, has_unknown_dim
-from .infer_types import infer_types
-from .inline_calls import inline_calls
-from .inline_primitives import inline_primitives
-from .lower_relax import lower_relax
-from .normalize import normalize
-from .ownership import ownership
-from .rewriting import applies
-from .share_subexpressions import share_subexpressions
-from .specialise import specialise
-from .well_formed import well_formed
+from .checking.check_matches import check_matches
+from .checking.infer_types import infer_types
+from .checking.normalize import normalize
+from .checking.well_formed import well_formed
+from .lowering.compile_matches import compile_matches
+from .lowering.convert_closures import convert_closures
+from .lowering.guard_shapes import guard_shapes, has_unknown_dim
+from .lowering.lower_relax import lower_relax
+from .lowering.ownership import ownership
+from .lowering.specialise import specialise
+from .machinery.dedup import dedup
+from .machinery.forms import CHECKED, Form, Pass, compiler_pass, contract_of
+from .optimising.drop_dead_code import drop_dead_code
+from .optimising.fold_constants import fold_constants, propagate_copies
+from .optimising.fuse import fuse
+from .optimising.inline_calls import inline_calls
+from .optimising.inline_primitives import inline_primitives
+from .optimising.share_subexpressions import share_subexpressions
+from .verification import require_forms
+from .weights.absorb_transposes import absorb_transposes
+from .weights.bind_weights import bind_weights
+from .weights.fold_batch_norms import fold_batch_norms
+from .weights.layout_passes import pack_weights, put_channels_last
 
-Pass = Callable[[Module], Module]
 
-
+@compiler_pass(needs=CHECKED)
 def merge_composite_functions(module: Module) -> Module:
     from .merge_composites import merge_composite_functions  # on first use, to keep start-up short
 
     return merge_composite_functions(module)
-
-
-def _for_families(name: str, *families: str) -> Pass:
-    """The pass of this name, which is loaded and run only for a module with operators of these files in `ops/`."""
-
-    def step(module: Module) -> Module:
-        if not applies(module, lambda apply: type(apply.operator).__module__.rpartition(".")[2] in families):
-            return module
-        return getattr(importlib.import_module(f".{name}", __package__), name)(module)
-
-    step.__name__ = name
-    return step
 
 
 CHECKING: tuple[Pass, ...] = (normalize, dedup, well_formed, infer_types, check_matches)  # what `load` runs
@@ -59,12 +50,12 @@ COMPILING: tuple[Pass, ...] = (
     inline_primitives,
     compile_matches,
     inline_calls,
-    _for_families("bind_weights", "products", "convolution"),
+    bind_weights,
     fold_constants,
-    _for_families("absorb_transposes", "products"),
-    _for_families("fold_batch_norms", "normalization"),
-    _for_families("put_channels_last", "convolution"),
-    _for_families("pack_weights", "products", "convolution"),
+    absorb_transposes,
+    fold_batch_norms,
+    put_channels_last,
+    pack_weights,
     share_subexpressions,
     drop_dead_code,
     fuse,
@@ -73,7 +64,6 @@ COMPILING: tuple[Pass, ...] = (
 )
 # Folding runs the NumPy references, so a comparison with them must also do without it.
 COMPILING_UNFOLDED = tuple(propagate_copies if step is fold_constants else step for step in COMPILING)
-_BEFORE_THE_FIRST_CHECK = (normalize, dedup)  # a fault that `well_formed` finds after these is the user's
 ON_REQUEST: tuple[Pass, ...] = (merge_composite_functions,)  # no executor runs these
 PASSES = {step.__name__: step for step in CHECKING + COMPILING + ON_REQUEST}
 PASSES["MergeCompositeFunctions"] = merge_composite_functions  # as TVM spells it
@@ -84,19 +74,36 @@ def verification_is_on() -> bool:
 
 
 def run_passes(module: Module, passes: Iterable[Pass], verify: bool = False) -> Module:
-    """With `verify`, each pass must leave the module well formed and well typed."""
-    ignores_sizes = False
+    """With `verify`, the module must have the forms that each pass needs, and keep all that it has been given."""
+    run = _Verifier().run if verify else lambda step, module: step(module)
     with deep_recursion():
         for step in passes:
-            # By way of a `?`, one size can stand for another. A pass may drop that step, and so bring the two together.
-            ignores_sizes = ignores_sizes or (
-                verify and step not in CHECKING and not module.is_relax and has_unknown_dim(module)
-            )
             progress.now(getattr(step, "__name__", "checking"))
-            before, module = module, _named_if_it_raises(step, module) if verify else step(module)
-            if verify and step not in _BEFORE_THE_FIRST_CHECK and not _is_unchanged(before, module):
-                _verify(module, step, ignores_sizes)
+            module = run(step, module)
     return module
+
+
+class _Verifier:
+    def __init__(self) -> None:
+        self._held: set[Form] = set()
+        self._ignores_sizes = False
+
+    def run(self, step: Pass, before: Module) -> Module:
+        contract = contract_of(step)
+        # By way of a `?`, one size can stand for another. A pass may drop that step, and so bring the two together.
+        self._ignores_sizes |= step not in CHECKING and not before.is_relax and has_unknown_dim(before)
+        self._require(before, set(contract.needs) - self._held, f"the pass {step.__name__} cannot take the module")
+        after, known = _named_if_it_raises(step, before), self._held.union(contract.needs)
+        self._held = contract.after(self._held)
+        unproved = self._held - known if _is_unchanged(before, after) else self._held
+        self._require(after, unproved, f"the pass {step.__name__} broke the module")
+        return after
+
+    def _require(self, module: Module, forms: set[Form], blame: str) -> None:
+        try:
+            require_forms(module, forms, self._ignores_sizes)
+        except CompileError as error:
+            raise InternalError(f"{blame}: {error}") from error
 
 
 def _is_unchanged(before: Module, after: Module) -> bool:
@@ -111,15 +118,6 @@ def _named_if_it_raises(step: Pass, module: Module) -> Module:
         raise
     except Exception as error:
         raise InternalError(f"the pass {step.__name__} raised {error!r}") from error
-
-
-def _verify(module: Module, step: Pass, ignores_sizes: bool) -> None:
-    try:
-        well_formed(module)
-        if step not in CHECKING:
-            infer_types(module, ignores_sizes)
-    except CompileError as error:
-        raise InternalError(f"the pass {step.__name__} broke the module: {error}") from error
 
 
 def passes_up_to(name: str) -> tuple[Pass, ...]:

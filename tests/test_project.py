@@ -6,22 +6,56 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 
 import batonvm
 import pytest
 from support import ROOT
 
-LAYERS = ["ir", "adt", "ops", "passes", "frontend", "kernels", "vm", "export", "api", "compat", "tools"]
+LAYERS = ["base", "ir", "adt", "ops", "passes", "frontend", "kernels", "vm", "export", "api", "compat", "tools"]
+# In a folder with rooms, "." stands for the files beside them that no other entry names.
+ORDERS = {
+    "": LAYERS,
+    "ops": [".", "calls", "pointwise", "reductions", "shapes", "indexing", "products", "layers", "images"],
+    "passes": [
+        *["type_rules", "graph_patterns", "machinery", "checking", "lowering", "optimising", "weights", "composites"],
+        *["requested", "."],
+    ],
+    "vm": ["values", "faults", "bytecode", "runtime", "llvm", "boundary", "saving", "executors", "diagnosis", "."],
+}
+MAX_FILES = 25
 DOCUMENTS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_a_folder_imports_only_from_those_before_it():
-    for position, layer in enumerate(LAYERS):
-        for path in (ROOT / layer).rglob("*.py"):
-            depth = len(path.relative_to(ROOT).parts)
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.level == depth:
-                    assert (node.module or node.names[0].name).split(".")[0] in LAYERS[:position], path
+def imported_by(path):
+    """The parts of each name that a source file imports from the package."""
+    package = path.relative_to(ROOT).parent.parts
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            source = (*package[: len(package) - node.level + 1], *filter(None, (node.module or "").split(".")))
+            yield from [(*source, alias.name) for alias in node.names]
+
+
+@pytest.mark.parametrize("folder", ORDERS)
+def test_a_room_imports_only_from_those_before_it(folder):
+    order, prefix = ORDERS[folder], (folder,) if folder else ()
+
+    def position(parts):
+        room = parts[len(prefix)].removesuffix(".py")
+        assert room in order or not (ROOT / folder / room).is_dir(), f"{room} has no place in the order"
+        return order.index(room if room in order else ".")
+
+    for path in [path for layer in prefix or LAYERS for path in (ROOT / layer).rglob("*.py")]:
+        for name in imported_by(path):
+            if name[: len(prefix)] == prefix:
+                assert position(name) <= position(path.relative_to(ROOT).parts), f"{path} imports {name}"
+
+
+def test_no_folder_is_crowded():
+    files = [path for top in [*LAYERS, "tests"] for path in (ROOT / top).rglob("*") if path.suffix in (".py", ".ll")]
+    assert {
+        folder: count for folder, count in Counter(path.parent for path in files).items() if count > MAX_FILES
+    } == {}
 
 
 def test_every_package_is_installed():

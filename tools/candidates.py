@@ -13,7 +13,7 @@ from ..ir.equality import structurally_equal
 from ..ir.expr import Binding, Constant, Flow, Function, Node
 from ..ir.module import Module, TypeDefinition
 from ..ir.traversal import binders, walk
-from ..vm.executor import own_functions
+from ..vm.executors.executor import own_functions
 
 _FLOW_WEIGHTS = {Flow.ORDINARY: 0, Flow.OUTPUT: 1, Flow.LOCAL: 2}
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
-from ..ir.errors import ExecutionError
+from ..base.errors import ExecutionError
 
 _T = TypeVar("_T")
 

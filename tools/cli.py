@@ -12,20 +12,20 @@ from typing import Annotated, cast
 
 import typer
 
+from ..base.atomic import write_atomically
+from ..base.errors import Error
 from ..frontend.executable_files import is_saved_executable
 from ..frontend.files import module_text, read_bytes, signature_text
-from ..ir.atomic import write_atomically
-from ..ir.errors import Error
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
 from ..kernels import jit
 from ..passes.pipeline import PASSES, passes_up_to, run_passes, verification_is_on
-from ..vm import comparison
-from ..vm.compiled import compile_program
+from ..vm.bytecode.program import Compiled, Program, disassemble
+from ..vm.diagnosis import comparison
 from ..vm.executable import EXECUTORS, Executable, executor_for, read_saved
-from ..vm.executor import own_functions
-from ..vm.program import Compiled, Program, disassemble
-from ..vm.translate import translate
+from ..vm.executors.compiled import compile_program
+from ..vm.executors.executor import own_functions
+from ..vm.llvm.translate import translate
 from .literals import result_text
 from .options import (
     Arguments,
@@ -218,7 +218,7 @@ def profile(
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a trace for Perfetto.")] = None,
 ) -> None:
     """Show time, calls and memory by kernel and function. Arguments that are not given are random."""
-    from ..vm.profiling import MAX_TRACED_EVENTS, ProfilingExecutor
+    from ..vm.diagnosis.profiling import MAX_TRACED_EVENTS, ProfilingExecutor
     from .profile import profile_table, profile_trace
 
     refuse_overwriting(file, trace)

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import count, groupby
 
+from ..base.names import NameSupply
 from ..frontend.relay.literals import number_text
 from ..ir import expr
 from ..ir.expr import Binding, Block, Expr, Flow, Function, Pattern, Var
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.names import NameSupply
 from ..ir.script_text import script_type, tuple_text
 from ..ir.traversal import binders, children, walk
 from ..ir.types import Type, type_text

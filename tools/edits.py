@@ -29,7 +29,7 @@ from ..ir.module import Module
 from ..ir.relations import with_values
 from ..ir.traversal import FreeVariables, children, map_blocks, map_children, reachable, walk
 from ..ir.types import Type
-from ..vm.executor import own_functions
+from ..vm.executors.executor import own_functions
 from .candidates import own_nodes
 
 

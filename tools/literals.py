@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..adt.value import ADT, nested_text
+from ..base.errors import ExecutionError, printable
 from ..frontend.files import read_tensor
-from ..ir.errors import ExecutionError, printable
 from ..vm.values import Reference
 
 _TOKEN = re.compile(

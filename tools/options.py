@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from .. import api
+from ..base.errors import nearest, printable
 from ..frontend.files import read_tensors
-from ..ir.errors import nearest, printable
 from ..ir.module import Module
-from ..vm.executor import find_function, in_parameter_order, own_functions
-from ..vm.random_inputs import RandomInputs
+from ..vm.diagnosis.random_inputs import RandomInputs
+from ..vm.executors.executor import find_function, in_parameter_order, own_functions
 from .literals import read_argument
 
 

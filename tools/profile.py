@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ..ir.errors import printable
-from ..vm.profiling import Event, Part, Profile
+from ..base.errors import printable
+from ..vm.diagnosis.profiling import Event, Part, Profile
 
 _NAME_WIDTH = 44
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..ir import progress
+from ..base import progress
 
 _QUIET_SECONDS = 1.0
 _PERIOD = 0.2

@@ -9,7 +9,7 @@ from typing import Any
 from .. import api
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..vm.executor import Executor
+from ..vm.executors.executor import Executor
 from .candidates import ArgumentsFor, Candidate, short_text, size_of
 from .reductions import Reduction, Reductions
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import typer
 
-from ..ir.atomic import write_atomically
-from ..ir.errors import ExecutionError, counted, printable
+from ..base.atomic import write_atomically
+from ..base.errors import ExecutionError, counted, printable
 from ..ir.module import Module
 from .candidates import ArgumentsFor, Candidate, short_text
 from .reduce import Search, fitting_arguments, read_back

@@ -15,8 +15,8 @@ from ..ir.module import Module
 from ..ir.relations import symbol_values, with_values
 from ..ir.traversal import FreeVariables, children, data_types_used, reachable, walk
 from ..ir.types import Hole, TupleType, substitute
-from ..passes.dedup import fresh_copy, with_own_symbols
-from ..vm.executor import own_functions
+from ..passes.machinery.dedup import fresh_copy, with_own_symbols
+from ..vm.executors.executor import own_functions
 from .candidates import Candidate, own_nodes, own_types
 from .edits import nearest_of_same_type, pattern_variables, variables_read, with_body, with_nodes, without_leftovers
 from .stand_ins import Recording, stand_in

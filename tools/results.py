@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.atomic import write_atomically
-from ..ir.errors import ExecutionError
-from ..vm.tensor_arguments import described
+from ..base.atomic import write_atomically
+from ..base.errors import ExecutionError
+from ..vm.boundary.tensor_arguments import described
 from ..vm.values import Shape
 
 OTHER_FORMATS = (".csv", ".h5", ".json", ".mat", ".params", ".pb", ".pkl", ".pt", ".pth", ".safetensors", ".txt")

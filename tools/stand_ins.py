@@ -14,11 +14,11 @@ from ..ir import expr
 from ..ir.expr import Binding, Block, Constructor, Expr, Var, constant
 from ..ir.module import Module
 from ..ir.types import DataType, FuncType, PrimType, RefType, ShapeType, TensorType, TupleType, Type
-from ..ops.creation import Ones, OnesOfShape
-from ..vm.debug import DebugExecutor, Evaluation
-from ..vm.executor import Invocation
-from ..vm.layouts import Kind
-from ..vm.reference_runs import outcome
+from ..ops.shapes.creation import Ones, OnesOfShape
+from ..vm.bytecode.layouts import Kind
+from ..vm.diagnosis.reference_runs import outcome
+from ..vm.executors.debug import DebugExecutor, Evaluation
+from ..vm.executors.executor import Invocation
 from ..vm.values import Record, Shape
 from .candidates import Candidate
 from .children import Ending, in_child

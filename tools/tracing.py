@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.errors import Span, printable
+from ..base.errors import Span, printable
 from ..ir.module import Module
 from ..ir.types import TensorType
-from ..passes.watch import SHOW, watch
-from ..vm import instructions as op
-from ..vm.context import Context
-from ..vm.host import HOST_FUNCTIONS
-from ..vm.instructions import Instruction, Role
-from ..vm.interpreter import BytecodeExecutor, Interpretation
-from ..vm.layouts import CELL, Layout
-from ..vm.program import Routine, instruction_text
+from ..passes.requested.watch import SHOW, watch
+from ..vm.boundary.host import HOST_FUNCTIONS
+from ..vm.bytecode import instructions as op
+from ..vm.bytecode.instructions import Instruction, Role
+from ..vm.bytecode.layouts import CELL, Layout
+from ..vm.bytecode.program import Routine, instruction_text
+from ..vm.executors.interpreter import BytecodeExecutor, Interpretation
+from ..vm.runtime.context import Context
 from .literals import result_text
 
 _SHOWN_ELEMENTS = 8

@@ -12,11 +12,11 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
-from ..ir.errors import CompileError, ExecutionError
-from ..vm.comparison import compare
-from ..vm.context import runtime
-from ..vm.debug import DebugExecutor
-from ..vm.reference_runs import outcome
+from ..base.errors import CompileError, ExecutionError
+from ..vm.diagnosis.comparison import compare
+from ..vm.diagnosis.reference_runs import outcome
+from ..vm.executors.debug import DebugExecutor
+from ..vm.runtime.context import runtime
 from .candidates import Candidate
 from .children import Ending, command_ending, in_child
 

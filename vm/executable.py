@@ -11,21 +11,21 @@ from typing import Any
 
 from pyrsistent import pmap, pvector
 
-from ..ir.atomic import write_atomically
-from ..ir.errors import CompileError
+from ..base.atomic import write_atomically
+from ..base.errors import CompileError
+from ..base.forks import new_lock
+from ..base.recent import Recent
 from ..ir.expr import Tuple, as_block
-from ..ir.forks import new_lock
 from ..ir.module import Module
-from ..ir.recent import Recent
 from ..ir.traversal import reachable
-from ..passes.kernel_calls import overwritten_forms
 from ..passes.pipeline import verification_is_on
-from .compiled import CompiledExecutor
-from .debug import DebugExecutor
-from .executor import Entry, Executor, can_trade_closures, find_function, own_functions
-from .interpreter import BytecodeExecutor
-from .native import NativeExecutor
-from .program import Compiled
+from ..passes.type_rules.kernel_calls import overwritten_forms
+from .bytecode.program import Compiled
+from .executors.compiled import CompiledExecutor
+from .executors.debug import DebugExecutor
+from .executors.executor import Entry, Executor, can_trade_closures, find_function, own_functions
+from .executors.interpreter import BytecodeExecutor
+from .executors.native import NativeExecutor
 
 EXECUTORS = {"debug": DebugExecutor, "bytecode": BytecodeExecutor, "vm": NativeExecutor}
 _KEPT_UNPICKLED = 8
@@ -70,9 +70,9 @@ class Executable:
         write_atomically(Path(path), lambda file: file.write(content))
 
     def saved_bytes(self) -> bytes:
-        from .archive import packed  # on first use, to keep start-up short
+        from .saving.archive import archived  # on first use, to keep start-up short
 
-        return packed((_interface(self.module), self._compiled or self._all_compiled()), whole_sources=False)
+        return archived((_interface(self.module), self._compiled or self._all_compiled()), whole_sources=False)
 
     def _all_compiled(self) -> tuple[Compiled, ...]:
         """Functions that nobody has asked for yet become one further program."""
@@ -86,9 +86,9 @@ class Executable:
 
     @cached_property
     def _pickled(self) -> bytes:
-        from .archive import packed
+        from .saving.archive import archived
 
-        return self.saved_bytes() if self._compiled or self._kind == "vm" else packed((self.module, ()))
+        return self.saved_bytes() if self._compiled or self._kind == "vm" else archived((self.module, ()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._pickled, self._kind)
@@ -118,10 +118,10 @@ def _interface(module: Module) -> Module:
 
 
 def read_saved(content: bytes, name: str) -> tuple[Module, tuple[Compiled, ...]]:
-    from .archive import unpacked
+    from .saving.archive import unarchived
 
     try:
-        return unpacked(content)
+        return unarchived(content)
     except CompileError as error:
         raise CompileError(f"cannot load {name}: {error.message}", help=error.help) from None
 
@@ -136,7 +136,7 @@ _recently_unpickled: Recent[Executable] = Recent(_KEPT_UNPICKLED)
 
 def _unpickled(content: bytes, kind: str) -> Executable:
     """A worker is sent the executable with every task, and loads it for the first."""
-    from .archive import checksum_of
+    from .saving.archive import checksum_of
 
     return _recently_unpickled.get(
         (checksum_of(content), kind), lambda: restored(content, "a pickled executable", kind)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..ir.errors import ExecutionError, Span
+from ..base.errors import ExecutionError, Span
 
 NO_CLAUSE = "no clause of this match? fits the value"
 TOO_DEEP = "the recursion is too deep: the stack is exhausted"

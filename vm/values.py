@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir.memory import own_copy
+from ..base.memory import own_copy
 from ..ir.types import Type
 
 

@@ -8,25 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from ...frontend.files import onnx_reader
+from ...frontend.files import require_onnx
 from ...ir.symbolic import Symbol
 from .objects import refused, unwrapped
 
 MODEL = "<model>"  # what errors call it
 
 
-def pytorch_reader(kind: str) -> Any:
-    """Of a "script" or of an "exported" program. It imports PyTorch, so it is itself imported on first use."""
+def require_torch() -> None:
     if not importlib.util.find_spec("torch"):
         raise refused("importing a PyTorch model needs the package `torch`", "pip install torch")
-    return importlib.import_module(f"...frontend.pytorch.{kind}", __package__)
 
 
-def reader_for(model: Any) -> Any:
-    reader = onnx_reader()
-    if not isinstance(model, reader.onnx.ModelProto):
+def require_onnx_model(model: Any) -> None:
+    require_onnx()
+    from onnx import ModelProto
+
+    if not isinstance(model, ModelProto):
         raise refused(f"expected an ONNX model, but got a {type(model).__name__}", "read one with onnx.load(path)")
-    return reader
 
 
 def shapes_in(given: Any, keyword: str) -> dict[str, Any]:

@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self
 
 from ... import api
+from ...base.errors import CompileError, nearest
 from ...frontend.relax.operands import as_attribute
 from ...ir import expr
 from ...ir.equality import first_difference
-from ...ir.errors import CompileError, nearest
 from ...ir.module import Module
 from ...ir.spelling import correction
 from ...ir.traversal import used_by
 from ...ir.user_kernel import UserKernel
-from ...passes.module_builder import fingerprint
+from ...passes.machinery.module_builder import fingerprint
 from ...passes.pipeline import CHECKING, run_passes, verification_is_on
 from .namespaces import offered
 from .numbers import viewed

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
-from ...ir.errors import Error
+from ...base.discovery import import_all
+from ...base.errors import Error
 from ...ir.spelling import correction
 
 _T = TypeVar("_T")
@@ -95,9 +94,8 @@ def _root_attribute(name: str) -> Any:
 
 
 def load_implementation(root: str, packages: Sequence[str]) -> None:
-    for package in map(importlib.import_module, [f"{root}.{name}" for name in packages]):
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{module.name}")
+    for package in packages:
+        import_all(f"{root}.{package}")
     vars(namespace("")).update(__getattr__=_root_attribute, __all__=list(OFFERED[""]))
     serve_as(root)
 

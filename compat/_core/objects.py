@@ -10,14 +10,14 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from ...base.errors import CompileError, Error, ExecutionError, Span
 from ...frontend.python_lines import line_span
 from ...frontend.relax.operands import UsageError
-from ...ir.errors import CompileError, Error, ExecutionError, Span
 from ...ir.limits import deep_recursion
 from ...ir.loop_builder import OperatorError
 from ...ir.symbolic import SizeTooLargeError
 from ...ir.types import TypeTooLargeError
-from ...vm.records import Table
+from ...vm.saving.records import Table
 from .namespaces import offer, offered
 
 offer("tvm error base _ffi.base", TVMError=Error)

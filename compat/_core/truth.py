@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...ir.errors import CompileError
+from ...base.errors import CompileError
 from ...ir.types import TensorType, Type
 from .objects import here
 

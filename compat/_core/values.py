@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from ...adt import value as data
+from ...base.atomic import write_atomically
+from ...base.errors import ExecutionError
 from ...frontend.containers import CONTAINERS
 from ...frontend.files import read_tensors
 from ...frontend.relay.tensor_records import decode_params, encode_params
 from ...ir import types
-from ...ir.atomic import write_atomically
 from ...ir.dtypes import DTYPES, bits
-from ...ir.errors import ExecutionError
-from ...vm.foreign_tensors import foreign_array, is_lazy, is_of_pytorch
-from ...vm.host import HOST_FUNCTIONS, host_function
+from ...vm.boundary.foreign_tensors import foreign_array, is_lazy, is_of_pytorch
+from ...vm.boundary.host import HOST_FUNCTIONS, host_function
 from ...vm.values import Closure, Shape
 from .namespaces import offer, offered
 from .objects import blamed, here, refused, unwrapped

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ...base.errors import CompileError
 from ...ir import expr
-from ...ir.errors import CompileError
 from ...ir.relations import join, standing_alone
 from ...ir.traversal import FreeVariables, binders, children, postorder, used_by
-from ...passes import well_formed as scoping
-from ...passes.derive_types import check_types
-from ...passes.drop_unused import without_unused_bindings
-from ...passes.normalize_relax import is_normal
-from ...passes.relax_rules import impurity
+from ...passes.checking import well_formed as scoping
+from ...passes.checking.normalize_relax import is_normal
+from ...passes.machinery.relax_rules import impurity
+from ...passes.requested.drop_unused import without_unused_bindings
+from ...passes.type_rules.derive_types import check_types
 from .._core.modules import as_module
 from .._core.namespaces import offer, offered
 from .._core.numbers import viewed

@@ -13,8 +13,8 @@ from pyrsistent import pvector
 from ...ir import expr
 from ...ir.expr import Flow
 from ...ir.types import Hole, Type
-from ...passes.module_builder import ModuleBuilder
-from ...passes.normalize_relax import Normalizer
+from ...passes.checking.normalize_relax import Normalizer
+from ...passes.machinery.module_builder import ModuleBuilder
 from .._core.modules import GlobalVar, IRModule, as_module
 from .._core.namespaces import offered
 from .._core.objects import Entered, blamed, here, refused

@@ -14,16 +14,16 @@ from weakref import WeakSet
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.errors import CompileError
 from ...frontend.relax import vocabulary
 from ...frontend.relax.operands import KernelName, ShapedBy, as_operand
 from ...frontend.relax.printer import print_function
 from ...ir import expr
-from ...ir.errors import CompileError
 from ...ir.module import Module
 from ...ir.symbolic import Symbolic
 from ...ir.traversal import globals_used
 from ...ir.types import ANY, Hole, Type
-from ...passes.normalize_relax import Normalizer
+from ...passes.checking.normalize_relax import Normalizer
 from .._core import modules
 from .._core.modules import LANGUAGES, GlobalVar, IRModule, without
 from .._core.namespaces import offer, offered

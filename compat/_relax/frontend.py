@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.names import NameSupply
 from ...export.finishing import form_dataflow
 from ...frontend.onnx.overrides import Overrides
 from ...ir.expr import Function, Tuple
 from ...ir.module import Module
-from ...ir.names import NameSupply
 from ...ir.types import TupleType
-from ...passes.builder import BlockBuilder
-from .._core.importing import MODEL, dtypes_in, pytorch_reader, reader_for, refuse_options, shapes_in
+from ...passes.machinery.builder import BlockBuilder
+from .._core.importing import MODEL, dtypes_in, refuse_options, require_onnx_model, require_torch, shapes_in
 from .._core.modules import IRModule
 from .._core.namespaces import offered
 from .._core.objects import blamed, here, refused
@@ -44,7 +44,9 @@ def from_onnx(
 ) -> IRModule:
     """As in TVM, a shape under a name that no input has is ignored."""
     with blamed():
-        reader = reader_for(model)
+        require_onnx_model(model)
+        from ...frontend.onnx import reader
+
         inputs, weights = reader.input_names(model), reader.weights_of(model, MODEL) if keep_params_in_input else {}
         shapes = {name: shape for name, shape in shapes_in(shape_dict, "shape_dict").items() if name in inputs}
         supply = NameSupply()
@@ -72,7 +74,10 @@ def from_exported_program(
     """Only an operator that has no converter is decomposed, whatever `run_ep_decomposition` says."""
     refuse_options(custom_convert_map=custom_convert_map)
     with blamed():
-        module, weights = pytorch_reader("exported").import_program(exported_program, keep_params_as_input, here())
+        require_torch()
+        from ...frontend.pytorch.exported import import_program
+
+        module, weights = import_program(exported_program, keep_params_as_input, here())
         if len(exported_program.graph_signature.user_outputs) != 1 or not unwrap_unit_return_tuple:
             module = module.map_functions(lambda main: _giving_a_tuple(main, module, not no_bind_return_tuple))
         return _finished(module, weights, keep_params_as_input, keep_params_as_input)

@@ -10,16 +10,16 @@ from typing import Any, Self
 import numpy as np
 from pyrsistent import pmap, pvector
 
+from ...base.errors import CompileError
 from ...frontend.relax.operands import as_attribute
 from ...frontend.relax.printer import print_function, print_relax
 from ...ir import expr
-from ...ir.errors import CompileError
 from ...ir.module import Module
 from ...ir.types import Hole
 from ...ir.user_kernel import UserKernel
-from ...passes.dedup import with_sizes
-from ...passes.normalize_relax import Normalizer
-from ...passes.substitute_params import substitute_params
+from ...passes.checking.normalize_relax import Normalizer
+from ...passes.machinery.dedup import with_sizes
+from ...passes.requested.substitute_params import substitute_params
 from .._core.modules import LANGUAGES, BaseFunc, IRModule, without
 from .._core.namespaces import offered
 from .._core.numbers import viewed

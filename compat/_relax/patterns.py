@@ -8,9 +8,9 @@ from typing import Any
 from ...ir import expr
 from ...ir.equality import structurally_equal
 from ...passes import graph_patterns as core
-from ...passes.drop_copies import without_copies
-from ...passes.drop_unused import without_unused_bindings
-from ...passes.spell_out import spelt_out
+from ...passes.composites.spell_out import spelt_out
+from ...passes.requested.drop_copies import without_copies
+from ...passes.requested.drop_unused import without_unused_bindings
 from .._core.modules import Op
 from .._core.namespaces import offer, offered
 from .._core.objects import Object, blamed, unwrapped

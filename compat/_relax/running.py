@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.errors import ExecutionError
-from ...passes.kernel_entries import with_kernel_entry
+from ...base.errors import ExecutionError
 from ...passes.pipeline import verification_is_on
+from ...passes.requested.kernel_entries import with_kernel_entry
+from ...vm.bytecode.program import disassemble
 from ...vm.executable import Executable as CoreExecutable
-from ...vm.executor import in_parameter_order
-from ...vm.program import disassemble
+from ...vm.executors.executor import in_parameter_order
 from .._core.libraries import LIBRARIES, Exportable
 from .._core.modules import as_module
 from .._core.namespaces import offer, offered

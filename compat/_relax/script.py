@@ -17,10 +17,10 @@ from functools import lru_cache
 from types import FrameType, ModuleType
 from typing import Any
 
+from ...base.errors import Error, Source
 from ...frontend.python_lines import source_of
 from ...frontend.relax.reader import parse_relax, read_class, read_functions
 from ...frontend.relax.script import Script
-from ...ir.errors import Error, Source
 from ...ir.module import Module
 from .._core.modules import IRModule, checked
 from .._core.namespaces import namespace, offer, offered

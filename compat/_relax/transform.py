@@ -10,12 +10,12 @@ from typing import Any
 from ...frontend.relax.operands import as_attribute
 from ...ir.module import Module
 from ...passes import fuse_by_pattern
-from ...passes.drop_copies import drop_copies
-from ...passes.drop_unused import drop_unused
-from ...passes.inference_mode import inference_mode
-from ...passes.inline_functions import inline_private_functions
+from ...passes.checking.normalize import normalize
 from ...passes.merge_composites import merge_composite_functions
-from ...passes.normalize import normalize
+from ...passes.requested.drop_copies import drop_copies
+from ...passes.requested.drop_unused import drop_unused
+from ...passes.requested.inference_mode import inference_mode
+from ...passes.requested.inline_functions import inline_private_functions
 from .._core.modules import IRModule
 from .._core.namespaces import offer, offered
 from .._core.objects import blamed, refused, unwrapped

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from ...base.errors import CompileError, Source
 from ...frontend.relax import vocabulary
 from ...frontend.relax.evaluator import Evaluator
 from ...frontend.relax.operands import ShapedBy, as_dtype, as_prim_value, as_type, quoted_sizes
 from ...frontend.relax.script import Script
 from ...ir import expr, types
-from ...ir.errors import CompileError, Source
 from ...ir.relations import Fit, fit, outline, rank_of
 from ...ir.script_text import script_type
 from .._core.namespaces import offered

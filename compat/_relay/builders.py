@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...base.errors import Source
 from ...frontend.files import parse_module
 from ...frontend.relay.node_graph import constants_section
 from ...frontend.relay.parser import parse_relay
-from ...ir.errors import Source
-from ...passes.nest import nested
-from ...passes.normalize import normalize
+from ...passes.checking.normalize import normalize
+from ...passes.requested.nest import nested
 from .._core.modules import IRModule, checked
 from .._core.namespaces import offered
 from .._core.numbers import viewed

@@ -11,18 +11,18 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.errors import CompileError
 from ...frontend.relax.operands import as_attribute
 from ...frontend.relay.parser import read_prelude
 from ...frontend.relay.printer import print_relay
 from ...ir import expr, types
-from ...ir.errors import CompileError
 from ...ir.graphs import free_variables, with_replacements
 from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ops.attributes import instantiate
 from ...ops.registry import RELAY_OPERATORS
-from ...passes.nest import nested
-from ...passes.normalize import normal_function, normalize
+from ...passes.checking.normalize import normal_function, normalize
+from ...passes.requested.nest import nested
 from .._core.modules import LANGUAGES, BaseFunc, Expr, GlobalVar, IRModule, Op, checked, unwrapped_tuple
 from .._core.namespaces import offer, offered
 from .._core.numbers import viewed

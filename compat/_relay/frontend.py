@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ...base.errors import counted
 from ...frontend.onnx.overrides import Overrides
-from ...ir.errors import counted
 from ...ir.module import Module
 from ...passes.pipeline import run_passes, verification_is_on
-from ...passes.relax_to_relay import relax_to_relay
-from .._core.importing import MODEL, dtypes_in, pytorch_reader, reader_for, refuse_options, shapes_in
+from ...passes.requested.relax_to_relay import relax_to_relay
+from .._core.importing import MODEL, dtypes_in, refuse_options, require_onnx_model, require_torch, shapes_in
 from .._core.modules import IRModule
 from .._core.namespaces import offered
 from .._core.objects import blamed, here, refused, unwrapped
@@ -39,7 +39,9 @@ def from_onnx(
     """`convert_config` only chooses between two ways to write one product."""
     refuse_options(export_node_renamed_model_path=export_node_renamed_model_path)
     with blamed():
-        reader = reader_for(model)
+        require_onnx_model(model)
+        from ...frontend.onnx import reader
+
         weights = {} if freeze_params else reader.weights_of(model, MODEL)
         dtypes = dtypes_in(dtype, reader.input_names(model))
         overrides = Overrides(shapes_in(shape, "shape"), dtypes, opset, weights)
@@ -64,7 +66,9 @@ def from_pytorch(
         export_renamed_c_graph_path=export_renamed_c_graph_path,
     )
     with blamed():
-        reader = pytorch_reader("script")
+        require_torch()
+        from ...frontend.pytorch import script as reader
+
         inputs = _inputs(unwrapped(input_infos), reader.traced_dtypes(script_module), default_dtype)
         return _as_relay(*reader.import_script(script_module, inputs, "_" if use_parser_friendly_name else ".", here()))
 
@@ -73,7 +77,9 @@ def _inputs(infos: Any, traced_dtypes: list[str | None], default_dtype: str) -> 
     """As in TVM, the dtype of a trace wins over the one that is given."""
     if not isinstance(infos, list | tuple) or len(infos) != len(traced_dtypes):
         raise refused(f"the model has {counted(len(traced_dtypes), 'input')}, and `input_infos` must list each")
-    inputs, dtype_name = {}, pytorch_reader("script").dtype_name
+    from ...frontend.pytorch.script import dtype_name
+
+    inputs = {}
     for info, traced in zip(infos, traced_dtypes, strict=True):
         match info:
             case (str(name), ([*shape], str(dtype))) if _is_static(shape) and name not in inputs:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.errors import ExecutionError, nearest
+from ...base.errors import ExecutionError, nearest
 from ...ir.types import TensorType, Type
 from .._core.libraries import LIBRARIES
 from .._core.modules import IRModule, as_module

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...ops.relay_functions import RelayFunction, Results, relay_functions
+from ...ops.calls.relay_functions import RelayFunction, Results, relay_functions
 from .._core.modules import Expr
 from .._core.namespaces import offered
 from .._core.objects import blamed, here, unwrapped

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from ...adt import value as data
+from ...base.errors import ExecutionError
+from ...base.names import NameSupply
 from ...ir import types
-from ...ir.errors import ExecutionError
-from ...ir.names import NameSupply
-from ...passes.bind_params import require_weight
 from ...passes.pipeline import verification_is_on
+from ...passes.requested.bind_params import require_weight
+from ...vm.boundary.tensor_arguments import own_type
+from ...vm.bytecode.program import disassemble
 from ...vm.executable import EXECUTORS, Executable, restored
-from ...vm.executor import Entry
-from ...vm.program import disassemble
-from ...vm.tensor_arguments import own_type
+from ...vm.executors.executor import Entry
 from ...vm.values import Closure, Reference
 from .._core.libraries import Exportable
 from .._core.modules import Expr, GlobalVar, IRModule, as_module, unwrapped_tuple

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...ir.traversal import used_by
-from ...passes.convert_closures import convert_closures
-from ...passes.drop_dead_code import drop_dead_code
-from ...passes.fold_constants import fold_constants, propagate_copies
-from ...passes.fuse import fuse
-from ...passes.inline_primitives import inline_primitives
-from ...passes.nest import name_temporaries
-from ...vm.executor import own_functions
+from ...passes.lowering.convert_closures import convert_closures
+from ...passes.optimising.drop_dead_code import drop_dead_code
+from ...passes.optimising.fold_constants import fold_constants, propagate_copies
+from ...passes.optimising.fuse import fuse
+from ...passes.optimising.inline_primitives import inline_primitives
+from ...passes.requested.nest import name_temporaries
+from ...vm.executors.executor import own_functions
 from .._core.modules import IRModule, as_module
 from .._core.namespaces import offer, offered
 from .._core.passes import Pass, PassContext, core_pass, offer_pass, offer_unchanging, pass_maker

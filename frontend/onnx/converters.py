@@ -8,13 +8,12 @@ attribute is refused. The result is a value, or a list of at least as many as th
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
+from ...base.discovery import import_all
 from . import operators
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -41,6 +40,5 @@ def converts(*op_types: str) -> Callable[[_F], _F]:
 
 @cache
 def converters() -> dict[str, Callable[..., Any]]:
-    for family in pkgutil.iter_modules(operators.__path__):
-        importlib.import_module(f"{operators.__name__}.{family.name}")
+    import_all(operators.__name__)
     return _CONVERTERS

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ...ir.errors import CompileError, Span, counted
+from ...base.errors import CompileError, Span, counted
 from ...ir.expr import Var
 from ...ir.symbolic import SizeTooLargeError
 from ...ir.types import TypeVar

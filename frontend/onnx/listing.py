@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from ...ir.errors import Source, Span, printable
+from ...base.errors import Source, Span, printable
 from .protos import all_nodes, text
 
 _MAX_NAME = 200

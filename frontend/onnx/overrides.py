@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...ir.errors import CompileError
+from ...base.errors import CompileError
 
 
 @dataclass(frozen=True)

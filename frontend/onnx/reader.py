@@ -13,15 +13,15 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 from pyrsistent import pmap, pvector
 
+from ...base.errors import CompileError, Span, nearest
 from ...ir.dtypes import DTYPES
-from ...ir.errors import CompileError, Span, nearest
 from ...ir.expr import Expr, Function, Tuple, Var
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK, deep_recursion
 from ...ir.module import Module
 from ...ir.relations import symbol_values, with_values, within
 from ...ir.symbolic import Size, Symbol
 from ...ir.types import TENSOR_TYPES, DataType, Type, tensor_type
-from ...passes.derive_types import require_possible
+from ...passes.type_rules.derive_types import require_possible
 from ..containers import with_containers
 from ..writing.folding import MAX_SYMBOLIC
 from ..writing.lists import from_outer_form, outer_form

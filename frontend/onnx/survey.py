@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from ...ir.errors import refusal_of_all
+from ...base.errors import refusal_of_all
 from .converters import converters
 from .listing import Listing, node_name, shown
 from .protos import (

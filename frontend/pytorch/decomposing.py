@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from ...ir.errors import CompileError
+from ...base.errors import CompileError
 from ...ir.symbolic import Symbolic
 from ..writing.questions import Undecided
 from ..writing.scope import ModelError

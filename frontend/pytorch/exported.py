@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from ...ir.errors import CompileError, Span
+from ...base.errors import CompileError, Span
 from ...ir.expr import Var
 from ...ir.symbolic import Size
 from ...ir.types import TensorType

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from ...ir.errors import Span
+from ...base.errors import Span
 from ..writing.scope import ModelError, current_scope
 from ..writing.tensors import Tensor
 from ..writing.values import TensorList

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...ir.errors import CompileError, Span
+from ...base.errors import CompileError, Span
 from ...ir.symbolic import SizeTooLargeError
 from ..python_lines import line_span
 from ..writing.scope import ModelError, current_scope

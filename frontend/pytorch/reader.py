@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyrsistent import pmap, pvector
 
-from ...ir.errors import CompileError, Span
+from ...base.errors import CompileError, Span
 from ...ir.expr import Expr, Function, Var
 from ...ir.limits import deep_recursion
 from ...ir.module import Module

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ...ir.errors import CompileError, Span
+from ...base.errors import CompileError, Span
 from ...ir.expr import Var
 from ...ir.types import TensorType
 from ..writing.folding import MAX_SYMBOLIC

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.errors import Span
+from ...base.errors import Span
 from ...ir.expr import Var
 from ..writing.scope import ModelError, current_scope
 from ..writing.tensors import Tensor

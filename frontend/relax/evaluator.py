@@ -17,8 +17,8 @@ from typing import Any
 
 from pyrsistent import pvector
 
+from ...base.errors import nearest
 from ...ir import expr
-from ...ir.errors import nearest
 from ...ir.expr import Expr, Global, Var
 from ...ir.relations import with_values
 from ...ir.spelling import correction

@@ -10,7 +10,7 @@ from typing import Any
 
 from pyrsistent import pmap, pvector
 
-from ...ir.errors import counted
+from ...base.errors import counted
 from ...ir.expr import (
     ATOMS,
     LITERALS,
@@ -37,8 +37,8 @@ from ...ir.script_text import script_constructor, script_type
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, binders, walk
 from ...ir.types import ANY, UNIT, PrimType, TupleType, Type
-from ...passes.builder import BlockBuilder
-from ...passes.data_values import flat_pattern
+from ...passes.machinery.builder import BlockBuilder
+from ...passes.type_rules.data_values import flat_pattern
 from ..containers import constructors
 from .evaluator import Ended, Evaluator, ModuleName
 from .operands import KernelName, UsageError, as_attribute, as_operand, as_type

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
+from ...base.errors import CompileError, Span, counted, nearest
 from ...ir.dtypes import DTYPES, INDEX
-from ...ir.errors import CompileError, Span, counted, nearest
 from ...ir.limits import MAX_NESTING
 from ...ir.loops import Buffer, Let, Load, Statement, parts
 from ...ir.scalar import Const, Local, Scalar

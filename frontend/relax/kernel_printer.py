@@ -9,12 +9,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...base.errors import InternalError
+from ...base.names import NameSupply
 from ...ir import loops
 from ...ir.dtypes import FLOATS, INDEX, LARGEST_FLOAT32, UNSIGNED, bits, highest, wrapped
-from ...ir.errors import InternalError
 from ...ir.limits import deep_recursion
 from ...ir.loops import Body, Buffer, Divisor, InBounds, Load, Statement, walk
-from ...ir.names import NameSupply
 from ...ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, as_scalar, cast, primitive
 from ...ir.user_kernel import UserKernel
 from . import kernel_operations as operations

@@ -12,9 +12,9 @@ from typing import Any
 
 from pyrsistent import pmap
 
+from ...base.errors import counted
 from ...ir import loops
 from ...ir.dtypes import INDEX, INTEGERS, bits
-from ...ir.errors import counted
 from ...ir.limits import deep_recursion
 from ...ir.loops import Body, Buffer, Load, Statement, walk
 from ...ir.scalar import Const, Local, Scalar

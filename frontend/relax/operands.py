@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from pyrsistent import pmap, pvector
 
+from ...base.errors import nearest
 from ...ir.dtypes import DTYPES, FLOATS, INDEX, highest, lowest
-from ...ir.errors import nearest
 from ...ir.expr import Constant, Expr, PrimValue, ShapeExpr, Text, Tuple, Var, constant
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK
 from ...ir.relations import rank_of

@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.names import NameSupply
+from ...base.ordering import dependencies_first
 from ...ir import expr
 from ...ir.dtypes import FLOATS, INDEX, NAMES
 from ...ir.expr import Binding, Block, Expr, Flow, Function, Var, tail_binding
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
-from ...ir.names import NameSupply
-from ...ir.ordering import dependencies_first
 from ...ir.script_text import script_constructor, script_type, tuple_text
 from ...ir.symbolic import Size, Symbol, Symbolic, size_text
 from ...ir.traversal import children, globals_used, walk
 from ...ir.types import ANY, BOOL, UNIT, PrimType, Type
-from ...ops.relax_calls import written_call
+from ...ops.calls.relax_calls import written_call
 from .kernel_printer import kernel_lines
 from .metadata import KEY, metadata_text
 

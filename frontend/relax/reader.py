@@ -9,11 +9,11 @@ from typing import Any
 
 from pyrsistent import pmap
 
-from ...ir.errors import CompileError, Source, Span, nearest
+from ...base.errors import CompileError, Source, Span, nearest
+from ...base.ordering import dependencies_first
 from ...ir.expr import Global
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
-from ...ir.ordering import dependencies_first
 from ..containers import with_containers
 from ..missing_operators import refusal_of_missing
 from . import vocabulary

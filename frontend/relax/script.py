@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from ...ir.errors import CompileError, Source, Span
+from ...base.errors import CompileError, Source, Span
 from .python_syntax import python_module
 
 # Longest first. Printed scripts have no imports, so the short names hold unless a script gives them another meaning.

@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 
 from pyrsistent import pvector
 
+from ...base.errors import counted
 from ...ir import expr
 from ...ir.dtypes import DTYPES, FLOATS, INDEX
-from ...ir.errors import counted
 from ...ir.expr import Expr, Text, Var
 from ...ir.loop_builder import OperatorError
 from ...ir.script_text import script_constructor
 from ...ir.symbolic import Size, Symbol, Symbolic, combine, is_condition
 from ...ir.types import ANY, UNIT, DataType, FuncType, PrimType, ShapeType, TensorType, TupleType, Type, tensor_type
+from ...ops.calls.relax_calls import bind_call
 from ...ops.literals import plain
 from ...ops.registry import RELAX_OPERATORS
-from ...ops.relax_calls import bind_call
-from ...passes.data_values import can_be_held
+from ...passes.type_rules.data_values import can_be_held
 from ..containers import CONTAINERS, constructors
 from .metadata import read_metadata
 from .operands import (

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyrsistent import pmap, pvector
 
-from ...ir.errors import CompileError, Source, Span, counted, nearest
+from ...base.errors import CompileError, Source, Span, counted, nearest
 from ...ir.expr import (
     Apply,
     Binding,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
-from ...ir.errors import CompileError, Source, Span
+from ...base.errors import CompileError, Source, Span
 from ...ir.limits import MAX_NESTING, MAX_TOKENS
 
 _T = TypeVar("_T")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.errors import CompileError, Span
+from ...base.errors import CompileError, Span
 from ...ir.limits import recursion_in_c
 from ...ir.operator import Operator
 from ...ir.types import TypeTooLargeError

@@ -7,8 +7,8 @@ from typing import Any
 
 from pyrsistent import pvector
 
+from ...base.errors import CompileError, Span
 from ...ir.dtypes import DTYPES
-from ...ir.errors import CompileError, Span
 from ...ir.expr import Construct, Constructor, Expr, Function, Var, as_block
 from ...ir.loop_builder import OperatorError, require_valid_shape
 from ...ir.operator import Operator
@@ -31,7 +31,7 @@ def as_value(term: Term, span: Span) -> Expr:
     raise CompileError(f"the operator `{term.name}` is not a value", span, advice)
 
 
-def tensor_type(shape: tuple[int | None, ...], dtype: str, span: Span) -> TensorType:
+def checked_tensor_type(shape: tuple[int | None, ...], dtype: str, span: Span) -> TensorType:
     if dtype not in DTYPES:
         raise CompileError(f"the dtype {dtype} is not supported", span, f"the dtypes are {', '.join(DTYPES)}")
     try:

@@ -10,9 +10,9 @@ from importlib import resources
 from pyrsistent import pmap, pvector
 
 from ... import adt
+from ...base.errors import CompileError, Source, counted, nearest
 from ...ir.dtypes import DTYPES
 from ...ir.equality import structurally_equal
-from ...ir.errors import CompileError, Source, counted, nearest
 from ...ir.expr import Constructor, Function
 from ...ir.limits import deep_recursion
 from ...ir.module import Module, TypeDefinition

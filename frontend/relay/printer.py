@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...base.names import NameSupply
 from ...ir.dtypes import DTYPES
 from ...ir.expr import (
     Apply,
@@ -39,12 +40,11 @@ from ...ir.expr import (
 )
 from ...ir.limits import deep_recursion
 from ...ir.module import Module, TypeDefinition
-from ...ir.names import NameSupply
 from ...ir.traversal import children
 from ...ir.types import DataType, Hole, Type, TypeVar, type_text
 from ...ops.registry import RELAY_OPERATORS
-from ...passes.builder import evident_type
-from ...passes.guard_shapes import has_unknown_dim
+from ...passes.lowering.guard_shapes import has_unknown_dim
+from ...passes.machinery.builder import evident_type
 from .lexer import KEYWORDS, is_one_token
 from .literals import number_text
 from .node_graph import constants_section

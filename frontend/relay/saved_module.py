@@ -8,8 +8,8 @@ from typing import Any
 
 from pyrsistent import pmap, pvector
 
+from ...base.errors import CompileError, Source, Span
 from ...ir import expr
-from ...ir.errors import CompileError, Source, Span
 from ...ir.expr import Constructor, Expr, Function, as_block
 from ...ir.module import Module, TypeDefinition
 from ...ir.operator import Operator
@@ -17,7 +17,7 @@ from ...ir.types import DataType, FuncType, Hole, RefType, TupleType, Type, Type
 from ...ops.registry import RELAY_OPERATORS
 from ..missing_operators import refusal_of_missing
 from .node_graph import NodeGraph, reporting_damage
-from .nodes import PLACEMENT_ATTRIBUTES, as_value, operator_with, tensor_type
+from .nodes import PLACEMENT_ATTRIBUTES, as_value, checked_tensor_type, operator_with
 
 # For each kind of node, the fields that are read before it: one node each, or with `*` an array of them.
 # A method of the kind's name in snake case then makes it of those.
@@ -269,7 +269,7 @@ class _Reader:
 
     def _tensor_type(self, node: int) -> Type:
         shape = tuple(self._graph.value(size) for size in self._links(node, "shape"))
-        return tensor_type(
+        return checked_tensor_type(
             tuple(_checked(int | None, size) for size in shape), self._graph.text(node, "dtype"), self._span(node)
         )
 

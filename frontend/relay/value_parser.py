@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from ...base.errors import CompileError, Source, Span
 from ...ir import types
 from ...ir.dtypes import DTYPES
-from ...ir.errors import CompileError, Source, Span
 from ...ir.types import FuncType, Hole, RefType, TensorType, TupleType, Type, TypeTooLargeError
 from .lexer import Cursor, Token
 from .literals import read_number
 from .node_graph import NodeGraph, reporting_damage
-from .nodes import tensor_type
+from .nodes import checked_tensor_type
 from .versions import LATEST, Version
 
 _T = TypeVar("_T")
@@ -91,7 +91,7 @@ class ValueParser(Cursor):
         self.expect(",")
         dtype = self.expect("name", "a dtype")
         self.expect("]")
-        return tensor_type(shape, dtype.text, self.span_from(opening))
+        return checked_tensor_type(shape, dtype.text, self.span_from(opening))
 
     def _dimension(self) -> int | None:
         token = self.next

@@ -11,7 +11,7 @@ from pyrsistent import pvector
 from ...ir.dtypes import INDEX
 from ...ir.expr import Block, Call, Clause, Expr, Function, If, Match, Projection, Var
 from ...ir.types import FuncType, TupleType, Type
-from ...passes.data_values import flat_pattern
+from ...passes.type_rules.data_values import flat_pattern
 from ..containers import constructors
 from .choices import by_cases
 from .forms import Form, atoms_of, bundled, form_of, types_of, unbundled, values_in
@@ -21,11 +21,11 @@ from .tensors import R, Tensor, require
 from .values import TensorList, Value, value_of
 
 
-def packed(values: Sequence[Value]) -> Expr:
+def tupled(values: Sequence[Value]) -> Expr:
     return bundled([value.expr() for value in values])
 
 
-def unpacked(whole: Expr, count: int) -> list[Any]:
+def untupled(whole: Expr, count: int) -> list[Any]:
     add = current_scope().add
     return [value_of(whole)] if count == 1 else [value_of(add(Projection(whole, index))) for index in range(count)]
 

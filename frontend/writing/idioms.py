@@ -16,7 +16,7 @@ import numpy as np
 from ...ir.dtypes import FLOATS
 from ...ir.expr import Projection
 from ...ir.symbolic import Size
-from .flow import packed, when
+from .flow import tupled, when
 from .scope import ModelError, current_scope
 from .tensors import R, Tensor, constant, of_sizes
 
@@ -175,7 +175,7 @@ def _stretched(operands: list[Tensor], shapes: Sequence[Sequence[Size]]) -> list
     if not pairs or any(own == 1 for own, _ in pairs):
         return None if pairs else operands
     fits = reduce(Tensor.__and__, [R("equal", of_sizes(own), of_sizes(size)) for own, size in pairs])
-    whole = when(fits, lambda: packed(operands), lambda: packed([R("broadcast_to", *each) for each in given]))
+    whole = when(fits, lambda: tupled(operands), lambda: tupled([R("broadcast_to", *each) for each in given]))
     fields = [current_scope().add(Projection(whole, at)) for at in range(len(operands))]
     return [Tensor(field.type, field) for field in fields]  # with no casts, which would be checked in every run
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from pyrsistent import pmap, pvector
 
-from ...ir.errors import CompileError, Span
+from ...base.errors import CompileError, Span
 from ...ir.expr import Block, Call, Expr, Function, MatchCast, Var, branches_of
 from ...ir.module import Module
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, children, types_in
-from ...passes.broadcast_sizes import Formulas
-from ...passes.builder import BlockBuilder
+from ...passes.lowering.broadcast_sizes import Formulas
+from ...passes.machinery.builder import BlockBuilder
 
 
 class ModelError(Exception):

@@ -12,7 +12,7 @@ from ...ir.expr import MatchCast, ShapeExpr
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.symbolic import Operation, Product, Size, SizeTooLargeError, Sum, Symbol, combine, is_condition, terms_of
 from ...ir.types import ShapeType
-from ...passes.broadcast_sizes import replaced_if, replacement_in, stretched
+from ...passes.lowering.broadcast_sizes import replaced_if, replacement_in, stretched
 from .scope import current_scope
 
 _Range = tuple[float, float]

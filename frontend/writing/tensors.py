@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.errors import CompileError
 from ...ir import expr
 from ...ir.dtypes import INDEX, INTEGERS, NAMES
-from ...ir.errors import CompileError
 from ...ir.expr import Apply, Expr, MatchCast, Projection, ShapeExpr, Var
 from ...ir.loop_builder import OperatorError
 from ...ir.operator import Operator
 from ...ir.symbolic import Size, Symbol
 from ...ir.types import ShapeType, TensorType, TupleType, Type
-from ...ops.relax_calls import bind_call
-from ...passes.broadcast_sizes import meeting_sizes
-from ...passes.derive_types import derived_type
+from ...ops.calls.relax_calls import bind_call
+from ...passes.lowering.broadcast_sizes import meeting_sizes
+from ...passes.type_rules.derive_types import derived_type
 from .folding import MAX_SYMBOLIC, array_of, folded
 from .questions import MAX_OPEN_RANK, decided
 from .ranks import Ranks

@@ -5,8 +5,8 @@ import inspect
 import batonvm.compat as tvm
 import numpy as np
 import pytest
+from batonvm.base.errors import CompileError
 from batonvm.compat import relay
-from batonvm.ir.errors import CompileError
 from batonvm.ops.registry import RELAY_OPERATORS, RELAY_SIGNATURES
 
 nn = relay.nn

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from batonvm.api import unwrap
 from batonvm.export.verify import on_stock_tvm, verify_export
-from batonvm.vm.differences import first_difference
+from batonvm.vm.diagnosis.differences import first_difference
 from onnx_support import load, model_of, normal
 from programs import PROGRAMS
 from sweep import all_rows, faults_of

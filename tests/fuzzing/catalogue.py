@@ -88,7 +88,7 @@ class Catalogue:
 def catalogue(is_relax, of_layers=False):
     if is_relax:
         return Catalogue(RELAX_OPERATORS, _RELAX_LAYERS if of_layers else relax_cases.CASES, True)
-    files = sorted(Path(relax_cases.__file__).with_name("cases").glob("*.py"))
+    files = sorted(Path(relax_cases.__file__).with_name("cases").rglob("*.py"))
     rows = _RELAY_LAYERS if of_layers else [row for path in files for row in runpy.run_path(path)["CASES"]]
     return Catalogue(RELAY_OPERATORS, rows, False)
 

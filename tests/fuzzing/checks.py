@@ -13,14 +13,14 @@ from batonvm.ir.expr import Apply
 from batonvm.ir.traversal import walk
 from batonvm.kernels import jit
 from batonvm.passes.pipeline import COMPILING, COMPILING_UNFOLDED
-from batonvm.vm.context import runtime
-from batonvm.vm.debug import DebugExecutor
-from batonvm.vm.differences import difference_of_values
+from batonvm.vm.diagnosis.differences import difference_of_values
+from batonvm.vm.diagnosis.profiling import ProfilingExecutor
+from batonvm.vm.diagnosis.reference_runs import with_own_arrays
 from batonvm.vm.executable import Executable, restored
-from batonvm.vm.interpreter import BytecodeExecutor
-from batonvm.vm.native import NativeExecutor
-from batonvm.vm.profiling import ProfilingExecutor
-from batonvm.vm.reference_runs import with_own_arrays
+from batonvm.vm.executors.debug import DebugExecutor
+from batonvm.vm.executors.interpreter import BytecodeExecutor
+from batonvm.vm.executors.native import NativeExecutor
+from batonvm.vm.runtime.context import runtime
 from long_loops import LongLoops
 from relax_graphs import RelaxGraph
 from relay_functions import RelayFunctions

@@ -9,7 +9,7 @@ import rounding
 from batonvm.ir.expr import Apply, PrimValue, ShapeExpr, Tuple, Var
 from batonvm.ir.types import TensorType, tensor_type
 from batonvm.ops.application import map_tensors
-from batonvm.ops.relax_calls import bind_call, written_call
+from batonvm.ops.calls.relax_calls import bind_call, written_call
 from graphs import Graph, UnfitError, Value
 from prim_funcs import PrimFunc
 from pyrsistent import pvector

@@ -14,7 +14,7 @@ _LARGEST = {"float16": 500, "float32": 1e6, "float64": 1e6}  # so that no order 
 _ALLOWED_ERROR = {"float16": 8e-3, "float32": 2e-5, "float64": 1e-10}
 _EXACT_FAMILIES = re.compile(
     "broadcasting|conversion|convolution|creation|distinct|einsum|gathering|joining|layouts|logic|masking|packed"
-    "|padding|products|regrouping|reshaping|scans|scattering|searching|slicing|sorting|unit_axes|shape_values"
+    "|padding|matrices|regrouping|reshaping|scans|scattering|searching|slicing|sorting|unit_axes|shape_values"
 )
 _EXACT_NAMES = re.compile(
     r"add|subtract|multiply|negative|abs|sign|floor|ceil|trunc|round|clip|where|m(ax|in)(imum)?|sum|square|ewise_fma"

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from batonvm.ops.registry import RELAX_OPERATORS, RELAY_OPERATORS
-from batonvm.vm.instructions import INSTRUCTIONS
+from batonvm.vm.bytecode.instructions import INSTRUCTIONS
 from checks import SHARES
 
 

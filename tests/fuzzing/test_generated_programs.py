@@ -10,9 +10,10 @@ import batonvm
 import checks
 import numpy as np
 import pytest
-from batonvm.ir.errors import InternalError
+from batonvm.base.errors import InternalError
 from batonvm.ops.registry import RELAY_OPERATORS
-from batonvm.vm import interpreter, translate
+from batonvm.vm.executors import interpreter
+from batonvm.vm.llvm import translate
 from checks import FaultError, Trial, check, program_of
 from samples import Program
 from support import ROOT, floats

@@ -8,7 +8,7 @@ import batonvm
 import pytest
 from batonvm.kernels import cache, jit
 from batonvm.ops.registry import RELAY_OPERATORS
-from batonvm.vm.context import runtime
+from batonvm.vm.runtime.context import runtime
 from support import failure, floats, function, script
 
 TEXT = "def @main(%x: Tensor[(?), float32], %n: int32) { (nn.leaky_relu(%x, alpha=0.5f), 7 / %n) }"
@@ -145,3 +145,14 @@ def test_an_edited_operator_runs_as_it_is_now(tmp_path):
     for factor in (2, 3):
         (tmp_path / "batonvm_ops.py").write_text(DERIVED_OPERATOR.format(factor))
         assert int(subprocess.check_output([sys.executable, "-Bc", "import batonvm_ops"], cwd=tmp_path)) == factor
+
+
+def test_an_edit_in_a_subfolder_changes_the_version(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "SOURCE_FOLDERS", [tmp_path])
+    monkeypatch.setattr(cache, "_IMPORT_TIME", float("inf"))
+    (tmp_path / "room").mkdir()
+    versions = []
+    for text in ("x = 1", "x = 2", "x = 1"):
+        (tmp_path / "room" / "family.py").write_text(text)
+        versions.append(cache.version.__wrapped__())
+    assert versions[0] == versions[2] != versions[1]

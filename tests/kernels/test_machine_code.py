@@ -16,8 +16,8 @@ from batonvm.ir.vectors import targeting
 from batonvm.kernels import jit
 from batonvm.kernels.lowering import lower
 from batonvm.kernels.unit_strides import with_unit_strides
-from batonvm.vm.compiled import compile_program
-from batonvm.vm.translate import translate
+from batonvm.vm.executors.compiled import compile_program
+from batonvm.vm.llvm.translate import translate
 from support import floats, function, script
 
 

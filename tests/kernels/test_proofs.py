@@ -8,8 +8,8 @@ from batonvm.frontend.relax.kernel_printer import kernel_lines
 from batonvm.ir import loops
 from batonvm.kernels import jit
 from batonvm.kernels.codegen import write_kernel
-from batonvm.vm.native_module import NativeModule
-from batonvm.vm.program import Program
+from batonvm.vm.bytecode.program import Program
+from batonvm.vm.llvm.native_module import NativeModule
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from user_kernels import Compiled, interpreted, lowered, read

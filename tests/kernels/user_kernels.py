@@ -4,10 +4,10 @@ import ctypes
 from textwrap import dedent
 
 import numpy as np
+from batonvm.base.errors import Source
 from batonvm.frontend.relax.kernel_reader import read_kernel
 from batonvm.frontend.relax.script import Script
 from batonvm.ir import loops
-from batonvm.ir.errors import Source
 from batonvm.ir.loop_builder import building, grid
 from batonvm.ir.module import Module
 from batonvm.ir.scalar import as_scalar, const
@@ -16,11 +16,11 @@ from batonvm.kernels.codegen import write_kernel
 from batonvm.kernels.interpreter import KernelError, run_kernel
 from batonvm.kernels.llvm import FunctionText
 from batonvm.kernels.user import Passing, UserRecipe, lower_user_kernel
-from batonvm.vm.context import Field, Status, borrowed_context
-from batonvm.vm.layouts import Layouts
-from batonvm.vm.machine_code import MachineCode
-from batonvm.vm.native_module import NativeModule, load_words, store_word
-from batonvm.vm.program import Program
+from batonvm.vm.bytecode.layouts import Layouts
+from batonvm.vm.bytecode.program import Program
+from batonvm.vm.llvm.machine_code import MachineCode
+from batonvm.vm.llvm.native_module import NativeModule, load_words, store_word
+from batonvm.vm.runtime.context import Field, Status, borrowed_context
 
 
 def read(text):

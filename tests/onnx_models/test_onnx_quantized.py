@@ -3,7 +3,7 @@
 import batonvm
 import numpy as np
 import pytest
-from batonvm.frontend.onnx.operators.packed_blocks import FORMATS
+from batonvm.frontend.onnx.operators.gguf import FORMATS
 from onnx import defs
 from onnx_support import assert_same, check, check_sparingly, evaluated, load, model_of, normal, refusal
 

@@ -4,8 +4,8 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm.api import unwrap
-from batonvm.vm.compiled import compile_program
-from batonvm.vm.program import disassemble
+from batonvm.vm.bytecode.program import disassemble
+from batonvm.vm.executors.compiled import compile_program
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx_support import assert_fails, assert_same, check, check_reading, evaluated, ints, load, model_of, normal

@@ -4,8 +4,8 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm.api import unwrap
-from batonvm.vm.compiled import compile_program
-from batonvm.vm.program import disassemble
+from batonvm.vm.bytecode.program import disassemble
+from batonvm.vm.executors.compiled import compile_program
 from onnx_support import assert_runs, assert_same, check, evaluated, ints, load, model_of, normal, refusal
 from support import failure
 

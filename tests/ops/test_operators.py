@@ -12,7 +12,7 @@ from batonvm.ops.registry import RELAY_OPERATORS
 from support import floats, run
 from table import assert_same, filled
 
-TABLE = {path.stem: runpy.run_path(path)["CASES"] for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
+TABLE = {path.stem: runpy.run_path(path)["CASES"] for path in sorted(Path(__file__).with_name("cases").rglob("*.py"))}
 
 
 def variants(case):

@@ -4,13 +4,13 @@ import batonvm
 import pytest
 from batonvm import ADT
 from batonvm.api import unwrap
+from batonvm.base.errors import InternalError
 from batonvm.frontend.relay.printer import print_relay
 from batonvm.ir.equality import structurally_equal
-from batonvm.ir.errors import InternalError
 from batonvm.ir.expr import Apply, Call, ConstructorPattern, Function, Match
-from batonvm.passes.dedup import dedup
+from batonvm.passes.checking.well_formed import well_formed
+from batonvm.passes.machinery.dedup import dedup
 from batonvm.passes.pipeline import PASSES, run_passes
-from batonvm.passes.well_formed import well_formed
 from pyrsistent import pvector
 from support import ROOT, after, nodes, run
 

@@ -5,7 +5,7 @@ import sys
 import time
 
 import pytest
-from batonvm.ir import progress as stage
+from batonvm.base import progress as stage
 from batonvm.tools import progress
 from batonvm.tools.cli import app
 from typer.testing import CliRunner

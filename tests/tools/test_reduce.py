@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from batonvm.ir.scalar import select
-from batonvm.ops.arithmetic import Subtract
+from batonvm.ops.pointwise.arithmetic import Subtract
 from batonvm.passes import pipeline
 from batonvm.tools import trials
 from batonvm.tools.cli import main
-from batonvm.vm import comparison
+from batonvm.vm.diagnosis import comparison
 from support import script
 
 # Each round of steps takes a 2 x 3 float32 tensor through other shapes and dtypes, and back.

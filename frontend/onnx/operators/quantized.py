@@ -10,7 +10,7 @@ from ...writing.sizes import is_equal, quotient
 from ...writing.tensors import R, Tensor, constant
 from ..converters import Node, converts
 from ..protos import dtype_of
-from .convolutions import convolve
+from .images.convolutions import convolve
 
 _SUMS = "int32"  # the operands are widened to it too, since only such products are tiled
 

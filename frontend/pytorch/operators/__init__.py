@@ -1,7 +1,5 @@
 """The converters. Importing a module enters its own in the table."""
 
-import importlib
-import pkgutil
+from ....base.discovery import import_all
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f".{_module.name}", __name__)
+import_all(__name__)

@@ -1,0 +1,1 @@
+"""The converters of operators on tensors with spatial axes."""

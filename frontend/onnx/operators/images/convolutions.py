@@ -1,0 +1,103 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ....writing.padding import padded
+from ....writing.scope import ModelError
+from ....writing.sizes import larger
+from ....writing.tensors import R, Tensor
+from ....writing.windows import Windows
+from ...converters import Node, converts
+from .windows import SAME, halves, listed, windows_of
+
+
+def _kernel_shape(w: Tensor, stated: list[int] | None) -> list[Any]:
+    own = list(w.shape[2:])
+    if stated and (len(stated) != len(own) or any(isinstance(a, int) and a != b for a, b in zip(own, stated))):  # noqa: B905
+        raise ModelError(f"`kernel_shape` is {stated}, but the weight has the shape {list(w.shape)}")
+    return stated or own
+
+
+def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + bias.reshape([y.shape[1], *[1] * (y.rank - 2)])
+
+
+def convolve(
+    x: Tensor,
+    w: Tensor,
+    out_dtype: str | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    **placement: Any,
+) -> Tensor:
+    """`placement` is Conv's other attributes. The padding is zeros."""
+    x, windows = windows_of(x, _kernel_shape(w, kernel_shape), **placement).with_fixed_pads(x)
+    name = f"nn.conv{windows.rank}d"
+    return R(name, x, w, windows.strides, windows.pads, windows.dilations, group, out_dtype=out_dtype)
+
+
+@converts("Conv")
+def convolution(
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: list[int] | None = None,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+) -> Tensor:
+    placement = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad}
+    return _biased(convolve(x, w, None, group=group, kernel_shape=kernel_shape, **placement), bias)
+
+
+def _fitted(
+    x: Tensor, windows: Windows, extensions: list[Any], sizes: list[Any], auto_pad: str
+) -> tuple[Windows, list[Any]]:
+    """The padding and the extensions that give a transposed convolution these sizes. What it lacks goes at the end."""
+    axes = zip(x.shape[2:], windows.strides, windows.spans, extensions, sizes, strict=True)
+    excess = [(size - 1) * stride + span + more - wanted for size, stride, span, more, wanted in axes]
+    pads = halves([larger(each, 0) for each in excess], auto_pad)
+    return windows._replace(pads=pads), [more + larger(-each, 0) for more, each in zip(extensions, excess, strict=True)]
+
+
+def _spread(x: Tensor, w: Tensor, windows: Windows, extensions: list[Any], group: int) -> Tensor:
+    name, rank = f"nn.conv{windows.rank}d_transpose", windows.rank
+    if windows.has_fixed_pads and all(isinstance(more, int) for more in extensions):
+        return R(name, x, w, windows.strides, windows.pads, extensions, windows.dilations, group)
+    whole = R(name, x, w, windows.strides, 0, 0, windows.dilations, group)
+    widths = [(-windows.pads[axis], more - windows.pads[rank + axis]) for axis, more in enumerate(extensions)]
+    return padded(whole, [(0, 0), (0, 0), *widths])
+
+
+@converts("ConvTranspose")
+def transposed_convolution(
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: list[int] | None = None,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    output_shape: list[int] | None = None,
+) -> Tensor:
+    windows = windows_of(x, _kernel_shape(w, kernel_shape), strides, dilations, pads, auto_pad)
+    extensions = listed("output_padding", output_padding, windows.rank, 0)
+    if not output_shape and auto_pad not in SAME:
+        return _biased(_spread(x, w, windows, extensions, group), bias)
+    sizes: list[Any] = [size * stride for size, stride in zip(x.shape[2:], windows.strides, strict=True)]
+    if output_shape:  # some exporters put the batch and the channels first
+        sizes = listed("output_shape", output_shape[2 * (len(output_shape) == x.rank) :], windows.rank, 0)
+    y = _spread(x, w, *_fitted(x, windows, extensions, sizes, auto_pad), group)
+    return _biased(y.with_shape([None, None, *sizes]), bias)

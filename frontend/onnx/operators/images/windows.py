@@ -1,0 +1,60 @@
+"""The attributes that place the windows of a convolution or a pool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .....ir.symbolic import Size, combine
+from ....writing.scope import ModelError
+from ....writing.sizes import larger, quotient
+from ....writing.tensors import Tensor
+from ....writing.windows import Windows
+
+SAME = ("SAME_UPPER", "SAME_LOWER")
+
+
+def spatial_rank(x: Tensor) -> int:
+    if not 3 <= x.rank <= 5:
+        raise ModelError(f"its data must have one to three spatial axes, but has the rank {x.rank}")
+    return x.rank - 2
+
+
+def listed(name: str, given: Sequence[int] | None, length: int, least: int) -> list[int]:
+    """`least` is also the default."""
+    values = list(given or [least] * length)
+    if len(values) != length or min(values) < least:
+        raise ModelError(f"`{name}` must be {length} numbers of at least {least}, not {values}")
+    return values
+
+
+def halves(totals: Sequence[Size], auto_pad: str) -> list[Size]:
+    """In the order of `pads`. An odd one out goes at the end only for SAME_UPPER."""
+    firsts = [quotient(total + int(auto_pad != "SAME_UPPER"), 2) for total in totals]
+    return firsts + [total - first for total, first in zip(totals, firsts, strict=True)]
+
+
+def windows_of(
+    x: Tensor,
+    kernel_shape: Sequence[Size],
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    auto_pad: str = "NOTSET",
+) -> Windows:
+    rank = spatial_rank(x)
+    if len(kernel_shape) != rank:
+        raise ModelError(f"a window of the shape {list(kernel_shape)} does not fit data of rank {x.rank}")
+    if auto_pad not in ("NOTSET", "VALID", *SAME):
+        raise ModelError(f"`auto_pad` cannot be {auto_pad!r}")
+    steps = listed("strides", strides, rank, 1), listed("dilations", dilations, rank, 1)
+    windows = Windows(list(kernel_shape), *steps, listed("pads", pads if auto_pad == "NOTSET" else None, 2 * rank, 0))
+    if auto_pad not in SAME:
+        return windows
+    totals = list(map(_same_padding, x.shape[2:], windows.spans, windows.strides))
+    return windows._replace(pads=halves(totals, auto_pad))
+
+
+def _same_padding(size: Size, span: Size, stride: int) -> Size:
+    """For a window to start at every multiple of the stride."""
+    left_for_last = combine("floormod", size - 1, stride) + 1
+    return 0 if span == 1 else larger(span - left_for_last, 0)

@@ -1,0 +1,1 @@
+"""Calls of operators as each language's Python functions take them."""

@@ -1,0 +1,1 @@
+"""Operators on tensors with spatial axes: convolutions, pools, resizing and boxes."""

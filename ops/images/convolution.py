@@ -1,0 +1,338 @@
+"""Convolutions and their transposes, over one to three spatial axes."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from ...ir.dtypes import NUMBERS
+from ...ir.loop_builder import Operand, Stored, TensorSpec, is_one, let, require
+from ...ir.scalar import Condition, Dim, Index, Scalar, all_of, cast, equal, select
+from ...ir.vectors import vector_unit
+from ..attributes import BoxedInt, DType, Ints
+from ..registry import operator
+from ..rules import Array, Shape, cast_array, common_dtype, require_dtype, working_dtype
+from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise, write_depthwise
+from .convolution_tiles import (
+    packed_filters,
+    suits_tiles,
+    write_depthwise_across_channels,
+    write_tiled,
+    write_transposed,
+)
+from .windows import (
+    MAX_EXTENT,
+    Layout,
+    Slide,
+    Windowed,
+    channels_last,
+    checked_extents,
+    require_modest_sizes,
+    slides_of,
+    spatial_letters,
+)
+
+_MISFIT = "data of shape {} does not fit a weight of shape {} with groups={}"
+_IN_RELAY = (
+    "data, weight, strides=..., padding=0, dilation=..., groups=1, channels=None, kernel_size=None, data_layout=..., "
+    "kernel_layout=..., out_layout=''"
+)
+
+
+class Convolution(Windowed):
+    """In the standard order, the weight's axes are O, I and the spatial ones. Operands are cast to `out_dtype`."""
+
+    writes_once = has_weight = True
+    strides: Ints
+    padding: Ints
+    dilation: Ints
+    groups: int = 1
+    channels: BoxedInt | None = None
+    kernel_size: Ints | None = None
+    data_layout: str
+    kernel_layout: str
+    out_layout: str = ""
+    out_dtype: DType | None = None
+
+    @cached_property
+    def slides(self) -> list[Slide]:
+        return slides_of(self.rank, self.strides, self.dilation, self.padding)
+
+    @cached_property
+    def data_order(self) -> Layout:
+        return Layout("data_layout", self.data_layout, "NC" + spatial_letters(self.rank))
+
+    @cached_property
+    def weight_order(self) -> Layout:
+        return Layout("kernel_layout", self.kernel_layout, "OI" + spatial_letters(self.rank))
+
+    @cached_property
+    def result_order(self) -> Layout:
+        return Layout("out_layout", self.out_layout or self.data_layout, "NC" + spatial_letters(self.rank))
+
+    def infer(self, x: Operand, weight: Operand) -> TensorSpec:
+        require_dtype(x, NUMBERS)
+        require_dtype(weight, NUMBERS)
+        self._check_attributes()
+        images, channels, *data = self.data_order.standard_shape(x)
+        outputs, inputs, *window = self.weight_order.standard_shape(weight)
+        require_modest_sizes(weight.shape)
+        fits, produced = self.channel_rule(channels, outputs, inputs)
+        require(fits, _MISFIT, x.shape, weight.shape, self.groups)
+        if self.channels is not None:
+            message = "channels is {}, but the weight has shape {}"
+            require(equal(produced, self.channels), message, self.channels, weight.shape)
+            produced = self.channels
+        window = self._checked_window(tuple(window), weight)
+        result = [self.result_size(axis, data[axis], window[axis]) for axis in range(self.rank)]
+        shape = self.result_order.stored((images, produced, *result))
+        return TensorSpec(shape, self.out_dtype or common_dtype(x, weight))
+
+    def _check_attributes(self) -> None:
+        require(1 <= self.groups <= MAX_EXTENT, "groups must be from 1 to {}, not {}", MAX_EXTENT, self.groups)
+        if self.channels is not None:
+            divides = self.channels >= 0 and self.channels % self.groups == 0
+            require(divides, "{} channels do not divide into {} groups", self.channels, self.groups)
+        if self.kernel_size is not None:
+            checked_extents("kernel_size", self.kernel_size, [self.rank], least=1)
+
+    def _checked_window(self, window: Shape, weight: Operand) -> Shape:
+        if self.kernel_size is None:
+            require(all_of(size > 0 for size in window), "a weight of shape {} has an empty window", weight.shape)
+            return window
+        agree = all_of(equal(*pair) for pair in zip(window, self.kernel_size, strict=True))
+        require(agree, "kernel_size is {}, but the weight has shape {}", self.kernel_size, weight.shape)
+        return self.kernel_size
+
+    def deduce(self, x: Operand | None, weight: Operand | None) -> dict[int, TensorSpec]:
+        if x is None or self.channels is None or self.kernel_size is None:
+            return {}
+        self._check_attributes()
+        leading = self.weight_channels(self.data_order.standard_shape(x)[1], self.channels)
+        return {1: TensorSpec(self.weight_order.stored((*leading, *self.kernel_size)), x.dtype)}
+
+    def reference(self, x: Array, weight: Array) -> Array:
+        dtype = self.out_dtype or x.dtype.name
+        wide = "float64" if np.dtype(dtype).kind == "f" else dtype
+        x = cast_array(self.data_order.standard_array(x), dtype).astype(wide)
+        filters = self.grouped_filters(cast_array(self.weight_order.standard_array(weight), dtype))
+        groups, count, depth, *window = filters.shape
+        result = [self.reference_size(axis, x.shape[2 + axis], window[axis]) for axis in range(self.rank)]
+        total = np.zeros((len(x), groups * count, *result), wide)
+        if total.size and x.shape[1]:
+            x = np.pad(x, [(0, 0), (0, 0)] + [(0, 1)] * self.rank)  # what lies outside the data is read from here
+            for tap in np.ndindex(*window):
+                patch = self._under_tap(x, tap, result).reshape(len(x), groups, depth, -1)
+                total += np.matmul(filters[..., *tap].astype(wide), patch).reshape(total.shape)
+        return self.result_order.stored_array(total.astype(dtype))
+
+    def _under_tap(self, x: Array, tap: tuple[int, ...], result: list[int]) -> Array:
+        for axis, offset in enumerate(tap):
+            sources = self.reference_sources(self.slides[axis], offset, result[axis], x.shape[2 + axis] - 1)
+            x = x.take(sources, 2 + axis)
+        return x
+
+    def compute(self, out: Stored, x: Operand, weight: Operand) -> None:
+        self.write_loops(*self.described(out, x, weight))
+
+    def described(self, out: Stored, x: Operand, weight: Operand) -> tuple[Sizes, Access]:
+        images, channels, *data = self.data_order.standard(x.shape)
+        _, produced, *result = self.result_order.standard(out.shape)
+        outputs, _, *window = self.weight_order.standard(weight.shape)
+        per_group = let(channels // self.groups), let(produced // self.groups)
+        sizes = Sizes(images, self.groups, *per_group, tuple(data), self.kernel_size or tuple(window), tuple(result))
+        wide = working_dtype(out.dtype)
+
+        def read_data(at: Index) -> Scalar:
+            return cast(cast(x[self.data_order.stored(at)], out.dtype), wide)
+
+        def read_weight(group: Dim, each: Dim, channel: Dim, tap: Index) -> Scalar:
+            at = (*self.weight_index(sizes, outputs, group, each, channel), *tap)
+            return cast(cast(weight[self.weight_order.stored(at)], out.dtype), wide)
+
+        def store(at: Index, value: Scalar) -> None:
+            out[self.result_order.stored(at)] = cast(value, out.dtype)
+
+        is_ready = self.data_layout == channels_last(self.rank) and x.dtype == out.dtype == wide
+        memory = x if is_ready and type(x) is Stored else None
+        return sizes, Access(wide, read_data, read_weight, store, self.source, memory)
+
+    # What a transposed convolution does differently.
+
+    def has_multiplier_axis(self, outputs: Dim) -> Condition:
+        """Whether the weight has the depthwise form, where O counts the groups and I the filters of each."""
+        return self.groups > 1 and self.channels not in (None, self.groups) and equal(outputs, self.groups)
+
+    def channel_rule(self, channels: Dim, outputs: Dim, inputs: Dim) -> tuple[Condition, Dim]:
+        """Whether the data's channels fit the weight's O and I, and how many channels the result has."""
+        is_depthwise = self.has_multiplier_axis(outputs)
+        fits = equal(channels, select(is_depthwise, 1, inputs) * self.groups) & equal(outputs % self.groups, 0)
+        return fits, select(is_depthwise, outputs * inputs, outputs)
+
+    def weight_channels(self, consumed: Dim, produced: int) -> tuple[Dim, Dim]:
+        return produced, consumed // self.groups
+
+    def weight_index(self, sizes: Sizes, outputs: Dim, group: Dim, each: Dim, channel: Dim) -> tuple[Dim, Dim]:
+        is_depthwise = self.has_multiplier_axis(outputs)
+        return select(is_depthwise, group, group * sizes.filters + each), select(is_depthwise, each, channel)
+
+    def result_size(self, axis: int, size: Dim, taps: Dim) -> Dim:
+        return self.slides[axis].window_count(size, taps)
+
+    def source(self, axis: int, position: Dim, tap: Dim) -> tuple[Dim, Condition]:
+        return self.slides[axis].start(position) + tap * self.slides[axis].dilation, True
+
+    def write_loops(self, sizes: Sizes, access: Access) -> None:
+        if suits_depthwise(sizes, self.slides):
+            is_across = access.channels_last is not None and is_one(sizes.filters) and vector_unit() is not None
+            return (write_depthwise_across_channels if is_across else write_depthwise)(sizes, access, self.slides)
+        if vector_unit() is not None and suits_tiles(sizes, self.slides, access.dtype):
+            return write_tiled(sizes, access, self.slides, packed_filters(sizes, access))
+        TiledProduct(sizes, access).write()
+
+    def grouped_filters(self, weight: Array) -> Array:
+        """The weight by group, filter, channel and tap."""
+        outputs, inputs, *window = weight.shape
+        if self.channels not in (None, outputs):
+            return weight[:, :, np.newaxis]
+        return weight.reshape(self.groups, outputs // self.groups, inputs, *window)
+
+    def reference_size(self, axis: int, size: int, taps: int) -> int:
+        stride, dilation, before, after = self.slides[axis]
+        return len(range(-before, size + after - (taps - 1) * dilation, stride))
+
+    def reference_sources(self, slide: Slide, tap: int, count: int, size: int) -> Array:
+        """For each of `count` positions in the result, the index of the data that `tap` meets, or else `size`."""
+        sources = np.arange(count) * slide.stride + (tap * slide.dilation - slide.before)
+        return np.where((sources >= 0) & (sources < size), sources, size)
+
+
+class TransposedConvolution(Convolution):
+    """Each element of the data adds a window to the result. `padding` crops that, and `output_padding` extends it."""
+
+    output_padding: Ints
+
+    @cached_property
+    def extensions(self) -> Ints:
+        values = checked_extents("output_padding", self.output_padding, [1, self.rank], least=0)
+        return values * (self.rank // len(values))
+
+    def channel_rule(self, channels: Dim, outputs: Dim, inputs: Dim) -> tuple[Condition, Dim]:
+        return equal(channels, inputs) & equal(inputs % self.groups, 0), outputs * self.groups
+
+    def weight_channels(self, consumed: Dim, produced: int) -> tuple[Dim, Dim]:
+        return produced // self.groups, consumed
+
+    def weight_index(self, sizes: Sizes, outputs: Dim, group: Dim, each: Dim, channel: Dim) -> tuple[Dim, Dim]:
+        return each, group * sizes.channels + channel
+
+    def result_size(self, axis: int, size: Dim, taps: Dim) -> Dim:
+        slide = self.slides[axis]
+        require_modest_sizes([size])
+        whole = let((size - 1) * slide.stride + slide.span(taps) + self.extensions[axis])
+        cropped = slide.before + slide.after
+        require(whole >= cropped, "the padding takes {} from a size of {}", cropped, whole)
+        return whole - cropped
+
+    def source(self, axis: int, position: Dim, tap: Dim) -> tuple[Dim, Condition]:
+        slide = self.slides[axis]
+        spread = let(position + slide.before - tap * slide.dilation)
+        return spread // slide.stride, equal(spread % slide.stride, 0)
+
+    def write_loops(self, sizes: Sizes, access: Access) -> None:
+        has_border = all(isinstance(size, int) and size > 0 for size in (*sizes.data, sizes.channels))
+        if has_border and vector_unit() is not None and suits_tiles(sizes, [], access.dtype):
+            return write_transposed(sizes, access)
+        TiledProduct(sizes, access).write()
+
+    def grouped_filters(self, weight: Array) -> Array:
+        outputs, inputs, *window = weight.shape
+        return weight.reshape(outputs, self.groups, inputs // self.groups, *window).swapaxes(0, 1)
+
+    def reference_size(self, axis: int, size: int, taps: int) -> int:
+        stride, dilation, before, after = self.slides[axis]
+        last = (size - 1) * stride + (taps - 1) * dilation
+        return len(range(before, last + 1 + self.extensions[axis] - after))
+
+    def reference_sources(self, slide: Slide, tap: int, count: int, size: int) -> Array:
+        targets = np.arange(size) * slide.stride + (tap * slide.dilation - slide.before)
+        lands = (targets >= 0) & (targets < count)
+        sources = np.full(count, size)
+        sources[targets[lands]] = np.flatnonzero(lands)
+        return sources
+
+
+def _signature(rank: int, is_transposed: bool = False) -> str:
+    suffix, extension, channels = ("_transpose", "output_padding=0, ", "IO") if is_transposed else ("", "", "OI")
+    return (
+        f"nn.conv{rank}d{suffix}(data, weight, strides=1, padding=0, {extension}dilation=1, groups=1, "
+        f"data_layout='NC{spatial_letters(rank)}', kernel_layout='{channels}{spatial_letters(rank)}', "
+        "out_layout=None, out_dtype=None)"
+    )
+
+
+@operator(relay=f"nn.conv1d({_IN_RELAY}, out_dtype='')", relax=_signature(1))
+class Conv1D(Convolution):
+    """Cross-correlation, with zeros as padding."""
+
+    rank = 1
+    strides = dilation = (1,)
+    padding = (0, 0)
+    data_layout, kernel_layout = "NCW", "OIW"
+
+
+@operator(relay=f"nn.conv2d({_IN_RELAY}, out_dtype='')", relax=_signature(2))
+class Conv2D(Convolution):
+    """Cross-correlation. Given `channels`, a depthwise weight may also have the groups as O and the multiplier as I."""
+
+    rank = 2
+    strides = dilation = (1, 1)
+    padding = (0, 0)
+    data_layout, kernel_layout = "NCHW", "OIHW"
+
+
+@operator(relay=f"nn.conv3d({_IN_RELAY}, out_dtype='')", relax=_signature(3))
+class Conv3D(Convolution):
+    """Cross-correlation, with zeros as padding."""
+
+    rank = 3
+    strides = dilation = (1, 1, 1)
+    padding = (0, 0, 0)
+    data_layout, kernel_layout = "NCDHW", "OIDHW"
+
+
+@operator(
+    relay=f"nn.conv1d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(1, is_transposed=True)
+)
+class Conv1DTranspose(TransposedConvolution):
+    """The gradient of `nn.conv1d` with respect to its data."""
+
+    rank = 1
+    strides = dilation = (1,)
+    padding = output_padding = (0,)
+    data_layout, kernel_layout = "NCW", "IOW"
+
+
+@operator(
+    relay=f"nn.conv2d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(2, is_transposed=True)
+)
+class Conv2DTranspose(TransposedConvolution):
+    """The gradient of `nn.conv2d` with respect to its data."""
+
+    rank = 2
+    strides = dilation = (1, 1)
+    padding = output_padding = (0, 0)
+    data_layout, kernel_layout = "NCHW", "IOHW"
+
+
+@operator(
+    relay=f"nn.conv3d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(3, is_transposed=True)
+)
+class Conv3DTranspose(TransposedConvolution):
+    """The gradient of `nn.conv3d` with respect to its data."""
+
+    rank = 3
+    strides = dilation = (1, 1, 1)
+    padding = output_padding = (0, 0, 0)
+    data_layout, kernel_layout = "NCDHW", "IODHW"

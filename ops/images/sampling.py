@@ -1,0 +1,222 @@
+"""Sample a tensor on a new grid, by kernel and by NumPy.
+
+Coordinates are float32, as in TVM, since their rounding picks the nearest element. Both versions also add their
+terms in one order, because an integer result is truncated and would show the last bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...ir.dtypes import INDEX
+from ...ir.loop_builder import Operand, Stored, allocate, grid, let, loop
+from ...ir.scalar import Dim, Index, Scalar, any_of, cast, clamp, const, equal, maximum, primitive, select
+from ..rules import Array, cast_array, replaced
+
+Mode: TypeAlias = Literal[
+    "half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "tf_crop_and_resize"
+]
+Rounding: TypeAlias = Literal["", "round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+
+_SLACK = 1e-5  # keeps a coordinate that should be whole from rounding to its neighbour
+_TAPS = {"nearest_neighbor": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
+
+
+class Stretch(NamedTuple):
+    """An axis to resample, its new size, and the region to crop as fractions of the old size."""
+
+    axis: int
+    target: Any
+    start: Any
+    end: Any
+
+
+@dataclass(frozen=True)
+class Sampling:
+    method: str  # a key of _TAPS
+    mode: Mode
+    rounding_method: Rounding | Literal["round_to_even"] = ""
+    cubic_alpha: float = -0.5
+    cubic_exclude: bool = False
+    extrapolation_value: float = 0.0
+
+    @property
+    def rounding(self) -> str:
+        return self.rounding_method or ("round" if self.mode == "align_corners" else "floor")
+
+    @property
+    def is_nearest(self) -> bool:
+        return self.method == "nearest_neighbor"
+
+    @property
+    def crops(self) -> bool:
+        return self.mode == "tf_crop_and_resize"
+
+
+def _interpolation_dtype(*dtypes: str) -> str:
+    return "float64" if "float64" in dtypes else "float32"
+
+
+def resample_array(how: Sampling, x: Array, stretches: Sequence[Stretch], dtype: str) -> Array:
+    targets = {stretch.axis: stretch.target for stretch in stretches}
+    shape = [targets.get(axis, size) for axis, size in enumerate(x.shape)]
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    result = x if how.is_nearest else x.astype(_interpolation_dtype(x.dtype.name, dtype))
+    outside = np.zeros((), bool)
+    for stretch in reversed(stretches):
+        size, column = x.shape[stretch.axis], (stretch.target,) + (1,) * (x.ndim - 1 - stretch.axis)
+        places = _coordinate_array(how.mode, size, stretch)
+        outside = outside | ((places < 0) | (places > np.float32(size - 1))).reshape(column)
+        if how.is_nearest:
+            result = np.take(result, _nearest_array(how.rounding, places).clip(0, size - 1), stretch.axis)
+            continue
+        taps = cast_array(np.floor(places), INDEX) + np.array(_TAPS[how.method])[:, None]
+        weights = _weight_array(how, (places - np.floor(places)).astype(result.dtype), (taps >= 0) & (taps < size))
+        rows = [np.take(result, tap.clip(0, size - 1), stretch.axis) for tap in taps]
+        result = reduce(np.add, [row * weight.reshape(column) for row, weight in zip(rows, weights, strict=True)])
+    return np.where(
+        outside & how.crops, cast_array(np.array(how.extrapolation_value), dtype), cast_array(result, dtype)
+    )
+
+
+def _coordinate_array(mode: Mode, size: int, stretch: Stretch) -> Array:
+    _, target, start, end = stretch
+    steps, start, end = np.arange(target).astype("float32"), np.float32(start), np.float32(end)
+    ratio, last, gaps = np.float32(size) / np.float32(target), np.float32(size - 1), np.float32(max(target - 1, 1))
+    if mode == "align_corners":
+        return last / gaps * steps
+    if mode == "asymmetric":
+        return steps / np.float32(target // size) if size and target % size == 0 else steps * ratio
+    if mode == "tf_crop_and_resize":
+        middle = np.full_like(steps, (start + end) * np.float32(0.5) * last)
+        return start * last + steps * (end - start) * last / gaps if target > 1 else middle
+    if mode == "pytorch_half_pixel" and target == 1:
+        return steps
+    return (steps + 0.5) * ratio - (0 if mode == "tf_half_pixel_for_nn" else 0.5)
+
+
+def _nearest_array(rounding: str, places: Array) -> Array:
+    rounded = {
+        "round": np.floor(places.astype("float64") + 0.5),  # what is negative ends at index 0 anyway
+        "round_to_even": np.rint(places),
+        "round_prefer_floor": np.ceil(places - 0.5),
+        "round_prefer_ceil": np.floor(places + 0.5),
+        "floor": np.floor(places + _SLACK),
+        "ceil": np.ceil(places - _SLACK),
+    }
+    return cast_array(rounded[rounding], INDEX)
+
+
+def _weight_array(how: Sampling, fractions: Array, inside: Array) -> Array:
+    if how.method == "linear":
+        return np.stack([1 - fractions, fractions])
+    alpha, both = how.cubic_alpha, np.stack([fractions, 1 - fractions])
+    near = np.polyval(np.array([alpha + 2, -(alpha + 3), 0, 1], both.dtype), both)
+    far = alpha * both * both[::-1] * both[::-1]
+    weights = np.stack([far[0], near[0], near[1], far[1]])
+    if not how.cubic_exclude:
+        return weights
+    kept = np.where(inside, weights, 0)
+    return kept / reduce(np.add, kept)
+
+
+def resample(how: Sampling, out: Stored, x: Operand, stretches: Sequence[Stretch]) -> None:
+    wide = _interpolation_dtype(x.dtype, out.dtype)
+    is_empty = any_of(equal(size, 0) for size in out.shape)  # then a size may be huge, and needs no table
+    needed = [stretch._replace(target=let(select(is_empty, 0, stretch.target))) for stretch in stretches]
+    tables = [_Table(how, x.shape[stretch.axis], stretch, wide) for stretch in needed]
+    with grid(out.shape) as at:
+        value = cast(_sample(lambda place: x[place] if how.is_nearest else cast(x[place], wide), at, tables), out.dtype)
+        if how.crops:
+            outside = any_of(table.outside[at[table.axis]] for table in tables)
+            value = select(outside, cast(how.extrapolation_value, out.dtype), value)
+        out[at] = value
+
+
+class _Table:
+    """For each new position along an axis: the old positions that it reads, and their weights."""
+
+    def __init__(self, how: Sampling, size: Dim, stretch: Stretch, dtype: str) -> None:
+        self.axis, offsets = stretch.axis, _TAPS[how.method]
+        self.sources = [allocate((stretch.target,), INDEX) for _ in offsets]
+        self.weights = [] if how.is_nearest else [allocate((stretch.target,), dtype) for _ in offsets]
+        self.outside = allocate((stretch.target,), "bool")
+        with loop(stretch.target) as step:
+            place = let(_coordinate(how.mode, step, size, stretch))
+            self.outside[step] = (place < 0) | (place > _single(size - 1))
+            whole = let(_nearest(how.rounding, place) if how.is_nearest else primitive("floor", place))
+            taps = [let(cast(whole, INDEX) + offset) for offset in offsets]
+            for sources, tap in zip(self.sources, taps, strict=True):
+                sources[step] = clamp(tap, 0, size - 1)
+            if not how.is_nearest:
+                weights = tap_weights(how, let(cast(place - whole, dtype)), [(tap >= 0) & (tap < size) for tap in taps])
+                for stored, weight in zip(self.weights, weights, strict=True):
+                    stored[step] = weight
+
+
+def _sample(read: Callable[[Index], Scalar], at: Index, tables: Sequence[_Table]) -> Scalar:
+    if not tables:
+        return read(at)
+    table, *later = tables
+    step = at[table.axis]
+    values = [_sample(read, replaced(at, table.axis, let(sources[step])), later) for sources in table.sources]
+    if not table.weights:
+        return values[0]
+    return let(reduce(add, [value * weights[step] for value, weights in zip(values, table.weights, strict=True)]))
+
+
+def _single(value: Scalar | float) -> Scalar:
+    return cast(value, "float32") if isinstance(value, Scalar) else const(value, "float32")
+
+
+def _coordinate(mode: Mode, step: Dim, size: Dim, stretch: Stretch) -> Scalar:
+    target, start, end, position = stretch.target, _single(stretch.start), _single(stretch.end), _single(step)
+    ratio, last, gaps = _single(size) / _single(target), _single(size - 1), _single(maximum(target - 1, 1))
+    centre = (position + 0.5) * ratio
+    match mode:
+        case "half_pixel":
+            return centre - 0.5
+        case "pytorch_half_pixel":
+            return select(target > 1, centre - 0.5, _single(0))
+        case "tf_half_pixel_for_nn":
+            return centre
+        case "align_corners":
+            return last / gaps * position
+        case "asymmetric":  # dividing by a whole factor is exact where multiplying by its inverse is not
+            divisor = maximum(size, 1)
+            return select(equal(target % divisor, 0), position / _single(target // divisor), position * ratio)
+        case "tf_crop_and_resize":
+            return select(target > 1, start * last + position * (end - start) * last / gaps, (start + end) * 0.5 * last)
+
+
+def _nearest(rounding: str, place: Scalar) -> Scalar:
+    function, shift = {
+        "round": ("round", 0.0),
+        "round_to_even": ("roundeven", 0.0),
+        "round_prefer_floor": ("ceil", -0.5),
+        "round_prefer_ceil": ("floor", 0.5),
+        "floor": ("floor", _SLACK),
+        "ceil": ("ceil", -_SLACK),
+    }[rounding]
+    return primitive(function, place + shift)
+
+
+def tap_weights(how: Sampling, fraction: Scalar, inside: Sequence[Scalar]) -> list[Scalar]:
+    """Of the taps, when the coordinate lies `fraction` past a whole number. The cubic is Keys' kernel."""
+    rest, alpha = let(1 - fraction), how.cubic_alpha
+    if how.method == "linear":
+        return [rest, fraction]
+    near = [((alpha + 2) * distance - (alpha + 3)) * distance * distance + 1 for distance in (fraction, rest)]
+    weights = [alpha * fraction * rest * rest, *near, alpha * rest * fraction * fraction]
+    if not how.cubic_exclude:
+        return weights
+    kept = [let(select(is_inside, weight, 0)) for is_inside, weight in zip(inside, weights, strict=True)]
+    total = let(reduce(add, kept))
+    return [weight / total for weight in kept]

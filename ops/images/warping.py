@@ -1,0 +1,150 @@
+"""Operators that read an image at coordinates which a tensor gives, from -1 to 1 across the image."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from ...ir.dtypes import FLOATS, INDEX
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Scalar, all_of, cast, choose, clamp, equal, maximum, minimum, primitive, select
+from ..literals import repeated
+from ..registry import operator
+from ..rules import Array, Sizes, require_dtype, require_rank
+from ..shapes.creation import valid_sizes
+from .sampling import Sampling, tap_weights
+
+_CUBIC = Sampling("cubic", "half_pixel", cubic_alpha=-0.75)
+_OFFSETS = {"nearest": (0,), "bilinear": (0, 1), "bicubic": (-1, 0, 1, 2)}
+_FAR = 2.0**40  # coordinates are held within this, and NaN is taken to its negative
+
+
+@operator(
+    relax="image.grid_sample(data, grid, method='bilinear', layout='NCHW', padding_mode='zeros', align_corners=False)"
+)
+class GridSample(Operator):
+    """The grid has shape (N, 2, H, W) and holds x and then y, or likewise three coordinates for a volume."""
+
+    method: Literal["nearest", "bilinear", "bicubic"] = "bilinear"
+    layout: Literal["NCHW", "NCDHW"] = "NCHW"
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
+    align_corners: bool = False
+
+    @property
+    def pads_the_centre(self) -> bool:
+        """Whether the coordinate itself is moved into the image, and not only the taps."""
+        return self.method != "bicubic"
+
+    def infer(self, x: Operand, places: Operand) -> TensorSpec:
+        rank = len(self.layout)
+        for operand, role in ((x, "the data"), (places, "the grid")):
+            require_dtype(operand, FLOATS)
+            require_rank(operand, rank, role)
+        fits = equal(places.shape[0], x.shape[0]) & equal(places.shape[1], rank - 2)
+        require(fits, "a grid of shape {} does not fit data of shape {}", places.shape, x.shape)
+        require(all_of(size > 0 for size in x.shape[2:]), "an image of shape {} has no pixels", x.shape)
+        return TensorSpec((*x.shape[:2], *places.shape[2:]), x.dtype)
+
+    def reference(self, x: Array, places: Array) -> Array:
+        taps = [self._tap_arrays(places[:, -1 - axis], size) for axis, size in enumerate(x.shape[2:])]
+        framed = np.pad(np.moveaxis(x, 1, 0), [(0, 0)] * 2 + [(1, 1)] * len(taps))
+        images, total = np.arange(len(x)).reshape(-1, *[1] * len(taps)), np.zeros(())
+        for corner in itertools.product(*taps):
+            indices, weights = zip(*corner, strict=True)
+            total = total + framed[:, images, *indices] * math.prod(weights)
+        return np.moveaxis(total, 0, 1).astype(x.dtype)
+
+    def _tap_arrays(self, coordinates: Array, size: int) -> list[tuple[Array, Array]]:
+        """Indices into the image with a frame of zeros, and their weights."""
+        start, extent = (0, size - 1) if self.align_corners else (-0.5, size)
+
+        def inside(places: Array) -> Array:
+            if self.padding_mode == "reflection" and extent:
+                places = start + extent - np.abs(np.mod(places - start, 2 * extent) - extent)
+            return places if self.padding_mode == "zeros" else np.clip(places, 0, size - 1)
+
+        places = np.fmin(np.fmax((coordinates.astype("float64") + 1) * (extent / 2) + start, -_FAR), _FAR)
+        places = inside(places) if self.pads_the_centre else places
+        taps = []
+        for offset in _OFFSETS[self.method]:
+            index = (np.rint(places) if self.method == "nearest" else np.floor(places)) + offset
+            d = np.abs(places - index)
+            cubic = np.where(d <= 1, 1.25 * d**3 - 2.25 * d**2 + 1, -0.75 * (d**3 - 5 * d**2 + 8 * d - 4))
+            weight = {"nearest": np.ones_like(d), "bilinear": 1 - d, "bicubic": cubic}[self.method]
+            taps.append((np.clip(inside(index), -1, size).astype(INDEX) + 1, weight))
+        return taps
+
+    def compute(self, out: Stored, x: Operand, places: Operand) -> None:
+        sizes = x.shape[2:]
+        with grid((out.shape[0], *out.shape[2:])) as (image, *pixel):
+            taps = [self._taps(places[image, len(sizes) - 1 - axis, *pixel], size) for axis, size in enumerate(sizes)]
+            with loop(out.shape[1]) as channel:
+                total = Variable(0.0)
+                for corner in itertools.product(*taps):
+                    indices, weights = zip(*corner, strict=True)
+                    is_inside = all_of((i >= 0) & (i < size) for i, size in zip(indices, sizes, strict=True))
+                    value = choose(is_inside, cast(x[image, channel, *indices], "float64"), 0.0)
+                    total.value += value * math.prod(weights)
+                out[image, channel, *pixel] = cast(total.value, out.dtype)
+
+    def _taps(self, coordinate: Scalar, size: Dim) -> list[tuple[Scalar, Any]]:
+        last = cast(size - 1, "float64")
+        start, extent = (0.0, last) if self.align_corners else (-0.5, last + 1)
+
+        def inside(place: Scalar) -> Scalar:
+            if self.padding_mode == "reflection":
+                phase = primitive("rem", primitive("fabs", place - start), maximum(2 * extent, 1))
+                place = start + minimum(phase, 2 * extent - phase)
+            return let(place if self.padding_mode == "zeros" else clamp(place, 0, last))
+
+        place = let((cast(coordinate, "float64") + 1) * (extent / 2) + start)
+        place = (inside if self.pads_the_centre else let)(select(place > -_FAR, minimum(place, _FAR), -_FAR))
+        whole = let(primitive("roundeven" if self.method == "nearest" else "floor", place))
+        fraction = let(place - whole)
+        weights = [1.0] if self.method == "nearest" else [1 - fraction, fraction]
+        if self.method == "bicubic":
+            weights = [let(weight) for weight in tap_weights(_CUBIC, fraction, ())]
+        indices = [let(cast(inside(whole + offset), INDEX)) for offset in _OFFSETS[self.method]]
+        return list(zip(indices, weights, strict=True))
+
+
+@operator(relax="onnx.grid_sample(data, grid, method, layout, padding_mode, align_corners)")
+class OnnxGridSample(GridSample):
+    """Another name for `image.grid_sample`, which printed and saved modules may hold."""
+
+
+@operator(relax="image.affine_grid(data, size, align_corners=True)")
+class AffineGrid(Operator):
+    """The grid for `image.grid_sample` that each matrix of shape (2, 3) or (3, 4) maps the regular one to."""
+
+    align_corners: bool = True
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"size": repeated(given["size"], 2)}
+
+    def infer(self, matrices: Operand, size: tuple[Operand, ...]) -> TensorSpec:
+        require_dtype(matrices, FLOATS)
+        require_rank(matrices, 3, "the matrices")
+        fits = equal(matrices.shape[1], len(size)) & equal(matrices.shape[2], len(size) + 1)
+        require(fits, "matrices of shape {} do not map {} coordinates", matrices.shape, len(size))
+        return TensorSpec((matrices.shape[0], len(size), *valid_sizes(size)), matrices.dtype)
+
+    def reference(self, matrices: Array, size: Sizes) -> Array:
+        edges = [1 if self.align_corners else 1 - 1 / max(int(count), 1) for count in size]
+        axes = [np.linspace(-edge, edge, int(count)) for edge, count in zip(edges, size, strict=True)]
+        points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones([len(axis) for axis in axes])])
+        return np.tensordot(matrices, points, 1).astype(matrices.dtype)
+
+    def compute(self, out: Stored, matrices: Operand, size: tuple[Operand, ...]) -> None:
+        with grid(out.shape) as (image, row, *pixel):
+            total = cast(matrices[image, row, len(size)], "float64")
+            for column, (index, count) in enumerate(zip(pixel[::-1], out.shape[::-1], strict=False)):
+                halves, parts = (2 * index, maximum(count - 1, 1)) if self.align_corners else (2 * index + 1, count)
+                coordinate = cast(halves, "float64") / cast(parts, "float64") - 1
+                total += cast(matrices[image, row, column], "float64") * coordinate
+            out[image, row, *pixel] = cast(total, out.dtype)

@@ -1,0 +1,277 @@
+"""Operators that read or write evenly spaced elements along each axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from ...ir.dtypes import INTEGERS
+from ...ir.limits import MAX_ELEMENTS
+from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Index, Scalar, cast, clamp, equal, maximum, minimum, not_equal, select
+from ..attributes import BoxedInt, Ints
+from ..indices import index_array, sole_number
+from ..literals import plain
+from ..registry import operator
+from ..rules import Array, Sizes, axes_of, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
+from ..shapes.shape_values import sizes_of
+from ..sizes import integers_in, listed
+
+_FAR = 2 * MAX_ELEMENTS  # past the end of any axis, and far from overflow
+
+
+class _Range(NamedTuple):
+    """The indices that a slice takes on one axis."""
+
+    first: Dim
+    length: Dim
+    stride: Dim = 1
+
+
+def _position(index: Dim, size: Dim, low: Dim) -> Dim:
+    """An index that may count from the end, held between `low` and `size + low`."""
+    if index is size or (isinstance(index, int) and index >= MAX_ELEMENTS):  # these cases keep symbolic sizes simple
+        return size + low
+    if isinstance(index, int) and isinstance(low, int):
+        if index <= -MAX_ELEMENTS - 1 or index == low == 0:
+            return low
+        return let(maximum(index + size, low) if index < 0 else minimum(index, size + low))
+    return let(clamp(select(index < 0, index + size, index), low, size + low))
+
+
+def _range_to_end(size: Dim, begin: Dim | None, end: Dim | None, given_stride: Dim | None) -> _Range:
+    stride: Dim = 1 if given_stride is None else let(clamp(given_stride, -_FAR, _FAR))
+    require(not_equal(stride, 0), "a stride must not be 0")
+    sign, low = let(select(stride < 0, -1, 1)), let(select(stride < 0, -1, 0))
+    first = _position(-sign * _FAR if begin is None else begin, size, low)
+    stop = _position(sign * _FAR if end is None else end, size, low)
+    distance, step = (stop - first) * sign, stride * sign
+    if (equal(first, 0) & equal(sign, 1)) is not True:
+        distance = maximum(distance, 0)
+    return _Range(first, let((distance + step - 1) // step), stride)
+
+
+def _range_of_size(size: Dim, begin: Dim | None, length: Dim | None) -> _Range:
+    first = 0 if begin is None else _position(begin, size, 0)
+    rest = size - first
+    return _Range(first, let(rest if length is None else select(length < 0, rest, minimum(length, rest))))
+
+
+def _whole(x: TensorSpec) -> list[_Range]:
+    return [_Range(0, size) for size in x.shape]
+
+
+def _index_in(ranges: Sequence[_Range], at: Index) -> Index:
+    return tuple(taken.first + index * taken.stride for taken, index in zip(ranges, at, strict=True))
+
+
+def _bounds_in(x: Operand, begin: Operand, end: Operand, strides: Operand) -> list[tuple[Any, ...]]:
+    """The begin, the end and the stride for each of the first axes, with None where a vector is too short."""
+    vectors = integers_in(begin, "`begin`"), integers_in(end, "`end`"), integers_in(strides, "`strides`")
+    bounds = list(zip_longest(*vectors))
+    require(len(bounds) <= x.rank, "a slice of {} axes does not fit rank {}", len(bounds), x.rank)
+    return bounds
+
+
+class _Slicing(Operator):
+    """A subclass defines `ranges(x, *others)`, with one `_Range` for each axis."""
+
+    reads_once = only_moves = True
+    ranges: ClassVar[Callable[..., list[_Range]]]
+
+    def infer(self, x: Operand, *others: Operand) -> TensorSpec:
+        return TensorSpec([taken.length for taken in self.ranges(x, *others)], x.dtype)
+
+    def formulas(self, out: TensorSpec, x: Operand, *others: Operand) -> Callable[[Index], Scalar]:
+        ranges = self.ranges(x, *others)
+        return lambda at: x[_index_in(ranges, at)]
+
+
+class _StridedSlicing(_Slicing):
+    slice_mode: Literal["end", "size"] = "end"
+
+    def ranges_on(self, x: Operand, axes: Sequence[int], bounds: Sequence[tuple[Any, ...]]) -> list[_Range]:
+        ranges = _whole(x)
+        for axis, (begin, end, stride) in zip(axes, bounds, strict=False):
+            if self.slice_mode == "size":
+                ranges[axis] = _range_of_size(x.shape[axis], begin, end)
+                continue
+            if end is None and stride is not None:  # going backwards, TVM then stops short of the first element
+                end = select(stride < 0, 0, _FAR)
+            ranges[axis] = _range_to_end(x.shape[axis], begin, end, stride)
+        return ranges
+
+    def by_numpy(self, x: Array, axes: Sequence[int], *vectors: Sequence[int | None]) -> Array:
+        for axis, (begin, end, stride) in zip(axes, zip_longest(*vectors), strict=False):
+            x = np.moveaxis(x, axis, 0)
+            if self.slice_mode == "size":
+                x = x[begin:][: None if end is None or end < 0 else end]
+            else:
+                x = x[begin : 0 if end is None and (stride or 1) < 0 else end : stride]
+            x = np.moveaxis(x, 0, axis)
+        return x
+
+
+@operator(relay="strided_slice(data, begin, end, strides=None, axes=None, slice_mode='end')")
+class StridedSlice(_StridedSlicing):
+    """Slices as Python does. In the mode "size", `end` holds lengths, -1 takes the rest and every stride is 1."""
+
+    begin: tuple[int | None, ...]
+    end: tuple[int | None, ...]
+    strides: Ints | None = None
+    axes: Ints | None = None
+
+    def ranges(self, x: Operand) -> list[_Range]:
+        bounds = list(zip_longest(self.begin, self.end, self.strides or ()))
+        if self.axes is None:
+            require(len(bounds) <= x.rank, "a slice of {} axes does not fit rank {}", len(bounds), x.rank)
+            return self.ranges_on(x, range(x.rank), bounds)
+        lengths = {len(vector) for vector in (self.begin, self.end, self.strides, self.axes) if vector is not None}
+        require(len(lengths) == 1, "`begin`, `end` and `strides` need an entry for each of the axes {}", self.axes)
+        return self.ranges_on(x, axes_of(self.axes, x.rank), bounds)
+
+    def reference(self, x: Array) -> Array:
+        return self.by_numpy(x, self.axes or range(x.ndim), self.begin, self.end, self.strides or ())
+
+
+@operator(relay="dyn.strided_slice", relax="dynamic_strided_slice(x, begin, end, strides)")
+class DynamicStridedSlice(_StridedSlicing):
+    ignored_attributes = ("begin", "end", "strides", "axes")
+
+    def ranges(self, x: Operand, begin: Operand, end: Operand, strides: Operand) -> list[_Range]:
+        return self.ranges_on(x, range(x.rank), _bounds_in(x, begin, end, strides))
+
+    def reference(self, x: Array, begin: Array, end: Array, strides: Array) -> Array:
+        return self.by_numpy(x, range(x.ndim), listed(begin), listed(end), listed(strides))
+
+
+@operator(relax="strided_slice(x, axes, begin, end, strides=None, assume_inbound=False)")
+class SymbolicSlice(_StridedSlicing):
+    """Slices as Python does, whatever `assume_inbound` says. The bounds may be symbolic."""
+
+    axes: Ints
+    assume_inbound: bool = False
+
+    def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
+        return {name: plain(written[name]) for name in ("begin", "end", "strides") if name in written}
+
+    def ranges(self, x: Operand, *vectors: tuple[Operand, ...]) -> list[_Range]:
+        fit = all(len(vector) == len(self.axes) for vector in vectors)
+        require(fit, "`begin`, `end` and `strides` need an entry for each of the axes {}", self.axes)
+        begin, end, strides, *_ = *map(sizes_of, vectors), (1,) * len(self.axes)
+        return self.ranges_on(x, axes_of(self.axes, x.rank), list(zip(begin, end, strides, strict=True)))
+
+    def reference(self, x: Array, begin: Sizes, end: Sizes, strides: Sizes = ()) -> Array:
+        return self.by_numpy(x, self.axes, *[[int(size) for size in vector] for vector in (begin, end, strides)])
+
+
+@operator(relay="slice_like(data, shape_like, axes=None)")
+class SliceLike(_Slicing):
+    """Cuts `axes` down to their sizes in `like`. None is every axis that both operands have."""
+
+    axes: Ints | None = None
+
+    def ranges(self, x: Operand, like: Operand) -> list[_Range]:
+        require(self.axes != (), "`axes` must not be empty")
+        ranges = _whole(x)
+        for axis in axes_of(self.axes or range(min(x.rank, like.rank)), x.rank):
+            size = like.shape[axis_of(axis, like.rank)]
+            require(size <= x.shape[axis], "the shape {} is larger than {} on axis {}", like.shape, x.shape, axis)
+            ranges[axis] = _Range(0, size)
+        return ranges
+
+    def reference(self, x: Array, like: Array) -> Array:
+        cut = [axis % x.ndim for axis in self.axes] if self.axes else range(like.ndim)
+        return x[tuple(slice(like.shape[axis] if axis in cut else None) for axis in range(x.ndim))]
+
+
+@operator(relay="reverse(data, axis)", relax="flip(data, axis)")
+class Reverse(_Slicing):
+    """None is every axis."""
+
+    axis: BoxedInt | None = None
+
+    def ranges(self, x: Operand) -> list[_Range]:
+        axes = range(x.rank) if self.axis is None else [axis_of(self.axis, x.rank)]
+        return [_Range(size - 1, size, -1) if axis in axes else _Range(0, size) for axis, size in enumerate(x.shape)]
+
+    def reference(self, x: Array) -> Array:
+        return np.flip(x, self.axis)
+
+
+@operator(
+    relay="reverse_sequence(data, seq_lengths, seq_axis=1, batch_axis=0)",
+    relax="reverse_sequence(data, seq_lengths, seq_axis=1, batch_axis=0)",
+)
+class ReverseSequence(Operator):
+    """Reverses the start of each sequence of a batch. A length beyond the axis stands for all of it."""
+
+    seq_axis: BoxedInt = 1
+    batch_axis: BoxedInt = 0
+
+    def infer(self, x: Operand, lengths: Operand) -> TensorSpec:
+        _, batch_axis = axes_of((self.seq_axis, self.batch_axis), x.rank)
+        require_rank(lengths, 1, "the lengths")
+        require_dtype(lengths, INTEGERS)
+        count, batch = lengths.shape[0], x.shape[batch_axis]
+        require(equal(count, batch), "there are {} lengths for a batch of {}", count, batch)
+        return x
+
+    def reference(self, x: Array, lengths: Array) -> Array:
+        result = x.copy()
+        sequences = np.moveaxis(result, (self.batch_axis, self.seq_axis), (0, 1))
+        for sequence, length in zip(sequences, listed(lengths), strict=True):
+            start = sequence[: max(length, 0)]
+            start[...] = start[::-1].copy()
+        return result
+
+    def element(self, at: Index, x: Operand, lengths: Operand) -> Scalar:
+        axis = self.seq_axis % x.rank
+        length = minimum(cast(lengths[at[self.batch_axis]], "int64"), x.shape[axis])
+        return x[replaced(at, axis, select(at[axis] < length, length - 1 - at[axis], at[axis]))]
+
+
+@operator(relay="strided_set(data, v, begin: number, end: number, strides: number = (1,))")
+class StridedSet(Operator):
+    """A copy of the tensor in which a slice is replaced by `values`."""
+
+    def ranges(self, x: Operand, *vectors: Operand) -> list[_Range]:
+        sliced = [_range_to_end(size, *bounds) for size, bounds in zip(x.shape, _bounds_in(x, *vectors), strict=False)]
+        return sliced + _whole(x)[len(sliced) :]
+
+    def infer(self, x: Operand, values: Operand, *vectors: Operand) -> TensorSpec:
+        common_shape(tuple(taken.length for taken in self.ranges(x, *vectors)), values.shape)
+        return TensorSpec(x.shape, common_dtype(x, values))
+
+    def reference(self, x: Array, values: Array, begin: Array, end: Array, strides: Array) -> Array:
+        result = x.copy()
+        result[tuple(slice(*bounds) for bounds in zip_longest(listed(begin), listed(end), listed(strides)))] = values
+        return result
+
+    def compute(self, out: Stored, x: Operand, values: Operand, *vectors: Operand) -> None:
+        ranges = self.ranges(x, *vectors)
+        with grid(x.shape) as at:
+            out[at] = x[at]
+        with grid(values.shape) as at:
+            out[_index_in(ranges, at)] = values[at]
+
+
+@operator(relax="slice_scatter(input_tensor, src, start: number, end: number, step: number, axis=0)")
+class SliceScatter(StridedSet):
+    """A copy of the tensor in which a slice along `axis` is replaced by `src`."""
+
+    axis: int = 0
+
+    def ranges(self, x: Operand, *vectors: Operand) -> list[_Range]:
+        axis = axis_of(self.axis, x.rank)
+        start, end, step = (sole_number(bound, "each bound") for bound in vectors)
+        return list(replaced(_whole(x), axis, _range_to_end(x.shape[axis], start, end, step)))
+
+    def reference(self, x: Array, values: Array, begin: Array, end: Array, strides: Array) -> Array:
+        result, bounds = x.copy(), [index_array(bound).item() for bound in (begin, end, strides)]
+        result[replaced([slice(None)] * x.ndim, self.axis % x.ndim, slice(*bounds))] = values
+        return result

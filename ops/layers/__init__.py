@@ -1,0 +1,1 @@
+"""Layers of networks: norms, attention and losses."""

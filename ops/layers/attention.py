@@ -1,0 +1,191 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from ...ir.dtypes import FLOATS
+from ...ir.loop_builder import (
+    Operand,
+    Stored,
+    TensorSpec,
+    Variable,
+    allocate,
+    grid,
+    let,
+    loop,
+    require,
+    shared_loop,
+    when,
+)
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, maximum, minimum, negate, primitive
+from ..products.matrices import add_scaled_rows, dot_products
+from ..products.product_loops import write_product
+from ..products.tiles import Lines, Product, divided_up, extent, in_memory, ravelled, unravelled, uses_tiles
+from ..registry import operator
+from ..rules import Array, common_dtype, require_dtype, require_rank, working_dtype
+from ..shapes.broadcasting import require_stretches
+from ..views import View
+from .normalization import Softmax
+
+_BLOCK_QUERIES = 192
+_SOFTMAX_WORK = 8  # for each score, in accesses to memory
+_Score = Callable[[Index, Scalar], Scalar]  # of a batch, a head, a query and a key, from their product
+_PARAMETERS = "(query, key, value, bias=None, scale=None, causal_mask=None, window_size=None)"
+
+
+@operator(relax="nn.attention" + _PARAMETERS)
+class Attention(Operator):
+    """The axes are batch, position, head and feature, and neighbouring heads may share one of the keys and values.
+
+    `bias` broadcasts to (batch, head, query, key). A window, which needs a causal mask, keeps the latest keys.
+    """
+
+    scale: float | None = None
+    causal_mask: Literal["TopLeft", "BottomRight"] | None = None
+    window_size: int | None = None
+
+    def infer(self, query: Operand, key: Operand, value: Operand, bias: Operand | None = None) -> TensorSpec:
+        for operand, role in ((query, "the query"), (key, "the key"), (value, "the value")):
+            require_rank(operand, 4, role)
+        require_dtype(query, FLOATS)
+        (batch, queries, heads, depth), (_, keys, groups, _) = query.shape, key.shape
+        fits = all_of(map(equal, key.shape, (batch, *value.shape[1:3], depth))) & equal(value.shape[0], batch)
+        require(fits, "the query {}, the key {} and the value {} do not fit", query.shape, key.shape, value.shape)
+        divides = ((groups > 0) | equal(heads, 0)) & equal(heads % maximum(groups, 1), 0)
+        require(divides, "{} heads of the query do not divide among {} of the key", heads, groups)
+        if self.window_size is not None:
+            require(self.causal_mask is not None, "`window_size` needs a `causal_mask`")
+            require(self.window_size > 0, "`window_size` must be positive, not {}", self.window_size)
+        if bias is not None:
+            common_dtype(query, bias)
+            require_stretches(bias.shape, (batch, heads, queries, keys))
+        return TensorSpec((batch, queries, heads, value.shape[3]), common_dtype(query, key, value))
+
+    def reference(self, query: Array, key: Array, value: Array, bias: Array | None = None) -> Array:
+        q, k, v = (x.astype("float64").swapaxes(1, 2) for x in (query, key, value))
+        k, v = (x.repeat(q.shape[1] // max(x.shape[1], 1), 1) for x in (k, v))
+        scores = q @ k.swapaxes(2, 3) * (1 / np.sqrt(q.shape[3]) if self.scale is None else self.scale)
+        scores = scores if bias is None else scores + bias
+        (queries, keys), result = scores.shape[2:], np.zeros((*q.shape[:3], v.shape[3]))
+        for row in range(queries if result.size else 0):
+            end = {None: keys, "TopLeft": row + 1, "BottomRight": row + 1 + abs(keys - queries)}[self.causal_mask]
+            seen = slice(max(end - (self.window_size or end), 0), end)
+            weights = Softmax().reference(scores[:, :, row, np.newaxis, seen])
+            result[:, :, row] = (weights @ v[:, :, seen])[:, :, 0]
+        return result.swapaxes(1, 2).astype(query.dtype)
+
+    def _seen(self, row: Dim, queries: Dim, keys: Dim) -> tuple[Dim, Dim]:
+        """The first key that a query attends to, and how many."""
+        if self.causal_mask is None:
+            return 0, keys
+        end = row + 1 + (maximum(keys - queries, queries - keys) if self.causal_mask == "BottomRight" else 0)
+        first = 0 if self.window_size is None else let(maximum(end - self.window_size, 0))
+        return first, let(maximum(minimum(end, keys) - first, 0))
+
+    def compute(self, out: Stored, query: Operand, key: Operand, value: Operand, bias: Operand | None = None) -> None:
+        wide = working_dtype(out.dtype)
+        scale = let(1 / primitive("sqrt", cast(query.shape[3], wide))) if self.scale is None else self.scale
+
+        def score(at: Index, total: Scalar) -> Scalar:
+            return total * scale + (0.0 if bias is None else cast(bias.broadcast(at), wide))
+
+        with when(out.size > 0):
+            if not uses_tiles((*query.shape, *value.shape[1::2]), out.dtype):
+                return self._write_by_rows(out, query, key, value, score)
+            operands = [in_memory(x, out.dtype) for x in (query, key, value)]
+            if self.causal_mask is None:
+                return self._write_by_blocks(out, *operands, score=score)
+            is_finite = _is_finite(operands[2])  # or a weight of 0 would not hide a masked value
+            with when(is_finite):
+                self._write_by_blocks(out, *operands, score=score)
+            with when(negate(is_finite)):
+                self._write_by_rows(out, query, key, value, score)
+
+    def _write_by_rows(self, out: Stored, query: Operand, key: Operand, value: Operand, score: _Score) -> None:
+        """One query at a time, so that the scores take one row of memory and masked keys take no time."""
+        (batch, queries, heads, depth), (_, keys, groups, _) = query.shape, key.shape
+        wide = working_dtype(out.dtype)
+        scores, totals = allocate([keys], wide), allocate(out.shape[3:], wide)
+        with grid((batch, heads, queries)) as (item, head, row):
+            group, (first, count) = let(head // maximum(heads // groups, 1)), self._seen(row, queries, keys)
+            products = dot_products(
+                lambda k: query[item, row, head, k], lambda j, k: key[item, first + j, group, k], count, depth, wide
+            )
+            for j, total in products:
+                scores[j] = score((item, head, row, first + j), total)
+            _softmax_in_place(scores, count)
+            add_scaled_rows(totals, scores.__getitem__, lambda k, j: value[item, first + j, group, k], count, wide)
+            with loop(totals.size) as k:
+                out[item, row, head, k] = cast(totals[k], out.dtype)
+
+    def _write_by_blocks(self, out: Stored, *operands: Stored, score: _Score) -> None:
+        """Two tiled products for each block of queries, over the keys that any of them sees."""
+        query, key, value = operands
+        (batch, queries, heads, depth), (_, keys, groups, width) = query.shape, value.shape
+        height = let(minimum(queries, _BLOCK_QUERIES))
+        scores, sharing = allocate((heads, height, keys), query.dtype), let(maximum(heads // groups, 1))
+        with grid((batch, divided_up(queries, _BLOCK_QUERIES))) as (item, block):
+            top = let(block * _BLOCK_QUERIES)
+            rows = extent(top, height, queries)
+            start, end = self._seen(top, queries, keys)[0], sum(self._seen(top + rows - 1, queries, keys))
+            span = let(maximum(minimum(end, keys) - start, 0))
+
+            def store_score(at: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
+                return lambda j, total: scores.__setitem__(
+                    (*at, row, j), score((item, *at, top + row, start + j), total)
+                )
+
+            def store_result(at: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
+                return lambda k, total: out.__setitem__((item, top + row, *at, k), cast(total, out.dtype))
+
+            asked = Lines(query, lambda at, row: ravelled((item, top + row, *at, 0), query.shape))
+            offered = Lines(key, lambda at, j: ravelled((item, start + j, at[0] // sharing, 0), key.shape))
+            write_product(Product((heads,), rows, span, depth, asked, offered, store_score))
+            with shared_loop(heads * rows, heads * rows * span * _SOFTMAX_WORK) as line:
+                head, row = unravelled(line, (heads, rows))
+                first, count = self._seen(top + row, queries, keys)
+                _weigh(View(scores, [span], lambda at: (head, row, *at)), let(minimum(first - start, span)), count)
+            weights = Lines(scores, lambda at, row: ravelled((*at, row, 0), scores.shape))
+            values = Lines(
+                value, lambda at, k: ravelled((item, start, at[0] // sharing, k), value.shape), groups * width, True
+            )
+            write_product(Product((heads,), rows, width, span, weights, values, store_result))
+
+
+def _is_finite(x: Stored) -> Scalar:
+    zero = Variable(0, x.dtype)
+    with grid(x.shape) as at:
+        zero.value = accumulate(zero.value, x[at], 0)
+    return let(equal(zero.value, 0))
+
+
+def _weigh(scores: Stored, first: Dim, count: Dim) -> None:
+    """The softmax of the scores that are seen, and zeros for the others."""
+    _softmax_in_place(View(scores, [count], lambda at: (first + at[0],)), count)
+    for start, stop in ((0, first), (first + count, scores.size)):
+        with loop(stop, start) as j:
+            scores[j] = 0
+
+
+@operator(relax="nn.attention_bias" + _PARAMETERS)
+class AttentionWithBias(Attention):
+    """The same as `nn.attention`."""
+
+
+def _softmax_in_place(scores: Stored, count: Dim) -> None:
+    peak, total = Variable(-math.inf, scores.dtype), Variable(0.0)
+    with loop(count) as j:
+        peak.value = primitive("running_max", peak.value, scores[j])
+    with loop(count) as j:
+        scores[j] = primitive("exp", scores[j] - peak.value)
+    with loop(count) as j:
+        total.value = accumulate(total.value, cast(scores[j], "float64"))
+    factor = let(cast(1 / total.value, scores.dtype))
+    with loop(count) as j:
+        scores[j] *= factor

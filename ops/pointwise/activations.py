@@ -1,0 +1,216 @@
+"""Activations, and the other layers that map each element of a tensor to one of the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...ir.dtypes import FLOATS, NUMBERS
+from ...ir.loop_builder import Operand, TensorSpec, require
+from ...ir.operator import Operator
+from ...ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, const, equal, maximum, primitive, select
+from ..elementwise import Elementwise
+from ..registry import operator
+from ..rules import Array, axis_of, common_dtype, require_dtype, working_dtype
+
+
+@operator(relay="nn.relu(data)", relax="nn.relu(data)")
+class Relu(Elementwise):
+    accepts = NUMBERS
+
+    def reference(self, x: Array) -> Array:
+        return np.where(x <= 0, np.zeros_like(x), x)
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return maximum(x, 0)
+
+
+@operator(relay="nn.leaky_relu(data, alpha=0.01)", relax="nn.leakyrelu(data, alpha=0.01)")
+class LeakyRelu(Elementwise):
+    """`x` where it is positive, and `alpha * x` elsewhere."""
+
+    accepts = FLOATS
+    alpha: float = 0.25
+
+    def reference(self, x: Array) -> Array:
+        return np.where(x > 0, x, x.astype("float64") * self.alpha).astype(x.dtype)
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return select(x > 0, x, x * self.alpha)
+
+
+@operator(relax="nn.relu6(data)")
+class Relu6(Elementwise):
+    accepts = NUMBERS
+
+    def reference(self, x: Array) -> Array:
+        return np.where(x <= 0, np.zeros_like(x), np.minimum(x, x.dtype.type(6)))
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return clamp(x, 0, 6)
+
+
+class _Activation(Elementwise):
+    """A subclass defines `on_doubles`, its formula for NumPy."""
+
+    accepts = FLOATS
+    on_doubles: ClassVar[Callable[..., Any]]
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(self.on_doubles(x.astype("float64"))).astype(x.dtype)
+
+
+@operator(relax="nn.gelu(data)")
+class Gelu(_Activation):
+    """`x` times the normal distribution function of `x`."""
+
+    def on_doubles(self, x: Array) -> Array:
+        return x * np.vectorize(math.erfc, otypes=["float64"])(-x / math.sqrt(2)) / 2
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return x * (0.5 + 0.5 * primitive("erf", x * math.sqrt(0.5)))
+
+
+@operator(relax="nn.gelu_tanh(data)")
+class GeluTanh(_Activation):
+    """The usual approximation of `nn.gelu` by `tanh`."""
+
+    def on_doubles(self, x: Array) -> Array:
+        return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return 0.5 * x * (1 + primitive("tanh", math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+
+
+@operator(relax="nn.silu(data)")
+class Silu(_Activation):
+    """`x * sigmoid(x)`."""
+
+    def on_doubles(self, x: Array) -> Array:
+        return x / (1 + np.exp(-x))
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return x / (1 + primitive("exp", -x))
+
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+@operator(relax="nn.selu(data)")
+class Selu(_Activation):
+    def on_doubles(self, x: Array) -> Array:
+        return _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x))
+
+    def scalar(self, x: Scalar) -> Scalar:
+        return _SELU_SCALE * select(x >= 0, x, _SELU_ALPHA * (primitive("exp", x) - 1))
+
+
+@operator(relax="nn.softplus(data, beta=1.0, threshold=20.0)")
+class Softplus(_Activation):
+    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` passes `threshold`."""
+
+    beta: float = 1.0
+    threshold: float = 20.0
+
+    def on_doubles(self, x: Array) -> Array:
+        return np.where(x * self.beta > self.threshold, x, np.logaddexp(0, x * self.beta) / self.beta)
+
+    def scalar(self, x: Scalar) -> Scalar:
+        scaled = x * self.beta
+        smooth = maximum(scaled, 0) + primitive("log1p", primitive("exp", -primitive("fabs", scaled)))
+        return select(scaled > self.threshold, x, smooth / self.beta)
+
+
+class PerChannel(Operator):
+    """The operands after the first are vectors, with one entry for each position along `axis`."""
+
+    accepts: ClassVar[tuple[str, ...]] = FLOATS
+    axis: int = 1
+
+    def fits(self, length: Dim, channels: Dim) -> Condition:
+        return equal(length, channels)
+
+    def infer(self, x: Operand, *vectors: Operand) -> Any:
+        require_dtype(x, self.accepts)
+        channels = x.shape[axis_of(self.axis, x.rank)]
+        for vector in vectors:
+            message = "a vector of shape {} does not fit axis {} of data of shape {}"
+            require(
+                vector.rank == 1 and self.fits(vector.shape[0], channels), message, vector.shape, self.axis, x.shape
+            )
+        return TensorSpec(x.shape, common_dtype(x, *vectors))
+
+    def deduce(self, x: Operand | None, *vectors: Operand | None) -> dict[int, TensorSpec]:
+        if x is None:
+            return {}
+        vector = TensorSpec((x.shape[axis_of(self.axis, x.rank)],), x.dtype)
+        return dict.fromkeys(range(1, len(vectors) + 1), vector)
+
+    def channel(self, at: Index, x: Operand) -> Index:
+        """The index into a vector, from one into `x` or into a shape that `x` is stretched to."""
+        return (at[self.axis % x.rank - x.rank],)
+
+    def along_axis(self, vector: Array, rank: int) -> Array:
+        """The vector, shaped so that NumPy broadcasts it against the data."""
+        return vector.reshape(vector.shape + (1,) * (rank - 1 - self.axis % rank))
+
+
+class ChannelMap(PerChannel):
+    """A subclass defines `scalar(x, entry)`, as for `Elementwise`. A vector of one entry broadcasts."""
+
+    keeps_positions = True
+    scalar: ClassVar[Callable[..., Any]]
+
+    def fits(self, length: Dim, channels: Dim) -> Condition:
+        return equal(length, channels) | equal(length, 1)
+
+    def element(self, at: Index, x: Operand, vector: Operand) -> Scalar:
+        wide = working_dtype(x.dtype)
+        entry = vector.broadcast(self.channel(at, x))
+        return cast(self.scalar(cast(x.broadcast(at), wide), cast(entry, wide)), x.dtype)
+
+
+@operator(relay="nn.bias_add(data, bias, axis=1)")
+class BiasAdd(ChannelMap):
+    """Adds a vector along `axis`."""
+
+    accepts = NUMBERS
+
+    def reference(self, x: Array, bias: Array) -> Array:
+        return x + self.along_axis(bias, x.ndim)
+
+    def scalar(self, x: Scalar, bias: Scalar) -> Scalar:
+        return x + bias
+
+
+@operator(relay="nn.prelu(data, alpha, axis=1)", relax="nn.prelu(data, alpha, axis=1)")
+class Prelu(ChannelMap):
+    """`nn.leaky_relu` with one slope for each position along `axis`."""
+
+    accepts = NUMBERS
+
+    def reference(self, x: Array, slope: Array) -> Array:
+        return np.where(x > 0, x, x * self.along_axis(slope, x.ndim))
+
+    def scalar(self, x: Scalar, slope: Scalar) -> Scalar:
+        return select(x > 0, x, x * slope)
+
+
+@operator(relay="nn.dropout(data, rate=0.5)", relax="nn.dropout(data, rate=0.5)")
+class Dropout(Operator):
+    """As in inference, where nothing is dropped whatever the `rate`: gives `x` and a mask of ones."""
+
+    keeps_positions = True
+    rate: float = 0.5
+
+    def infer(self, x: Operand) -> tuple[TensorSpec, TensorSpec]:
+        return TensorSpec(x.shape, x.dtype), TensorSpec(x.shape, x.dtype)
+
+    def reference(self, x: Array) -> tuple[Array, Array]:
+        return x, np.ones_like(x)
+
+    def formulas(self, out: Any, x: Operand) -> Any:
+        return x.broadcast, lambda at: const(1, x.dtype)

@@ -1,0 +1,1 @@
+"""Sums of products, and the tiles of vectors that compute them."""

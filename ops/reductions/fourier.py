@@ -1,0 +1,99 @@
+"""The discrete Fourier transform."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...ir.dtypes import FLOATS
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, while_
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Scalar, cast, choose, equal, not_equal, primitive, select
+from ..indices import size_in
+from ..registry import operator
+from ..rules import Array, axis_of, replaced, require_dtype
+
+
+@operator(relax="onnx.dft(x, length: number, axis=-2, inverse=False)")
+class Fourier(Operator):
+    """Along `axis`, cut or padded to `length`. The last axis has the real part and, if any, the imaginary one."""
+
+    axis: int = -2
+    inverse: bool = False
+    types_from_constants = True
+
+    def infer(self, x: Operand, length: Operand) -> TensorSpec:
+        require_dtype(x, FLOATS)
+        axis, count = axis_of(self.axis, x.rank), size_in(length, "the length")
+        require(axis < x.rank - 1, "the last axis holds the parts of a number, so it cannot be transformed")
+        parts = x.shape[-1]
+        require(equal(parts, 1) | equal(parts, 2), "the last axis must have 1 or 2 elements, not {}", parts)
+        require(count > 0, "the length must be positive")
+        return TensorSpec((*replaced(x.shape, axis, count)[:-1], 2), x.dtype)
+
+    def reference(self, x: Array, length: Array) -> Array:
+        signal = x[..., 0].astype("complex128")
+        signal.imag = x[..., 1] if x.shape[-1] == 2 else 0
+        axis, transform = self.axis % x.ndim, np.fft.ifft if self.inverse else np.fft.fft
+        padding = replaced([(0, 0)] * signal.ndim, axis, (0, max(int(length) - x.shape[axis], 0)))
+        spectrum = transform(np.pad(signal, padding), int(length), axis)
+        return np.stack([spectrum.real, spectrum.imag], -1).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand, _length: Operand) -> None:
+        axis = self.axis % x.rank
+        length = out.shape[axis]
+        transform = _Transform(length, self.inverse)
+        with grid(replaced(out.shape[:-1], axis, 1)) as row:
+            with grid((length, 2)) as (time, part):
+                is_given = (time < x.shape[axis]) & (part < x.shape[-1])
+                value = cast(x[*replaced(row, axis, time), part], "float64")
+                transform.sides[0, time, part] = choose(is_given, value, 0.0)
+            side = transform.run()
+            with grid((length, 2)) as (frequency, part):
+                total = transform.sides[side, frequency, part]
+                value = total / cast(length, "float64") if self.inverse else total
+                out[*replaced(row, axis, frequency), part] = cast(value, out.dtype)
+
+
+class _Transform:
+    """Stockham's method in float64, with a pass for each prime factor `p` of the length, in `length * p` steps.
+
+    Between passes a side holds `stride` transforms, interleaved: each is that of every `stride`-th sample.
+    """
+
+    def __init__(self, length: Dim, is_inverse: bool) -> None:
+        self._length = length
+        self.sides = allocate((2, length, 2), "float64")  # a pass reads one and writes the other
+        self._roots = allocate((length, 2), "float64")
+        with loop(length) as power:
+            angle = let(cast(power, "float64") / cast(length, "float64") * (math.tau if is_inverse else -math.tau))
+            self._roots[power, 0], self._roots[power, 1] = primitive("cos", angle), primitive("sin", angle)
+
+    def run(self) -> Scalar:
+        """Transform side 0. Gives the side that has the result."""
+        side, stride, factor = Variable(0), Variable(self._length), Variable(2)
+        with while_(stride.value > 1):
+            with while_(not_equal(stride.value % factor.value, 0)):
+                factor.value += 1
+            stride.value //= factor.value
+            self._merge(let(side.value), let(factor.value), let(stride.value))
+            side.value = 1 - side.value
+        return let(side.value)
+
+    def _merge(self, side: Scalar, factor: Scalar, stride: Scalar) -> None:
+        """Make each of `stride` transforms from `factor` shorter ones."""
+        shorter = let(self._length // (stride * factor))
+        with grid((factor, shorter, stride)) as (turn, frequency, transform):
+            step = let((turn * shorter + frequency) * stride)
+            real, imaginary, power = Variable(0.0), Variable(0.0), Variable(0)
+            with loop(factor) as term:
+                place = let((frequency * factor + term) * stride + transform)
+                a, b = (let(self.sides[side, place, part]) for part in (0, 1))
+                cosine, sine = (let(self._roots[power.value, part]) for part in (0, 1))
+                real.value += a * cosine - b * sine
+                imaginary.value += a * sine + b * cosine
+                following = let(power.value + step)
+                power.value = select(following < self._length, following, following - self._length)
+            self.sides[1 - side, step + transform, 0] = real.value
+            self.sides[1 - side, step + transform, 1] = imaginary.value

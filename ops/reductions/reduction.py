@@ -1,0 +1,195 @@
+"""Operators that fold some axes of a tensor away."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...ir.dtypes import FLOATS, highest, lowest
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, is_one, require
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Index, Scalar, accumulate, cast, not_equal, primitive, product
+from ..attributes import Ints
+from ..registry import operator
+from ..rules import Array, axes_of
+
+REDUCING = "data, axis=None, keepdims=False, exclude=False"  # the parameters in Relay
+
+
+class OverAxes(Operator):
+    """Works over `axis`, or with `exclude` over all the others. None is every axis."""
+
+    axis: Ints | int | None = None
+    keepdims: bool = False
+    exclude: bool = False
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        if self.axis is None:
+            return tuple(range(rank))
+        named = axes_of((self.axis,) if isinstance(self.axis, int) else self.axis, rank)
+        return tuple(axis for axis in range(rank) if (axis in named) != self.exclude)
+
+    def count(self, x: TensorSpec) -> Dim:
+        """How many elements make one of the result."""
+        return product(x.shape[axis] for axis in self.axes(x.rank))
+
+    def infer(self, x: Operand) -> TensorSpec:
+        return TensorSpec(self.kept(x.shape, 1), x.dtype)
+
+    def kept(self, entries: Index, folded: int) -> Index:
+        """The operand's shape or index as the result's. With `keepdims`, a reduced axis holds `folded`."""
+        axes = self.axes(len(entries))
+        return tuple(folded if i in axes else e for i, e in enumerate(entries) if self.keepdims or i not in axes)
+
+    def merged(self, outer: Index, inner: Index, rank: int) -> Index:
+        """The operand's index from the result's and from one over the reduced axes."""
+        axes = self.axes(rank)
+        reduced = iter(inner)
+        others = iter(index for i, index in enumerate(outer) if not self.keepdims or i not in axes)
+        return tuple(next(reduced if axis in axes else others) for axis in range(rank))
+
+
+class Reduction(OverAxes):
+    """Starts each total at `identity`, folds elements in with `combine`, and ends with `finish`."""
+
+    reads_once = writes_once = True
+
+    def total_dtype(self, dtype: str) -> str:
+        return dtype
+
+    def identity(self, dtype: str) -> int | float:
+        return 0
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        raise NotImplementedError
+
+    def finish(self, total: Scalar, x: Operand) -> Scalar:
+        return total
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        axes, dtype = self.axes(x.rank), self.total_dtype(x.dtype)
+        innermost = max((axis for axis in range(x.rank) if not is_one(x.shape[axis])), default=None)
+        if innermost is not None and innermost not in axes:
+            return self._compute_in_memory_order(out, x, dtype)
+        with grid(out.shape) as outer:
+            total = Variable(self.identity(x.dtype), dtype)
+            with grid([x.shape[axis] for axis in axes]) as inner:
+                total.value = self.combine(total.value, cast(x[self.merged(outer, inner, x.rank)], dtype))
+            out[outer] = cast(self.finish(total.value, x), out.dtype)
+
+    def _compute_in_memory_order(self, out: Stored, x: Operand, dtype: str) -> None:
+        """Keep all totals at once, so that the inner loop runs along a row of each."""
+        totals = allocate(out.shape, dtype)
+        with grid(out.shape) as at:
+            totals[at] = self.identity(x.dtype)
+        with grid(x.shape) as at:
+            target = self.kept(at, 0)
+            totals[target] = self.combine(totals[target], cast(x[at], dtype))
+        with grid(out.shape) as at:
+            out[at] = cast(self.finish(totals[at], x), out.dtype)
+
+    def by_numpy(self, function: Any, x: Array, **options: Any) -> Array:
+        return function(x, axis=self.axes(x.ndim), keepdims=self.keepdims, **options)
+
+
+@operator(relay=f"sum({REDUCING})", relax="sum(x, axis=None, keepdims=False)")
+class Sum(Reduction):
+    """Floats are summed in float64, so the order of the sum hardly shows. The sum of bool is `any`."""
+
+    def total_dtype(self, dtype: str) -> str:
+        return "float64" if dtype in FLOATS else dtype
+
+    def reference(self, x: Array) -> Array:
+        return self.by_numpy(np.sum, x, dtype="float64" if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        return total | value if total.dtype == "bool" else accumulate(total, value)
+
+
+@operator(relay=f"mean({REDUCING})", relax="mean(x, axis=None, keepdims=False)")
+class Mean(Sum):
+    """Integers are summed in 64 bits, and their mean rounds towards zero."""
+
+    def total_dtype(self, dtype: str) -> str:
+        return "float64" if dtype in FLOATS else "uint64" if dtype == "uint64" else "int64"
+
+    def infer(self, x: Operand) -> TensorSpec:
+        require(x.dtype in FLOATS or not_equal(self.count(x), 0), "the mean of no integers is a division by zero")
+        return super().infer(x)
+
+    def reference(self, x: Array) -> Array:
+        total = self.by_numpy(np.sum, x, dtype=self.total_dtype(x.dtype.name))
+        count = total.dtype.type(math.prod(x.shape[axis] for axis in self.axes(x.ndim)))
+        return (total / count if x.dtype.kind == "f" else (total - np.fmod(total, count)) // count).astype(x.dtype)
+
+    def finish(self, total: Scalar, x: Operand) -> Scalar:
+        return total / cast(self.count(x), total.dtype)
+
+
+@operator(relay=f"prod({REDUCING})", relax="prod(x, axis=None, keepdims=False)")
+class Prod(Sum):
+    def identity(self, dtype: str) -> int | float:
+        return 1
+
+    def reference(self, x: Array) -> Array:
+        return self.by_numpy(np.prod, x, dtype="float64" if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        return total & value if total.dtype == "bool" else total * value
+
+
+@operator(relay=f"max({REDUCING})", relax="max(x, axis=None, keepdims=False)")
+class Max(Reduction):
+    """Of no elements, this is the lowest value of the dtype."""
+
+    def total_dtype(self, dtype: str) -> str:
+        return "float32" if dtype == "float16" else dtype
+
+    def identity(self, dtype: str) -> int | float:
+        return lowest(dtype)
+
+    def reference(self, x: Array) -> Array:
+        return self.by_numpy(np.max, x, initial=lowest(x.dtype.name))
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        return primitive("running_max", total, value)
+
+
+@operator(relay=f"min({REDUCING})", relax="min(x, axis=None, keepdims=False)")
+class Min(Max):
+    """Of no elements, this is the highest value of the dtype."""
+
+    def identity(self, dtype: str) -> int | float:
+        return highest(dtype)
+
+    def reference(self, x: Array) -> Array:
+        return self.by_numpy(np.min, x, initial=highest(x.dtype.name))
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        return primitive("running_min", total, value)
+
+
+@operator(relay=f"any({REDUCING})")
+class AnyOf(Reduction):
+    def total_dtype(self, dtype: str) -> str:
+        return "bool"
+
+    def reference(self, x: Array) -> Array:
+        return self.by_numpy(np.any, x).astype(x.dtype)
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        return total | value
+
+
+@operator(relay=f"all({REDUCING})")
+class AllOf(AnyOf):
+    def identity(self, dtype: str) -> int | float:
+        return 1
+
+    def reference(self, x: Array) -> Array:
+        return self.by_numpy(np.all, x).astype(x.dtype)
+
+    def combine(self, total: Scalar, value: Scalar) -> Scalar:
+        return total & value

@@ -1,0 +1,145 @@
+"""Operators that join tensors or cut one into several."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Index, Scalar, equal, maximum, minimum
+from ..attributes import BoxedInt, Ints
+from ..registry import operator
+from ..rules import Array, axis_of, common_dim, common_dtype, common_shape, replaced
+
+
+@operator(relay="concatenate(data, axis)", relax="concat(tensors, axis=0)")
+class Concatenate(Operator):
+    reads_once = True
+    axis: int = 0
+
+    @classmethod
+    def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"axis": 0} if given["axis"] is None else {}
+
+    def infer(self, parts: tuple[Operand, ...]) -> TensorSpec:
+        require(len(parts) > 0, "there is nothing to join")
+        axis, shape = axis_of(self.axis, parts[0].rank), parts[0].shape
+        for part in parts[1:]:
+            misfit = "the shapes {} and {} may differ only on axis {}", parts[0].shape, part.shape, axis
+            require(part.rank == len(shape), *misfit)
+            pairs = enumerate(zip(shape, part.shape, strict=True))
+            shape = tuple(let(a + b) if i == axis else common_dim(a, b, *misfit) for i, (a, b) in pairs)
+        return TensorSpec(shape, common_dtype(*parts))
+
+    def reference(self, parts: tuple[Array, ...]) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def compute(self, out: Stored, parts: tuple[Operand, ...]) -> None:
+        axis, start = self.axis % out.rank, 0
+        for part in parts:
+            with grid(part.shape) as at:
+                out[replaced(at, axis, at[axis] + start)] = part[at]
+            start = let(start + part.shape[axis])
+
+
+@operator(relay="stack(data, axis)", relax="stack(tensors, axis=0)")
+class Stack(Operator):
+    """Joins tensors of one shape along a new axis."""
+
+    reads_once = True
+    axis: BoxedInt = 0
+
+    def infer(self, parts: tuple[Operand, ...]) -> TensorSpec:
+        require(len(parts) > 0, "there is nothing to join")
+        shape = reduce(common_shape, [part.shape for part in parts])
+        axis = axis_of(self.axis, len(shape) + 1)
+        return TensorSpec((*shape[:axis], len(parts), *shape[axis:]), common_dtype(*parts))
+
+    def reference(self, parts: tuple[Array, ...]) -> Array:
+        return np.stack(parts, self.axis)
+
+    def compute(self, out: Stored, parts: tuple[Operand, ...]) -> None:
+        axis = self.axis % out.rank
+        for position, part in enumerate(parts):
+            with grid(part.shape) as at:
+                out[(*at[:axis], position, *at[axis:])] = part[at]
+
+
+@operator(relay="split(data, indices_or_sections, axis=0)")
+class Split(Operator):
+    """Cuts into a number of equal sections, or at the given indices."""
+
+    reads_once = only_moves = True
+    indices_or_sections: BoxedInt | Ints
+    axis: int = 0
+
+    def infer(self, x: Operand) -> tuple[TensorSpec, ...]:
+        axis, cuts = axis_of(self.axis, x.rank), self.indices_or_sections
+        length = x.shape[axis]
+        if isinstance(cuts, int):
+            require(0 < cuts <= _MAX_SECTIONS, "the number of sections must be 1 to {}, not {}", _MAX_SECTIONS, cuts)
+            require(equal(length % cuts, 0), "a size of {} does not divide into {} sections", length, cuts)
+            sizes: list[Dim] = [let(length // cuts)] * cuts
+        else:
+            require(all(a <= b for a, b in pairwise((0, *cuts))), "the indices {} must rise from 0", cuts)
+            require(length >= max(cuts, default=0), "the indices {} pass the size {}", cuts, length)
+            sizes = [end - start for start, end in pairwise((0, *cuts, length))]
+        return tuple(TensorSpec(replaced(x.shape, axis, size), x.dtype) for size in sizes)
+
+    def reference(self, x: Array) -> tuple[Array, ...]:
+        return tuple(np.split(x, self.indices_or_sections, self.axis))
+
+    def formulas(self, out: tuple[TensorSpec, ...], x: Operand) -> Any:
+        axis = self.axis % x.rank
+        starts = accumulate([part.shape[axis] for part in out[:-1]], lambda start, size: let(start + size), initial=0)
+        return tuple(_shifted(x, axis, start) for start in starts)
+
+
+def _shifted(x: Operand, axis: int, start: Dim) -> Callable[[Index], Scalar]:
+    return lambda at: x[replaced(at, axis, at[axis] + start)]
+
+
+@operator(relax="split(x, indices_or_sections, axis=0)")
+class UnevenSplit(Operator):
+    """The last section may be shorter, and indices are held within the axis. A single part is no tuple."""
+
+    reads_once = only_moves = True
+    indices_or_sections: int | Ints
+    axis: int = 0
+
+    def spans(self, length: Dim) -> list[tuple[Dim, Dim]]:
+        """The start and the size of each part."""
+        cuts = self.indices_or_sections
+        if not isinstance(cuts, int):
+            edges = [0, *[let(minimum(cut, length)) if cut > 0 else 0 for cut in cuts], length]
+            rises = all(a <= b for a, b in pairwise(cuts))
+            return [(a, let(b - a if rises else maximum(b - a, 0))) for a, b in pairwise(edges)]
+        require(0 < cuts <= _MAX_SECTIONS, "the number of sections must be 1 to {}, not {}", _MAX_SECTIONS, cuts)
+        size = let((length + cuts - 1) // cuts)
+        last = let(length - size * (cuts - 1))
+        require(last >= 0, "a size of {} does not divide into {} sections", length, cuts)
+        return [(size * number, size if number < cuts - 1 else last) for number in range(cuts)]
+
+    def infer(self, x: Operand) -> Any:
+        axis = axis_of(self.axis, x.rank)
+        parts = tuple(TensorSpec(replaced(x.shape, axis, size), x.dtype) for _, size in self.spans(x.shape[axis]))
+        return parts if len(parts) > 1 else TensorSpec(x.shape, x.dtype)
+
+    def reference(self, x: Array) -> Any:
+        cuts = self.indices_or_sections
+        if isinstance(cuts, int):
+            cuts = [-(-x.shape[self.axis] // cuts) * number for number in range(1, cuts)]
+        return tuple(np.split(x, [max(cut, 0) for cut in cuts], self.axis)) if cuts else x
+
+    def formulas(self, out: Any, x: Operand) -> Any:
+        axis = self.axis % x.rank
+        parts = tuple(_shifted(x, axis, start) for start, _ in self.spans(x.shape[axis]))
+        return parts if isinstance(out, tuple) else parts[0]
+
+
+_MAX_SECTIONS = 10_000

@@ -1,0 +1,1 @@
+"""What `fuse_by_pattern` and `merge_composites` share."""

@@ -1,0 +1,1 @@
+"""The passes that spell out what the executors need spelled out."""

@@ -1,0 +1,134 @@
+"""Decide which parameters each function borrows, and record their positions in its attribute `Borrowed`.
+
+A caller hands over its reference for any other parameter. Borrowing saves a retain and a release, so a parameter
+is borrowed unless the function keeps it or a part of it, or a tail call hands it an object that nobody else would
+release. The idea is that of Ullrich and de Moura, "Counting Immutable Beans".
+`vm/bytecode/refcount.py` then places the counts.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ...ir.expr import (
+    ATOMS,
+    Apply,
+    Block,
+    Call,
+    CallHost,
+    CallKernel,
+    Constant,
+    Expr,
+    Function,
+    Global,
+    If,
+    Match,
+    MatchCast,
+    Projection,
+    RefRead,
+    Var,
+    tail_binding,
+)
+from ...ir.module import Module
+from ...ir.traversal import FreeVariables, binders, walk
+from ...ir.types import AnyType, DataType, OpenTensorType, TensorType, Type, TypeVar
+from ..machinery.forms import LOWERED, Form, compiler_pass
+
+_MAY_BE_BOXED = (TypeVar, AnyType, OpenTensorType)
+
+
+def is_counted(type: Type, module: Module) -> bool:
+    """Scalars, and data types whose constructors have no fields, never live on the heap.
+
+    The exception is a scalar that a kernel may overwrite, which all its names must then see.
+    """
+    if isinstance(type, DataType):
+        return any(constructor.fields for constructor in module.types[type.name].constructors)
+    return not isinstance(type, TensorType) or bool(type.shape) or (type.dtype, 0) in module.overwritten
+
+
+@compiler_pass(needs=[*LOWERED, Form.FLAT_MATCHES, Form.CLOSED])
+def ownership(module: Module) -> Module:
+    analysis = _Analysis(module)
+    for function in module.functions.values():
+        if not function.is_primitive:
+            analysis.add(function)
+    owned = analysis.owned()
+
+    def annotated(function: Function) -> Function:
+        borrowed = tuple(i for i, p in enumerate(function.params) if p not in owned and is_counted(p.type, module))
+        attrs = function.attrs.discard("Borrowed")
+        return replace(function, attrs=attrs.set("Borrowed", borrowed) if borrowed else attrs)
+
+    return module.map_functions(annotated)
+
+
+class _Analysis:
+    """A graph over parameters: if one is owned, so are those that it points to. None stands for any new object."""
+
+    def __init__(self, module: Module) -> None:
+        self._module, self._free = module, FreeVariables()
+        self._implies: defaultdict[Var | None, list[Var | None]] = defaultdict(list)
+        self._origin: dict[Expr, Var | None] = {}  # the parameter that a variable is, or is a part of
+
+    def owned(self) -> set[Var | None]:
+        owned: set[Var | None] = set()
+        waiting: list[Var | None] = [None]
+        while waiting:
+            if (param := waiting.pop()) not in owned:
+                owned.add(param)
+                waiting += self._implies[param]
+        return owned
+
+    def add(self, function: Function) -> None:
+        self._origin.update((param, param) for param in function.params)
+        # The argument for a generic parameter may be a scalar that the caller has just boxed.
+        self._implies[None] += [param for param in function.params if isinstance(param.type, _MAY_BE_BOXED)]
+        self._block(function.body, is_tail=True)
+
+    def _keep(self, atom: Expr, if_owned: Var | None = None) -> None:
+        if isinstance(atom, Var) and is_counted(atom.type, self._module):
+            self._implies[if_owned].append(self._origin.get(atom))
+
+    def _block(self, block: Block, is_tail: bool) -> None:
+        last = tail_binding(block) if is_tail else None
+        for binding in block.bindings:
+            self._value(binding.var, binding.value, binding is last)
+        self._keep(block.result)
+
+    def _value(self, var: Var, value: Expr, is_tail: bool) -> None:
+        match value:
+            case Projection(whole) | MatchCast(whole):
+                self._origin[var] = self._origin.get(whole)
+            case If(_, then, otherwise):
+                self._block(then, is_tail)
+                self._block(otherwise, is_tail)
+            case Match(matched, clauses):
+                for clause in clauses:
+                    fields = [field for node in walk(clause.pattern) for field in binders(node)]
+                    self._origin.update(dict.fromkeys(fields, self._origin.get(matched)))
+                    self._block(clause.body, is_tail)
+            case Call(Global(name), args):
+                self._call(self._module.functions[name], list(args), is_tail)
+            case _ if isinstance(value, ATOMS):
+                self._origin[var] = self._origin.get(value)
+            case _ if not isinstance(value, Apply | CallHost | CallKernel | RefRead):
+                for used in self._free.of(value):
+                    self._keep(used)
+                if isinstance(value, Function):
+                    self._closure(value)
+
+    def _closure(self, closure: Function) -> None:
+        """A closure owns its arguments and, once it has released itself, what it captured."""
+        outside = {var: self._origin.pop(var, None) for var in self._free.of(closure)}
+        self._block(closure.body, is_tail=True)
+        self._origin.update(outside.items())
+
+    def _call(self, callee: Function, args: list[Expr], is_tail: bool) -> None:
+        if callee.is_primitive:
+            return
+        for param, arg in zip(callee.params, args, strict=True):
+            self._keep(arg, if_owned=param)
+            if is_tail and not isinstance(arg, Constant):
+                self._implies[self._origin.get(arg)].append(param)

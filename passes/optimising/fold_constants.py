@@ -1,0 +1,160 @@
+"""Compute what is known before the run: operators on constants, fields of known tuples, and branches that are sure.
+
+A variable that merely renames an atom is replaced by it, unless the two differ in a `?`.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pyrsistent import pvector
+
+from ...ir.dtypes import INDEX
+from ...ir.expr import (
+    ATOMS,
+    Apply,
+    Binding,
+    Block,
+    Constant,
+    Construct,
+    Expr,
+    If,
+    Match,
+    Projection,
+    Tuple,
+    Var,
+    VarPattern,
+    constant,
+)
+from ...ir.loop_builder import OperatorError
+from ...ir.module import Module
+from ...ir.traversal import map_children
+from ...ir.types import ShapeType, TensorType, Type
+from ...ops.application import evaluate, map_tensors, tensors_of
+from ..lowering.compile_matches import is_flat
+from ..machinery.builder import BlockBuilder
+from ..machinery.forms import LOWERED, compiler_pass
+
+_MAX_GROWTH = 1 << 16  # elements by which a folded result may outgrow its largest operand
+_MAX_FOLDED = 1 << 27  # elements in all, which bounds the time and the memory that folding takes
+
+
+@compiler_pass(needs=LOWERED)
+def fold_constants(module: Module) -> Module:
+    return module.map_functions(_Folder(module, evaluates=True).visit)
+
+
+@compiler_pass(needs=LOWERED)
+def propagate_copies(module: Module) -> Module:
+    """The same without running any operator, for when the result is to be compared with the references."""
+    return module.map_functions(_Folder(module, evaluates=False).visit)
+
+
+class _Folder:
+    def __init__(self, module: Module, evaluates: bool) -> None:
+        self._module, self._evaluates = module, evaluates
+        self._replacements: dict[Expr, Expr] = {}
+        self._allowance = _MAX_FOLDED
+        self._tuples: dict[Expr, Tuple] = {}
+        self._constructed: dict[Expr, Construct] = {}
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, ATOMS):
+            return self._replacements.get(node, node)
+        if not isinstance(node, Block):
+            return map_children(node, self.visit)
+        out = BlockBuilder(self._module)
+        return out.finish(self._splice(node, out), node.span)
+
+    def _splice(self, block: Block, out: BlockBuilder) -> Expr:
+        for binding in block.bindings:
+            var, value = binding.var, self._folded(binding.var, binding.value, out)
+            if isinstance(value, ATOMS) and self._module.type_of(value) is var.type:
+                self._replacements[var] = value
+                continue
+            if isinstance(value, Tuple) and tuple(map(self._module.type_of, value.fields)) == var.type.parts:
+                self._tuples[var] = value
+            if isinstance(value, Construct):
+                self._constructed[var] = value
+            out.bind(var, value)
+        return self.visit(block.result)
+
+    def _known_clause(self, match: Match, var: Var) -> Block | None:
+        """The body that a flat match takes for a value that was constructed in sight, with its variables bound."""
+        if (known := self._constructed.get(self.visit(match.value))) is None or not all(map(is_flat, match.clauses)):
+            return None
+        fitting = (
+            each
+            for each in match.clauses
+            if getattr(each.pattern, "constructor", known.constructor) is known.constructor
+        )
+        if (clause := next(fitting, None)) is None or self._module.type_of(clause.body.result) is not var.type:
+            return None
+        fields = zip(getattr(clause.pattern, "fields", ()), known.args, strict=False)
+        named = [Binding(each.var, arg) for each, arg in fields if isinstance(each, VarPattern)]
+        return replace(clause.body, bindings=pvector([*named, *clause.body.bindings]))
+
+    def _folded(self, var: Var, value: Expr, out: BlockBuilder) -> Expr:
+        if isinstance(value, If) and isinstance(condition := self.visit(value.condition), Constant):
+            taken = value.then if condition.value else value.otherwise
+            if self._module.type_of(taken.result) is var.type:  # else a tail call would be followed by a renaming
+                return self._splice(taken, out)
+        if isinstance(value, Match) and (body := self._known_clause(value, var)):
+            return self._splice(body, out)
+        written, value = value, self.visit(value)
+        if isinstance(value, Projection) and value.value in self._tuples:
+            return self._tuples[value.value].fields[value.index]
+        if isinstance(value, Apply) and isinstance(written, Apply):
+            return (self._evaluated(value, var.type) if self._evaluates else None) or _as_typed(value, written, out)
+        return value
+
+    def _may_be_constant(self, type: Type) -> bool:
+        """A write in place must show through every name of a tensor, and a constant is copied first."""
+        return isinstance(type, TensorType) and (type.dtype, len(type.shape)) not in self._module.overwritten
+
+    def _fields(self, operand: Expr) -> Any:
+        type = self._module.type_of(operand)
+        if isinstance(type, ShapeType) and not type.is_open and not type.has_unknown_dim:
+            return tuple(constant(np.array(size, INDEX)) for size in type.sizes)
+        return tuple(self._tuples[operand].fields) if operand in self._tuples else operand
+
+    def _evaluated(self, apply: Apply, type: Type) -> Expr | None:
+        if not all(map(self._may_be_constant, type.parts or [type])):
+            return None
+        operands = [self._fields(arg) for arg in apply.args]
+        atoms = [atom for operand in operands for atom in tensors_of(operand)]
+        if not all(isinstance(atom, Constant) for atom in atoms) or type.has_unknown_dim:
+            return None
+        if _elements(type) > min(self._allowance, max((atom.value.size for atom in atoms), default=0) + _MAX_GROWTH):
+            return None
+        self._allowance -= _elements(type)
+        try:
+            result = evaluate(apply.operator, [map_tensors(operand, lambda atom: atom.value) for operand in operands])
+        except (OperatorError, MemoryError):
+            return None  # it fails when it runs, if it does
+        if tuple(array.shape for array in tensors_of(result)) != tuple(
+            getattr(t, "shape", ()) for t in type.parts or [type]
+        ):
+            return None  # an annotation promised another size
+        folded = map_tensors(result, lambda array: constant(array, apply.span))
+        return Tuple(pvector(folded), span=apply.span) if isinstance(folded, tuple) else folded
+
+
+def _as_typed(apply: Apply, written: Apply, out: BlockBuilder) -> Apply:
+    """A constant that took a variable's place must not change what a type rule says: it keeps a name."""
+    if not apply.operator.types_from_constants:
+        return apply
+    pairs = zip(apply.args, written.args, strict=True)
+    return replace(
+        apply,
+        args=pvector([out.emit(new) if isinstance(new, Constant) and new is not old else new for new, old in pairs]),
+    )
+
+
+def _elements(type: Type) -> int:
+    if isinstance(type, TensorType):
+        return math.prod(size if isinstance(size, int) else 0 for size in type.shape)
+    return sum(map(_elements, type.parts))

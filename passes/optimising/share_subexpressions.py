@@ -1,0 +1,75 @@
+"""Apply an operator to the same operands only once. The first application stays, so it is the one that can fail."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pyrsistent import pvector
+
+from ...ir.expr import ATOMS, Apply, Block, Constant, Expr, Function, Projection, ShapeExpr, Tuple, Var
+from ...ir.module import Module
+from ...ir.traversal import map_children
+from ...ir.types import TensorType, Type
+from ..machinery.forms import LOWERED, compiler_pass
+
+
+@compiler_pass(needs=LOWERED)
+def share_subexpressions(module: Module) -> Module:
+    return module.map_functions(_Sharer(module).visit)
+
+
+class _Sharer:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._first: dict[Any, Var] = {}  # the variable in scope that holds each value
+        self._replacements: dict[Expr, Var] = {}
+        self._twins: dict[Expr, Var] = {}  # equal tuples and fields, which are cheaper to make again than to keep
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, ATOMS):
+            return self._replacements.get(node, node)
+        if isinstance(node, Function):  # a closure would have to capture what it shares
+            outer, self._first = self._first, {}
+            node, self._first = map_children(node, self.visit), outer
+            return node
+        return self._block(node) if isinstance(node, Block) else map_children(node, self.visit)
+
+    def _block(self, block: Block) -> Block:
+        known_before, kept = len(self._first), []
+        for binding in block.bindings:
+            var, value = binding.var, self.visit(binding.value)
+            first = var if (key := self._key(value, var.type)) is None else self._first.setdefault(key, var)
+            if first is not var and isinstance(value, Apply):
+                self._replacements[var] = first
+                continue
+            self._twins[var] = first
+            kept.append(binding if value is binding.value else replace(binding, value=value))
+        while len(self._first) > known_before:
+            self._first.popitem()
+        return replace(block, bindings=pvector(kept), result=self.visit(block.result))
+
+    def _key(self, value: Expr, type: Type) -> Any:
+        """Equal for values that are sure to be equal. None if there is no telling."""
+        match value:
+            case Apply(operator, args):
+                types = [type, *map(self._module.type_of, args)]
+                may_change = self._module.overwritten and any(map(self._may_be_overwritten, types))
+                return None if may_change else (operator, type, *map(self._name, args))
+            case Tuple(fields):
+                return (Tuple, type, *map(self._name, fields))
+            case Projection(whole, index):
+                return (index, type, self._name(whole))
+            case ShapeExpr():
+                return None if value.type.has_unknown_dim else value.type
+        return None
+
+    def _name(self, atom: Expr) -> Any:
+        if isinstance(atom, Constant):
+            return (atom.type, id(atom.value) if atom.value.ndim else atom.value.tobytes())
+        return self._key(atom, atom.type) or atom if isinstance(atom, ShapeExpr) else self._twins.get(atom, atom)
+
+    def _may_be_overwritten(self, type: Type) -> bool:
+        if isinstance(type, TensorType):
+            return (type.dtype, len(type.shape)) in self._module.overwritten
+        return type.is_open or True in [self._may_be_overwritten(part) for part in type.parts]

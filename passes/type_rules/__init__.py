@@ -1,0 +1,1 @@
+"""How the type of one value follows from those of its operands, in each language."""

@@ -1,0 +1,1 @@
+"""The passes that prepare the operands of products and convolutions."""

@@ -1,0 +1,190 @@
+"""Give convolutions their data with the channels last, and keep it so through the operators between them.
+
+Such an operator gets a twin that works in the new order, and its own variable becomes a transpose of the twin's. Where
+only twins read it, that transpose is dead code. An operator whose message of a fault would show the order stays.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pyrsistent import pvector
+
+from ...ir.expr import Apply, Binding, Block, Constant, Expr, Projection, Tuple, Var, constant
+from ...ir.module import Module
+from ...ir.operator import Operator
+from ...ir.traversal import map_blocks
+from ...ir.types import TensorType, TupleType
+from ...ops.application import can_fail
+from ...ops.images.convolution import Convolution, TransposedConvolution
+from ...ops.images.pool_parts import Pool
+from ...ops.images.windows import channels_last, spatial_letters
+from ...ops.layers.normalization import BatchNorm
+from ...ops.pointwise.activations import PerChannel
+from ...ops.products.tiles import is_worth_tiling
+from ...ops.shapes.joining import Concatenate, Split, UnevenSplit
+from ...ops.shapes.regrouping import Transpose
+from ..machinery.builder import BlockBuilder
+from ..machinery.named_sizes import NamedSizes
+from ..machinery.rewriting import applies, emit_like, known_tensor_type, with_attributes
+
+_T = TypeVar("_T")
+_SPLITS = Split | UnevenSplit
+_LEAST_CHANNELS = 8  # of a result, for vectors along them to be of use
+
+
+def with_channels_last(module: Module) -> Module:
+    if not applies(module, lambda apply: _has_channels_first(apply.operator)):
+        return module
+    return module.map_functions(lambda function: map_blocks(function, lambda block: _Twins(module).rewrite(block)))
+
+
+def _has_channels_first(operator: Operator) -> bool:
+    if not isinstance(operator, Convolution) or isinstance(operator, TransposedConvolution):
+        return False
+    return {operator.data_layout, operator.out_layout or operator.data_layout} == {
+        "NC" + spatial_letters(operator.rank)
+    }
+
+
+def _is_static(sizes: Sequence[Any]) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+def _moved(entries: Sequence[_T]) -> tuple[_T, ...]:
+    return (entries[0], *entries[2:], entries[1])
+
+
+def _moved_type(type: Any) -> TensorType:
+    return TensorType(_moved(type.shape), type.dtype)
+
+
+def _moved_axis(axis: int, rank: int) -> int:
+    return _moved(range(rank)).index(axis % rank)
+
+
+class _Twins:
+    def __init__(self, module: Module) -> None:
+        self._module, self._out = module, BlockBuilder(module)
+        self._twins: dict[Expr, Expr] = {}
+        self._transposed: dict[Expr, Expr] = {}  # unlike a twin, no reason for a reader to change its order
+        self._sizes = NamedSizes(module)
+        self._fields: dict[Expr, Sequence[Expr]] = {}
+
+    def rewrite(self, block: Block) -> Block:
+        for binding in block.bindings:
+            self._out.flow = binding.flow
+            self._sizes.follow(binding)
+            value = self._rewritten(binding.var, binding.value) or binding.value
+            self._out.bindings.append(Binding(binding.var, value, binding.flow, span=binding.span))
+            if isinstance(value, Tuple):
+                self._fields[binding.var] = value.fields
+        return self._out.finish(block.result, block.span)
+
+    def _rewritten(self, var: Var, value: Expr) -> Expr | None:
+        if isinstance(value, Projection) and value.value in self._fields:
+            field = self._fields[value.value][value.index]
+            if field in self._twins and self._module.type_of(field) is var.type:
+                self._twins[var] = self._twins[field]
+                return field
+        if not isinstance(value, Apply) or not value.args:
+            return None
+        if isinstance(var.type, TupleType):
+            return self._with_several_results(value, var.type)
+        if (type := known_tensor_type(var, self._module)) is None or not (twin := self._twin_call(value, type)):
+            return None
+        self._twins[var] = emit_like(value, *twin, _moved_type(type), self._out)
+        return self._moved_back(self._twins[var], value)
+
+    def _twin_call(self, apply: Apply, result: TensorType) -> tuple[Operator, list[Expr]] | None:
+        operator: Any = apply.operator
+        x, *others = apply.args
+        rank = len(result.shape)
+        if _has_channels_first(operator):
+            changed = with_attributes(operator, data_layout=channels_last(rank - 2), out_layout="")
+            return (changed, [self._operand(x, apply), *others]) if self._gains(apply, result) else None
+        fields, follows = self._tensors(apply), operator.is_pointwise or isinstance(operator, Concatenate | Pool)
+        if not follows or not any(each in self._twins for each in fields) or rank < 3 or self._may_show_order(apply):
+            return None
+        if operator.is_elementwise and all(self._can_move(arg, rank) for arg in apply.args):
+            return operator, [self._operand(arg, apply, rank) for arg in apply.args]
+        if isinstance(operator, Concatenate):
+            moved = Tuple(pvector([self._operand(field, apply) for field in fields]), span=apply.span)
+            return with_attributes(operator, axis=_moved_axis(operator.axis, rank)), [self._out.emit(moved)]
+        if x in self._twins and isinstance(operator, PerChannel):
+            return with_attributes(operator, axis=_moved_axis(operator.axis, rank)), [self._twins[x], *others]
+        if (
+            isinstance(operator, Pool)
+            and operator.layout.startswith("NC")
+            and operator.out_layout in ("", operator.layout)
+            and len(operator.layout) == rank
+        ):
+            return with_attributes(operator, layout="".join(_moved(operator.layout)), out_layout=""), [self._twins[x]]
+        return None
+
+    def _gains(self, convolution: Apply, result: TensorType) -> bool:
+        data, weight = (known_tensor_type(arg, self._module) for arg in convolution.args)
+        if data is None or weight is None:
+            return False
+        known: list[Any] = [data.shape[1], *weight.shape]  # then no check that is left shows the data's shape
+        if not _is_static(known) or not isinstance(channels := result.shape[1], int):
+            return False
+        positions: list[Any] = [result.shape[0], *result.shape[2:]]
+        return channels >= _LEAST_CHANNELS and is_worth_tiling([*known[1:], *positions], result.dtype)
+
+    def _may_show_order(self, apply: Apply) -> bool:
+        """In the message of a fault. Those of pools and splits name the size of one axis, and others whole shapes."""
+        if isinstance(apply.operator, Pool | _SPLITS) or not can_fail(apply, self._module):
+            return False
+        return self._sizes.may_misfit(apply)
+
+    def _tensors(self, apply: Apply) -> Sequence[Expr]:
+        first = apply.args[0]
+        return first.fields if isinstance(first, Tuple) else self._fields.get(first, apply.args)
+
+    def _with_several_results(self, apply: Apply, result: TupleType) -> Expr | None:
+        """A split, or a batch norm, whose statistics have no order to change."""
+        operator: Any = apply.operator
+        x, *others = apply.args
+        if not isinstance(operator, BatchNorm | _SPLITS) or x not in self._twins or self._may_show_order(apply):
+            return None
+        rank = len(result.fields[0].sizes)
+        types = [_moved_type(type) if len(type.sizes) == rank else type for type in result.fields]
+        operator = with_attributes(operator, axis=_moved_axis(operator.axis, rank))
+        whole = emit_like(apply, operator, [self._twins[x], *others], TupleType(tuple(types)), self._out)
+        fields: list[Expr] = []
+        for index, type in enumerate(result.fields):
+            field = part = self._out.emit(Projection(whole, index, span=apply.span))
+            if len(type.sizes) == rank:
+                self._twins[field := self._out.emit(self._moved_back(part, apply), type)] = part
+            fields.append(field)
+        return Tuple(pvector(fields), span=apply.span)
+
+    def _can_move(self, atom: Expr, rank: int) -> bool:
+        type = known_tensor_type(atom, self._module)
+        return type is not None and (isinstance(atom, Constant) or len(type.shape) in (0, rank - 1, rank))
+
+    def _operand(self, atom: Expr, reader: Apply, rank: int = 0) -> Expr:
+        """`atom` in the new order, where it broadcasts to `rank`."""
+        type: Any = self._module.type_of(atom)
+        rank = max(rank, len(type.shape))
+        if not type.shape:
+            return atom
+        if isinstance(atom, Constant):
+            stretched = atom.value.reshape((1,) * (rank - len(type.shape)) + type.shape)
+            return constant(stretched.transpose(_moved(range(rank))), atom.span)
+        if len(type.shape) < rank:  # it has no axis for the images
+            return self._transpose(atom, (*range(1, rank - 1), 0), reader)
+        if atom not in self._twins and atom not in self._transposed:
+            self._transposed[atom] = self._transpose(atom, _moved(range(rank)), reader)
+        return self._twins.get(atom) or self._transposed[atom]
+
+    def _transpose(self, atom: Expr, axes: tuple[int, ...], reader: Apply) -> Var:
+        type: Any = self._module.type_of(atom)
+        moved = TensorType(tuple(type.shape[axis] for axis in axes), type.dtype)
+        return emit_like(reader, Transpose(axes=axes), [atom], moved, self._out)
+
+    def _moved_back(self, twin: Expr, origin: Apply) -> Apply:
+        rank = len(self._module.type_of(twin).sizes)
+        return Apply(Transpose(axes=(0, rank - 1, *range(1, rank - 1))), pvector([twin]), span=origin.span)

@@ -1,0 +1,87 @@
+"""Lay out the constant weights of products and convolutions in the order in which their kernels read them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pyrsistent import pvector
+
+from ...ir.expr import Apply, Binding, Constant, Expr, constant
+from ...ir.module import Module
+from ...ir.types import TensorType
+from ...ops.application import can_fail
+from ...ops.images.convolution import Convolution, TransposedConvolution
+from ...ops.images.packed import PackedConvolution, PackedDense, packed
+from ...ops.images.windows import channels_last, spatial_letters
+from ...ops.pointwise.arithmetic import Add
+from ...ops.products.matrices import MatrixProduct
+from ...ops.products.tiles import TILED_DTYPES, is_worth_tiling, strip_width
+from ...ops.rules import Array
+from ..machinery.builder import BlockBuilder
+from ..machinery.rewriting import applies, known_tensor_type, map_bindings, with_attributes
+
+
+def with_packed_weights(module: Module) -> Module:
+    return map_bindings(module, _Packer(module).rewrite) if applies(module, _has_constant_weight) else module
+
+
+def _has_constant_weight(apply: Apply) -> bool:
+    is_product = isinstance(apply.operator, MatrixProduct | Convolution)
+    return is_product and not isinstance(apply.operator, TransposedConvolution) and isinstance(apply.args[1], Constant)
+
+
+class _Packer:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._strips: dict[tuple[int, tuple[Any, ...]], Constant] = {}  # a weight that is used again is packed once
+
+    def rewrite(self, binding: Binding, out: BlockBuilder) -> Expr | None:
+        apply: Any = binding.value
+        if not isinstance(apply, Apply) or not _has_constant_weight(apply):
+            return None
+        data, weight, result = (known_tensor_type(atom, self._module) for atom in (*apply.args[:2], binding.var))
+        if not (data and weight and result and data.dtype == weight.dtype == result.dtype in TILED_DTYPES):
+            return None
+        if isinstance(apply.operator, Convolution):
+            return self._convolution(apply, apply.operator, data, result)
+        return self._product(apply, data, result, out)
+
+    def _packed(self, weight: Any, columns: Array, *form: Any) -> Constant:
+        if (key := (id(weight.value), form)) not in self._strips:
+            self._strips[key] = Constant(packed(columns), span=weight.span)
+        return self._strips[key]
+
+    def _product(self, apply: Any, data: TensorType, result: TensorType, out: BlockBuilder) -> Expr | None:
+        (x, weight, *bias), (transposes_data, transposes_weight) = apply.args, apply.operator.transposes
+        if transposes_data or weight.value.ndim != 2:
+            return None
+        columns = weight.value if transposes_weight else weight.value.T
+        sizes: Any = (*data.shape[:-1], *columns.shape)
+        if data.shape[-1] != columns.shape[1] or len(columns) < strip_width(data.dtype) // 2:
+            return None  # a size of `?` must fail in the operator's own words
+        if not is_worth_tiling(sizes, data.dtype) or (bias and can_fail(apply, self._module)):
+            return None
+        strips = self._packed(weight, columns, transposes_weight)
+        product = Apply(PackedDense(units=len(columns)), pvector([x, strips]), span=apply.span)
+        return Apply(Add(), pvector([out.emit(product, result), *bias]), span=apply.span) if bias else product
+
+    def _convolution(self, apply: Any, plain: Convolution, data: TensorType, result: TensorType) -> Expr | None:
+        x, weight = apply.args
+        if {plain.data_layout, plain.out_layout or plain.data_layout} != {channels_last(plain.rank)}:
+            return None
+        filters = plain.grouped_filters(plain.weight_order.standard_array(weight.value))
+        groups, count, channels, *window = filters.shape
+        sizes: Any = (*result.shape[:-1], *filters.shape)
+        if data.shape[-1] != groups * channels or not is_worth_tiling(sizes, data.dtype):
+            return None
+        by_tap = filters.transpose(0, 1, *range(3, filters.ndim), 2)
+        if groups > 1 and channels == 1:  # depthwise, where the vectors run along the groups
+            layout = f"{spatial_letters(plain.rank)}IO"
+            moved = by_tap.reshape(-1, *window, 1).transpose(*range(1, plain.rank + 2), 0)
+            operator = with_attributes(plain, kernel_layout=layout)
+            return replace(apply, operator=operator, args=pvector([x, constant(moved, weight.span)]))
+        strips = self._packed(weight, by_tap.reshape(groups, count, -1), plain.kernel_layout, groups)
+        shared = {name: getattr(plain, name) for name in ("strides", "padding", "dilation", "groups")}
+        operator = PackedConvolution(**shared, kernel_size=tuple(window), filters=count)
+        return replace(apply, operator=operator, args=pvector([x, strips]))

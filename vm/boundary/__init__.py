@@ -1,0 +1,1 @@
+"""Carrying values between Python and an executor."""

@@ -1,0 +1,1 @@
+"""The instructions, and generating them from a lowered module."""

@@ -1,0 +1,135 @@
+"""How values are represented.
+
+A register or a field has a *representation*: a dtype for an unboxed scalar, `ENUM` for a data type whose
+constructors have no fields, or `OBJECT`. An `OBJECT` is a 64-bit word that describes itself. If its low bit is set
+it is an immediate, `payload << 32 | layout << 1 | 1`. Otherwise it is the address of `layout << 32 | count`,
+followed by the fields. A count of 0 means immortal. Generic code sees only `OBJECT`s.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from ...base.forks import new_lock
+from ...ir.dtypes import BYTES, DTYPES
+from ...ir.expr import Constructor
+from ...ir.limits import MAX_RANK
+from ...ir.module import Module
+from ...ir.types import TensorType, Type
+from ...passes.lowering.ownership import is_counted
+
+Rep: TypeAlias = str
+OBJECT: Rep = "object"
+ENUM: Rep = "enum"
+CELL: Rep = "cell"  # the address of a dead object that is to be used again, or 0
+
+
+class Kind(Enum):
+    TENSOR = "tensor"
+    TUPLE = "tuple"
+    REFERENCE = "ref"
+    SHAPE = "shape"
+
+
+@dataclass(frozen=True, slots=True)
+class ClosureCode:
+    function: int
+    arity: int
+
+
+@dataclass(frozen=True, slots=True)
+class Primitive:
+    """Of a primitive value of Relax, whose one field is a scalar."""
+
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    value: str | None
+
+
+# What an object is. A string is the dtype of a boxed scalar.
+Head: TypeAlias = Kind | Constructor | ClosureCode | Primitive | Text | str
+
+
+def rep_of(type: Type, module: Module) -> Rep:
+    return OBJECT if is_counted(type, module) else type.dtype if isinstance(type, TensorType) else ENUM
+
+
+def kernel_rep(type: Type) -> Rep:
+    """A kernel takes and gives a scalar as itself."""
+    return type.dtype if isinstance(type, TensorType) and not type.shape else OBJECT
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    number: int
+    head: Head
+    reps: tuple[Rep, ...]
+
+    @cached_property
+    def slots(self) -> tuple[int, ...]:
+        """The word of each field. The counted fields come first, so that freeing needs only their number."""
+        order = sorted(range(len(self.reps)), key=lambda index: self.reps[index] != OBJECT)
+        return tuple(slot + 1 for slot in sorted(range(len(order)), key=order.__getitem__))
+
+    @cached_property
+    def scalar_fields(self) -> list[tuple[int, str]]:
+        return [(index, rep) for index, rep in enumerate(self.reps) if rep in DTYPES]
+
+    @property
+    def is_immediate(self) -> bool:
+        return BYTES[self.head] <= 4 if isinstance(self.head, str) else not self.reps
+
+    @property
+    def immediate(self) -> int:
+        return self.number << 1 | 1
+
+    def __str__(self) -> str:
+        head = self.head
+        if isinstance(head, ClosureCode):
+            return f"closure{head.function}"
+        if isinstance(head, Primitive | Text):
+            return f"prim_{head.dtype}" if isinstance(head, Primitive) else repr(head.value)
+        return head.name if isinstance(head, Constructor) else head.value if isinstance(head, Kind) else head
+
+
+class Layouts:
+    """A program's layouts, by number. An argument may add one later; such objects are immortal."""
+
+    def __init__(self, module: Module) -> None:
+        self.all: list[Layout] = []
+        self._by_key: dict[tuple[Any, int], Layout] = {}
+        self._lock = new_lock()
+        self.add(Kind.TENSOR, ())
+        for dtype in DTYPES:
+            self.add(dtype, (dtype,))
+        # A kernel may overwrite such a scalar, so as an object it is a tensor with a header.
+        self.stored_scalars = frozenset(dtype for dtype, rank in module.overwritten if rank == 0)
+        if module.is_relax:  # a cast must know every layout that can pass it
+            for head, fields in [*[(Kind.SHAPE, n) for n in range(MAX_RANK + 1)], *[(Primitive(d), 1) for d in DTYPES]]:
+                self.of(head, fields)
+        for constructor in module.constructors():
+            self.add(constructor, tuple(rep_of(field, module) for field in constructor.fields))
+
+    @classmethod
+    def restored(cls, all: list[Layout], stored_scalars: frozenset[str]) -> Layouts:
+        layouts = cls(Module())
+        layouts.all, layouts.stored_scalars = all, stored_scalars
+        layouts._by_key = {(layout.head, len(layout.reps)): layout for layout in all}
+        return layouts
+
+    def add(self, head: Head, reps: tuple[Rep, ...]) -> Layout:
+        with self._lock:
+            if (head, len(reps)) not in self._by_key:
+                self.all.append(Layout(len(self.all), head, reps))
+                self._by_key[head, len(reps)] = self.all[-1]
+            return self._by_key[head, len(reps)]
+
+    def of(self, head: Head, fields: int) -> Layout:
+        """Tuples and references can be seen through a generic type, so all their fields are `OBJECT`s."""
+        return self._by_key.get((head, fields)) or self.add(head, (OBJECT,) * fields)

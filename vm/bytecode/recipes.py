@@ -1,0 +1,84 @@
+"""Describe an operator call, or a call of a `Primitive` function, as the recipe of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...base.errors import Span
+from ...ir.dtypes import INDEX, NAMES
+from ...ir.expr import Apply, Binding, Constant, Expr, Projection, Tuple
+from ...ir.module import Module
+from ...ir.operator import Operator
+from ...ir.types import ShapeType, TensorType, TupleType, held_types
+from ...kernels.lowering import Literal, Recipe, Result, Step
+
+Input = tuple[Expr, int | None]  # an atom, or a field of an atom that is a tuple
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    recipe: Recipe
+    inputs: list[Input]
+    spans: list[Span | None]
+
+
+def _is_compiled_in(constant: Constant, operator: Operator) -> bool:
+    """Passing a float lets `x * 2f` and `x * 3f` share a kernel. Where all calls agree, LLVM compiles it in anyway."""
+    return constant.value.ndim == 0 and not (operator.is_elementwise and constant.value.dtype.kind == "f")
+
+
+def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], module: Module) -> KernelCall:
+    """`bindings` apply operators or make and take apart tuples, and `arguments` stand for their free variables."""
+    results: dict[Expr, Any] = {}
+    inputs: dict[Input, int] = {}
+    types: list[Any] = []
+
+    def as_input(atom: Expr, index: int | None) -> int:
+        if (atom, index) not in inputs:
+            inputs[atom, index] = len(inputs)
+            types.append(module.type_of(atom) if index is None else (held_types(module.type_of(atom)) or ())[index])
+        return inputs[atom, index]
+
+    def operand(atom: Any, operator: Operator) -> Any:
+        atom = arguments.get(atom, atom)
+        if isinstance(results.get(atom), Tuple):
+            return tuple(operand(field, operator) for field in results[atom].fields)
+        if atom in results:
+            return results[atom]
+        if isinstance(atom, Constant) and _is_compiled_in(atom, operator):
+            return Literal(atom.value.tobytes(), NAMES[atom.value.dtype])
+        if isinstance(type := module.type_of(atom), TupleType):
+            return tuple(as_input(atom, index) for index in range(len(type.fields)))
+        if isinstance(type, ShapeType):
+            return tuple(
+                Literal(np.int64(size).tobytes(), INDEX) if isinstance(size, int) else as_input(atom, index)
+                for index, size in enumerate(type.sizes)
+            )
+        return as_input(atom, None)
+
+    steps: list[Step] = []
+    spans: list[Span | None] = []
+    for binding in bindings:
+        match value := binding.value:
+            case Apply(operator, args):
+                results[binding.var] = Result(len(steps))
+                steps.append(Step(operator, tuple(operand(arg, operator) for arg in args)))
+                spans.append(value.span)
+            case Projection(whole, index):
+                results[binding.var] = Result(results[whole].step, index)
+            case _:
+                results[binding.var] = value
+    last = bindings[-1]
+    returned = last.value.fields if isinstance(last.value, Tuple) else [last.var]
+    outputs = () if isinstance(last.value, Apply) else tuple(results[var] for var in returned)
+    result_types: Any = (last.var.type,) if held_types(last.var.type) is None else held_types(last.var.type)
+    may_share = steps[-1].operator.keeps_order and _may_be_view(result_types[0], module)
+    return KernelCall(Recipe(tuple(types), tuple(steps), result_types, outputs, may_share), list(inputs), spans)
+
+
+def _may_be_view(type: TensorType, module: Module) -> bool:
+    return bool(type.shape) and all(dtype != type.dtype for dtype, _ in module.overwritten)

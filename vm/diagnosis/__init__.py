@@ -1,0 +1,1 @@
+"""Comparing the executors, finding the cause of a difference, and profiling."""

@@ -1,0 +1,1 @@
+"""The three executors: `debug`, `bytecode` and `vm`."""

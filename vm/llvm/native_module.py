@@ -1,0 +1,79 @@
+"""A program's kernels as LLVM, and what both compiled executors need to write calls of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from ...base import progress
+from ...ir.dtypes import DTYPES, FLOATS, bits
+from ...ir.limits import deep_recursion
+from ...ir.loops import Kernel
+from ...ir.vectors import targeting
+from ...kernels.codegen import passed_type, returned_type, write_kernel
+from ...kernels.jit import vector_unit
+from ...kernels.llvm import FunctionText, ModuleText, Unit, value_type
+from ...kernels.lowering import Recipe, lower
+from ...kernels.unit_strides import with_unit_strides
+from ..bytecode.layouts import Rep
+from ..bytecode.program import Program
+from ..runtime.context import runtime
+
+
+def rep_type(rep: Rep) -> str:
+    return value_type(rep) if rep in DTYPES else "i64"
+
+
+def to_word(out: FunctionText, value: str, rep: Rep) -> str:
+    """The bits of a value, zero-extended."""
+    if rep in FLOATS:
+        value = out.value(f"bitcast {value_type(rep)} {value} to i{bits(rep)}")
+    return out.value(f"zext i{bits(rep)} {value} to i64") if rep in DTYPES and bits(rep) < 64 else value
+
+
+def from_word(out: FunctionText, word: str, rep: Rep) -> str:
+    if rep in DTYPES and bits(rep) < 64:
+        word = out.value(f"trunc i64 {word} to i{bits(rep)}")
+    return out.value(f"bitcast i{bits(rep)} {word} to {value_type(rep)}") if rep in FLOATS else word
+
+
+def load_words(out: FunctionText, pointer: str, reps: Sequence[Rep], first: int = 0) -> list[str]:
+    words = [out.value(f"load i64, ptr {out.word_address(pointer, first + i)}") for i in range(len(reps))]
+    return [from_word(out, word, rep) for word, rep in zip(words, reps, strict=True)]
+
+
+def store_word(out: FunctionText, pointer: str, index: int, value: str, rep: Rep) -> None:
+    out.do(f"store i64 {to_word(out, value, rep)}, ptr {out.word_address(pointer, index)}")
+
+
+class NativeModule:
+    """Starts with the program's kernels, as `@kernel0` and so on. An executor adds its own functions."""
+
+    def __init__(self, program: Program, check_bounds: bool = False) -> None:
+        self.text = ModuleText()
+        self.messages: dict[str, int] = {}
+        self.kernels: list[Kernel] = []
+        self.checking_kernels: set[int] = set()  # those that can fail
+        with deep_recursion(), targeting(vector_unit()):
+            for number, recipe in enumerate(program.kernels):
+                progress.now(f"kernel {number + 1} of {len(program.kernels)}")
+                self.kernels.append(kernel := lower(recipe))
+                kernel = with_unit_strides(kernel) if isinstance(recipe, Recipe) else kernel
+                write_kernel(self.text, f"kernel{number}", kernel, partial(self._kernel_message, number), check_bounds)
+
+    def _kernel_message(self, kernel: int, message: str) -> int:
+        self.checking_kernels.add(kernel)
+        return self.message_number(message)
+
+    def message_number(self, message: str) -> int:
+        return self.messages.setdefault(message, len(self.messages))
+
+    def call_kernel(self, out: FunctionText, number: int, site: str, args: Sequence[str]) -> list[str]:
+        kernel = self.kernels[number]
+        operands = [f"{passed_type(param)} {arg}" for param, arg in zip(kernel.params, args, strict=True)]
+        type = returned_type(kernel)
+        results = out.value(f"call {type} @kernel{number}({', '.join(['ptr %context', f'i32 {site}', *operands])})")
+        return [out.value(f"extractvalue {type} {results}, {position}") for position in range(len(kernel.results))]
+
+    def units(self) -> list[Unit]:
+        return [unit._replace(text=runtime().header + unit.text) for unit in self.text.units()]

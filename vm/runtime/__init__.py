@@ -1,0 +1,1 @@
+"""What machine code runs on: a call's stack and heap, the threads and the ticker."""
