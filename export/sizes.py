@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
-from math import inf
 from typing import Any, TypeVar
 
 from pyrsistent import pmap
 
 from ..ir import loops
+from ..ir.bounds import Bounds, Interval
 from ..ir.dtypes import INDEX
+from ..ir.limits import MAX_ELEMENTS
 from ..ir.scalar import Local, as_scalar, not_equal
-from ..ir.symbolic import COMPARISONS, CONNECTIVES, Operation, Size, Symbolic, combine, fold, is_condition
+from ..ir.symbolic import CONNECTIVES, Operation, Size, Symbolic, combine, fold, is_condition
 from ..ir.types import PrimType, TensorType, Type
 from ..ir.user_kernel import UserKernel
 
@@ -61,7 +62,7 @@ def doubtful_divisors(types: Iterable[Type]) -> list[Size]:
 def doubtful_sizes(result: Type, operands: Iterable[Type]) -> list[Size]:
     """Those of a result's tensors that may be negative."""
     existing = _symbolic_sizes(operands, TensorType)
-    return [size for size in _symbolic_sizes([result], TensorType) if size not in existing and _bounds(size)[0] < 0]
+    return [size for size in _symbolic_sizes([result], TensorType) if size not in existing and _bounds_of(size)[0] < 0]
 
 
 def _symbolic_sizes(types: Iterable[Type], kind: type) -> list[Symbolic]:
@@ -75,32 +76,12 @@ def _symbolic_sizes(types: Iterable[Type], kind: type) -> list[Symbolic]:
 def may_be_zero(size: Size) -> bool:
     if isinstance(size, Operation) and size.name == "select" and size.args[0] == combine("eq", size.args[2], 0):
         return size.args[1] == 0
-    low, high = _bounds(size)
+    low, high = _bounds_of(size)
     return low <= 0 <= high
 
 
-def _bounds(size: Size) -> tuple[Any, Any]:
-    return fold(size, lambda leaf: (leaf, leaf) if isinstance(leaf, int) else (0, inf), _bounds_of)
-
-
-def _bounds_of(name: str, *args: tuple[Any, Any]) -> tuple[Any, Any]:
-    (low, high), (other_low, other_high) = args[-2:]
-    match name:
-        case "add":
-            return low + other_low, high + other_high
-        case "sub":
-            return low - other_high, high - other_low
-        case "mul" if low >= 0 and other_low >= 0:
-            return low * other_low, inf
-        case "floordiv" if other_low >= 0 and low > -inf:
-            return low // other_low if other_low == other_high > 0 else min(low, 0), inf
-        case "floormod" if other_low >= 0:
-            return 0, other_high
-        case "min" | "select":
-            return min(low, other_low), (min if name == "min" else max)(high, other_high)
-        case "max":
-            return max(low, other_low), max(high, other_high)
-    return (0, 1) if name in COMPARISONS + CONNECTIVES else (-inf, inf)
+def _bounds_of(size: Size) -> Interval[int]:
+    return Bounds(usual=Interval(0, MAX_ELEMENTS)).of(size)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 Python numbers stand for constants and take the dtype of what they meet, and the functions here compute on them
 directly. So one formula serves a static dimension, which is an `int`, and a dynamic one, which is a `Scalar`.
+A `Scalar` is code, and is kept as it is written; `scalar_sizes.py` reads it for reasoning.
 `==` is identity: write `equal`. No primitive traps: integers wrap, and division by zero gives some integer.
 """
 
@@ -17,8 +18,8 @@ import numpy as np
 
 from ..base.errors import InternalError
 from .dtypes import FLOATS, INDEX, INTEGERS, wrapped
+from .symbolic import COMPARISONS, FUNCTIONS
 
-_COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
 _RIGHT_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
 
 
@@ -125,7 +126,7 @@ def primitive(name: str, *args: Value, dtype: str | None = None) -> Scalar:
 
 
 def _binary(name: str, left: Value, right: Value) -> Any:
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         return _compare(name, left, right)
     if isinstance(left, int) and name in ("add", "mul", "and", "or"):
         left, right = right, left
@@ -139,10 +140,10 @@ def _binary(name: str, left: Value, right: Value) -> Any:
 
 def _compare(name: str, left: Value, right: Value) -> Condition:
     if not isinstance(left, Scalar) and not isinstance(right, Scalar):
-        return bool(_COMPARISONS[name](left, right))
+        return bool(FUNCTIONS[name](left, right))
     left, right = _alike(left, right)
     if isinstance(left, Const) and isinstance(right, Const):
-        return _COMPARISONS[name](left.value, right.value)
+        return FUNCTIONS[name](left.value, right.value)
     if left is right and left.dtype not in FLOATS:
         return name in ("le", "eq")
     return primitive(name, left, right, dtype="bool")

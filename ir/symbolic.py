@@ -1,7 +1,8 @@
 """Symbolic sizes: integer expressions over symbols, in a form where most equal ones are `==`.
 
 A size is an `int`, or a sum of products of symbols and of operations that do not distribute. A condition is a size
-that is 0 or 1. Arithmetic wraps at 64 bits, as it does at run time.
+that is 0 or 1. This is the compiler's one integer algebra: `bounds.py` proves things of sizes, and `scalar_sizes.py`
+reads the loop IR as them. Python's operators are exact on sizes, and `combine` wraps at 64 bits, as a run does.
 """
 
 from __future__ import annotations
@@ -26,10 +27,10 @@ class Symbolic:
     parts = 1
 
     def __add__(self, other: Size) -> Size:
-        return _sum([*terms_of(self), *terms_of(other)])
+        return sum_of([*terms_of(self), *terms_of(other)])
 
     def __mul__(self, other: Size) -> Size:
-        return _sum((_times(a, b), i * j) for a, i in terms_of(self) for b, j in terms_of(other))
+        return sum_of((_times(a, b), i * j) for a, i in terms_of(self) for b, j in terms_of(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -84,12 +85,19 @@ class Operation(_Compound):
 
 class Sum(_Compound):
     def __init__(self, terms: frozenset[tuple[Product, int]]) -> None:
-        super().__init__(terms, [factor for product, _ in terms for factor in _factors(product)])
+        super().__init__(terms, [factor for product, _ in terms for factor in factors_of(product)])
         self.terms = terms
 
 
 def symbols_in(size: Size | None) -> frozenset[Symbol]:
     return size.symbols if isinstance(size, Symbolic) else frozenset()
+
+
+def coefficient_of(symbol: Symbol, size: Size) -> int | None:
+    """None unless the size is linear in it."""
+    terms = {product: count for product, count in terms_of(size) if any(symbol in x.symbols for x, _ in product)}
+    count = terms.pop(frozenset([(symbol, 1)]), 0)
+    return None if terms else count
 
 
 def is_condition(size: object) -> bool:
@@ -102,22 +110,22 @@ def terms_of(size: Size) -> Iterable[tuple[Product, int]]:
     return [(_ONE, size)] if isinstance(size, int) else [(frozenset([(size, 1)]), 1)]
 
 
-def _factors(product: Product) -> list[Symbolic]:
+def factors_of(product: Product) -> list[Symbolic]:
     return [factor for factor, power in product for _ in range(power)]
 
 
 def _times(left: Product, right: Product) -> Product:
-    return frozenset(Counter(_factors(left) + _factors(right)).items())
+    return frozenset(Counter(factors_of(left) + factors_of(right)).items())
 
 
-def _sum(terms: Iterable[tuple[Product, int]]) -> Size:
+def sum_of(terms: Iterable[tuple[Product, int]]) -> Size:
     totals: Counter[Product] = Counter()
     for product, count in terms:
-        totals[product] = wrapped(totals[product] + count, INDEX)
+        totals[product] += count
     kept = {product: count for product, count in totals.items() if count}
     if set(kept) <= {_ONE}:
         return kept.get(_ONE, 0)
-    if list(kept.values()) == [1] and len(factors := _factors(*kept)) == 1:
+    if list(kept.values()) == [1] and len(factors := factors_of(*kept)) == 1:
         return factors[0]
     return Sum(frozenset(kept.items()))
 
@@ -138,14 +146,23 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], str]] = {
 }
 COMPARISONS = ("lt", "le", "eq", "ne")
 CONNECTIVES = ("both", "either")  # of conditions
-_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
-COMBINATIONS = (*_ARITHMETIC, *OPERATIONS)
+ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+FUNCTIONS = ARITHMETIC | {name: function for name, (function, _) in OPERATIONS.items()}
+COMBINATIONS = tuple(FUNCTIONS)
 
 
 def combine(name: str, *args: Size) -> Size:
     """Apply one of `COMBINATIONS`. A division by 0 stays as it is, to fail when it runs."""
-    if name in _ARITHMETIC:
-        return _sum(terms_of(_ARITHMETIC[name](*args)))
+    terms = terms_of(size := exactly(name, *args))
+    if all(type(count) is int and count == wrapped(count, INDEX) for _, count in terms):
+        return size
+    return sum_of((product, wrapped(count, INDEX)) for product, count in terms)
+
+
+def exactly(name: str, *args: Size) -> Size:
+    """The same on whole numbers."""
+    if name in ARITHMETIC:
+        return ARITHMETIC[name](*args)
     first, second = args[:2]
     if name in ("floordiv", "floormod"):
         return _divided(name, first, second)
@@ -157,7 +174,7 @@ def combine(name: str, *args: Size) -> Size:
     if not isinstance(difference := first - second, int):
         return Operation(name, *args)
     outcome = OPERATIONS[name][0](difference, 0)
-    return int(outcome) if name in COMPARISONS else combine("add", second, outcome)
+    return int(outcome) if name in COMPARISONS else second + outcome
 
 
 def _divided(name: str, dividend: Size, divisor: Size) -> Size:
@@ -169,10 +186,10 @@ def _divided(name: str, dividend: Size, divisor: Size) -> Size:
     for product, times in terms_of(dividend):
         if Counter(dict(by)) <= Counter(dict(product)) and (times % count == 0 or product == _ONE):
             whole.append((frozenset((Counter(dict(product)) - Counter(dict(by))).items()), times // count))
-    rest = dividend - _sum(whole) * divisor
+    rest = dividend - sum_of(whole) * divisor
     if rest == 0 or (isinstance(rest, int) and isinstance(divisor, int)):
-        return _sum(whole) if name == "floordiv" else rest
-    return Operation(name, rest, divisor) + (_sum(whole) if name == "floordiv" else 0)
+        return sum_of(whole) if name == "floordiv" else rest
+    return Operation(name, rest, divisor) + (sum_of(whole) if name == "floordiv" else 0)
 
 
 def fold(size: Size, leaf: Callable[[Any], Any], apply: Callable[..., Any]) -> Any:
@@ -193,7 +210,7 @@ def fold(size: Size, leaf: Callable[[Any], Any], apply: Callable[..., Any]) -> A
 
 
 def _ordered_terms(size: Sum) -> list[tuple[list[Any], int]]:
-    terms = [(sorted(_factors(product), key=_outline), count) for product, count in size.terms]
+    terms = [(sorted(factors_of(product), key=_outline), wrapped(count, INDEX)) for product, count in size.terms]
     return sorted(terms, key=lambda term: (term[1] < 0, not term[0], [_outline(factor) for factor in term[0]]))
 
 

@@ -11,9 +11,10 @@ from pyrsistent.typing import PMap
 from ..base.errors import Span
 from .dtypes import INTEGERS
 from .limits import deep_recursion
-from .loops import Body, Buffer, Divisor, Store, walk
-from .scalar import Choice, Const, Dim, Local, Primitive
-from .symbolic import COMBINATIONS, Size, SizeTooLargeError, Symbol, combine
+from .loops import Body, Buffer, Store, walk
+from .scalar import Dim, Local, Primitive, Scalar
+from .scalar_sizes import SizeReader
+from .symbolic import Size, Symbol
 from .types import PrimType, TensorType, Type
 
 
@@ -35,12 +36,12 @@ class UserKernel:
     @cached_property
     def param_types(self) -> tuple[Type, ...]:
         """A `TensorType` for a buffer and a `PrimType` for a scalar, over symbols of the kernel's own."""
-        symbols: dict[Local, Symbol] = {}
+        size_of = _OwnSymbols().size
         with deep_recursion():
             return tuple(
-                TensorType(tuple(_as_size(size, symbols) for size in param.shape), param.dtype)
+                TensorType(tuple(map(size_of, param.shape)), param.dtype)
                 if isinstance(param, Buffer)
-                else PrimType(param.dtype, _as_size(param, symbols))
+                else PrimType(param.dtype, size_of(param))
                 for param in self.params
             )
 
@@ -85,27 +86,6 @@ def standing_alone(size: Dim) -> Local | None:
     return None
 
 
-def _as_size(size: Dim, symbols: dict[Local, Symbol]) -> Size | None:
-    match size:
-        case int():
-            return size
-        case _ if size.dtype not in (*INTEGERS, "bool"):
-            return None
-        case Const(value):
-            return int(value)
-        case Local() if size.dtype in INTEGERS:
-            return symbols.setdefault(size, Symbol(size.name))
-        case Divisor(value) | Primitive("cast", (value,), "int64"):
-            return _as_size(value, symbols)
-        case Choice(condition, then, otherwise):
-            return _combined("select", [_as_size(arg, symbols) for arg in (condition, then, otherwise)])
-        case Primitive(name, args) if name in COMBINATIONS:
-            return _combined(name, [_as_size(arg, symbols) for arg in args])
-    return None
-
-
-def _combined(name: str, args: list[Any]) -> Size | None:
-    try:
-        return None if None in args else combine(name, *args)
-    except SizeTooLargeError:
-        return None
+class _OwnSymbols(SizeReader):
+    def unknown(self, scalar: Scalar) -> Size | None:
+        return Symbol(scalar.name) if isinstance(scalar, Local) and scalar.dtype in INTEGERS else None

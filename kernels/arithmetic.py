@@ -11,6 +11,7 @@ import numpy as np
 
 from ..ir.dtypes import FLOATS, bits, highest, lowest
 from ..ir.scalar import Primitive
+from ..ir.symbolic import ARITHMETIC, COMPARISONS, FUNCTIONS
 
 Function = Callable[..., Any]
 
@@ -19,20 +20,16 @@ def _truncated_quotient(left: int, right: int) -> int:
     return left // right if (left < 0) == (right < 0) else -(-left // right)
 
 
-_COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
-_RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg}
-_ON_INTEGERS: dict[str, Function] = _RING | {
+_ON_INTEGERS: dict[str, Function] = FUNCTIONS | {
+    "neg": operator.neg,
     "div": _truncated_quotient,
     "rem": lambda left, right: left - right * _truncated_quotient(left, right),
-    "floordiv": operator.floordiv,
-    "floormod": operator.mod,
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
-    "min": min,
-    "max": max,
 }
-_ON_FLOATS: dict[str, Function] = _RING | {
+_ON_FLOATS: dict[str, Function] = ARITHMETIC | {
+    "neg": operator.neg,
     "div": operator.truediv,
     "rem": np.fmod,
     "min": lambda left, right: left if left < right or left != left else right,
@@ -59,8 +56,8 @@ def function_of(primitive: Primitive) -> Function:
         return _conversion(dtype, primitive.dtype)
     if name == "bitcast":
         return lambda value: number(np.array(value, dtype).view(primitive.dtype)[()], primitive.dtype)
-    if name in _COMPARISONS:
-        compare = _COMPARISONS[name]
+    if name in COMPARISONS:
+        compare = FUNCTIONS[name]
         return (lambda left, right: bool(compare(left, right))) if dtype in FLOATS else compare
     if dtype not in FLOATS:
         return _ON_INTEGERS.get(name) or _on_bits(name, bits(dtype))

@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from ..ir import loops
+from ..ir.bounds import Interval, interval_of
 from ..ir.dtypes import INDEX, INTEGERS, highest, lowest
 from ..ir.loop_builder import building, let
 from ..ir.loops import Body, Divisor, InBounds, Statement, walk, with_parts
@@ -24,9 +25,6 @@ from ..ir.scalar import (
     all_of,
     as_scalar,
     cast,
-    maximum,
-    minimum,
-    primitive,
 )
 
 _EXACT = 2**52
@@ -114,41 +112,17 @@ class _Intervals:
         return None
 
     def _applied(self, name: str, args: list[Scalar], dtype: str) -> _Interval | None:
-        operands: list[Any] = [self._of(arg) for arg in args]
-        if None in operands or (bounds := _bounds(name, operands[0], operands[-1])) is None:
+        operands = [each for each in map(self._of, args) if each]
+        if len(operands) < len(args):
             return None
-        return _interval(bounds.low, bounds.high, dtype, bounds.is_valid, *[each.is_valid for each in operands])
+        left, right = (Interval(each.low, each.high) for each in (operands[0], operands[-1]))
+        if (found := (left, True) if name == "cast" else interval_of(name, left, right)) is None:
+            return None
+        (low, high), is_valid = found
+        return _interval(low, high, dtype, is_valid, *[each.is_valid for each in operands])
 
 
 def _interval(low: Scalar, high: Scalar, dtype: str, *conditions: Condition) -> _Interval:
     low, high = let(low), let(high)
     fits = low >= max(lowest(dtype), -_EXACT), high <= min(highest(dtype), _EXACT)
     return _Interval(low, high, let(all_of([*conditions, *fits])))
-
-
-def _bounds(name: str, left: _Interval, right: _Interval) -> _Interval | None:
-    corners = [(x, y) for x in left[:2] for y in right[:2]]
-    match name:
-        case "cast":
-            return left
-        case "add":
-            return _Interval(left.low + right.low, left.high + right.high, True)
-        case "sub":
-            return _Interval(left.low - right.high, left.high - right.low, True)
-        case "mul":
-            return _hull([x * y for x, y in corners], True)
-        case "floordiv" | "div":
-            rounding = "floor" if name == "floordiv" else "trunc"
-            return _hull([primitive(rounding, x / y) for x, y in corners], right.low >= 1)
-        case "floormod" | "rem":
-            is_valid = all_of([right.low >= 1, name == "floormod" or left.low >= 0])
-            return _Interval(as_scalar(0.0), right.high - 1, is_valid)
-        case "min" | "max":
-            return _Interval(primitive(name, left.low, right.low), primitive(name, left.high, right.high), True)
-        case "select":
-            return _Interval(minimum(left.low, right.low), maximum(left.high, right.high), True)
-    return None
-
-
-def _hull(values: list[Scalar], is_valid: Condition) -> _Interval:
-    return _Interval(reduce(minimum, values), reduce(maximum, values), is_valid)

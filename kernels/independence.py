@@ -9,12 +9,12 @@ from collections import defaultdict
 from itertools import combinations
 
 from ..ir import loops
-from ..ir.dtypes import INDEX, bits, highest
+from ..ir.bounds import Bounds, Interval, limits_of
+from ..ir.dtypes import INDEX
 from ..ir.loops import Buffer, Load, Store, walk
-from ..ir.scalar import Const, Local, Primitive, Scalar
-
-_Sum = dict[Local | None, int]  # the factor of each variable, and under None the constant
-_WIDE = ("int32", INDEX)
+from ..ir.scalar import Const, Local, Scalar
+from ..ir.scalar_sizes import SizeReader
+from ..ir.symbolic import ARITHMETIC, Size, Symbol, coefficient_of, sum_of, symbols_in, terms_of
 
 
 def shared_accesses(loop: loops.For) -> dict[Buffer, list[Load | Store]]:
@@ -53,67 +53,46 @@ def has_independent_rounds(loop: loops.For) -> bool:
     )
 
 
-class _Indices:
-    """The integers of one loop as sums of its counters and of variables that are set outside it."""
+class _Indices(SizeReader):
+    """The integers of one loop as polynomials of its counters and of variables that are set outside it."""
+
+    dtypes = ("int32", INDEX)
+    operations = ARITHMETIC  # which give the same whether or not their operands have wrapped
 
     def __init__(self, loop: loops.For) -> None:
-        self._counter = loop.counter
-        self._sums: dict[Scalar, _Sum | None] = {}
-        self._ranges: dict[Local | None, tuple[int, int]] = {None: (1, 1)}
+        super().__init__()
+        self._bounds, self._inner = Bounds(), set[Symbol]()
+        self._counter = self.known[loop.counter] = Symbol("counter")
         for node in walk(loop):
             if isinstance(node, loops.Let):
-                self._sums[node.local] = self._of(node.value)
+                self.known[node.local] = self.size(node.value)
             elif isinstance(node, loops.For):
-                if isinstance(node.start, Const) and isinstance(node.stop, Const):
-                    self._ranges[node.counter] = int(node.start.value), int(node.stop.value) - 1
-                elif node is not loop:
-                    self._sums[node.counter] = None
+                self._add_counter(node, is_inner=node is not loop)
+
+    def _add_counter(self, loop: loops.For, is_inner: bool) -> None:
+        if isinstance(loop.start, Const) and isinstance(loop.stop, Const):
+            symbol = self.known[loop.counter] = Symbol("inner") if is_inner else self._counter
+            self._bounds.confine(symbol, Interval(int(loop.start.value), int(loop.stop.value) - 1))
+            self._inner.update([symbol] * is_inner)
+        elif is_inner:
+            self.known[loop.counter] = None
+
+    def unknown(self, scalar: Scalar) -> Size | None:
+        return Symbol("outer") if isinstance(scalar, Local) else None
+
+    def admits(self, size: Size, dtype: str) -> bool:
+        """A multiple of the counter can wrap around to an earlier value. In 64 bits, a small one would take years."""
+        if (stride := coefficient_of(self._counter, size)) is None:
+            return False
+        return abs(stride) <= (1 << 15 if dtype == INDEX else 1) or bool(limits_of(dtype).holds(self._bounds.of(size)))
 
     def keep_apart(self, indices: list[Scalar]) -> bool:
         """Whether no value of one of `indices` in one round is the value of one in another round."""
-        bases, offsets = [], []
+        bases, offsets = set[Size](), []
         for index in indices:
-            if (terms := self._of(index)) is None:
+            if (size := self.size(index)) is None:
                 return False
-            varying = {each: by for each, by in terms.items() if each in self._ranges and each is not self._counter}
-            bases.append({each: by for each, by in terms.items() if by and each not in varying})
-            offsets += self._extremes(varying)
-        stride = abs(bases[0].get(self._counter, 0))
-        return all(base == bases[0] for base in bases) and max(offsets) - min(offsets) < stride
-
-    def _extremes(self, terms: _Sum) -> list[int]:
-        ends = [[by * end for end in self._ranges[each]] for each, by in terms.items()]
-        return [sum(map(min, ends)), sum(map(max, ends))]
-
-    def _of(self, scalar: Scalar) -> _Sum | None:
-        if scalar not in self._sums:
-            terms = self._computed(scalar) if scalar.dtype in _WIDE else None
-            self._sums[scalar] = None if terms is None or self._may_repeat(terms, scalar.dtype) else terms
-        return self._sums[scalar]
-
-    def _may_repeat(self, terms: _Sum, dtype: str) -> bool:
-        """A multiple of the counter can wrap around to an earlier value. In 64 bits, a small one would take years."""
-        if abs(terms.get(self._counter, 0)) <= (1 << 15 if dtype == INDEX else 1):
-            return False
-        return not terms.keys() <= self._ranges.keys() or max(map(abs, self._extremes(terms))) > highest(dtype)
-
-    def _computed(self, scalar: Scalar) -> _Sum | None:
-        match scalar:
-            case Const(value):
-                return {None: int(value)}
-            case Local():
-                return {scalar: 1}
-            case Primitive("cast", (value,), dtype) if bits(dtype) >= bits(value.dtype):
-                return self._of(value)
-            case Primitive("add" | "sub" | "mul" as name, (left, right)):
-                one, other = self._of(left), self._of(right)
-                return None if one is None or other is None else _combined(name, one, other)
-        return None
-
-
-def _combined(name: str, left: _Sum, right: _Sum) -> _Sum | None:
-    if name != "mul":
-        sign = 1 if name == "add" else -1
-        return {each: left.get(each, 0) + sign * right.get(each, 0) for each in left | right}
-    terms, scale = (left, right) if right.keys() == {None} else (right, left)
-    return {each: by * scale[None] for each, by in terms.items()} if scale.keys() == {None} else None
+            offset = sum_of(term for term in terms_of(size) if not term[0] or symbols_in(sum_of([term])) & self._inner)
+            bases.add(size - offset)
+            offsets += self._bounds.of(offset)
+        return len(bases) == 1 and max(offsets) - min(offsets) < abs(coefficient_of(self._counter, *bases) or 0)

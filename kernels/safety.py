@@ -11,7 +11,8 @@ from ..ir.dtypes import INDEX
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loops import Body, Buffer, Divisor, InBounds, Load, Statement, with_parts
 from ..ir.scalar import Choice, Const, Local, Primitive, Scalar, as_scalar
-from .facts import ONE, ZERO, Facts, Linear
+from ..ir.symbolic import Size, Symbol, coefficient_of, symbols_in
+from .facts import Facts
 from .signature import allocation_checks
 
 
@@ -19,7 +20,7 @@ class _Region(NamedTuple):
     """A box of a buffer's elements: a first index and an extent for each axis."""
 
     buffer: Buffer
-    axes: tuple[tuple[Linear, Linear], ...]
+    axes: tuple[tuple[Size, Size], ...]
 
 
 _Written = set[_Region]  # what some code surely stores to, unless it fails
@@ -36,12 +37,12 @@ def made_safe(body: Body, sizes: Sequence[Local]) -> Body:
 class _Rewriter:
     def __init__(self) -> None:
         self.facts = Facts()
-        self.shapes: dict[Buffer, list[Linear]] = {}
+        self.shapes: dict[Buffer, list[Size]] = {}
         self.read: set[Buffer] = set()  # by the code so far
 
-    def valid_size(self, size: Scalar) -> Linear:
+    def valid_size(self, size: Scalar) -> Size:
         value = self.facts.value(size)
-        self.facts.assume_between(ZERO, value, Linear(MAX_ELEMENTS))
+        self.facts.assume_between(0, value, MAX_ELEMENTS)
         return value
 
     def body(self, body: Body, condition: Scalar | None = None, holds: bool = True) -> tuple[Body, _Written]:
@@ -65,7 +66,7 @@ class _Rewriter:
         return tuple(done), written
 
     def _is_whole(self, region: _Region) -> bool:
-        return region.axes == tuple((ZERO, size) for size in self.shapes[region.buffer])
+        return region.axes == tuple((0, size) for size in self.shapes[region.buffer])
 
     def _statement(self, statement: Statement) -> tuple[Statement, _Written]:
         match statement:
@@ -79,7 +80,7 @@ class _Rewriter:
                 self.facts.assume(condition)
             case loops.Store(buffer, index, value, origin):
                 store = loops.Store(buffer, self._index(buffer, index, origin), self._scalar(value))
-                return store, {_Region(buffer, tuple((self.facts.value(position), ONE) for position in index))}
+                return store, {_Region(buffer, tuple((self.facts.value(position), 1) for position in index))}
             case loops.For():
                 return self._for(statement)
             case loops.While(condition, body):
@@ -95,8 +96,8 @@ class _Rewriter:
         bounds = self._scalar(loop.start), self._scalar(loop.stop)
         start, stop = self.facts.value(loop.start), self.facts.value(loop.stop)
         with self.facts.scope():
-            counter = self.facts.value(loop.counter)
-            self.facts.assume_natural(stop - start - 1)  # or the body does not run
+            counter = self.facts.variable(loop.counter)
+            self.facts.assume_at_least(stop, start + 1)  # or the body does not run
             self.facts.assume_between(start, counter, stop - 1)
             body, written = self.body(loop.body)
         swept = [_swept(region, counter, start, stop - start) for region in written]
@@ -107,7 +108,7 @@ class _Rewriter:
             case Load(buffer, index, dtype, origin):
                 self.read.add(buffer)
                 return Load(buffer, self._index(buffer, index, origin), dtype)
-            case Divisor(value) if self.facts.is_natural(self.facts.value(value) - 1):
+            case Divisor(value) if self.facts.is_at_least(self.facts.value(value), 1):
                 return self._scalar(value)
             case Choice(condition, then, otherwise, dtype):
                 args = (
@@ -133,8 +134,8 @@ class _Rewriter:
             return False
         return all(map(self._is_inside, side.index, self.shapes[side.buffer]))
 
-    def _is_inside(self, position: Scalar, size: Linear) -> bool:
-        return self.facts.is_between(ZERO, self.facts.value(position), size - 1)
+    def _is_inside(self, position: Scalar, size: Size) -> bool:
+        return self.facts.is_between(0, self.facts.value(position), size - 1)
 
     def _index(self, buffer: Buffer, index: tuple[Scalar, ...], origin: int) -> tuple[Scalar, ...]:
         checked = []
@@ -144,14 +145,14 @@ class _Rewriter:
         return tuple(checked)
 
 
-def _swept(region: _Region, counter: Linear, start: Linear, rounds: Linear) -> _Region | None:
+def _swept(region: _Region, counter: Symbol, start: Size, rounds: Size) -> _Region | None:
     """What a loop writes if each round writes `region`, provided that the rounds' regions abut."""
-    moving = [axis for axis, (first, _) in enumerate(region.axes) if first.factor_of(counter)]
+    moving = [axis for axis, (first, _) in enumerate(region.axes) if counter in symbols_in(first)]
     if not moving:
-        return region if not rounds.terms and rounds.constant > 0 else None
+        return region if isinstance(rounds, int) and rounds > 0 else None
     first, extent = region.axes[moving[0]]
-    stride = first.factor_of(counter)
-    if len(moving) > 1 or stride < 0 or extent != Linear(stride):
+    stride = coefficient_of(counter, first)
+    if len(moving) > 1 or stride is None or stride < 0 or extent != stride:
         return None
     axes = list(region.axes)
     axes[moving[0]] = first + (start - counter) * stride, rounds * stride

@@ -14,7 +14,8 @@ from ..ir.expr import Constant, Expr, PrimValue, constant
 from ..ir.loop_builder import Builder, OperatorError, building
 from ..ir.operator import Operator
 from ..ir.scalar import Const, Dim, Local, Primitive, Scalar
-from ..ir.symbolic import COMBINATIONS, Size, SizeTooLargeError, Symbolic, combine
+from ..ir.scalar_sizes import SizeReader
+from ..ir.symbolic import Size, Symbolic
 from ..ir.types import PrimType, ShapeType, TensorType, TupleType, Type
 from .application import infer, known_operand, operand_of_type, operands_of, write_kernel
 from .open_types import Case, open_result
@@ -60,7 +61,7 @@ def _by_rule(operator: Operator, operands: Sequence[Type | Constant], case: Case
         sizes = _Sizes(builder)
         result = infer(operator, [stand_in(*each) for each in enumerate(operands)])
         if operator.result_class is ShapeType:
-            return ShapeType(tuple(sizes.size(scalar.value) for scalar in result))
+            return ShapeType(tuple(sizes.size_of(scalar.value) for scalar in result))
         return PrimType(result[0].dtype) if operator.result_class is PrimType else sizes.type_of(result)
 
 
@@ -83,34 +84,36 @@ def may_check_more(operator: Operator, types: Sequence[Type], args: Sequence[Exp
         return not all(sizes.presumes(each.condition, values) for each in statements if isinstance(each, loops.Check))
 
 
-class _Sizes:
+class _Sizes(SizeReader):
     """Lends each symbolic size to a type rule as a value of the loop IR, and reads the rule's arithmetic back."""
 
+    dtypes = (INDEX,)
+
     def __init__(self, builder: Builder) -> None:
+        super().__init__()
         self._statements = builder.bodies[0]
         self._dims: dict[Symbolic, Local] = {}
-        self._sizes: dict[Scalar, Size | None] = {}
 
     def dim(self, size: Symbolic | None) -> Local:
         if size is None:
             return Local()
-        self._sizes[self._dims.setdefault(size, Local())] = size
+        self.known[self._dims.setdefault(size, Local())] = size
         return self._dims[size]
 
     def type_of(self, spec: Any) -> Type:
         if isinstance(spec, tuple):
             return TupleType(tuple(self.type_of(field) for field in spec))
-        return TensorType(tuple(self.size(dim) for dim in spec.shape), spec.dtype)
+        return TensorType(tuple(self.size_of(dim) for dim in spec.shape), spec.dtype)
 
-    def size(self, dim: Dim) -> Size | None:
+    def size_of(self, dim: Dim) -> Size | None:
         if isinstance(dim, int | Const):
             return dim if isinstance(dim, int) else int(dim.value)
         if not self._dims:
             return None
         while self._statements:
             if isinstance(statement := self._statements.pop(0), loops.Let):
-                self._sizes[statement.local] = self._read(statement.value)
-        return self._read(dim)
+                self.known[statement.local] = self.size(statement.value)
+        return self.size(dim)
 
     def presumes(self, condition: Scalar, values: Mapping[Any, Scalar]) -> bool:
         """Whether the condition is proved, or only bounds sizes."""
@@ -120,23 +123,9 @@ class _Sizes:
             case Primitive("and" | "or" as name, args, "bool"):
                 return (all if name == "and" else any)([self.presumes(arg, values) for arg in args])
             case Primitive("eq" | "ne" | "lt" | "le" as name, args):
-                left, right = map(self.size, args)
+                left, right = map(self.size_of, args)
                 return left is not None and right is not None and (name != "eq" or left == right)
         return False
 
-    def _read(self, scalar: Scalar) -> Size | None:
-        if isinstance(scalar, Const) and scalar.dtype == INDEX:
-            return int(scalar.value)
-        if scalar not in self._sizes:
-            self._sizes[scalar] = self._combined(scalar) if isinstance(scalar, Primitive) else None
-        return self._sizes[scalar]
-
-    def _combined(self, scalar: Primitive) -> Size | None:
-        if scalar.dtype != INDEX or scalar.name not in COMBINATIONS:
-            return None
-        args: list[Any] = [self._read(arg) for arg in scalar.args]
-        try:
-            size = None if None in args else combine(scalar.name, *args)
-        except SizeTooLargeError:
-            return None
-        return size if getattr(size, "parts", 1) <= _MAX_INFERRED_PARTS else None
+    def admits(self, size: Size, dtype: str) -> bool:
+        return getattr(size, "parts", 1) <= _MAX_INFERRED_PARTS

@@ -44,5 +44,5 @@ def at_least(least: int, count: Size, role: str) -> Size:
     if is_less(count, least) is False:
         return count
     symbols: list[Any] = checked(of_sizes(count), of_sizes(count) >= least, message).sizes(role)
-    current_scope().dimensions.update(symbols)
+    current_scope().bounds.note_dimensions(symbols)
     return symbols[0]

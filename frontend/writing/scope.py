@@ -17,6 +17,7 @@ from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, children, types_in
 from ...passes.lowering.broadcast_sizes import Formulas
 from ...passes.machinery.builder import BlockBuilder
+from .size_bounds import SizeBounds
 
 
 class ModelError(Exception):
@@ -30,12 +31,8 @@ class Scope(BlockBuilder):
         super().__init__(outer.module if outer else Module(is_relax=True))
         self.symbols = set(outer.symbols) if outer else set()
         self.span: Span | None = outer.span if outer else None  # of the node that is being converted
-        self.dimensions: set[Symbol] = outer.dimensions if outer else set()  # the symbols that cannot be negative
-        self.shapes: set[tuple[Any, ...]] = set(outer.shapes) if outer else set()  # of the tensors so far
-        self.extents: set[Any] = set(outer.extents) if outer else set()  # the open sizes in those
-        self.totals: set[Any] = set(outer.totals) if outer else set()  # the products that count their elements
+        self.bounds: SizeBounds = outer.bounds.in_branch() if outer else SizeBounds()
         self.formulas: Formulas = outer.formulas if outer else Formulas()
-        self.ranges: dict[Any, Any] = outer.ranges if outer else {}  # of the symbols that name a formula
         self.ranked: Any = outer.ranked if outer else pmap()  # tensors of open rank, as they are in this case
         self._defined: dict[Var, frozenset[Symbol]] = {}  # by each cast
         self._bodies: dict[Expr, Block] = outer._bodies if outer else {}  # of the local functions
@@ -44,7 +41,7 @@ class Scope(BlockBuilder):
         self._kept: set[Var] = outer._kept if outer else set()
 
     def new_dimension(self, name: str) -> Symbol:
-        self.dimensions.add(symbol := Symbol(name))
+        self.bounds.note_dimensions([symbol := Symbol(name)])
         return symbol
 
     def add(self, value: Expr) -> Var:
@@ -70,10 +67,7 @@ class Scope(BlockBuilder):
         self.bindings += inner.bindings
         self._defined |= inner._defined
         self.symbols |= inner.symbols
-        self.shapes |= inner.shapes
-        self.extents |= inner.extents
-        self.totals |= inner.totals
-        self.ranked = inner.ranked
+        self.bounds, self.ranked = inner.bounds, inner.ranked
 
     def define(self, name: Var, function: Function) -> None:
         self._bodies[self.bind(name, function)] = function.body

@@ -25,7 +25,7 @@ from .folding import MAX_SYMBOLIC, array_of, folded
 from .questions import MAX_OPEN_RANK, decided
 from .ranks import Ranks
 from .scope import ModelError, current_scope
-from .sizes import broadcast_size, note_shape, stretched_size
+from .sizes import broadcast_size, stretched_size
 
 
 class Origin(NamedTuple):
@@ -232,7 +232,7 @@ def tensor_of(atom: Expr, hints: Sequence[Size | None] = ()) -> Tensor:
         known = [hints[at] if size is None and at < len(hints) else size for at, size in enumerate(type.sizes)]
         sizes = [scope.new_dimension("size") if size is None else size for size in known]
         atom = scope.add(MatchCast(atom, type := type.with_sizes(sizes)))
-    note_shape(type.sizes)
+    scope.bounds.note_shape(type.sizes)
     return Tensor(type, atom)
 
 

@@ -33,5 +33,5 @@ def _kept(sizes: Sequence[Size], may_go: Sequence[bool]) -> list[Size]:
     if count in (len(sizes), len(fewest)):
         return fewest if count == len(fewest) else list(sizes)
     kept: list[Any] = R("take", of_sizes(sizes), R("nonzero", stays).reshape([count]), 0).sizes("size")
-    current_scope().dimensions.update(kept)
+    current_scope().bounds.note_dimensions(kept)
     return kept
