@@ -23,6 +23,8 @@ Mode: TypeAlias = Literal[
     "half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "tf_crop_and_resize"
 ]
 Rounding: TypeAlias = Literal["", "round", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+Number: TypeAlias = Any  # a kernel's `Scalar`, or a whole tensor for which a reader writes the same formula
+Pair: TypeAlias = tuple[Number, Number]
 
 _SLACK = 1e-5  # keeps a coordinate that should be whole from rounding to its neighbour
 _TAPS = {"nearest_neighbor": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
@@ -148,8 +150,10 @@ class _Table:
         self.sources = [allocate((stretch.target,), INDEX) for _ in offsets]
         self.weights = [] if how.is_nearest else [allocate((stretch.target,), dtype) for _ in offsets]
         self.outside = allocate((stretch.target,), "bool")
+        sizes, crop = (_single(size), _single(stretch.target)), (_single(stretch.start), _single(stretch.end))
+        spacing = _spacing(how.mode, size, stretch.target)
         with loop(stretch.target) as step:
-            place = let(_coordinate(how.mode, step, size, stretch))
+            place = let(coordinate(how.mode, _single(step), sizes, spacing, crop, select))
             self.outside[step] = (place < 0) | (place > _single(size - 1))
             whole = let(_nearest(how.rounding, place) if how.is_nearest else primitive("floor", place))
             taps = [let(cast(whole, INDEX) + offset) for offset in offsets]
@@ -176,24 +180,33 @@ def _single(value: Scalar | float) -> Scalar:
     return cast(value, "float32") if isinstance(value, Scalar) else const(value, "float32")
 
 
-def _coordinate(mode: Mode, step: Dim, size: Dim, stretch: Stretch) -> Scalar:
-    target, start, end, position = stretch.target, _single(stretch.start), _single(stretch.end), _single(step)
-    ratio, last, gaps = _single(size) / _single(target), _single(size - 1), _single(maximum(target - 1, 1))
-    centre = (position + 0.5) * ratio
-    match mode:
-        case "half_pixel":
-            return centre - 0.5
-        case "pytorch_half_pixel":
-            return select(target > 1, centre - 0.5, _single(0))
-        case "tf_half_pixel_for_nn":
-            return centre
-        case "align_corners":
-            return last / gaps * position
-        case "asymmetric":  # dividing by a whole factor is exact where multiplying by its inverse is not
-            divisor = maximum(size, 1)
-            return select(equal(target % divisor, 0), position / _single(target // divisor), position * ratio)
-        case "tf_crop_and_resize":
-            return select(target > 1, start * last + position * (end - start) * last / gaps, (start + end) * 0.5 * last)
+def _spacing(mode: Mode, size: Dim, target: Dim) -> tuple[Scalar, Scalar]:
+    """TVM's. It divides by a whole factor, which is exact where multiplying by its inverse is not."""
+    last, gaps, one = _single(size - 1), _single(maximum(target - 1, 1)), _single(1)
+    if mode in ("align_corners", "tf_crop_and_resize"):
+        return (last / gaps, one) if mode == "align_corners" else (last, gaps)
+    divisor = maximum(size, 1)
+    is_whole = mode == "asymmetric" and equal(target % divisor, 0)
+    return select(is_whole, one, _single(size) / _single(target)), select(is_whole, _single(target // divisor), one)
+
+
+def coordinate(mode: str, position: Number, sizes: Pair, spacing: Pair, crop: Pair, where: Callable[..., Any]) -> Any:
+    """Where a new position lies among the old ones, on an axis that goes from one of the `sizes` to the other.
+
+    TVM, ONNX and PyTorch round the scale each in its own way, and that picks the nearest element. So the `spacing` is
+    a fraction: `old` positions for every `new` ones. A `crop` has its start and its end from 0 to 1.
+    """
+    (size, target), (old, new), (start, end) = sizes, spacing, crop
+    if mode in ("asymmetric", "align_corners"):
+        return position * old / new
+    if mode == "tf_crop_and_resize":
+        return where(target > 1, start * old + position * (end - start) * old / new, (start + end) * 0.5 * old)
+    centre = (position + 0.5) * old / new
+    if mode == "half_pixel_symmetric":
+        return size / 2 * (1 - target * old / (new * size)) + centre - 0.5
+    if mode == "pytorch_half_pixel":
+        return where(target > 1, centre - 0.5, position)
+    return centre if mode == "tf_half_pixel_for_nn" else centre - 0.5
 
 
 def _nearest(rounding: str, place: Scalar) -> Scalar:
@@ -208,13 +221,17 @@ def _nearest(rounding: str, place: Scalar) -> Scalar:
     return primitive(function, place + shift)
 
 
+def cubic_weights(alpha: float, fraction: Number, rest: Number) -> Pair:
+    """Keys' kernel at the distances `fraction` and `1 + fraction`. `rest` is `1 - fraction`."""
+    return ((alpha + 2) * fraction - (alpha + 3)) * fraction * fraction + 1, alpha * fraction * rest * rest
+
+
 def tap_weights(how: Sampling, fraction: Scalar, inside: Sequence[Scalar]) -> list[Scalar]:
-    """Of the taps, when the coordinate lies `fraction` past a whole number. The cubic is Keys' kernel."""
+    """Of the taps, when the coordinate lies `fraction` past a whole number."""
     rest, alpha = let(1 - fraction), how.cubic_alpha
     if how.method == "linear":
         return [rest, fraction]
-    near = [((alpha + 2) * distance - (alpha + 3)) * distance * distance + 1 for distance in (fraction, rest)]
-    weights = [alpha * fraction * rest * rest, *near, alpha * rest * fraction * fraction]
+    weights = [*cubic_weights(alpha, fraction, rest)[::-1], *cubic_weights(alpha, rest, fraction)]
     if not how.cubic_exclude:
         return weights
     kept = [let(select(is_inside, weight, 0)) for is_inside, weight in zip(inside, weights, strict=True)]

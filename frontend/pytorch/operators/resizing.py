@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from ....ir.dtypes import FLOATS, INDEX
 from ....ir.symbolic import Size
 from ...writing.counts import at_least
+from ...writing.resizing import blended, places_of
 from ...writing.scope import ModelError
 from ...writing.tensors import R, Tensor, constant, of_sizes
-from ...writing.windows import multiples
 from ..converters import converts
 from .shapes import moved
 
 _CUBIC = {False: -0.75, True: -0.5}  # Keys' parameter, without and with antialiasing
-_REACH = {"linear": 1, "cubic": 2}  # of a filter, in pixels to each side
 
 
 class _Axis(NamedTuple):
@@ -31,51 +30,33 @@ class _Axis(NamedTuple):
             return R("where", new > 1, (old - 1) / (new - 1), constant(0, dtype))
         return constant(1 / self.factor, dtype) if self.factor else old / new
 
+    def places(self, mode: str, step: Tensor) -> Tensor:
+        return places_of(mode, self.old, self.new, (step, constant(1, step.dtype)))
+
     @property
     def is_by_ratio(self) -> bool:
         return self.factor is None or (float(self.factor).is_integer() and self.old * int(self.factor) == self.new)
 
 
-def _nearest(x: Tensor, axis: _Axis, offset: float) -> Tensor:
-    sources = R("floor", (multiples(1, axis.new).astype("float32") + offset) * axis.step("float32")).astype(INDEX)
-    return R("take", x, R("minimum", sources, of_sizes(axis.old - 1)), axis.number)
-
-
-def _weights(kind: str, distance: Tensor, is_smoothed: bool) -> Tensor:
-    d, a, zero = R("abs", distance), _CUBIC[is_smoothed], constant(0, distance.dtype)
-    if kind == "linear":
-        return R("maximum", 1 - d, zero)
-    return R(
-        "where", d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, R("where", d < 2, (((d - 5) * d + 8) * d - 4) * a, zero)
-    )
+def _nearest(x: Tensor, axis: _Axis, is_exact: bool) -> Tensor:
+    places = axis.places("tf_half_pixel_for_nn" if is_exact else "asymmetric", axis.step("float32"))
+    return R("take", x, places.astype(INDEX), axis.number, "clip")
 
 
 def _blended(x: Tensor, axis: _Axis, kind: str, aligns_corners: bool) -> Tensor:
-    numbers, step = multiples(1, axis.new).astype(x.dtype).reshape([axis.new, 1]), axis.step(x.dtype, aligns_corners)
-    places = numbers * step if aligns_corners else (numbers + 0.5) * step - 0.5
-    if kind == "linear":
-        places = R(
-            "where",
-            R("equal", of_sizes(axis.old), of_sizes(axis.new)),
-            numbers,
-            R("maximum", places, constant(0, x.dtype)),
-        )
-    sources = R("floor", places) + constant(range(1 - _REACH[kind], 1 + _REACH[kind]), x.dtype)
-    return R("onnx.blend", x, sources.astype(INDEX), _weights(kind, sources - places, False), axis.number)
+    step = axis.step(x.dtype, aligns_corners)
+    if kind == "linear":  # an axis that keeps its size is copied, whatever the factor
+        step = R("where", R("equal", of_sizes(axis.old), of_sizes(axis.new)), constant(1, x.dtype), step)
+    places = axis.places("align_corners" if aligns_corners else "half_pixel", step)
+    places = R("maximum", places, constant(0, x.dtype)) if kind == "linear" else places
+    return blended(x, axis.number, places, kind, _CUBIC[False], False, None)
 
 
 def _smoothed(x: Tensor, axis: _Axis, kind: str, aligns_corners: bool) -> Tensor:
-    """The filter widens as the axis shrinks, and its weights within the axis add up to 1."""
     if axis.old == axis.new:
         return x
     step = axis.step(x.dtype, aligns_corners)
-    width = R("maximum", step, constant(1, x.dtype))
-    centres, reach = (multiples(1, axis.new).astype(x.dtype).reshape([axis.new, 1]) + 0.5) * step, width * _REACH[kind]
-    taps = at_least(1, (R("ceil", reach).astype(INDEX) * 2 + 1).sizes("taps")[0], "taps")
-    sources = R("maximum", (centres - reach + 0.5).astype(INDEX), constant(0, INDEX)) + multiples(1, taps)
-    is_within = sources < R("minimum", (centres + reach + 0.5).astype(INDEX), of_sizes(axis.old))
-    weights = _weights(kind, (sources.astype(x.dtype) - centres + 0.5) / width, True) * is_within.astype(x.dtype)
-    return R("onnx.blend", x, sources, weights / R("sum", weights, [1], True), axis.number)
+    return blended(x, axis.number, axis.places("half_pixel", step), kind, _CUBIC[True], True, 1 / step)
 
 
 def _axes(x: Tensor, sizes: list[Size] | None, factors: list[float | None]) -> list[_Axis]:
@@ -124,7 +105,7 @@ def _upsample(
     result = x.astype("float32") if x.dtype == "float16" else x
     for axis in reversed(axes):
         if mode.startswith("nearest"):
-            result = _nearest(result, axis, 0.5 if mode.endswith("exact") else 0)
+            result = _nearest(result, axis, mode.endswith("exact"))
         else:
             kind, _, smooths = mode.partition(" ")
             result = (_smoothed if smooths else _blended)(result, axis, kind, align_corners)

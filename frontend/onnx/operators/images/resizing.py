@@ -1,4 +1,4 @@
-"""Resize and Upsample, one axis at a time. The tables of what each position reads fold if the sizes are known.
+"""Resize and Upsample, one axis at a time.
 
 Sizes and coordinates are computed in float32, as in ONNX Runtime, since their rounding picks the nearest element.
 """
@@ -8,21 +8,21 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from .....ir.dtypes import FLOATS, INDEX
 from .....ir.symbolic import Size
+from .....ops.images.sampling import Mode
 from ....writing.counts import at_least, count_in
 from ....writing.flow import checked
+from ....writing.resizing import RADII, blended, places_of
 from ....writing.scope import ModelError
 from ....writing.sizes import is_less, quotient
 from ....writing.tensors import R, Tensor, constant, of_sizes
-from ....writing.windows import multiples
 from ...converters import Node, converts
 from ..padding import distinct_axes
 
 _CROP = "tf_crop_and_resize"
-_RADII = {"linear": 1, "cubic": 2}
 _MAX_EXACT_TERM = 256  # of a scale as a fraction, for its product with a size to be exact in float32
 _ROUNDINGS = {
     "round_prefer_floor": lambda places, scale: R("ceil", places - 0.5),
@@ -105,30 +105,15 @@ def _cropped(stretches: list[_Stretch], roi: Tensor | None) -> list[_Stretch]:
 
 
 def _places(transformation: str, stretch: _Stretch) -> Tensor:
-    """Where each new position lies among the old ones."""
-    steps, scale = (
-        multiples(1, stretch.target).astype("float32"),
-        stretch.scale,
-    )
-    size, target = _single(stretch.size), _single(stretch.target)
-    centres, gaps = (steps + 0.5) / scale, R("maximum", target - 1, _single(1))
-    match transformation:
-        case "asymmetric":
-            return steps / scale
-        case "half_pixel":
-            return centres - 0.5
-        case "half_pixel_symmetric":
-            return size / 2 * (1 - target / (scale * size)) + centres - 0.5
-        case "pytorch_half_pixel":
-            return R("where", target > 1, centres - 0.5, _single(0))
-        case "tf_half_pixel_for_nn":
-            return R("where", R("equal", scale, _single(1)), steps, centres)
-        case "align_corners":
-            return steps * (size - 1) / gaps
-    if stretch.crop is None:
+    _, size, target, scale, crop = stretch
+    if transformation not in (*get_args(Mode), "half_pixel_symmetric"):
         raise ModelError(f"`coordinate_transformation_mode` cannot be {transformation!r}")
-    (start, end), last = stretch.crop, size - 1
-    return R("where", target > 1, start * last + steps * (end - start) * last / gaps, (start + end) * 0.5 * last)
+    spans_ends = transformation in ("align_corners", _CROP)
+    spacing = (_single(size) - 1, R("maximum", _single(target) - 1, _single(1))) if spans_ends else (_single(1), scale)
+    places = places_of(transformation, size, target, spacing, crop)
+    if transformation == "tf_half_pixel_for_nn":  # which leaves alone an axis whose scale turns out to be 1
+        return R("where", R("equal", scale, _single(1)), R("floor", places), places)
+    return places
 
 
 @dataclass(frozen=True)
@@ -141,7 +126,7 @@ class _Sampler:
     antialias: bool = False
 
     def resized(self, x: Tensor, stretches: list[_Stretch], extrapolation: float = 0.0) -> Tensor:
-        if self.mode not in ("nearest", *_RADII):
+        if self.mode not in ("nearest", *RADII):
             raise ModelError(f"`mode` cannot be {self.mode!r}")
         if self.rounding not in _ROUNDINGS:
             raise ModelError(f"`nearest_mode` cannot be {self.rounding!r}")
@@ -150,7 +135,7 @@ class _Sampler:
         y = x if self.mode == "nearest" or x.dtype in FLOATS else x.astype("float64")
         places = [_places(self.transformation, stretch) for stretch in needed]
         for stretch, own in zip(needed, places, strict=True):
-            y = self._nearest(y, stretch, own) if self.mode == "nearest" else self._blended(y, stretch, own)
+            y = self._along_axis(y, stretch, own)
         y = y if y.dtype == x.dtype else R("round", y).astype(x.dtype)
         for stretch, own in zip(needed, places, strict=True) if self.transformation == _CROP else ():
             is_outside = (own < 0) | (own > _single(stretch.size - 1))
@@ -158,37 +143,11 @@ class _Sampler:
             y = R("where", column, constant(extrapolation, "float64").astype(x.dtype), y)
         return y
 
-    def _nearest(self, x: Tensor, stretch: _Stretch, places: Tensor) -> Tensor:
-        sources = _ROUNDINGS[self.rounding](places, stretch.scale).astype(INDEX)
-        return R("take", x, sources, stretch.axis, "clip")
-
-    def _blended(self, x: Tensor, stretch: _Stretch, places: Tensor) -> Tensor:
-        narrowing, reach = self._support(stretch)
-        column = places.reshape([stretch.target, 1]).astype(x.dtype)
-        offsets = multiples(1, 2 * reach) + of_sizes(1 - reach)
-        sources = R("floor", column).astype(INDEX) + offsets
-        weights = self._weights(R("abs", sources.astype(x.dtype) - column) * narrowing.astype(x.dtype))
-        if self.excludes_outside:
-            weights = weights * ((sources >= 0) & (sources < of_sizes(stretch.size))).astype(x.dtype)
-        if self.excludes_outside or self.antialias:
-            weights = weights / R("sum", weights, [1], True)
-        return R("onnx.blend", x, sources, weights, stretch.axis)
-
-    def _support(self, stretch: _Stretch) -> tuple[Tensor, Size]:
-        """The factor on distances, and how many elements on either side then have a weight."""
-        if not self.antialias:
-            return _single(1), _RADII[self.mode]
-        shrinks = (stretch.scale < 1) & (of_sizes(stretch.target) > 0)  # an empty result may have any small scale
-        narrowing = R("where", shrinks, stretch.scale, _single(1))
-        return narrowing, count_in(R("ceil", _RADII[self.mode] / narrowing), "reach")
-
-    def _weights(self, distances: Tensor) -> Tensor:
-        """A triangle, or Keys' cubic in factors, which make it exactly 0 at the other whole distances."""
-        d = R("minimum", distances, constant(_RADII[self.mode], distances.dtype))
-        if self.mode == "linear":
-            return 1 - d
-        a = self.cubic_coefficient
-        return (d - 1) * R("where", d < 1, ((a + 2) * d - 1) * d - 1, a * (d - 2) * (d - 2))
+    def _along_axis(self, x: Tensor, stretch: _Stretch, places: Tensor) -> Tensor:
+        if self.mode == "nearest":
+            return R("take", x, _ROUNDINGS[self.rounding](places, stretch.scale).astype(INDEX), stretch.axis, "clip")
+        scale = stretch.scale if self.antialias else None
+        return blended(x, stretch.axis, places, self.mode, self.cubic_coefficient, self.excludes_outside, scale)
 
 
 def _turn(stretch: _Stretch) -> tuple[bool, int]:
