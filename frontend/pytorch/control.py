@@ -10,9 +10,9 @@ from typing import Any
 
 from ...ir.dtypes import INDEX, highest
 from ...ir.expr import Expr, If, Var
-from ...ir.types import TensorType, TupleType
+from ...ir.types import TensorType
 from ..writing.choices import fail
-from ..writing.flow import recursive, when
+from ..writing.flow import TooNarrowError, when, widening_loop
 from ..writing.forms import atoms_in, bundled
 from ..writing.scope import ModelError, current_scope, entered, inner_scope
 from ..writing.tensors import constant, tensor_of
@@ -90,10 +90,6 @@ def looped(count: Scalar, goes_on: Scalar, state: Sequence[Any], body: Body) -> 
     return _Loop(count, body, must_be_exact=False).run(number, goes_on, state) if goes_on else state
 
 
-class _TooNarrowError(Exception):
-    pass
-
-
 class _Loop:
     """A tail-recursive function. Its body is read again until it ends in a state of the form that it began with."""
 
@@ -105,15 +101,10 @@ class _Loop:
     def run(self, number: int, goes_on: Scalar, state: Sequence[Any]) -> Sequence[Any]:
         start = Path(self._outer, current_memory().new_child(), state)
         self._meeting = self._meeting_with(start)
-        while True:
-            types = self._meeting.types()
-            params = [("round", COUNT), ("goes_on", TensorType((), "bool")), *[("state", type) for type in types]]
-            try:
-                loop = recursive("loop", params, types[0] if len(types) == 1 else TupleType(tuple(types)), self._round)
-            except _TooNarrowError:
-                continue
-            firsts = constant(number, INDEX).expr(), as_tensor(goes_on, "bool").expr(), *self._meeting.atoms(start)
-            return self._meeting.built(atoms_in(loop(*firsts), len(types)))
+        counters = [("round", COUNT), ("goes_on", TensorType((), "bool"))]
+        loop = widening_loop("loop", counters, lambda: [("state", type) for type in self._meeting.types()], self._round)
+        firsts = constant(number, INDEX).expr(), as_tensor(goes_on, "bool").expr(), *self._meeting.atoms(start)
+        return self._meeting.built(atoms_in(loop(*firsts), len(self._meeting.types())))
 
     def _meeting_with(self, path: Path) -> Meeting:
         self._paths.append(path)
@@ -141,7 +132,7 @@ class _Loop:
             path, before = Path(current_scope(), memory, state), self._meeting
             self._meeting = self._meeting_with(path)
             if self._meeting.outline != before.outline:
-                raise _TooNarrowError
+                raise TooNarrowError
             return again((number + 1).expr(), as_tensor(still, "bool").expr(), *self._meeting.atoms(path))
 
         return when(is_due, go_on, lambda: bundled(params[2:]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +15,13 @@ from ...ir.types import FuncType, TupleType, Type
 from ...passes.type_rules.data_values import flat_pattern
 from ..containers import constructors
 from .choices import by_cases
-from .forms import Form, atoms_of, bundled, form_of, types_of, unbundled, values_in
+from .forms import Form, atoms_of, bundled, form_of, unbundled, values_in
 from .questions import decided
 from .scope import ModelError, current_scope, entered, inner_scope
 from .tensors import R, Tensor, require
 from .values import TensorList, Value, value_of
+
+Params = Sequence[tuple[str, Type]]
 
 
 def tupled(values: Sequence[Value]) -> Expr:
@@ -74,9 +77,7 @@ def cases(matched: Expr, **bodies: Callable[..., Expr]) -> Expr:
     return scope.add(Match(matched, pvector(clauses)))
 
 
-def recursive(
-    name: str, params: list[tuple[str, Type]], result: Type, body: Callable[..., Expr]
-) -> Callable[..., Expr]:
+def recursive(name: str, params: Params, result: Type, body: Callable[..., Expr]) -> Callable[..., Expr]:
     """A local function. `body` is given a way to call it, and then its parameters."""
     scope = current_scope()
     itself = Var(name, FuncType(tuple(type for _, type in params), result), span=scope.span)
@@ -87,6 +88,21 @@ def recursive(
 
     scope.define(itself, Function(pvector(variables), block(lambda: body(call, *variables)), result, span=scope.span))
     return call
+
+
+class TooNarrowError(Exception):
+    """A round has widened the forms of its loop's state."""
+
+
+def widening_loop(
+    name: str, counters: Params, state: Callable[[], Params], body: Callable[..., Expr]
+) -> Callable[..., Expr]:
+    """A `recursive` function that gives its last state. It is written again until a round keeps to its forms."""
+    while True:
+        params = state()
+        types = tuple(type for _, type in params)
+        with suppress(TooNarrowError):
+            return recursive(name, [*counters, *params], types[0] if len(types) == 1 else TupleType(types), body)
 
 
 def repeat(
@@ -101,38 +117,15 @@ def repeat(
     The forms of the state start as those of `start`, and are widened until a round keeps to them. A fault that a
     node of the body has been blamed for is one of the run, since there may be no round.
     """
-    forms = [_first_form(value) for value in start]
-    while True:
-        try:
-            call, faults = _loop(name, hints, forms, goes_on, step)
-        except _TooNarrowError as wider:
-            forms = wider.forms
-        else:
-            last = unbundled(call(*atoms_of(start, forms)), forms)
-            return [replace(x, why_empty=faults[0]) if faults and isinstance(x, TensorList) else x for x in last]
+    forms, symbols, faults = [_first_form(value) for value in start], current_scope().symbols, []
+    names = [*hints, *[f"state{n}" for n in range(len(hints), len(forms))]]
 
-
-def _first_form(value: Value) -> Form:
-    """A cache that starts with no rows will grow, and the code that reads it must be typed for that."""
-    if isinstance(value, Tensor) and len(value.type.sizes) > 1 and 0 in value.type.sizes:
-        value = Tensor(value.type.with_sizes([None if size == 0 else size for size in value.type.sizes]), None)
-    return form_of(value, current_scope().symbols)
-
-
-class _TooNarrowError(Exception):
-    def __init__(self, forms: list[Form]) -> None:
-        self.forms = forms
-
-
-def _loop(
-    name: str,
-    hints: Sequence[str],
-    forms: list[Form],
-    goes_on: Callable[..., Tensor],
-    step: Callable[..., Sequence[Value]],
-) -> tuple[Callable[..., Expr], list[ModelError]]:
-    """The function, and the fault of a body that always fails."""
-    symbols, faults = current_scope().symbols, []
+    def typed_names() -> Params:
+        return [
+            pair
+            for own, form in zip(names, forms, strict=False)
+            for pair in zip((own, "rank"), form.types, strict=False)
+        ]
 
     def body(again: Callable[..., Expr], *params: Var) -> Expr:
         def go_on() -> Expr:
@@ -145,13 +138,20 @@ def _loop(
                 return bundled(params)  # the fault has been written
             wider = [form.joined(form_of(value, symbols)) for form, value in zip(forms, following, strict=True)]
             if wider != forms:
-                raise _TooNarrowError(wider)
+                forms[:] = wider
+                raise TooNarrowError
             return again(*atoms_of(following, forms))
 
         state = values_in(params, forms)
         return when(by_cases(lambda: [goes_on(*state)])[0], go_on, lambda: bundled(params))
 
-    types, names = types_of(forms), [*hints, *[f"state{n}" for n in range(len(hints), len(forms))]]
-    names = [each for name, form in zip(names, forms, strict=False) for each in (name, "rank")[: len(form.types)]]
-    result = types[0] if len(types) == 1 else TupleType(tuple(types))
-    return recursive(name, list(zip(names, types, strict=True)), result, body), faults
+    call = widening_loop(name, [], typed_names, body)
+    last = unbundled(call(*atoms_of(start, forms)), forms)
+    return [replace(x, why_empty=faults[0]) if faults and isinstance(x, TensorList) else x for x in last]
+
+
+def _first_form(value: Value) -> Form:
+    """A cache that starts with no rows will grow, and the code that reads it must be typed for that."""
+    if isinstance(value, Tensor) and len(value.type.sizes) > 1 and 0 in value.type.sizes:
+        value = Tensor(value.type.with_sizes([None if size == 0 else size for size in value.type.sizes]), None)
+    return form_of(value, current_scope().symbols)
