@@ -92,8 +92,8 @@ class _Leaf(Form):
         return [placeholder(type) if hasattr(type, "dtype") else TensorList.of([]).expr() for type in self.types()]
 
     def built(self, atoms: Iterator[Expr], made: dict[int, Cell]) -> Any:
-        value: Any = self.written.value_in(atoms)
-        return number_of(value) if self.is_number else value
+        value = self.written.value_in(atoms)
+        return number_of(value) if self.is_number and isinstance(value, Tensor) else value
 
 
 @dataclass(frozen=True)

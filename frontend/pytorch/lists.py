@@ -8,7 +8,7 @@ from typing import Any
 
 from ..writing.lists import element_at, moved, turned
 from ..writing.scope import ModelError
-from ..writing.tensors import R, Tensor, constant
+from ..writing.tensors import Origin, R, Tensor, constant
 from ..writing.values import TensorList, construct
 from .builtins import builtin, changing, known
 from .forms import chain_of
@@ -81,7 +81,7 @@ def _rows_of(items: list[Any]) -> tuple[Tensor, int] | None:
 
 
 def _slice_behind(item: Any) -> tuple[Tensor, int, Cell, Any] | None:
-    origin: Any = getattr(item.read(), "origin", None) if isinstance(item, Handle) else None
+    origin: Origin | None = getattr(item.read(), "origin", None) if isinstance(item, Handle) else None
     if not origin or origin.operator.relax_name != "take" or origin.operands[1].array is None:
         return None
     return origin.operands[0], origin.operator.axis, item.storage, origin.operands[1].array.tolist()

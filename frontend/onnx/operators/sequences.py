@@ -132,17 +132,17 @@ def split_(node: Node, x: Tensor, split: Tensor | None, *, axis: int, keepdims: 
 @converts("SequenceMap")
 def map_(node: Node, first: TensorList, *others: Tensor | TensorList, body: Subgraph) -> list[Value]:
     """ONNX's own body looks each element up by its position, which is quadratic for a list."""
-    inputs: list[Any] = [first, *others]
-    walked, count = [at for at, each in enumerate(inputs) if isinstance(each, TensorList)], first.count
-    for at in walked[1:]:
-        count = checked(count, R("equal", count, inputs[at].count), "the first sequence has {} tensors, unlike another")
+    inputs = dict(enumerate([first, *others]))
+    walked, count = {at: each for at, each in inputs.items() if isinstance(each, TensorList)}, first.count
+    for other in list(walked.values())[1:]:
+        count = checked(count, R("equal", count, other.count), "the first sequence has {} tensors, unlike another")
 
     def step(done: Tensor, *lists: TensorList) -> list[Value]:
         heads, rests = zip(*map(popped, lists[: len(walked)]), strict=True)
-        args = dict(enumerate(inputs)) | dict(zip(walked, heads, strict=True))
+        args = inputs | dict(zip(walked, heads, strict=True))
         return [done + 1, *rests, *map(TensorList.appended, lists[len(walked) :], body(*args.values()))]
 
-    start = [constant(0, INDEX), *[turned(inputs[at]) for at in walked], *[TensorList.of([])] * body.output_count]
+    start = [constant(0, INDEX), *map(turned, walked.values()), *[TensorList.of([])] * body.output_count]
     return repeat(start, lambda done, *_: done < count, step, "map")[1 + len(walked) :]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import accumulate, pairwise
-from typing import Any
 
 from ....ir.dtypes import INDEX, highest
 from ....ir.symbolic import Size
@@ -36,8 +35,8 @@ def _sized_as_computed(whole: Tensor, parts: list[Tensor], axis: int) -> Tensor:
 
 def _is_a_partly_known_shape(parts: list[Tensor]) -> bool:
     """Its known sizes would be lost to whoever reads it."""
-    lengths: list[Any] = [part.type.shape[0] if len(part.type.shape or ()) == 1 else None for part in parts]
-    is_short = all(isinstance(length, int) for length in lengths) and sum(lengths) <= MAX_SYMBOLIC // 4
+    lengths = [size for part in parts if len(part.type.sizes) == 1 and isinstance(size := part.type.sizes[0], int)]
+    is_short = len(lengths) == len(parts) and sum(lengths) <= MAX_SYMBOLIC // 4
     return is_short and all(part.dtype == INDEX for part in parts) and any(part.known is not None for part in parts)
 
 

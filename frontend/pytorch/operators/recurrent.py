@@ -81,7 +81,7 @@ def _layers(
         x, is_live = _unpacked(x, batch_sizes, starts[0].shape[1], 0)
     x, each, lasts = x.transpose(_SWAP) if batch_first else x, len(params) // (num_layers * ways), []
     for number in range(num_layers * ways):
-        own: list[Any] = params[number * each :][:each]
+        own = params[number * each :][:each]
         firsts = [R("take", start, number, 0).with_shape([x.shape[1], None]) for start in starts]
         lasts.append(
             _one_way(

@@ -122,8 +122,8 @@ def expand_as(x: Tensor, other: Tensor, /) -> Tensor:
 
 @converts("broadcast_tensors")
 def broadcast_together(tensors: list[Tensor], /) -> list[Tensor]:
-    shape: Any = broadcast_shape(*[x.shape for x in tensors])
-    if None in shape:
+    shape = [size for size in broadcast_shape(*[x.shape for x in tensors]) if size is not None]
+    if len(shape) < max(x.rank for x in tensors):
         shape = sum([x.astype("uint8") for x in tensors[1:]], tensors[0].astype("uint8")).shape
     return [expand(x, list(shape)) for x in tensors]
 

@@ -96,7 +96,7 @@ def transposed_convolution(
     extensions = listed("output_padding", output_padding, windows.rank, 0)
     if not output_shape and auto_pad not in SAME:
         return _biased(_spread(x, w, windows, extensions, group), bias)
-    sizes: list[Any] = [size * stride for size, stride in zip(x.shape[2:], windows.strides, strict=True)]
+    sizes = [size * stride for size, stride in zip(x.shape[2:], windows.strides, strict=True)]
     if output_shape:  # some exporters put the batch and the channels first
         sizes = listed("output_shape", output_shape[2 * (len(output_shape) == x.rank) :], windows.rank, 0)
     y = _spread(x, w, *_fitted(x, windows, extensions, sizes, auto_pad), group)
