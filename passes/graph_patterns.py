@@ -1,4 +1,4 @@
-"""Patterns over Relax's dataflow graph, and matching them.
+"""Patterns over the dataflow graph, and matching them. Operators go by their names in Relax, in either language.
 
 A pattern looks through variables to the values that they are bound to. One that is used twice means one value, and a
 symbol in its types one size.
@@ -6,7 +6,8 @@ symbol in its types one size.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -62,9 +63,22 @@ def _operands_in_tvm(operator: Any, args: Sequence[Expr]) -> Sequence[Expr]:
     return args
 
 
+def _infix(name: str, is_swapped: bool = False) -> Callable[[GraphPattern, GraphPattern | float], GraphPattern]:
+    def method(self: GraphPattern, other: GraphPattern | float) -> GraphPattern:
+        operands = self, other if isinstance(other, GraphPattern) else is_number(other)
+        return op(name)(*operands[:: -1 if is_swapped else 1])
+
+    return method
+
+
 @dataclass(frozen=True, eq=False)
 class GraphPattern:
-    """By itself it matches everything."""
+    """By itself it matches everything. Arithmetic on patterns and numbers matches that arithmetic."""
+
+    __add__ = __radd__ = _infix("add")
+    __mul__ = __rmul__ = _infix("multiply")
+    __sub__, __pow__ = _infix("subtract"), _infix("power")
+    __truediv__, __rtruediv__ = _infix("divide"), _infix("divide", is_swapped=True)
 
     def __call__(self, *args: GraphPattern, allows_more: bool = False) -> GraphPattern:
         return CallOf(self, args, allows_more)
@@ -99,6 +113,13 @@ class Where(GraphPattern):
     """A test of a value and its type."""
 
     holds: Callable[[Expr, Type], bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Named(GraphPattern):
+    """The callee of one of these operators."""
+
+    names: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +168,24 @@ def wildcard() -> GraphPattern:
 
 def is_op(name: str) -> GraphPattern:
     """`is_op("relax.nn.relu")(wildcard())` matches a call of that operator."""
-    return Where(lambda value, _: isinstance(value, OperatorName) and value.name == name)
+    return Named(frozenset([name]))
+
+
+def op(*names: str) -> GraphPattern:
+    """`is_op` for any of these operators, which are named as after `R.`."""
+    return Named(frozenset(f"relax.{name}" for name in names))
+
+
+def is_number(wanted: float | None = None) -> GraphPattern:
+    """A constant of one element. It may differ from `wanted` in its last digit, unless that is a round number."""
+
+    def holds(value: Expr, _: Type) -> bool:
+        if not isinstance(value, expr.Constant) or value.value.size != 1:
+            return False
+        error = 0 if wanted is None or (wanted * 2) % 1 == 0 else 1e-15 if value.type.dtype == "float64" else 1e-6
+        return wanted is None or math.isclose(value.value.item(), wanted, rel_tol=error)
+
+    return Where(holds)
 
 
 def is_const() -> GraphPattern:
@@ -177,6 +215,27 @@ def alternatives(pattern: GraphPattern) -> list[tuple[GraphPattern, ...]]:
     if not isinstance(pattern, Either):
         return [(pattern,)]
     return [(pattern, *path) for side in (pattern.left, pattern.right) for path in alternatives(side)]
+
+
+def may_match(pattern: GraphPattern, names: Set[str]) -> bool:
+    """False if it needs an operator that is not among these."""
+
+    @cache
+    def is_possible(part: GraphPattern) -> bool:
+        match part:
+            case Named(wanted):
+                return not wanted.isdisjoint(names)
+            case Either(left, right):
+                return is_possible(left) or is_possible(right)
+            case Both(left, right):
+                return is_possible(left) and is_possible(right)
+            case CallOf(callee, args):
+                return all(map(is_possible, (callee, *args)))
+            case FieldOf(whole):
+                return is_possible(whole)
+        return True
+
+    return is_possible(pattern)
 
 
 def _comparable(value: Any) -> Any:
@@ -243,6 +302,8 @@ class Matcher:
         match pattern, self.value_of(source):
             case Where(holds), value:
                 fits = holds(value, self._type_of(source))
+            case Named(names), OperatorName(name):
+                fits = name in names
             case OfType(wanted), _:
                 fits = fit(self._type_of(source), within(wanted, ())) == Fit.ALWAYS
             case Not(rejected), _:

@@ -14,6 +14,7 @@ from .checking.check_matches import check_matches
 from .checking.infer_types import infer_types
 from .checking.normalize import normalize
 from .checking.well_formed import well_formed
+from .idioms.find_idioms import find_idioms
 from .lowering.compile_matches import compile_matches
 from .lowering.convert_closures import convert_closures
 from .lowering.guard_shapes import guard_shapes, has_unknown_dim
@@ -46,7 +47,9 @@ CHECKING: tuple[Pass, ...] = (normalize, dedup, well_formed, infer_types, check_
 REFERENCE: tuple[Pass, ...] = (guard_shapes, lower_relax)  # all that `debug` adds
 COMPILING: tuple[Pass, ...] = (
     specialise,
-    *REFERENCE,
+    guard_shapes,
+    find_idioms,
+    lower_relax,
     inline_primitives,
     compile_matches,
     inline_calls,

@@ -18,8 +18,8 @@ ORDERS = {
     "": LAYERS,
     "ops": [".", "calls", "pointwise", "reductions", "shapes", "indexing", "products", "layers", "images"],
     "passes": [
-        *["type_rules", "graph_patterns", "machinery", "checking", "lowering", "optimising", "weights", "composites"],
-        *["requested", "."],
+        *["type_rules", "graph_patterns", "machinery", "checking", "lowering", "idioms", "optimising", "weights"],
+        *["composites", "requested", "."],
     ],
     "vm": ["values", "faults", "bytecode", "runtime", "llvm", "boundary", "saving", "executors", "diagnosis", "."],
 }

@@ -16,7 +16,6 @@ from ...base.errors import CompileError, Span, counted
 from ...ir.expr import Var
 from ...ir.symbolic import SizeTooLargeError
 from ...ir.types import TypeVar
-from ..writing.idioms import recognised
 from ..writing.lists import content_of
 from ..writing.scope import ModelError, current_scope
 from ..writing.steps import write_in_order
@@ -238,7 +237,7 @@ def _converted(
         if name not in defaults or repr(given[name]) != repr(defaults[name]):
             raise MalformedError(f"its attribute `{name}` is not supported")
     results = converter(node, *args, **named)
-    return results if isinstance(results, list | tuple) else [recognised(results)]
+    return results if isinstance(results, list | tuple) else [results]
 
 
 def _as_input(attribute: Any) -> Tensor:

@@ -9,7 +9,6 @@ from typing import Any
 
 from ...ir.symbolic import Symbolic
 from ..writing.choices import by_cases
-from ..writing.idioms import recognised
 from ..writing.scope import ModelError
 from ..writing.tensors import Tensor
 from ..writing.values import TensorList
@@ -36,7 +35,7 @@ def in_each_case(operator: Any, arguments: Arguments) -> Any:
 
     def write() -> list[Any]:
         try:
-            results.append(recognised(computed(operator, mapped(arguments, Tensor, Tensor.ranked))))
+            results.append(computed(operator, mapped(arguments, Tensor, Tensor.ranked)))
         except UnsupportedError as fault:  # a refusal, even if only some runs would need it
             missing.append(fault)
             raise

@@ -9,7 +9,7 @@ from typing import Any
 from ...base.errors import CompileError, Span
 from ...ir.expr import Var
 from ...ir.types import TensorType
-from ..writing.folding import MAX_SYMBOLIC
+from ..writing.known_sizes import MAX_SYMBOLIC
 from ..writing.scope import ModelError
 from ..writing.tensors import Tensor
 from .builtins import builtin_for

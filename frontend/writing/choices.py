@@ -21,8 +21,8 @@ from pyrsistent import pvector
 from ...ir.dtypes import FLOATS, INDEX
 from ...ir.expr import Block, Expr, If, Tuple
 from ...ir.relations import rank_of
-from .folding import MAX_SYMBOLIC
 from .forms import Form, atoms_of, bundled, form_of, unbundled
+from .known_sizes import MAX_SYMBOLIC
 from .questions import Undecided, answering
 from .scope import ModelError, Scope, current_scope, entered, inner_scope
 from .tensors import R, Tensor, constant

@@ -15,8 +15,8 @@ from ...ir.expr import Block, Call, Expr, Function, MatchCast, Var, branches_of
 from ...ir.module import Module
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, children, types_in
-from ...passes.lowering.broadcast_sizes import Formulas
 from ...passes.machinery.builder import BlockBuilder
+from ...passes.type_rules.broadcast_sizes import Formulas
 from .size_bounds import SizeBounds
 
 

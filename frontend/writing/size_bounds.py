@@ -11,7 +11,7 @@ from ...ir.bounds import Bounds, Interval, limits_of
 from ...ir.dtypes import INDEX
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.symbolic import Operation, Product, Size, SizeTooLargeError, Symbol, Symbolic, terms_of
-from ...passes.lowering.broadcast_sizes import replacement_in
+from ...passes.type_rules.broadcast_sizes import replacement_in
 
 
 class SizeBounds(Bounds):

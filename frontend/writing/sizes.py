@@ -10,7 +10,7 @@ from ...ir.dtypes import INDEX
 from ...ir.expr import MatchCast, ShapeExpr
 from ...ir.symbolic import Operation, Size, Sum, Symbol, combine, terms_of
 from ...ir.types import ShapeType
-from ...passes.lowering.broadcast_sizes import replaced_if, replacement_in, stretched
+from ...passes.type_rules.broadcast_sizes import replaced_if, replacement_in, stretched
 from .scope import current_scope
 
 

@@ -1,6 +1,6 @@
 """Write the nodes of a graph in order, and keep the cases of a choice apart for as long as their ranks differ.
 
-Within a case every rank is known, so shapes fold, idioms are found and operators fuse as if it had been declared.
+Within a case every rank is known, so shapes fold and operators fuse as if it had been declared.
 """
 
 from __future__ import annotations

@@ -19,9 +19,9 @@ from ...ir.operator import Operator
 from ...ir.symbolic import Size, Symbol
 from ...ir.types import ShapeType, TensorType, TupleType, Type
 from ...ops.calls.relax_calls import bind_call
-from ...passes.lowering.broadcast_sizes import meeting_sizes
+from ...passes.type_rules.broadcast_sizes import meeting_sizes
 from ...passes.type_rules.derive_types import derived_type
-from .folding import MAX_SYMBOLIC, array_of, folded
+from .known_sizes import MAX_SYMBOLIC, array_of, known_result
 from .questions import MAX_OPEN_RANK, decided
 from .ranks import Ranks
 from .scope import ModelError, current_scope
@@ -29,7 +29,7 @@ from .sizes import broadcast_size, stretched_size
 
 
 class Origin(NamedTuple):
-    """The application that made a tensor, for `idioms.py` to look back on."""
+    """The application that made a tensor, so that a transposition can undo the one before."""
 
     operator: Any
     operands: list[Any]
@@ -289,7 +289,7 @@ def _computed(apply: Apply, operands: Sequence[Any]) -> Tensor | list[Tensor] | 
     known = [tuple(each.known for each in x) if isinstance(x, tuple) else x.known for x in operands]
     if any(array is None for each in known for array in (each if isinstance(each, tuple) else [each])):
         return None
-    if (result := folded(apply.operator, known, type)) is None:
+    if (result := known_result(apply.operator, known, type)) is None:
         return None
     pairs = zip(result, type.parts, strict=True) if isinstance(result, tuple) else [(result, type)]
     made = [of_sizes(array, part.dtype) if array.dtype == object else constant(array) for array, part in pairs]  # type: ignore[attr-defined]

@@ -23,7 +23,22 @@ from ...ir.loop_builder import (
     when,
 )
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, maximum, minimum, negate, primitive
+from ...ir.scalar import (
+    Dim,
+    Index,
+    Scalar,
+    accumulate,
+    all_of,
+    cast,
+    equal,
+    maximum,
+    minimum,
+    negate,
+    primitive,
+    product,
+    select,
+)
+from ..attributes import Ints
 from ..products.matrices import add_scaled_rows, dot_products
 from ..products.product_loops import write_product
 from ..products.tiles import Lines, Product, divided_up, extent, in_memory, ravelled, unravelled, uses_tiles
@@ -39,6 +54,27 @@ _Score = Callable[[Index, Scalar], Scalar]  # of a batch, a head, a query and a 
 _PARAMETERS = "(query, key, value, bias=None, scale=None, causal_mask=None, window_size=None)"
 
 
+def _swapped(at: Index, has_heads_first: int) -> Index:
+    return (at[0], at[2], at[1], at[3]) if has_heads_first else at
+
+
+class _ByPosition(View):
+    """A tensor with the axes batch, position, head and feature, whose memory may have the heads first."""
+
+    def __init__(self, x: Operand, has_heads_first: int) -> None:
+        super().__init__(x, _swapped(x.shape, has_heads_first), lambda at: _swapped(at, has_heads_first))
+        self._has_heads_first = has_heads_first
+
+    def in_memory(self) -> _ByPosition:
+        return _ByPosition(in_memory(self._base, self.dtype), self._has_heads_first)
+
+    def lines(self, start: Callable[[Index, Dim], Index], runs_down: bool = False) -> Lines:
+        """Each runs along the features, or down the positions."""
+        shape = self._base.shape
+        step = product(shape[2 + self._has_heads_first :]) if runs_down else 1
+        return Lines(self._base, lambda at, line: ravelled(self._place(start(at, line)), shape), step, runs_down)
+
+
 @operator(relax="nn.attention" + _PARAMETERS)
 class Attention(Operator):
     """The axes are batch, position, head and feature, and neighbouring heads may share one of the keys and values.
@@ -49,11 +85,15 @@ class Attention(Operator):
     scale: float | None = None
     causal_mask: Literal["TopLeft", "BottomRight"] | None = None
     window_size: int | None = None
+    heads_first = (0, 0, 0, 0)  # these two are attributes only of `vm.attention`
+    drops_nan = False
 
     def infer(self, query: Operand, key: Operand, value: Operand, bias: Operand | None = None) -> TensorSpec:
         for operand, role in ((query, "the query"), (key, "the key"), (value, "the value")):
             require_rank(operand, 4, role)
         require_dtype(query, FLOATS)
+        require(len(self.heads_first) == 4 and set(self.heads_first) <= {0, 1}, "`heads_first` must be four bits")
+        query, key, value = map(_ByPosition, (query, key, value), self.heads_first)
         (batch, queries, heads, depth), (_, keys, groups, _) = query.shape, key.shape
         fits = all_of(map(equal, key.shape, (batch, *value.shape[1:3], depth))) & equal(value.shape[0], batch)
         require(fits, "the query {}, the key {} and the value {} do not fit", query.shape, key.shape, value.shape)
@@ -65,10 +105,15 @@ class Attention(Operator):
         if bias is not None:
             common_dtype(query, bias)
             require_stretches(bias.shape, (batch, heads, queries, keys))
-        return TensorSpec((batch, queries, heads, value.shape[3]), common_dtype(query, key, value))
+        return TensorSpec(
+            _swapped((batch, queries, heads, value.shape[3]), self.heads_first[3]), common_dtype(query, key, value)
+        )
 
     def reference(self, query: Array, key: Array, value: Array, bias: Array | None = None) -> Array:
-        q, k, v = (x.astype("float64").swapaxes(1, 2) for x in (query, key, value))
+        q, k, v = (
+            x.astype("float64").swapaxes(1, 2 - first)
+            for x, first in zip((query, key, value), self.heads_first, strict=False)
+        )
         k, v = (x.repeat(q.shape[1] // max(x.shape[1], 1), 1) for x in (k, v))
         scores = q @ k.swapaxes(2, 3) * (1 / np.sqrt(q.shape[3]) if self.scale is None else self.scale)
         scores = scores if bias is None else scores + bias
@@ -77,8 +122,9 @@ class Attention(Operator):
             end = {None: keys, "TopLeft": row + 1, "BottomRight": row + 1 + abs(keys - queries)}[self.causal_mask]
             seen = slice(max(end - (self.window_size or end), 0), end)
             weights = Softmax().reference(scores[:, :, row, np.newaxis, seen])
+            weights = np.where(np.isnan(weights) & self.drops_nan, 0, weights)
             result[:, :, row] = (weights @ v[:, :, seen])[:, :, 0]
-        return result.swapaxes(1, 2).astype(query.dtype)
+        return result.swapaxes(1, 2 - self.heads_first[3]).astype(query.dtype)
 
     def _seen(self, row: Dim, queries: Dim, keys: Dim) -> tuple[Dim, Dim]:
         """The first key that a query attends to, and how many."""
@@ -89,6 +135,7 @@ class Attention(Operator):
         return first, let(maximum(minimum(end, keys) - first, 0))
 
     def compute(self, out: Stored, query: Operand, key: Operand, value: Operand, bias: Operand | None = None) -> None:
+        query, key, value, out = map(_ByPosition, (query, key, value, out), self.heads_first)
         wide = working_dtype(out.dtype)
         scale = let(1 / primitive("sqrt", cast(query.shape[3], wide))) if self.scale is None else self.scale
 
@@ -98,7 +145,7 @@ class Attention(Operator):
         with when(out.size > 0):
             if not uses_tiles((*query.shape, *value.shape[1::2]), out.dtype):
                 return self._write_by_rows(out, query, key, value, score)
-            operands = [in_memory(x, out.dtype) for x in (query, key, value)]
+            operands = [x.in_memory() for x in (query, key, value)]
             if self.causal_mask is None:
                 return self._write_by_blocks(out, *operands, score=score)
             is_finite = _is_finite(operands[2])  # or a weight of 0 would not hide a masked value
@@ -119,12 +166,12 @@ class Attention(Operator):
             )
             for j, total in products:
                 scores[j] = score((item, head, row, first + j), total)
-            _softmax_in_place(scores, count)
+            _softmax_in_place(scores, count, self.drops_nan)
             add_scaled_rows(totals, scores.__getitem__, lambda k, j: value[item, first + j, group, k], count, wide)
             with loop(totals.size) as k:
                 out[item, row, head, k] = cast(totals[k], out.dtype)
 
-    def _write_by_blocks(self, out: Stored, *operands: Stored, score: _Score) -> None:
+    def _write_by_blocks(self, out: Stored, *operands: _ByPosition, score: _Score) -> None:
         """Two tiled products for each block of queries, over the keys that any of them sees."""
         query, key, value = operands
         (batch, queries, heads, depth), (_, keys, groups, width) = query.shape, value.shape
@@ -144,17 +191,16 @@ class Attention(Operator):
             def store_result(at: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
                 return lambda k, total: out.__setitem__((item, top + row, *at, k), cast(total, out.dtype))
 
-            asked = Lines(query, lambda at, row: ravelled((item, top + row, *at, 0), query.shape))
-            offered = Lines(key, lambda at, j: ravelled((item, start + j, at[0] // sharing, 0), key.shape))
+            asked = query.lines(lambda at, row: (item, top + row, *at, 0))
+            offered = key.lines(lambda at, j: (item, start + j, at[0] // sharing, 0))
             write_product(Product((heads,), rows, span, depth, asked, offered, store_score))
             with shared_loop(heads * rows, heads * rows * span * _SOFTMAX_WORK) as line:
                 head, row = unravelled(line, (heads, rows))
                 first, count = self._seen(top + row, queries, keys)
-                _weigh(View(scores, [span], lambda at: (head, row, *at)), let(minimum(first - start, span)), count)
+                seen = View(scores, [span], lambda at: (head, row, *at))
+                _weigh(seen, let(minimum(first - start, span)), count, self.drops_nan)
             weights = Lines(scores, lambda at, row: ravelled((*at, row, 0), scores.shape))
-            values = Lines(
-                value, lambda at, k: ravelled((item, start, at[0] // sharing, k), value.shape), groups * width, True
-            )
+            values = value.lines(lambda at, k: (item, start, at[0] // sharing, k), runs_down=True)
             write_product(Product((heads,), rows, width, span, weights, values, store_result))
 
 
@@ -165,9 +211,9 @@ def _is_finite(x: Stored) -> Scalar:
     return let(equal(zero.value, 0))
 
 
-def _weigh(scores: Stored, first: Dim, count: Dim) -> None:
+def _weigh(scores: Stored, first: Dim, count: Dim, drops_nan: bool) -> None:
     """The softmax of the scores that are seen, and zeros for the others."""
-    _softmax_in_place(View(scores, [count], lambda at: (first + at[0],)), count)
+    _softmax_in_place(View(scores, [count], lambda at: (first + at[0],)), count, drops_nan)
     for start, stop in ((0, first), (first + count, scores.size)):
         with loop(stop, start) as j:
             scores[j] = 0
@@ -178,7 +224,15 @@ class AttentionWithBias(Attention):
     """The same as `nn.attention`."""
 
 
-def _softmax_in_place(scores: Stored, count: Dim) -> None:
+@operator(relax="vm.attention")
+class SpeltOutAttention(Attention):
+    """Made by the compiler. `heads_first` is 1 for each of query, key, value and result that has its heads first."""
+
+    heads_first: Ints = (0, 0, 0, 0)
+    drops_nan: bool = False  # a weight that is NaN counts as 0
+
+
+def _softmax_in_place(scores: Stored, count: Dim, drops_nan: bool) -> None:
     peak, total = Variable(-math.inf, scores.dtype), Variable(0.0)
     with loop(count) as j:
         peak.value = primitive("running_max", peak.value, scores[j])
@@ -188,4 +242,5 @@ def _softmax_in_place(scores: Stored, count: Dim) -> None:
         total.value = accumulate(total.value, cast(scores[j], "float64"))
     factor = let(cast(1 / total.value, scores.dtype))
     with loop(count) as j:
-        scores[j] *= factor
+        weight = let(scores[j] * factor)
+        scores[j] = select(equal(weight, weight), weight, 0) if drops_nan else weight

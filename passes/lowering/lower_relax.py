@@ -24,9 +24,9 @@ from ...ir.types import ANY, BOOL, UNIT, FuncType, PrimType, RefType, ShapeType,
 from ...ops.pointwise.conversion import Copy
 from ...ops.shapes.shape_values import Truth
 from ..machinery.forms import CHECKED, Form, compiler_pass
+from ..type_rules.broadcast_sizes import Formulas
 from ..type_rules.derive_types import derived_type
 from ..type_rules.kernel_calls import overwritten_forms, result_types
-from .broadcast_sizes import Formulas
 from .size_code import Check, SizeCode, erased
 
 _OF_ANY_FORM = (expr.Call, expr.Construct, *expr.BRANCHING)  # their code is the same under a looser type

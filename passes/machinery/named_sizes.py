@@ -27,20 +27,20 @@ class NamedSizes:
 
     def may_misfit(self, apply: Apply) -> bool:
         """Whether it checks its operands' content, or compares sizes that may differ."""
-        types = [self._type_of(arg) for arg in apply.args]
+        types = [self.type_of(arg) for arg in apply.args]
         return is_open(apply, self._module) or may_check_more(apply.operator, types, apply.args)
 
     def _derived(self, value: Expr) -> Type | None:
         match value:
             case Apply(operator, args) if not is_open(value, self._module):
-                return result_type(operator, [self._type_of(arg) for arg in args], args)
+                return result_type(operator, [self.type_of(arg) for arg in args], args)
             case Tuple(fields):
-                return TupleType(tuple(map(self._type_of, fields)))
-            case Projection(whole, index) if isinstance(type := self._type_of(whole), TupleType):
+                return TupleType(tuple(map(self.type_of, fields)))
+            case Projection(whole, index) if isinstance(type := self.type_of(whole), TupleType):
                 return type.fields[index]
         return None
 
-    def _type_of(self, atom: Expr) -> Type:
+    def type_of(self, atom: Expr) -> Type:
         if atom not in self._types:
             self._types[atom] = self._derived(atom) or _named(self._module.type_of(atom))
         return self._types[atom]

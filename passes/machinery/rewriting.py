@@ -1,24 +1,69 @@
-"""What the passes that replace single operators share."""
+"""The rewrite engine. A rule is a pattern of `graph_patterns.py`, and a function that builds the replacement.
+
+The bindings that only the match read go with it, so the rule answers for their checks. If it has to presume that sizes
+are equal, the run tests that, and otherwise computes what was written. So every fault keeps its message and its line.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from pyrsistent import pvector
 
-from ...ir.expr import Apply, Binding, Block, Expr, Var
+from ...ir.dtypes import INDEX
+from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Flow, Function, If, Tuple, Var, constant
+from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
 from ...ir.operator import Operator
-from ...ir.traversal import map_blocks, walk
-from ...ir.types import TensorType, Type
-from .builder import BlockBuilder
+from ...ir.relations import Fit, fit, outline
+from ...ir.traversal import map_blocks, map_children, walk
+from ...ir.types import TensorType
+from ...ops.application import can_fail
+from ...ops.registry import RELAX_OPERATORS
+from ..graph_patterns import CallOf, FieldOf, Found, GraphPattern, Matcher, may_match
+from .builder import BlockBuilder, evident_type
+from .definitions import Definitions, reads_in
+from .effects import Effects
+from .named_sizes import NamedSizes
+
+_T = TypeVar("_T")
+Axis = tuple[Expr, int]  # of a tensor
+
+
+class Rule(NamedTuple):
+    pattern: GraphPattern
+    build: Callable[[Site], Expr | None]  # its calls may nest; None leaves the match as it is
+    absorbs: GraphPattern | None = None  # a part that must go with the match, or its work would be done twice
+
+
+class MisfitError(Exception):
+    """The rule does not apply after all."""
+
+
+def rewritten(module: Module, rules: Iterable[Rule]) -> Module:
+    """Later bindings are tried first, so the largest match wins, and then the first rule."""
+    names = {f"relax.{apply.operator.relax_name}" for apply in _applications(module)}
+    if not (rules := [rule for rule in rules if may_match(rule.pattern, names)]):
+        return module
+
+    def rewrite(function: Function) -> Function:
+        definitions = Definitions(function, module)
+        return map_blocks(function, lambda block: _Rewriter(block, definitions, module).rewrite(rules))
+
+    return module.map_functions(rewrite)
+
+
+def _applications(module: Module) -> Iterable[Apply]:
+    return (node for function in module.functions.values() for node in walk(function) if isinstance(node, Apply))
 
 
 def applies(module: Module, wanted: Callable[[Apply], bool]) -> bool:
-    functions = module.functions.values()
-    return any(isinstance(node, Apply) and wanted(node) for function in functions for node in walk(function))
+    return any(map(wanted, _applications(module)))
 
 
 def map_bindings(module: Module, rewrite: Callable[[Binding, BlockBuilder], Expr | None]) -> Module:
@@ -35,15 +80,172 @@ def map_bindings(module: Module, rewrite: Callable[[Binding, BlockBuilder], Expr
     return module.map_functions(lambda function: map_blocks(function, rewritten))
 
 
-def emit_like(origin: Expr, operator: Operator, args: list[Expr], type: Type, out: BlockBuilder) -> Var:
-    return out.emit(Apply(operator, pvector(args), span=origin.span), type)
-
-
 def with_attributes(operator: Operator, **changes: Any) -> Any:
     return type(operator)(**operator.attributes | changes)
 
 
-def known_tensor_type(atom: Expr, module: Module) -> TensorType | None:
-    """If its rank and its dtype are known."""
-    type = module.type_of(atom)
-    return type if isinstance(type, TensorType) and not type.is_open else None
+class Site:
+    """One match, as a rule's `build` sees it."""
+
+    def __init__(self, root: Binding, found: Found, rewriter: _Rewriter) -> None:
+        self.root, self.found, self.module = root, found, rewriter.module
+        self.ahead = BlockBuilder(self.module)  # what runs whether or not the presumptions hold
+        self.conditions: list[Expr] = []
+        self._rewriter = rewriter
+
+    def __getitem__(self, part: GraphPattern) -> Expr:
+        return self.found[part]
+
+    def __contains__(self, part: GraphPattern) -> bool:
+        return part in self.found
+
+    def application(self, part: GraphPattern) -> Apply:
+        return self._value(part, Apply)
+
+    def operator(self, part: GraphPattern) -> Any:
+        """Its class is whichever the pattern names."""
+        return self.application(part).operator
+
+    def constant(self, part: GraphPattern) -> Constant:
+        return self._value(part, Constant)
+
+    def _value(self, part: GraphPattern, kind: type[_T]) -> _T:
+        value = self._rewriter.matcher.value_of(self[part])
+        assert isinstance(value, kind)
+        return value
+
+    def tensor(self, atom: Expr) -> TensorType:
+        if not isinstance(type := self.module.type_of(atom), TensorType) or type.is_open:
+            raise MisfitError
+        return type
+
+    def call(self, operator: str | Operator, /, *args: Expr, **attributes: Any) -> Apply:
+        """An operator is named as in Relax."""
+        made = RELAX_OPERATORS[operator](**attributes) if isinstance(operator, str) else operator
+        return Apply(made, pvector(args), span=self.root.value.span)
+
+    def named(self, value: Expr) -> Expr:
+        """An atom for a value that cannot fail."""
+        start, atom = len(self.ahead.bindings), _as_atom(value, self.ahead)
+        for binding in self.ahead.bindings[start:]:
+            self._rewriter.sizes.follow(binding)
+        return atom
+
+    def presume_equal(self, axis: Axis, other: Axis, or_one: bool = False) -> None:
+        """That the size of `axis` is that of `other`, or with `or_one` that it may be 1 instead."""
+        size, wanted = (self._rewriter.sizes.type_of(atom).sizes[at] for atom, at in (axis, other))
+        if size == wanted or (or_one and size == 1):
+            return
+        if isinstance(size, int) and isinstance(wanted, int):
+            raise MisfitError
+        actual, expected = (self.call("vm.size_of", atom, axis=at) for atom, at in (axis, other))
+        test = self.call("equal", actual, expected)
+        is_one = self.call("equal", actual, constant(np.ones((), INDEX)))
+        self.conditions.append(self.call("logical_or", test, is_one) if or_one else test)
+
+
+def _as_atom(value: Expr, out: BlockBuilder) -> Expr:
+    return value if isinstance(value, ATOMS) else out.emit(_flattened(value, out))
+
+
+def _flattened(value: Expr, out: BlockBuilder) -> Expr:
+    return map_children(value, lambda arg: _as_atom(arg, out)) if isinstance(value, Apply | Tuple) else value
+
+
+class _Rewriter:
+    """For one block."""
+
+    def __init__(self, block: Block, definitions: Definitions, module: Module) -> None:
+        self.module, self.matcher = module, Matcher(module, definitions.values)
+        self._block, self._definitions = block, definitions
+        self._positions = {binding.var: at for at, binding in enumerate(block.bindings)}
+
+    @cached_property
+    def sizes(self) -> NamedSizes:
+        sizes = NamedSizes(self.module)
+        for binding in self._block.bindings:
+            sizes.follow(binding)
+        return sizes
+
+    def rewrite(self, rules: Sequence[Rule]) -> Block:
+        done: list[Binding] = []
+        gone: set[Binding] = set()
+        for binding in reversed(self._block.bindings):
+            if binding not in gone:
+                outcomes = (self._applied(rule, binding) for rule in rules)
+                old, new = next(filter(None, outcomes), ((), [binding]))
+                gone.update(old)
+                done += reversed(new)
+        return replace(self._block, bindings=pvector(reversed(done))) if gone else self._block
+
+    def _applied(self, rule: Rule, root: Binding) -> tuple[list[Binding], list[Binding]] | None:
+        """The bindings that go, and those that take the place of `root`."""
+        if not isinstance(self.matcher.value_of(root.var), Apply) or isinstance(root.value, ATOMS):
+            return None
+        if (found := self.matcher.match(rule.pattern, root.var)) is None:
+            return None
+        site = Site(root, found, self)
+        try:
+            if (value := rule.build(site)) is None:
+                return None
+            old, new = self._replacement(site, value)
+        except (MisfitError, OperatorError):
+            return None
+        if rule.absorbs and not any(binding.var is found[rule.absorbs] for binding in old):
+            return None
+        self._definitions.reads.update(reads_in(new))
+        self._definitions.reads.subtract(reads_in(old))
+        return old, new
+
+    def _replacement(self, site: Site, value: Expr) -> tuple[list[Binding], list[Binding]]:
+        root, ahead, out = site.root, site.ahead, BlockBuilder(self.module)
+        value = _flattened(value, out)
+        type = evident_type(value, self.module)
+        if type is None or outline(type) is not outline(root.var.type) or fit(type, root.var.type) == Fit.NEVER:
+            raise MisfitError  # a constant of a higher rank has stretched the result
+        old = self._unread(site, reads_in([*ahead.bindings, *out.bindings, value]))
+        if site.conditions:
+            self._require_same_first_fault(old)
+            condition = _as_atom(reduce(lambda *tests: site.call("logical_and", *tests), site.conditions), ahead)
+            last = replace(root, var=replace(root.var))
+            written = Block(pvector([*old[:-1], last]), last.var, span=root.span)
+            value = If(condition, out.finish(out.emit(value, root.var.type), value.span), written, span=value.span)
+        else:
+            ahead.bindings += out.bindings
+        flow = Flow.ORDINARY if root.flow is Flow.ORDINARY else Flow.LOCAL
+        return old, [*[replace(each, flow=flow) for each in ahead.bindings], replace(root, value=value)]
+
+    def _unread(self, site: Site, needed: Counter[Var]) -> list[Binding]:
+        """In order: the root, and the parts of the match that nothing else reads."""
+        parts = {source for part, source in site.found.items() if isinstance(part, CallOf | FieldOf)}
+        waiting, unread, lost = [site.root], list[Binding](), Counter[Var]()
+        while waiting:
+            unread.append(binding := waiting.pop())
+            lost.update(reads := reads_in([binding.value]))
+            for var in reads:
+                if lost[var] == self._definitions.reads[var] and var in self._positions and var not in needed:
+                    operand = self._block.bindings[self._positions[var]]
+                    is_alias = isinstance(operand.value, Var) and var in self._definitions.values
+                    if var in parts or is_alias or binding.var in self._definitions.unfailing:
+                        waiting.append(operand)
+        if any(map(self._checks_annotation, unread[1:])):
+            raise MisfitError
+        return sorted(unread, key=lambda binding: self._positions[binding.var])
+
+    def _require_same_first_fault(self, old: list[Binding]) -> None:
+        """They move to the root's place, which must be past nothing else that can fail."""
+        first = next(filter(self._may_fail, old), old[-1])
+        passed = self._block.bindings[self._positions[first.var] : self._positions[old[-1].var]]
+        if any(each.flow is not Flow.ORDINARY for each in old) or any(map(self._may_fail, set(passed) - set(old))):
+            raise MisfitError
+
+    def _may_fail(self, binding: Binding) -> bool:
+        if binding.var in self._definitions.unfailing:
+            return False
+        if isinstance(value := binding.value, Apply):
+            return (can_fail(value, self.module) and self.sizes.may_misfit(value)) or self._checks_annotation(binding)
+        return Effects(self.module).is_observable(value)
+
+    def _checks_annotation(self, binding: Binding) -> bool:
+        type = evident_type(binding.value, self.module) if isinstance(binding.value, Apply) else None
+        return type is not None and fit(type, binding.var.type) != Fit.ALWAYS

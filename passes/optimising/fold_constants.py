@@ -5,7 +5,6 @@ A variable that merely renames an atom is replaced by it, unless the two differ 
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -29,16 +28,15 @@ from ...ir.expr import (
     VarPattern,
     constant,
 )
-from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
 from ...ir.traversal import map_children
 from ...ir.types import ShapeType, TensorType, Type
-from ...ops.application import evaluate, map_tensors, tensors_of
+from ...ops.application import map_tensors, tensors_of
+from ...ops.folding import elements_in, folded
 from ..lowering.compile_matches import is_flat
 from ..machinery.builder import BlockBuilder
 from ..machinery.forms import LOWERED, compiler_pass
 
-_MAX_GROWTH = 1 << 16  # elements by which a folded result may outgrow its largest operand
 _MAX_FOLDED = 1 << 27  # elements in all, which bounds the time and the memory that folding takes
 
 
@@ -126,21 +124,14 @@ class _Folder:
             return None
         operands = [self._fields(arg) for arg in apply.args]
         atoms = [atom for operand in operands for atom in tensors_of(operand)]
-        if not all(isinstance(atom, Constant) for atom in atoms) or type.has_unknown_dim:
+        if not all(isinstance(atom, Constant) for atom in atoms) or elements_in(type) > self._allowance:
             return None
-        if _elements(type) > min(self._allowance, max((atom.value.size for atom in atoms), default=0) + _MAX_GROWTH):
+        arrays = [map_tensors(operand, lambda atom: atom.value) for operand in operands]
+        if (result := folded(apply.operator, arrays, type)) is None:
             return None
-        self._allowance -= _elements(type)
-        try:
-            result = evaluate(apply.operator, [map_tensors(operand, lambda atom: atom.value) for operand in operands])
-        except (OperatorError, MemoryError):
-            return None  # it fails when it runs, if it does
-        if tuple(array.shape for array in tensors_of(result)) != tuple(
-            getattr(t, "shape", ()) for t in type.parts or [type]
-        ):
-            return None  # an annotation promised another size
-        folded = map_tensors(result, lambda array: constant(array, apply.span))
-        return Tuple(pvector(folded), span=apply.span) if isinstance(folded, tuple) else folded
+        self._allowance -= elements_in(type)
+        constants = map_tensors(result, lambda array: constant(array, apply.span))
+        return Tuple(pvector(constants), span=apply.span) if isinstance(constants, tuple) else constants
 
 
 def _as_typed(apply: Apply, written: Apply, out: BlockBuilder) -> Apply:
@@ -152,9 +143,3 @@ def _as_typed(apply: Apply, written: Apply, out: BlockBuilder) -> Apply:
         apply,
         args=pvector([out.emit(new) if isinstance(new, Constant) and new is not old else new for new, old in pairs]),
     )
-
-
-def _elements(type: Type) -> int:
-    if isinstance(type, TensorType):
-        return math.prod(size if isinstance(size, int) else 0 for size in type.shape)
-    return sum(map(_elements, type.parts))

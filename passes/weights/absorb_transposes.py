@@ -2,53 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
-
-from pyrsistent import pvector
-
-from ...ir.expr import Apply, Binding, Expr
+from ...ir.expr import Expr
 from ...ir.module import Module
-from ...ops.products.matrices import Dense, Linear, Matmul, NumpyMatmul
-from ...ops.shapes.regrouping import Transpose
-from ..machinery.builder import BlockBuilder
+from ..graph_patterns import op, wildcard
 from ..machinery.forms import LOWERED, compiler_pass
-from ..machinery.rewriting import applies, known_tensor_type, map_bindings
+from ..machinery.rewriting import Rule, Site, rewritten
+
+_DATA, _MATRIX = wildcard(), wildcard()
+_TRANSPOSED = op("permute_dims")(_MATRIX)
+_OF_RELAX = op("matmul")(_DATA, _TRANSPOSED)
+_OF_RELAY = op("relay.nn.dense", "relay.nn.matmul")(_DATA, _TRANSPOSED)
 
 
 @compiler_pass(needs=LOWERED)
 def absorb_transposes(module: Module) -> Module:
-    if module.overwritten or not applies(module, lambda apply: isinstance(apply.operator, Transpose)):
-        return module
-    originals: dict[Expr, Expr] = {}
-
-    def rewrite(binding: Binding, out: BlockBuilder) -> Expr | None:
-        if not isinstance(apply := binding.value, Apply):
-            return None
-        if _transposes_a_matrix(apply, module):
-            originals[binding.var] = apply.args[0]
-        if type(apply.operator) not in (Dense, Matmul, NumpyMatmul) or apply.args[1] not in originals:
-            return None
-        return _absorbed(apply, originals[apply.args[1]], module)
-
-    return map_bindings(module, rewrite)
+    return module if module.overwritten else rewritten(module, [Rule(_OF_RELAX | _OF_RELAY, _absorbed)])
 
 
-def _transposes_a_matrix(apply: Apply, module: Module) -> bool:
-    if not isinstance(apply.operator, Transpose) or not (type := known_tensor_type(apply.args[0], module)):
-        return False
-    is_static = all(isinstance(size, int) for size in type.shape)
-    return is_static and len(type.shape) == 2 and (apply.operator.axes or (1, 0))[0] % 2 == 1
-
-
-def _absorbed(apply: Any, original: Expr, module: Module) -> Apply | None:
-    product, data = apply.operator, known_tensor_type(apply.args[0], module)
-    transposes_data, transposes_weight = product.transposes
-    if data is None or not isinstance(data.shape[-1 - transposes_data], int):
+def _absorbed(site: Site) -> Expr | None:
+    product, operands = site.operator(_OF_RELAX if _OF_RELAX in site else _OF_RELAY), (site[_DATA], site[_MATRIX])
+    (data, matrix), (transposes_data, transposes_weight) = map(site.tensor, operands), product.transposes
+    if len(matrix.shape) != 2 or (site.operator(_TRANSPOSED).axes or (1, 0))[0] % 2 == 0:
+        return None
+    if not all(isinstance(size, int) for size in (*matrix.shape, data.shape[-1 - transposes_data])):
         return None  # the message of a fault would show the other shape
-    if isinstance(product, NumpyMatmul):
-        operator = Linear(out_dtype=product.out_dtype)
-    else:
-        shared = {"units": product.units, "out_dtype": product.out_dtype, "transpose_a": transposes_data}
-        operator = Matmul(**shared, transpose_b=not transposes_weight)
-    return replace(apply, operator=operator, args=pvector([apply.args[0], original]))
+    if _OF_RELAX in site:
+        return site.call("linear", *operands, out_dtype=product.out_dtype)
+    shared = {"units": product.units, "out_dtype": product.out_dtype, "transpose_a": transposes_data}
+    return site.call("relay.nn.matmul", *operands, **shared, transpose_b=not transposes_weight)

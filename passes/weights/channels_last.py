@@ -15,7 +15,7 @@ from ...ir.expr import Apply, Binding, Block, Constant, Expr, Projection, Tuple,
 from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.traversal import map_blocks
-from ...ir.types import TensorType, TupleType
+from ...ir.types import TensorType, TupleType, Type
 from ...ops.application import can_fail
 from ...ops.images.convolution import Convolution, TransposedConvolution
 from ...ops.images.pool_parts import Pool
@@ -27,7 +27,7 @@ from ...ops.shapes.joining import Concatenate, Split, UnevenSplit
 from ...ops.shapes.regrouping import Transpose
 from ..machinery.builder import BlockBuilder
 from ..machinery.named_sizes import NamedSizes
-from ..machinery.rewriting import applies, emit_like, known_tensor_type, with_attributes
+from ..machinery.rewriting import applies, with_attributes
 
 _T = TypeVar("_T")
 _SPLITS = Split | UnevenSplit
@@ -92,9 +92,9 @@ class _Twins:
             return None
         if isinstance(var.type, TupleType):
             return self._with_several_results(value, var.type)
-        if (type := known_tensor_type(var, self._module)) is None or not (twin := self._twin_call(value, type)):
+        if (type := self._tensor_type(var)) is None or not (twin := self._twin_call(value, type)):
             return None
-        self._twins[var] = emit_like(value, *twin, _moved_type(type), self._out)
+        self._twins[var] = self._emit(value, *twin, _moved_type(type))
         return self._moved_back(self._twins[var], value)
 
     def _twin_call(self, apply: Apply, result: TensorType) -> tuple[Operator, list[Expr]] | None:
@@ -123,8 +123,15 @@ class _Twins:
             return with_attributes(operator, layout="".join(_moved(operator.layout)), out_layout=""), [self._twins[x]]
         return None
 
+    def _tensor_type(self, atom: Expr) -> TensorType | None:
+        type = self._module.type_of(atom)
+        return type if isinstance(type, TensorType) and not type.is_open else None
+
+    def _emit(self, origin: Expr, operator: Operator, args: list[Expr], type: Type) -> Var:
+        return self._out.emit(Apply(operator, pvector(args), span=origin.span), type)
+
     def _gains(self, convolution: Apply, result: TensorType) -> bool:
-        data, weight = (known_tensor_type(arg, self._module) for arg in convolution.args)
+        data, weight = (self._tensor_type(arg) for arg in convolution.args)
         if data is None or weight is None:
             return False
         known: list[Any] = [data.shape[1], *weight.shape]  # then no check that is left shows the data's shape
@@ -152,7 +159,7 @@ class _Twins:
         rank = len(result.fields[0].sizes)
         types = [_moved_type(type) if len(type.sizes) == rank else type for type in result.fields]
         operator = with_attributes(operator, axis=_moved_axis(operator.axis, rank))
-        whole = emit_like(apply, operator, [self._twins[x], *others], TupleType(tuple(types)), self._out)
+        whole = self._emit(apply, operator, [self._twins[x], *others], TupleType(tuple(types)))
         fields: list[Expr] = []
         for index, type in enumerate(result.fields):
             field = part = self._out.emit(Projection(whole, index, span=apply.span))
@@ -162,7 +169,7 @@ class _Twins:
         return Tuple(pvector(fields), span=apply.span)
 
     def _can_move(self, atom: Expr, rank: int) -> bool:
-        type = known_tensor_type(atom, self._module)
+        type = self._tensor_type(atom)
         return type is not None and (isinstance(atom, Constant) or len(type.shape) in (0, rank - 1, rank))
 
     def _operand(self, atom: Expr, reader: Apply, rank: int = 0) -> Expr:
@@ -183,7 +190,7 @@ class _Twins:
     def _transpose(self, atom: Expr, axes: tuple[int, ...], reader: Apply) -> Var:
         type: Any = self._module.type_of(atom)
         moved = TensorType(tuple(type.shape[axis] for axis in axes), type.dtype)
-        return emit_like(reader, Transpose(axes=axes), [atom], moved, self._out)
+        return self._emit(reader, Transpose(axes=axes), [atom], moved)
 
     def _moved_back(self, twin: Expr, origin: Apply) -> Apply:
         rank = len(self._module.type_of(twin).sizes)

@@ -5,48 +5,37 @@ The weights of a convolution stay as they are. Scaling them would save no pass o
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from pyrsistent import pvector
 
-from ...ir.expr import Apply, Binding, Constant, Expr, Tuple, constant
+from ...ir.expr import Expr, Tuple, constant
 from ...ir.module import Module
-from ...ops.layers.normalization import BatchNorm
-from ...ops.pointwise.arithmetic import Add, Multiply, Subtract
-from ..machinery.builder import BlockBuilder
+from ...ops.rules import working_dtype
+from ..graph_patterns import is_const, op, wildcard
 from ..machinery.forms import LOWERED, compiler_pass
-from ..machinery.rewriting import applies, emit_like, known_tensor_type, map_bindings
+from ..machinery.rewriting import Rule, Site, rewritten
 from ..optimising.fold_constants import propagate_copies
+
+_X, _VECTORS = wildcard(), [is_const() for _ in range(4)]
+_NORM = op("nn.batch_norm", "relay.nn.batch_norm")(_X, *_VECTORS)
 
 
 @compiler_pass(needs=LOWERED)
 def fold_batch_norms(module: Module) -> Module:
-    if module.overwritten or not applies(module, _has_constant_statistics):
-        return module
-    return propagate_copies(map_bindings(module, _folded))
+    folded = module if module.overwritten else rewritten(module, [Rule(_NORM, _as_arithmetic)])
+    return module if folded is module else propagate_copies(folded)
 
 
-def _has_constant_statistics(apply: Apply) -> bool:
-    is_inferring = isinstance(apply.operator, BatchNorm) and not getattr(apply.operator, "training", False)
-    return is_inferring and all(isinstance(arg, Constant) for arg in apply.args[1:])
-
-
-def _folded(binding: Binding, out: BlockBuilder) -> Expr | None:
-    apply: Any = binding.value
-    if not isinstance(apply, Apply) or not _has_constant_statistics(apply):
+def _as_arithmetic(site: Site) -> Expr | None:
+    norm, x, vectors = site.operator(_NORM), site[_X], [site.constant(each) for each in _VECTORS]
+    type, (gamma, beta, mean, variance) = site.tensor(x), [vector.value for vector in vectors]
+    if getattr(norm, "training", False) or site.root.var.type.parts[:1] != (type,):
         return None
-    norm: Any = apply.operator
-    x, *vectors = apply.args
-    gamma, beta, mean, variance = [vector.value for vector in vectors if isinstance(vector, Constant)]
-    type = known_tensor_type(x, out.module)
-    if type is None or type.dtype == "float16" or type.shape[norm.axis] != len(mean):
-        return None  # float16 would be rounded after each step, and an unknown size is still to be checked
-    if binding.var.type.parts[:1] != (type,):
-        return None
+    if working_dtype(type.dtype) != type.dtype or type.shape[norm.axis] != len(mean):
+        return None  # 16 bits would be rounded after each step, and an unknown size is still to be checked
     with np.errstate(all="ignore"):
         factor = (gamma if norm.scale else 1) / np.sqrt(variance.astype("float64") + norm.epsilon)
-        steps = [(Subtract(), mean), (Multiply(), factor.astype(type.dtype)), (Add(), beta)]
-    for operator, vector in steps if norm.center else steps[:-1]:
-        x = emit_like(apply, operator, [x, constant(norm.along_axis(vector, len(type.shape)))], type, out)
-    return Tuple(pvector([x, *vectors[2:]]), span=apply.span)
+        steps = [("subtract", mean), ("multiply", factor.astype(type.dtype)), ("add", beta)]
+    for name, vector in steps if norm.center else steps[:-1]:
+        x = site.call(name, x, constant(norm.along_axis(vector, len(type.shape))))
+    return Tuple(pvector([x, *vectors[2:]]), span=x.span)

@@ -7,28 +7,31 @@ from typing import Any
 
 from pyrsistent import pvector
 
-from ...ir.expr import Apply, Binding, Constant, Expr, constant
+from ...ir.expr import Apply, Constant, Expr, constant
 from ...ir.module import Module
-from ...ir.types import TensorType
+from ...ir.types import TensorType, Type
 from ...ops.application import can_fail
 from ...ops.images.convolution import Convolution, TransposedConvolution
 from ...ops.images.packed import PackedConvolution, PackedDense, packed
 from ...ops.images.windows import channels_last, spatial_letters
 from ...ops.pointwise.arithmetic import Add
-from ...ops.products.matrices import MatrixProduct
 from ...ops.products.tiles import TILED_DTYPES, is_worth_tiling, strip_width
 from ...ops.rules import Array
-from ..machinery.builder import BlockBuilder
-from ..machinery.rewriting import applies, known_tensor_type, map_bindings, with_attributes
+from ..graph_patterns import Where
+from ..machinery.rewriting import Rule, Site, rewritten, with_attributes
 
 
 def with_packed_weights(module: Module) -> Module:
-    return map_bindings(module, _Packer(module).rewrite) if applies(module, _has_constant_weight) else module
+    return rewritten(module, [Rule(_PRODUCT, _Packer(module).build)])
 
 
-def _has_constant_weight(apply: Apply) -> bool:
-    is_product = isinstance(apply.operator, MatrixProduct | Convolution)
-    return is_product and not isinstance(apply.operator, TransposedConvolution) and isinstance(apply.args[1], Constant)
+def _has_constant_weight(value: Expr, _: Type) -> bool:
+    if not isinstance(value, Apply) or isinstance(value.operator, TransposedConvolution):
+        return False
+    return value.operator.has_weight and isinstance(value.args[1], Constant)
+
+
+_PRODUCT = Where(_has_constant_weight)
 
 
 class _Packer:
@@ -36,23 +39,21 @@ class _Packer:
         self._module = module
         self._strips: dict[tuple[int, tuple[Any, ...]], Constant] = {}  # a weight that is used again is packed once
 
-    def rewrite(self, binding: Binding, out: BlockBuilder) -> Expr | None:
-        apply: Any = binding.value
-        if not isinstance(apply, Apply) or not _has_constant_weight(apply):
-            return None
-        data, weight, result = (known_tensor_type(atom, self._module) for atom in (*apply.args[:2], binding.var))
-        if not (data and weight and result and data.dtype == weight.dtype == result.dtype in TILED_DTYPES):
+    def build(self, site: Site) -> Expr | None:
+        apply = site.application(_PRODUCT)
+        data, weight, result = map(site.tensor, (*apply.args[:2], site.root.var))
+        if not data.dtype == weight.dtype == result.dtype in TILED_DTYPES:
             return None
         if isinstance(apply.operator, Convolution):
             return self._convolution(apply, apply.operator, data, result)
-        return self._product(apply, data, result, out)
+        return self._product(apply, data)
 
     def _packed(self, weight: Any, columns: Array, *form: Any) -> Constant:
         if (key := (id(weight.value), form)) not in self._strips:
             self._strips[key] = Constant(packed(columns), span=weight.span)
         return self._strips[key]
 
-    def _product(self, apply: Any, data: TensorType, result: TensorType, out: BlockBuilder) -> Expr | None:
+    def _product(self, apply: Any, data: TensorType) -> Expr | None:
         (x, weight, *bias), (transposes_data, transposes_weight) = apply.args, apply.operator.transposes
         if transposes_data or weight.value.ndim != 2:
             return None
@@ -64,7 +65,7 @@ class _Packer:
             return None
         strips = self._packed(weight, columns, transposes_weight)
         product = Apply(PackedDense(units=len(columns)), pvector([x, strips]), span=apply.span)
-        return Apply(Add(), pvector([out.emit(product, result), *bias]), span=apply.span) if bias else product
+        return Apply(Add(), pvector([product, *bias]), span=apply.span) if bias else product
 
     def _convolution(self, apply: Any, plain: Convolution, data: TensorType, result: TensorType) -> Expr | None:
         x, weight = apply.args

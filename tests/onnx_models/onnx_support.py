@@ -10,6 +10,9 @@ import numpy as np
 import onnx
 import pytest
 from batonvm import ADT
+from batonvm.api import unwrap
+from batonvm.frontend.files import module_text
+from batonvm.passes.pipeline import passes_up_to, run_passes
 from onnx import helper, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 
@@ -118,3 +121,7 @@ def assert_fails(nodes, message, *, opset=21, **inputs):
     for kind in ("debug", "vm"):
         with pytest.raises(batonvm.ExecutionError, match=re.escape(message)):
             batonvm.create_executor(module, kind)["main"](*inputs.values())
+
+
+def after_idioms(module):
+    return module_text(run_passes(unwrap(module), passes_up_to("find_idioms"), verify=True))

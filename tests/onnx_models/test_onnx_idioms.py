@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from onnx import parser
-from onnx_support import assert_runs, check, ints, model_of, normal
+from onnx_support import after_idioms, assert_runs, check, ints, model_of, normal
 
 NORM = """mean = ReduceMean<axes=[{axis}]>(x) d = Sub(x, mean) squares = Pow(d, two) variance = ReduceMean<axes=[{axis}]>(squares)
     padded = Add(variance, small) root = Sqrt(padded) unit = Div(d, root) scaled = Mul(unit, g) y = Add(scaled, b)"""
@@ -20,13 +20,13 @@ ATTENTION = """shape = Shape(x) lead = Slice(shape, i0, i2) split = Concat<axis=
 
 
 def operators(module):
-    return re.findall(r"= R\.([\w.]+)\(", module.astext())
+    return re.findall(r"= R\.([\w.]+)\(", after_idioms(module))
 
 
 @pytest.mark.parametrize(("axis", "is_fused"), [(-1, True), (0, False)])
 def test_layer_norm(axis, is_fused):
     module = check(NORM.format(axis=axis), NUMBERS | {"g": normal(4), "b": normal(4, seed=1)}, opset=13, x=normal(3, 4))
-    assert ("nn.layer_norm" in operators(module)) == is_fused
+    assert ("vm.layer_norm" in operators(module)) == is_fused
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_attention_with_dynamic_batch_and_length(axis, batches, is_fused):
     for value, named in zip(model.graph.input, declared.input, strict=True):
         value.CopyFrom(named)
     used = set(operators(assert_runs(model, inputs)))
-    assert ("nn.attention" in used) == is_fused
+    assert ("vm.attention" in used) == is_fused
     assert not used & {"shape_to_tensor", "tensor_to_shape", "concat"}
 
 
@@ -62,4 +62,4 @@ def test_attention_that_gives_zeros_where_all_is_masked():
     mask[1], v[0, 1, 2, 3] = -np.inf, np.nan
     with np.errstate(invalid="ignore"):
         module = check(nodes, {"zero": np.float32(0), "mask": mask}, symbolic=False, q=normal(1, 2, 3, 4), v=v)
-    assert "nn.attention" in operators(module)
+    assert "vm.attention" in operators(module)

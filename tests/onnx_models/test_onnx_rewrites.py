@@ -8,7 +8,18 @@ from batonvm.vm.bytecode.program import disassemble
 from batonvm.vm.executors.compiled import compile_program
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx_support import assert_fails, assert_same, check, check_reading, evaluated, ints, load, model_of, normal
+from onnx_support import (
+    after_idioms,
+    assert_fails,
+    assert_same,
+    check,
+    check_reading,
+    evaluated,
+    ints,
+    load,
+    model_of,
+    normal,
+)
 
 EXTREMES = [0, 1, -1, 2, -3, 1000, 1103515245, 2**31 - 1, -(2**31), 2**32 + 5, 2**62, 2**63 - 1, -(2**63)]
 STEPS = [
@@ -129,7 +140,7 @@ def test_the_scales_of_attention_stay_in_range(before, after, size, by):
 def test_attention_stretches_what_its_formula_does(executor):
     nodes = ATTENTION.format("q = Identity(query) k = Identity(key)", "scores = Identity(products)")
     module = load(model := model_of(nodes, attention_inputs(mask=(1, 2, 5, 5)), symbolic=True))
-    assert "R.nn.attention" in module.astext()
+    assert "R.vm.attention" in after_idioms(module)
     main = batonvm.create_executor(module, executor)["main"]
     for inputs in (
         attention_inputs(mask=(3, 1, 1, 5)),
@@ -147,7 +158,7 @@ def test_what_is_only_like_gelu(dtype, root, early, late):
         name: np.array(value, dtype) for name, value in {"root": root, "early": early, "late": late, "one": 1}.items()
     }
     nodes = "a = Div(x, root) e = Erf(a) t = Add(e, one) h = Mul(x, early) p = Mul(h, t) z = Mul(p, late)"
-    assert "nn.gelu" not in check(nodes, constants, symbolic=False, x=normal(4, dtype=dtype)).astext()
+    assert "nn.gelu" not in after_idioms(check(nodes, constants, symbolic=False, x=normal(4, dtype=dtype)))
 
 
 def test_a_shape_that_does_not_broadcast_is_an_error():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from ....ir.dtypes import FLOATS, INDEX, INTEGERS
-from ...writing.folding import MAX_SYMBOLIC
+from ...writing.known_sizes import MAX_SYMBOLIC
 from ...writing.scope import ModelError
 from ...writing.tensors import R, Tensor, constant
 from ...writing.values import Value

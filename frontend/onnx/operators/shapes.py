@@ -6,7 +6,7 @@ import numpy as np
 
 from ....ir.dtypes import FLOATS, INDEX
 from ....ir.symbolic import Size, combine
-from ....passes.lowering.broadcast_sizes import replaced_if
+from ....passes.type_rules.broadcast_sizes import replaced_if
 from ...writing.counts import axes_in
 from ...writing.scope import ModelError
 from ...writing.sizes import is_natural, larger, named, product, quotient, stretched_size, unless_zero

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from ....ir.dtypes import INDEX, highest
 from ....ir.symbolic import Size
 from ...writing.flow import checked
-from ...writing.folding import MAX_SYMBOLIC
+from ...writing.known_sizes import MAX_SYMBOLIC
 from ...writing.scope import ModelError
 from ...writing.sizes import is_less, is_natural, larger, quotient
 from ...writing.slices import from_either_end, slice_length, sliced

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ...writing.idioms import recognised
 from ...writing.sizes import quotient
 from ...writing.tensors import R, Tensor, constant, of_sizes
 from ...writing.windows import multiples
@@ -104,7 +103,7 @@ def multi_head_attention(
         )
         scores = scores + R("where", mask.astype("bool"), like(-math.inf, q), like(0, q))
     weights = R("nn.softmax", scores, 3)
-    merged = recognised(weights @ v).transpose(_HEADS_AFTER_POSITIONS).reshape(query.shape)
+    merged = (weights @ v).transpose(_HEADS_AFTER_POSITIONS).reshape(query.shape)
     weights = R("mean", weights, [1]) if average_attn_weights else weights
     return linear(merged, out_weight, out_bias), weights if need_weights else None
 

@@ -1,4 +1,4 @@
-"""Compute an operator while the model is read, if its operands are known: as numbers, or as symbolic sizes.
+"""Follow the arithmetic of shapes while the model is read, so that they reach an operator as symbolic sizes.
 
 A known tensor is an array. If any element is symbolic it has the dtype `object`, and holds sizes.
 Sizes are simplified as whole numbers, so arithmetic that may wrap at 64 bits is left to the run.
@@ -6,7 +6,6 @@ Sizes are simplified as whole numbers, so arithmetic that may wrap at 64 bits is
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -19,10 +18,10 @@ from ...ir.operator import Operator
 from ...ir.symbolic import Operation, Size, SizeTooLargeError, combine
 from ...ir.types import Type
 from ...ops.application import evaluate, map_tensors, tensors_of
+from ...ops.folding import elements_in, folded
 from . import sizes
 
 MAX_SYMBOLIC = 32  # elements of a tensor that holds sizes
-_MAX_GROWTH = 1 << 16  # elements by which a result may outgrow the operands
 _MOVERS = ("concat", "stack", "take")  # besides those that say that they only move
 
 
@@ -82,17 +81,14 @@ def array_of(items: Any, dtype: str) -> np.ndarray:
     return array.astype(dtype) if all(isinstance(item, int | np.integer) for item in array.flat) else array
 
 
-def folded(operator: Operator, operands: Sequence[Any], result: Type) -> Any:
-    """An array, a tuple of them, or None if it is left to the run. An operand is an array or a tuple of them too."""
-    arrays, types = [array for operand in operands for array in tensors_of(operand)], result.parts or [result]
-    if result.symbols or (result.has_unknown_dim and max([0, *[array.size for array in arrays]]) > MAX_SYMBOLIC):
-        return None
-    elements = sum(math.prod(size if isinstance(size, int) else 0 for size in type.sizes) for type in types)
+def known_result(operator: Operator, operands: Sequence[Any], result: Type) -> Any:
+    """As `folded`, for operands that may hold sizes."""
+    if not any(array.dtype == object for operand in operands for array in tensors_of(operand)):
+        return folded(operator, operands, result)
+    types = result.parts or [result]
     try:
-        if any(array.dtype == object for array in arrays):
-            return _with_symbols(operator, operands, types[0]) if elements <= MAX_SYMBOLIC else None
-        is_modest = not result.has_unknown_dim and elements <= sum(array.size for array in arrays) + _MAX_GROWTH
-        return evaluate(operator, operands) if is_modest else None
+        is_small = not result.symbols and elements_in(result) <= MAX_SYMBOLIC
+        return _with_symbols(operator, operands, types[0]) if is_small else None
     except (OperatorError, SizeTooLargeError):
         return None  # it fails when it runs, if it does
 

@@ -1,0 +1,62 @@
+"""What the variables of a function stand for, as patterns should see it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ...ir.expr import ATOMS, Apply, Binding, Constant, Expr, Function, MatchCast, Node, ShapeExpr, Var, constant
+from ...ir.module import Module
+from ...ir.relations import Fit, fit
+from ...ir.symbolic import Symbol
+from ...ir.traversal import binders, walk
+from ...ir.types import TensorType
+from ...ops.folding import elements_in, folded
+from ..type_rules.broadcast_sizes import Formulas, replacement_in
+
+
+def reads_in(nodes: Iterable[Node]) -> Counter[Var]:
+    return Counter([each for node in nodes for each in walk(node) if isinstance(each, Var)])
+
+
+class Definitions:
+    """A copy, or a cast that is sure to pass, stands for its operand. Arithmetic on single numbers is worked out."""
+
+    def __init__(self, function: Function, module: Module) -> None:
+        self.values: dict[Var, Expr] = {}
+        self.reads = reads_in([function])
+        self.unfailing: set[Var] = set()  # the casts that check nothing
+        self._module, self._formulas = module, Formulas()
+        self._seen: set[Symbol] = set()
+        for node in walk(function):
+            if isinstance(node, Binding) and (value := self._meaning(node.var, node.value)) is not None:
+                self.values[node.var] = value
+            self._seen.update(*[var.type.symbols for var in binders(node)])
+
+    def _meaning(self, var: Var, value: Expr) -> Expr | None:
+        if isinstance(value, ATOMS):
+            return value if self._module.type_of(value) is var.type else None
+        if isinstance(value, MatchCast):
+            return self._through_cast(var, value)
+        return (self._number(var, value) if isinstance(value, Apply) else None) or value
+
+    def _through_cast(self, var: Var, cast: MatchCast) -> Expr | None:
+        match cast.value, cast.type.sizes:
+            case ShapeExpr(shape), [Symbol() as name] if name not in self._seen and len(shape.sizes) == 1:
+                self._formulas.define(name, formula := shape.sizes[0] or 0)
+                self.unfailing.update([var] if replacement_in(formula, 1) else [])
+        if not isinstance(cast.value, Var) or not isinstance(apply := self.values.get(cast.value), Apply):
+            return None
+        operands = [self._module.type_of(arg) for arg in apply.args]
+        if fit(self._formulas.proved(apply.operator, operands, cast.value.type, cast.type), var.type) != Fit.ALWAYS:
+            return None
+        self.unfailing.add(var)
+        return apply
+
+    def _number(self, var: Var, apply: Apply) -> Constant | None:
+        if not isinstance(var.type, TensorType) or elements_in(var.type) != 1:
+            return None
+        operands = [self.values.get(arg) if isinstance(arg, Var) else arg for arg in apply.args]
+        arrays = [each.value for each in operands if isinstance(each, Constant) and each.value.size == 1]
+        number = folded(apply.operator, arrays, var.type) if len(arrays) == len(operands) else None
+        return None if number is None else constant(number, apply.span)
