@@ -40,7 +40,7 @@ class _Axis(NamedTuple):
 
 def _nearest(x: Tensor, axis: _Axis, is_exact: bool) -> Tensor:
     places = axis.places("tf_half_pixel_for_nn" if is_exact else "asymmetric", axis.step("float32"))
-    return R("take", x, places.astype(INDEX), axis.number, "clip")
+    return R("take", x, R("minimum", places.astype(INDEX), of_sizes(axis.old - 1)), axis.number)
 
 
 def _blended(x: Tensor, axis: _Axis, kind: str, aligns_corners: bool) -> Tensor:
