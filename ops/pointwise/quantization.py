@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -12,67 +12,99 @@ from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, clamp, equal, maximum, primitive, select
 from ..attributes import DType
 from ..registry import operator
-from ..rules import Array, axis_of, cast_array, require_dtype
+from ..rules import Array, axis_of, broadcast_shapes, cast_array, require_dtype, working_dtype
 
 
 class _Affine(Operator):
-    """The scale and the zero point are each one number, or a vector along `axis`."""
+    """The scale and the zero point are each one number, or a vector along `axis`. Without an axis they broadcast."""
 
-    axis: int = -1
+    keeps_positions = True
+    axis: int | None = -1
     out_dtype: DType
     accepts: ClassVar[tuple[str, ...]]
     gives: ClassVar[tuple[str, ...]]
+
+    @property
+    def is_elementwise(self) -> bool:  # type: ignore[override]
+        return self.axis is None
 
     def infer(self, x: Operand, scale: Operand, zero: Operand) -> TensorSpec:
         require_dtype(x, self.accepts)
         require_dtype(scale, FLOATS)
         require_dtype(zero, NUMBERS)
+        require_dtype(result := TensorSpec(x.shape, self.out_dtype), self.gives)
+        if self.axis is None:
+            return TensorSpec(broadcast_shapes(x.shape, scale.shape, zero.shape), self.out_dtype)
         for vector in (scale, zero):
             fits = all_of(equal(size, 1) for size in vector.shape)
             if vector.rank == 1 and x.rank:
                 fits |= equal(vector.size, x.shape[axis_of(self.axis, x.rank)])
             require(fits, "a shape of {} does not fit axis {} of data of shape {}", vector.shape, self.axis, x.shape)
-        result = TensorSpec(x.shape, self.out_dtype)
-        require_dtype(result, self.gives)
         return result
 
     def along_axis(self, vector: Array, rank: int) -> Array:
+        if self.axis is None:
+            return vector
         return vector.reshape(() if vector.size == 1 else (vector.size,) + (1,) * (rank - 1 - self.axis % rank))
 
-    def entry(self, vector: Operand, at: Index) -> Scalar:
-        return vector.broadcast((at[self.axis],)) if vector.rank == 1 and at else vector[(0,) * vector.rank]
+    def entry(self, vector: Operand, at: Index, rank: int) -> Scalar:
+        if self.axis is None:
+            return vector.broadcast(at)
+        return (
+            vector.broadcast((at[self.axis % rank - rank],))
+            if vector.rank == 1 and rank
+            else vector[(0,) * vector.rank]
+        )
 
 
-@operator(relax="quantize(data, scale, zero_point, axis=-1, out_dtype='int8')")
+@operator(relax="quantize(data, scale, zero_point, axis=-1, out_dtype='int8', precision=..., multiplies=...)")
 class Quantize(_Affine):
-    """`round(data / scale) + zero_point` in float32, with halves going to even. The result saturates."""
+    """`round(data / scale) + zero_point` in float32, with halves going to even. The result saturates.
+
+    Beyond TVM: with `axis=None` the operands broadcast, the quotient has the dtype `precision`, and with `multiplies`
+    `scale` holds the inverse.
+    """
 
     accepts, gives = FLOATS, INTEGERS
+    precision: Literal["float16", "float32", "float64"] = "float32"
+    multiplies: bool = False
 
     def reference(self, x: Array, scale: Array, zero: Array) -> Array:
-        scale, zero = (self.along_axis(vector, x.ndim).astype("float32") for vector in (scale, zero))
-        return cast_array(np.asarray(np.rint(x.astype("float32") / scale) + zero), self.out_dtype)
+        x, scale = x.astype(self.precision), self.along_axis(scale, x.ndim).astype(self.precision)
+        steps = np.rint(x * scale if self.multiplies else x / scale).astype("float32")
+        return cast_array(np.asarray(steps + self.along_axis(zero, x.ndim).astype("float32")), self.out_dtype)
 
     def element(self, at: Index, x: Operand, *vectors: Operand) -> Scalar:
-        scale, zero = (cast(self.entry(vector, at), "float32") for vector in vectors)
-        level = primitive("roundeven", cast(x[at], "float32") / scale) + zero
+        scale, zero = (self.entry(vector, at, x.rank) for vector in vectors)
+        value, scale = self._rounded(x.broadcast(at)), self._rounded(scale)
+        steps = primitive("roundeven", self._rounded(value * scale if self.multiplies else value / scale))
+        level = cast(steps, "float32") + cast(zero, "float32")
         # Our cast saturates, but TVM's does not, and the export carries this kernel there.
         low, high = int(lowest(self.out_dtype)), int(highest(self.out_dtype))
         return select(level >= float(high), high, cast(maximum(level, float(low)), self.out_dtype))
 
+    def _rounded(self, value: Scalar) -> Scalar:
+        return cast(cast(value, self.precision), working_dtype(self.precision))
 
-@operator(relax="dequantize(data, scale, zero_point, axis=-1, out_dtype='float32')")
+
+@operator(relax="dequantize(data, scale, zero_point, axis=-1, out_dtype='float32', in_float32=...)")
 class Dequantize(_Affine):
-    """`(data - zero_point) * scale`, held within the finite values of `out_dtype`."""
+    """`(data - zero_point) * scale`, held within the finite values of `out_dtype`.
+
+    Beyond TVM: with `axis=None` the operands broadcast, and with `in_float32` each step is float32 and may overflow.
+    """
 
     accepts, gives = NUMBERS, FLOATS
+    in_float32: bool = False
 
     def reference(self, x: Array, scale: Array, zero: Array) -> Array:
-        scale, zero = (self.along_axis(vector, x.ndim).astype("float64") for vector in (scale, zero))
-        largest = float(np.finfo(self.out_dtype).max)
-        return np.clip((x - zero) * scale, -largest, largest).astype(self.out_dtype)
+        dtype, largest = "float32" if self.in_float32 else "float64", float(np.finfo(self.out_dtype).max)
+        scale, zero = (self.along_axis(vector, x.ndim).astype(dtype) for vector in (scale, zero))
+        values = (x.astype(dtype) - zero) * scale
+        return (values if self.in_float32 else np.clip(values, -largest, largest)).astype(self.out_dtype)
 
     def element(self, at: Index, x: Operand, *vectors: Operand) -> Scalar:
-        scale, zero = (cast(self.entry(vector, at), "float64") for vector in vectors)
-        largest = float(np.finfo(self.out_dtype).max)
-        return cast(clamp((cast(x[at], "float64") - zero) * scale, -largest, largest), self.out_dtype)
+        dtype, largest = "float32" if self.in_float32 else "float64", float(np.finfo(self.out_dtype).max)
+        scale, zero = (cast(self.entry(vector, at, x.rank), dtype) for vector in vectors)
+        value = (cast(x.broadcast(at), dtype) - zero) * scale
+        return cast(value if self.in_float32 else clamp(value, -largest, largest), self.out_dtype)

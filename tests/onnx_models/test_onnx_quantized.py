@@ -3,7 +3,9 @@
 import batonvm
 import numpy as np
 import pytest
+from batonvm.api import unwrap
 from batonvm.frontend.onnx.operators.gguf import FORMATS
+from batonvm.passes.pipeline import passes_up_to, run_passes
 from onnx import defs
 from onnx_support import assert_same, check, check_sparingly, evaluated, load, model_of, normal, refusal
 
@@ -29,6 +31,20 @@ def test_halves_go_to_even_and_the_ends_saturate():
 def test_there_and_back(attributes, scale, dtype):
     nodes = f"q = QuantizeLinear{attributes}(x, s, z) y = DequantizeLinear{attributes}(q, s, z)"
     check_sparingly(nodes, outputs=["q", "y"], x=X, s=scale, z=levels(*scale.shape, dtype=dtype))
+
+
+def test_the_operators_stay_in_sight_and_fuse_with_their_neighbours():
+    nodes = "a = Relu(x) q = QuantizeLinear(a, s, z) d = DequantizeLinear(q, s, z) y = Neg(d)"
+    module = load(model_of(nodes, {"x": X}, {"s": SCALES, "z": levels(3)}))
+    [group] = [
+        each for each in run_passes(unwrap(module), passes_up_to("fuse")).functions.values() if each.is_primitive
+    ]
+    assert [each.value.operator.name for each in group.body.bindings] == [
+        "nn.relu",
+        "quantize",
+        "dequantize",
+        "negative",
+    ]
 
 
 @pytest.mark.parametrize("x", [X, np.zeros(3, "float32")], ids=["spread", "zeros"])

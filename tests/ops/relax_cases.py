@@ -42,6 +42,24 @@ ELEMENTWISE = [
     case("R.quantize(a, R.const(0.01), R.const(3, 'int8'))", (2, 3)),
     case("R.quantize(a, b, c, axis=0, out_dtype='uint8')", (3, 2), POSITIVE, np.array([0, 9, 5], "int8")),
     case("R.dequantize(a, b, c)", (2, 3), POSITIVE, np.array([0, 9, -5], "int8"), dtypes=("int8",)),
+    case(
+        "R.quantize(a, b, R.const(1.0), None, multiplies=True)",
+        f32([3, 5, 1e9]),
+        f32([[0.5], [-1]]),
+        expect=np.int8([[3, 3, 127], [-2, -4, -128]]),
+    ),
+    case(
+        "R.quantize(a, R.const(1.0), R.const(0), None, 'int16', precision='float16')",
+        f32([2049, 2051]),
+        expect=np.int16([2048, 2052]),
+    ),
+    case(
+        "R.dequantize(a, b, R.const(1), None, in_float32=True)",
+        i32([2**24 + 1, 9]),
+        f32([1, 1e38]),
+        expect=f32([2**24 - 1, np.inf]),
+    ),
+    case("R.add(R.dequantize(R.quantize(R.negative(a), b, b, axis=0), b, b, axis=0), c)", (3, 2), POSITIVE, (4, 3, 2)),
 ]
 
 CREATION = [

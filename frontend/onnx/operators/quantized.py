@@ -1,10 +1,10 @@
-"""Operators on integers that stand for `(level - zero_point) * scale`. Their arithmetic fuses with its neighbours."""
+"""Operators on integers that stand for `(level - zero_point) * scale`."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ....ir.dtypes import FLOATS, INDEX, INTEGERS, bits, highest, lowest
+from ....ir.dtypes import FLOATS, INDEX, INTEGERS, bits
 from ...writing.scope import ModelError
 from ...writing.sizes import is_equal, quotient
 from ...writing.tensors import R, Tensor, constant
@@ -46,20 +46,23 @@ def _is_zero(zero: Tensor) -> bool:
     return zero.array is not None and not zero.array.any()
 
 
-def _centred(levels: Tensor, zero: Tensor | None, dtype: str = _SUMS) -> Tensor:
+def _integers(levels: Tensor) -> Tensor:
     if levels.dtype not in INTEGERS:
         raise ModelError(f"a quantised tensor must hold integers, not {levels.dtype}")
-    wide = levels.astype(dtype)
-    return wide if zero is None or _is_zero(zero) else (wide - zero.astype(dtype)).with_shape(levels.shape)
+    return levels
 
 
-def _levels(steps: Tensor, zero: Tensor, dtype: str) -> Tensor:
-    """Halves go to even, and the result saturates. Our cast would do so by itself, but not TVM's after an export."""
+def _centred(levels: Tensor, zero: Tensor | None) -> Tensor:
+    wide = _integers(levels).astype(_SUMS)
+    return wide if zero is None or _is_zero(zero) else (wide - zero.astype(_SUMS)).with_shape(levels.shape)
+
+
+def _levels(x: Tensor, scale: Tensor, zero: Tensor, dtype: str, multiplies: bool = False) -> Tensor:
+    """`scale` gives the precision. As a float, the zero point is no part of the kernel, which layers then share."""
     if dtype not in INTEGERS or bits(dtype) > 16:
         raise ModelError(f"it cannot quantise to {dtype}")
-    shifted = R("round", steps).astype("float32") + zero.astype("float32")
-    low, high = (constant(bound(dtype), "float32") for bound in (lowest, highest))
-    return R("minimum", R("maximum", shifted, low), high).astype(dtype).with_shape(steps.shape)
+    operands = x.astype(scale.dtype), scale, zero.astype("float32")
+    return R("quantize", *operands, None, dtype, precision=scale.dtype, multiplies=multiplies).with_shape(x.shape)
 
 
 @converts("QuantizeLinear")
@@ -81,8 +84,8 @@ def quantize(
         raise ModelError(f"`output_dtype` is {dtype}, but the zero point is {zero.dtype}")
     working = dtype_of(precision) if precision else scale.dtype if node.opset >= 23 else "float32"
     working = working if working in FLOATS else "float64"
-    steps = (x.astype(working) / _spread(scale.astype(working), x, axis, block_size)).with_shape(x.shape)
-    return _levels(steps, constant(0) if zero is None else _spread(zero, x, axis, block_size), dtype)
+    scale = _spread(scale.astype(working), x, axis, block_size)
+    return _levels(x, scale, constant(0) if zero is None else _spread(zero, x, axis, block_size), dtype)
 
 
 @converts("DequantizeLinear")
@@ -96,9 +99,10 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    steps = _centred(x, None if zero is None else _spread(zero, x, axis, block_size), "float32")
-    values = steps * _spread(scale.astype("float32"), x, axis, block_size)
-    return values.with_shape(x.shape).astype(dtype_of(output_dtype) if output_dtype else scale.dtype)
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    zero = constant(0) if zero is None else _spread(zero, x, axis, block_size)
+    operands = _integers(x), _spread(scale.astype("float32"), x, axis, block_size), zero.astype("float32")
+    return R("dequantize", *operands, None, dtype, in_float32=True).with_shape(x.shape)
 
 
 def _by_row(parameter: Tensor, matrix: Tensor) -> Tensor:
@@ -117,7 +121,7 @@ def integer_matmul(node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None, b_ze
 
 def _requantized(sums: Tensor, left_scale: Tensor, right_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     left, right, own = (each.astype("float32") for each in (left_scale, right_scale, scale))
-    return _levels((sums.astype("float32") * (left * right / own)).with_shape(sums.shape), zero, zero.dtype)
+    return _levels(sums, left * right / own, zero, zero.dtype, multiplies=True)
 
 
 @converts("QLinearMatMul")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ....ir.dtypes import highest, lowest
+from ....ir.dtypes import lowest
 from ...writing.tensors import R, Tensor
 from ..converters import Arguments, Operand, converts
 from ..functional import aten, computed
@@ -27,16 +27,11 @@ def _centred(x: Quantized) -> Tensor:
     return x.codes.astype("float32") - x.zero_point
 
 
-def _rounded(steps: Tensor, scale: Operand, zero_point: Operand, dtype: str) -> Quantized:
-    """`steps` is the value over the scale."""
+def _quantized(x: Tensor, scale: Operand, zero_point: Operand, dtype: str, factor: Tensor | None = None) -> Quantized:
+    """`x` times the `factor` is the value over the scale."""
     scale, zero_point = (as_tensor(each, "float32").scalar() for each in (scale, zero_point))
-    return Quantized(
-        clamp(R("round", steps) + zero_point, lowest(dtype), highest(dtype)).astype(dtype), scale, zero_point
-    )
-
-
-def _quantized(x: Tensor, scale: Operand, zero_point: Operand, dtype: str) -> Quantized:
-    return _rounded(x * (1 / as_tensor(scale, "float32").scalar()), scale, zero_point, dtype)
+    codes = R("quantize", x, 1 / scale if factor is None else factor, zero_point, None, dtype, multiplies=True)
+    return Quantized(codes, scale, zero_point)
 
 
 @converts("quantize_per_tensor")
@@ -47,7 +42,7 @@ def quantize(x: Tensor, scale: Operand, zero_point: Operand, dtype: Any, /) -> Q
 
 @_on_quantized("dequantize")
 def dequantize(x: Quantized, /) -> Tensor:
-    return _centred(x) * x.scale
+    return R("dequantize", x.codes, x.scale, x.zero_point, None, in_float32=True)
 
 
 _on_quantized("int_repr")(lambda x, /: x.codes)
@@ -63,7 +58,8 @@ def with_the_same_scale(operator: Any, arguments: Arguments) -> Any:
     if name in _ON_CODES:
         result = computed(operator, mapped(arguments, Quantized, lambda each: each.codes))
         return mapped(result, Tensor, lambda codes: x.map(lambda _: codes))
-    return _rounded(computed(operator, mapped(arguments, Quantized, _centred)), x.scale, x.zero_point, x.codes.dtype)
+    steps = computed(operator, mapped(arguments, Quantized, _centred))
+    return _quantized(steps, x.scale, x.zero_point, x.codes.dtype, as_tensor(1, "float32"))
 
 
 @_on_quantized("relu")
@@ -107,7 +103,7 @@ def _weighted(rectifies: bool, x: Quantized, packed: Any, scale: Operand, zero_p
     by_channel = [-1, *[1] * (0 if is_linear else sums.rank - 2)]
     unit = weight.scale.reshape(by_channel) * x.scale
     sums = sums if bias is None else sums + bias.reshape(by_channel) / unit
-    result = _rounded(sums * (unit / as_tensor(scale, "float32")), scale, zero_point, x.codes.dtype)
+    result = _quantized(sums, scale, zero_point, x.codes.dtype, unit / as_tensor(scale, "float32"))
     return relu(result) if rectifies else result
 
 
