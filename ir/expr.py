@@ -358,3 +358,11 @@ def branches_of(value: Expr) -> list[Block]:
 def tail_binding(block: Block) -> Binding | None:
     """The last binding, if its value is the value of the block."""
     return block.bindings[-1] if block.bindings and block.bindings[-1].var is block.result else None
+
+
+def tail_values(block: Block) -> list[Expr]:
+    """The values after which the block has nothing left to do, on each path through it."""
+    if (last := tail_binding(block)) is None:
+        return []
+    branches = branches_of(last.value)
+    return [value for branch in branches for value in tail_values(branch)] if branches else [last.value]

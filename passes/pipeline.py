@@ -24,7 +24,7 @@ from .lowering.specialise import specialise
 from .machinery.dedup import dedup
 from .machinery.forms import CHECKED, Form, Pass, compiler_pass, contract_of
 from .optimising.drop_dead_code import drop_dead_code
-from .optimising.fold_constants import fold_constants, propagate_copies
+from .optimising.fold_constants import fold_constants, propagate_constants
 from .optimising.fuse import fuse
 from .optimising.inline_calls import inline_calls
 from .optimising.inline_primitives import inline_primitives
@@ -66,7 +66,7 @@ COMPILING: tuple[Pass, ...] = (
     ownership,
 )
 # Folding runs the NumPy references, so a comparison with them must also do without it.
-COMPILING_UNFOLDED = tuple(propagate_copies if step is fold_constants else step for step in COMPILING)
+COMPILING_UNFOLDED = tuple(propagate_constants if step is fold_constants else step for step in COMPILING)
 ON_REQUEST: tuple[Pass, ...] = (merge_composite_functions,)  # no executor runs these
 PASSES = {step.__name__: step for step in CHECKING + COMPILING + ON_REQUEST}
 PASSES["MergeCompositeFunctions"] = merge_composite_functions  # as TVM spells it

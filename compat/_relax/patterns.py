@@ -9,7 +9,7 @@ from ...ir import expr
 from ...ir.equality import structurally_equal
 from ...passes import graph_patterns as core
 from ...passes.composites.spell_out import spelt_out
-from ...passes.requested.drop_copies import without_copies
+from ...passes.optimising.propagate_copies import Propagator
 from ...passes.requested.drop_unused import without_unused_bindings
 from .._core.modules import Op
 from .._core.namespaces import offer, offered
@@ -207,4 +207,4 @@ def rewrite_call(pattern: DFPattern, rewriter: Callable[[Any, Mapping[DFPattern,
         with blamed():
             if structurally_equal(new._node, old._node):
                 return func
-            func = new._like(without_unused_bindings(without_copies(new._node), new._context))
+            func = new._like(without_unused_bindings(Propagator(new._context).visit(new._node), new._context))

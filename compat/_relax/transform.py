@@ -12,7 +12,7 @@ from ...ir.module import Module
 from ...passes import fuse_by_pattern
 from ...passes.checking.normalize import normalize
 from ...passes.merge_composites import merge_composite_functions
-from ...passes.requested.drop_copies import drop_copies
+from ...passes.optimising.propagate_copies import propagate_copies
 from ...passes.requested.drop_unused import drop_unused
 from ...passes.requested.inference_mode import inference_mode
 from ...passes.requested.inline_functions import inline_private_functions
@@ -30,7 +30,7 @@ from .patterns import DFPattern
 _TRANSFORM = "relax.transform relax.transform.transform"
 
 offer_pass(_TRANSFORM, "MergeCompositeFunctions", merge_composite_functions)
-offer_pass(_TRANSFORM, "CanonicalizeBindings", drop_copies, opt_level=1)
+offer_pass(_TRANSFORM, "CanonicalizeBindings", propagate_copies, opt_level=1)
 offer_pass(_TRANSFORM, "InlinePrivateFunctions", inline_private_functions)
 offer_unchanging(
     "relax.transform",

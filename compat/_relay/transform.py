@@ -10,7 +10,7 @@ import numpy as np
 from ...ir.traversal import used_by
 from ...passes.lowering.convert_closures import convert_closures
 from ...passes.optimising.drop_dead_code import drop_dead_code
-from ...passes.optimising.fold_constants import fold_constants, propagate_copies
+from ...passes.optimising.fold_constants import fold_constants, propagate_constants
 from ...passes.optimising.fuse import fuse
 from ...passes.optimising.inline_primitives import inline_primitives
 from ...passes.requested.nest import name_temporaries
@@ -27,10 +27,10 @@ _TRANSFORM = "relay.transform relay.transform.transform"
 
 offer_pass(_TRANSFORM, "InferType")
 offer_pass(_TRANSFORM, "FoldConstant", fold_constants, drop_dead_code, opt_level=2)
-offer_pass(_TRANSFORM, "DeadCodeElimination", propagate_copies, drop_dead_code, opt_level=1)
+offer_pass(_TRANSFORM, "DeadCodeElimination", propagate_constants, drop_dead_code, opt_level=1)
 offer_pass(_TRANSFORM, "FuseOps", fuse)
-offer_pass(_TRANSFORM, "DefuseOps", inline_primitives, propagate_copies, drop_dead_code, opt_level=3)
-offer_pass(_TRANSFORM, "InlinePrimitives", inline_primitives, propagate_copies, drop_dead_code, opt_level=1)
+offer_pass(_TRANSFORM, "DefuseOps", inline_primitives, propagate_constants, drop_dead_code, opt_level=3)
+offer_pass(_TRANSFORM, "InlinePrimitives", inline_primitives, propagate_constants, drop_dead_code, opt_level=1)
 offer_pass(_TRANSFORM, "LambdaLift", convert_closures, opt_level=1)
 offer_pass(_TRANSFORM, "ToANormalForm", name_temporaries, opt_level=1)
 offer_unchanging(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -11,11 +11,12 @@ from typing import Any
 from pyrsistent import pmap, pvector
 
 from ...base.errors import CompileError, Span
-from ...ir.expr import Block, Call, Expr, Function, MatchCast, Var, branches_of
+from ...ir.expr import Binding, Block, Call, Expr, Function, MatchCast, Var, branches_of
 from ...ir.module import Module
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, children, types_in
 from ...passes.machinery.builder import BlockBuilder
+from ...passes.machinery.liveness import live_bindings
 from ...passes.type_rules.broadcast_sizes import Formulas
 from .size_bounds import SizeBounds
 
@@ -89,18 +90,15 @@ class Scope(BlockBuilder):
 
     def block(self, result: Expr) -> Block:
         """Without what the result does not need. ONNX has no effects, and folding leaves much behind."""
-        free, kept = self._free, []
-        live: set[Var | Symbol] = {*free.of(result), *self.module.type_of(result).symbols}
-        for binding in reversed(self.bindings):
-            if (
-                binding.var in live
-                or not live.isdisjoint(self._defined.get(binding.var, ()))
-                or binding.var in self._kept
-            ):
-                live.update(free.of(binding.value))
-                live.update(self._symbols_in(binding))
-                kept.append(binding)
-        return Block(pvector(reversed(kept)), result, span=self.span)
+
+        def reads(binding: Binding) -> list[Var | Symbol]:
+            return [*self._free.of(binding.value), *self._symbols_in(binding)]
+
+        def must_stay(binding: Binding, live: Set[Hashable]) -> bool:
+            return binding.var in self._kept or not live.isdisjoint(self._defined.get(binding.var, ()))
+
+        needed = [*self._free.of(result), *self.module.type_of(result).symbols]
+        return Block(pvector(live_bindings(self.bindings, needed, reads, must_stay)), result, span=self.span)
 
     def _symbols_in(self, node: Any) -> frozenset[Symbol]:
         if node in self._block_symbols:

@@ -1,7 +1,4 @@
-"""Compute what is known before the run: operators on constants, fields of known tuples, and branches that are sure.
-
-A variable that merely renames an atom is replaced by it, unless the two differ in a `?`.
-"""
+"""Compute what is known before the run: operators on constants, known fields, and branches that are sure."""
 
 from __future__ import annotations
 
@@ -22,20 +19,19 @@ from ...ir.expr import (
     Expr,
     If,
     Match,
-    Projection,
     Tuple,
     Var,
     VarPattern,
     constant,
 )
 from ...ir.module import Module
-from ...ir.traversal import map_children
 from ...ir.types import ShapeType, TensorType, Type
 from ...ops.application import map_tensors, tensors_of
 from ...ops.folding import elements_in, folded
 from ..lowering.compile_matches import is_flat
 from ..machinery.builder import BlockBuilder
 from ..machinery.forms import LOWERED, compiler_pass
+from .propagate_copies import Propagator
 
 _MAX_FOLDED = 1 << 27  # elements in all, which bounds the time and the memory that folding takes
 
@@ -46,39 +42,18 @@ def fold_constants(module: Module) -> Module:
 
 
 @compiler_pass(needs=LOWERED)
-def propagate_copies(module: Module) -> Module:
+def propagate_constants(module: Module) -> Module:
     """The same without running any operator, for when the result is to be compared with the references."""
     return module.map_functions(_Folder(module, evaluates=False).visit)
 
 
-class _Folder:
+class _Folder(Propagator):
+    copied = ATOMS
+
     def __init__(self, module: Module, evaluates: bool) -> None:
-        self._module, self._evaluates = module, evaluates
-        self._replacements: dict[Expr, Expr] = {}
-        self._allowance = _MAX_FOLDED
-        self._tuples: dict[Expr, Tuple] = {}
+        super().__init__(module)
+        self._evaluates, self._allowance = evaluates, _MAX_FOLDED
         self._constructed: dict[Expr, Construct] = {}
-
-    def visit(self, node: Any) -> Any:
-        if isinstance(node, ATOMS):
-            return self._replacements.get(node, node)
-        if not isinstance(node, Block):
-            return map_children(node, self.visit)
-        out = BlockBuilder(self._module)
-        return out.finish(self._splice(node, out), node.span)
-
-    def _splice(self, block: Block, out: BlockBuilder) -> Expr:
-        for binding in block.bindings:
-            var, value = binding.var, self._folded(binding.var, binding.value, out)
-            if isinstance(value, ATOMS) and self._module.type_of(value) is var.type:
-                self._replacements[var] = value
-                continue
-            if isinstance(value, Tuple) and tuple(map(self._module.type_of, value.fields)) == var.type.parts:
-                self._tuples[var] = value
-            if isinstance(value, Construct):
-                self._constructed[var] = value
-            out.bind(var, value)
-        return self.visit(block.result)
 
     def _known_clause(self, match: Match, var: Var) -> Block | None:
         """The body that a flat match takes for a value that was constructed in sight, with its variables bound."""
@@ -89,35 +64,36 @@ class _Folder:
             for each in match.clauses
             if getattr(each.pattern, "constructor", known.constructor) is known.constructor
         )
-        if (clause := next(fitting, None)) is None or self._module.type_of(clause.body.result) is not var.type:
+        if (clause := next(fitting, None)) is None or self.module.type_of(clause.body.result) is not var.type:
             return None
         fields = zip(getattr(clause.pattern, "fields", ()), known.args, strict=False)
         named = [Binding(each.var, arg) for each, arg in fields if isinstance(each, VarPattern)]
         return replace(clause.body, bindings=pvector([*named, *clause.body.bindings]))
 
-    def _folded(self, var: Var, value: Expr, out: BlockBuilder) -> Expr:
+    def simplified(self, binding: Binding, out: BlockBuilder) -> Expr:
+        var, value = binding.var, binding.value
         if isinstance(value, If) and isinstance(condition := self.visit(value.condition), Constant):
             taken = value.then if condition.value else value.otherwise
-            if self._module.type_of(taken.result) is var.type:  # else a tail call would be followed by a renaming
-                return self._splice(taken, out)
+            if self.module.type_of(taken.result) is var.type:  # else a tail call would be followed by a renaming
+                return self.splice(taken, out)
         if isinstance(value, Match) and (body := self._known_clause(value, var)):
-            return self._splice(body, out)
-        written, value = value, self.visit(value)
-        if isinstance(value, Projection) and value.value in self._tuples:
-            return self._tuples[value.value].fields[value.index]
+            return self.splice(body, out)
+        written, value = value, super().simplified(binding, out)
+        if isinstance(value, Construct):
+            self._constructed[var] = value
         if isinstance(value, Apply) and isinstance(written, Apply):
             return (self._evaluated(value, var.type) if self._evaluates else None) or _as_typed(value, written, out)
         return value
 
     def _may_be_constant(self, type: Type) -> bool:
         """A write in place must show through every name of a tensor, and a constant is copied first."""
-        return isinstance(type, TensorType) and (type.dtype, len(type.shape)) not in self._module.overwritten
+        return isinstance(type, TensorType) and (type.dtype, len(type.shape)) not in self.module.overwritten
 
     def _fields(self, operand: Expr) -> Any:
-        type = self._module.type_of(operand)
+        type = self.module.type_of(operand)
         if isinstance(type, ShapeType) and not type.is_open and not type.has_unknown_dim:
             return tuple(constant(np.array(size, INDEX)) for size in type.sizes)
-        return tuple(self._tuples[operand].fields) if operand in self._tuples else operand
+        return tuple(self.tuples[operand].fields) if operand in self.tuples else operand
 
     def _evaluated(self, apply: Apply, type: Type) -> Expr | None:
         if not all(map(self._may_be_constant, type.parts or [type])):

@@ -1,8 +1,8 @@
 """Copy a function to where it is called, with the types and the function arguments of that call.
 
-A small function takes the place of its call, and a small recursive one is unrolled. One that only passes its
-function arguments on to itself, as `map` does, becomes a local function that uses them directly: closure conversion
-then makes direct calls of that, on unboxed scalars.
+A small function takes the place of its call, even of its own, unless that is a tail call and so a loop already. One
+that only passes its function arguments on to itself, as `map` does, becomes a local function that uses them directly:
+closure conversion then makes direct calls of that, on unboxed scalars.
 """
 
 from __future__ import annotations
@@ -15,7 +15,19 @@ from typing import Any
 from pyrsistent import pvector
 
 from ...base.errors import Span
-from ...ir.expr import ATOMS, NOTHING, Binding, Block, Call, Expr, Function, Global, Pattern, Var, tail_binding
+from ...ir.expr import (
+    ATOMS,
+    NOTHING,
+    Binding,
+    Block,
+    Call,
+    Expr,
+    Function,
+    Global,
+    Var,
+    tail_binding,
+    tail_values,
+)
 from ...ir.module import Module
 from ...ir.traversal import map_children, walk
 from ...ir.types import UNIT, FuncType, Hole, TensorType, Type, TypeTooLargeError, substitute
@@ -23,11 +35,12 @@ from ..machinery.builder import BlockBuilder
 from ..machinery.call_graph import recursive_groups
 from ..machinery.dedup import fresh_copy
 from ..machinery.forms import LOWERED, Form, compiler_pass
+from ..machinery.inlining import inlined, map_calls
 from ..type_rules.unification import MismatchError, Solver, holes_in
 
 # In nodes.
 _SMALL = 60
-_MAX_UNROLLED_TWICE = 300
+_MAX_SELF_INLINED = 300
 _MAX_SPECIALISED = 400
 _MAX_GROWTH = 3_000  # of one caller
 _MAX_DEPTH = 4  # of copies within copies
@@ -40,7 +53,7 @@ def inline_calls(module: Module) -> Module:
         for name in group:
             module = module.with_functions({name: _Inliner(module, alone).visit(module.functions[name], 0)})
         alone.update(group if len(group) == 1 else ())
-    return module.with_functions({name: _unrolled(module, name) for name in sorted(alone)})
+    return module.with_functions({name: _inlined_into_itself(module.functions[name], name) for name in sorted(alone)})
 
 
 def _size(function: Function, limit: int) -> int:
@@ -59,53 +72,26 @@ def _own_calls(function: Function, name: str) -> list[Call]:
     ]
 
 
-def _unrolled(module: Module, name: str) -> Function:
-    """Half of the calls of a function that calls itself twice reach only its base case."""
-    function = module.functions[name]
-    size = _size(function, _SMALL)
-    if size > _SMALL or function.type_params or function.is_library or len(_own_calls(function, name)) < 2:
+def _inlined_into_itself(function: Function, name: str) -> Function:
+    """Each round saves a level of calls."""
+    if _size(function, _SMALL) > _SMALL or function.type_params or function.is_library:
         return function
-    once = _with_own_calls_inlined(module, name, function)
-    if _size(once, _MAX_UNROLLED_TWICE) + size * len(_own_calls(once, name)) > _MAX_UNROLLED_TWICE:
-        return once
-    return _with_own_calls_inlined(module, name, once)
+
+    def expand(site: Binding, call: Call) -> list[Binding] | None:
+        return inlined(function, site, call) if call in nested and _keeps_tail_calls(function, site) else None
+
+    result = function
+    for _ in range(_MAX_DEPTH):
+        nested = set(_own_calls(result, name)).difference(tail_values(result.body))
+        if not nested or _size(larger := map_calls(result, expand), _MAX_SELF_INLINED) > _MAX_SELF_INLINED:
+            break
+        result = larger
+    return result
 
 
-def _with_own_calls_inlined(module: Module, name: str, function: Function) -> Function:
-    """`function` is the module's function `name`, or an unrolled form of it."""
-
-    def visit(node: Any) -> Any:
-        if not isinstance(node, Block):
-            return node if isinstance(node, ATOMS) else map_children(node, visit)
-        out = BlockBuilder(module)
-        for binding in node.bindings:
-            if not (binding.value in calls and _splice(fresh_copy(module.functions[name]), binding, out)):
-                out.bind(binding.var, visit(binding.value))
-        return out.finish(node.result, node.span)
-
-    calls = _own_calls(function, name)
-    return visit(function)
-
-
-def _splice(copy: Function, call: Any, out: BlockBuilder) -> bool:
-    """Put the body in place of the binding `call`, unless a renaming would then follow a tail call."""
-    if (last := tail_binding(copy.body)) and last.var.type is not call.var.type:
-        return False
-    for param, arg in zip(copy.params, call.value.args, strict=True):
-        out.bind(param, arg)
-    out.splice(_inlined_at(call.value.span, copy.body) if call.value.span else copy.body)
-    out.bind(call.var, copy.body.result)
-    return True
-
-
-def _inlined_at(call: Span, node: Any) -> Any:
-    """So that a fault still lists the call. A function within runs only later, for other callers."""
-    if isinstance(node, (*ATOMS, Function, Pattern)):
-        return node
-    node = map_children(node, lambda child: _inlined_at(call, child))
-    if not node.span or not isinstance(node, Expr):
-        return node
-    return replace(node, span=replace(node.span, inlined_at=(*node.span.inlined_at, call, *call.inlined_at)))
+def _keeps_tail_calls(callee: Function, site: Binding, retype: Callable[[Type], Type] = lambda type: type) -> bool:
+    """Where the types differ, a renaming would follow the callee's last value."""
+    return not (last := tail_binding(callee.body)) or retype(last.var.type) is site.var.type
 
 
 class _Inliner:
@@ -127,27 +113,28 @@ class _Inliner:
         var, value = binding.var, binding.value
         if known := var if isinstance(value, Function) else self._known(value):
             self._functions[var] = known
-        is_candidate = isinstance(value, Call) and isinstance(value.callee, Global) and value.callee.name in self._alone
-        if not (is_candidate and depth < _MAX_DEPTH and self._copy_callee(binding, out, depth)):
-            out.bind(var, self.visit(value, depth))
+        match value:
+            case Call(Global(name)) if name in self._alone and self._copy_callee(binding, value, name, out, depth):
+                return
+        out.bind(var, self.visit(value, depth))
 
     def _known(self, atom: Expr) -> Expr | None:
         return atom if isinstance(atom, Global) else self._functions.get(atom)
 
-    def _copy_callee(self, binding: Any, out: BlockBuilder, depth: int) -> bool:
-        call, name = binding.value, binding.value.callee.name
+    def _copy_callee(self, binding: Binding, call: Call, name: str, out: BlockBuilder, depth: int) -> bool:
         function = self._module.functions[name]
         size = _size(function, _MAX_SPECIALISED)
-        if size > min(_MAX_SPECIALISED, self._allowance) or not (retype := self._instance(function, binding)):
+        if depth >= _MAX_DEPTH or size > min(_MAX_SPECIALISED, self._allowance):
             return False
-        is_recursive, fixed = bool(_own_uses(function, name)), self._fixed_functions(function, call, retype)
+        if not (retype := self._instance(function, self._types_at(binding, call))):
+            return False
+        is_recursive, fixed = bool(_own_uses(function, name)), self._fixed_functions(function, name, call, retype)
         # A fault in the prelude is blamed on the call into it, so that call must stay.
         if size <= _SMALL and not is_recursive and not function.is_library:
-            spliced = BlockBuilder(self._module)
-            if not _splice(fresh_copy(function, retype=retype), binding, spliced):
+            if not _keeps_tail_calls(function, binding, retype):
                 return False
             self._allowance -= size
-            for inner in spliced.bindings:
+            for inner in inlined(function, binding, call, retype):
                 self._binding(inner, out, depth + 1)
             return True
         if not (fixed or _gains_unboxed_scalars(function, retype)) or not self._recurses_plainly(function, name):
@@ -158,9 +145,11 @@ class _Inliner:
         out.bind(binding.var, _without(call, local, fixed, call.callee.span if function.is_library else call.span))
         return True
 
-    def _instance(self, function: Function, binding: Any) -> Callable[[Type], Type] | None:
-        """What turns the callee's types into those of this call."""
-        given = [*map(self._module.type_of, binding.value.args), binding.var.type]
+    def _types_at(self, site: Binding, call: Call) -> tuple[Type, ...]:
+        return (*map(self._module.type_of, call.args), site.var.type)
+
+    def _instance(self, function: Function, given: tuple[Type, ...]) -> Callable[[Type], Type] | None:
+        """What turns the callee's types into those of a call."""
         if any(isinstance(type, FuncType) and type.type_params for type in given):
             return None
         solver, holes = Solver(ignores_sizes=True), {param: Hole() for param in function.type_params}
@@ -177,9 +166,11 @@ class _Inliner:
             else lambda type: substitute(type, types)
         )
 
-    def _fixed_functions(self, function: Function, call: Any, retype: Callable[[Type], Type]) -> dict[int, Expr]:
+    def _fixed_functions(
+        self, function: Function, name: str, call: Call, retype: Callable[[Type], Type]
+    ) -> dict[int, Expr]:
         """The arguments that are known functions, and that the callee's own calls pass on unchanged."""
-        own_calls = _own_calls(function, call.callee.name)
+        own_calls = _own_calls(function, name)
         return {
             at: known
             for at, param in enumerate(function.params)
@@ -191,9 +182,9 @@ class _Inliner:
     def _recurses_plainly(self, function: Function, name: str) -> bool:
         """It only ever calls itself, and at its own types."""
         own_calls = _own_calls(function, name)
-        calls = [node for node in walk(function) if isinstance(node, Binding) and node.value in own_calls]
-        types = [(*map(self._module.type_of, each.value.args), each.var.type) for each in calls]  # type: ignore[attr-defined]
-        return len(calls) == len(_own_uses(function, name)) and all(each == function.type.parts for each in types)
+        sites = {node.value: node for node in walk(function) if isinstance(node, Binding)}
+        types = {self._types_at(sites[call], call) for call in own_calls}
+        return len(own_calls) == len(_own_uses(function, name)) and types <= {function.type.parts}
 
     def _specialised(
         self, function: Function, name: str, fixed: dict[int, Expr], retype: Callable[[Type], Type]

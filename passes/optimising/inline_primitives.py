@@ -9,52 +9,38 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ...ir.expr import ATOMS, LITERALS, Apply, Block, Call, Expr, Function, Global, Projection, Tuple
+from ...ir.expr import ATOMS, LITERALS, Apply, Binding, Call, Expr, Function, Global, Projection, Tuple
 from ...ir.module import Module
-from ...ir.traversal import map_children
-from ..machinery.builder import BlockBuilder
-from ..machinery.dedup import fresh_copy
+from ...ir.traversal import map_children, walk
 from ..machinery.forms import LOWERED, Form, compiler_pass
+from ..machinery.inlining import inlined, map_calls
 
 
 @compiler_pass(needs=LOWERED, leaves=[Form.UNFUSED])
 def inline_primitives(module: Module) -> Module:
-    known: dict[object, Function] = {name: f for name, f in module.functions.items() if f.is_primitive and _is_plain(f)}
+    known: dict[object, Function] = {name: f for name, f in module.functions.items() if _as_plain(f)}
 
-    def callee_of(atom: object) -> Function | None:
-        return known.get(atom.name if isinstance(atom, Global) else atom)
+    def callee_of(value: Expr) -> Function | None:
+        return known.get(value.name if isinstance(value, Global) else value)
 
-    def visit(node: Any) -> Any:
-        if isinstance(node, Block):
-            return inline_in(node)
-        node = node if isinstance(node, ATOMS) else map_children(node, visit)
-        is_marked = isinstance(node, Function) and "Primitive" in node.attrs
-        return replace(node, attrs=node.attrs.remove("Primitive")) if is_marked else node
+    def expand(site: Binding, call: Call) -> list[Binding] | None:
+        return inlined(callee, site, call, is_traced=False) if (callee := callee_of(call.callee)) else None
 
-    def inline_in(block: Block) -> Block:
-        out = BlockBuilder(module)
-        for binding in block.bindings:
-            value = visit(binding.value)
-            if isinstance(value, Call) and (callee := callee_of(value.callee)):
-                copy = fresh_copy(callee)
-                for param, arg in zip(copy.params, value.args, strict=True):
-                    out.bind(param, arg)
-                value = out.splice(copy.body)
-            elif isinstance(value, Function) and _was_primitive(binding.value) and _is_plain(value):
-                known[binding.var] = value
-            elif callee := callee_of(value):
-                known[binding.var] = callee
-            out.bind(binding.var, value)
-        return out.finish(block.result, block.span)
-
-    return module.map_functions(visit)
+    marked = False
+    for node in (node for function in module.functions.values() for node in walk(function)):
+        marked |= isinstance(node, Function) and "Primitive" in node.attrs
+        if isinstance(node, Binding) and (callee := _as_plain(node.value) or callee_of(node.value)):
+            known[node.var] = callee
+    return module.map_functions(lambda function: _unmarked(map_calls(function, expand))) if marked else module
 
 
-def _was_primitive(value: Expr) -> bool:
-    return isinstance(value, Function) and value.is_primitive
+def _unmarked(node: Any) -> Any:
+    node = node if isinstance(node, ATOMS) else map_children(node, _unmarked)
+    return replace(node, attrs=node.attrs.discard("Primitive")) if isinstance(node, Function) else node
 
 
-def _is_plain(function: Function) -> bool:
+def _as_plain(value: Expr) -> Function | None:
+    if not isinstance(value, Function) or not value.is_primitive or value.type_params:
+        return None
     plain = (*ATOMS, *LITERALS, Apply, Tuple, Projection)
-    is_plain = all(isinstance(binding.value, plain) for binding in function.body.bindings)
-    return is_plain and not function.type_params
+    return value if all(isinstance(binding.value, plain) for binding in value.body.bindings) else None

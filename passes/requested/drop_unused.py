@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pyrsistent import pmap, pvector
+from pyrsistent import pmap
 
 from ...base.errors import CompileError
-from ...ir.expr import Block, CallKernel, Expr, Function, MatchCast, branches_of
+from ...ir.expr import CallKernel, Expr, Function, MatchCast, branches_of
 from ...ir.module import Module
-from ...ir.traversal import FreeVariables, map_blocks, reachable, walk
+from ...ir.traversal import reachable, walk
+from ..machinery.liveness import without_dead_bindings
 from ..machinery.relax_rules import impurity
 
 
@@ -36,17 +37,7 @@ def drop_unreachable(module: Module, entries: Iterable[str] = ()) -> Module:
 
 
 def without_unused_bindings(function: Function, module: Module) -> Function:
-    free = FreeVariables()
-
-    def rewrite(block: Block) -> Block:
-        live, kept = set(free.of(block.result)), []
-        for binding in reversed(block.bindings):
-            if binding.var in live or _must_stay(binding.value, module):
-                live.update(free.of(binding.value))
-                kept.append(binding)
-        return replace(block, bindings=pvector(reversed(kept)))
-
-    return map_blocks(function, rewrite)
+    return without_dead_bindings(function, lambda value: _must_stay(value, module))
 
 
 def _must_stay(value: Expr, module: Module) -> bool:

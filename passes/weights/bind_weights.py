@@ -18,7 +18,7 @@ from ...ir.module import Module
 from ...ir.traversal import map_children, walk
 from ..machinery.dedup import fresh_copy
 from ..machinery.forms import LOWERED, compiler_pass
-from ..optimising.fold_constants import propagate_copies
+from ..optimising.fold_constants import propagate_constants
 
 _LEAST_ELEMENTS = 1024
 _MAX_COPIES = 8  # of one function
@@ -28,7 +28,7 @@ _MAX_COPIES = 8  # of one function
 def bind_weights(module: Module) -> Module:
     if module.overwritten or not (weights := _weight_parameters(module)):
         return module
-    module = propagate_copies(module)  # a bound parameter is still a variable
+    module = propagate_constants(module)  # a bound parameter is still a variable
     binder = _Binder(module, weights)
     done = {name: binder.visit(function) for name, function in module.sorted_functions()}
     while binder.waiting:

@@ -14,7 +14,7 @@ from ...ops.rules import working_dtype
 from ..graph_patterns import is_const, op, wildcard
 from ..machinery.forms import LOWERED, compiler_pass
 from ..machinery.rewriting import Rule, Site, rewritten
-from ..optimising.fold_constants import propagate_copies
+from ..optimising.fold_constants import propagate_constants
 
 _X, _VECTORS = wildcard(), [is_const() for _ in range(4)]
 _NORM = op("nn.batch_norm", "relay.nn.batch_norm")(_X, *_VECTORS)
@@ -23,7 +23,7 @@ _NORM = op("nn.batch_norm", "relay.nn.batch_norm")(_X, *_VECTORS)
 @compiler_pass(needs=LOWERED)
 def fold_batch_norms(module: Module) -> Module:
     folded = module if module.overwritten else rewritten(module, [Rule(_NORM, _as_arithmetic)])
-    return module if folded is module else propagate_copies(folded)
+    return module if folded is module else propagate_constants(folded)
 
 
 def _as_arithmetic(site: Site) -> Expr | None:

@@ -75,11 +75,7 @@ class _Generator:
 
 
 def _tail_callees(block: Block) -> list[Expr]:
-    value = last.value if (last := tail_binding(block)) else None
-    if isinstance(value, expr.If | expr.Match):
-        branches = [value.then, value.otherwise] if isinstance(value, expr.If) else [c.body for c in value.clauses]
-        return [callee for branch in branches for callee in _tail_callees(branch)]
-    return [value.callee] if isinstance(value, expr.Call) else []
+    return [value.callee for value in expr.tail_values(block) if isinstance(value, expr.Call)]
 
 
 def _result_reps(functions: dict[str, Function], module: Module) -> dict[str, Rep]:

@@ -43,13 +43,20 @@ def test_a_fault_in_a_copy_of_the_prelude_points_at_its_call(executor):
     assert (error.line, error.message) == (2, "@foldr1 failed: the list is too short")
 
 
-def test_a_small_function_that_calls_itself_twice_is_unrolled(executor):
+def test_a_small_function_is_inlined_into_itself(executor):
     text = "def @main(%n: int32) -> int32 { if (%n < 1) { 1 } else { @main(%n - 1) * 3 - @main(%n - 3) } }"
     values = [1, 1, 1]
     for _ in range(8):
         values.append(values[-1] * 3 - values[-3])
     assert len(instructions(text, op.Call)) == 8
     assert [function(text, executor)(n) for n in range(-2, 9)] == values
+
+
+@pytest.mark.parametrize(("step", "branches"), [("@main(%n - 1) + %n", 5), ("@main(%n - 1)", 1)])
+def test_a_single_call_is_inlined_too_unless_it_is_a_loop(step, branches):
+    text = f"def @main(%n: int32) -> int32 {{ if (%n < 1) {{ 7 }} else {{ {step} }} }}"
+    assert len(instructions(text, op.If)) == branches
+    assert [function(text)(n) for n in range(8)] == [function(text, "debug")(n) for n in range(8)]
 
 
 def test_a_fault_in_an_unrolled_function_lists_every_call():
