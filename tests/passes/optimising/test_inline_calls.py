@@ -1,5 +1,6 @@
 """Inlining, specialising, and the reuse of cells."""
 
+import pytest
 from batonvm.vm.bytecode import instructions as op
 from support import failure, function, run
 
