@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 
@@ -66,8 +66,12 @@ class Quantize(_Affine):
     """
 
     accepts, gives = FLOATS, INTEGERS
-    precision: Literal["float16", "float32", "float64"] = "float32"
+    precision: DType = "float32"
     multiplies: bool = False
+
+    def infer(self, x: Operand, scale: Operand, zero: Operand) -> TensorSpec:
+        require(self.precision in FLOATS, "the precision must be a float, not {}", self.precision)
+        return super().infer(x, scale, zero)
 
     def reference(self, x: Array, scale: Array, zero: Array) -> Array:
         x, scale = x.astype(self.precision), self.along_axis(scale, x.ndim).astype(self.precision)
