@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import NAMES
+from ..ir.dtypes import NAMES, TABLE
 
 
 @dataclass(frozen=True, slots=True, init=False, eq=False, repr=False)
@@ -144,7 +144,7 @@ def _as_table(root: ADT) -> tuple[list[Any], list[int]]:
                 path.append((part, iter(inner)))
                 break
             row_of[id(part)] = len(rows)
-            is_number = _is_scalar_array(part) and part.dtype in NAMES
+            is_number = _is_scalar_array(part) and NAMES[part.dtype] in TABLE and part.dtype.isbuiltin == 1
             rows.append((NAMES[part.dtype], part.item(), 0) if is_number else (part,))
         else:
             whole = path.pop()[0]

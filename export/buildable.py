@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from math import isfinite, isinf
 from typing import Any
 
-from ..ir.dtypes import FLOATS, LARGEST_FLOAT32, NUMBERS, SIGNED
+from ..ir.dtypes import EMULATED_FLOATS, FLOATS, LARGEST_FLOAT32, NARROW_FLOATS, NUMBERS, SIGNED
 from ..ir.expr import Apply, Constant, Expr, PrimValue
 from ..ir.operator import Operator
 from ..ir.types import PrimType, TensorType, Type
@@ -31,7 +31,7 @@ _DTYPES = {
     for names, dtypes in (
         (_ANY_DTYPE, (*NUMBERS, "bool")),
         (_ON_NUMBERS, NUMBERS),
-        (_ON_FLOATS, FLOATS[1:]),
+        (_ON_FLOATS, [name for name in FLOATS if name not in NARROW_FLOATS]),
         (_ON_BOOLS, ("bool",)),
     )
     for name in names.split()
@@ -119,12 +119,19 @@ def _converts_unsafely(operator: Operator, operands: Sequence[Any], result: Any)
     return bool(getattr(operator, "out_dtype", None)) and operands[0].dtype in FLOATS and result.dtype not in FLOATS
 
 
+def _computes_an_emulated_float(operator: Operator, types: Sequence[Type]) -> bool:
+    """TVM computes it in float32 too, but leaves out roundings as it sees fit."""
+    only_passes = operator.only_moves or runs_in_tvms_runtime(operator)
+    return not only_passes and any(getattr(type, "dtype", "") in EMULATED_FLOATS for type in types)
+
+
 def is_buildable(apply: Apply, operands: Sequence[Type], result: Type) -> bool:
     operator, name = apply.operator, apply.operator.relax_name
     parts: list[Any] = [part for type in (*operands, result) for part in type.parts or [type]]
     dtype = next((type.dtype for type in parts if hasattr(type, "dtype")), "int64")
     return (
         dtype in _DTYPES.get(name, ())
+        and not _computes_an_emulated_float(operator, parts)
         and not any(0 in type.sizes for type in parts if isinstance(type, TensorType))
         and all(isinstance(type, _NUMBERS_AS.get(name, object)) for type in operands[1:])
         and not (attributes_beyond_relax(operator) or _has_awkward_number(apply))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
-from ..ir.dtypes import FLOATS, INTEGERS, SIGNED, highest, lowest
+from ..ir.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, SIGNED, highest, lowest, working_dtype
 from ..ir.expr import Apply, Block, Constant, Expr, Function, If, PrimValue, Var, as_block, constant
 from ..ir.module import Module
 from ..ir.symbolic import Symbol, combine
@@ -217,7 +217,9 @@ def _division(use: Use) -> Guard | None:
         return Guard("may crash on the lowest integer over -1")
     if use.dtype in FLOATS and name == "floor_mod":
         return Guard("is inexact for a large quotient, and gives NaN for an infinite divisor")
-    return _widening(use, "rounds the quotient first") if (use.dtype, name) == ("float16", "floor_divide") else None
+    return (
+        _widening(use, "rounds the quotient first") if use.dtype in NARROW_FLOATS and name == "floor_divide" else None
+    )
 
 
 # Sums
@@ -239,14 +241,14 @@ def _is_long(sizes: Sequence[Any]) -> bool:
 @_rule("sum mean prod variance std nn.avg_pool1d nn.avg_pool2d nn.avg_pool3d nn.adaptive_avg_pool2d")
 def _total(use: Use) -> Guard | None:
     """Ours are in float64, so they neither overflow nor cancel on the way."""
-    return _widening(use, wide="float64") if use.dtype in FLOATS[:2] else None
+    return _widening(use, wide="float64") if working_dtype(use.dtype) == "float32" else None
 
 
 def _if_long(use: Use, sizes: Sequence[Any]) -> Guard | None:
     dtype = use.result.dtype
-    if dtype in FLOATS[:2] and _is_long(sizes):
+    if working_dtype(dtype) == "float32" and _is_long(sizes):
         return _widening(use, wide="float64")
-    return _widening(use) if dtype == "float16" else None
+    return _widening(use) if dtype in NARROW_FLOATS else None
 
 
 @_rule("matmul linear nn.conv1d nn.conv2d nn.conv3d nn.conv2d_transpose")

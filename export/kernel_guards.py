@@ -17,7 +17,7 @@ import numpy as np
 from ..frontend.relax.kernel_operations import FALSE, TRUE
 from ..frontend.relax.kernel_printer import SYNONYMS
 from ..ir import loops
-from ..ir.dtypes import FLOATS, INDEX, SIGNED, UNSIGNED, bits, highest, lowest
+from ..ir.dtypes import EMULATED_FLOATS, FLOATS, INDEX, SIGNED, UNSIGNED, as_bits, bits, highest, lowest
 from ..ir.loops import Body, Buffer, Divisor, InBounds, Load, Statement, with_parts
 from ..ir.scalar import (
     Choice,
@@ -27,12 +27,14 @@ from ..ir.scalar import (
     Scalar,
     as_scalar,
     cast,
+    choose,
     const,
     equal,
     primitive,
     select,
 )
 from ..kernels.arithmetic import function_of, number
+from ..kernels.emulation import bits_of, emulated, is_emulated
 from .wrapping import TOP_BIT, wrapping, wrapping_cast
 
 _RING = ("add", "sub", "mul")
@@ -64,6 +66,7 @@ class _Guarding:
         self._counting: set[Scalar] = set()  # the counters of loops, and what comes of them
         self._choices: dict[Scalar, int] = {}  # how many a variable's value has come through
         self._scratch: set[Buffer] = set()
+        self._held_as_bits: dict[Buffer, Buffer] = {}  # scratch of emulated floats
         self._nonzero: set[Scalar] = set()
         self._orderings: set[Hashable] = set()  # the comparisons of floats so far
 
@@ -80,6 +83,16 @@ class _Guarding:
 
     def _statement(self, statement: Statement) -> None:
         match statement:
+            case loops.Let(local, value) if local.dtype in EMULATED_FLOATS:
+                self._aliases[local] = self._named(self._scalar(bits_of(value)))
+                return
+            case loops.Store(buffer, index, value) if buffer.dtype in EMULATED_FLOATS:
+                value, held = self._named(self._scalar(bits_of(value))), self._held_as_bits.get(buffer)
+                value = value if held else primitive("bitcast", value, dtype=buffer.dtype)
+                statement = loops.Store(held or buffer, self._index(held or buffer, index), value)
+            case loops.Allocate(buffer) if buffer.dtype in EMULATED_FLOATS:
+                self._held_as_bits[buffer] = replace(buffer, dtype=as_bits(buffer.dtype))
+                return self._statement(replace(statement, buffer=self._held_as_bits[buffer]))
             case loops.Let(local, value):
                 self._let(local, self._scalar(value))
                 return
@@ -174,6 +187,11 @@ class _Guarding:
                 return replace(scalar, index=self._index(buffer, index))
             case Choice():
                 return self._choice(scalar)
+            case Primitive("bitcast", (value,), dtype) if value.dtype in EMULATED_FLOATS:
+                pattern = self._bits(value)
+                return pattern if pattern.dtype == dtype else primitive("bitcast", pattern, dtype=dtype)
+            case Primitive() if is_emulated(scalar):
+                return self._scalar(self._emulated(scalar))
             case Primitive("ne", (left, right)) if left is right and left.dtype in FLOATS:
                 return _is_nan(self._scalar(left))
             case Primitive(name, args):
@@ -181,6 +199,26 @@ class _Guarding:
                 operands = tuple([self._scalar(arg, is_final and name in _RING) for arg in args])
                 return self._primitive(Primitive(name, operands, scalar.dtype), args[-1] in self._nonzero, is_final)
         return with_parts(scalar, self._scalar)
+
+    def _emulated(self, applied: Primitive) -> Scalar:
+        return emulated(applied, lambda value: self._named(self._scalar(value)))
+
+    def _bits(self, value: Scalar) -> Scalar:
+        """Of an emulated float. TVM would widen such a variable and skip its roundings, so only parameters have one."""
+        match value:
+            case Local() if value in self._aliases:
+                return self._aliases[value]
+            case Load(buffer) if held := self._held_as_bits.get(buffer):
+                return self._scalar(replace(value, buffer=held, dtype=held.dtype))
+            case Choice(condition, then, otherwise):
+                return self._scalar(choose(condition, bits_of(then), bits_of(otherwise)))
+            case Primitive("select", (condition, then, otherwise)):
+                return self._scalar(select(condition, bits_of(then), bits_of(otherwise)))
+            case Primitive("bitcast", (source,)):
+                return self._scalar(source if source.dtype == as_bits(value.dtype) else bits_of(source))
+            case Primitive():
+                return self._bits(self._emulated(value))
+        return bits_of(self._scalar(value))
 
     def _index(self, buffer: Buffer, index: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
         """TVM notes the region of each access at the top of the kernel, where scratch is not yet to be read."""

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ..base.errors import CompileError, Source, Span
+from ..ir.dtypes import BYTES, EMULATED_FLOATS, is_available
 from ..ir.module import Module
 from .executable_files import is_saved_executable
 from .file_kinds import HEAD_BYTES, NPY, NPZ, ONNX, TVM_PARAMS, FileKind, file_kind
@@ -152,7 +153,7 @@ def _opened(path: Path) -> Iterator[tuple[BinaryIO, bytes]]:
 def read_tensor(path: Path) -> np.ndarray:
     what = "a .npy file"
     with _opened(path) as (file, head), _naming_another_kind(path, head, what, NPY), _reading(path, what, Exception):
-        return np.lib.format.read_array(file)
+        return _as_it_was(np.lib.format.read_array(file))
 
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
@@ -163,4 +164,10 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
             with _reading(path, "a .params file"):
                 return decode_params(file.read())
         with _reading(path, "a .npz file", Exception), np.lib.npyio.NpzFile(file) as archive:
-            return {name: np.asarray(archive[name]) for name in archive.files}
+            return {name: _as_it_was(np.asarray(archive[name])) for name in archive.files}
+
+
+def _as_it_was(array: np.ndarray) -> np.ndarray:
+    """NumPy saves a dtype of another package as so many bytes, which here tell it if only one has that size."""
+    fitting = [name for name in EMULATED_FLOATS if array.dtype == f"V{BYTES[name]}" and is_available(name)]
+    return array.view(fitting[0]) if len(fitting) == 1 else array

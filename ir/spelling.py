@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from .dtypes import DTYPES
+from .dtypes import advice_on
 
 _DTYPE_OF_TVM = re.compile(r"(b?float|u?int|complex)\d+([x_]\w+)?")
 _SHORTEST_WITH_A_SLIP = 5  # below it, one letter tells operators apart: `relu`, `selu`, `elu`
@@ -23,7 +23,7 @@ def correction(name: str, known: Iterable[str]) -> str | None:
 
 def dtype_hint(name: str) -> str | None:
     """For a dtype that TVM has and batonvm lacks, where one of another width would be no correction."""
-    return f"the dtypes are {', '.join(DTYPES)}" if _DTYPE_OF_TVM.fullmatch(name) else None
+    return advice_on(name) if _DTYPE_OF_TVM.fullmatch(name) else None
 
 
 def _parts(name: str) -> tuple[str, str]:

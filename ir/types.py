@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ..base.forks import new_lock
+from .dtypes import is_available
 from .limits import MAX_NESTING, MAX_TYPE_SIZE
 from .symbolic import Size, Symbol, symbols_in
 
@@ -101,6 +102,10 @@ class _Structural(Type, metaclass=_Interned):
 class TensorType(_Structural):
     shape: tuple[Size | None, ...]  # None is `?`, a size known only at run time
     dtype: str
+
+    def summarise(self) -> None:
+        super().summarise()
+        is_available(self.dtype)  # a type that was unpickled has been past no reader
 
     @property
     def sizes(self) -> tuple[Size | None, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import FLOATS, bits, highest, lowest
+from ..ir.dtypes import EMULATED_FLOATS, FLOATS, bits, highest, lowest
 from ..ir.scalar import Primitive
 from ..ir.symbolic import ARITHMETIC, COMPARISONS, FUNCTIONS
 
@@ -81,7 +81,8 @@ def _conversion(source: str, target: str) -> Function:
         return bool
     if target in FLOATS:
         exact, rounded = np.dtype(source).type, np.dtype(target).type
-        return lambda value: rounded(exact(value))  # from a Python integer, NumPy would round twice
+        between = np.float32 if target in EMULATED_FLOATS else exact
+        return lambda value: rounded(between(exact(value)))  # from a Python integer, NumPy would round twice
     if source not in FLOATS:
         return int
     low, high = lowest(target), highest(target)

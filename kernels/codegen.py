@@ -15,6 +15,7 @@ from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, product
 from ..ir.vectors import lanes_of
 from .abi import MAX_FAULT_VALUES, TensorWord
 from .elementary import FLOAT32_EXPANSIONS
+from .emulation import emulated, is_emulated
 from .llvm import FunctionText, ModuleText, literal, value_type
 from .polls import with_polls
 from .primitives import with_quotient_hidden, write_primitive
@@ -357,6 +358,8 @@ class _KernelWriter:
                 return literal(value, dtype)
             case Load(buffer, index):
                 return self._load(buffer, [self._value(position, known) for position in index])
+            case Primitive() if is_emulated(scalar):
+                return self._value(emulated(scalar), known)
             case Primitive(name, args, "float32") if name in FLOAT32_EXPANSIONS:
                 return self._value(FLOAT32_EXPANSIONS[name](*args), known)
             case Primitive(_, args):

@@ -9,19 +9,21 @@ from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
 
-from ..ir.dtypes import FLOATS, bits
-from ..ir.vectors import lanes_of
+import numpy as np
 
-_FLOAT_TYPES: dict[str, str] = dict(zip(FLOATS, ("half", "float", "double"), strict=True))
+from ..ir.dtypes import EMULATED_FLOATS, FLOATS, TABLE, bits
+from ..ir.vectors import lanes_of
 
 
 def value_type(dtype: str) -> str:
     element, lanes = lanes_of(dtype)
-    type = _FLOAT_TYPES.get(element) or f"i{bits(element)}"
+    type = TABLE[element].llvm_type or f"i{bits(element)}"
     return type if lanes == 1 else f"<{lanes} x {type}>"
 
 
 def literal(value: int | float, dtype: str) -> str:
+    if dtype in EMULATED_FLOATS:
+        return str(np.array(value, dtype).view(f"int{bits(dtype)}"))
     if dtype in FLOATS:
         return "0x" + struct.pack(">d", value).hex()  # exact, and the form that every float type takes
     return str(value - (value >= 1 << bits(dtype) - 1) * (1 << bits(dtype)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.dtypes import FLOATS, SIGNED, bits
+from ..ir.dtypes import FLOATS, NARROW_FLOATS, SIGNED, bits
 from ..ir.scalar import Const, Primitive
 from .llvm import FunctionText, value_type
 
@@ -125,9 +125,9 @@ def convert(out: FunctionText, value: str, source: str, target: str) -> str:
         return value
     if target == "bool":
         return out.value(f"fcmp une {old} {value}, 0.0" if source in FLOATS else f"icmp ne {old} {value}, 0")
-    if source == "float16" and target != "float32":
+    if source in NARROW_FLOATS and target != "float32":
         return convert(out, convert(out, value, source, "float32"), "float32", target)
-    if source not in FLOATS and target == "float16":
+    if source not in FLOATS and target in NARROW_FLOATS:
         return convert(out, convert(out, value, source, "float32"), "float32", target)
     if source in FLOATS and target not in FLOATS:
         sign = "s" if target in SIGNED else "u"

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Annotated, Any, Literal, TypeAlias
 
 from ..base.errors import nearest
-from ..ir.dtypes import DTYPES
+from ..ir.dtypes import DTYPES, advice_on, is_available
 from ..ir.loop_builder import OperatorError
 from ..ir.operator import REQUIRED, Operator
 
@@ -40,7 +40,8 @@ def instantiate(declared: type[Operator], given: Mapping[str, Any]) -> Operator:
         annotation = annotations_of(declared)[name]
         attributes[name] = _converted(value, annotation)
         if attributes[name] is _NO_FIT:
-            raise OperatorError(f"the attribute `{name}` must be {describe(annotation)}, not {value!r}")
+            advice = f"; {advice_on(value)}" if value in DTYPES and not is_available(value) else ""
+            raise OperatorError(f"the attribute `{name}` must be {describe(annotation)}, not {value!r}{advice}")
     for name, default in declared.defaults.items():
         if default is REQUIRED and name not in attributes:
             raise OperatorError(f"the attribute `{name}` is missing")
@@ -71,7 +72,7 @@ def _converted_to(value: Any, annotation: Any) -> Any:
         items = [_converted(item, args[0]) for item in value] if isinstance(value, list | tuple) else [_NO_FIT]
         return _NO_FIT if _NO_FIT in items else tuple(items)
     if origin is Literal or annotation == DType:
-        return value if value in (args if origin is Literal else DTYPES) else _NO_FIT
+        return value if (value in args if origin is Literal else value in DTYPES and is_available(value)) else _NO_FIT
     if annotation is type(None):
         return None if value is None or value in _NO_DTYPE else _NO_FIT
     if annotation is bool:

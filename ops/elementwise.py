@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ..ir.dtypes import DTYPES
+from ..ir.dtypes import DTYPES, working_dtype
 from ..ir.loop_builder import Operand, TensorSpec
 from ..ir.operator import Operator
 from ..ir.scalar import Index, Scalar, cast
-from .rules import broadcast_shapes, common_dtype, require_dtype, working_dtype
+from .rules import broadcast_shapes, common_dtype, require_dtype
 
 
 class Elementwise(Operator):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..ir.dtypes import FLOATS, INDEX, INTEGERS, NUMBERS, highest, lowest
+from ..ir.dtypes import FLOATS, INDEX, INTEGERS, NUMBERS, highest, is_float, lowest
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loop_builder import Operand, TensorSpec, grid, let, require
 from ..ir.scalar import Const, Dim, Index, Scalar, all_of, cast, clamp, equal, minimum, select
@@ -55,7 +55,7 @@ def in_bounds(indices: Array, size: int, *, may_be_negative: bool = True) -> Arr
     wide = index_array(indices)
     stray = (wide >= size) | (wide < (-size if may_be_negative else 0))
     if stray.any():
-        require(False, _OUT_OF_BOUNDS, (wide if indices.dtype.kind == "f" else indices)[stray][0], size)
+        require(False, _OUT_OF_BOUNDS, (wide if is_float(indices) else indices)[stray][0], size)
     return wide
 
 

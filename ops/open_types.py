@@ -8,12 +8,12 @@ unread, so the cases are few. The operands are refused only if every case fails,
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Container, Iterator
-from functools import cached_property
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import cache, cached_property
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from ..ir.dtypes import DTYPES
+from ..ir.dtypes import DTYPES, FLOATS, bits, is_available
 from ..ir.limits import MAX_RANK
 from ..ir.loop_builder import OperatorError, Stored
 from ..ir.loops import Buffer
@@ -38,8 +38,14 @@ class _Unknown(NamedTuple):
 
 
 _Answers = dict[_Unknown, Any]
-# A rule needs a size to be static only where it counts axes.
-_POSSIBLE = {"dtype": DTYPES[::-1], "rank": range(MAX_RANK + 1), "size": range(MAX_RANK + 1)}
+
+
+@cache
+def _possible(kind: str) -> Sequence[Any]:
+    """The likeliest first. A rule needs a size to be static only where it counts axes."""
+    if kind != "dtype":
+        return range(MAX_RANK + 1)
+    return sorted(filter(is_available, DTYPES), key=lambda name: (name in FLOATS, bits(name)), reverse=True)
 
 
 class Case:
@@ -51,16 +57,16 @@ class Case:
 
     def answer(self, kind: str, place: _Place) -> Any:
         earlier = (answer for unknown, answer in reversed(self.answers.items()) if unknown.kind == kind)
-        return self.answers.setdefault(_Unknown(kind, place), next(earlier, _POSSIBLE[kind][0]))
+        return self.answers.setdefault(_Unknown(kind, place), next(earlier, _possible(kind)[0]))
 
     def others(self, wanted_size: Dim | None) -> Iterator[_Answers]:
         """With this case they cover all that agrees with the given answers."""
         before = dict(self.given)
         for unknown, taken in list(self.answers.items())[len(before) :]:
-            yield from (before | {unknown: answer} for answer in _POSSIBLE[unknown.kind] if answer != taken)
+            yield from (before | {unknown: answer} for answer in _possible(unknown.kind) if answer != taken)
             before[unknown] = taken
         if wanted_size in self.places:
-            yield from (before | {_Unknown("size", self.places[wanted_size]): size} for size in _POSSIBLE["size"])
+            yield from (before | {_Unknown("size", self.places[wanted_size]): size} for size in _possible("size"))
 
     def operand(self, type: Type, place: _Place, dim_for: _DimFor) -> Any:
         if isinstance(type, TupleType) and all(isinstance(field, TENSOR_TYPES) for field in type.fields):

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..ir.dtypes import FLOATS, INTEGERS, NUMBERS
+from ..ir.dtypes import EMULATED_FLOATS, FLOATS, INTEGERS, NUMBERS, finite_range, is_float
 from ..ir.loop_builder import OperatorError, TensorSpec, current_builder, is_one, let, require
 from ..ir.scalar import Dim, all_of, equal, select
 
@@ -108,16 +108,12 @@ def replaced(items: Sequence[_T], position: int, *new: _T) -> tuple[_T, ...]:
     return (*items[:position], *new, *items[position + 1 :])
 
 
-def working_dtype(dtype: str) -> str:
-    """The dtype that arithmetic on `dtype` is done in."""
-    return {"float16": "float32", "bool": "uint8"}.get(dtype, dtype)
-
-
 @np.errstate(all="ignore")
 def cast_array(x: Array, dtype: str) -> Array:
     """NumPy leaves a float outside an integer dtype's range to the CPU. Here it saturates, and NaN gives 0."""
-    if x.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
+    if dtype in EMULATED_FLOATS:
+        return x.astype("float32").astype(dtype)  # as a kernel rounds
+    if not is_float(x) or dtype not in INTEGERS:
         return x.astype(dtype)
-    wide, limits = np.nan_to_num(x.astype("float64")), np.iinfo(dtype)
-    low, high = np.array([limits.min, limits.max], dtype)
-    return np.where(wide <= limits.min, low, np.where(wide >= float(limits.max), high, wide.astype(dtype)))
+    wide, (low, high) = np.nan_to_num(x.astype("float64")), np.array(finite_range(dtype), dtype)
+    return np.where(wide <= float(low), low, np.where(wide >= float(high), high, wide.astype(dtype)))

@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import ml_dtypes  # noqa: F401 (NumPy then knows bfloat16)
 import pytest
 from hypothesis import HealthCheck, settings
 

@@ -14,6 +14,7 @@ import numpy as np
 from ..adt.value import ADT, nested_text
 from ..base.errors import ExecutionError, printable
 from ..frontend.files import read_tensor
+from ..ir.dtypes import EMULATED_FLOATS
 from ..vm.values import Reference
 
 _TOKEN = re.compile(
@@ -106,6 +107,8 @@ def result_text(value: Any, elide: bool = False) -> str:
 def _tensor_text(tensor: np.ndarray, elide: bool) -> str:
     if elide and tensor.size > _ELIDED_ABOVE:
         return " ".join(np.array2string(tensor, separator=", ", threshold=0, formatter={"all": str}).split())
+    if tensor.dtype.name in EMULATED_FLOATS:  # NumPy makes no text of these
+        tensor = np.reshape([float(str(number)) for number in tensor.flat], tensor.shape)
     return str(tensor.astype(str).tolist()).replace("'", "")
 
 

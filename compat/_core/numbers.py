@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...ir.dtypes import INDEX
+from ...ir.dtypes import FLOATS, INDEX
 from ...ir.symbolic import Symbol, Symbolic, combine, is_condition
 from .namespaces import offer, offered
 from .objects import Array, Attrs, Object, blamed, refused, unwrapped
@@ -113,7 +113,7 @@ offer(_TIR, GT=_arithmetic("lt", swapped=True), GE=_arithmetic("le", swapped=Tru
 @offered(f"{_TIR} runtime", "const")
 def number(value: Any, dtype: str | None = None, span: Any = None) -> Any:
     dtype = dtype or ("bool" if isinstance(value, bool) else "float32" if isinstance(value, float) else "int32")
-    return (FloatImm if dtype.startswith("float") else IntImm)(dtype, value)
+    return (FloatImm if dtype in FLOATS else IntImm)(dtype, value)
 
 
 @offered("runtime", "convert")

@@ -16,7 +16,7 @@ from ...frontend.containers import CONTAINERS
 from ...frontend.files import read_tensors
 from ...frontend.relay.tensor_records import decode_params, encode_params
 from ...ir import types
-from ...ir.dtypes import DTYPES, bits
+from ...ir.dtypes import advice_on, bits, is_available
 from ...vm.boundary.foreign_tensors import foreign_array, is_lazy, is_of_pytorch
 from ...vm.boundary.host import HOST_FUNCTIONS, host_function
 from ...vm.values import Closure, Shape
@@ -30,8 +30,8 @@ _ND = "nd ndarray runtime.ndarray"
 @offered("tvm runtime")
 class DataType(str):
     def __new__(cls, name: Any) -> DataType:
-        if (name := name if isinstance(name, str) else np.dtype(name).name) not in DTYPES:
-            raise refused(f"the dtype `{name}` is not supported")
+        if not is_available(name := name if isinstance(name, str) else np.dtype(name).name):
+            raise refused(f"the dtype `{name}` is not supported", advice_on(name))
         return super().__new__(cls, name)
 
     @property

@@ -16,6 +16,7 @@ from ...frontend.relax.operands import as_attribute
 from ...frontend.relay.parser import read_prelude
 from ...frontend.relay.printer import print_relay
 from ...ir import expr, types
+from ...ir.dtypes import TABLE
 from ...ir.graphs import free_variables, with_replacements
 from ...ir.module import Module
 from ...ir.operator import Operator
@@ -216,7 +217,7 @@ def const(value: Any, dtype: Any = None, span: Any = None) -> Constant:
     if isinstance(value, NDArray):
         return Constant(value)
     dtype = dtype.dtype if isinstance(dtype, TensorType) else dtype
-    if (array := np.asarray(value)).dtype.kind not in "biuf":
+    if (array := np.asarray(value)).dtype.name not in TABLE:
         raise refused(f"a constant is a number or an array, not a {type(value).__name__}")
     return Constant(
         array.astype(DataType(dtype or {"int64": "int32", "float64": "float32"}.get(array.dtype.name, array.dtype)))

@@ -13,6 +13,7 @@ from ...adt import value as data
 from ...base.errors import ExecutionError
 from ...base.names import NameSupply
 from ...ir import types
+from ...ir.dtypes import TABLE
 from ...passes.pipeline import verification_is_on
 from ...passes.requested.bind_params import require_weight
 from ...vm.boundary.tensor_arguments import own_type
@@ -140,7 +141,7 @@ class CompiledFunction:
 
 def _in_dtype(value: Any, type: Any) -> Any:
     """TVM's graph executor copies an array into its input, which converts it."""
-    is_convertible = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    is_convertible = isinstance(value, np.ndarray) and value.dtype.name in TABLE
     return value.astype(type.dtype, copy=False) if is_convertible and isinstance(type, types.TensorType) else value
 
 

@@ -10,11 +10,13 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, numpy_helper
 
-from ...ir.dtypes import DTYPES
+from ...ir.dtypes import DTYPES, is_available
 from ...ir.loop_builder import OperatorError, require_valid_shape
 from ..writing.scope import ModelError
 
-DTYPE_OF: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
+DTYPE_OF: dict[int, str] = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in filter(is_available, DTYPES)
+}
 LEAST_OPSET = 7
 
 

@@ -14,7 +14,7 @@ from onnx import external_data_helper
 from pyrsistent import pmap, pvector
 
 from ...base.errors import CompileError, Span, nearest
-from ...ir.dtypes import DTYPES
+from ...ir.dtypes import DTYPES, is_float
 from ...ir.expr import Expr, Function, Tuple, Var
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK, deep_recursion
 from ...ir.module import Module
@@ -96,7 +96,7 @@ def weights_of(model: onnx.ModelProto, name: str) -> dict[str, np.ndarray]:
     return {
         key: array
         for key, array in arrays.items()
-        if array.size > MAX_SYMBOLIC or (array.dtype.kind == "f" and array.ndim and array.size and key not in sizes)
+        if array.size > MAX_SYMBOLIC or (is_float(array) and array.ndim and array.size and key not in sizes)
     }
 
 

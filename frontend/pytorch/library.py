@@ -6,7 +6,7 @@ import importlib
 from functools import cache
 from typing import Any
 
-from ...ir.dtypes import DTYPES
+from ...ir.dtypes import advice_on, is_available
 from ..writing.scope import ModelError
 
 torch: Any = importlib.import_module("torch")
@@ -23,8 +23,8 @@ class UnsupportedError(ModelError):
 
 
 def name_of_dtype(dtype: Any) -> str:
-    if (name := str(dtype).removeprefix("torch.")) not in DTYPES:
-        raise ModelError(f"the dtype `{name}` is not supported")
+    if not is_available(name := str(dtype).removeprefix("torch.")):
+        raise ModelError(f"the dtype `{name}` is not supported; {advice_on(name)}")
     return name
 
 

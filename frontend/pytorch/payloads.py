@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from ...ir.dtypes import EMULATED_FLOATS, as_bits
 from ...ir.symbolic import Size
 from ..writing.scope import ModelError
 from ..writing.tensors import Tensor, constant
@@ -74,7 +75,8 @@ def constant_payload(tensor: Any) -> Payload:
 
 def _copied(tensor: Any) -> Tensor:
     dtype = name_of_dtype(tensor.dtype)
-    return constant(tensor.numpy(force=True).copy(), dtype)
+    held = tensor.detach().resolve_neg().view(getattr(torch, as_bits(dtype))) if dtype in EMULATED_FLOATS else tensor
+    return constant(held.numpy(force=True).copy().view(dtype))
 
 
 def _quantized_constant(tensor: Any) -> Quantized:
@@ -90,8 +92,9 @@ def _quantized_constant(tensor: Any) -> Quantized:
 
 def real_tensor(payload: Payload) -> Any:
     """The inverse of `constant_payload`. None unless it is a plain constant."""
-    is_constant = isinstance(payload, Tensor) and payload.array is not None
-    return torch.from_numpy(payload.array.copy()) if is_constant else None  # type: ignore[union-attr]
+    if not isinstance(payload, Tensor) or payload.array is None:
+        return None
+    return torch.from_numpy(payload.array.copy().view(as_bits(payload.dtype))).view(getattr(torch, payload.dtype))
 
 
 def mapped(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 
-from ...ir.dtypes import FLOATS
+from ...ir.dtypes import FLOATS, working_dtype
 from ..writing.tensors import Tensor
 from .converters import Operand
 from .library import default_float, name_of_dtype, torch
@@ -38,7 +38,7 @@ def floating(*operands: Operand) -> str:
 
 def computed_in(dtype: str, function: Callable[..., Tensor], *operands: Operand) -> Tensor:
     """Halves are computed as float32, and booleans as bytes. A number is not rounded to a half on the way."""
-    working = {"float16": "float32", "bool": "uint8"}.get(dtype, dtype)
+    working = working_dtype(dtype)
     tensors = [
         as_tensor(x.astype(dtype) if isinstance(x, Tensor) and x.type.shape != () else x, working) for x in operands
     ]

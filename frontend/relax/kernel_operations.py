@@ -9,7 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import DTYPES, FLOATS, INTEGERS, SIGNED, UNSIGNED, bits, highest, lowest
+from ...ir.dtypes import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    NARROW_FLOATS,
+    SIGNED,
+    UNSIGNED,
+    advice_on,
+    bits,
+    finite_range,
+    highest,
+    is_available,
+    lowest,
+)
 from ...ir.loops import Divisor
 from ...ir.scalar import Choice, Const, Primitive, Scalar, cast, const, primitive
 
@@ -42,9 +55,9 @@ def fits(value: int | float, dtype: str) -> bool:
 def checked_dtype(name: Any) -> str:
     if not isinstance(name, str):
         raise OperandError('a dtype is needed here, such as "float32"')
-    if name not in DTYPES:
+    if not is_available(name):
         what = "vector lanes are" if name.rpartition("x")[0] in DTYPES else "this dtype is"
-        raise OperandError(f"`{name}`: {what} not supported", f"the dtypes are {', '.join(DTYPES)}")
+        raise OperandError(f"`{name}`: {what} not supported", advice_on(name))
     return name
 
 
@@ -188,13 +201,13 @@ def _floats(*values: Any) -> list[Scalar]:
 
 
 def float_function(name: str, *values: Any) -> Scalar:
-    """The C library has no float16, so that goes by way of float32."""
+    """The C library has no narrow floats, so those go by way of float32."""
     args = _floats(*values)
-    if args[0].dtype != "float16":
+    if (dtype := args[0].dtype) not in NARROW_FLOATS:
         return primitive(name, *args)
     if name == "nextafter":
-        raise OperandError("`T.nextafter` is not supported on float16")
-    return cast(primitive(name, *[converted(arg, "float32") for arg in args]), "float16")
+        raise OperandError(f"`T.nextafter` is not supported on {dtype}")
+    return cast(primitive(name, *[converted(arg, "float32") for arg in args]), dtype)
 
 
 def _rounded(name: str, value: Any) -> Scalar:
@@ -241,7 +254,7 @@ def _extreme(end: str, dtype: Any) -> Scalar:
     """For floats it is finite."""
     if checked_dtype(dtype) == "bool":
         return const(end == "max", dtype)
-    return const(getattr(np.finfo(dtype) if dtype in FLOATS else np.iinfo(dtype), end), dtype)
+    return const(finite_range(dtype)[end == "max"], dtype)
 
 
 def _infinity(dtype: Any) -> Scalar:

@@ -12,7 +12,7 @@ from typing import Any
 from ...base.errors import InternalError
 from ...base.names import NameSupply
 from ...ir import loops
-from ...ir.dtypes import FLOATS, INDEX, LARGEST_FLOAT32, UNSIGNED, bits, highest, wrapped
+from ...ir.dtypes import FLOATS, INDEX, LARGEST_FLOAT32, NARROW_FLOATS, UNSIGNED, bits, highest, wrapped
 from ...ir.limits import deep_recursion
 from ...ir.loops import Body, Buffer, Divisor, InBounds, Load, Statement, walk
 from ...ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, as_scalar, cast, primitive
@@ -218,7 +218,7 @@ def _as_tvm_can_build(applied: Primitive) -> Scalar | None:
         return (args[0] ^ highest(dtype)) + 1
     if name == "neg" and dtype not in FLOATS:
         return operations.negative(args[0])
-    return operations.float_function(name, *args) if name in _LIBRARY and dtype == "float16" else None
+    return operations.float_function(name, *args) if name in _LIBRARY and dtype in NARROW_FLOATS else None
 
 
 def _constant(value: int | float, dtype: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...ir import loops
-from ...ir.dtypes import DTYPES, INDEX
+from ...ir.dtypes import INDEX, is_available
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK
 from ...ir.loops import Body, Buffer, Load, walk
 from ...ir.scalar import Const, Local, Scalar, as_dim
@@ -50,7 +50,7 @@ class SignatureReader(ExpressionReader):
         name = self.callee(arg.annotation) or self.dotted(arg.annotation) or ""
         if name == "T.handle":
             return Handle(position)
-        return Local(name[2:], arg.arg) if name[2:] in DTYPES else None
+        return Local(name[2:], arg.arg) if is_available(name[2:]) else None
 
     def _buffer_param(self, arg: ast.arg) -> Buffer:
         match arg.annotation:

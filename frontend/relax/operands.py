@@ -12,7 +12,7 @@ import numpy as np
 from pyrsistent import pmap, pvector
 
 from ...base.errors import nearest
-from ...ir.dtypes import DTYPES, FLOATS, INDEX, highest, lowest
+from ...ir.dtypes import DTYPES, FLOATS, INDEX, highest, is_available, lowest
 from ...ir.expr import Constant, Expr, PrimValue, ShapeExpr, Text, Tuple, Var, constant
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK
 from ...ir.relations import rank_of
@@ -56,7 +56,7 @@ def described(value: Any) -> str:
 
 
 def as_dtype(value: Any) -> str:
-    if not isinstance(name := getattr(value, "dtype_name", value), str) or name not in DTYPES:
+    if not isinstance(name := getattr(value, "dtype_name", value), str) or not is_available(name):
         hint = dtype_hint(name) or nearest(name, DTYPES) if isinstance(name, str) else None
         raise UsageError(f"the dtype {described(value)} is not supported" + (f"; {hint}" if hint else ""))
     return name

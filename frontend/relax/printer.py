@@ -16,7 +16,7 @@ from pyrsistent import pvector
 from ...base.names import NameSupply
 from ...base.ordering import dependencies_first
 from ...ir import expr
-from ...ir.dtypes import FLOATS, INDEX, NAMES
+from ...ir.dtypes import FLOATS, INDEX, NAMES, is_float
 from ...ir.expr import Binding, Block, Expr, Flow, Function, Var, tail_binding
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
@@ -132,7 +132,7 @@ class _ModulePrinter:
 
     def constant(self, array: np.ndarray) -> str:
         is_exact = (
-            array.dtype.kind != "f"
+            not is_float(array)
             or np.where(np.isnan(array), np.nan, array).astype(array.dtype).tobytes() == array.tobytes()
         )
         if 0 < array.size <= _MAX_INLINE_ELEMENTS and is_exact:
@@ -143,7 +143,7 @@ class _ModulePrinter:
 @np.errstate(all="ignore")
 def _shortest(array: np.ndarray) -> Any:
     """The numbers with the fewest digits that read back exactly."""
-    if array.dtype.kind != "f":
+    if not is_float(array):
         return array.tolist()
     short = np.array([float(str(number)) for number in array.flat]).reshape(array.shape)
     return (short if short.astype(array.dtype).tobytes() == array.tobytes() else array).tolist()

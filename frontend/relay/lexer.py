@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from ...base.errors import CompileError, Source, Span
+from ...ir.dtypes import FLOATS, TABLE
 from ...ir.limits import MAX_NESTING, MAX_TOKENS
 
 _T = TypeVar("_T")
@@ -21,6 +22,7 @@ KEYWORDS = {"def", "type", "extern", "let", "fn", "if", "else", "match", "match?
 KEYWORDS |= {"ref", "ref_read", "ref_write", "_"}
 # TVM prints these attributes of a module after its definitions. They steer only its own build.
 _BUILD_SETTINGS = r"attributes\ \{(?:\s*'(?:executor|runtime|(?:workspace|constant)_memory_pools)'\ =.*\n)*\}"
+_FLOAT = "|".join(TABLE[name].suffix for name in FLOATS)  # the suffixes
 
 _TOKEN = re.compile(
     rf"""(?:\s+|{_BUILD_SETTINGS}|//[^\n]*|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)*+(?:
@@ -29,7 +31,7 @@ _TOKEN = re.compile(
     | (?P<header>\#\[\s*version\s*=\s*"[^"\n]*"\s*\]|v0\.0\.\d+\b)
     | (?P<comment>/\*)
     | (?P<symbol>->|=>|==|!=|<=|>=|:=|;;|[-+*/<>=(){{}}\[\],;:.?^])
-    | (?P<number>(?:(?<=\.)\d+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?(?:[fiu]\d*)?|(?:inf|nan)f(?:16|32|64)?)(?!\w))
+    | (?P<number>(?:(?<=\.)\d+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?(?:{_FLOAT}|[fiu]\d*)?|(?:inf|nan)(?:{_FLOAT}|f))(?!\w))
     | (?P<name>match\?|{BARE_NAME})
     | (?P<global>@(?:{LOCAL_NAME}|{STRING}))
     | (?P<string>{STRING})

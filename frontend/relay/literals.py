@@ -6,10 +6,10 @@ import re
 
 import numpy as np
 
-from ...ir.dtypes import DTYPES, FLOATS, NAMES, highest, lowest
+from ...ir.dtypes import FLOATS, NAMES, TABLE, advice_on, highest, is_available, lowest
 
-_NUMBER = re.compile(r"(inf|nan|[\d.]+(?:[eE][-+]?\d+)?)(?:([fiu])(\d*))?")
-_KINDS = {"f": "float", "i": "int", "u": "uint"}
+_NUMBER = re.compile(r"(inf|nan|[\d.]+(?:[eE][-+]?\d+)?)(?:([a-z]+)(\d*))?")
+_BY_SUFFIX = {row.suffix: name for name, row in TABLE.items()}
 _MAX_DIGITS = 400
 
 
@@ -22,9 +22,9 @@ def read_number(text: str, is_negative: bool) -> tuple[int | float, str]:
     is_whole = parts[1].isdigit()
     if kind is None and is_whole:
         kind, width = "i", "32" if lowest("int32") <= int(digits) <= highest("int32") else "64"
-    dtype = _KINDS[kind or "f"] + (width or "32")
-    if dtype not in DTYPES:
-        raise ValueError(f"the dtype {dtype} is not supported")
+    suffix = (kind or "f") + (width or "32")
+    if not is_available(dtype := _BY_SUFFIX.get(suffix, f"with the suffix {suffix}")):
+        raise ValueError(f"the dtype {dtype} is not supported; {advice_on(dtype)}")
     if dtype in FLOATS:
         return float(digits), dtype
     if not is_whole or not lowest(dtype) <= int(digits) <= highest(dtype):
@@ -43,6 +43,6 @@ def number_text(scalar: np.ndarray) -> str | None:
     if dtype in ("bool", "int32"):
         return str(scalar.item())
     digits = str(scalar[()]).removesuffix(".0")
-    text = digits + {"float32": "f"}.get(dtype, f"{dtype[0]}{scalar.itemsize * 8}")
+    text = digits + ("f" if dtype == "float32" else TABLE[dtype].suffix)
     read_back = scalar_array(*read_number(text.removeprefix("-"), text.startswith("-")))
     return text if read_back.tobytes() == scalar.tobytes() else None

@@ -8,7 +8,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from ...base.errors import CompileError, Span
-from ...ir.dtypes import DTYPES
+from ...ir.dtypes import advice_on, is_available
 from ...ir.expr import Construct, Constructor, Expr, Function, Var, as_block
 from ...ir.loop_builder import OperatorError, require_valid_shape
 from ...ir.operator import Operator
@@ -32,8 +32,8 @@ def as_value(term: Term, span: Span) -> Expr:
 
 
 def checked_tensor_type(shape: tuple[int | None, ...], dtype: str, span: Span) -> TensorType:
-    if dtype not in DTYPES:
-        raise CompileError(f"the dtype {dtype} is not supported", span, f"the dtypes are {', '.join(DTYPES)}")
+    if not is_available(dtype):
+        raise CompileError(f"the dtype {dtype} is not supported", span, advice_on(dtype))
     try:
         require_valid_shape([1 if size is None else size for size in shape])
     except OperatorError as fault:

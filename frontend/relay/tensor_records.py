@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import DTYPES
+from ...ir.dtypes import BYTES, TABLE, advice_on, is_available
 from ...ir.limits import MAX_RANK
 
 _TENSOR_MAGIC = 0xDD5E40F096B4A13F
 _PARAMS_MAGIC = 0xF7E58D4F05049CB7
 _TENSOR_HEADER = struct.Struct("<QQiiiBBH")  # magic, reserved, device type and number, rank, kind, bits, lanes
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
-_BOOLS = ((1, 1), (6, 8))  # up to TVM 0.19, and later
+_DTYPES = {(row.dlpack_code, 8 * BYTES[name]): name for name, row in TABLE.items()}
+_OLD_BOOL = (1, 1)  # up to TVM 0.19
 
 
 class _Bytes:
@@ -36,11 +36,11 @@ class _Bytes:
         magic, _, _, _, rank, kind, bits, lanes = self.unpack(_TENSOR_HEADER.format)
         if magic != _TENSOR_MAGIC or not 0 <= rank <= MAX_RANK:
             raise ValueError("a tensor's header is damaged")
-        dtype = "bool" if (kind, bits) in _BOOLS else f"{_KINDS.get(kind, f'kind{kind}_')}{bits}"
-        if dtype not in DTYPES or lanes != 1:
-            raise ValueError(f"the dtype {dtype}{f'x{lanes}' * (lanes != 1)} is not supported")
+        dtype = "bool" if (kind, bits) == _OLD_BOOL else _DTYPES.get((kind, bits), f"of kind {kind} and {bits} bits")
+        if not is_available(dtype) or lanes != 1:
+            raise ValueError(f"the dtype {dtype}{f'x{lanes}' * (lanes != 1)} is not supported; {advice_on(dtype)}")
         *shape, size = self.unpack(f"<{rank + 1}q")
-        if min(shape, default=0) < 0 or size != math.prod(shape) * np.dtype(dtype).itemsize:
+        if min(shape, default=0) < 0 or size != math.prod(shape) * BYTES[dtype]:
             raise ValueError(f"a tensor of {dtype} and shape {tuple(shape)} cannot take {size} bytes")
         stored = np.dtype("uint8" if dtype == "bool" else dtype).newbyteorder("<")
         return np.frombuffer(self.take(size), stored).astype(dtype).reshape(shape)
@@ -51,7 +51,8 @@ def decode_tensor(record: bytes) -> np.ndarray:
 
 
 def encode_tensor(array: np.ndarray, is_recent: bool = False) -> bytes:
-    kind, bits = _BOOLS[is_recent] if array.dtype == bool else ("iuf".index(array.dtype.kind), array.itemsize * 8)
+    is_old_bool = array.dtype == bool and not is_recent
+    kind, bits = _OLD_BOOL if is_old_bool else (TABLE[array.dtype.name].dlpack_code, array.itemsize * 8)
     header = _TENSOR_HEADER.pack(_TENSOR_MAGIC, 0, 1, 0, array.ndim, kind, bits, 1)
     sizes = struct.pack(f"<{array.ndim + 1}q", *array.shape, array.nbytes)
     return header + sizes + array.astype(array.dtype.newbyteorder("<")).tobytes()

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ...base.errors import CompileError, Source, Span
 from ...ir import types
 from ...ir.dtypes import DTYPES
-from ...ir.types import FuncType, Hole, RefType, TensorType, TupleType, Type, TypeTooLargeError
+from ...ir.types import FuncType, Hole, RefType, TupleType, Type, TypeTooLargeError
 from .lexer import Cursor, Token
 from .literals import read_number
 from .node_graph import NodeGraph, reporting_damage
@@ -81,7 +81,7 @@ class ValueParser(Cursor):
         if name.text in self._type_params:
             return self._type_params[name.text]
         if name.text in DTYPES:
-            return TensorType((), name.text)
+            return checked_tensor_type((), name.text, self.span(name))
         return self.data_type(name, self.listed(self.type, "]") if self.accept("[") else [])
 
     def _tensor_type(self) -> Type:

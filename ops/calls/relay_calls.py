@@ -11,6 +11,7 @@ import numpy as np
 from pyrsistent import pvector
 
 from ...base.errors import Span
+from ...ir.dtypes import TABLE
 from ...ir.expr import Apply, Constant, Expr, Tuple, constant
 from ...ir.loop_builder import OperatorError
 from ...ir.operator import REQUIRED
@@ -94,7 +95,7 @@ class Caller:
         if isinstance(value, Expr):
             return value
         try:
-            if (array := np.asarray(value)).dtype.kind in "biuf":
+            if (array := np.asarray(value)).dtype.name in TABLE:
                 wanted = dtype or _NARROWED.get(array.dtype.name, array.dtype.name)
                 return constant(np.array(array.tolist(), attribute_value(wanted, "dtype", DType)), self.span)
         except (ValueError, OverflowError):

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ...ir.dtypes import NUMBERS
+from ...ir.dtypes import FLOATS, NUMBERS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, is_one, let, require
 from ...ir.scalar import Condition, Dim, Index, Scalar, all_of, cast, equal, select
 from ...ir.vectors import vector_unit
 from ..attributes import BoxedInt, DType, Ints
 from ..registry import operator
-from ..rules import Array, Shape, cast_array, common_dtype, require_dtype, working_dtype
+from ..rules import Array, Shape, cast_array, common_dtype, require_dtype
 from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise, write_depthwise
 from .convolution_tiles import (
     packed_filters,
@@ -114,7 +114,7 @@ class Convolution(Windowed):
 
     def reference(self, x: Array, weight: Array) -> Array:
         dtype = self.out_dtype or x.dtype.name
-        wide = "float64" if np.dtype(dtype).kind == "f" else dtype
+        wide = "float64" if dtype in FLOATS else dtype
         x = cast_array(self.data_order.standard_array(x), dtype).astype(wide)
         filters = self.grouped_filters(cast_array(self.weight_order.standard_array(weight), dtype))
         groups, count, depth, *window = filters.shape

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, NUMBERS, lowest
+from ...ir.dtypes import FLOATS, NAMES, NUMBERS, finite_range, is_float, lowest, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let, loop, require, when
 from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, clamp, const, maximum, minimum, select
 from ..attributes import Ints
-from ..rules import Array, replaced, require_dtype, working_dtype
+from ..rules import Array, replaced, require_dtype
 from .windows import (
     Layout,
     Slide,
@@ -208,11 +208,11 @@ class Maximum(Pool):
         if dtype not in FLOATS:
             return total
         covers_data = all_of(window.length > 0 for window in windows)
-        return select(covers_data, total, const(np.finfo(dtype).min, total.dtype))
+        return select(covers_data, total, const(finite_range(dtype)[0], total.dtype))
 
     def reference_fold(self, x: Array, windows: Sequence[Windows]) -> Array:
         largest = _fold_windows(x, windows, np.maximum, lowest(x.dtype.name))
-        least = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        least = finite_range(NAMES[x.dtype])[0]
         for axis, each in enumerate(windows):
             largest = np.where(_along(axis, each.starts < each.stops, x.ndim), largest, least)
         return largest
@@ -240,7 +240,7 @@ class Average(Pool):
         total = _fold_windows(x.astype(_sum_dtype(x.dtype.name)), windows, np.add, 0)
         for axis, each in enumerate(windows):
             divisors = _along(axis, np.maximum(each.divisors, 1).astype(total.dtype), x.ndim)
-            total = total / divisors if x.dtype.kind == "f" else (total - np.fmod(total, divisors)) // divisors
+            total = total / divisors if is_float(x) else (total - np.fmod(total, divisors)) // divisors
         return total
 
 

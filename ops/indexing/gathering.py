@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, INDEX, NUMBERS
+from ...ir.dtypes import FLOATS, INDEX, NAMES, NUMBERS, UNSIGNED
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal, select
@@ -92,7 +92,7 @@ class Take(_Gathering):
             return in_bounds(indices, length, may_be_negative=False)
         if self.mode == "clip":
             return np.clip(index_array(indices), 0, length - 1)
-        wide = indices.astype("uint64" if indices.dtype.kind == "u" else "int64")
+        wide = indices.astype("uint64" if NAMES[indices.dtype] in UNSIGNED else "int64")
         return np.mod(wide, wide.dtype.type(length)).astype("int64")
 
     def check_indices(self, x: Operand, indices: Operand) -> None:

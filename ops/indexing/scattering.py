@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS
+from ...ir.dtypes import FLOATS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, loop, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, maximum, minimum, negate
@@ -26,7 +26,7 @@ from ..indices import (
     require_indices,
 )
 from ..registry import operator
-from ..rules import Array, Shape, common_dtype, replaced, require_rank, working_dtype
+from ..rules import Array, Shape, common_dtype, replaced, require_rank
 from ..shapes.broadcasting import require_stretches
 from ..views import with_last_axis_first
 from .gathering import AdvancedIndex, IndexTensor

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...ir.dtypes import INDEX, highest, lowest
+from ...ir.dtypes import INDEX, highest, lowest, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require, when, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, not_equal, select
@@ -16,7 +16,7 @@ from ..attributes import DType
 from ..indices import as_index, flattened, index_array, require_countable, require_indices
 from ..reductions.reduction import REDUCING, OverAxes
 from ..registry import operator
-from ..rules import Array, common_dtype, require_rank, working_dtype
+from ..rules import Array, common_dtype, require_rank
 from ..views import with_last_axis_first, with_unit_axis
 from .sorter import sort_key
 

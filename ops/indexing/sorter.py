@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...ir.dtypes import INDEX, bits, highest
+from ...ir.dtypes import FLOATS, INDEX, bits, highest, working_dtype
 from ...ir.loop_builder import Variable, allocate, let, loop, while_
 from ...ir.scalar import Dim, Scalar, cast, minimum, not_equal, primitive, select
 
-_KEY_DTYPES = {"bool": "uint8", "float16": "int32", "float32": "int32", "float64": "int64"}
+
+def _key_dtype(dtype: str) -> str:
+    return f"int{bits(working_dtype(dtype))}" if dtype in FLOATS else working_dtype(dtype)
 
 
 def sort_key(value: Scalar) -> Scalar:
     """An integer that is ordered as the value is, so that one comparison decides."""
-    dtype = _KEY_DTYPES.get(value.dtype, value.dtype)
-    if not value.dtype.startswith("float"):
+    dtype = _key_dtype(value.dtype)
+    if value.dtype not in FLOATS:
         return cast(value, dtype)
-    number = cast(value, f"float{bits(dtype)}") + 0.0  # which turns -0.0 into 0.0
+    number = cast(value, working_dtype(value.dtype)) + 0.0  # which turns -0.0 into 0.0
     pattern = primitive("bitcast", number, dtype=dtype)
     return select(not_equal(number, number), highest(dtype), select(pattern < 0, pattern ^ highest(dtype), pattern))
 
@@ -27,7 +29,7 @@ class Sorter:
     def __init__(self, length: Dim, dtype: str) -> None:
         self._length = length
         # Each pass merges from one side into the other.
-        self._keys = allocate((2, length), _KEY_DTYPES.get(dtype, dtype))
+        self._keys = allocate((2, length), _key_dtype(dtype))
         self._positions = allocate((2, length), INDEX)
         self._side = Variable(0)
 

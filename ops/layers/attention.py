@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS
+from ...ir.dtypes import FLOATS, working_dtype
 from ...ir.loop_builder import (
     Operand,
     Stored,
@@ -43,7 +43,7 @@ from ..products.matrices import add_scaled_rows, dot_products
 from ..products.product_loops import write_product
 from ..products.tiles import Lines, Product, divided_up, extent, in_memory, ravelled, unravelled, uses_tiles
 from ..registry import operator
-from ..rules import Array, common_dtype, require_dtype, require_rank, working_dtype
+from ..rules import Array, common_dtype, require_dtype, require_rank
 from ..shapes.broadcasting import require_stretches
 from ..views import View
 from .normalization import Softmax

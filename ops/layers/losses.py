@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, SIGNED
+from ...ir.dtypes import FLOATS, SIGNED, working_dtype
 from ...ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, Variable, grid, let, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import Scalar, accumulate, all_of, as_dim, cast, const, equal, not_equal, primitive
 from ..registry import operator
-from ..rules import Array, common_dtype, common_shape, replaced, require_dtype, require_rank, working_dtype
+from ..rules import Array, common_dtype, common_shape, replaced, require_dtype, require_rank
 from ..views import View, with_unit_axis
 
 _NO_SUCH_CLASS = "the target {} is not one of {} classes"

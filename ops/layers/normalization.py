@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS
+from ...ir.dtypes import FLOATS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let, loop, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, maximum, minimum, primitive, product
@@ -17,7 +17,7 @@ from ..pointwise.activations import PerChannel
 from ..reductions.totals import Totals, by_rows, double, squared, sums
 from ..reductions.variance import mean_array, means_of, moments
 from ..registry import operator
-from ..rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype, working_dtype
+from ..rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype
 from ..views import View
 
 

@@ -6,14 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS
+from ...ir.dtypes import FLOATS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, cast, primitive, product
 from ..reductions.totals import by_rows, double, squared, sums
 from ..reductions.variance import mean_array
 from ..registry import operator
-from ..rules import Array, require_dtype, working_dtype
+from ..rules import Array, require_dtype
 from ..views import View
 
 

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, NUMBERS
+from ...ir.dtypes import FLOATS, NUMBERS, working_dtype
 from ...ir.loop_builder import Operand, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, const, equal, maximum, primitive, select
 from ..elementwise import Elementwise
 from ..registry import operator
-from ..rules import Array, axis_of, common_dtype, require_dtype, working_dtype
+from ..rules import Array, axis_of, common_dtype, require_dtype
 
 
 @operator(relay="nn.relu(data)", relax="nn.relu(data)")

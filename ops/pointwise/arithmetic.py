@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, INTEGERS, NUMBERS, SIGNED, UNSIGNED, highest, lowest
+from ...ir.dtypes import FLOATS, INTEGERS, NAMES, NUMBERS, SIGNED, UNSIGNED, highest, is_float, lowest, working_dtype
 from ...ir.loop_builder import Operand, TensorSpec, Variable, let, require, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, cast, clamp, const, equal, maximum, minimum, not_equal, primitive, select
 from ..elementwise import Elementwise
 from ..registry import operator
-from ..rules import Array, cast_array, require_dtype, require_rank, working_dtype
+from ..rules import Array, cast_array, require_dtype, require_rank
 
 
 def _numerically(function: Callable[..., Any], *arrays: Array) -> Array:
@@ -55,7 +55,7 @@ _BY_ZERO = "integer division by zero"
 
 class _Division(Elementwise):
     def reference(self, a: Array, b: Array) -> Array:
-        require(a.dtype.kind == "f" or np.broadcast(a, b).size == 0 or bool(b.all()), _BY_ZERO)
+        require(is_float(a) or np.broadcast(a, b).size == 0 or bool(b.all()), _BY_ZERO)
         return _numerically(self.on_arrays, a, b)
 
     def scalar(self, a: Scalar, b: Scalar) -> Scalar:
@@ -75,7 +75,7 @@ class Divide(_Division):
     """Integers round towards zero."""
 
     def on_arrays(self, a: Array, b: Array) -> Array:
-        return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+        return a / b if is_float(a) else (a - np.fmod(a, b)) // b
 
     def on_scalars(self, a: Scalar, b: Scalar) -> Scalar:
         return a / b
@@ -97,7 +97,7 @@ class FloorDivide(_Division):
     """On floats this is `floor(a / b)`, as in TVM; Python's `//` differs when the quotient rounds to a whole."""
 
     def on_arrays(self, a: Array, b: Array) -> Array:
-        if a.dtype.kind != "f":
+        if not is_float(a):
             return a // b
         return np.floor(np.divide(a, b, dtype=np.promote_types(a.dtype, "float32"))).astype(a.dtype)
 
@@ -122,7 +122,7 @@ class FloorMod(_Division):
 @operator(relay="trunc_divide(lhs, rhs)")
 class TruncDivide(Divide):
     def on_arrays(self, a: Array, b: Array) -> Array:
-        if a.dtype.kind != "f":
+        if not is_float(a):
             return super().on_arrays(a, b)
         return np.trunc(np.divide(a, b, dtype=np.promote_types(a.dtype, "float32"))).astype(a.dtype)
 
@@ -140,9 +140,9 @@ class Power(Elementwise):
     """An integer to a negative power is 0, unless the base is 1 or -1."""
 
     def reference(self, base: Array, exponent: Array) -> Array:
-        if base.dtype.kind == "f":  # `np.power` would take a square root for 0.5, which differs at -0 and -inf
+        if is_float(base):  # `np.power` would take a square root for 0.5, which differs at -0 and -inf
             return np.float_power(base, exponent).astype(base.dtype)
-        if base.dtype.kind != "i":
+        if NAMES[base.dtype] not in SIGNED:
             return _numerically(np.power, base, exponent)
         inverse = np.where((base == 1) | (base == -1), np.power(base, exponent & 1), 0)
         return np.where(exponent < 0, inverse, np.power(base, np.maximum(exponent, 0)))
@@ -198,7 +198,7 @@ class Abs(Elementwise):
 @operator(relay="sign(data)", relax="sign(x)")
 class Sign(Elementwise):
     def reference(self, x: Array) -> Array:
-        return _numerically(np.sign, x)
+        return _numerically(lambda number: np.sign(number) + 0, x)  # that of -0.0 is 0.0
 
     def scalar(self, x: Scalar) -> Scalar:
         if x.dtype in UNSIGNED:
@@ -212,7 +212,7 @@ class Clip(Elementwise):
     a_max: float
 
     def reference(self, x: Array) -> Array:
-        if x.dtype.kind == "f":
+        if is_float(x):
             low, high = np.array([self.a_min, self.a_max], x.dtype)
             below = np.where((x < high) | (x != x), x, high)
             return np.where((below > low) | (below != below), below, low)
@@ -232,7 +232,7 @@ class _Rounding(Elementwise):
     """Leaves integers as they are. The operator's name is that of the primitive."""
 
     def reference(self, x: Array) -> Array:
-        return self.on_floats(x) if x.dtype.kind == "f" else x
+        return self.on_floats(x) if is_float(x) else x
 
     def scalar(self, x: Scalar) -> Scalar:
         return primitive(self.name, x) if x.dtype in FLOATS else x
@@ -270,7 +270,7 @@ class RoundToEven(Elementwise):
     """Halves go to the even neighbour."""
 
     def reference(self, x: Array) -> Array:
-        return np.rint(x) if x.dtype.kind == "f" else x
+        return np.rint(x) if is_float(x) else x
 
     def scalar(self, x: Scalar) -> Scalar:
         return primitive("roundeven", x) if x.dtype in FLOATS else x
@@ -315,7 +315,7 @@ class ClipBetween(Operator):
 
     @staticmethod
     def _bound_array(bound: Array, dtype: str) -> Array:
-        if dtype in FLOATS or bound.dtype.kind == "f":
+        if dtype in FLOATS or is_float(bound):
             return cast_array(bound, dtype)
         return np.array(min(max(bound.item(), lowest(dtype)), highest(dtype)), dtype)
 

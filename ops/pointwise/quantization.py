@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, INTEGERS, NUMBERS, highest, lowest
+from ...ir.dtypes import FLOATS, INTEGERS, NUMBERS, finite_range, highest, lowest, working_dtype
 from ...ir.loop_builder import Operand, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, clamp, equal, maximum, primitive, select
 from ..attributes import DType
 from ..registry import operator
-from ..rules import Array, axis_of, broadcast_shapes, cast_array, require_dtype, working_dtype
+from ..rules import Array, axis_of, broadcast_shapes, cast_array, require_dtype
 
 
 class _Affine(Operator):
@@ -102,13 +102,13 @@ class Dequantize(_Affine):
     in_float32: bool = False
 
     def reference(self, x: Array, scale: Array, zero: Array) -> Array:
-        dtype, largest = "float32" if self.in_float32 else "float64", float(np.finfo(self.out_dtype).max)
+        dtype, largest = "float32" if self.in_float32 else "float64", finite_range(self.out_dtype)[1]
         scale, zero = (self.along_axis(vector, x.ndim).astype(dtype) for vector in (scale, zero))
         values = (x.astype(dtype) - zero) * scale
         return (values if self.in_float32 else np.clip(values, -largest, largest)).astype(self.out_dtype)
 
     def element(self, at: Index, x: Operand, *vectors: Operand) -> Scalar:
-        dtype, largest = "float32" if self.in_float32 else "float64", float(np.finfo(self.out_dtype).max)
+        dtype, largest = "float32" if self.in_float32 else "float64", finite_range(self.out_dtype)[1]
         scale, zero = (cast(self.entry(vector, at, x.rank), dtype) for vector in vectors)
         value = (cast(x.broadcast(at), dtype) - zero) * scale
         return cast(value if self.in_float32 else clamp(value, -largest, largest), self.out_dtype)

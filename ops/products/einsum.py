@@ -11,13 +11,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...ir.dtypes import NUMBERS
+from ...ir.dtypes import FLOATS, NAMES, NUMBERS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, cast, equal, product
 from ..reductions.totals import sums
 from ..registry import operator
-from ..rules import Array, broadcast_shapes, common_dtype, require_dtype, working_dtype
+from ..rules import Array, broadcast_shapes, common_dtype, require_dtype
 from .product_loops import write_product
 from .tiles import Lines, Product, in_memory, ravelled, unravelled, uses_tiles
 
@@ -131,7 +131,7 @@ class Einsum(Operator):
 
     def reference(self, operands: tuple[Array, ...]) -> Array:
         dtype = operands[0].dtype
-        wide = [x.astype("float64") if dtype.kind == "f" else x for x in operands]
+        wide = [x.astype("float64") if NAMES[dtype] in FLOATS else x for x in operands]
         return np.array(np.einsum(self.equation.replace(" ", ""), *wide), dtype, order="C")
 
     def compute(self, out: Stored, operands: tuple[Operand, ...]) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ...ir.dtypes import INDEX, NUMBERS
+from ...ir.dtypes import FLOATS, INDEX, NUMBERS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, equal, product
 from ..attributes import BoxedInt, DType
 from ..registry import operator
-from ..rules import Array, Shape, broadcast_shapes, cast_array, common_dtype, require_dtype, require_rank, working_dtype
+from ..rules import Array, Shape, broadcast_shapes, cast_array, common_dtype, require_dtype, require_rank
 from ..shapes.broadcasting import require_stretches
 from ..views import with_unit_axis
 from .product_loops import write_product
@@ -59,7 +59,7 @@ def add_scaled_rows(
 
 def matmul_arrays(a: Array, b: Array, dtype: str) -> Array:
     """The reference product, with both operands first cast to the result's dtype."""
-    wide = "float64" if np.dtype(dtype).kind == "f" else working_dtype(dtype)
+    wide = "float64" if dtype in FLOATS else working_dtype(dtype)
     return np.matmul(cast_array(a, dtype).astype(wide), cast_array(b, dtype).astype(wide)).astype(dtype)
 
 

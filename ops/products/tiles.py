@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...ir.dtypes import BYTES
+from ...ir.dtypes import BYTES, working_dtype
 from ...ir.loop_builder import (
     Operand,
     Stored,
@@ -27,7 +27,7 @@ from ...ir.loop_builder import (
 )
 from ...ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, equal, maximum, minimum, negate, product
 from ...ir.vectors import VectorUnit, multiply_add, prefetch, read, splat, transposed, vector_unit, write
-from ..rules import Shape, working_dtype
+from ..rules import Shape
 
 TILED_DTYPES = ("float32", "float64", "int32")
 LINE_BYTES = 64

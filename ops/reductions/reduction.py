@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, highest, lowest
+from ...ir.dtypes import FLOATS, NARROW_FLOATS, highest, is_float, lowest
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, is_one, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, accumulate, cast, not_equal, primitive, product
@@ -102,7 +102,7 @@ class Sum(Reduction):
         return "float64" if dtype in FLOATS else dtype
 
     def reference(self, x: Array) -> Array:
-        return self.by_numpy(np.sum, x, dtype="float64" if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
+        return self.by_numpy(np.sum, x, dtype="float64" if is_float(x) else x.dtype).astype(x.dtype)
 
     def combine(self, total: Scalar, value: Scalar) -> Scalar:
         return total | value if total.dtype == "bool" else accumulate(total, value)
@@ -122,7 +122,7 @@ class Mean(Sum):
     def reference(self, x: Array) -> Array:
         total = self.by_numpy(np.sum, x, dtype=self.total_dtype(x.dtype.name))
         count = total.dtype.type(math.prod(x.shape[axis] for axis in self.axes(x.ndim)))
-        return (total / count if x.dtype.kind == "f" else (total - np.fmod(total, count)) // count).astype(x.dtype)
+        return (total / count if is_float(x) else (total - np.fmod(total, count)) // count).astype(x.dtype)
 
     def finish(self, total: Scalar, x: Operand) -> Scalar:
         return total / cast(self.count(x), total.dtype)
@@ -134,7 +134,7 @@ class Prod(Sum):
         return 1
 
     def reference(self, x: Array) -> Array:
-        return self.by_numpy(np.prod, x, dtype="float64" if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
+        return self.by_numpy(np.prod, x, dtype="float64" if is_float(x) else x.dtype).astype(x.dtype)
 
     def combine(self, total: Scalar, value: Scalar) -> Scalar:
         return total & value if total.dtype == "bool" else total * value
@@ -145,7 +145,7 @@ class Max(Reduction):
     """Of no elements, this is the lowest value of the dtype."""
 
     def total_dtype(self, dtype: str) -> str:
-        return "float32" if dtype == "float16" else dtype
+        return "float32" if dtype in NARROW_FLOATS else dtype
 
     def identity(self, dtype: str) -> int | float:
         return lowest(dtype)

@@ -6,13 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from ...ir.dtypes import working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let
 from ...ir.operator import Operator
 from ...ir.scalar import Scalar, cast
 from ..attributes import BoxedInt, DType
 from ..indices import flattened
 from ..registry import operator
-from ..rules import Array, axis_of, cast_array, working_dtype
+from ..rules import Array, axis_of, cast_array
 
 
 class _Scan(Operator):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, INDEX, NUMBERS
+from ...ir.dtypes import FLOATS, INDEX, NUMBERS, is_float
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
@@ -103,7 +103,7 @@ class NumberRange(Operator):
         return end if counts is True else let(maximum(((end - start + step) * sign - 1) // (step * sign), 0))
 
     def reference(self, start: Array, end: Array, step: Array) -> Array:
-        if all(bound.dtype.kind != "f" for bound in (start, end, step)):
+        if all(not is_float(bound) for bound in (start, end, step)):
             first, last, stride = (bound.astype(INDEX).item() for bound in (start, end, step))
             return (first + np.arange(len(range(first, last, stride))) * stride).astype(self.dtype or INDEX)
         first, last, stride = (float(bound) for bound in (start, end, step))

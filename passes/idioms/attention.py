@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 from pyrsistent import pvector
 
+from ...ir.dtypes import FLOATS, NAMES, NARROW_FLOATS, finite_range
 from ...ir.expr import Expr
 from ..graph_patterns import GraphPattern, is_number, is_tuple_get_item, op, wildcard
 from ..machinery.rewriting import Axis, MisfitError, Rule, Site
@@ -90,7 +90,7 @@ def _attention(site: Site) -> Expr | None:
     (flips_query, flips_key), (flips_weights, flips_value) = (site.operator(x).transposes for x in (_PRODUCTS, _MIXED))
     if rank not in (3, 4) or site.operator(_SOFTMAX).axis % rank != rank - 1 or flips_weights:
         return None
-    if weights.dtype not in ("float32", "float64") or not _has_plain_reshapes(site):
+    if weights.dtype not in FLOATS or weights.dtype in NARROW_FLOATS or not _has_plain_reshapes(site):
         return None
     query, key = _QUERY.laid_out(site, flips_query, lead), _KEY.laid_out(site, not flips_key, lead)
     value, bias = _VALUE.laid_out(site, flips_value, lead), [site[_BIAS]] if _BIAS in site else []
@@ -133,9 +133,9 @@ def _scale(site: Site) -> float:
     if _SCALE not in site:
         return 1.0
     number = site.constant(_SCALE).value
-    scale, limits = number.item(), np.finfo(number.dtype)
+    scale, (_, largest) = number.item(), finite_range(NAMES[number.dtype])
     scale = 1 / scale if _DIVIDED in site and scale else scale
-    if not float(limits.tiny) <= abs(scale) <= float(limits.max):
+    if not 4 / largest < abs(scale) <= largest:  # a subnormal one has lost digits
         raise MisfitError
     return scale
 

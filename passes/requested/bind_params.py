@@ -11,7 +11,7 @@ from pyrsistent import pvector
 
 from ...base.errors import CompileError, Span, nearest
 from ...base.names import NameSupply
-from ...ir.dtypes import NAMES
+from ...ir.dtypes import TABLE
 from ...ir.expr import Binding, Call, Constant, Function, Global, Var, as_block, constant
 from ...ir.module import Module
 from ...ir.traversal import globals_used, map_children
@@ -48,7 +48,7 @@ def matched_by_name(
         if param is None or param in matched:
             advice = nearest(name, by_name) or f"its parameters are {', '.join(by_name) or 'none'}"
             raise CompileError(f"{origin} holds `{name}`, which is no parameter of `@{entry}`", span, advice)
-        if array.dtype.name not in NAMES.values():
+        if array.dtype.name not in TABLE:
             raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
         matched[param] = array.astype(array.dtype.name, copy=False)
     return matched

@@ -8,9 +8,9 @@ from __future__ import annotations
 import numpy as np
 from pyrsistent import pvector
 
+from ...ir.dtypes import NARROW_FLOATS
 from ...ir.expr import Expr, Tuple, constant
 from ...ir.module import Module
-from ...ops.rules import working_dtype
 from ..graph_patterns import is_const, op, wildcard
 from ..machinery.forms import LOWERED, compiler_pass
 from ..machinery.rewriting import Rule, Site, rewritten
@@ -31,7 +31,7 @@ def _as_arithmetic(site: Site) -> Expr | None:
     type, (gamma, beta, mean, variance) = site.tensor(x), [vector.value for vector in vectors]
     if getattr(norm, "training", False) or site.root.var.type.parts[:1] != (type,):
         return None
-    if working_dtype(type.dtype) != type.dtype or type.shape[norm.axis] != len(mean):
+    if type.dtype in NARROW_FLOATS or type.shape[norm.axis] != len(mean):
         return None  # 16 bits would be rounded after each step, and an unknown size is still to be checked
     with np.errstate(all="ignore"):
         factor = (gamma if norm.scale else 1) / np.sqrt(variance.astype("float64") + norm.epsilon)

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 import batonvm
+import ml_dtypes
 import numpy as np
 import test_operators
 import test_relax_operators
@@ -30,7 +31,7 @@ def extremes(dtype):
         near = [-7, -2, -1, 0, 1, 2, 3, bits(dtype) - 1, bits(dtype), 100, 2**53 + 1]
         ends = [lowest(dtype), lowest(dtype) + 1, highest(dtype) // 2 + 1, highest(dtype) - 1, highest(dtype)]
         return np.array([each for each in near + ends if lowest(dtype) <= each <= highest(dtype)], dtype)
-    limits = np.finfo(dtype)
+    limits = ml_dtypes.finfo(dtype)
     sizes = [
         0,
         limits.tiny,

@@ -71,7 +71,7 @@ def test_only_a_misspelling_gets_a_suggestion(name, meant):
 
 
 @pytest.mark.parametrize(
-    "text", ["def @main(%x: bfloat16) { %x }", "@R.function\ndef main(x: R.Tensor((), 'float8_e5m2')): return x"]
+    "text", ["def @main(%x: int4) { %x }", "@R.function\ndef main(x: R.Tensor((), 'float8_e5m2')): return x"]
 )
 def test_a_missing_dtype_is_no_misspelling(text):
     assert "the dtypes are bool, int8" in str(refusal(text))

@@ -163,7 +163,7 @@ def test_sizes_are_derived_symbolically():
         (main('return R.const(300, "uint8")'), "return", "not a value of uint8"),
         (main("return R.const([[1], [2, 3]])"), "return", "not the rows"),
         (main('return R.shape([9 ** 9 ** 9])'), "return", "too large"),
-        (script('def main(x: R.Tensor((4,), "bfloat16")): return x'), "def main", "'bfloat16' is not supported"),
+        (script('def main(x: R.Tensor((4,), "complex64")): return x'), "def main", "'complex64' is not supported"),
         (script('def main(x: R.Tensor((4,), "float32", "cuda")): return x'), "def main", "runs on the CPU"),
         (main("return x") + main("return  x").replace("Module", "Other"), "class Other", "several modules: Module, Other"),
     ],

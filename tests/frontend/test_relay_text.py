@@ -51,7 +51,7 @@ def test_accepted_text(text, expected):
         ("300i8", "300 is not a value of int8"),
         ("fn (%x: Lst[int32]) { 1 }", "did you mean `List`?"),
         ("fn (%x: List) { 1 }", "`List` takes 1 type argument, but is given 0"),
-        ("fn (%x: Tensor[(2), bfloat16]) { 1 }", "bfloat16 is not supported"),
+        ("fn (%x: Tensor[(2), complex64]) { 1 }", "complex64 is not supported"),
         ("fn (%x, %x) { 1 }", "bound twice"),
         ("meta[relay.Constant][0]", "metadata section, which this text lacks"),
         ("1 /* open", "never closed"),

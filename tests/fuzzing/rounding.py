@@ -8,10 +8,11 @@ well within the tolerance of the comparison.
 import re
 
 import numpy as np
+from batonvm.ir.dtypes import epsilon, is_float
 
 SHADOWS = 2
-_LARGEST = {"float16": 500, "float32": 1e6, "float64": 1e6}  # so that no order of a sum overflows
-_ALLOWED_ERROR = {"float16": 8e-3, "float32": 2e-5, "float64": 1e-10}
+_LARGEST = {"float16": 500, "bfloat16": 1e6, "float32": 1e6, "float64": 1e6}  # so that no order of a sum overflows
+_ALLOWED_ERROR = {"float16": 8e-3, "bfloat16": 4e-2, "float32": 2e-5, "float64": 1e-10}
 _EXACT_FAMILIES = re.compile(
     "broadcasting|conversion|convolution|creation|distinct|einsum|gathering|joining|layouts|logic|masking|packed"
     "|padding|matrices|regrouping|reshaping|scans|scattering|searching|slicing|sorting|unit_axes|shape_values"
@@ -25,10 +26,6 @@ _JUMPS = re.compile(
     r"sign|floor|ceil|trunc|round|mod|sort|topk|unique|median|arange|one_hot|sequence|dyn\.|atan2|power|reinterpret"
     r"|logical|where|gather_nd|grid_sample|softplus"
 )
-
-
-def is_float(array):
-    return array.dtype.kind == "f"
 
 
 def is_continuous(operator, results):
@@ -60,7 +57,7 @@ def with_noise(random, result, operator, operands):
     noise = np.random.default_rng(random.getrandbits(32)).choice([-1, -0.7, 0.7, 1], result.shape)
     ulps = 0.7 if result.itemsize == 2 else 3  # float16 is computed in float32
     with np.errstate(all="ignore"):
-        error = noise * np.finfo(result.dtype).eps * (ulps * np.abs(result.astype("float64")) + floor * ulps / 3)
+        error = noise * epsilon(result.dtype.name) * (ulps * np.abs(result.astype("float64")) + floor * ulps / 3)
         return np.asarray(np.where(np.isfinite(result), result + error, result)).astype(result.dtype)
 
 

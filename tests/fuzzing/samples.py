@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from random import Random
 
+import ml_dtypes  # noqa: F401 (NumPy then knows bfloat16)
 import numpy as np
 from batonvm.ir.dtypes import DTYPES, FLOATS, highest, lowest
 

@@ -4,11 +4,12 @@ import math
 from textwrap import dedent, indent
 
 import batonvm
+import ml_dtypes
 import numpy as np
 import pytest
 from batonvm.frontend.relax.kernel_operations import BINARY_FUNCTIONS, UNARY_FUNCTIONS
 from batonvm.frontend.relax.kernel_printer import kernel_lines
-from batonvm.ir.dtypes import FLOATS, INTEGERS
+from batonvm.ir.dtypes import FLOATS, INTEGERS, is_float
 from user_kernels import Compiled, interpreted, lowered, read
 
 HEAD = """@T.prim_func(s_tir=True)
@@ -31,8 +32,9 @@ def outcome(text, *args):
     fault = interpreted(kernel, expected)
     assert Compiled(kernel)(found) == fault
     for one, other in list(zip(expected, found, strict=True))[: -1 if fault else None]:
-        if one.dtype.kind == "f":
-            np.testing.assert_allclose(one, other, rtol=8 * np.finfo(one.dtype).eps, atol=np.finfo(one.dtype).tiny)
+        if is_float(one):
+            limits, wide = ml_dtypes.finfo(one.dtype), (one.astype("float64"), other.astype("float64"))
+            np.testing.assert_allclose(*wide, rtol=8 * float(limits.eps), atol=float(limits.tiny))
         else:
             np.testing.assert_array_equal(one, other)
     return fault, expected

@@ -1,9 +1,10 @@
 """Arithmetic, shapes, slices, reductions, products and norms."""
 
+import batonvm
 import numpy as np
 import pytest
 from onnx import defs
-from onnx_support import check, ints, model_of, normal, refusal
+from onnx_support import check, ints, load, model_of, normal, refusal
 
 X, Y = normal(2, 3, 4), normal(3, 1, seed=1)
 WHOLE = np.array([[7, -7, 8], [-8, 5, 0]], "int32")
@@ -131,3 +132,11 @@ def test_a_wrong_node(nodes, message):
     error = refusal(model_of(nodes, {"x": X, "a": ints(0)}))
     assert message in error.message
     assert "z" in str(error).splitlines()[1]
+
+
+def test_bfloat16(executor):
+    x, w = normal(3, 40).astype("bfloat16"), normal(40, 5).astype("bfloat16")
+    module = load(model_of("p = MatMul(x, w) s = Softmax(p) y = Cast<to=1>(s)", {"x": x}, {"w": w}))
+    powers = np.exp(x.astype("float64") @ w.astype("float64"))
+    expected = (powers / powers.sum(1, keepdims=True)).astype("bfloat16").astype("float32")
+    np.testing.assert_allclose(batonvm.create_executor(module, executor)["main"](x), expected, rtol=1e-2)

@@ -84,13 +84,13 @@ def test_all_that_is_unsupported_is_listed_at_once():
         HEAD
         + """g (float[2] x, string[1] s) => (float[2] y) {
         [noise] a = RandomNormalLike(x)
-        [narrow] b = Cast<to=16>(x)
+        [narrow] b = Cast<to=17>(x)
         y = If<then_branch = t () => (float[2] c) { [fused] c = com.example.Magic(x) }, else_branch = e () => (float[2] d) { d = RandomNormalLike(x) }>(x) }"""
     )
     assert str(error).splitlines()[1:] == [
         "  the dtype string: the value `s`",
         "  the operator RandomNormalLike: node `noise`, node `d`",
-        "  the dtype bfloat16: node `narrow`",
+        "  the dtype float8e4m3fn: node `narrow`",
         "  the operator Magic of the domain com.example: node `fused`",
     ]
     assert "opset 6 (opsets 7 to" in refusal(model_of("y = Relu(x)", {"x": W}, opset=6)).message

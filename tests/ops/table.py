@@ -1,12 +1,14 @@
 """The rows of the operator table, which are in `cases/`, one file for each file of operators."""
 
+import re
 from dataclasses import dataclass
 
+import ml_dtypes  # noqa: F401 (NumPy then knows bfloat16)
 import numpy as np
 from batonvm.ir.dtypes import FLOATS
 from batonvm.ops.application import tensors_of
 
-TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11, "bfloat16": 3e-2}
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,11 @@ def case(text, *operands, dtypes=("float32",), expect=None, dynamic=True, fails=
 
     An operand is an array, or a shape that is filled at random in each of `dtypes`. With the first dtype the case
     also runs with `?` for every size of those shapes, unless `dynamic` is off. `expect` is the result, known
-    independently. `fails` is part of the message with which every executor must fail.
+    independently. `fails` is part of the message with which every executor must fail. What runs in float16 runs in
+    bfloat16 too, unless it names a dtype.
     """
+    is_generic = all(isinstance(each, tuple) for each in operands) and not re.search(r"float|\df\b|f16", text)
+    dtypes = (*dtypes, "bfloat16") if "float16" in dtypes and is_generic and expect is None else dtypes
     return Case(text, operands, tuple(dtypes), expect, dynamic, fails)
 
 
@@ -43,7 +48,9 @@ def assert_same(actual, expected, context):
     for ours, theirs in zip(tensors_of(actual), tensors_of(expected), strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
         if tolerance := TOLERANCES.get(ours.dtype.name):
-            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, err_msg=context)
+            np.testing.assert_allclose(
+                ours.astype("float64"), theirs.astype("float64"), rtol=tolerance, atol=tolerance, err_msg=context
+            )
         else:
             np.testing.assert_array_equal(ours, theirs, err_msg=context)
 

@@ -2,6 +2,8 @@
 
 import math
 
+import batonvm
+import numpy as np
 import pytest
 from torch_support import ROUTES, assert_agrees, assert_refused, grid, imported, torch
 
@@ -175,3 +177,13 @@ def test_the_operators_of_torchvision():
         return kept, operators.roi_align(x, [boxes], (2, 3), 0.9), operators.roi_align(x, [boxes], 2, 1.0, 2, True)
 
     assert_agrees(model, grid(1, 2, 7, 8), boxes, routes="traced")
+
+
+@pytest.mark.parametrize("route", ["traced", "exported"])
+def test_a_model_in_bfloat16(route):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 16), nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 4)).eval().bfloat16()
+    module, weights = imported(route, model, x := grid(3, 8).bfloat16())
+    result = batonvm.create_executor(module)["main"](x, *weights)
+    assert result.dtype.name == "bfloat16"
+    np.testing.assert_allclose(result.astype("float32"), model(x).detach().float().numpy(), atol=2e-2)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.dtypes import EMULATED_FLOATS, advice_on, as_bits, is_available
+
 _NO_DATA = "it has no data of its own"
 
 
@@ -25,6 +27,11 @@ def foreign_array(value: Any) -> np.ndarray:
         if (masked := sys.modules.get("numpy.ma")) and masked.is_masked(value):
             raise BufferError("some of its elements are masked; `filled` gives them a value")
         return np.asarray(value)
+    if is_of_pytorch(value) and (name := str(value.dtype).removeprefix("torch.")) in EMULATED_FLOATS:
+        if not is_available(name):
+            raise BufferError(advice_on(name))
+        bits = value.resolve_neg().view(getattr(sys.modules["torch"], as_bits(name)))  # which NumPy's DLPack takes
+        return foreign_array(bits).view(name)
     array = np.from_dlpack(value)
     if not array.size:
         return array

@@ -15,7 +15,7 @@ import numpy as np
 
 from ...adt.value import ADT
 from ...base.memory import OBJECT_BYTES, require_room
-from ...ir.dtypes import BYTES, DTYPES, FLOATS, highest, lowest
+from ...ir.dtypes import BYTES, DTYPES, EMULATED_FLOATS, FLOATS, INTEGERS, finite_range
 from ...ir.expr import Constructor
 from ...ir.module import Module
 from ...ir.types import DataType, TensorType, TupleType, Type, TypeTooLargeError
@@ -23,7 +23,7 @@ from ..bytecode.layouts import OBJECT, Kind, Layout, Layouts, Primitive, Rep
 from ..runtime.words import data_address, scalar_bits, scalar_from_bits, word_at, words_at
 from ..values import Shape, met_again
 
-_FLOAT_CODES = dict(zip(FLOATS, "efd", strict=True))
+_FLOAT_CODES = {name: np.dtype(name).char for name in FLOATS if name not in EMULATED_FLOATS}
 
 
 class _UnusualError(Exception):
@@ -59,10 +59,9 @@ class _Scalar(_Form):
     def __init__(self, dtype: str, box: Layout | None) -> None:
         super().__init__()
         self._dtype, self._mask = np.dtype(dtype), (1 << 8 * BYTES[dtype]) - 1
-        self._as_float = struct.Struct(f"<{_FLOAT_CODES[dtype]}").pack if dtype in FLOATS else None
-        self._python_type: Any = float if self._as_float else bool if dtype == "bool" else int
-        self._high = float(np.finfo(dtype).max) if self._as_float else int(highest(dtype))
-        self._low = -self._high if self._as_float else int(lowest(dtype))
+        self._as_float = struct.Struct(f"<{_FLOAT_CODES[dtype]}").pack if dtype in _FLOAT_CODES else None
+        self._python_type = float if self._as_float else int if dtype in INTEGERS else bool if dtype == "bool" else None
+        self._low, self._high = finite_range(dtype)
         self._box, self._immediate = box, box.immediate if box and box.is_immediate else 0
 
     def write(self, value: Any, start: int, pending: list[Any]) -> int | list[int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, NAMES, highest, lowest
+from ...ir.dtypes import FLOATS, NAMES, TABLE, highest, lowest
 from ...ir.types import TensorType
 from ..values import Shape
 from .foreign_tensors import foreign_array
@@ -33,11 +33,11 @@ def described(value: Any) -> str:
 def as_tensor(value: Any, wanted: TensorType) -> np.ndarray:
     """Arrays must have the dtype already. Python numbers, and lists of them, must fit it."""
     array = value if type(value) is np.ndarray else _as_array(value, wanted)
-    if array.shape == wanted.shape and NAMES.get(array.dtype) == wanted.dtype:
+    if array.shape == wanted.shape and NAMES[array.dtype] == wanted.dtype:
         return array
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    if NAMES.get(array.dtype) != wanted.dtype or not _fits(array.shape, wanted.shape):
+    if NAMES[array.dtype] != wanted.dtype or not _fits(array.shape, wanted.shape):
         raise MisfitError(f"expected {wanted}, but got {described(array)}")
     return array
 
@@ -51,7 +51,7 @@ def _fits(shape: tuple[int, ...], wanted: tuple[object, ...]) -> bool:
 def own_type(value: Any) -> TensorType:
     """For a generic parameter. Python numbers are int32 and float32, as literals are."""
     array = _as_array(value, None)
-    if array.dtype.name not in NAMES.values():
+    if array.dtype.name not in TABLE:
         raise MisfitError(f"{described(value)} is not a value that a program can take")
     is_literal = isinstance(value, int | float | list) and not isinstance(value, np.generic)
     narrowed = {"int64": "int32", "float64": "float32"} if is_literal else {}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import Span
-from ...ir.dtypes import INDEX, NAMES
+from ...ir.dtypes import INDEX, NAMES, is_float
 from ...ir.expr import Apply, Binding, Constant, Expr, Projection, Tuple
 from ...ir.module import Module
 from ...ir.operator import Operator
@@ -28,7 +28,7 @@ class KernelCall:
 
 def _is_compiled_in(constant: Constant, operator: Operator) -> bool:
     """Passing a float lets `x * 2f` and `x * 3f` share a kernel. Where all calls agree, LLVM compiles it in anyway."""
-    return constant.value.ndim == 0 and not (operator.is_elementwise and constant.value.dtype.kind == "f")
+    return constant.value.ndim == 0 and not (operator.is_elementwise and is_float(constant.value))
 
 
 def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], module: Module) -> KernelCall:

@@ -8,13 +8,13 @@ import numpy as np
 
 from ...adt.value import ADT, constructor_of
 from ...base.errors import ExecutionError
+from ...ir.dtypes import NAMES, TABLE, is_float
 from ..boundary.tensor_arguments import described
 from ..faults import TOO_DEEP
 from ..values import Closure, Reference
 
 # Rounding accumulates in proportion to the terms of a sum, not to its result, so the tolerance also scales with
 # the largest finite value of the tensor, or with `_LEAST_SCALE` if terms may have cancelled in all of it.
-_TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
 _LEAST_SCALE = 0.01
 _MAX_PATH = 12
 
@@ -84,7 +84,7 @@ def float_tensors(root: Any) -> list[np.ndarray]:
             seen[id(value)] = value
             waiting += [part for _, part in _parts(value)]
             found += [np.asarray(value)] if isinstance(value, np.ndarray | float) else []
-    return [each for each in found if each.dtype.kind == "f"]
+    return [each for each in found if is_float(each)]
 
 
 def _outline(value: Any) -> Any:
@@ -115,10 +115,13 @@ def _path_text(path: Any) -> str:
 @np.errstate(all="ignore")
 def _of_tensors(expected: Any, actual: Any, is_strict: bool) -> Difference | None:
     left, right = np.asarray(expected), np.asarray(actual)
-    if tolerance := _TOLERANCES.get(left.dtype.name):
+    if is_float(left):
+        tolerance = TABLE[NAMES[left.dtype]].tolerance
         wide = left.astype("float64")
         scale = np.abs(wide[np.isfinite(wide)]).max(initial=0 if is_strict else _LEAST_SCALE)
-        differs = ~np.isclose(right, wide, rtol=tolerance, atol=tolerance * scale / 10, equal_nan=True)
+        differs = ~np.isclose(
+            right.astype("float64"), wide, rtol=tolerance, atol=tolerance * scale / 10, equal_nan=True
+        )
     else:
         differs = np.not_equal(left, right)
     if not differs.any():

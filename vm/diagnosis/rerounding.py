@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.dtypes import NAMES, epsilon, is_float
 from ...ir.expr import Apply
 from ...ops.layers.normalization import BatchNorm
 from ..executors.debug import DebugExecutor, Evaluation
@@ -33,7 +34,7 @@ class _Evaluation(Evaluation):
         return self._moved(result) if apply.operator.writes_once and isinstance(result, np.ndarray) else result
 
     def _moved(self, exact: np.ndarray) -> np.ndarray:
-        if exact.dtype.kind != "f":
+        if not is_float(exact):
             return exact
-        factors = 1 + np.finfo(exact.dtype).eps * self._random.uniform(-1, 1, exact.shape)
+        factors = 1 + epsilon(NAMES[exact.dtype]) * self._random.uniform(-1, 1, exact.shape)
         return np.asarray(exact * factors, exact.dtype)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 from ...base.ordering import dependencies_first
-from ...ir.dtypes import BYTES, DTYPES
+from ...ir.dtypes import BYTES, DTYPES, as_bits
 from ...kernels.abi import TensorWord
 from ...kernels.llvm import FunctionText, literal
 from ..bytecode import instructions as op
@@ -189,7 +189,7 @@ class _Translator:
         if rep in self._program.layouts.stored_scalars:
             form = f"i64 1, i64 {BYTES[rep]}, i64 0, i64 {DTYPES.index(rep)}"
             value = out.value(f"call i64 @new_tensor(ptr %context, i32 {box.site}, {form})")
-            bits = from_word(out, to_word(out, self._values[box.src], rep), f"uint{8 * BYTES[rep]}")
+            bits = from_word(out, to_word(out, self._values[box.src], rep), as_bits(rep))
             out.do(f"store i{8 * BYTES[rep]} {bits}, ptr {self._data(value)}")
         elif rep != ENUM and not (layout := self._program.layouts.of(rep, 1)).is_immediate:
             value = self._allocated(layout, [box.src], box.site)
@@ -202,7 +202,7 @@ class _Translator:
         rep, word = self._rep(unbox.dst), self._values[unbox.src]
         if rep in self._program.layouts.stored_scalars:
             bits = self._out.value(f"load i{8 * BYTES[rep]}, ptr {self._data(word)}")
-            word = to_word(self._out, bits, f"uint{8 * BYTES[rep]}")
+            word = to_word(self._out, bits, as_bits(rep))
         elif rep != ENUM and self._program.layouts.of(rep, 1).is_immediate:
             word = self._out.value(f"lshr i64 {word}, 32")
         elif rep != ENUM:

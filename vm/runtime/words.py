@@ -13,26 +13,24 @@ from typing import Any
 import numpy as np
 
 from ...base.memory import require_room
-from ...ir.dtypes import BYTES, DTYPES, FLOATS, NAMES, lowest
+from ...ir.dtypes import BYTES, DTYPES, FLOATS, NAMES, as_bits, lowest
 from ...kernels.abi import VIEW_MARK, TensorWord
 from .context import WORDS, Context
 
-_UNSIGNED = {dtype: np.dtype(f"u{size}") for dtype, size in BYTES.items()}
 _SIGN_BITS = {dtype: -int(lowest(dtype)) for dtype in DTYPES if dtype not in FLOATS}
-_DTYPE_NUMBERS = {dtype: DTYPES.index(name) for dtype, name in NAMES.items()}
+_DTYPE_NUMBERS = {name: number for number, name in enumerate(DTYPES)}
 _HEADER_BYTES = object.__basicsize__
 _DATA, _DTYPE, _RANK, _DIMS = [int(TensorWord[name]) for name in ("DATA", "DTYPE", "RANK", "DIMS")]  # enums are slow
-_TYPE_STRINGS = {name: dtype.str for dtype, name in NAMES.items()}
 _COPIED_BYTES = 1 << 14  # a larger result keeps its memory, and is not copied out
 
 
 def scalar_bits(scalar: np.ndarray) -> int:
-    return int(bool(scalar)) if scalar.dtype.kind == "b" else int.from_bytes(scalar.tobytes(), "little")
+    return int(bool(scalar)) if scalar.dtype == bool else int.from_bytes(scalar.tobytes(), "little")
 
 
 def scalar_from_bits(bits: int, dtype: str) -> np.ndarray:
     if dtype in FLOATS:
-        return np.array(bits, _UNSIGNED[dtype]).view(dtype).copy()
+        return np.array(bits, as_bits(dtype)).view(dtype).copy()
     return np.array(bits - 2 * (bits & _SIGN_BITS[dtype]), dtype)
 
 
@@ -90,7 +88,9 @@ class Image:
         if not tensor.flags.carray:
             tensor = np.require(tensor, requirements=["C", "A"])
         self._kept.append(tensor)
-        return self.add([0, data_address(tensor), size, _DTYPE_NUMBERS[tensor.dtype], tensor.ndim, *tensor.shape])
+        return self.add(
+            [0, data_address(tensor), size, _DTYPE_NUMBERS[NAMES[tensor.dtype]], tensor.ndim, *tensor.shape]
+        )
 
 
 def take_tensor(context: Context, address: int, copies: bool = False) -> np.ndarray:
@@ -104,7 +104,7 @@ def take_tensor(context: Context, address: int, copies: bool = False) -> np.ndar
         ctypes.memmove(data_address(copy), header[_DATA], size)
         return copy
     header[0] = 0  # immortal, so nothing that still points here frees it
-    return np.asarray(_DetachedData(context, address, header[_DATA], shape, dtype))
+    return np.asarray(_DetachedData(context, address, header[_DATA], shape, dtype)).view(dtype)
 
 
 class _DetachedData:
@@ -119,5 +119,5 @@ class _DetachedData:
             "version": 3,
             "data": (data, False),
             "shape": shape,
-            "typestr": _TYPE_STRINGS[dtype],
+            "typestr": f"<u{BYTES[dtype]}",
         }

@@ -15,6 +15,7 @@ import numpy as np
 from ...base.errors import CompileError, Source, Span
 from ...frontend.executable_files import MAGIC
 from ...frontend.file_kinds import file_kind
+from ...ir.dtypes import TABLE, advice_on, is_available
 from ...ir.limits import recursion_in_c
 from .records import Table, read_table
 
@@ -83,6 +84,9 @@ def unarchived(content: bytes) -> Any:
     try:
         with recursion_in_c():
             document = json.loads(zlib.decompress(content[_HEADER.size : table_end]))
+        for name in {name for name, _, _ in document["arrays"]}.intersection(TABLE):
+            if not is_available(name):
+                raise CompileError(f"it holds tensors of {name}", help=advice_on(name))
         places = document["arrays"]
         return read_table(document, [np.frombuffer(data, t, math.prod(s), at).reshape(s) for t, s, at in places])
     except (zlib.error, LookupError, TypeError, ValueError) as error:

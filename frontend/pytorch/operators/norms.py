@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from ....ir.dtypes import epsilon
 from ....ir.symbolic import Size
 from ...writing import norms
 from ...writing.sizes import product, quotient
@@ -49,7 +48,7 @@ def rms_norm(x: Tensor, shape: list[Size], /, weight: Tensor | None, eps: float 
             x,
             scale,
             list(range(x.rank - len(shape), x.rank)),
-            float(np.finfo(x.dtype).eps if eps is None else eps),
+            float(epsilon(x.dtype) if eps is None else eps),
         )
 
     return computed_in(x.dtype, normed, x)

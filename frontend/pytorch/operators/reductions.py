@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ....ir.dtypes import FLOATS, INDEX, highest, lowest
+from ....ir.dtypes import FLOATS, INDEX, NARROW_FLOATS, highest, lowest, working_dtype
 from ...writing.reductions import log_sum_exp
 from ...writing.scans import scanned
 from ...writing.sizes import product
@@ -48,7 +48,7 @@ def _accumulated(x: Tensor, dtype: str | None) -> str:
 
 def _total(name: str, x: Tensor, /, dim: Dims = None, keepdim: bool = False, dtype: Dtype | None = None) -> Tensor:
     dtype = _accumulated(x, dtype)
-    working = {"bool": INDEX, "float16": "float32"}.get(dtype, dtype)
+    working = INDEX if dtype == "bool" else working_dtype(dtype)
     return reduced(name, x.astype(dtype).astype(working), dim, keepdim).astype(dtype)
 
 
@@ -150,7 +150,7 @@ def _spread(
     unbiased: bool = True,
     correction: Scalar | None = None,
 ) -> Any:
-    wide = x.astype("float32") if x.dtype == "float16" else x
+    wide = x.astype("float32") if x.dtype in NARROW_FLOATS else x
     distance = wide - reduced("mean", wide, dim, True)
     freedom = _count(x, dim).astype("float64") - as_tensor(
         int(unbiased) if correction is None else correction, "float64"

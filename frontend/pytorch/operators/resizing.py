@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
-from ....ir.dtypes import FLOATS, INDEX
+from ....ir.dtypes import FLOATS, INDEX, NARROW_FLOATS, working_dtype
 from ....ir.symbolic import Size
 from ...writing.counts import at_least
 from ...writing.resizing import blended, places_of
@@ -71,7 +71,7 @@ def _axes(x: Tensor, sizes: list[Size] | None, factors: list[float | None]) -> l
 
 def _by_our_kernel(x: Tensor, axes: list[_Axis], mode: str, aligns_corners: bool) -> Tensor | None:
     """Where it is sure to choose the same pixels. It finds them in float32."""
-    if len(axes) != 2 or not all(axis.is_by_ratio for axis in axes) or x.dtype not in ("float16", "float32"):
+    if len(axes) != 2 or not all(axis.is_by_ratio for axis in axes) or working_dtype(x.dtype) != "float32":
         return None
     sizes = [axis.new for axis in axes]
     if mode == "nearest" and all(axis.new in (axis.old * 2, axis.old * 4, axis.old * 8) for axis in axes):
@@ -102,7 +102,7 @@ def _upsample(
         return result
     if x.dtype not in FLOATS and not mode.startswith("nearest"):
         raise ModelError("blending pixels of integers is not supported")
-    result = x.astype("float32") if x.dtype == "float16" else x
+    result = x.astype("float32") if x.dtype in NARROW_FLOATS else x
     for axis in reversed(axes):
         if mode.startswith("nearest"):
             result = _nearest(result, axis, mode.endswith("exact"))

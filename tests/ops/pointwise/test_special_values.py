@@ -7,6 +7,7 @@ import pytest
 from batonvm.ir.loop_builder import OperatorError
 from batonvm.ops.application import evaluate, operands_of
 from batonvm.ops.registry import RELAX_OPERATORS, RELAY_OPERATORS
+from ml_dtypes import bfloat16
 from support import floats, function, run
 
 SPECIAL = [0.0, -0.0, 0.5, -1, 2, -3, np.inf, -np.inf, np.nan]
@@ -20,9 +21,10 @@ def applications():
                 floats(*each) for each in zip(*product(SPECIAL, repeat=len(operands_of(declared))), strict=True)
             ]
             try:
-                yield pytest.param(operator := declared(), operands, evaluate(operator, operands), id=declared.name)
+                evaluate(declared(), operands)
             except OperatorError:  # it takes no floats
                 continue
+            yield pytest.param(declared(), operands, id=declared.name)
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +32,13 @@ def machine():
     return function("def @main() { () }").executor
 
 
-@pytest.mark.parametrize(("operator", "operands", "expected"), list(applications()))
-def test_a_kernel_agrees_even_on_the_sign_of_zero(operator, operands, expected, machine):
-    actual = machine.apply_open(operator, *operands)
-    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), (bfloat16, 2e-2)])
+@pytest.mark.parametrize(("operator", "operands"), list(applications()))
+def test_a_kernel_agrees_even_on_the_sign_of_zero(operator, operands, dtype, tolerance, machine):
+    operands = [each.astype(dtype) for each in operands]
+    actual, expected = machine.apply_open(operator, *operands), evaluate(operator, operands)
+    actual, expected = actual.astype("float32"), expected.astype("float32")
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance / 100)
     is_zero = (expected == 0) & (actual == 0)
     np.testing.assert_array_equal(np.signbit(actual[is_zero]), np.signbit(expected[is_zero]))
 

@@ -5,7 +5,7 @@ import resource
 import numpy as np
 import pytest
 from batonvm import ADT
-from batonvm.ir.dtypes import DTYPES, FLOATS, highest, lowest
+from batonvm.ir.dtypes import DTYPES, EMULATED_FLOATS, FLOATS, highest, lowest
 from batonvm.vm.executors import executor
 from support import floats, function
 
@@ -30,7 +30,7 @@ def test_numbers_keep_their_bits_bare_and_boxed(monkeypatch, dtype):
     main = quick(monkeypatch, f"def @main(%x: {dtype}, %y: ({dtype},)) {{ (%y.0, %x) }}")
     for number in numbers:
         array = np.array(number, dtype)
-        for value in (number, array, array[()]):
+        for value in (array, array[()], *[number] * (dtype not in EMULATED_FLOATS)):
             assert [(each.dtype, each.tobytes()) for each in main(value, (value,))] == [(dtype, array.tobytes())] * 2
 
 
