@@ -13,12 +13,13 @@ import numpy as np
 
 from .base.errors import CompileError, Source
 from .frontend.executable_files import is_saved_executable
-from .frontend.files import module_text, parse_module, read_bytes, read_module, read_onnx, read_tensors
+from .frontend.files import parse_module, read_bytes, read_module, read_onnx, read_tensors
+from .frontend.notation import module_text
 from .ir import module as ir
 from .ir.equality import structurally_equal
 from .ir.expr import Var
 from .ir.types import TensorType, Type
-from .passes.checking.normalize import normalize
+from .passes.checking.checks import normalize
 from .passes.pipeline import CHECKING, run_passes, verification_is_on
 from .passes.requested.bind_params import bind_params, matched_by_name
 from .vm.boundary.tensor_arguments import MisfitError, as_tensor, own_type

@@ -1,6 +1,6 @@
 """Read the files that users name. A file that cannot be read is a `CompileError` that names it.
 
-A reader or a printer is imported on first use, since a run needs at most one of them.
+A reader is imported on first use, since a run needs at most one of them.
 """
 
 from __future__ import annotations
@@ -117,22 +117,6 @@ def _refuse_choice(name: str | None, origin: str) -> None:
     if name is not None:
         advice = "to choose a function, use `--entry NAME`, or `executable[NAME]` from Python"
         raise CompileError(f"{origin} is not TVMScript, so it has no module {name!r} to choose", help=advice)
-
-
-def module_text(module: Module) -> str:
-    if module.is_relax:
-        from .relax.printer import print_relax as print_module
-    else:
-        from .relay.printer import print_relay as print_module
-    return print_module(module)
-
-
-def signature_text(module: Module, name: str) -> str:
-    if module.is_relax:
-        from .relax.printer import print_signature
-    else:
-        from .relay.printer import print_signature
-    return print_signature(module, name)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -89,7 +89,7 @@ class _Comparison:
                 return self._same_type(left, right)
             case Module():
                 tables = (self._same_table(getattr(left, name), getattr(right, name)) for name in _TABLES)
-                return all(tables) and (left.is_relax, left.attrs) == (right.is_relax, right.attrs)
+                return all(tables) and left.heading == right.heading
             case UserKernel():
                 return left.structure == right.structure
             case float():

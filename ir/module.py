@@ -32,6 +32,11 @@ class Module:
     attrs: PMap[str, Any] = NOTHING
     overwritten: frozenset[tuple[str, int]] = frozenset()  # once lowered: dtypes and ranks that kernels write in place
 
+    @property
+    def heading(self) -> tuple[object, ...]:
+        """What its text says besides its members."""
+        return self.is_relax, self.attrs
+
     def sorted_functions(self) -> list[tuple[str, Function]]:
         return sorted(self.functions.items(), key=lambda item: item[0])
 
@@ -41,6 +46,14 @@ class Module:
     def constructors(self) -> Iterator[Constructor]:
         for definition in self.sorted_types():
             yield from definition.constructors
+
+    def require_relax(self, what_needs_it: str) -> None:
+        if not self.is_relax:
+            raise CompileError(f"only a Relax module can be {what_needs_it}")
+
+    def as_helper(self, function: Function) -> Function:
+        """For one that the compiler adds. Relax says that it is private, and Relay has no way to."""
+        return replace(function, is_private=self.is_relax)
 
     def require_relax_function(self, name: str, span: Span | None = None) -> None:
         if name not in self.functions:
@@ -61,3 +74,6 @@ class Module:
         if isinstance(atom, Tuple):
             return TupleType(tuple([self.type_of(field) for field in atom.fields]))
         raise InternalError(f"{type(atom).__name__} is not an atom")
+
+
+EMPTY_RELAX = Module(is_relax=True)

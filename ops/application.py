@@ -117,7 +117,7 @@ def write_kernel(operator: Operator, operands: Sequence[Any]) -> Any:
 
 def is_open(apply: Apply, module: Module) -> bool:
     """Whether its kernel must wait for the run, to learn the rank or the dtype of an operand."""
-    return module.is_relax and any(module.type_of(arg).is_open for arg in apply.args)
+    return True in [module.type_of(arg).is_open for arg in apply.args]
 
 
 def can_fail(apply: Apply, module: Module) -> bool:

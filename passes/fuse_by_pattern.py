@@ -60,8 +60,7 @@ def fuse_ops_by_pattern(
     refuse_cycles: bool = False,
 ) -> Module:
     """Earlier patterns win. A match that a path leaves and re-enters is skipped, or with `refuse_cycles` an error."""
-    if not module.is_relax:
-        raise CompileError("only a Relax module can be fused by pattern")
+    module.require_relax("fused by pattern")
     for name in entry_functions or ():
         module.require_relax_function(name)
     names = list(dict.fromkeys(entry_functions or sorted(module.functions)))

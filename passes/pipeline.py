@@ -10,14 +10,11 @@ from ..base import progress
 from ..base.errors import CompileError, Error, InternalError
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from .checking.check_matches import check_matches
-from .checking.infer_types import infer_types
-from .checking.normalize import normalize
-from .checking.well_formed import well_formed
+from .checking.checks import check_matches, infer_types, normalize, well_formed
 from .idioms.find_idioms import find_idioms
 from .lowering.compile_matches import compile_matches
 from .lowering.convert_closures import convert_closures
-from .lowering.guard_shapes import guard_shapes, has_unknown_dim
+from .lowering.guard_shapes import guard_shapes, may_have_false_sizes
 from .lowering.lower_relax import lower_relax
 from .lowering.ownership import ownership
 from .lowering.specialise import specialise
@@ -94,7 +91,7 @@ class _Verifier:
     def run(self, step: Pass, before: Module) -> Module:
         contract = contract_of(step)
         # By way of a `?`, one size can stand for another. A pass may drop that step, and so bring the two together.
-        self._ignores_sizes |= step not in CHECKING and not before.is_relax and has_unknown_dim(before)
+        self._ignores_sizes |= step not in CHECKING and may_have_false_sizes(before)
         self._require(before, set(contract.needs) - self._held, f"the pass {step.__name__} cannot take the module")
         after, known = _named_if_it_raises(step, before), self._held.union(contract.needs)
         self._held = contract.after(self._held)

@@ -8,8 +8,8 @@ from ..base.errors import CompileError
 from ..ir.expr import Binding, Call, Clause, Flow, Function, Global, Node, Var
 from ..ir.module import Module
 from ..ir.traversal import binders, types_in, walk
-from .checking.infer_types import infer_types
-from .checking.well_formed import unnamed_operand, well_formed
+from .checking.checks import infer_types, rules_of, well_formed
+from .checking.scopes import unnamed_operand
 from .lowering.compile_matches import is_flat
 from .machinery.forms import Form
 
@@ -31,12 +31,12 @@ class _Nodes:
     """For one walk over a module: whether a node breaks a form."""
 
     def __init__(self, module: Module) -> None:
-        self._module = module
+        self._operands = rules_of(module).operands
         self._bound: set[Var] = set()
 
     def tests(self) -> dict[Form, Callable[[Node], object]]:
         return {
-            Form.NAMED: lambda node: unnamed_operand(node, self._module),
+            Form.NAMED: lambda node: unnamed_operand(node, self._operands),
             Form.BOUND_ONCE: self._binds_again,
             Form.EXPLICIT: _is_implicit,
             Form.UNFUSED: lambda node: isinstance(node, Function) and node.is_primitive,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from ..frontend.files import module_text
+from ..frontend.notation import module_text, notation_of
 from ..frontend.relay.parser import read_prelude
 from ..ir.equality import structurally_equal
 from ..ir.expr import Binding, Constant, Flow, Function, Node
@@ -40,7 +40,7 @@ class Candidate:
 
     @property
     def suffix(self) -> str:
-        return ".py" if self.module.is_relax else ".rly"
+        return notation_of(self.module).suffix
 
 
 ArgumentsFor = Callable[[Module], Sequence[Any] | None]

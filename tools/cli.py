@@ -15,7 +15,8 @@ import typer
 from ..base.atomic import write_atomically
 from ..base.errors import Error
 from ..frontend.executable_files import is_saved_executable
-from ..frontend.files import module_text, read_bytes, signature_text
+from ..frontend.files import read_bytes
+from ..frontend.notation import module_text, signature_text
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
 from ..kernels import jit

@@ -7,12 +7,13 @@ from contextlib import contextmanager, nullcontext
 from itertools import count, groupby
 
 from ..base.names import NameSupply
+from ..frontend.notation import notation_of
 from ..frontend.relay.literals import number_text
 from ..ir import expr
 from ..ir.expr import Binding, Block, Expr, Flow, Function, Pattern, Var
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.script_text import script_type, tuple_text
+from ..ir.script_text import tuple_text
 from ..ir.traversal import binders, children, walk
 from ..ir.types import Type, type_text
 from ..ir.user_kernel import UserKernel
@@ -100,7 +101,7 @@ class _Drawing:
         self._names: dict[Var, str] = {}
 
     def _declare(self, var: Var) -> str:
-        self._names[var] = ("" if self._module.is_relax else "%") + self._supply.fresh(var.name or "t")
+        self._names[var] = notation_of(self._module).local_mark + self._supply.fresh(var.name or "t")
         self._nodes[var] = self._graph.new_node()
         return self._nodes[var]
 
@@ -169,10 +170,10 @@ class _Drawing:
     # Labels
 
     def _global_name(self, name: str) -> str:
-        return name if self._module.is_relax else f"@{name}"
+        return notation_of(self._module).global_mark + name
 
     def _type(self, type: Type) -> str:
-        return script_type(type) if self._module.is_relax else type_text(type, budget=_MAX_LINE)
+        return notation_of(self._module).type(type, budget=_MAX_LINE)
 
     def _pattern(self, pattern: Pattern) -> str:
         if isinstance(pattern, expr.VarPattern):
@@ -205,7 +206,7 @@ class _Drawing:
     def _operation(self, value: Expr, operands: list[str]) -> str:
         match value:
             case expr.Apply(operator):
-                name = f"R.{getattr(operator, 'relax_name', operator.name)}" if self._module.is_relax else operator.name
+                name = notation_of(self._module).operator(operator)
                 return _call(name, [*operands, *[f"{key}={each!r}" for key, each in operator.attributes.items()]])
             case expr.Call():
                 return _call(operands[0], operands[1:])

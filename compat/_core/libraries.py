@@ -8,11 +8,12 @@ from typing import Any
 
 from ...frontend.files import read_bytes
 from ...vm.executable import Executable, restored
+from .modules import language_of
 from .namespaces import offered
 from .objects import blamed
 from .timing import RuntimeModule
 
-LIBRARIES: dict[bool, Callable[[Executable], RuntimeModule]] = {}  # what is loaded, by `is_relax`
+LIBRARIES: dict[str, Callable[[Executable], RuntimeModule]] = {}  # what is loaded, by language
 
 
 class Exportable(RuntimeModule):
@@ -28,4 +29,4 @@ class Exportable(RuntimeModule):
 def load_module(path: Any, fmt: str = "") -> RuntimeModule:
     with blamed():
         executable = restored(read_bytes(Path(path)), str(path))
-    return LIBRARIES[executable.module.is_relax](executable)
+    return LIBRARIES[language_of(executable.module)](executable)

@@ -35,13 +35,21 @@ class Language(Protocol):
         ...
 
 
-LANGUAGES: dict[bool, Language] = {}  # by `is_relax`
+LANGUAGES: dict[str, Language] = {}
+
+
+def language_of(module: Module) -> str:
+    return "relax" if module.is_relax else "relay"
+
+
+def in_language(module: Module, language: str) -> Module:
+    return replace(module, is_relax=language == "relax")
 
 
 @offered("ir ir.expr", "RelayExpr", "RelaxExpr", "BaseExpr")
 @offered("relay relay.expr relax relax.expr")
 class Expr(Object):
-    is_relax: ClassVar[bool | None] = None  # None for what both languages have
+    _language: ClassVar[str | None] = None  # None for what both languages have
     span = None
 
     def _as_module(self) -> IRModule:
@@ -87,8 +95,8 @@ class GlobalVar(Expr):
         return self._node.name
 
     def __call__(self, *args: Any) -> Any:
-        languages = [getattr(each, "is_relax", None) for each in (self._definition, *args)]
-        return LANGUAGES[True in languages].call(self, args)
+        languages = [getattr(each, "_language", None) for each in (self._definition, *args)]
+        return LANGUAGES["relax" if "relax" in languages else "relay"].call(self, args)
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("checked_type", "struct_info", "ty") or self._definition is None:
@@ -123,7 +131,7 @@ class Op(Expr):
         return sorted(cls.known)
 
     def __call__(self, *args: Any) -> Any:
-        return LANGUAGES[self.name.startswith("relax.")].call(self, args)
+        return LANGUAGES["relax" if self.name.startswith("relax.") else "relay"].call(self, args)
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
@@ -185,14 +193,18 @@ class IRModule(api.Module):
             return key._definition_in(self._written)
         self._require(name := _name_of(key))
         is_checked = self._checked.get(name) is self._written.functions.get(name)
-        return LANGUAGES[self._written.is_relax].function(self._written, name, is_checked)
+        return LANGUAGES[language_of(self._written)].function(self._written, name, is_checked)
+
+    def _require_relax(self, advice: str) -> None:
+        if self._names() and not self._written.is_relax:
+            raise refused("this module is Relay", advice)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not hasattr(value, "_added_to"):
             raise refused(f"a module holds functions and type definitions, not a {type(value).__name__}")
-        if self._names() and value.is_relax != self._written.is_relax:
+        if self._names() and value._language != language_of(self._written):
             raise refused("a module cannot hold both Relay and Relax")
-        name, module = _name_of(key), replace(self._written, is_relax=value.is_relax)
+        name, module = _name_of(key), in_language(self._written, value._language)
         with blamed():
             self._hold(value._added_to(module, name), self._checked)
 
@@ -264,7 +276,7 @@ class IRModule(api.Module):
         self._hold(library._written, library._checked)
 
     def _relay(self) -> Any:
-        return LANGUAGES[False]
+        return LANGUAGES["relay"]
 
     # The whole
 
@@ -311,7 +323,7 @@ class IRModule(api.Module):
         try:
             return super().astext()
         except CompileError:
-            return LANGUAGES[self._written.is_relax].text(self._written)
+            return LANGUAGES[language_of(self._written)].text(self._written)
 
     def script(self, **options: Any) -> str:
         return self.astext()

@@ -10,7 +10,7 @@ from ...base.errors import CompileError
 from ...ir import expr
 from ...ir.relations import join, standing_alone
 from ...ir.traversal import FreeVariables, binders, children, postorder, used_by
-from ...passes.checking import well_formed as scoping
+from ...passes.checking import checks
 from ...passes.checking.normalize_relax import is_normal
 from ...passes.machinery.relax_rules import impurity
 from ...passes.requested.drop_unused import without_unused_bindings
@@ -35,7 +35,7 @@ def well_formed(obj: Any, check_struct_info: bool = True) -> bool:
         module = used_by([name], obj._added_to(obj._context, name))
     with suppress(CompileError), blamed():
         if all(map(is_normal, module.functions.values())):
-            scoping.well_formed(module)
+            checks.well_formed(module)
             return not check_struct_info or bool(check_types(module))
     return False
 

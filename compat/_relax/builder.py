@@ -12,14 +12,15 @@ from pyrsistent import pvector
 
 from ...ir import expr
 from ...ir.expr import Flow
+from ...ir.module import EMPTY_RELAX
 from ...ir.types import Hole, Type
 from ...passes.checking.normalize_relax import Normalizer
 from ...passes.machinery.module_builder import ModuleBuilder
-from .._core.modules import GlobalVar, IRModule, as_module
+from .._core.modules import GlobalVar, IRModule, as_module, in_language
 from .._core.namespaces import offered
 from .._core.objects import Entered, blamed, here, refused
 from .bindings import Binding, BindingBlock, SeqExpr, block_view, flowing
-from .expressions import DATAFLOW_VARIABLES, EMPTY, Var, context_of, node_of, placed, view
+from .expressions import DATAFLOW_VARIABLES, Var, context_of, node_of, placed, view
 from .functions import Definition, Function
 from .types import type_from
 
@@ -47,7 +48,7 @@ class BlockBuilder:
     _entered: ClassVar[Entered[BlockBuilder]] = Entered()
 
     def __init__(self, mod: Any = None) -> None:
-        self._module = ModuleBuilder(EMPTY if mod is None else replace(as_module(mod)._written, is_relax=True))
+        self._module = ModuleBuilder(EMPTY_RELAX if mod is None else in_language(as_module(mod)._written, "relax"))
         self._out = Normalizer(self._module.module, self._new_var)
         self._functions: list[_OpenFunction] = []
         self._blocks: list[_OpenBlock] = []
@@ -77,14 +78,14 @@ class BlockBuilder:
         """The builder's own functions hide those that `value` was made with."""
         own, given = self._module.module, context_of(value)
         tables: Any = {name: ChainMap(getattr(own, name), getattr(given, name)) for name in ("functions", "kernels")}
-        self._out.module = own if given is EMPTY else replace(own, **tables)
+        self._out.module = own if given is EMPTY_RELAX else replace(own, **tables)
         with blamed():
             yield self._out
 
     def _view(self, node: Any, source: Any = None) -> Any:
         own, given = self._module.module, context_of(source)
         name = getattr(node, "kernel", None) or getattr(getattr(node, "callee", node), "name", "")
-        return view(node, own if given is EMPTY or name in self._module else given)
+        return view(node, own if given is EMPTY_RELAX or name in self._module else given)
 
     def normalize(self, expr: Any) -> Any:
         node = node_of(expr)

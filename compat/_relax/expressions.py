@@ -19,7 +19,7 @@ from ...frontend.relax import vocabulary
 from ...frontend.relax.operands import KernelName, ShapedBy, as_operand
 from ...frontend.relax.printer import print_function
 from ...ir import expr
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX, Module
 from ...ir.symbolic import Symbolic
 from ...ir.traversal import globals_used
 from ...ir.types import ANY, Hole, Type
@@ -34,18 +34,17 @@ from .._core.values import NDArray
 from .types import VIEWS, as_in_script, checked_type_of, said, struct_info_of, type_from, view_of
 
 EXPR = "relax relax.expr"
-EMPTY = Module(is_relax=True)
 DATAFLOW_VARIABLES: WeakSet[expr.Var] = WeakSet()  # our IR says this in the binding, and TVM's in the variable
 
 
-def view(node: Any, context: Module = EMPTY) -> Any:
+def view(node: Any, context: Module = EMPTY_RELAX) -> Any:
     """TVM's value for one of ours."""
     if isinstance(node, list | tuple):
         return (tuple if isinstance(node, tuple) else Array)([view(item, context) for item in node])
     if isinstance(node, expr.Global | KernelName):
         var = GlobalVar(node.name)
         if node.name in context.functions or node.name in context.kernels:
-            var._definition = LANGUAGES[True].function(context, node.name, True)
+            var._definition = LANGUAGES["relax"].function(context, node.name, True)
         return var
     if isinstance(node, Type | ShapedBy):
         return struct_info_of(node)
@@ -59,9 +58,9 @@ def view(node: Any, context: Module = EMPTY) -> Any:
 
 
 def context_of(*values: Any) -> Module:
-    found, waiting = EMPTY, list(values)
+    found, waiting = EMPTY_RELAX, list(values)
     while waiting:
-        value, more = waiting.pop(), EMPTY
+        value, more = waiting.pop(), EMPTY_RELAX
         if isinstance(value, list | tuple):
             waiting += value
         elif isinstance(value, GlobalVar) and (definition := value._definition) is not None:
@@ -75,8 +74,8 @@ def context_of(*values: Any) -> Module:
 
 
 def merged(first: Module, second: Module) -> Module:
-    if first is EMPTY or second is EMPTY or first is second:
-        return second if first is EMPTY else first
+    if first is EMPTY_RELAX or second is EMPTY_RELAX or first is second:
+        return second if first is EMPTY_RELAX else first
     return replace(
         first, functions=first.functions.update(second.functions), kernels=first.kernels.update(second.kernels)
     )
@@ -107,7 +106,7 @@ def part(name: str) -> Any:
 
 
 class Viewing(Object):
-    _context: Module = EMPTY
+    _context: Module = EMPTY_RELAX
 
     def _hold(self, node: Any, *parts: Any) -> None:
         self._node, self._context = placed(node), context_of(*parts)
@@ -147,7 +146,7 @@ def _operator(name: str, swapped: bool = False) -> Callable[..., Any]:
 
 @offered(EXPR, "ExprWithOp")
 class Expr(Viewing, modules.Expr):
-    is_relax = True
+    _language = "relax"
 
     __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
@@ -167,7 +166,7 @@ class Expr(Viewing, modules.Expr):
     checked_type = property(lambda self: checked_type_of(self.struct_info))
 
     def __call__(self, *args: Any) -> Any:
-        return LANGUAGES[True].call(self, args)
+        return LANGUAGES["relax"].call(self, args)
 
     def __bool__(self) -> bool:
         match self._node:

@@ -14,7 +14,7 @@ from ...base.errors import CompileError
 from ...frontend.relax.operands import as_attribute
 from ...frontend.relax.printer import print_function, print_relax
 from ...ir import expr
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX, Module
 from ...ir.types import Hole
 from ...ir.user_kernel import UserKernel
 from ...passes.checking.normalize_relax import Normalizer
@@ -26,7 +26,6 @@ from .._core.numbers import viewed
 from .._core.objects import Array, Attrs, blamed, refused, unwrapped
 from .._core.values import NDArray
 from .expressions import (
-    EMPTY,
     EXPR,
     Constant,
     Expr,
@@ -57,7 +56,7 @@ def _attribute_view(value: Any) -> Any:
 class Definition(Viewing, BaseFunc):
     """Our IR says only whether it is private. TVM's gives a public one its name as the attribute `global_symbol`."""
 
-    is_relax = True
+    _language = "relax"
     _name: str | None = None
 
     def _like(self, node: Any) -> Self:
@@ -104,7 +103,7 @@ class PrimFunc(Definition):
 
     def script(self, **options: Any) -> str:
         name = self._name or "main"
-        return print_function(self._added_to(EMPTY, name), name)
+        return print_function(self._added_to(EMPTY_RELAX, name), name)
 
 
 @offered(EXPR)
@@ -187,4 +186,4 @@ class _Relax:
         return print_relax(module)
 
 
-LANGUAGES[True] = _Relax  # type: ignore[assignment]
+LANGUAGES["relax"] = _Relax  # type: ignore[assignment]

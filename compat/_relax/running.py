@@ -66,7 +66,7 @@ class Executable(Exportable):
         return "\n\n".join(map(disassemble, programs))
 
 
-LIBRARIES[True] = Executable
+LIBRARIES["relax"] = Executable
 
 
 @offered("relax relax.vm_build")
@@ -84,8 +84,7 @@ def build(
     check_targets(target)
     if exec_mode not in ("bytecode", "compiled"):
         raise refused(f"there is no exec_mode `{exec_mode}`; the modes are bytecode and compiled")
-    if not (module := as_module(mod))._written.is_relax and module._names():
-        raise refused("this module is Relay", "build it with relay.build or relay.vm.compile")
+    (module := as_module(mod))._require_relax(advice="build it with relay.build or relay.vm.compile")
     if (steps := relax_pipeline or pipeline) is not None:
         module = (get_pipeline(steps) if isinstance(steps, str) else steps)(module)
     with blamed():

@@ -10,13 +10,13 @@ from typing import Any
 from ...frontend.relax.operands import as_attribute
 from ...ir.module import Module
 from ...passes import fuse_by_pattern
-from ...passes.checking.normalize import normalize
+from ...passes.checking.checks import normalize
 from ...passes.merge_composites import merge_composite_functions
 from ...passes.optimising.propagate_copies import propagate_copies
 from ...passes.requested.drop_unused import drop_unused
 from ...passes.requested.inference_mode import inference_mode
 from ...passes.requested.inline_functions import inline_private_functions
-from .._core.modules import IRModule
+from .._core.modules import IRModule, language_of
 from .._core.namespaces import offer, offered
 from .._core.objects import blamed, refused, unwrapped
 from .._core.passes import Pass, PassContext, PassInfo, Sequential, core_pass, offer_pass, offer_unchanging, pass_maker
@@ -64,7 +64,8 @@ class WellFormedInstrument:
             self.run_after_pass(module, info)
 
     def run_after_pass(self, module: IRModule, info: PassInfo) -> None:
-        if module._written.is_relax and info.name != "Normalize" and not well_formed(module, self._checks_types):
+        is_checked = language_of(module._written) == "relax" and info.name != "Normalize"
+        if is_checked and not well_formed(module, self._checks_types):
             raise refused(f"the module is not well formed around the pass {info.name}")
 
 

@@ -11,7 +11,7 @@ from ...ir import expr, types
 from ...ir.graphs import bound_variables, free_variables
 from ...ir.module import Module
 from ...ir.traversal import FreeVariables, binders, postorder
-from ...passes.checking.normalize import normal_function
+from ...passes.checking.normalize_relay import normal_function
 from .._core.modules import GlobalVar, IRModule, Op, unwrapped_tuple
 from .._core.namespaces import offered
 from .._core.objects import Array, blamed

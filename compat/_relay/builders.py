@@ -11,7 +11,7 @@ from ...base.errors import Source
 from ...frontend.files import parse_module
 from ...frontend.relay.node_graph import constants_section
 from ...frontend.relay.parser import parse_relay
-from ...passes.checking.normalize import normalize
+from ...passes.checking.checks import normalize
 from ...passes.requested.nest import nested
 from .._core.modules import IRModule, checked
 from .._core.namespaces import offered

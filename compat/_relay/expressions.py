@@ -22,7 +22,8 @@ from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ops.attributes import instantiate
 from ...ops.registry import RELAY_OPERATORS
-from ...passes.checking.normalize import normal_function, normalize
+from ...passes.checking.checks import normalize
+from ...passes.checking.normalize_relay import normal_function
 from ...passes.requested.nest import nested
 from .._core.modules import LANGUAGES, BaseFunc, Expr, GlobalVar, IRModule, Op, checked, unwrapped_tuple
 from .._core.namespaces import offer, offered
@@ -63,7 +64,7 @@ def as_node(value: Any) -> Any:
     if isinstance(value := unwrapped_tuple(value), Constructor):
         params = [Var(f"field{n}") for n in range(len(value.inputs))]
         return Function(params, value(*params))._node
-    if not isinstance(value, Expr) or isinstance(value, Op) or value.is_relax:
+    if not isinstance(value, Expr) or isinstance(value, Op) or value._language == "relax":
         advice = (
             "write relay.const(...) for a number or an array" if isinstance(value, int | float | np.ndarray) else None
         )
@@ -104,7 +105,7 @@ def _infix(name: str, swapped: bool = False) -> Callable[[Any, Any], Any]:
 
 @offered(_EXPR, "ExprWithOp")
 class RelayExpr(Expr):
-    is_relax = False
+    _language = "relay"
     __add__, __radd__ = _infix("add"), _infix("add", swapped=True)
     __sub__, __rsub__ = _infix("subtract"), _infix("subtract", swapped=True)
     __mul__, __rmul__ = _infix("multiply"), _infix("multiply", swapped=True)
@@ -490,4 +491,4 @@ class _Relay:
         return checked(read_prelude())
 
 
-LANGUAGES[False] = _Relay()  # type: ignore[assignment]
+LANGUAGES["relay"] = _Relay()  # type: ignore[assignment]

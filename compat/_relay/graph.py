@@ -53,7 +53,7 @@ class Library(VMExecutable):
     get_json = get_executor_config = get_graph_json
 
 
-LIBRARIES[False] = Library  # which serves the VM too
+LIBRARIES["relay"] = Library  # which serves the VM too
 
 
 @offered("relay relay.build_module")

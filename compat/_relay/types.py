@@ -185,7 +185,7 @@ _positions: WeakKeyDictionary[expr.Constructor, int] = WeakKeyDictionary()  # wi
 
 @offered(_ADT)
 class Constructor(Expr):
-    is_relax = False
+    _language = "relay"
 
     def __init__(self, name_hint: str, inputs: Iterable[Any], belong_to: GlobalTypeVar) -> None:
         self._node = expr.Constructor(str(name_hint), _all(inputs), types.DataType(belong_to.name_hint))
@@ -201,7 +201,7 @@ class Constructor(Expr):
         return prefix << 16 | _positions[self._node] if self._node in _positions else -1
 
     def __call__(self, *args: Any) -> Any:
-        return LANGUAGES[False].call(self, args)
+        return LANGUAGES["relay"].call(self, args)
 
     def __repr__(self) -> str:
         return self.name_hint
@@ -209,7 +209,7 @@ class Constructor(Expr):
 
 @offered(_ADT)
 class TypeData(Object):
-    is_relax = False
+    _language = "relay"
 
     def __init__(self, header: GlobalTypeVar, type_vars: Iterable[Any], constructors: Iterable[Constructor]) -> None:
         self._node = TypeDefinition(header.name_hint, _all(type_vars), tuple(each._node for each in constructors))

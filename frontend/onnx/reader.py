@@ -11,13 +11,13 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
-from pyrsistent import pmap, pvector
+from pyrsistent import pvector
 
 from ...base.errors import CompileError, Span, nearest
 from ...ir.dtypes import DTYPES, is_float
 from ...ir.expr import Expr, Function, Tuple, Var
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK, deep_recursion
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX, Module
 from ...ir.relations import symbol_values, with_values, within
 from ...ir.symbolic import Size, Symbol
 from ...ir.types import TENSOR_TYPES, DataType, Type, tensor_type
@@ -120,7 +120,7 @@ def import_model(
             main = _main(model.graph, Frame(Model(listing, functions), opsets, ChainMap(), {}), scope, bind, overrides)
         except (ModelError, MalformedError) as fault:
             raise CompileError(str(fault), getattr(fault, "span", None) or scope.span) from None
-    return with_containers(Module(pmap({"main": main}), is_relax=True))
+    return with_containers(EMPTY_RELAX.with_functions({"main": main}))
 
 
 def _main(graph: onnx.GraphProto, frame: Frame, scope: Scope, bind: Binder | None, overrides: Overrides) -> Function:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from pyrsistent import pmap, pvector
+from pyrsistent import pvector
 
 from ...base.errors import CompileError, Span
 from ...ir.expr import Expr, Function, Var
 from ...ir.limits import deep_recursion
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX, Module
 from ...ir.relations import within
 from ...ir.traversal import FreeVariables
 from ..containers import with_containers
@@ -53,7 +53,7 @@ def import_model(forward: Forward, weights: Mapping[str, Any], span: Span | None
     kept = [state.parameters[name] for name in weights if name in state.parameters]
     kept = [(var, array) for var, array in kept if keeps_unread or var in read]
     main = Function(pvector([*main.params, *[var for var, _ in kept]]), main.body, main.result_type, span=span)
-    return Imported(with_containers(Module(pmap({"main": main}), is_relax=True)), {var.name: x for var, x in kept})
+    return Imported(with_containers(EMPTY_RELAX.with_functions({"main": main})), {var.name: x for var, x in kept})
 
 
 def _without_state(

@@ -31,7 +31,7 @@ from ...ir.expr import (
     Wildcard,
     as_block,
 )
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX, Module
 from ...ir.relations import within
 from ...ir.script_text import script_constructor, script_type
 from ...ir.symbolic import Symbol
@@ -52,7 +52,7 @@ class FunctionReader:
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator, self._script = evaluator, evaluator.script
-        self._out = BlockBuilder(Module(is_relax=True))
+        self._out = BlockBuilder(EMPTY_RELAX)
         self._last_name: str | None = None  # that a statement of this scope assigned
 
     @contextmanager

@@ -13,7 +13,7 @@ from ...base.errors import CompileError, Source, Span, nearest
 from ...base.ordering import dependencies_first
 from ...ir.expr import Global
 from ...ir.limits import deep_recursion
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX, Module
 from ..containers import with_containers
 from ..missing_operators import refusal_of_missing
 from . import vocabulary
@@ -111,7 +111,7 @@ def read_functions(definitions: Sequence[ast.FunctionDef], script: Script, class
     globals = names | dict.fromkeys([class_name or "Module"], ModuleName(members))
     readers = {name: FunctionReader(Evaluator(script, globals)) for name in functions}
     signatures = {name: readers[name].signature(each) for name, each in functions.items()}
-    module = Module(pmap(signatures), kernels=pmap(kernels), is_relax=True)
+    module = replace(EMPTY_RELAX, functions=pmap(signatures), kernels=pmap(kernels))
     named = {name: _named_in(each, functions) for name, each in functions.items()}
     try:
         for name in dependencies_first(functions, named):

@@ -12,7 +12,7 @@ from pyrsistent import pmap, pvector
 
 from ...base.errors import CompileError, Span
 from ...ir.expr import Binding, Block, Call, Expr, Function, MatchCast, Var, branches_of
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, children, types_in
 from ...passes.machinery.builder import BlockBuilder
@@ -29,7 +29,7 @@ class ModelError(Exception):
 
 class Scope(BlockBuilder):
     def __init__(self, outer: Scope | None = None) -> None:
-        super().__init__(outer.module if outer else Module(is_relax=True))
+        super().__init__(outer.module if outer else EMPTY_RELAX)
         self.symbols = set(outer.symbols) if outer else set()
         self.span: Span | None = outer.span if outer else None  # of the node that is being converted
         self.bounds: SizeBounds = outer.bounds.in_branch() if outer else SizeBounds()

@@ -114,10 +114,5 @@ class _Converter:
         type_params = tuple(dict.fromkeys(outer.type_params + function.type_params))
         frame = _Frame(name, type_params, {used: replace(used) for used in captured})
         params = function.params.extend(frame.params.values())
-        self.functions[name] = replace(
-            function,
-            params=params,
-            body=self.block(function.body, frame),
-            type_params=type_params,
-            is_private=self._module.is_relax,
-        )
+        lifted = replace(function, params=params, body=self.block(function.body, frame), type_params=type_params)
+        self.functions[name] = self._module.as_helper(lifted)

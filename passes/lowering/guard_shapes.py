@@ -24,7 +24,7 @@ from ..machinery.forms import CHECKED, compiler_pass
 
 @compiler_pass(needs=CHECKED)
 def guard_shapes(module: Module) -> Module:
-    if module.is_relax or not has_unknown_dim(module):  # Relax checks a value where it gets a sharper type
+    if not may_have_false_sizes(module):
         return module
     called = {name for function in module.functions.values() for name in globals_used(function)}
     guarded = {}
@@ -34,7 +34,12 @@ def guard_shapes(module: Module) -> Module:
     return module.with_functions(guarded)
 
 
-def has_unknown_dim(module: Module) -> bool:
+def may_have_false_sizes(module: Module) -> bool:
+    """Relay lets a `?` flow into a static size unchecked. Relax checks a value where it gets a sharper type."""
+    return not module.is_relax and _has_unknown_dim(module)
+
+
+def _has_unknown_dim(module: Module) -> bool:
     """A `?` enters a program where a type is written, or as the result of an operator."""
     types: list[Type | None] = [field for constructor in module.constructors() for field in constructor.fields]
     for node in (node for function in module.functions.values() for node in walk(function)):

@@ -33,7 +33,7 @@ _MAX_COPIES = 64  # of one function
 @compiler_pass(needs=CHECKED)
 def specialise(module: Module) -> Module:
     variables = (var for function in module.functions.values() for node in walk(function) for var in binders(node))
-    if not module.is_relax or not any(var.type.is_open or var.type is ANY for var in variables):
+    if not any(var.type.is_open or var.type is ANY for var in variables):
         return module
     specialiser = _Specialiser(module)
     for name, function in module.sorted_functions():

@@ -224,7 +224,7 @@ class _Fusion:
         operators = [each.value.operator.name for each in body.bindings if isinstance(each.value, Apply)]
         name = self._names.fresh("_".join(["fused", *operators[:4]]).replace(".", "_"))
         attrs = pmap({"Primitive": 1})
-        function = Function(inputs, body, result.type, attrs=attrs, is_private=self._module.is_relax, span=body.span)
+        function = self._module.as_helper(Function(inputs, body, result.type, attrs=attrs, span=body.span))
         self.primitives[name] = fresh_copy(function)
         return Call(Global(name), inputs, span=body.span)
 

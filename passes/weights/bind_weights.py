@@ -76,9 +76,7 @@ class _Binder:
             self._counts[name] += 1
             self._copies[key] = self._names.fresh(f"{name}_bound")
             params = pvector([param for param in callee.params if param not in bound])
-            copy = replace(
-                callee, params=params, is_private=self._module.is_relax, attrs=callee.attrs.discard("global_symbol")
-            )
+            copy = self._module.as_helper(replace(callee, params=params, attrs=callee.attrs.discard("global_symbol")))
             self.waiting.append((self._copies[key], fresh_copy(copy, bound)))
         args = pvector([arg for param, arg in pairs if param not in bound])
         return replace(call, callee=replace(call.callee, name=self._copies[key]), args=args)

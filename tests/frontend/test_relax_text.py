@@ -4,7 +4,7 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm.api import unwrap
-from batonvm.frontend.files import module_text
+from batonvm.frontend.notation import module_text
 from batonvm.ir.expr import Binding
 from batonvm.passes.pipeline import PASSES
 from support import ROOT, after, floats, line_of, nodes, refusal, run, script

@@ -11,7 +11,7 @@ import onnx
 import pytest
 from batonvm import ADT
 from batonvm.api import unwrap
-from batonvm.frontend.files import module_text
+from batonvm.frontend.notation import module_text
 from batonvm.passes.pipeline import passes_up_to, run_passes
 from onnx import helper, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator

@@ -8,7 +8,7 @@ from batonvm.base.errors import InternalError
 from batonvm.frontend.relay.printer import print_relay
 from batonvm.ir.equality import structurally_equal
 from batonvm.ir.expr import Apply, Call, ConstructorPattern, Function, Match
-from batonvm.passes.checking.well_formed import well_formed
+from batonvm.passes.checking.checks import well_formed
 from batonvm.passes.machinery.dedup import dedup
 from batonvm.passes.pipeline import PASSES, run_passes
 from pyrsistent import pvector

@@ -351,7 +351,7 @@ class Boundary:
     def _result_form(self, head: Any, count: int, type: Type | None) -> tuple[_Builder, Sequence[Type | None]]:
         """Objects describe themselves. Types are followed only to learn those of closures and references."""
         build: _Builder = tuple if head is Kind.TUPLE else partial(ADT, head.name)
-        if self._module.is_relax and isinstance(head, Constructor) and head.result.name == "Option":
+        if isinstance(head, Constructor) and head.result.name == "Option" and has_bare_options(self._module):
             build = _bare
         if not isinstance(type, TupleType | DataType):
             return build, [None] * count
@@ -384,3 +384,8 @@ class Boundary:
             return Boundary(RecordMemory(), module, reference.owner).receive(reference.content, type)
 
         return read
+
+
+def has_bare_options(module: Module) -> bool:
+    """Whether an option crosses as its content or None, as in ONNX, and not as an `ADT`."""
+    return module.is_relax and "Option" in module.types

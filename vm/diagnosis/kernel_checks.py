@@ -10,7 +10,7 @@ import numpy as np
 from ...base.errors import Error, ExecutionError
 from ...ir.loop_builder import OperatorError
 from ...ir.loops import Buffer
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX
 from ...ir.operator import Operator
 from ...kernels.interpreter import KernelError, new_buffer, run_kernel
 from ...kernels.lowering import Literal, Recipe, Result
@@ -76,7 +76,7 @@ class _Checking(Interpretation):
         if isinstance(recipe, UserRecipe) or len(recipe.steps) == 1:
             return whole
         wrong: list[Difference | None] = []
-        unchecked = BytecodeExecutor(Module(is_relax=True), [])
+        unchecked = BytecodeExecutor(EMPTY_RELAX, [])
 
         def alone(operator: Operator, operands: list[Any]) -> Any:
             result = unchecked.apply_open(operator, *operands)

@@ -15,7 +15,7 @@ from ...base.recent import Recent
 from ...ir.dtypes import INTEGERS
 from ...ir.expr import Apply, Function, Var
 from ...ir.limits import MAX_RANK
-from ...ir.module import Module
+from ...ir.module import EMPTY_RELAX, Module
 from ...ir.operator import Operator
 from ...ir.relations import outline
 from ...ir.traversal import used_by
@@ -129,7 +129,7 @@ def with_copy_for(module: Module, name: str, types: Sequence[Type]) -> tuple[Mod
 
 
 def _module_applying(operator: Operator, types: Sequence[Type]) -> Module:
-    params, out = [Var(f"x{n}", type) for n, type in enumerate(types)], BlockBuilder(Module(is_relax=True))
+    params, out = [Var(f"x{n}", type) for n, type in enumerate(types)], BlockBuilder(EMPTY_RELAX)
     result = out.assign(Apply(operator, pvector(params)))
     return out.module.with_functions({"main": Function(pvector(params), out.finish(result, None), result.type)})
 

@@ -13,6 +13,7 @@ from ...base.errors import ExecutionError, InternalError
 from ...ir.dtypes import DTYPES, NAMES
 from ...ir.limits import deep_recursion
 from ...ir.types import Type
+from ..boundary.crossing import has_bare_options
 from ..boundary.plain_values import ArgumentWriter, Frame, ResultReader, frame_of
 from ..bytecode.instructions import Expect, Mark, WriteRef
 from ..bytecode.layouts import OBJECT, Layout, Rep, Text
@@ -70,7 +71,7 @@ class NativeExecutor(CompiledExecutor):
     def _forms(self, name: str) -> list[Any] | None:
         """Of the function's parameters, if its calls can take the quick way."""
         function, routine = self.entries[name], self.program.routines[self.program.entries[name]]
-        if can_trade_closures(function, self._module) or (self._module.is_relax and "Option" in self._module.types):
+        if can_trade_closures(function, self._module) or has_bare_options(self._module):
             return None
         return list(map(self._writer.form, function.type.params, routine.registers))
 

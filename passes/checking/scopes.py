@@ -9,7 +9,6 @@ from __future__ import annotations
 from ...base.errors import CompileError, Span
 from ...ir.expr import (
     ATOMS,
-    LITERALS,
     Binding,
     Block,
     Clause,
@@ -20,30 +19,23 @@ from ...ir.expr import (
     Global,
     If,
     Node,
-    Tuple,
     Var,
 )
 from ...ir.module import Module
 from ...ir.traversal import binders, children
-from ..machinery.forms import Form, compiler_pass
-from ..machinery.relax_rules import check_relax_rules
 
 
-@compiler_pass(needs=[Form.NAMED, Form.BOUND_ONCE], leaves=[Form.WELL_FORMED])
-def well_formed(module: Module) -> Module:
-    checker = _Checker(module)
+def check_scopes(module: Module, operands: tuple[type[Expr], ...]) -> None:
+    checker = _Checker(module, operands)
     for _, function in module.sorted_functions():
         checker.check(function, function.span)
-    if module.is_relax:
-        check_relax_rules(module)
-    return module
 
 
 class _Checker:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, operands: tuple[type[Expr], ...]) -> None:
         self._functions = set(module.functions)
         self._constructors = set(module.constructors())
-        self._module = module
+        self._operands = operands
         self._ever_bound: set[Var] = set()
         self._in_scope: dict[Var, None] = {}  # innermost last
 
@@ -55,7 +47,7 @@ class _Checker:
             raise CompileError(f"the constructor `{node.constructor.name}` is not one of this module's", place)
         binds_after = isinstance(node, Binding) and not isinstance(node.value, Function)
         self._bind([] if binds_after else binders(node), place)
-        if unnamed := unnamed_operand(node, self._module):
+        if unnamed := unnamed_operand(node, self._operands):
             raise CompileError(f"a {type(node).__name__} holds a {type(unnamed).__name__} that has no name", place)
         for child in children(node):
             self.check(child, place)
@@ -77,8 +69,7 @@ class _Checker:
             self._in_scope[var] = None
 
 
-def unnamed_operand(node: Node, module: Module) -> Expr | None:
-    operands = (*ATOMS, *LITERALS, Tuple) if module.is_relax else ATOMS
+def unnamed_operand(node: Node, operands: tuple[type[Expr], ...]) -> Expr | None:
     for child in children(node):
         if isinstance(child, Expr) and not _may_hold(node, child, operands):
             return child

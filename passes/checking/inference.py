@@ -54,16 +54,11 @@ from ...ops.application import operand_of_type, require_arity, type_of_spec
 from ...ops.static_types import result_type
 from ..machinery.builder import fresh_instance
 from ..machinery.call_graph import recursive_groups
-from ..machinery.forms import Form, compiler_pass
-from ..type_rules.derive_types import check_types
 from ..type_rules.unification import Constraint, MismatchError, Solver, holes_in
 
 
-@compiler_pass(needs=[Form.WELL_FORMED], leaves=[Form.TYPED])
-def infer_types(module: Module, ignores_sizes: bool = False) -> Module:
+def infer_relay_types(module: Module, ignores_sizes: bool) -> Module:
     """If a later call widens a parameter to `?`, what was derived from its first size is stale: start again."""
-    if module.is_relax:
-        return check_types(module)
     widened: dict[Type, Type] = {}
     while True:
         inference = _Inference(module, Solver(ignores_sizes=ignores_sizes))

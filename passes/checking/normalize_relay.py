@@ -1,4 +1,4 @@
-"""Turn graphs of nested, shared expressions into flat blocks.
+"""Turn Relay's graphs of nested, shared expressions into flat blocks.
 
 A node is bound once, in the innermost scope that encloses all its uses, at the point where left-to-right
 evaluation first needs it. After this pass a value is shared by name only, so no pass can copy one by accident.
@@ -15,20 +15,10 @@ from pyrsistent import pvector
 from ...base.errors import CompileError
 from ...ir.expr import ATOMS, Binding, Block, Clause, Expr, Function, If, Node, Var
 from ...ir.limits import MAX_NESTING
-from ...ir.module import Module
 from ...ir.traversal import binders, children, map_children, postorder
 from ...ir.types import Hole, Type, substitute
-from ..machinery.forms import Form, compiler_pass
-from .normalize_relax import normalize_relax
 
 _Task = Generator[Any, Any, Any]  # yields the tasks whose results it needs
-
-
-@compiler_pass(leaves=[Form.NAMED])
-def normalize(module: Module) -> Module:
-    if module.is_relax:
-        return normalize_relax(module)
-    return module.map_functions(normal_function)
 
 
 def normal_function(function: Function) -> Function:
