@@ -36,10 +36,10 @@ def guard_shapes(module: Module) -> Module:
 
 def may_have_false_sizes(module: Module) -> bool:
     """Relay lets a `?` flow into a static size unchecked. Relax checks a value where it gets a sharper type."""
-    return not module.is_relax and _has_unknown_dim(module)
+    return not module.is_relax and has_unknown_dim(module)
 
 
-def _has_unknown_dim(module: Module) -> bool:
+def has_unknown_dim(module: Module) -> bool:
     """A `?` enters a program where a type is written, or as the result of an operator."""
     types: list[Type | None] = [field for constructor in module.constructors() for field in constructor.fields]
     for node in (node for function in module.functions.values() for node in walk(function)):
