@@ -6,11 +6,12 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 _EXCERPT_WIDTH = 110
 _MESSAGE_WIDTH = 1200
 _SHOWN_CALLS = 8  # at each end of a call stack
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -159,3 +160,10 @@ class InternalError(Exception):
 
 def _shortened(text: str) -> str:
     return printable(text if len(text) <= _MESSAGE_WIDTH else text[:_MESSAGE_WIDTH] + "...")
+
+
+def known_as(kind: type[_T], value: object) -> _T:
+    """For a value whose class follows from an invariant that its annotation does not show."""
+    if not isinstance(value, kind):
+        raise InternalError(f"a {type(value).__name__} stands where a {kind.__name__} must")
+    return value

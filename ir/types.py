@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
+from ..base.errors import known_as
 from ..base.forks import new_lock
 from .dtypes import is_available
 from .limits import MAX_NESTING, MAX_TYPE_SIZE
@@ -249,6 +250,12 @@ def held_types(type: Type) -> tuple[Type, ...] | None:
     if isinstance(type, PrimType):
         return (TensorType((), type.dtype),)
     return type.fields if isinstance(type, TupleType) else None
+
+
+def held_tensors(type: Type) -> tuple[TensorType, ...]:
+    """Of an operator's result: the tensor itself, or its fields."""
+    fields = held_types(type)
+    return tuple(known_as(TensorType, each) for each in ((type,) if fields is None else fields))
 
 
 def substitute(type: Type, mapping: Mapping[Any, Type]) -> Type:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base.errors import known_as
 from ..ir.loop_builder import (
     Operand,
     OperatorError,
@@ -79,7 +80,7 @@ def lower(recipe: Recipe | UserRecipe) -> Kernel:
                 raise
             builder.bodies[0].append(fault.check)
             results = tuple(_in_kernel(allocate([0] * len(t.shape), t.dtype)) for t in recipe.results)
-    params: Any = tuple(x.value if isinstance(x, ScalarOperand) else x.buffer for x in inputs)
+    params = tuple(known_as(Local, x.value) if isinstance(x, ScalarOperand) else x.buffer for x in inputs)
     return Kernel(recipe.name, params, tuple(builder.bodies[0]), results)
 
 

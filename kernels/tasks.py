@@ -6,7 +6,6 @@ The cuts depend on sizes alone. So each element is computed by the same instruct
 from __future__ import annotations
 
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 from ..ir import loops
@@ -14,7 +13,21 @@ from ..ir.dtypes import BYTES, FLOATS, INDEX
 from ..ir.limits import MAX_SCRATCH_BYTES
 from ..ir.loop_builder import building, let
 from ..ir.loops import Body, Buffer, Divisor, For, InBounds, Kernel, Load, Statement, walk
-from ..ir.scalar import Const, Dim, Local, Primitive, Scalar, as_dim, as_scalar, cast, choose, maximum, minimum, select
+from ..ir.scalar import (
+    Const,
+    Dim,
+    Local,
+    Primitive,
+    Scalar,
+    as_dim,
+    as_scalar,
+    cast,
+    choose,
+    maximum,
+    minimum,
+    product,
+    select,
+)
 from .independence import has_independent_rounds, possible_overlaps, written_buffers
 
 # Work is counted in accesses to memory.
@@ -73,12 +86,12 @@ def _suits_a_worker(loop: For) -> bool:
     It gets a copy of each rank-0 buffer from outside, so it must write none of those.
     """
     nodes = list(walk(*loop.body))
-    scratch: list[Any] = [node.buffer for node in nodes if isinstance(node, loops.Allocate) and node.buffer.shape]
+    scratch = [node.buffer for node in nodes if isinstance(node, loops.Allocate) and node.buffer.shape]
     return (
         not any(isinstance(node, loops.Check | InBounds | Divisor) for node in nodes)
         and all(buffer.shape for buffer in written_buffers(loop))
         and all(isinstance(size, int) and size >= 0 for buffer in scratch for size in buffer.shape)
-        and sum(prod(buffer.shape) * BYTES[buffer.dtype] for buffer in scratch) <= MAX_SCRATCH_BYTES
+        and _is_small(sum(product(buffer.shape) * BYTES[buffer.dtype] for buffer in scratch), MAX_SCRATCH_BYTES + 1)
     )
 
 
@@ -163,7 +176,7 @@ def _as_tasks(outermost: For, work: Dim, views: set[Buffer]) -> list[Statement]:
     body, rest = nest[-1].body, task
     for cut in reversed(cuts):
         body, rest = (cut.piece(rest if cut is cuts[0] else rest % cut.pieces, body),), rest // cut.pieces
-    count = as_scalar(prod(cut.pieces for cut in cuts), INDEX)
+    count = as_scalar(product(cut.pieces for cut in cuts), INDEX)
     return [
         *builder.bodies[0],
         loops.Tasks(task, count, body, outermost.is_sweep or _is_streaming(outermost), outermost.is_sweep),
@@ -179,7 +192,7 @@ class _Cut:
         is_innermost = not any(isinstance(node, For | loops.While) for node in walk(*loop.body))
         unit, rounds = _VECTOR_ROUNDS if is_innermost and not loop.is_parallel else 1, maximum(self._rounds, 1)
         self._step = let(choose(wanted > 1, _divided_up(rounds, wanted * unit) * unit, rounds))
-        self.pieces: Any = let(choose(wanted > 1, _divided_up(rounds, self._step), 1))
+        self.pieces: Dim = let(choose(wanted > 1, _divided_up(rounds, self._step), 1))
 
     def piece(self, number: Dim, body: Body) -> For:
         first = number * self._step

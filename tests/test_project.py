@@ -104,3 +104,13 @@ def test_a_generated_page_is_current(program, page):
     )
     written = subprocess.run([sys.executable, "-c", code], cwd=ROOT / "docs", capture_output=True, check=True).stdout
     assert written.decode() == (ROOT / "docs" / page).read_text("utf-8")
+
+
+def test_the_files_that_the_docs_name_exist():
+    sources = [
+        str(path) for pattern in ("*.py", "*.ll") for top in [*LAYERS, "tests"] for path in (ROOT / top).rglob(pattern)
+    ]
+    named = {name for page in DOCUMENTS for name in re.findall(r"`(\w+/[\w/]+\.(?:py|ll))`", page.read_text())}
+    assert {
+        name for name in named if not (ROOT / name).exists() and not any(x.endswith(f"/{name}") for x in sources)
+    } == set()

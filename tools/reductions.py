@@ -9,6 +9,7 @@ from typing import Any
 
 from pyrsistent import pmap, pvector
 
+from ..base.errors import known_as
 from ..ir import expr
 from ..ir.expr import ATOMS, Binding, Block, Call, Expr, Flow, Function, Global, If, Match, Var, as_block
 from ..ir.module import Module
@@ -199,7 +200,7 @@ class Reductions:
         is_same_form = getattr(built, "constructor", None) is getattr(pattern, "constructor", None)
         if not (is_same_form and isinstance(built, expr.Tuple | expr.Construct)):
             return {}
-        pairs: Any = zip(children(pattern), children(built), strict=False)
+        pairs = zip(getattr(pattern, "fields", ()), _operands(built), strict=False)
         return {var: value for field, part in pairs for var, value in self._matched(field, part).items()}
 
     def drop_clauses(self) -> Reduction:
@@ -223,7 +224,7 @@ class Reductions:
         return Reduction([b for b, call in calls if isinstance(self._definition(call.callee), Function)], apply)
 
     def _inlined(self, call: Call) -> Block:
-        callee: Any = self._definition(call.callee)
+        callee = known_as(Function, self._definition(call.callee))
         callee = with_own_symbols(callee) if isinstance(call.callee, Global) else callee
         sizes = symbol_values(callee.type.params, [self._module.type_of(arg) for arg in call.args])
         holes = {param: Hole() for param in callee.type_params}
@@ -246,7 +247,7 @@ class Reductions:
         return Reduction([(b, index) for b, value in tuples for index in range(len(value.fields))], apply)
 
     def _with_fields(self, binding: Binding, dropped: set[int]) -> dict[Any, Any]:
-        old: Any = children(binding.value)
+        old = _operands(binding.value)
         kept = [index for index in range(len(old)) if index not in dropped]
         var = replace(binding.var, type=TupleType(tuple([self._module.type_of(old[index]) for index in kept])))
         projections = [node for node in self._nodes if isinstance(node, expr.Projection) and node.value is binding.var]
@@ -308,3 +309,7 @@ class Reductions:
 
 def _without(items: Sequence[Any], function: Any, dropped: Sequence[Var]) -> Any:
     return pvector([item for item, param in zip(items, function.params, strict=True) if param not in dropped])
+
+
+def _operands(value: Expr) -> list[Expr]:
+    return [child for child in children(value) if isinstance(child, Expr)]

@@ -382,9 +382,7 @@ def as_module(value: Any) -> IRModule:
 
 
 def _difference(lhs: Any, rhs: Any, map_free_vars: bool) -> str | None:
-    sides: list[Any] = [
-        as_module(side) if isinstance(side, api.Module) else unwrapped_tuple(side) for side in (lhs, rhs)
-    ]
+    sides = [as_module(side) if isinstance(side, api.Module) else unwrapped_tuple(side) for side in (lhs, rhs)]
     if all(isinstance(side, list | tuple) for side in sides):
         pairs = zip(*sides, strict=False)
         found = (f"at item {n}: {text}" for n, (a, b) in enumerate(pairs) if (text := _difference(a, b, map_free_vars)))

@@ -130,7 +130,7 @@ class Entered(threading.local, Generic[_T]):
 
 def here() -> Span:
     """The innermost line that is running outside batonvm."""
-    frame: Any = sys._getframe(1)
+    frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in (_PACKAGE, "contextlib"):
         frame = frame.f_back
     return line_span(frame.f_code.co_filename, frame.f_lineno)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -77,7 +77,7 @@ class BlockBuilder:
     def _seeing(self, value: Any) -> Iterator[Normalizer]:
         """The builder's own functions hide those that `value` was made with."""
         own, given = self._module.module, context_of(value)
-        tables: Any = {name: ChainMap(getattr(own, name), getattr(given, name)) for name in ("functions", "kernels")}
+        tables = {name: ChainMap(getattr(own, name), getattr(given, name)) for name in ("functions", "kernels")}
         self._out.module = own if given is EMPTY_RELAX else replace(own, **tables)
         with blamed():
             yield self._out
@@ -92,7 +92,7 @@ class BlockBuilder:
         if isinstance(expr, GlobalVar | Var):
             return self._view(node, expr)
         with self._seeing(expr) as out:
-            kinds: Any = {Function: out.function, SeqExpr: out.block}
+            kinds: dict[type, Callable[..., Any]] = {Function: out.function, SeqExpr: out.block}
             out.type_of(normal := kinds.get(type(expr), out.value)(node))
         if isinstance(expr, Function):
             return expr._like(normal)

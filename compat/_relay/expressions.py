@@ -20,6 +20,7 @@ from ...ir.dtypes import TABLE
 from ...ir.graphs import free_variables, with_replacements
 from ...ir.module import Module
 from ...ir.operator import Operator
+from ...ir.types import TypeVar
 from ...ops.attributes import instantiate
 from ...ops.registry import RELAY_OPERATORS
 from ...passes.checking.checks import normalize
@@ -78,6 +79,12 @@ def _nodes(values: Iterable[Any]) -> Any:
 
 def _scope(value: Any) -> expr.Block:
     return expr.Block(pvector(), as_node(value), span=here())
+
+
+def _type_parameter(given: Any) -> TypeVar:
+    if not isinstance(variable := as_type(given), TypeVar):
+        raise refused(f"a type parameter must be a TypeVar, not {variable}")
+    return variable
 
 
 def _binder(value: Any) -> expr.Var:
@@ -379,7 +386,7 @@ class Function(RelayExpr, BaseFunc):
         attrs: Any = None,
         span: Any = None,
     ) -> None:
-        generic: Any = tuple(map(as_type, type_params or ()))
+        generic = tuple(map(_type_parameter, type_params or ()))
         with blamed():
             marks = as_attribute(unwrapped(attrs or {}))
         self._node = expr.Function(

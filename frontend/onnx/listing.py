@@ -34,7 +34,7 @@ def _line(node: onnx.NodeProto) -> str:
 class Listing:
     def __init__(self, model: onnx.ModelProto, name: str) -> None:
         nodes = [*all_nodes(model.graph.node), *[node for each in model.functions for node in all_nodes(each.node)]]
-        self._listed: list[Any] = [*model.graph.input, *nodes]  # holding them keeps their ids
+        self._listed = [*model.graph.input, *nodes]  # holding them keeps their ids
         lines = [*[f"input {shown(each.name)}" for each in model.graph.input], *map(_line, nodes)]
         self.whole = Span(Source(name, ""))
         source, self._spans, start = Source(name, "".join(f"{line}\n" for line in lines)), {}, 0

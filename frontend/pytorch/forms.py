@@ -149,9 +149,8 @@ class _Handled(Form):
         return [_content(value)]
 
     def joined(self, parts: list[Any], made: dict[int, Cell]) -> Any:
-        has_example = self.is_contiguous and not isinstance(parts[0], Lost)
-        content: Any = parts[0]
-        handle = Handle.of(content, example_of(content) if has_example else None)
+        has_example = self.is_contiguous and Lost not in map(type, parts[:1])
+        handle = Handle.of(parts[0], example_of(parts[0]) if has_example else None)
         made.update(zip(self.numbers, (handle, handle.storage), strict=True))
         return handle
 

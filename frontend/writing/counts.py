@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...ir.dtypes import INDEX
 from ...ir.symbolic import Size
 from .flow import checked
@@ -43,6 +41,6 @@ def at_least(least: int, count: Size, role: str) -> Size:
         raise ModelError(message.format(count))
     if is_less(count, least) is False:
         return count
-    symbols: list[Any] = checked(of_sizes(count), of_sizes(count) >= least, message).sizes(role)
+    symbols = checked(of_sizes(count), of_sizes(count) >= least, message).sizes(role)
     current_scope().bounds.note_dimensions(symbols)
     return symbols[0]

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pyrsistent import pvector
 
 from ...ir.dtypes import INDEX
 from ...ir.expr import Block, Call, Clause, Expr, Function, If, Match, Projection, Var
+from ...ir.traversal import binders
 from ...ir.types import FuncType, TupleType, Type
 from ...passes.type_rules.data_values import flat_pattern
 from ..containers import constructors
@@ -72,8 +74,8 @@ def cases(matched: Expr, **bodies: Callable[..., Expr]) -> Expr:
         constructor = constructors()[name.rstrip("_")]
         names = ["first", "rest"][: len(constructor.fields)]
         pattern = flat_pattern(constructor, names, scope.module.type_of(matched), scope.span)
-        fields: Any = pattern.fields
-        clauses.append(Clause(pattern, block(lambda: body(*[each.var for each in fields])), span=scope.span))  # noqa: B023
+        fields = [var for field in pattern.fields for var in binders(field)]
+        clauses.append(Clause(pattern, block(partial(body, *fields)), span=scope.span))
     return scope.add(Match(matched, pvector(clauses)))
 
 

@@ -40,7 +40,7 @@ class Form(NamedTuple):
         return [value.expr(), number.expr()]
 
     def value_in(self, atoms: Iterator[Expr]) -> Value:
-        value: Any = value_of(next(atoms))
+        value = value_of(next(atoms))
         if len(self.types) == 1 or self.shapes is None:
             return value
         ranks = Ranks(self.shapes, tensor_of(next(atoms)))

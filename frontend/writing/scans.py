@@ -36,9 +36,9 @@ def collecting(
 
     def whole_step(number: Tensor, *rest: Any) -> list[Value]:
         results = step(number, *rest[: len(start)])
-        if len(results) != len(start) + count or not all(isinstance(x, Tensor) for x in results[len(start) :]):
+        outputs = [x for x in results[len(start) :] if isinstance(x, Tensor)]
+        if len(results) != len(start) + count or len(outputs) != count:
             raise ModelError(f"its body must give {len(start)} values of the state, and then only tensors")
-        outputs: Any = results[len(start) :]
         shapes.update(enumerate(form_of(x, symbols).shapes or {} for x in outputs))
         return [number + 1, *map(held_like, results, start), *map(TensorList.appended, rest[len(start) :], outputs)]
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from pyrsistent import pmap, pvector
+from pyrsistent.typing import PMap
 
 from ...base.errors import CompileError, Span
 from ...ir.expr import Binding, Block, Call, Expr, Function, MatchCast, Var, branches_of
@@ -34,7 +35,7 @@ class Scope(BlockBuilder):
         self.span: Span | None = outer.span if outer else None  # of the node that is being converted
         self.bounds: SizeBounds = outer.bounds.in_branch() if outer else SizeBounds()
         self.formulas: Formulas = outer.formulas if outer else Formulas()
-        self.ranked: Any = outer.ranked if outer else pmap()  # tensors of open rank, as they are in this case
+        self.ranked: PMap[Any, Any] = outer.ranked if outer else pmap()  # tensors of open rank, as they are here
         self._defined: dict[Var, frozenset[Symbol]] = {}  # by each cast
         self._bodies: dict[Expr, Block] = outer._bodies if outer else {}  # of the local functions
         self._free: FreeVariables = outer._free if outer else FreeVariables()

@@ -17,7 +17,7 @@ from ...ir.expr import Apply, Expr, MatchCast, Projection, ShapeExpr, Var
 from ...ir.loop_builder import OperatorError
 from ...ir.operator import Operator
 from ...ir.symbolic import Size, Symbol
-from ...ir.types import ShapeType, TensorType, TupleType, Type
+from ...ir.types import ANY, ShapeType, TensorType, TupleType, Type
 from ...ops.calls.relax_calls import bind_call
 from ...passes.type_rules.broadcast_sizes import meeting_sizes
 from ...passes.type_rules.derive_types import derived_type
@@ -310,14 +310,13 @@ def _emitted(apply: Apply, tensors: dict[Expr, Tensor], hints: Sequence[Size | N
 
 
 def _hints(operator: Operator, operands: Sequence[Any]) -> list[Size | None]:
-    types: list[Any] = [x.type if isinstance(x, Tensor) else None for x in operands]
-    meetings: list[Any] = meeting_sizes(operator, types)
-    return [reduce(stretched_size, sizes) for sizes in meetings]
+    meetings = meeting_sizes(operator, [x.type if isinstance(x, Tensor) else ANY for x in operands])
+    return [reduce(stretched_size, [size for size in sizes if size is not None]) for sizes in meetings]
 
 
 def broadcast_shape(*shapes: Sequence[Size]) -> list[Size | None]:
-    result: list[Any] = [1] * max(map(len, shapes))
+    result: list[Size | None] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis in range(-len(shape), 0):
-            result[axis] = None if result[axis] is None else broadcast_size(result[axis], shape[axis])
+            result[axis] = None if (size := result[axis]) is None else broadcast_size(size, shape[axis])
     return result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from ...ir.dtypes import INDEX
 from ...ir.symbolic import Size
@@ -32,6 +31,6 @@ def _kept(sizes: Sequence[Size], may_go: Sequence[bool]) -> list[Size]:
     count = decided(R("sum", stays.astype(INDEX)), range(len(sizes), len(fewest) - 1, -1))
     if count in (len(sizes), len(fewest)):
         return fewest if count == len(fewest) else list(sizes)
-    kept: list[Any] = R("take", of_sizes(sizes), R("nonzero", stays).reshape([count]), 0).sizes("size")
+    kept = R("take", of_sizes(sizes), R("nonzero", stays).reshape([count]), 0).sizes("size")
     current_scope().bounds.note_dimensions(kept)
     return kept

@@ -95,7 +95,7 @@ def divided_up(count: Dim, size: Dim) -> Any:
     return let((count + (size - 1)) // size)
 
 
-def is_worth_tiling(sizes: Sequence[Dim], dtype: str) -> bool:
+def is_worth_tiling(sizes: Sequence[object], dtype: str) -> bool:
     """`sizes` multiply to the number of products."""
     known = [size for size in sizes if isinstance(size, int)]
     return working_dtype(dtype) in TILED_DTYPES and product(known) >= (

@@ -12,7 +12,7 @@ from typing import Any
 
 from pyrsistent import pvector
 
-from ...base.errors import CompileError
+from ...base.errors import CompileError, known_as
 from ...ir.expr import ATOMS, Binding, Block, Clause, Expr, Function, If, Node, Var
 from ...ir.limits import MAX_NESTING
 from ...ir.traversal import binders, children, map_children, postorder
@@ -32,10 +32,10 @@ class _Scope:
     bindings: list[Binding] = field(default_factory=list)
 
     def common_ancestor(self, other: _Scope) -> _Scope:
-        ours: Any = self
-        theirs: Any = other
+        ours, theirs = self, other
         while ours is not theirs:
-            ours, theirs = (ours.parent, theirs) if ours.depth > theirs.depth else (ours, theirs.parent)
+            deeper, theirs = (ours, theirs) if ours.depth > theirs.depth else (theirs, ours)
+            ours = known_as(_Scope, deeper.parent)
         return ours
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ...ir.expr import Expr
+import numpy as np
+
+from ...ir.expr import Expr, constant
 from ..graph_patterns import GraphPattern, is_number, op, wildcard
 from ..machinery.rewriting import Rule, Site
 from .attention import ATTENTION
@@ -23,8 +25,16 @@ def _square(x: GraphPattern) -> GraphPattern:
 def _gelu(name: str, sigmoid: GraphPattern) -> Rule:
     """`x * (1 + sigmoid) / 2`. Not in 16 bits, where the formula rounds much more than the operator does."""
     total = 1 + sigmoid
-    formula = _times(X * total, 0.5) | _times(X, 0.5) * total | X * (_times(total, 0.5) | 0.5 + sigmoid * 0.5)
-    return Rule(formula.has_dtype("float32") | formula.has_dtype("float64"), lambda site: site.call(name, site[X]))
+    halved_last = _times(X * total, 0.5)
+    formula = halved_last | _times(X, 0.5) * total | X * (_times(total, 0.5) | 0.5 + sigmoid * 0.5)
+
+    def build(site: Site) -> Expr:
+        value, two = site.call(name, site[X]), constant(np.array(2, site.tensor(site[X]).dtype))
+        if halved_last in site:  # it overflows where the formula does
+            return site.call("multiply", site.call("multiply", value, two), constant(1 / two.value))
+        return value
+
+    return Rule(formula.has_dtype("float32") | formula.has_dtype("float64"), build)
 
 
 def _norm(name: str, is_centred: bool) -> Rule:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.errors import known_as
 from ...ir.dtypes import INDEX
 from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Flow, Function, If, Tuple, Var, constant
 from ...ir.loop_builder import OperatorError
@@ -31,7 +32,7 @@ from .definitions import Definitions, reads_in
 from .effects import Effects
 from .named_sizes import NamedSizes
 
-_T = TypeVar("_T")
+_Operator = TypeVar("_Operator", bound=Operator)
 Axis = tuple[Expr, int]  # of a tensor
 
 
@@ -80,7 +81,7 @@ def map_bindings(module: Module, rewrite: Callable[[Binding, BlockBuilder], Expr
     return module.map_functions(lambda function: map_blocks(function, rewritten))
 
 
-def with_attributes(operator: Operator, **changes: Any) -> Any:
+def with_attributes(operator: _Operator, **changes: Any) -> _Operator:
     return type(operator)(**operator.attributes | changes)
 
 
@@ -100,19 +101,14 @@ class Site:
         return part in self.found
 
     def application(self, part: GraphPattern) -> Apply:
-        return self._value(part, Apply)
+        return known_as(Apply, self._rewriter.matcher.value_of(self[part]))
 
     def operator(self, part: GraphPattern) -> Any:
         """Its class is whichever the pattern names."""
         return self.application(part).operator
 
     def constant(self, part: GraphPattern) -> Constant:
-        return self._value(part, Constant)
-
-    def _value(self, part: GraphPattern, kind: type[_T]) -> _T:
-        value = self._rewriter.matcher.value_of(self[part])
-        assert isinstance(value, kind)
-        return value
+        return known_as(Constant, self._rewriter.matcher.value_of(self[part]))
 
     def tensor(self, atom: Expr) -> TensorType:
         if not isinstance(type := self.module.type_of(atom), TensorType) or type.is_open:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from pyrsistent import pmap, pvector
 
+from ...base.errors import known_as
 from ...base.names import NameSupply
 from ...ir.expr import (
     BRANCHING,
@@ -60,9 +61,17 @@ class _Unit:
     """A binding. An operator's comes with the tuple that only it reads, and with the projections of its result."""
 
     binding: Binding
-    operator: Any = None  # if it may be in a group
+    may_fuse: bool = False
     tupling: list[Binding] = field(default_factory=list)
     projections: list[Binding] = field(default_factory=list)
+
+    @property
+    def apply(self) -> Apply:
+        return known_as(Apply, self.binding.value)
+
+    @property
+    def operator(self) -> Operator:
+        return self.apply.operator
 
     @property
     def bindings(self) -> list[Binding]:
@@ -116,15 +125,15 @@ class _Fusion:
         units: dict[Expr, _Unit] = {}
         for binding in block.bindings:
             var, value = binding.var, binding.value
-            if isinstance(value, Projection) and value.value in units and units[value.value].operator:
+            if isinstance(value, Projection) and value.value in units and units[value.value].may_fuse:
                 units[value.value].projections.append(binding)
                 continue
             units[var] = unit = _Unit(binding)
             if not isinstance(value, Apply) or is_open(value, self._module):
                 continue
             if isinstance(var.type, TensorType) or (isinstance(var.type, TupleType) and uses[var] == projected[var]):
-                unit.operator = value.operator
-            operand = units.get(value.args[0]) if unit.operator and value.operator.reads_once else None
+                unit.may_fuse = True
+            operand = units.get(value.args[0]) if unit.may_fuse and value.operator.reads_once else None
             if operand and isinstance(operand.binding.value, Tuple) and uses[operand.binding.var] == 1:
                 unit.tupling.append(units.pop(operand.binding.var).binding)
         return list(units.values())
@@ -155,16 +164,17 @@ class _Fusion:
         return groups
 
     def _place_to_join(self, unit: _Unit, reads: dict[Expr, list[_Read]]) -> tuple[_Group, _Site] | None:
-        if not unit.operator or not all(reads[var] for var in unit.results) or self._checks_elements(unit):
+        if not unit.may_fuse or not all(reads[var] for var in unit.results) or self._checks_elements(unit):
             return None
         group = max((read.group for var in unit.results for read in reads[var]), key=lambda group: group.from_end)
         if not 0 < len(group.members) < _MAX_GROUP:
             return None
-        sites: list[Any] = []
+        sites: list[_Site] = []
         for var in unit.results:
-            inside: set[Any] = {read.site for read in reads[var] if read.group is group}
+            asked = [read.site for read in reads[var] if read.group is group]
+            inside = {site for site in asked if site}
             is_shared = _is_read_outside(group, reads[var])
-            if None in inside:
+            if None in asked:
                 return None
             if _is_scalar_arithmetic(unit, self._module):  # which is done once, ahead of the loops
                 return None if is_shared else (group, _Site(unit))
@@ -183,16 +193,14 @@ class _Fusion:
         return (group, site) if site.copies <= _MAX_COPIES and (is_free or not site.repeats) else None
 
     def _checks_elements(self, unit: _Unit) -> bool:
-        apply: Any = unit.binding.value
-        is_loop = unit.operator and unit.operator.is_elementwise and not _is_scalar_arithmetic(unit, self._module)
-        return bool(is_loop) and can_fail_on_an_element(apply, self._module)
+        is_loop = unit.may_fuse and unit.operator.is_elementwise and not _is_scalar_arithmetic(unit, self._module)
+        return is_loop and can_fail_on_an_element(unit.apply, self._module)
 
     def _operand_site(self, unit: _Unit, site: _Site, operand: Var, is_last: bool) -> _Site | None:
         """Where `unit` reads its operand, given where it is read itself."""
-        apply: Any = unit.binding.value
-        operator = unit.operator
-        if not operator:
+        if not unit.may_fuse:
             return None
+        apply, operator = unit.apply, unit.operator
         if operator.is_elementwise:
             return site if _shape(operand) == _shape(unit.binding.var) else _Site(unit, site.copies, repeats=True)
         if operand in apply.args[1:] or (operand is not apply.args[0] and not unit.tupling):
@@ -220,13 +228,13 @@ class _Fusion:
         return [call] if whole is results[0] else [call, *fields]
 
     def _call_of(self, body: Block, result: Var) -> Call:
-        inputs: Any = pvector(self._free.of(body))
+        inputs = self._free.of(body)
         operators = [each.value.operator.name for each in body.bindings if isinstance(each.value, Apply)]
         name = self._names.fresh("_".join(["fused", *operators[:4]]).replace(".", "_"))
         attrs = pmap({"Primitive": 1})
-        function = self._module.as_helper(Function(inputs, body, result.type, attrs=attrs, span=body.span))
+        function = self._module.as_helper(Function(pvector(inputs), body, result.type, attrs=attrs, span=body.span))
         self.primitives[name] = fresh_copy(function)
-        return Call(Global(name), inputs, span=body.span)
+        return Call(Global(name), pvector(inputs), span=body.span)
 
 
 def _is_read_outside(group: _Group, reads: list[_Read]) -> bool:
@@ -242,12 +250,10 @@ def _shape(var: Var) -> Any:
 
 
 def _is_scalar_arithmetic(unit: _Unit, module: Module) -> bool:
-    apply: Any = unit.binding.value
-    return unit.operator.is_elementwise and not any(module.type_of(arg).sizes for arg in apply.args)
+    return unit.operator.is_elementwise and not any(module.type_of(arg).sizes for arg in unit.apply.args)
 
 
 def _is_on_demand(unit: _Unit) -> bool:
     if unit.operator.keeps_positions:
-        fields: list[Any] = [each.value for each in unit.projections]
-        return all(each.index == 0 for each in fields)
+        return all(known_as(Projection, each.value).index == 0 for each in unit.projections)
     return unit.operator.is_elementwise or unit.operator.only_moves

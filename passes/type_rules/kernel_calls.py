@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ...base.errors import CompileError
+from ...base.errors import CompileError, known_as
 from ...ir.expr import CallKernel
 from ...ir.module import Module
 from ...ir.script_text import script_type
 from ...ir.traversal import walk
-from ...ir.types import ShapeType, TupleType, Type, tensor_type
+from ...ir.types import ShapeType, TensorType, TupleType, Type, tensor_type
 
 _T = TypeVar("_T")
 
@@ -40,6 +40,7 @@ def overwritten_forms(module: Module) -> frozenset[tuple[str, int]]:
     forms = set(module.overwritten)
     for call in (node for function in module.functions.values() for node in walk(function)):
         if isinstance(call, CallKernel) and (kernel := module.kernels.get(call.kernel)):
-            given: list[Any] = list(kernel.param_types[: len(argument_types(call, module))])
-            forms.update((type.dtype, len(type.shape)) for at, type in enumerate(given) if at in kernel.written)
+            given = enumerate(kernel.param_types[: len(argument_types(call, module))])
+            written = [known_as(TensorType, type) for at, type in given if at in kernel.written]
+            forms.update((type.dtype, len(type.shape)) for type in written)
     return frozenset(forms)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from pyrsistent import pvector
 
+from ...base.errors import known_as
 from ...ir.expr import Apply, Binding, Block, Constant, Expr, Projection, Tuple, Var, constant
 from ...ir.module import Module
 from ...ir.operator import Operator
@@ -56,8 +57,8 @@ def _moved(entries: Sequence[_T]) -> tuple[_T, ...]:
     return (entries[0], *entries[2:], entries[1])
 
 
-def _moved_type(type: Any) -> TensorType:
-    return TensorType(_moved(type.shape), type.dtype)
+def _moved_type(type: Type) -> Type:
+    return type.with_sizes(_moved(type.sizes))
 
 
 def _moved_axis(axis: int, rank: int) -> int:
@@ -98,7 +99,7 @@ class _Twins:
         return self._moved_back(self._twins[var], value)
 
     def _twin_call(self, apply: Apply, result: TensorType) -> tuple[Operator, list[Expr]] | None:
-        operator: Any = apply.operator
+        operator = apply.operator
         x, *others = apply.args
         rank = len(result.shape)
         if _has_channels_first(operator):
@@ -134,10 +135,10 @@ class _Twins:
         data, weight = (self._tensor_type(arg) for arg in convolution.args)
         if data is None or weight is None:
             return False
-        known: list[Any] = [data.shape[1], *weight.shape]  # then no check that is left shows the data's shape
+        known = [data.shape[1], *weight.shape]  # then no check that is left shows the data's shape
         if not _is_static(known) or not isinstance(channels := result.shape[1], int):
             return False
-        positions: list[Any] = [result.shape[0], *result.shape[2:]]
+        positions = [result.shape[0], *result.shape[2:]]
         return channels >= _LEAST_CHANNELS and is_worth_tiling([*known[1:], *positions], result.dtype)
 
     def _may_show_order(self, apply: Apply) -> bool:
@@ -152,7 +153,7 @@ class _Twins:
 
     def _with_several_results(self, apply: Apply, result: TupleType) -> Expr | None:
         """A split, or a batch norm, whose statistics have no order to change."""
-        operator: Any = apply.operator
+        operator = apply.operator
         x, *others = apply.args
         if not isinstance(operator, BatchNorm | _SPLITS) or x not in self._twins or self._may_show_order(apply):
             return None
@@ -174,12 +175,12 @@ class _Twins:
 
     def _operand(self, atom: Expr, reader: Apply, rank: int = 0) -> Expr:
         """`atom` in the new order, where it broadcasts to `rank`."""
-        type: Any = self._module.type_of(atom)
+        type = known_as(TensorType, self._module.type_of(atom))
         rank = max(rank, len(type.shape))
         if not type.shape:
             return atom
         if isinstance(atom, Constant):
-            stretched = atom.value.reshape((1,) * (rank - len(type.shape)) + type.shape)
+            stretched = atom.value.reshape((1,) * (rank - len(type.shape)) + atom.value.shape)
             return constant(stretched.transpose(_moved(range(rank))), atom.span)
         if len(type.shape) < rank:  # it has no axis for the images
             return self._transpose(atom, (*range(1, rank - 1), 0), reader)
@@ -188,7 +189,7 @@ class _Twins:
         return self._twins.get(atom) or self._transposed[atom]
 
     def _transpose(self, atom: Expr, axes: tuple[int, ...], reader: Apply) -> Var:
-        type: Any = self._module.type_of(atom)
+        type = known_as(TensorType, self._module.type_of(atom))
         moved = TensorType(tuple(type.shape[axis] for axis in axes), type.dtype)
         return self._emit(reader, Transpose(axes=axes), [atom], moved)
 

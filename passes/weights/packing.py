@@ -7,6 +7,7 @@ from typing import Any
 
 from pyrsistent import pvector
 
+from ...base.errors import known_as
 from ...ir.expr import Apply, Constant, Expr, constant
 from ...ir.module import Module
 from ...ir.types import TensorType, Type
@@ -15,6 +16,7 @@ from ...ops.images.convolution import Convolution, TransposedConvolution
 from ...ops.images.packed import PackedConvolution, PackedDense, packed
 from ...ops.images.windows import channels_last, spatial_letters
 from ...ops.pointwise.arithmetic import Add
+from ...ops.products.matrices import MatrixProduct
 from ...ops.products.tiles import TILED_DTYPES, is_worth_tiling, strip_width
 from ...ops.rules import Array
 from ..graph_patterns import Where
@@ -46,19 +48,20 @@ class _Packer:
             return None
         if isinstance(apply.operator, Convolution):
             return self._convolution(apply, apply.operator, data, result)
-        return self._product(apply, data)
+        return self._product(apply, known_as(MatrixProduct, apply.operator), data)
 
-    def _packed(self, weight: Any, columns: Array, *form: Any) -> Constant:
+    def _packed(self, weight: Constant, columns: Array, *form: Any) -> Constant:
         if (key := (id(weight.value), form)) not in self._strips:
             self._strips[key] = Constant(packed(columns), span=weight.span)
         return self._strips[key]
 
-    def _product(self, apply: Any, data: TensorType) -> Expr | None:
-        (x, weight, *bias), (transposes_data, transposes_weight) = apply.args, apply.operator.transposes
+    def _product(self, apply: Apply, plain: MatrixProduct, data: TensorType) -> Expr | None:
+        x, weight, bias = apply.args[0], known_as(Constant, apply.args[1]), apply.args[2:]
+        transposes_data, transposes_weight = plain.transposes
         if transposes_data or weight.value.ndim != 2:
             return None
         columns = weight.value if transposes_weight else weight.value.T
-        sizes: Any = (*data.shape[:-1], *columns.shape)
+        sizes = (*data.shape[:-1], *columns.shape)
         if data.shape[-1] != columns.shape[1] or len(columns) < strip_width(data.dtype) // 2:
             return None  # a size of `?` must fail in the operator's own words
         if not is_worth_tiling(sizes, data.dtype) or (bias and can_fail(apply, self._module)):
@@ -67,13 +70,13 @@ class _Packer:
         product = Apply(PackedDense(units=len(columns)), pvector([x, strips]), span=apply.span)
         return Apply(Add(), pvector([product, *bias]), span=apply.span) if bias else product
 
-    def _convolution(self, apply: Any, plain: Convolution, data: TensorType, result: TensorType) -> Expr | None:
-        x, weight = apply.args
+    def _convolution(self, apply: Apply, plain: Convolution, data: TensorType, result: TensorType) -> Expr | None:
+        x, weight = apply.args[0], known_as(Constant, apply.args[1])
         if {plain.data_layout, plain.out_layout or plain.data_layout} != {channels_last(plain.rank)}:
             return None
         filters = plain.grouped_filters(plain.weight_order.standard_array(weight.value))
         groups, count, channels, *window = filters.shape
-        sizes: Any = (*result.shape[:-1], *filters.shape)
+        sizes = (*result.shape[:-1], *filters.shape)
         if data.shape[-1] != groups * channels or not is_worth_tiling(sizes, data.dtype):
             return None
         by_tap = filters.transpose(0, 1, *range(3, filters.ndim), 2)

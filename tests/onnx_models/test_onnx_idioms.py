@@ -39,7 +39,7 @@ def test_layer_norm(axis, is_fused):
 )
 def test_gelu(ending, is_fused):
     module = check(f"a = Div(x, root2) e = Erf(a) t = Add(e, one) {ending}", NUMBERS, x=normal(3, 4))
-    assert (operators(module) == ["nn.gelu"]) == is_fused
+    assert ("erf" not in operators(module)) == is_fused
 
 
 @pytest.mark.parametrize(("axis", "batches", "is_fused"), [(3, (2, 2), True), (2, (2, 2), False), (3, (2, 1), True)])

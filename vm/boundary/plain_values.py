@@ -218,7 +218,7 @@ class ResultReader:
                     continue
                 require_room(OBJECT_BYTES)
                 unfinished.append((fields, unread, index, build, header & 0xFFFFFFFF != 1))
-                fields, unread = _fields_at(word, layout), iter(objects)
+                fields, unread = fields_at(word, layout), iter(objects)
                 break
             else:
                 if not unfinished:
@@ -229,7 +229,7 @@ class ResultReader:
                     shared[word] = fields[index]
 
 
-def _fields_at(word: int, layout: Layout) -> list[Any]:
+def fields_at(word: int, layout: Layout) -> list[Any]:
     if word & 1:
         return []
     words = words_at(word, len(layout.slots) + 1)

@@ -44,7 +44,7 @@ def _is_written_shape(value: Any) -> bool:
 
 def scalars_of(value: Any, type: ShapeType | PrimType) -> list[np.ndarray]:
     """The fields of a shape or of a primitive value."""
-    numbers: Any = value.fields[0] if _is_written_shape(value) else [value] if isinstance(type, PrimType) else value
+    numbers = value.fields[0] if _is_written_shape(value) else [value] if isinstance(type, PrimType) else value
     is_numbers = isinstance(numbers, tuple | list) and all(isinstance(n, int | float | np.generic) for n in numbers)
     if not is_numbers or len(numbers) > MAX_RANK:
         raise MisfitError(f"expected {type}, but got {described(value)}")

@@ -67,7 +67,7 @@ class Program:
         with deep_recursion():
             self.routines = [replace(each, code=rewritten(each.code, each)) for each in self.routines]
 
-    def requests(self) -> list[Instruction]:
+    def requests(self) -> list[CallHost | Expect | Mark]:
         """The instructions that may ask something of Python. The machine code knows them by number."""
         return [each for each in self.instructions() if isinstance(each, CallHost | Expect | Mark)]
 

@@ -13,7 +13,7 @@ from ...ir.dtypes import INDEX, NAMES, is_float
 from ...ir.expr import Apply, Binding, Constant, Expr, Projection, Tuple
 from ...ir.module import Module
 from ...ir.operator import Operator
-from ...ir.types import ShapeType, TensorType, TupleType, held_types
+from ...ir.types import ShapeType, TensorType, TupleType, held_tensors, held_types
 from ...kernels.lowering import Literal, Recipe, Result, Step
 
 Input = tuple[Expr, int | None]  # an atom, or a field of an atom that is a tuple
@@ -75,7 +75,7 @@ def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], mod
     last = bindings[-1]
     returned = last.value.fields if isinstance(last.value, Tuple) else [last.var]
     outputs = () if isinstance(last.value, Apply) else tuple(results[var] for var in returned)
-    result_types: Any = (last.var.type,) if held_types(last.var.type) is None else held_types(last.var.type)
+    result_types = held_tensors(last.var.type)
     may_share = steps[-1].operator.keeps_order and _may_be_view(result_types[0], module)
     return KernelCall(Recipe(tuple(types), tuple(steps), result_types, outputs, may_share), list(inputs), spans)
 

@@ -48,7 +48,7 @@ class _Checking(Interpretation):
         expected = self._expected(recipe, call, args)
         try:
             super()._call_kernel(call, registers)
-            actual: Any = (*[self.array_in(registers[dst]) for dst in call.dsts], *written)
+            actual = (*[self.array_in(registers[dst]) for dst in call.dsts], *written)
         except ExecutionError as error:
             actual = error
         if (found := difference_of_outcomes(expected, actual)) and (

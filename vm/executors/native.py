@@ -14,7 +14,7 @@ from ...ir.dtypes import DTYPES, NAMES
 from ...ir.limits import deep_recursion
 from ...ir.types import Type
 from ..boundary.crossing import has_bare_options
-from ..boundary.plain_values import ArgumentWriter, Frame, ResultReader, frame_of
+from ..boundary.plain_values import ArgumentWriter, Frame, ResultReader, fields_at, frame_of
 from ..bytecode.instructions import Expect, Mark, WriteRef
 from ..bytecode.layouts import OBJECT, Layout, Rep, Text
 from ..bytecode.outlines import misfit_message
@@ -45,7 +45,7 @@ class NativeExecutor(CompiledExecutor):
             {"constants": table, **(imports or {})},
             self._saved,
         )
-        self.requests: list[Any] = program.requests()
+        self.requests = program.requests()
         symbols = self.native.symbols
         self.layout_table = symbols["layouts"]
         self.entry_points = {number: symbols[f"enter{number}"] for number in callable_routines(program)}
@@ -205,10 +205,7 @@ class _NativeCall:
             return scalar_from_bits(value >> 32 if value & 1 else word_at(value + 8), layout.head)
         if isinstance(layout.head, Text) and value >> 32:
             return self._texts[(value >> 32) - 1], ()
-        fields: list[Any] = [word_at(value + 8 * slot) for slot in layout.slots]
-        for index, dtype in layout.scalar_fields:
-            fields[index] = scalar_from_bits(fields[index], dtype)
-        return layout.head, fields
+        return layout.head, fields_at(value, layout)
 
     def array_behind(self, value: Any) -> Any:
         return self._arrays.get(value) if isinstance(value, int) else value

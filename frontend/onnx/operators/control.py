@@ -70,10 +70,10 @@ def scan(
     scan_output_directions: Sequence[int] = (),
 ) -> list[Value]:
     """In opset 8 the first input is the sequences' lengths, and every value has a batch axis."""
-    given: Any = operands[node.opset < 9 :]
+    given = [x for x in operands[node.opset < 9 :] if x is not None]
     if node.opset < 9 and operands[0] is not None:
         raise ModelError("`sequence_lens` is not supported")
-    if any(x is None for x in given) or not 0 < num_scan_inputs <= len(given):
+    if len(given) < len(operands) - (node.opset < 9) or not 0 < num_scan_inputs <= len(given):
         raise ModelError(f"it must be given its state and {num_scan_inputs} inputs to scan")
     held = len(given) - num_scan_inputs
     count = body.output_count - held

@@ -6,7 +6,8 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm.ir.expr import Apply, If
-from support import after, failure, nodes, script
+from batonvm.passes.idioms import find_idioms, table
+from support import ROOT, after, failure, nodes, script
 
 ROOT_2, TANH_SCALE = math.sqrt(2), math.sqrt(2 / math.pi)
 MEAN = "mean({}, axis=[-1], keepdims=True)"
@@ -49,8 +50,9 @@ def relay(body, size="3", dtype="float32"):
 )
 def test_a_formula_in_relay(name, body):
     text = relay(body, size="?")
-    assert set(operators(text)) - {"sqrt"} == {name}
+    assert set(operators(text)) - {"sqrt", "multiply"} == {name}
     extremes = normal(4, 16) * np.float32([[1e25], [1e-30], [0], [np.inf]])
+    extremes[2, 0] = 3e38
     with np.errstate(all="ignore"):
         assert_agree(text, [normal(3, 16)], [extremes], [normal(0, 16)])
 
@@ -147,3 +149,12 @@ def test_sizes_that_may_differ_keep_their_meaning_and_their_faults(executor):
 
 def test_a_check_does_not_move_past_another():
     assert "vm.attention" not in operators(attention('("c", 1, 1, "m")', between="other = R.reshape(mask, (5,))"))
+
+
+def test_a_new_idiom_is_one_row(monkeypatch):
+    """The row that docs/extending.md shows."""
+    row = next(line for line in (ROOT / "docs/extending.md").read_text().splitlines() if line.startswith("Rule("))
+    monkeypatch.setattr(find_idioms, "IDIOMS", [*table.IDIOMS, *eval(row, vars(table))])
+    text = relay("sigmoid(%x) * %x")
+    assert operators(text) == ["nn.silu"]
+    assert_agree(text, [normal(3, 16)])
