@@ -7,7 +7,6 @@ from contextlib import suppress
 from copy import copy
 from math import prod
 
-from ...base.errors import known_as
 from ...ir.bounds import Bounds, Interval, limits_of
 from ...ir.dtypes import INDEX
 from ...ir.limits import MAX_ELEMENTS
@@ -30,9 +29,9 @@ class SizeBounds(Bounds):
         inner._shapes, inner._extents, inner._totals = set(self._shapes), set(self._extents), set(self._totals)
         return inner
 
-    def note_dimensions(self, symbols: Iterable[Size]) -> None:
-        for symbol in symbols:
-            self.confine(known_as(Symbol, symbol), Interval(0, MAX_ELEMENTS))
+    def note_dimensions(self, sizes: Iterable[Size]) -> None:
+        for symbol in [size for size in sizes if isinstance(size, Symbol)]:
+            self.confine(symbol, Interval(0, MAX_ELEMENTS))
 
     def note_shape(self, shape: Sequence[Size | None]) -> None:
         """That a tensor has this shape bounds each size, and their product."""

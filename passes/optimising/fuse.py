@@ -131,8 +131,8 @@ class _Fusion:
             units[var] = unit = _Unit(binding)
             if not isinstance(value, Apply) or is_open(value, self._module):
                 continue
-            if isinstance(var.type, TensorType) or (isinstance(var.type, TupleType) and uses[var] == projected[var]):
-                unit.may_fuse = True
+            is_taken_apart = isinstance(var.type, TupleType) and uses[var] == projected[var] > 0
+            unit.may_fuse = isinstance(var.type, TensorType) or is_taken_apart
             operand = units.get(value.args[0]) if unit.may_fuse and value.operator.reads_once else None
             if operand and isinstance(operand.binding.value, Tuple) and uses[operand.binding.var] == 1:
                 unit.tupling.append(units.pop(operand.binding.var).binding)

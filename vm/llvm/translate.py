@@ -41,7 +41,7 @@ def translate(program: Program) -> NativeModule:
     rows = [f"{_LAYOUT_TYPE} {_layout_row(layout)}" for layout in program.layouts.all]
     native.text.tables["layouts"] = f"[{len(rows)} x {_LAYOUT_TYPE}]", f"[{', '.join(rows)}]"
     native.text.declare("@constants = external constant i64")
-    requests = {request: number for number, request in enumerate(program.requests())}
+    requests: dict[op.Instruction, int] = {request: number for number, request in enumerate(program.requests())}
     fallible = _fallible_callees(program, native.checking_kernels)
     for number, unchecked in enumerate(_unchecked_callees(program)):
         _Translator(native, program, number, unchecked, fallible, requests).write()

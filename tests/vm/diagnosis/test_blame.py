@@ -34,7 +34,7 @@ def @main(%x: Tensor[(3), float32], %p: Pair, %n: int32) {
   let %rest = %scaled - %x;
   tanh(%rest) + %grown
 }"""
-RELAY_ARGS = floats(0.1, 0.2, 0.3), batonvm.ADT("Pair", (0.25, 1.0)), 2
+RELAY_ARGS = floats(0.1, 0.2, 0.3), batonvm.ADT("Pair", (0.25, 1.0)), 3
 RELAX = script("""
     def main(x: R.Tensor(("n", "m"), "float32"), y: R.Tensor(("m",), "float32")):
         with R.dataflow():
