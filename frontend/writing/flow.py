@@ -11,7 +11,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from ...ir.dtypes import INDEX
-from ...ir.expr import Block, Call, Clause, Expr, Function, If, Match, Projection, Var
+from ...ir.expr import Block, Call, Clause, Expr, Function, If, Match, Var
 from ...ir.traversal import binders
 from ...ir.types import FuncType, TupleType, Type
 from ...passes.type_rules.data_values import flat_pattern
@@ -21,18 +21,9 @@ from .forms import Form, atoms_of, bundled, form_of, unbundled, values_in
 from .questions import decided
 from .scope import ModelError, current_scope, entered, inner_scope
 from .tensors import R, Tensor, require
-from .values import TensorList, Value, value_of
+from .values import TensorList, Value
 
 Params = Sequence[tuple[str, Type]]
-
-
-def tupled(values: Sequence[Value]) -> Expr:
-    return bundled([value.expr() for value in values])
-
-
-def untupled(whole: Expr, count: int) -> list[Any]:
-    add = current_scope().add
-    return [value_of(whole)] if count == 1 else [value_of(add(Projection(whole, index))) for index in range(count)]
 
 
 def block(write: Callable[[], Expr]) -> Block:
