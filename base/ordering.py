@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+
+
+def reached(roots: Iterable[_T], successors: Callable[[_T], Sequence[_T]]) -> Iterator[_T]:
+    """`roots` and all that they reach, once each, in the order in which a walk from left to right first meets them."""
+    waiting, seen = list(roots)[::-1], set()
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            yield node
+            waiting += successors(node)[::-1]
 
 
 def finishing_order(roots: Iterable[_T], successors: Callable[[_T], Iterable[_T]], seen: set[_T]) -> list[_T]:

@@ -10,6 +10,7 @@ and it brings variables into scope if that name is `Binder`.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
@@ -181,6 +182,10 @@ class CallKernel(Expr):
     dtypes: tuple[str, ...]
     inplace: tuple[int, ...]
 
+    @property
+    def is_inplace(self) -> bool:
+        return any(index >= 0 for index in self.inplace)
+
 
 @node
 class CallHost(Expr):
@@ -233,6 +238,9 @@ class Block(Expr):
 
     bindings: PVector[Binding]
     result: Expr
+
+    def preceded_by(self, bindings: Iterable[Binding]) -> Block:
+        return Block(pvector([*bindings, *self.bindings]), self.result, span=self.span)
 
 
 @node
@@ -347,6 +355,11 @@ class AttachedTensor(str):
 def as_block(expr: Expr) -> Block:
     """A new scope around `expr`."""
     return Block(pvector(), expr, span=expr.span)
+
+
+def global_called(value: Node) -> str:
+    """Its name if `value` is a direct call of one, and otherwise empty."""
+    return value.callee.name if isinstance(value, Call) and isinstance(value.callee, Global) else ""
 
 
 def branches_of(value: Expr) -> list[Block]:

@@ -5,20 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ..base.ordering import reached
 from .expr import Expr, Node, Var
 from .traversal import binders, children, map_children, postorder
 
 
 def bound_variables(root: Node) -> list[Var]:
     """Outermost first."""
-    bound: dict[Var, None] = {}
-    waiting, seen = [root], set()
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
-            bound.update(dict.fromkeys(binders(node)))
-            waiting += children(node)[::-1]
-    return list(bound)
+    return list(dict.fromkeys(var for node in reached([root], children) for var in binders(node)))
 
 
 def free_variables(root: Node) -> list[Var]:

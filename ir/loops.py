@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+from ..base.ordering import reached
 from .dtypes import INDEX
 from .scalar import Dim, Local, Scalar
 
@@ -240,12 +241,7 @@ def with_bodies(statement: Any, change: Callable[[Body], Body]) -> Statement:
 
 def walk(*roots: Scalar | Statement) -> Iterator[Any]:
     """Each statement and expression in `roots`, once."""
-    pending, seen = list(reversed(roots)), set()
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            yield node
-            pending += reversed(parts(node))
+    return reached(roots, parts)
 
 
 Loop = For | While | Tasks

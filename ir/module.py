@@ -9,6 +9,7 @@ from typing import Any
 from pyrsistent.typing import PMap
 
 from ..base.errors import CompileError, InternalError, Span
+from ..base.names import NameSupply
 from .expr import LITERALS, NOTHING, Constant, Constructor, Expr, Function, Global, Tuple, Var
 from .types import TupleType, Type, TypeVar
 from .user_kernel import UserKernel
@@ -46,6 +47,10 @@ class Module:
     def constructors(self) -> Iterator[Constructor]:
         for definition in self.sorted_types():
             yield from definition.constructors
+
+    def name_supply(self) -> NameSupply:
+        """For new functions and kernels."""
+        return NameSupply([*self.functions, *self.kernels])
 
     def require_relax(self, what_needs_it: str) -> None:
         if not self.is_relax:

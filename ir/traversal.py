@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from pyrsistent import pmap, pvector
 
-from ..base.ordering import finishing_order
+from ..base.ordering import finishing_order, reached
 from . import expr
 from .expr import Block, Construct, ConstructorPattern, Function, Global, Node, Var
 from .module import Module, TypeDefinition
 from .types import DataType, Type
 
 _N = TypeVar("_N", bound=Node)
+_Kind = TypeVar("_Kind", bound=Node)
 
 
 class Slot(NamedTuple):
@@ -92,9 +93,9 @@ def map_types(node: _N, rewrite: Callable[[Type], Type]) -> _N:
     return dataclasses.replace(node, **{name: rewrite(type) for name, type in types.items()}) if types else node
 
 
-def walk(root: Node) -> Iterator[Node]:
-    """Every node of a tree, parents first. For normal form, where only atoms are shared."""
-    waiting = [root]
+def walk(root: Node | Module) -> Iterator[Node]:
+    """Every node of a tree, or of a module's functions, parents first. For normal form, where only atoms are shared."""
+    waiting: list[Node] = [*root.functions.values()][::-1] if isinstance(root, Module) else [root]
     while waiting:
         node = waiting.pop()
         yield node
@@ -102,21 +103,32 @@ def walk(root: Node) -> Iterator[Node]:
             waiting += children(node)[::-1]
 
 
+def nodes_in(root: Node | Module, kind: type[_N]) -> Iterator[_N]:
+    return (node for node in walk(root) if isinstance(node, kind))
+
+
+def binders_in(root: Node | Module) -> Iterator[Var]:
+    return (var for node in walk(root) for var in binders(node))
+
+
 def postorder(root: Node) -> list[Node]:
     """Every node of a graph once, after all its children."""
     return finishing_order([root], children, set())
 
 
-def map_blocks(node: _N, rewrite: Callable[[Block], Block]) -> _N:
-    """Rewrite every block, inner ones first."""
+def map_nodes(root: _N, kind: type[_Kind], rewrite: Callable[[_Kind], Node]) -> _N:
+    """Rewrite every node of a kind, inner ones first. For normal form."""
 
     def visit(node: Any) -> Any:
-        if isinstance(node, expr.ATOMS):
-            return node
-        node = map_children(node, visit)
-        return rewrite(node) if isinstance(node, Block) else node
+        if not isinstance(node, expr.ATOMS):
+            node = map_children(node, visit)
+        return rewrite(node) if isinstance(node, kind) else node
 
-    return visit(node)
+    return visit(root)
+
+
+def map_blocks(root: _N, rewrite: Callable[[Block], Block]) -> _N:
+    return map_nodes(root, Block, rewrite)
 
 
 def globals_used(function: Function) -> list[str]:
@@ -152,13 +164,12 @@ def data_types_used(
 
 def types_within(roots: Iterable[Type], definitions: Mapping[str, TypeDefinition]) -> set[Type]:
     """The types, their parts, and the declared fields of the data types among them."""
-    waiting, seen = list(roots), set()
-    while waiting:
-        if (type := waiting.pop()) not in seen:
-            seen.add(type)
-            constructors = definitions[type.name].constructors if isinstance(type, DataType) else ()
-            waiting += [*type.parts, *[field for constructor in constructors for field in constructor.fields]]
-    return seen
+
+    def inner(type: Type) -> list[Type]:
+        constructors = definitions[type.name].constructors if isinstance(type, DataType) else ()
+        return [*type.parts, *[field for constructor in constructors for field in constructor.fields]]
+
+    return set(reached(roots, inner))
 
 
 class FreeVariables:

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from ..base.errors import known_as
 from ..base.forks import new_lock
+from ..base.ordering import reached
 from .dtypes import is_available
 from .limits import MAX_NESTING, MAX_TYPE_SIZE
 from .symbolic import Size, Symbol, symbols_in
@@ -273,13 +274,7 @@ def in_order_of_appearance(types: Iterable[Type]) -> list[Type]:
     """The free variables and holes of `types`. Sets of them have no stable order, and output must."""
     roots = list(types)
     free = frozenset().union(*(root.variables for root in roots))
-    seen: dict[Type, None] = {}
-    waiting = roots[::-1]
-    while waiting:
-        if (type := waiting.pop()).variables and type not in seen:
-            seen[type] = None
-            waiting += type.parts[::-1]
-    return [type for type in seen if type in free]
+    return [type for type in reached(roots, lambda type: type.parts if type.variables else ()) if type in free]
 
 
 def shape_text(shape: Iterable[object]) -> str:
