@@ -6,6 +6,7 @@ from pyrsistent import pvector
 
 from ..ir.expr import Constructor, ConstructorPattern, Match, Pattern, TuplePattern, Wildcard
 from ..ir.module import Module
+from ..ir.script_text import tuple_text
 from .decision import Decision, Missed, Place, Test, decide
 
 
@@ -43,7 +44,7 @@ def _pattern(place: Place, choices: dict[Place, Constructor]) -> Pattern:
 def pattern_text(pattern: Pattern) -> str:
     if not isinstance(pattern, ConstructorPattern | TuplePattern):
         return "_"
-    fields = ", ".join([pattern_text(field) for field in pattern.fields])
+    fields = [pattern_text(field) for field in pattern.fields]
     if isinstance(pattern, TuplePattern):
-        return f"({fields}{',' * (len(pattern.fields) == 1)})"
-    return f"{pattern.constructor.name}({fields})" if fields else pattern.constructor.name
+        return tuple_text(fields)
+    return f"{pattern.constructor.name}({', '.join(fields)})" if fields else pattern.constructor.name

@@ -57,7 +57,7 @@ def building() -> Iterator[Builder]:
         _current.reset(token)
 
 
-def _emit(statement: Statement) -> None:
+def emit(statement: Statement) -> None:
     _current.get().bodies[-1].append(statement)
 
 
@@ -69,7 +69,7 @@ def _nested(statement_class: type[Any], *header: Scalar, **options: Any) -> Iter
         yield
     finally:
         body = tuple(bodies.pop())
-    _emit(statement_class(*header, body, **options))
+    emit(statement_class(*header, body, **options))
 
 
 def let(value: Any) -> Any:
@@ -77,7 +77,7 @@ def let(value: Any) -> Any:
     if not isinstance(value, Scalar) or isinstance(value, Const | Local):
         return value
     local = Local(value.dtype)
-    _emit(loops.Let(local, value))
+    emit(loops.Let(local, value))
     return local
 
 
@@ -150,7 +150,7 @@ def require(condition: Condition, message: str, *values: Any) -> None:
         fault.check = check
         raise fault
     builder.checks += 1
-    _emit(check)
+    emit(check)
 
 
 def _placeholder(value: Any, dynamic: list[Scalar]) -> str:
@@ -241,7 +241,7 @@ class Stored(Operand):
 
     def __setitem__(self, at: Sequence[Dim] | Dim, value: Value) -> None:
         index = tuple(as_scalar(index, INDEX) for index in self._full_index(at))
-        _emit(loops.Store(self.buffer, index, as_scalar(value, self.dtype)))
+        emit(loops.Store(self.buffer, index, as_scalar(value, self.dtype)))
 
 
 class Known(Stored):
@@ -260,14 +260,14 @@ class Known(Stored):
 def seen_as(param: Stored, shape: Sequence[Dim]) -> Stored:
     """A parameter of the kernel, for reading under another shape of as many elements."""
     tensor = Stored(shape, param.dtype)
-    _emit(loops.View(tensor.buffer, param.buffer))
+    emit(loops.View(tensor.buffer, param.buffer))
     return tensor
 
 
 def allocate(shape: Sequence[Dim], dtype: str, shares: Buffer | None = None) -> Stored:
     """New memory with no particular content, or a result that `shares` a parameter's."""
     tensor = Stored([let(size) for size in shape], dtype)
-    _emit(loops.Allocate(tensor.buffer, _current.get().origin, shares=shares))
+    emit(loops.Allocate(tensor.buffer, _current.get().origin, shares=shares))
     return tensor
 
 

@@ -247,6 +247,11 @@ def walk(*roots: Scalar | Statement) -> Iterator[Any]:
 Loop = For | While | Tasks
 
 
+def is_planned(node: object) -> bool:
+    """Whether it is a loop whose writer has planned its rounds as tasks."""
+    return isinstance(node, For) and node.work is not None
+
+
 def outer_loops(body: Body) -> list[Loop]:
     found: list[Loop] = []
     pending = list(body)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
+from .expr import Expr, MatchCast
 from .symbolic import Size, Symbol, substituted
 from .types import ANY, TENSOR_TYPES, DataType, FuncType, PrimType, ShapeType, TupleType, Type, TypeVar, tensor_type
 
@@ -152,6 +153,11 @@ def symbol_values(patterns: Sequence[Type], types: Sequence[Type]) -> dict[Symbo
 def standing_alone(types: Iterable[Type]) -> list[Symbol]:
     patterns = list(types)
     return list(symbol_values(patterns, patterns))
+
+
+def symbols_defined(value: Expr) -> list[Symbol]:
+    """Those that a cast gives a value, unless they have one."""
+    return standing_alone([value.type]) if isinstance(value, MatchCast) else []
 
 
 def with_values(type: Type, values: Mapping[Symbol, Size | None]) -> Type:

@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from pyrsistent import pmap, pvector
@@ -95,7 +96,7 @@ def map_types(node: _N, rewrite: Callable[[Type], Type]) -> _N:
 
 def walk(root: Node | Module) -> Iterator[Node]:
     """Every node of a tree, or of a module's functions, parents first. For normal form, where only atoms are shared."""
-    waiting: list[Node] = [*root.functions.values()][::-1] if isinstance(root, Module) else [root]
+    waiting = list[Node](root.functions.values())[::-1] if isinstance(root, Module) else [root]
     while waiting:
         node = waiting.pop()
         yield node
@@ -109,6 +110,11 @@ def nodes_in(root: Node | Module, kind: type[_N]) -> Iterator[_N]:
 
 def binders_in(root: Node | Module) -> Iterator[Var]:
     return (var for node in walk(root) for var in binders(node))
+
+
+def size_up_to(root: Node, limit: int) -> int:
+    """The number of nodes, or one more than `limit` if there are more."""
+    return sum(1 for _ in islice(walk(root), limit + 1))
 
 
 def postorder(root: Node) -> list[Node]:

@@ -80,6 +80,7 @@ class _Interned(type):
 
 class _Structural(Type, metaclass=_Interned):
     __match_args__: tuple[str, ...]
+    _has_one_form = False  # whether its values do, whatever its parts leave open
 
     def summarise(self) -> None:
         parts = self.parts
@@ -93,7 +94,7 @@ class _Structural(Type, metaclass=_Interned):
             variables=variables.difference(getattr(self, "type_params", ())),
             symbols=frozenset().union(*map(symbols_in, self.sizes), *(part.symbols for part in parts)),
             has_unknown_dim=None in self.sizes or any(part.has_unknown_dim for part in parts),
-            is_open=self.is_open or any(part.is_open for part in parts),
+            is_open=self.is_open or (not self._has_one_form and any(part.is_open for part in parts)),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -194,10 +195,7 @@ class FuncType(_Structural):
     type_params: tuple[TypeVar, ...] = ()
     is_pure: bool = True
     is_variadic: bool = False  # `R.Callable` without parameters, which says nothing of them
-
-    def summarise(self) -> None:
-        super().summarise()
-        vars(self)["is_open"] = False  # a function value has one form, whatever it takes and gives
+    _has_one_form = True
 
     @property
     def parts(self) -> tuple[Type, ...]:
@@ -225,10 +223,7 @@ class DataType(_Structural):
 
     name: str
     args: tuple[Type, ...] = ()
-
-    def summarise(self) -> None:
-        super().summarise()
-        vars(self)["is_open"] = False  # a data value has one form, whatever it holds
+    _has_one_form = True
 
     @property
     def parts(self) -> tuple[Type, ...]:

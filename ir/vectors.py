@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from . import loops
 from .dtypes import INDEX
-from .loop_builder import Stored, current_builder, let
+from .loop_builder import Stored, emit, let
 from .scalar import Dim, Scalar, Value, as_scalar
 
 
@@ -57,11 +57,11 @@ def read(memory: Stored, offset: Dim, lanes: int = 1, count: Dim | None = None) 
 
 
 def write(memory: Stored, offset: Dim, value: Scalar) -> None:
-    current_builder().bodies[-1].append(loops.Write(memory.buffer, as_scalar(offset, INDEX), value))
+    emit(loops.Write(memory.buffer, as_scalar(offset, INDEX), value))
 
 
 def prefetch(memory: Stored, offset: Dim) -> None:
-    current_builder().bodies[-1].append(loops.Prefetch(memory.buffer, as_scalar(offset, INDEX)))
+    emit(loops.Prefetch(memory.buffer, as_scalar(offset, INDEX)))
 
 
 def splat(value: Value, dtype: str, lanes: int) -> Scalar:

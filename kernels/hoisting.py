@@ -40,16 +40,10 @@ class _Interval(NamedTuple):
 def with_checks_hoisted(body: Body, copies: int = _MAX_COPIES) -> Body:
     done: list[Statement] = []
     for statement in body:
-        match statement:
-            case loops.For() if copies:
-                done += _versions(statement, copies)
-            case loops.While(condition, inner):
-                done.append(loops.While(condition, with_checks_hoisted(inner, copies)))
-            case loops.When(condition, inner, otherwise):
-                sides = with_checks_hoisted(inner, copies), with_checks_hoisted(otherwise, copies)
-                done.append(loops.When(condition, *sides))
-            case _:
-                done.append(statement)
+        if isinstance(statement, loops.For):
+            done += _versions(statement, copies) if copies else [statement]
+        else:
+            done.append(loops.with_bodies(statement, lambda inner: with_checks_hoisted(inner, copies)))
     return tuple(done)
 
 

@@ -58,7 +58,7 @@ class _Placer:
     def _for(self, loop: For, is_nested: bool) -> Body:
         if self._work(loop) <= _UNPOLLED_WORK:
             return (loop,)
-        if self._uncut[loop.counter].work is not None:
+        if loops.is_planned(self._uncut[loop.counter]):
             return (_polling(loop, _polled_above_tuned_levels(loop.body)),)
         is_innermost, round_work = not outer_loops(loop.body), 1 + self._total_work(loop.body)
         if (is_nested or round_work <= _SLIGHT_WORK or is_innermost) and self._is_one_pass(loop, set()):
@@ -140,8 +140,7 @@ def _polling(loop: Loop, body: Body) -> Loop:
 def _polled_above_tuned_levels(body: Body) -> Body:
     def polled(statement: Statement) -> Statement:
         if isinstance(statement, When):
-            sides = _polled_above_tuned_levels(statement.body), _polled_above_tuned_levels(statement.otherwise)
-            return When(statement.condition, *sides)
+            return loops.with_bodies(statement, _polled_above_tuned_levels)
         if isinstance(statement, Loop) and _levels(statement.body) >= _TUNED_LEVELS:
             return _polling(statement, _polled_above_tuned_levels(statement.body))
         return statement

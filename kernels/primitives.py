@@ -125,9 +125,7 @@ def convert(out: FunctionText, value: str, source: str, target: str) -> str:
         return value
     if target == "bool":
         return out.value(f"fcmp une {old} {value}, 0.0" if source in FLOATS else f"icmp ne {old} {value}, 0")
-    if source in NARROW_FLOATS and target != "float32":
-        return convert(out, convert(out, value, source, "float32"), "float32", target)
-    if source not in FLOATS and target in NARROW_FLOATS:
+    if (source in NARROW_FLOATS and target != "float32") or (source not in FLOATS and target in NARROW_FLOATS):
         return convert(out, convert(out, value, source, "float32"), "float32", target)
     if source in FLOATS and target not in FLOATS:
         sign = "s" if target in SIGNED else "u"

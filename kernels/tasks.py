@@ -55,18 +55,15 @@ def _shared_out(body: Body, views: set[Buffer], is_repeated: bool) -> Body:
                 done += _shared_loop(statement, views, is_repeated)
             case loops.While():
                 done.append(replace(statement, body=_shared_out(statement.body, views, is_repeated=True)))
-            case loops.When(condition, inner, otherwise):
-                sides = _shared_out(inner, views, is_repeated), _shared_out(otherwise, views, is_repeated)
-                done.append(loops.When(condition, *sides))
             case _:
-                done.append(statement)
+                done.append(loops.with_bodies(statement, lambda inner: _shared_out(inner, views, is_repeated)))
     return tuple(done)
 
 
 def _shared_loop(loop: For, views: set[Buffer], is_repeated: bool) -> list[Statement]:
     if loop.work is not None:  # even a single task, since its scratch memory is then on the stack
         return _as_tasks(loop, loop.work, views) if _suits_a_worker(loop) else [loop]
-    if any(isinstance(node, For) and node.work is not None for node in walk(*loop.body)):
+    if any(map(loops.is_planned, walk(*loop.body))):
         return [replace(loop, body=_shared_out(loop.body, views, is_repeated=True))]
     if _is_small(work := _work((loop,), loops.set_within(loop)), _LEAST_SHARED_WORK):
         return [loop]
@@ -189,7 +186,7 @@ class _Cut:
     def __init__(self, loop: For, wanted: Dim) -> None:
         self._counter, self._start = loop.counter, let(loop.start)
         self._rounds = let(_rounds(self._start, let(loop.stop)))
-        is_innermost = not any(isinstance(node, For | loops.While) for node in walk(*loop.body))
+        is_innermost = not loops.outer_loops(loop.body)
         unit, rounds = _VECTOR_ROUNDS if is_innermost and not loop.is_parallel else 1, maximum(self._rounds, 1)
         self._step = let(choose(wanted > 1, _divided_up(rounds, wanted * unit) * unit, rounds))
         self.pieces: Dim = let(choose(wanted > 1, _divided_up(rounds, self._step), 1))

@@ -27,17 +27,12 @@ def _versioned_body(body: Body, is_planned: bool = False) -> Body:
 def _versioned(nest: Statement, is_planned: bool) -> Statement:
     """Planned tasks, such as a product's, are too large to double. Their innermost loops are not."""
     if isinstance(nest, loops.When):
-        sides = _versioned_body(nest.body, is_planned), _versioned_body(nest.otherwise, is_planned)
-        return loops.When(nest.condition, *sides)
+        return loops.with_bodies(nest, lambda side: _versioned_body(side, is_planned))
     if not isinstance(nest, For):
         return nest
-    if loops.outer_loops(nest.body) and (is_planned or any(map(_is_planned, walk(nest)))):
-        return replace(nest, body=_versioned_body(nest.body, is_planned or _is_planned(nest)))
+    if loops.outer_loops(nest.body) and (is_planned or any(map(loops.is_planned, walk(nest)))):
+        return replace(nest, body=_versioned_body(nest.body, is_planned or loops.is_planned(nest)))
     return _with_second_version(nest)
-
-
-def _is_planned(node: Any) -> bool:
-    return isinstance(node, For) and node.work is not None
 
 
 def _with_second_version(nest: For) -> Statement:

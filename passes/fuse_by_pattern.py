@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pyrsistent import pvector
 
 from ..base.errors import CompileError
-from ..base.ordering import dependencies_first
-from ..ir.expr import NOTHING, Binding, Block, Call, Expr, Flow, Function, Global, Projection, Tuple, Var
+from ..base.ordering import finishing_order
+from ..ir.expr import NOTHING, Binding, Call, Expr, Flow, Function, Global, Projection, Tuple, Var
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.traversal import map_blocks, walk
+from ..ir.traversal import map_nodes, nodes_in
 from .composites.binding_graph import BindingGraph
 from .composites.group_bindings import (
     Attrs,
@@ -76,7 +76,7 @@ class _Fusing(Grouping):
     def __init__(self, module: Module, pattern: FusionPattern, bind_constants: bool, refuse_cycles: bool) -> None:
         super().__init__(module, lifts_constants=not bind_constants)
         self._pattern, self._refuses_cycles = pattern, refuse_cycles
-        bindings = [node for each in module.functions.values() for node in walk(each) if isinstance(node, Binding)]
+        bindings = list(nodes_in(module, Binding))
         self._matcher = Matcher(module, {binding.var: binding.value for binding in bindings})
         self._variables = {binding.value: binding.var for binding in bindings}
         self._users: dict[Var, list[Var]] = {binding.var: [] for binding in bindings}
@@ -122,19 +122,14 @@ class _Fusing(Grouping):
 def _members(graph: BindingGraph, root: int, matched: Sequence[int]) -> list[int]:
     """The calls that matched, with the copies, tuples and projections that carry values from one to another."""
     calls = {root, *[each for each in matched if not isinstance(graph.bindings[each].value, Projection)]}
-    first, inputs, waiting = min(calls), {}, list(calls)
-    while waiting:
-        if (position := waiting.pop()) not in inputs:
-            inputs[position] = [
-                each
-                for each in graph.inputs[position]
-                if each in calls
-                or (each > first and (each in matched or isinstance(graph.bindings[each].value, Var | Tuple)))
-            ]
-            waiting += inputs[position]
+    first = min(calls)
+
+    def may_belong(at: int) -> bool:
+        return at in calls or (at > first and (at in matched or isinstance(graph.bindings[at].value, Var | Tuple)))
+
     members = set(calls)
-    for position in dependencies_first([root], inputs):
-        if not members.isdisjoint(inputs[position]):
+    for position in finishing_order([root], lambda at: filter(may_belong, graph.inputs[at]), set()):
+        if not members.isdisjoint(graph.inputs[position]):
             members.add(position)
     return sorted(members)
 
@@ -148,20 +143,17 @@ def _with_codegen(module: Module) -> Module:
     """Call each composite through a function for its backend."""
     out, wrappers = ModuleBuilder(module), dict[str, str]()
 
-    def redirected(binding: Binding) -> Binding:
-        if not isinstance(call := binding.value, Call) or not (name := called_composite(call, module)):
-            return binding
+    def redirected(call: Call) -> Call:
+        if not (name := called_composite(call, module)):
+            return call
         if name not in wrappers:
             composite = module.functions[name]
             wrappers[name] = add_for_backend(out, _wrapper(composite, module), name, backend_of(composite))
-        return replace(binding, value=replace(call, callee=Global(wrappers[name], span=call.callee.span)))
-
-    def rewrite(block: Block) -> Block:
-        return replace(block, bindings=pvector([redirected(binding) for binding in block.bindings]))
+        return replace(call, callee=Global(wrappers[name], span=call.callee.span))
 
     for name, function in module.sorted_functions():
         if not is_grouped(function):
-            out.update(name, map_blocks(function, rewrite))
+            out.update(name, map_nodes(function, Call, redirected))
     return without_unused_composites(out.module)
 
 

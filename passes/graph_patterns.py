@@ -43,8 +43,8 @@ def as_call(value: Expr, module: Module) -> tuple[Expr, Sequence[Expr]] | None:
             return callee, args
         case expr.CallKernel(kernel, args) if kernel not in module.kernels:
             return _operator_named("relax.call_dps_packed"), [expr.Text(kernel), args]
-        case expr.CallKernel(kernel, args, shapes, sizes, _, inplace) if shapes:
-            name = "relax.call_tir_inplace" if max(inplace, default=-1) >= 0 else "relax.call_tir"
+        case expr.CallKernel(kernel, args, shapes, sizes) if shapes:
+            name = "relax.call_tir_inplace" if value.is_inplace else "relax.call_tir"
             return _operator_named(name), [expr.Global(kernel), args, *sizes]
         case expr.CallHost(str(name), args, _, True):
             return _operator_named("relax.call_pure_packed"), [expr.Text(name), *args]

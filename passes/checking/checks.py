@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from ...adt.coverage import missed_patterns, pattern_text
 from ...base.errors import CompileError
-from ...ir.expr import ATOMS, LITERALS, Expr, Match, Tuple
+from ...ir.expr import ATOMS, Expr, Match
 from ...ir.module import Module
-from ...ir.traversal import walk
+from ...ir.traversal import nodes_in
 from ..machinery.forms import CHECKED, Form, Pass, compiler_pass
 from ..machinery.relax_rules import check_relax_rules
 from ..type_rules.derive_types import check_types
 from .inference import infer_relay_types
-from .normalize_relax import normalize_relax
+from .normalize_relax import OPERANDS, normalize_relax
 from .normalize_relay import normal_function
 from .scopes import check_scopes
 
@@ -35,7 +35,7 @@ _RELAY = Rules(
     on_a_missed_case="add a clause for it, or write `match?` to fail at run time instead",
 )
 _RELAX = Rules(
-    operands=(*ATOMS, *LITERALS, Tuple),
+    operands=OPERANDS,
     normalize=normalize_relax,
     check_beyond_scopes=check_relax_rules,
     infer_types=lambda module, _: check_types(module),
@@ -68,8 +68,8 @@ def infer_types(module: Module, ignores_sizes: bool = False) -> Module:
 @compiler_pass(needs=CHECKED)
 def check_matches(module: Module) -> Module:
     for _, function in module.sorted_functions():
-        for node in walk(function):
-            if isinstance(node, Match) and (missed := missed_patterns(node, module, limit=1)) and node.complete:
+        for node in nodes_in(function, Match):
+            if (missed := missed_patterns(node, module, limit=1)) and node.complete:
                 advice = rules_of(module).on_a_missed_case
                 raise CompileError(f"this match does not cover {pattern_text(missed[0])}", node.span, help=advice)
     return module

@@ -323,8 +323,7 @@ class _Inference:
 
         def final(type: Type, span: Span | None) -> Type:
             self.place = span
-            type = self.solver.resolve(type)
-            type = substitute(type, dict.fromkeys(holes_in(type), UNIT))
+            type = self.solver.settled(type)
             if escaped := in_order_of_appearance([type]) if not type.variables <= in_scope else None:
                 stray = next(variable for variable in escaped if variable not in in_scope)
                 raise CompileError(f"the type parameter {stray} escapes its function here", span, help=_ESCAPE_HELP)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -25,20 +25,19 @@ from ...ir.expr import (
     Global,
     If,
     Match,
-    MatchCast,
     Pattern,
     Tuple,
     Var,
     branches_of,
 )
 from ...ir.module import Module
-from ...ir.relations import Fit, fit, meet, standing_alone, within
+from ...ir.relations import Fit, fit, meet, standing_alone, symbols_defined, within
 from ...ir.symbolic import Symbol
 from ...ir.traversal import binders, children, globals_used, map_children, walk
 from ...ir.types import ANY, Hole, Type
 from ..type_rules.derive_types import derived_type
 
-_OPERANDS = (*ATOMS, *LITERALS, Tuple)
+OPERANDS = (*ATOMS, *LITERALS, Tuple)
 
 
 def normalize_relax(module: Module) -> Module:
@@ -61,7 +60,7 @@ def is_normal(function: Function) -> bool:
             case Function() | Binding() | Clause() | Pattern():
                 continue
         operands = children(node)[: 1 if isinstance(node, BRANCHING) else None]
-        if not all(isinstance(operand, (*_OPERANDS, Binding)) for operand in operands):
+        if not all(isinstance(operand, (*OPERANDS, Binding)) for operand in operands):
             return False
     return True
 
@@ -99,7 +98,7 @@ class Normalizer:
             return node
         if node not in self.named:
             value = self.value(node)
-            self.named[node] = value if isinstance(value, _OPERANDS) else self.emit(value)
+            self.named[node] = value if isinstance(value, OPERANDS) else self.emit(value)
         return self.named[node]
 
     def value(self, node: Expr) -> Expr:
@@ -132,8 +131,8 @@ class Normalizer:
         return self._outside(branches_of(value), type)
 
     def _outside(self, blocks: list[Block], type: Type) -> Type:
-        casts = [each.value.type for block in blocks for each in block.bindings if isinstance(each.value, MatchCast)]
-        return within(type, self.symbols | type.symbols.difference(standing_alone(casts)))
+        ended = [symbol for block in blocks for each in block.bindings for symbol in symbols_defined(each.value)]
+        return within(type, self.symbols | type.symbols.difference(ended))
 
     def emit(self, value: Expr) -> Var:
         var = self._new_var(self.type_of(value), self.flow, value)
@@ -141,8 +140,7 @@ class Normalizer:
         return var
 
     def append(self, binding: Binding) -> None:
-        if isinstance(binding.value, MatchCast):
-            self.symbols.update(standing_alone([binding.value.type]))
+        self.symbols.update(symbols_defined(binding.value))
         self.bindings.append(binding)
 
     def _spliced(self, block: Block) -> Expr:
@@ -164,7 +162,7 @@ class Normalizer:
         self.flow = flow
 
     @contextmanager
-    def scope(self, params: Any = ()) -> Iterator[None]:
+    def scope(self, params: Iterable[Var] = ()) -> Iterator[None]:
         outer = self.bindings, self.flow, self.symbols, self.named
         self.bindings, self.flow, self.named = [], Flow.ORDINARY, self.named.new_child()
         self.symbols = self.symbols.union(standing_alone(param.type for param in params))

@@ -8,7 +8,7 @@ from ...base.ordering import dependencies_first
 from ...ir import expr
 from ...ir.expr import Binding, Flow, Node, Var
 from ...ir.module import Module
-from ...ir.relations import free_symbols, standing_alone
+from ...ir.relations import free_symbols, standing_alone, symbols_defined
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, globals_used, types_in, walk
 from ..machinery.relax_rules import impurity
@@ -55,7 +55,7 @@ class Barriers:
     def _acts(self, node: Node) -> bool:
         if isinstance(node, expr.CallKernel):
             kernel, count = self._module.kernels.get(node.kernel), len(argument_types(node, self._module))
-            return max(node.inplace, default=-1) >= 0 or (bool(kernel) and min(kernel.written, default=count) < count)
+            return node.is_inplace or (bool(kernel) and min(kernel.written, default=count) < count)
         return isinstance(node, expr.CallHost) or (isinstance(node, expr.Expr) and bool(impurity(node, self._module)))
 
 
@@ -66,9 +66,8 @@ def _calls_a_value(node: Node) -> bool:
 def symbols_used(roots: Iterable[Node]) -> list[Symbol]:
     """In order of appearance."""
     found: dict[Symbol, None] = {}
-    waiting = [type for root in roots for node in walk(root) for type in types_in(node)][::-1]
-    while waiting:
-        if symbols := free_symbols(type := waiting.pop()):
+    for type in [type for root in roots for node in walk(root) for type in types_in(node)]:
+        if symbols := free_symbols(type):
             found.update(dict.fromkeys(symbol for symbol in standing_alone([type]) if symbol in symbols))
             found.update(dict.fromkeys(sorted(symbols, key=lambda symbol: symbol.name)))
     return list(found)
@@ -99,7 +98,7 @@ class BindingGraph:
             inputs.append([self.position[var] for var in free.of(binding) if var in self.position])
             if defined_at:
                 inputs[-1] += [defined_at[symbol] for symbol in symbols_used([binding]) if symbol in defined_at]
-            for symbol in symbols_defined(binding):
+            for symbol in symbols_defined(binding.value):
                 if symbol not in symbols:
                     defined_at.setdefault(symbol, position)
         return inputs
@@ -163,8 +162,3 @@ class BindingGraph:
             members.setdefault(group := self.group(position), []).append(binding)
             uses.setdefault(group, []).extend(map(self.group, self.inputs[position]))
         return {group: members[group] for group in dependencies_first(members, uses)}
-
-
-def symbols_defined(binding: Binding) -> list[Symbol]:
-    """Those that it gives a value, unless they have one."""
-    return standing_alone([binding.value.type]) if isinstance(binding.value, expr.MatchCast) else []

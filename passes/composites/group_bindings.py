@@ -13,15 +13,15 @@ from pyrsistent import pmap, pvector
 from ...ir import expr
 from ...ir.expr import Binding, Block, Call, Expr, Flow, Function, Global, Projection, Tuple, Var
 from ...ir.module import Module
-from ...ir.relations import standing_alone
+from ...ir.relations import standing_alone, symbols_defined
 from ...ir.symbolic import Symbol
-from ...ir.traversal import FreeVariables, map_children, reachable, walk
+from ...ir.traversal import FreeVariables, map_children, used_by, walk
 from ...ir.types import ShapeType, TupleType
 from ..graph_patterns import as_call
 from ..machinery.builder import BlockBuilder
 from ..machinery.dedup import with_own_symbols
 from ..machinery.module_builder import ModuleBuilder
-from .binding_graph import Barriers, BindingGraph, symbols_defined, symbols_used
+from .binding_graph import Barriers, BindingGraph, symbols_used
 
 Attrs = Mapping[str, Any]
 
@@ -31,9 +31,8 @@ def is_grouped(function: Function) -> bool:
 
 
 def called_composite(value: Expr, module: Module) -> str | None:
-    is_direct = isinstance(value, Call) and isinstance(value.callee, Global)
-    name = value.callee.name if is_direct else ""  # type: ignore[attr-defined]
-    return name if is_direct and isinstance(module.functions[name].attrs.get("Composite"), str) else None
+    name = expr.global_called(value)
+    return name if name and isinstance(module.functions[name].attrs.get("Composite"), str) else None
 
 
 def backend_of(composite: Function) -> str:
@@ -53,7 +52,7 @@ def add_for_backend(out: ModuleBuilder, function: Function, stem: str, backend: 
 
 def without_unused_composites(module: Module) -> Module:
     roots = [name for name, each in module.functions.items() if not (each.is_private and "Composite" in each.attrs)]
-    return replace(module, functions=pmap(reachable(roots, module.functions)))
+    return used_by(roots, module)
 
 
 def _as_identifier(text: str) -> str:
@@ -98,7 +97,7 @@ class Grouping:
             for binding in stretch:
                 if (value := self._nested(binding.value, symbols)) is not binding.value:
                     rewritten[binding] = replace(binding, value=value)
-                symbols = symbols.union(defined) if (defined := symbols_defined(binding)) else symbols
+                symbols = symbols.union(defined) if (defined := symbols_defined(binding.value)) else symbols
         groups = [(each, chosen.get(key)) for graph, chosen in graphs for key, each in graph.groups_in_order().items()]
         escaping, bindings = self._escaping(block, [members for members, _ in groups]), []
         for members, attrs in groups:

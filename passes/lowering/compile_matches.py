@@ -7,8 +7,6 @@ becomes a local function that they all call, so the code stays in proportion to 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
-from itertools import islice
 
 from pyrsistent import pvector
 
@@ -32,7 +30,7 @@ from ...ir.expr import (
     tail_binding,
 )
 from ...ir.module import Module
-from ...ir.traversal import map_blocks, walk
+from ...ir.traversal import map_blocks, size_up_to
 from ...ir.types import DataType, Type
 from ..machinery.builder import BlockBuilder
 from ..machinery.dedup import fresh_copy
@@ -59,14 +57,10 @@ def compile_matches(module: Module) -> Module:
 
 def _is_flat(match: Match, module: Module) -> bool:
     """Whether the match names each constructor once and looks no deeper, which is how most are written."""
-    patterns = [clause.pattern for clause in match.clauses]
-    flat = [
-        pattern.constructor
-        for pattern in patterns
-        if isinstance(pattern, ConstructorPattern) and all(isinstance(f, VarPattern | Wildcard) for f in pattern.fields)
-    ]
+    patterns = [clause.pattern for clause in match.clauses if is_flat(clause)]
+    flat = [pattern.constructor for pattern in patterns if isinstance(pattern, ConstructorPattern)]
     all_named = module.types[flat[0].result.name].constructors if flat else ()
-    return match.complete == bool(flat) and len(patterns) == len(flat) == len(set(flat)) == len(all_named)
+    return match.complete == bool(flat) and len(match.clauses) == len(flat) == len(set(flat)) == len(all_named)
 
 
 def _successors(decision: Decision) -> list[Decision]:
@@ -119,7 +113,7 @@ class _MatchCompiler:
     def _own_size(self, decision: Decision) -> int:
         if not isinstance(decision, Chosen):
             return _TEST_COST
-        return len(list(islice(walk(self._match.clauses[decision.clause].body), _COPY_BUDGET + 1)))
+        return size_up_to(self._match.clauses[decision.clause].body, _COPY_BUDGET)
 
     def _type_at(self, place: Place) -> Type:
         if place not in self._types and place.parent:
@@ -175,9 +169,8 @@ class _MatchCompiler:
 
     def _clause(self, chosen: Chosen, atoms: _Atoms, out: BlockBuilder) -> Expr:
         """Write the clause's body, all but its last value, which the caller binds. So a tail call stays one."""
-        body = self._match.clauses[chosen.clause].body
         aliases = [Binding(var, self._atom(place, atoms, out)) for var, place in self._variables(chosen)]
-        body = replace(body, bindings=pvector([*aliases, *body.bindings]))
+        body = self._match.clauses[chosen.clause].body.preceded_by(aliases)
         body = fresh_copy(body) if chosen.clause in self._written else body
         self._written.add(chosen.clause)
         last = tail_binding(body)

@@ -12,7 +12,6 @@ from typing import Any
 from pyrsistent import pvector
 
 from ...base.errors import Span
-from ...base.names import NameSupply
 from ...ir.expr import ATOMS, Block, Call, Expr, Function, Global, MakeClosure, Var
 from ...ir.module import Module
 from ...ir.traversal import FreeVariables, map_children
@@ -54,11 +53,7 @@ def convert_closures(module: Module) -> Module:
 class _Converter:
     def __init__(self, module: Module) -> None:
         self.functions: dict[str, Function] = {}
-        self._module, self._free, self._names = (
-            module,
-            FreeVariables(),
-            NameSupply([*module.functions, *module.kernels]),
-        )
+        self._module, self._free, self._names = module, FreeVariables(), module.name_supply()
         self._lifted: dict[Expr, _Lifted] = {}
 
     def block(self, block: Block, frame: _Frame) -> Block:

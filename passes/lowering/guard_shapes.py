@@ -8,14 +8,14 @@ parameter is checked before its first use, and the mismatch surfaces at the oper
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from pyrsistent import pvector
 
 from ...base.errors import Span
-from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Function, Projection, Tuple, Var
+from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Function, Global, Projection, Tuple, Var
 from ...ir.module import Module
-from ...ir.traversal import binders, children, globals_used, map_children, walk
+from ...ir.traversal import binders, children, map_children, nodes_in, walk
 from ...ir.types import TensorType, TupleType, Type
 from ...ops.pointwise.conversion import CheckShape
 from ..machinery.builder import BlockBuilder, evident_type
@@ -26,7 +26,7 @@ from ..machinery.forms import CHECKED, compiler_pass
 def guard_shapes(module: Module) -> Module:
     if not may_have_false_sizes(module):
         return module
-    called = {name for function in module.functions.values() for name in globals_used(function)}
+    called = {used.name for used in nodes_in(module, Global)}
     guarded = {}
     for name, function in module.sorted_functions():
         checked_at_entry = () if name in called else function.params
@@ -42,7 +42,7 @@ def may_have_false_sizes(module: Module) -> bool:
 def has_unknown_dim(module: Module) -> bool:
     """A `?` enters a program where a type is written, or as the result of an operator."""
     types: list[Type | None] = [field for constructor in module.constructors() for field in constructor.fields]
-    for node in (node for function in module.functions.values() for node in walk(function)):
+    for node in walk(module):
         types += [var.type for var in binders(node)]
         if isinstance(node, Apply | Function):
             types.append(evident_type(node, module))
@@ -98,7 +98,8 @@ class _Guard:
         if atom not in self._checked:
             if isinstance(type, TensorType):
                 loose = out.emit(atom, TensorType((None,) * len(type.shape), type.dtype))
-                checked: Expr = Apply(CheckShape(shape=cast(Any, type.shape)), pvector([loose]), span=span)
+                shape = tuple(size if isinstance(size, int) else None for size in type.shape)
+                checked: Expr = Apply(CheckShape(shape=shape), pvector([loose]), span=span)
             else:
                 fields = [out.emit(Projection(atom, index, span=span)) for index in range(len(type.parts))]
                 checked = Tuple(pvector([self._operand(field, out, span) for field in fields]), span=span)

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
+from ...base.ordering import reached
 from ...ir.expr import (
     ATOMS,
     Apply,
@@ -31,7 +32,7 @@ from ...ir.expr import (
     tail_binding,
 )
 from ...ir.module import Module
-from ...ir.traversal import FreeVariables, binders, walk
+from ...ir.traversal import FreeVariables, binders_in
 from ...ir.types import AnyType, DataType, OpenTensorType, TensorType, Type, TypeVar
 from ..machinery.forms import LOWERED, Form, compiler_pass
 
@@ -73,13 +74,7 @@ class _Analysis:
         self._origin: dict[Expr, Var | None] = {}  # the parameter that a variable is, or is a part of
 
     def owned(self) -> set[Var | None]:
-        owned: set[Var | None] = set()
-        waiting: list[Var | None] = [None]
-        while waiting:
-            if (param := waiting.pop()) not in owned:
-                owned.add(param)
-                waiting += self._implies[param]
-        return owned
+        return set(reached([None], self._implies.__getitem__))
 
     def add(self, function: Function) -> None:
         self._origin.update((param, param) for param in function.params)
@@ -106,8 +101,7 @@ class _Analysis:
                 self._block(otherwise, is_tail)
             case Match(matched, clauses):
                 for clause in clauses:
-                    fields = [field for node in walk(clause.pattern) for field in binders(node)]
-                    self._origin.update(dict.fromkeys(fields, self._origin.get(matched)))
+                    self._origin.update(dict.fromkeys(binders_in(clause.pattern), self._origin.get(matched)))
                     self._block(clause.body, is_tail)
             case Call(Global(name), args):
                 self._call(self._module.functions[name], list(args), is_tail)

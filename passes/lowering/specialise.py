@@ -14,12 +14,11 @@ import numpy as np
 from pyrsistent import pvector
 
 from ...base.errors import CompileError
-from ...base.names import NameSupply
 from ...ir.dtypes import INDEX
-from ...ir.expr import BRANCHING, Apply, Block, Call, Constant, Expr, Function, Global, If, Var, constant
+from ...ir.expr import BRANCHING, Apply, Binding, Block, Call, Constant, Expr, Function, Global, If, Var, constant
 from ...ir.module import Module
 from ...ir.relations import Fit, fit, meet, outline, rank_of, refined, within
-from ...ir.traversal import FreeVariables, binders, map_children, walk
+from ...ir.traversal import FreeVariables, binders_in, map_children
 from ...ir.types import ANY, TupleType, Type
 from ...ops.shapes.shape_values import RankOf
 from ..machinery.builder import BlockBuilder
@@ -32,8 +31,7 @@ _MAX_COPIES = 64  # of one function
 
 @compiler_pass(needs=CHECKED)
 def specialise(module: Module) -> Module:
-    variables = (var for function in module.functions.values() for node in walk(function) for var in binders(node))
-    if not any(var.type.is_open or var.type is ANY for var in variables):
+    if not any(var.type.is_open or var.type is ANY for var in binders_in(module)):
         return module
     specialiser = _Specialiser(module)
     for name, function in module.sorted_functions():
@@ -53,18 +51,14 @@ def sharpened(declared: Type, actual: Type) -> Type:
 def with_parameter_types(function: Function, types: Sequence[Type]) -> Function:
     """The same body behind sharper parameters."""
     params = [replace(param, type=type) for param, type in zip(function.params, types, strict=True)]
-    renaming = BlockBuilder(Module())
-    for old, new in zip(function.params, params, strict=True):
-        renaming.bind(old, new)
-    return replace(
-        function, params=pvector(params), body=renaming.finish(renaming.splice(function.body), function.body.span)
-    )
+    renamings = [Binding(old, new, span=new.span) for old, new in zip(function.params, params, strict=True)]
+    return replace(function, params=pvector(params), body=function.body.preceded_by(renamings))
 
 
 class _Specialiser:
     def __init__(self, module: Module) -> None:
         self.module = self._original = module
-        self._names = NameSupply([*module.functions, *module.kernels])
+        self._names = module.name_supply()
         self._instances: dict[str, dict[tuple[Type, ...], str]] = {name: {} for name in module.functions}
         self._depth = 0
 

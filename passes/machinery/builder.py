@@ -21,7 +21,6 @@ from ...ir.expr import (
     Expr,
     Flow,
     Function,
-    MatchCast,
     Projection,
     RefRead,
     RefWrite,
@@ -29,7 +28,7 @@ from ...ir.expr import (
     Var,
 )
 from ...ir.module import Module
-from ...ir.relations import refined, standing_alone, within
+from ...ir.relations import refined, standing_alone, symbols_defined, within
 from ...ir.symbolic import Symbol
 from ...ir.traversal import map_children
 from ...ir.types import UNIT, DataType, FuncType, Hole, RefType, TupleType, Type
@@ -128,8 +127,7 @@ class BlockBuilder:
         return self._named[value]
 
     def define_symbols(self, value: Expr) -> None:
-        if isinstance(value, MatchCast):
-            self.symbols.update(standing_alone([value.type]))
+        self.symbols.update(symbols_defined(value))
 
     def end_dataflow(self, outputs: Collection[Expr] = ()) -> None:
         """Let `outputs` outlive the dataflow block that `flow` opened."""

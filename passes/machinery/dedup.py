@@ -9,7 +9,7 @@ from ...ir.expr import Binding, Block, Clause, Expr, Function, Node, Var
 from ...ir.module import Module
 from ...ir.relations import with_values
 from ...ir.symbolic import Size, Symbol
-from ...ir.traversal import binders, map_children, map_types, types_in, walk
+from ...ir.traversal import binders_in, map_children, map_types, types_in, walk
 from ...ir.types import Type
 from .forms import Form, compiler_pass
 
@@ -21,7 +21,7 @@ def dedup(module: Module) -> Module:
     seen: set[Var] = set()
 
     def deduplicated(function: Function) -> Function:
-        bound = [var for node in walk(function) for var in binders(node)]
+        bound = list(binders_in(function))
         expected = len(seen) + len(bound)
         seen.update(bound)
         return function if len(seen) == expected else fresh_copy(function)

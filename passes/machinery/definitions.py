@@ -9,14 +9,14 @@ from ...ir.expr import ATOMS, Apply, Binding, Constant, Expr, Function, MatchCas
 from ...ir.module import Module
 from ...ir.relations import Fit, fit
 from ...ir.symbolic import Symbol
-from ...ir.traversal import binders, walk
+from ...ir.traversal import binders, nodes_in, walk
 from ...ir.types import TensorType
 from ...ops.folding import elements_in, folded
 from ..type_rules.broadcast_sizes import Formulas, replacement_in
 
 
 def reads_in(nodes: Iterable[Node]) -> Counter[Var]:
-    return Counter([each for node in nodes for each in walk(node) if isinstance(each, Var)])
+    return Counter([var for node in nodes for var in nodes_in(node, Var)])
 
 
 class Definitions:

@@ -8,7 +8,7 @@ from ...base.errors import CompileError, Span
 from ...ir import expr
 from ...ir.expr import Binding, Block, Expr, Flow, Function, Var
 from ...ir.module import Module
-from ...ir.relations import free_symbols, standing_alone
+from ...ir.relations import free_symbols, standing_alone, symbols_defined
 from ...ir.symbolic import Symbol
 from ...ir.traversal import children, walk
 from ...ir.types import Type
@@ -64,7 +64,7 @@ class _Rules:
                 locals.append(binding.var)
             if isinstance(binding.value, expr.MatchCast):
                 self._operands(binding.value.value, symbols, binding.span)  # it comes before the cast's symbols
-                symbols = symbols.union(standing_alone([binding.value.type]))
+                symbols = symbols.union(symbols_defined(binding.value))
             self._binding(binding, symbols, pure_owner)
         self._ended.update(locals)
         self._operands(block.result, symbols, block.span)

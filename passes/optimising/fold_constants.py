@@ -68,7 +68,7 @@ class _Folder(Propagator):
             return None
         fields = zip(getattr(clause.pattern, "fields", ()), known.args, strict=False)
         named = [Binding(each.var, arg) for each, arg in fields if isinstance(each, VarPattern)]
-        return replace(clause.body, bindings=pvector([*named, *clause.body.bindings]))
+        return clause.body.preceded_by(named)
 
     def simplified(self, binding: Binding, out: BlockBuilder) -> Expr:
         var, value = binding.var, binding.value

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 from pyrsistent import pmap, pvector
 
 from ...base.errors import known_as
-from ...base.names import NameSupply
 from ...ir.expr import (
     BRANCHING,
     Apply,
@@ -109,7 +108,7 @@ class _Fusion:
     def __init__(self, module: Module) -> None:
         self.primitives: dict[str, Function] = {}
         self._module, self._effects, self._free = module, Effects(module), FreeVariables()
-        self._names = NameSupply([*module.functions, *module.kernels])
+        self._names = module.name_supply()
 
     def rewrite(self, block: Block) -> Block:
         if sum(isinstance(binding.value, Apply) for binding in block.bindings) < 2:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from pyrsistent import pvector
@@ -25,18 +24,19 @@ from ...ir.expr import (
     Function,
     Global,
     Var,
+    global_called,
     tail_binding,
     tail_values,
 )
 from ...ir.module import Module
-from ...ir.traversal import map_children, walk
-from ...ir.types import UNIT, FuncType, Hole, TensorType, Type, TypeTooLargeError, substitute
+from ...ir.traversal import map_children, map_nodes, nodes_in, size_up_to
+from ...ir.types import FuncType, Hole, TensorType, Type, TypeTooLargeError, substitute
 from ..machinery.builder import BlockBuilder
 from ..machinery.call_graph import recursive_groups
 from ..machinery.dedup import fresh_copy
 from ..machinery.forms import LOWERED, Form, compiler_pass
 from ..machinery.inlining import inlined, map_calls
-from ..type_rules.unification import MismatchError, Solver, holes_in
+from ..type_rules.unification import MismatchError, Solver
 
 # In nodes.
 _SMALL = 60
@@ -56,25 +56,17 @@ def inline_calls(module: Module) -> Module:
     return module.with_functions({name: _inlined_into_itself(module.functions[name], name) for name in sorted(alone)})
 
 
-def _size(function: Function, limit: int) -> int:
-    return sum(1 for _ in islice(walk(function), limit + 1))
-
-
-def _own_uses(function: Function, name: str) -> list[Any]:
-    return [node for node in walk(function) if isinstance(node, Global) and node.name == name]
+def _own_uses(function: Function, name: str) -> list[Global]:
+    return [used for used in nodes_in(function, Global) if used.name == name]
 
 
 def _own_calls(function: Function, name: str) -> list[Call]:
-    return [
-        node
-        for node in walk(function)
-        if isinstance(node, Call) and isinstance(node.callee, Global) and node.callee.name == name
-    ]
+    return [call for call in nodes_in(function, Call) if global_called(call) == name]
 
 
 def _inlined_into_itself(function: Function, name: str) -> Function:
     """Each round saves a level of calls."""
-    if _size(function, _SMALL) > _SMALL or function.type_params or function.is_library:
+    if size_up_to(function, _SMALL) > _SMALL or function.type_params or function.is_library:
         return function
 
     def expand(site: Binding, call: Call) -> list[Binding] | None:
@@ -83,7 +75,7 @@ def _inlined_into_itself(function: Function, name: str) -> Function:
     result = function
     for _ in range(_MAX_DEPTH):
         nested = set(_own_calls(result, name)).difference(tail_values(result.body))
-        if not nested or _size(larger := map_calls(result, expand), _MAX_SELF_INLINED) > _MAX_SELF_INLINED:
+        if not nested or size_up_to(larger := map_calls(result, expand), _MAX_SELF_INLINED) > _MAX_SELF_INLINED:
             break
         result = larger
     return result
@@ -123,7 +115,7 @@ class _Inliner:
 
     def _copy_callee(self, binding: Binding, call: Call, name: str, out: BlockBuilder, depth: int) -> bool:
         function = self._module.functions[name]
-        size = _size(function, _MAX_SPECIALISED)
+        size = size_up_to(function, _MAX_SPECIALISED)
         if depth >= _MAX_DEPTH or size > min(_MAX_SPECIALISED, self._allowance):
             return False
         if not (retype := self._instance(function, self._types_at(binding, call))):
@@ -158,8 +150,7 @@ class _Inliner:
                 solver.unify(substitute(declared, holes), actual)
         except (MismatchError, TypeTooLargeError):
             return None
-        found = {param: solver.resolve(hole) for param, hole in holes.items()}
-        types = {param: substitute(type, dict.fromkeys(holes_in(type), UNIT)) for param, type in found.items()}
+        types = {param: solver.settled(hole) for param, hole in holes.items()}
         return (
             None
             if any(type.size > _MAX_SPECIALISED for type in types.values())
@@ -182,7 +173,7 @@ class _Inliner:
     def _recurses_plainly(self, function: Function, name: str) -> bool:
         """It only ever calls itself, and at its own types."""
         own_calls = _own_calls(function, name)
-        sites = {node.value: node for node in walk(function) if isinstance(node, Binding)}
+        sites = {site.value: site for site in nodes_in(function, Binding)}
         types = {self._types_at(sites[call], call) for call in own_calls}
         return len(own_calls) == len(_own_uses(function, name)) and types <= {function.type.parts}
 
@@ -193,12 +184,11 @@ class _Inliner:
         rest = replace(function, params=params, type_params=(), attrs=NOTHING)
         itself = Var(name, retype(rest.type))
 
-        def redirected(node: Any) -> Any:
-            if isinstance(node, Call) and isinstance(node.callee, Global) and node.callee.name == name:
-                return _without(node, itself, fixed, node.span)
-            return node if isinstance(node, ATOMS) else map_children(node, redirected)
+        def redirected(call: Call) -> Call:
+            return _without(call, itself, fixed, call.span) if global_called(call) == name else call
 
-        return itself, fresh_copy(redirected(rest), {function.params[at]: known for at, known in fixed.items()}, retype)
+        known = {function.params[at]: atom for at, atom in fixed.items()}
+        return itself, fresh_copy(map_nodes(rest, Call, redirected), known, retype)
 
 
 def _gains_unboxed_scalars(function: Function, retype: Callable[[Type], Type]) -> bool:

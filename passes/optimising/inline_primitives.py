@@ -7,11 +7,10 @@ No function is `Primitive` afterwards. One that holds more than operators stays 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from ...ir.expr import ATOMS, LITERALS, Apply, Binding, Call, Expr, Function, Global, Projection, Tuple
 from ...ir.module import Module
-from ...ir.traversal import map_children, walk
+from ...ir.traversal import map_nodes, walk
 from ..machinery.forms import LOWERED, Form, compiler_pass
 from ..machinery.inlining import inlined, map_calls
 
@@ -27,16 +26,17 @@ def inline_primitives(module: Module) -> Module:
         return inlined(callee, site, call, is_traced=False) if (callee := callee_of(call.callee)) else None
 
     marked = False
-    for node in (node for function in module.functions.values() for node in walk(function)):
+    for node in walk(module):
         marked |= isinstance(node, Function) and "Primitive" in node.attrs
         if isinstance(node, Binding) and (callee := _as_plain(node.value) or callee_of(node.value)):
             known[node.var] = callee
-    return module.map_functions(lambda function: _unmarked(map_calls(function, expand))) if marked else module
+    if not marked:
+        return module
+    return module.map_functions(lambda function: map_nodes(map_calls(function, expand), Function, _unmarked))
 
 
-def _unmarked(node: Any) -> Any:
-    node = node if isinstance(node, ATOMS) else map_children(node, _unmarked)
-    return replace(node, attrs=node.attrs.discard("Primitive")) if isinstance(node, Function) else node
+def _unmarked(function: Function) -> Function:
+    return replace(function, attrs=function.attrs.discard("Primitive"))
 
 
 def _as_plain(value: Expr) -> Function | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from pyrsistent import pvector
@@ -14,7 +13,7 @@ from ...base.names import NameSupply
 from ...ir.dtypes import TABLE
 from ...ir.expr import Binding, Call, Constant, Function, Global, Var, as_block, constant
 from ...ir.module import Module
-from ...ir.traversal import globals_used, map_children
+from ...ir.traversal import globals_used, map_nodes
 from ...ir.types import Hole
 from ..machinery.builder import BlockBuilder
 from ..machinery.dedup import with_sizes
@@ -30,9 +29,8 @@ def bind_params(module: Module, entry: str, params: Mapping[str, np.ndarray], or
     arrays = matched_by_name(function.params, params, origin, entry, function.span)
     weights = {param: _weight(param, array, origin, module.is_relax) for param, array in arrays.items()}
     bindings = [Binding(param, weight, span=param.span) for param, weight in weights.items()]
-    body = replace(function.body, bindings=pvector([*bindings, *function.body.bindings]))
     unbound = pvector([param for param in function.params if param not in weights])
-    bound = replace(function, params=unbound, body=body)
+    bound = replace(function, params=unbound, body=function.body.preceded_by(bindings))
     if module.is_relax:
         bound = with_sizes(bound, settled_sizes(weights, module, lambda name: f"`{name}` in {origin}"))
     return module.with_functions({entry: bound})
@@ -72,12 +70,10 @@ def _with_wrapper(module: Module, entry: str) -> Module:
     """The program's own calls still pass every argument, so they go to a copy that the entry calls too."""
     inner = NameSupply(module.functions).fresh(f"{entry}.unbound")
 
-    def redirected(node: Any) -> Any:
-        if isinstance(node, Global) and node.name == entry:
-            return replace(node, name=inner)
-        return map_children(node, redirected)
+    def redirected(used: Global) -> Global:
+        return replace(used, name=inner) if used.name == entry else used
 
-    module = module.map_functions(redirected)
+    module = module.map_functions(lambda function: map_nodes(function, Global, redirected))
     function = module.functions[entry]
     params = pvector([replace(param) for param in function.params])
     call = Call(Global(inner), pvector(params), span=function.span)

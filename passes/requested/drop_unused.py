@@ -13,7 +13,7 @@ from pyrsistent import pmap
 from ...base.errors import CompileError
 from ...ir.expr import CallKernel, Expr, Function, MatchCast, branches_of
 from ...ir.module import Module
-from ...ir.traversal import reachable, walk
+from ...ir.traversal import nodes_in, reachable
 from ..machinery.liveness import without_dead_bindings
 from ..machinery.relax_rules import impurity
 
@@ -31,7 +31,7 @@ def drop_unreachable(module: Module, entries: Iterable[str] = ()) -> Module:
     if not (roots := [*entries, *public]):
         return module
     functions = reachable(roots, module.functions)
-    called = {node.kernel for each in functions.values() for node in walk(each) if isinstance(node, CallKernel)}
+    called = {node.kernel for each in functions.values() for node in nodes_in(each, CallKernel)}
     kernels = {name: kernel for name, kernel in module.kernels.items() if name in called or name in roots}
     return replace(module, functions=pmap(functions), kernels=pmap(kernels))
 
@@ -43,5 +43,5 @@ def without_unused_bindings(function: Function, module: Module) -> Function:
 def _must_stay(value: Expr, module: Module) -> bool:
     if branches := branches_of(value):
         return True in [_must_stay(each.value, module) for branch in branches for each in branch.bindings]
-    writes = isinstance(value, CallKernel) and max(value.inplace, default=-1) >= 0
+    writes = isinstance(value, CallKernel) and value.is_inplace
     return writes or (isinstance(value, MatchCast) and bool(value.type.symbols)) or bool(impurity(value, module))

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pyrsistent import pvector
-
-from ...ir.expr import Apply, Binding, Block
+from ...ir.expr import Apply
 from ...ir.module import Module
-from ...ir.traversal import map_blocks
+from ...ir.traversal import map_nodes
 from ..machinery.rewriting import with_attributes
 
 
@@ -17,14 +15,10 @@ def inference_mode(module: Module, name: str | None = None) -> Module:
     if name is not None:
         module.require_relax_function(name)
     chosen = module.functions if name is None else [name]
-    return module.with_functions({each: map_blocks(module.functions[each], _block) for each in chosen})
+    return module.with_functions({each: map_nodes(module.functions[each], Apply, _for_inference) for each in chosen})
 
 
-def _block(block: Block) -> Block:
-    return replace(block, bindings=pvector([_binding(binding) for binding in block.bindings]))
-
-
-def _binding(binding: Binding) -> Binding:
-    if not isinstance(value := binding.value, Apply) or not getattr(value.operator, "training", False):
-        return binding
-    return replace(binding, value=replace(value, operator=with_attributes(value.operator, training=False)))
+def _for_inference(apply: Apply) -> Apply:
+    if not getattr(apply.operator, "training", False):
+        return apply
+    return replace(apply, operator=with_attributes(apply.operator, training=False))

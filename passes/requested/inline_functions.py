@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from pyrsistent import pmap
-
-from ...ir.expr import BRANCHING, Binding, Call, Flow, Function, Global
+from ...ir.expr import BRANCHING, Binding, Call, Flow, Function, global_called
 from ...ir.module import Module
-from ...ir.traversal import reachable
+from ...ir.traversal import used_by
 from ..machinery.call_graph import is_recursive, recursive_groups
 from ..machinery.forms import CHECKED, compiler_pass
 from ..machinery.inlining import inlined_with_checks, map_calls
@@ -20,7 +16,7 @@ def inline_private_functions(module: Module) -> Module:
     chosen: dict[str, Function] = {}
 
     def expand(site: Binding, call: Call) -> list[Binding] | None:
-        callee = chosen.get(call.callee.name) if isinstance(call.callee, Global) else None
+        callee = chosen.get(global_called(call))
         if callee is None or (site.flow is not Flow.ORDINARY and not _fits_a_dataflow_block(callee, module)):
             return None
         return inlined_with_checks(callee, site, call, module)
@@ -30,7 +26,7 @@ def inline_private_functions(module: Module) -> Module:
         function = module.functions[group[0]]
         if function.is_private and not is_recursive(group, module) and not function.attrs.get("relax.force_pure"):
             chosen[group[0]] = function
-    return replace(module, functions=pmap(reachable(module.functions.keys() - chosen.keys(), module.functions)))
+    return used_by(module.functions.keys() - chosen.keys(), module)
 
 
 def _fits_a_dataflow_block(function: Function, module: Module) -> bool:

@@ -14,7 +14,7 @@ from ...ir.module import Module
 from ...ir.relations import Fit, fit, join, symbol_values, with_values
 from ...ir.script_text import script_type
 from ...ir.symbolic import Size, Symbol
-from ...ir.traversal import walk
+from ...ir.traversal import nodes_in
 from ...ir.types import ANY, TENSOR_TYPES, UNIT, FuncType, PrimType, RefType, TupleType, Type, held_types
 from ...ops.application import require_arity
 from ...ops.static_types import result_type
@@ -25,10 +25,9 @@ from .kernel_call_types import CAST_FIRST, kernel_call_type
 def check_types(module: Module) -> Module:
     """The block builder has given every variable its type. Check that none is contradicted."""
     for _, function in module.sorted_functions():
-        for node in walk(function):
-            if isinstance(node, expr.Binding):
-                subject = f"the value of {f'`{node.var.name}`' if node.var.name else 'a temporary'}"
-                require_possible(derived_type(node.value, module), node.var.type, subject, node.span)
+        for node in nodes_in(function, expr.Binding):
+            subject = f"the value of {f'`{node.var.name}`' if node.var.name else 'a temporary'}"
+            require_possible(derived_type(node.value, module), node.var.type, subject, node.span)
     return module
 
 

@@ -9,7 +9,7 @@ from ...base.errors import CompileError, known_as
 from ...ir.expr import CallKernel
 from ...ir.module import Module
 from ...ir.script_text import script_type
-from ...ir.traversal import walk
+from ...ir.traversal import nodes_in
 from ...ir.types import ShapeType, TensorType, TupleType, Type, tensor_type
 
 _T = TypeVar("_T")
@@ -38,8 +38,8 @@ def overwritten_forms(module: Module) -> frozenset[tuple[str, int]]:
     if not any(kernel.written for kernel in module.kernels.values()):
         return frozenset()
     forms = set(module.overwritten)
-    for call in (node for function in module.functions.values() for node in walk(function)):
-        if isinstance(call, CallKernel) and (kernel := module.kernels.get(call.kernel)):
+    for call in nodes_in(module, CallKernel):
+        if kernel := module.kernels.get(call.kernel):
             given = enumerate(kernel.param_types[: len(argument_types(call, module))])
             written = [known_as(TensorType, type) for at, type in given if at in kernel.written]
             forms.update((type.dtype, len(type.shape)) for type in written)

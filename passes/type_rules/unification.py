@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ...base.errors import Span
-from ...ir.types import FuncType, Hole, TensorType, Type, substitute
+from ...ir.types import UNIT, FuncType, Hole, TensorType, Type, substitute
 
 
 class MismatchError(Exception):
@@ -54,6 +54,11 @@ class Solver:
     def resolve(self, type: Type) -> Type:
         """`type` with every hole filled as far as is known."""
         return self._resolved(type, {}) if type.variables else type
+
+    def settled(self, type: Type) -> Type:
+        """The same, with `()` in each hole that nothing has filled."""
+        type = self.resolve(type)
+        return substitute(type, dict.fromkeys(holes_in(type), UNIT))
 
     def _resolved(self, type: Type, done: dict[Type, Type]) -> Type:
         type = self.head(type)
