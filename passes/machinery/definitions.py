@@ -48,7 +48,8 @@ class Definitions:
         if not isinstance(cast.value, Var) or not isinstance(apply := self.values.get(cast.value), Apply):
             return None
         operands = [self._module.type_of(arg) for arg in apply.args]
-        if fit(self._formulas.proved(apply.operator, operands, cast.value.type, cast.type), var.type) != Fit.ALWAYS:
+        proved = self._formulas.proved(apply.operator, operands, cast.value.type, cast.type)
+        if fit(proved, cast.type) != Fit.ALWAYS or fit(proved, var.type) != Fit.ALWAYS:
             return None
         self.unfailing.add(var)
         return apply

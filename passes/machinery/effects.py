@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir.expr import Apply, Block, Call, CallHost, CallKernel, Expr, If, Match, MatchCast, RefWrite
+from ...ir.expr import Apply, Block, Call, CallHost, CallKernel, Expr, If, InvokeClosure, Match, MatchCast, RefWrite
 from ...ir.module import Module
 from ...ops.application import can_fail
 
@@ -21,7 +21,7 @@ class Effects:
                 return self._in_block(then) or self._in_block(otherwise)
             case Match(_, clauses, complete):
                 return not complete or True in [self._in_block(clause.body) for clause in clauses]
-        return isinstance(value, Call | CallHost | CallKernel | MatchCast | RefWrite)
+        return isinstance(value, Call | CallHost | CallKernel | InvokeClosure | MatchCast | RefWrite)
 
     def _in_block(self, block: Block) -> bool:
         if block not in self._of_block:

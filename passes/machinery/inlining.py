@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pyrsistent import pvector
 
 from ...base.errors import Span
-from ...ir.expr import ATOMS, Binding, Block, Call, Expr, Flow, Function, MatchCast, Pattern, Var, tail_binding
+from ...ir.expr import ATOMS, Binding, Block, Call, Expr, Flow, Function, MatchCast, Pattern, Tuple, Var, tail_binding
 from ...ir.module import Module
-from ...ir.relations import Fit, fit, symbol_values, with_values
+from ...ir.relations import Fit, fit, free_symbols, standing_alone, symbol_values, with_values
+from ...ir.symbolic import Symbol
 from ...ir.traversal import map_blocks, map_children
-from ...ir.types import Type
+from ...ir.types import TupleType, Type
+from ..type_rules.derive_types import derived_type
 from .dedup import fresh_copy, with_own_symbols
 
 
@@ -51,10 +53,23 @@ def inlined_with_checks(callee: Function, site: Binding, call: Call, module: Mod
         bindings.append(Binding(replace(declared, type=wanted), cast, span=declared.span))
         return bindings[-1].var
 
+    if _needs_a_later_symbol(callee.type.params, sizes):
+        # One cast of all the arguments defines its symbols before it compares any size.
+        checked(Tuple(call.args, span=call.span), Var("", TupleType(callee.type.params), span=callee.span))
     values = {param: checked(arg, param) for param, arg in zip(callee.params, call.args, strict=True)}
     body = fresh_copy(callee.body, values, lambda type: with_values(type, sizes))
     bindings += body.bindings
-    return _ending_in(site, bindings, checked(body.result, Var("", callee.result_type, span=callee.span)), True)
+    result = checked(body.result, Var("", callee.result_type, span=callee.span))
+    return _ending_in(site, bindings, result, not bindings or _may_take_over(site, bindings[-1], module))
+
+
+def _needs_a_later_symbol(params: Sequence[Type], known: Collection[Symbol]) -> bool:
+    return any(free_symbols(type).difference(known, standing_alone(params[: at + 1])) for at, type in enumerate(params))
+
+
+def _may_take_over(site: Binding, last: Binding, module: Module) -> bool:
+    """An annotation that says more than its value's type is a check, which the call's variable must then make."""
+    return Fit.ALWAYS in (fit(site.var.type, last.var.type), fit(derived_type(last.value, module), last.var.type))
 
 
 def _ending_in(site: Binding, bindings: list[Binding], result: Expr, may_merge: bool) -> list[Binding]:

@@ -158,3 +158,17 @@ def test_a_new_idiom_is_one_row(monkeypatch):
     text = relay("sigmoid(%x) * %x")
     assert operators(text) == ["nn.silu"]
     assert_agree(text, [normal(3, 16)])
+
+
+def test_a_cast_within_a_formula_is_checked_whatever_its_annotation(executor):
+    text = script("""
+        def main(x: R.Tensor(("n", 16), "float32")):
+            squares: R.Tensor(ndim=2, dtype="float32") = R.match_cast(R.square(x), R.Tensor((2, 16), "float32"))
+            return x * R.rsqrt(R.mean(squares, axis=[-1], keepdims=True))""")
+    assert failure(batonvm.create_executor(batonvm.parse(text), executor)["main"], normal(3, 16)).line == 5
+
+
+def test_a_check_does_not_move_past_the_call_of_a_closure():
+    call = 'other = R.invoke_pure_closure(f, (q,), sinfo_args=R.Tensor(ndim=4, dtype="float32"))'
+    text = attention('("c", 1, 1, "m")', between=call).replace("def main(", "def main(f: R.Object, ")
+    assert "vm.attention" not in operators(text)
