@@ -72,8 +72,8 @@ def examples(language):
 @pytest.mark.parametrize("transcript", examples("console"))
 def test_a_documented_command_prints_what_is_shown(transcript):
     python = shlex.quote(sys.executable)
-    for program, rest, shown in re.findall(r"^\$ (batonvm|python) (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M):
-        command = f"{python} {'-m batonvm' * (program == 'batonvm')} {rest}"
+    for program, rest, shown in re.findall(r"^\$ (batonvm|python|cat) (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.M):
+        command = {"batonvm": f"{python} -m batonvm", "python": python, "cat": "cat"}[program] + f" {rest}"
         ended = subprocess.run(command, shell=True, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         assert ended.stdout.decode() == shown
 

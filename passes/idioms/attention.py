@@ -8,18 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from pyrsistent import pvector
-
-from ...ir.dtypes import FLOATS, NAMES, NARROW_FLOATS, finite_range
+from ...ir.dtypes import FLOATS, NARROW_FLOATS, finite_range
 from ...ir.expr import Expr
 from ..graph_patterns import GraphPattern, is_number, is_tuple_get_item, op, wildcard
-from ..machinery.rewriting import Axis, MisfitError, Rule, Site
+from ..machinery.rewriting import Extent, MisfitError, Rule, Site
 
-_AS_IT_IS, _TURNED = (0, 1, 2, 3), (0, 2, 1, 3)
-_BATCH, _HEAD, _POSITION, _FEATURE = _AS_IT_IS
+_TURNED = (0, 2, 1, 3)
+_BATCH, _HEAD, _POSITION, _FEATURE = range(4)
 _matmul, _transposed = op("matmul", "relay.nn.batch_matmul"), op("permute_dims")
 
 
@@ -31,52 +28,66 @@ def _reshaped(x: GraphPattern) -> GraphPattern:
 class _Laid(NamedTuple):
     """An operand of rank 4."""
 
-    atom: Expr
-    order: Sequence[int]  # where its batch, head, position and feature are
+    value: Expr
+    has_heads_first: bool
+    extents: Sequence[Extent]  # of its batch, head, position and feature
 
-    def axis(self, meaning: int) -> Axis:
-        return self.atom, self.order[meaning]
+
+class _Scaling:
+    def __init__(self, x: GraphPattern) -> None:
+        self.number = is_number()
+        self._quotient = x / self.number
+        self.pattern = x * self.number | self._quotient
+
+    def factor(self, site: Site) -> float:
+        number = site.constant(self.number).value.item() if self.pattern in site else 1.0
+        return 1 / number if self._quotient in site and number else number
+
+    def applied(self, site: Site, x: Expr) -> Expr:
+        return site.call(site.operator(self.pattern), x, site.constant(self.number)) if self.pattern in site else x
 
 
 class _Operand:
     def __init__(self) -> None:
-        self._source, self._number, self._plain = wildcard(), is_number(), wildcard()
+        self._source, self._plain = wildcard(), wildcard()
         self._moved = _transposed(self._source)
-        self._scaled = [self._moved * self._number, self._moved / self._number]
-        self.pattern = self._scaled[0] | self._scaled[1] | self._moved | self._plain
+        self._scaling = _Scaling(self._moved)
+        self.pattern = self._scaling.pattern | self._moved | self._plain
 
     def laid_out(self, site: Site, has_features_first: bool, lead: Sequence[object]) -> _Laid:
         """`lead` is the shape of the scores, without the queries and keys."""
         x = site[self._source if self._moved in site else self._plain]
-        order = list(range(rank := len(site.tensor(x).shape)))
+        order = list(range(rank := len(shape := site.tensor(x).shape)))
         if self._moved in site:
             order = [axis % rank for axis in site.operator(self._moved).axes or order[::-1]]
-        for scaled in [each for each in self._scaled if each in site]:
-            x = site.named(replace(site.application(scaled), args=pvector([x, site.constant(self._number)])))
-        if rank not in (3, len(lead) + 2) or len(site.tensor(x).shape) != rank:
+        if rank not in (3, len(lead) + 2) or _rank(site, self.pattern) != rank:
             raise MisfitError
         if has_features_first:
             order[-2:] = order[:-3:-1]
+        extents: list[Extent] = [(x, axis) for axis in order]
+        x = self._scaling.applied(site, x)
         if len(lead) == 1:
-            x, order = site.named(site.call("expand_dims", x, axis=(0,))), [0, *[axis + 1 for axis in order]]
+            x, order, extents = site.call("expand_dims", x, axis=(0,)), [0, *[n + 1 for n in order]], [1, *extents]
         if tuple(order) == _TURNED:
-            return _Laid(x, order)
-        x = x if order == sorted(order) else site.named(site.call("permute_dims", x, axes=tuple(order)))
-        return _Laid(x if len(order) == 4 else site.named(_with_shape(site, x, lead)), _AS_IT_IS)
+            return _Laid(x, False, extents)
+        x = x if order == sorted(order) else site.call("permute_dims", x, axes=tuple(order))
+        return _Laid(x, True, extents) if len(order) == 4 else _split(site, x, [shape[axis] for axis in order], lead)
 
 
-def _with_shape(site: Site, x: Expr, lead: Sequence[object]) -> Expr:
-    shape = site.tensor(x).shape
-    sizes = [size for size in (*lead, *shape) if isinstance(size, int) and size]
-    if len(sizes) < len(lead) + len(shape) or math.prod(sizes[: len(lead)]) != shape[0]:
+def _split(site: Site, x: Expr, shape: Sequence[object], lead: Sequence[object]) -> _Laid:
+    """Its first axis into the batch and the heads."""
+    sizes = [size for size in (*lead, *shape[1:]) if isinstance(size, int) and size]
+    if len(sizes) < 4 or math.prod(sizes[:2]) != shape[0]:
         raise MisfitError
-    return site.call("relay.reshape", x, newshape=(*lead, *shape[1:]))
+    return _Laid(site.call("relay.reshape", x, newshape=tuple(sizes)), True, sizes)
 
 
-_QUERY, _KEY, _VALUE, _BIAS, _SCALE = _Operand(), _Operand(), _Operand(), wildcard(), is_number()
+_QUERY, _KEY, _VALUE, _BIAS = _Operand(), _Operand(), _Operand(), wildcard()
 _PRODUCTS = _matmul(_QUERY.pattern, _KEY.pattern)
 _SCORES = _PRODUCTS | (_SPLIT := _reshaped(_PRODUCTS))
-_SCALED = _SCORES | _SCORES * _SCALE | (_DIVIDED := _SCORES / _SCALE)
+_ONCE = _Scaling(_SCORES)
+_TWICE = _Scaling(_ONCE.pattern)
+_SCALED = _SCORES | _ONCE.pattern | _TWICE.pattern
 _SOFTMAX = op("nn.softmax")(_SCALED | _SCALED + _BIAS)
 _GUARDED = op("where")(op("isnan")(_SOFTMAX), is_number(0), _SOFTMAX)  # PyTorch's, for a query that sees no key
 _WEIGHTS = _SOFTMAX | _GUARDED | is_tuple_get_item(op("nn.dropout")(_SOFTMAX), 0)
@@ -95,9 +106,13 @@ def _attention(site: Site) -> Expr | None:
     query, key = _QUERY.laid_out(site, flips_query, lead), _KEY.laid_out(site, not flips_key, lead)
     value, bias = _VALUE.laid_out(site, flips_value, lead), [site[_BIAS]] if _BIAS in site else []
     _presume_no_stretching(site, query, key, value, bias)
-    layouts = [each.order == _AS_IT_IS for each in (query, key, value)] + [_MOVED_BACK not in site]
-    attributes = {"scale": _scale(site), "heads_first": tuple(map(int, layouts)), "drops_nan": _GUARDED in site}
-    result = site.call("vm.attention", query.atom, key.atom, value.atom, *bias, **attributes)
+    layouts = [each.has_heads_first for each in (query, key, value)] + [_MOVED_BACK not in site]
+    attributes = {
+        "scale": _scale(site, weights.dtype),
+        "heads_first": tuple(map(int, layouts)),
+        "drops_nan": _GUARDED in site,
+    }
+    result = site.call("vm.attention", query.value, key.value, value.value, *bias, **attributes)
     if rank == 3:
         return site.call("squeeze", result, axis=(0,))
     return result if len(products.shape) == 4 else site.call("relay.reshape", result, newshape=mixed.shape)
@@ -118,24 +133,22 @@ def _rank(site: Site, part: GraphPattern) -> int:
 
 def _presume_no_stretching(site: Site, query: _Laid, key: _Laid, value: _Laid, bias: Sequence[Expr]) -> None:
     """The formula broadcasts every operand. The operator stretches only the bias, and one head of keys."""
-    site.presume_equal(key.axis(_HEAD), query.axis(_HEAD), or_one=True)
+    site.presume_equal(key.extents[_HEAD], query.extents[_HEAD], or_one=True)
     for meaning in (_BATCH, _FEATURE):
-        site.presume_equal(key.axis(meaning), query.axis(meaning))
+        site.presume_equal(key.extents[meaning], query.extents[meaning])
     for meaning in (_BATCH, _HEAD, _POSITION):
-        site.presume_equal(value.axis(meaning), key.axis(meaning))
-    scores = [*map(query.axis, (_BATCH, _HEAD, _POSITION)), key.axis(_POSITION)]
+        site.presume_equal(value.extents[meaning], key.extents[meaning])
+    scores = [*query.extents[:_FEATURE], key.extents[_POSITION]]
     for each in bias:
         for axis in range(-len(site.tensor(each).shape), 0):
             site.presume_equal((each, axis), scores[axis], or_one=True)
 
 
-def _scale(site: Site) -> float:
-    if _SCALE not in site:
-        return 1.0
-    number = site.constant(_SCALE).value
-    scale, (_, largest) = number.item(), finite_range(NAMES[number.dtype])
-    scale = 1 / scale if _DIVIDED in site and scale else scale
-    if not 4 / largest < abs(scale) <= largest:  # a subnormal one has lost digits
+def _scale(site: Site, dtype: str) -> float:
+    """Two factors are merged only if neither can overflow. A subnormal one would have lost digits."""
+    factors, (_, largest) = [_ONCE.factor(site), _TWICE.factor(site)], finite_range(dtype)
+    scale = math.prod(factors)
+    if not 4 / largest < abs(scale) <= largest or (_TWICE.pattern in site and max(map(abs, factors)) > 1):
         raise MisfitError
     return scale
 

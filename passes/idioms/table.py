@@ -64,5 +64,8 @@ IDIOMS = [
     _norm("vm.layer_norm", is_centred=True),
     _norm("vm.rms_norm", is_centred=False),
     _gelu("nn.gelu", op("erf")(_times(X, math.sqrt(0.5)))),
-    _gelu("nn.gelu_tanh", op("tanh")(_TANH_SCALE * _CUBIC | _TANH_SCALE * X * (1 + 0.044715 * X * X))),
+    _gelu(
+        "nn.gelu_tanh",
+        op("tanh")(_TANH_SCALE * _CUBIC | _TANH_SCALE * X * (1 + (0.044715 * X * X | 0.044715 * _square(X)))),
+    ),
 ]

@@ -6,7 +6,7 @@ are equal, the run tests that, and otherwise computes what was written. So every
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
@@ -17,23 +17,25 @@ from pyrsistent import pvector
 
 from ...base.errors import known_as
 from ...ir.dtypes import INDEX
-from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Flow, Function, If, Tuple, Var, constant
+from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Flow, Function, If, Tuple, Var, as_block, constant
 from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.relations import Fit, fit, outline
-from ...ir.traversal import map_blocks, map_children, walk
+from ...ir.symbolic import Size
+from ...ir.traversal import map_blocks, map_children, map_nodes, walk
 from ...ir.types import TensorType
 from ...ops.application import can_fail
 from ...ops.registry import RELAX_OPERATORS
 from ..graph_patterns import CallOf, FieldOf, Found, GraphPattern, Matcher, may_match
 from .builder import BlockBuilder, evident_type
+from .dedup import fresh_copy
 from .definitions import Definitions, reads_in
 from .effects import Effects
 from .named_sizes import NamedSizes
 
 _Operator = TypeVar("_Operator", bound=Operator)
-Axis = tuple[Expr, int]  # of a tensor
+Extent = tuple[Expr, int] | int  # an axis of a tensor that the program has, or a static size
 
 
 class Rule(NamedTuple):
@@ -54,9 +56,15 @@ def rewritten(module: Module, rules: Iterable[Rule]) -> Module:
 
     def rewrite(function: Function) -> Function:
         definitions = Definitions(function, module)
-        return map_blocks(function, lambda block: _Rewriter(block, definitions, module).rewrite(rules))
+        new = map_blocks(function, lambda block: _Rewriter(block, definitions, module).rewrite(rules))
+        return new if new is function else map_nodes(new, Binding, _outside_dataflow)
 
     return module.map_functions(rewrite)
+
+
+def _outside_dataflow(binding: Binding) -> Binding:
+    """A replacement may branch, or read what ended with an earlier dataflow block."""
+    return binding if binding.flow is Flow.ORDINARY else replace(binding, flow=Flow.ORDINARY)
 
 
 def _applications(module: Module) -> Iterable[Apply]:
@@ -90,7 +98,6 @@ class Site:
 
     def __init__(self, root: Binding, found: Found, rewriter: _Rewriter) -> None:
         self.root, self.found, self.module = root, found, rewriter.module
-        self.ahead = BlockBuilder(self.module)  # what runs whether or not the presumptions hold
         self.conditions: list[Expr] = []
         self._rewriter = rewriter
 
@@ -120,24 +127,24 @@ class Site:
         made = RELAX_OPERATORS[operator](**attributes) if isinstance(operator, str) else operator
         return Apply(made, pvector(args), span=self.root.value.span)
 
-    def named(self, value: Expr) -> Expr:
-        """An atom for a value that cannot fail."""
-        start, atom = len(self.ahead.bindings), _as_atom(value, self.ahead)
-        for binding in self.ahead.bindings[start:]:
-            self._rewriter.sizes.follow(binding)
-        return atom
-
-    def presume_equal(self, axis: Axis, other: Axis, or_one: bool = False) -> None:
-        """That the size of `axis` is that of `other`, or with `or_one` that it may be 1 instead."""
-        size, wanted = (self._rewriter.sizes.type_of(atom).sizes[at] for atom, at in (axis, other))
+    def presume_equal(self, extent: Extent, other: Extent, or_one: bool = False) -> None:
+        """With `or_one`, the first may be 1 instead."""
+        size, wanted = map(self._size, (extent, other))
         if size == wanted or (or_one and size == 1):
             return
         if isinstance(size, int) and isinstance(wanted, int):
             raise MisfitError
-        actual, expected = (self.call("vm.size_of", atom, axis=at) for atom, at in (axis, other))
+        actual, expected, one = map(self._measured, (extent, other, 1))
         test = self.call("equal", actual, expected)
-        is_one = self.call("equal", actual, constant(np.ones((), INDEX)))
-        self.conditions.append(self.call("logical_or", test, is_one) if or_one else test)
+        self.conditions.append(self.call("logical_or", test, self.call("equal", actual, one)) if or_one else test)
+
+    def _size(self, extent: Extent) -> Size | None:
+        return extent if isinstance(extent, int) else self._rewriter.sizes.type_of(extent[0]).sizes[extent[1]]
+
+    def _measured(self, extent: Extent) -> Expr:
+        if isinstance(extent, int):
+            return constant(np.array(extent, INDEX))
+        return self.call("vm.size_of", extent[0], axis=extent[1])
 
 
 def _as_atom(value: Expr, out: BlockBuilder) -> Expr:
@@ -148,12 +155,18 @@ def _flattened(value: Expr, out: BlockBuilder) -> Expr:
     return map_children(value, lambda arg: _as_atom(arg, out)) if isinstance(value, Apply | Tuple) else value
 
 
+def _choice(site: Site, conditions: Sequence[Expr], then: Block, written: Block, out: BlockBuilder) -> If:
+    holds = _as_atom(reduce(lambda *tests: site.call("logical_and", *tests), conditions), out)
+    return If(holds, then, fresh_copy(written), span=site.root.value.span)
+
+
 class _Rewriter:
     """For one block."""
 
     def __init__(self, block: Block, definitions: Definitions, module: Module) -> None:
         self.module, self.matcher = module, Matcher(module, definitions.values)
         self._block, self._definitions = block, definitions
+        self._checks_before: defaultdict[Binding, list[Binding]] = defaultdict(list)
         self._positions = {binding.var: at for at, binding in enumerate(block.bindings)}
 
     @cached_property
@@ -172,6 +185,7 @@ class _Rewriter:
                 old, new = next(filter(None, outcomes), ((), [binding]))
                 gone.update(old)
                 done += reversed(new)
+            done += reversed(self._checks_before.get(binding, ()))
         return replace(self._block, bindings=pvector(reversed(done))) if gone else self._block
 
     def _applied(self, rule: Rule, root: Binding) -> tuple[list[Binding], list[Binding]] | None:
@@ -180,36 +194,31 @@ class _Rewriter:
             return None
         if (found := self.matcher.match(rule.pattern, root.var)) is None:
             return None
-        site = Site(root, found, self)
+        site, out = Site(root, found, self), BlockBuilder(self.module)
         try:
             if (value := rule.build(site)) is None:
                 return None
-            old, new = self._replacement(site, value)
+            value = self._fitting(_flattened(value, out), root)
+            old = self._unread(site, reads_in([*out.bindings, value, *site.conditions]))
         except (MisfitError, OperatorError):
             return None
         if rule.absorbs and not any(binding.var is found[rule.absorbs] for binding in old):
             return None
+        if site.conditions:
+            self._keep_order_of_faults(site, old)
+            fused = out.finish(out.emit(value, root.var.type), value.span)
+            out = BlockBuilder(self.module)
+            value = _choice(site, site.conditions, fused, Block(pvector(old), root.var), out)
+        new = [*out.bindings, replace(root, value=value)]
         self._definitions.reads.update(reads_in(new))
         self._definitions.reads.subtract(reads_in(old))
         return old, new
 
-    def _replacement(self, site: Site, value: Expr) -> tuple[list[Binding], list[Binding]]:
-        root, ahead, out = site.root, site.ahead, BlockBuilder(self.module)
-        value = _flattened(value, out)
+    def _fitting(self, value: Expr, root: Binding) -> Expr:
         type = evident_type(value, self.module)
         if type is None or outline(type) is not outline(root.var.type) or fit(type, root.var.type) == Fit.NEVER:
             raise MisfitError  # a constant of a higher rank has stretched the result
-        old = self._unread(site, reads_in([*ahead.bindings, *out.bindings, value]))
-        if site.conditions:
-            self._require_same_first_fault(old)
-            condition = _as_atom(reduce(lambda *tests: site.call("logical_and", *tests), site.conditions), ahead)
-            last = replace(root, var=replace(root.var))
-            written = Block(pvector([*old[:-1], last]), last.var, span=root.span)
-            value = If(condition, out.finish(out.emit(value, root.var.type), value.span), written, span=value.span)
-        else:
-            ahead.bindings += out.bindings
-        flow = Flow.ORDINARY if root.flow is Flow.ORDINARY else Flow.LOCAL
-        return old, [*[replace(each, flow=flow) for each in ahead.bindings], replace(root, value=value)]
+        return value
 
     def _unread(self, site: Site, needed: Counter[Var]) -> list[Binding]:
         """In order: the root, and the parts of the match that nothing else reads."""
@@ -228,12 +237,26 @@ class _Rewriter:
             raise MisfitError
         return sorted(unread, key=lambda binding: self._positions[binding.var])
 
-    def _require_same_first_fault(self, old: list[Binding]) -> None:
-        """They move to the root's place, which must be past nothing else that can fail."""
-        first = next(filter(self._may_fail, old), old[-1])
-        passed = self._block.bindings[self._positions[first.var] : self._positions[old[-1].var]]
-        if any(each.flow is not Flow.ORDINARY for each in old) or any(map(self._may_fail, set(passed) - set(old))):
-            raise MisfitError
+    def _keep_order_of_faults(self, site: Site, old: list[Binding]) -> None:
+        """The old bindings move to the root's place. Before they pass another that can fail, they get their chance."""
+        passed: list[Binding] = []
+        is_doubtful = False
+        for at in range(self._positions[old[0].var], self._positions[site.root.var]):
+            if (binding := self._block.bindings[at]) in old:
+                passed.append(binding)
+                is_doubtful = is_doubtful or self._may_fail(binding)
+            elif is_doubtful and self._may_fail(binding):
+                self._check_before(binding, site, passed)
+                is_doubtful = False
+
+    def _check_before(self, other: Binding, site: Site, passed: list[Binding]) -> None:
+        """Run them for their faults alone, unless what is presumed of the tensors so far holds."""
+        place, out, nothing = self._positions[other.var], BlockBuilder(self.module), constant(True)
+        tests = [x for x in site.conditions if all(self._positions.get(var, -1) < place for var in reads_in([x]))]
+        if tests:
+            out.emit(_choice(site, tests, as_block(nothing), Block(pvector(passed), nothing), out), nothing.type)
+            self._checks_before[other] += out.bindings
+            self._definitions.reads.update(reads_in(out.bindings))
 
     def _may_fail(self, binding: Binding) -> bool:
         if binding.var in self._definitions.unfailing:

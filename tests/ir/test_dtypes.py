@@ -9,7 +9,7 @@ import batonvm
 import ml_dtypes
 import numpy as np
 import pytest
-from batonvm import ADT
+from batonvm import ADT, compat
 from batonvm.frontend.files import read_tensor
 from batonvm.frontend.relay.tensor_records import decode_tensor, encode_tensor
 from batonvm.ir.dtypes import FLOATS, epsilon, finite_range
@@ -102,6 +102,11 @@ def test_a_tensor_of_pytorch_is_an_argument(executor):
     torch = pytest.importorskip("torch")
     main = function("def @main(%x: Tensor[(2), bfloat16]) { -%x }", executor)
     assert main(torch.tensor([1.5, 0, 2], dtype=torch.bfloat16)[::2]).tolist() == [-1.5, -2]
+
+
+def test_a_tensor_of_compat_is_an_argument(executor):
+    main = function("def @main(%x: Tensor[(2), bfloat16]) { -%x }", executor)
+    assert main(compat.nd.array(bfloats(1.5, 2))).tolist() == [-1.5, -2]
 
 
 def test_without_its_package_it_is_refused_at_its_line():

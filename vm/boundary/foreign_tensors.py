@@ -32,6 +32,8 @@ def foreign_array(value: Any) -> np.ndarray:
             raise BufferError(advice_on(name))
         bits = value.resolve_neg().view(getattr(sys.modules["torch"], as_bits(name)))  # which NumPy's DLPack takes
         return foreign_array(bits).view(name)
+    if str(getattr(value, "dtype", "")) in EMULATED_FLOATS and hasattr(value, "__array__"):
+        return np.asarray(value)
     array = np.from_dlpack(value)
     if not array.size:
         return array

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from batonvm.ir.expr import Apply, If
 from batonvm.passes.idioms import find_idioms, table
-from support import ROOT, after, failure, nodes, script
+from support import ROOT, after, failure, function, line_of, nodes, script
 
 ROOT_2, TANH_SCALE = math.sqrt(2), math.sqrt(2 / math.pi)
 MEAN = "mean({}, axis=[-1], keepdims=True)"
@@ -147,8 +147,34 @@ def test_sizes_that_may_differ_keep_their_meaning_and_their_faults(executor):
     assert error.message == failure(reference, *qkv, normal(1, 1, 1, 4)).message
 
 
-def test_a_check_does_not_move_past_another():
-    assert "vm.attention" not in operators(attention('("c", 1, 1, "m")', between="other = R.reshape(mask, (5,))"))
+@pytest.mark.parametrize(
+    ("length", "culprit"), [(4, "products + mask"), (1, "R.reshape(mask"), (5, None)], ids=["both", "later", "neither"]
+)
+def test_faults_keep_their_order(length, culprit, executor):
+    text = attention('("c", 1, 1, "m")', between="other = R.reshape(mask, (5,))")
+    assert "vm.attention" in operators(text)
+    args = [*[normal(1, 5, 2, 32, seed=seed) for seed in range(3)], normal(1, 1, 1, length)]
+    if culprit:
+        assert failure(function(text, executor), *args).line == line_of(text, culprit)
+    else:
+        np.testing.assert_allclose(function(text, executor)(*args), function(text, "debug")(*args), atol=1e-5)
+
+
+def test_a_formula_across_dataflow_blocks():
+    text = script("""
+        def main(q: R.Tensor(("b", 2, "n", 8), "float32"), mask: R.Tensor(("c", 1, 1, "m"), "float32")):
+            with R.dataflow():
+                k = R.tanh(q)
+                turned = R.permute_dims(k, [0, 1, 3, 2])
+                R.output(turned)
+            _ = R.astype(q, "int8")
+            with R.dataflow():
+                scores = R.matmul(q, turned) / R.const(2, "float32") * R.const(0.25, "float32")
+                y = R.matmul(R.nn.softmax(scores + mask), q)
+                R.output(y)
+            return y""")
+    assert "vm.attention" in operators(text)
+    assert_agree(text, [normal(1, 2, 5, 8), normal(1, 1, 1, 5)], [normal(1, 2, 5, 8), normal(2, 1, 1, 1)])
 
 
 def test_a_new_idiom_is_one_row(monkeypatch):
