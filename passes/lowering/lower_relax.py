@@ -61,7 +61,8 @@ class _Lowering:
             for new, old in zip(params, function.params, strict=True)
         ]
         out.checked_together(checks)
-        body = self._block(function.body, out, function.result_type)
+        with self._formulas.scope():
+            body = self._block(function.body, out, function.result_type)
         return replace(function, params=pvector(params), body=body, result_type=erased(function.result_type))
 
     def _variable(self, var: Var, type: Type) -> Var:
@@ -90,7 +91,8 @@ class _Lowering:
     ) -> Expr:
         def lowered(node: Any) -> Any:
             if isinstance(node, Block):
-                return self._block(node, out.nested(span), wanted, returned_at)
+                with self._formulas.scope():
+                    return self._block(node, out.nested(span), wanted, returned_at)
             return map_children(node, lowered, lambda var: self._variable(var, erased(var.type)))
 
         span = out.span

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 
-from ...ir.expr import ATOMS, Apply, Binding, Constant, Expr, Function, MatchCast, Node, ShapeExpr, Var, constant
+from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Function, MatchCast, Node, ShapeExpr, Var, constant
 from ...ir.module import Module
 from ...ir.relations import Fit, fit
 from ...ir.symbolic import Symbol
-from ...ir.traversal import binders, nodes_in, walk
+from ...ir.traversal import binders, children, nodes_in
 from ...ir.types import TensorType
 from ...ops.folding import elements_in, folded
 from ..type_rules.broadcast_sizes import Formulas, replacement_in
@@ -28,10 +29,15 @@ class Definitions:
         self.unfailing: set[Var] = set()  # the casts that check nothing
         self._module, self._formulas = module, Formulas()
         self._seen: set[Symbol] = set()
-        for node in walk(function):
-            if isinstance(node, Binding) and (value := self._meaning(node.var, node.value)) is not None:
-                self.values[node.var] = value
-            self._seen.update(*[var.type.symbols for var in binders(node)])
+        self._read(function)
+
+    def _read(self, node: Node) -> None:
+        if isinstance(node, Binding) and (value := self._meaning(node.var, node.value)) is not None:
+            self.values[node.var] = value
+        self._seen.update(*[var.type.symbols for var in binders(node)])
+        with self._formulas.scope() if isinstance(node, Block) else nullcontext():
+            for child in () if isinstance(node, Apply) else children(node):
+                self._read(child)
 
     def _meaning(self, var: Var, value: Expr) -> Expr | None:
         if isinstance(value, ATOMS):

@@ -6,7 +6,8 @@ cast and so drops it: a check would read the tensor, and keep its operator from 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any
 
@@ -50,6 +51,14 @@ class Formulas:
     def __init__(self) -> None:
         self.of: dict[Size, Size] = {}
         self._ones: dict[Size, frozenset[Size]] = {}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Another branch may give the same symbols other values."""
+        outer = len(self.of)
+        yield
+        while len(self.of) > outer:
+            del self._ones[self.of.popitem()[0]]
 
     def define(self, symbol: Symbol, formula: Size) -> None:
         self.of[symbol] = formula

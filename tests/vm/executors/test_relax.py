@@ -326,3 +326,18 @@ def test_the_codes_of_a_reshape_read_back_once_its_shape_is_computed(executor, s
 def test_a_code_of_a_reshape_must_have_an_axis():
     with pytest.raises(batonvm.CompileError, match="not all axes"):
         batonvm.parse(script('def main(x: R.Tensor((4,), "float32")): return R.reshape(x, [2, 2], inferred=[2])'))
+
+
+def test_what_a_symbol_names_in_one_branch_proves_nothing_in_the_other(executor):
+    text = script("""
+        def main(c: R.Tensor((), "bool"), x: R.Tensor(("a",), "float32"), y: R.Tensor(("b",), "float32"), z: R.Tensor(ndim=1)):
+            a, b, s = T.int64(), T.int64(), T.int64()
+            if c:
+                _ = R.match_cast(R.shape([T.Select(a == 1, b, a)]), R.Shape([s]))
+                result = x
+            else:
+                _ = R.match_cast(z, R.Tensor((s,)))
+                total = x + y
+                result = R.match_cast(total, R.Tensor((s,), "float32"))
+            return result""")
+    assert "must be" in failure(function(text, executor), False, floats(1), floats(1, 2), floats(1, 2, 3)).message
