@@ -69,8 +69,8 @@ class Call(Expr):
     def _written_kernel_call(self, call: Any) -> tuple[Any, list[Any], list[Any]]:
         if not call.shapes:
             return KernelName(call.kernel), list(call.args.fields), []
-        forms = zip(call.shapes, call.dtypes, strict=True)
-        results = [ShapedBy(s, d) if isinstance(s, expr.Var) else TensorType(s.type.sizes, d) for s, d in forms]
+        pairs = zip(call.shapes, call.dtypes, strict=True)
+        results = [ShapedBy(s, d) if isinstance(s, expr.Var) else TensorType(s.type.sizes, d) for s, d in pairs]
         types = results if len(results) == 1 else [said(vocabulary.tuple_type, results)]
         args = call.args
         if not isinstance(args, expr.Tuple) and not hasattr(getattr(args, "type", None), "fields"):

@@ -31,7 +31,7 @@ from ...ir.types import (
 from ...passes.lowering.size_code import erased
 from ...passes.type_rules.unification import MismatchError, Solver
 from ..bytecode.layouts import Kind, Primitive, Text
-from ..bytecode.outlines import head_of, misfit_message
+from ..bytecode.outlines import Opened, head_of, misfit_message
 from ..values import Closure, Record, Reference, Shape, met_again
 from .foreign_tensors import is_lazy
 from .relax_arguments import narrowed, scalars_of
@@ -43,7 +43,7 @@ class Memory(Protocol):
 
     def make(self, head: Any, fields: list[Any]) -> Any: ...
 
-    def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
+    def open(self, value: Any) -> Opened:
         """An array of the caller's own, or a head and fields."""
         ...
 
@@ -70,7 +70,7 @@ class RecordMemory:
     def make(self, head: Any, fields: list[Any]) -> Any:
         return Record(head, fields)
 
-    def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
+    def open(self, value: Any) -> Opened:
         return (value.head, value.fields) if isinstance(value, Record) else own_copy(value)
 
     def set_content(self, reference: Any, content: Any) -> None:
@@ -80,6 +80,7 @@ class RecordMemory:
 # A visit gives a finished value, or a builder and the (value, type) pairs that it needs first.
 _Builder = Callable[[list[Any]], Any]
 _Visit = tuple[Any, Iterator[tuple[Any, Type | None]] | None]
+_Plan = tuple[_Builder, Sequence[Any]]  # also the types of the fields
 _HIDDEN = Hole()  # as the type of what Python holds on to but never looks into
 
 
@@ -126,6 +127,15 @@ def _hidden(fields: Sequence[Any]) -> Iterator[tuple[Any, Type]]:
     return zip(fields, repeat(_HIDDEN))
 
 
+def builder_for(head: Any) -> _Builder | None:
+    """What makes Python's value from the fields of a tuple, a shape, a primitive value or a data value."""
+    if isinstance(head, Constructor):
+        return partial(ADT, head.name)
+    if isinstance(head, Primitive):
+        return lambda parts: parts[0].item()
+    return tuple if head is Kind.TUPLE else Shape if head is Kind.SHAPE else None
+
+
 def _as_option(value: Any) -> ADT:
     """Relax takes and gives an `Option` as the bare value, or None."""
     if isinstance(value, ADT) and value.constructor in ("Some", "None"):
@@ -160,7 +170,7 @@ class Boundary:
         self._references: dict[Hashable, Reference] = {}
         self._unfilled: list[Reference] = []
         self._closures: list[Closure] = []
-        self._field_types: dict[tuple[Type | None, Any], tuple[_Builder, Sequence[Any]]] = {}
+        self._field_types: dict[tuple[Type | None, Any], _Plan] = {}
 
     # Into the executor
 
@@ -247,14 +257,14 @@ class Boundary:
         value = self._as_list(value, type) if isinstance(value, list) else value
         if not isinstance(value, ADT) or not isinstance(value.constructor, str):
             raise MisfitError(f"expected an ADT of type {type}, but got {described(value)}")
-        if (form := self._field_types.get((type, value.constructor))) is None:
+        if (plan := self._field_types.get((type, value.constructor))) is None:
             constructors = {constructor.name: constructor for constructor in self._module.types[type.name].constructors}
             if (constructor := constructors.get(value.constructor)) is None:
                 raise MisfitError(
                     f"`{value.constructor}` is no constructor of {type}, which has {', '.join(constructors)}"
                 )
-            form = self._field_types[type, value.constructor] = self._building(constructor), constructor.fields_at(type)
-        build, types = form
+            plan = self._field_types[type, value.constructor] = self._building(constructor), constructor.fields_at(type)
+        build, types = plan
         if len(types) != len(value.fields):
             raise MisfitError(f"`{value.constructor}` has {counted(len(types), 'field')}, not {len(value.fields)}")
         return build, zip(value.fields, types)  # noqa: B905 (`strict` doubles the cost)
@@ -333,24 +343,23 @@ class Boundary:
         if isinstance(opened, np.ndarray):
             return opened, None
         head, fields = opened
-        if form := self._field_types.get((type, head)):
-            return form[0], zip(fields, form[1])  # noqa: B905
+        if plan := self._field_types.get((type, head)):
+            return plan[0], zip(fields, plan[1])  # noqa: B905
         if head is Kind.REFERENCE:
             return self._reference(value, type), None
         if type is _HIDDEN:
             return lambda parts: Record(head, parts), _hidden(fields)
         if isinstance(head, Text):
             return head.value, None
+        if (build := builder_for(head)) is None:
+            return lambda parts: self._closure(Record(head, parts), type), _hidden(fields)
         if head is Kind.SHAPE or isinstance(head, Primitive):
-            return Shape if head is Kind.SHAPE else lambda parts: parts[0].item(), _hidden(fields)
-        if head is Kind.TUPLE or isinstance(head, Constructor):
-            build, types = self._result_form(head, len(fields), type)
-            return build, zip(fields, types, strict=True)
-        return lambda parts: self._closure(Record(head, parts), type), _hidden(fields)
+            return build, _hidden(fields)
+        build, types = self._result_plan(head, build, len(fields), type)
+        return build, zip(fields, types, strict=True)
 
-    def _result_form(self, head: Any, count: int, type: Type | None) -> tuple[_Builder, Sequence[Type | None]]:
+    def _result_plan(self, head: Any, build: _Builder, count: int, type: Type | None) -> _Plan:
         """Objects describe themselves. Types are followed only to learn those of closures and references."""
-        build: _Builder = tuple if head is Kind.TUPLE else partial(ADT, head.name)
         if isinstance(head, Constructor) and head.result.name == "Option" and has_bare_options(self._module):
             build = _bare
         if not isinstance(type, TupleType | DataType):

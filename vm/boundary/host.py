@@ -10,7 +10,6 @@ import numpy as np
 from ...adt.value import nested_text
 from ...base.errors import ExecutionError, nearest, printable
 from ...ir.expr import ASSERT, FILL, PRINT
-from ..values import Shape
 
 
 class FailedAssertionError(ExecutionError, AssertionError):
@@ -40,10 +39,11 @@ def _assert(format: str, condition: Any, *values: Any) -> tuple[()]:
     return ()
 
 
-def _fill(name: str, args: tuple[Any, ...], *forms: Any) -> Any:
-    shapes: tuple[Shape, ...] = forms[: len(forms) // 2]
+def _fill(name: str, args: tuple[Any, ...], *shapes_and_dtypes: Any) -> Any:
+    count = len(shapes_and_dtypes) // 2
+    shapes, dtypes = shapes_and_dtypes[:count], shapes_and_dtypes[count:]
     try:
-        results = tuple(np.zeros(shape, dtype) for shape, dtype in zip(shapes, forms[len(shapes) :], strict=True))
+        results = tuple(np.zeros(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True))
     except ValueError:
         raise ExecutionError(f"the results of `{name}` cannot have the shapes {[list(s) for s in shapes]}") from None
     host_function(name)(*args, *results)

@@ -1,6 +1,6 @@
-"""The quick way into and out of native code, for tensors, numbers, tuples and data values in their usual forms.
+"""The quick way into and out of native code, for tensors, numbers, tuples and data values as they usually come.
 
-It refuses nothing. At the first argument that is wrong or merely unusual it gives up, and `boundary.py` starts anew.
+It refuses nothing. At the first argument that is wrong or merely unusual it gives up, and `crossing.py` starts anew.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from array import array
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,13 @@ import numpy as np
 from ...adt.value import ADT
 from ...base.memory import OBJECT_BYTES, require_room
 from ...ir.dtypes import BYTES, DTYPES, EMULATED_FLOATS, FLOATS, INTEGERS, finite_range
-from ...ir.expr import Constructor
 from ...ir.module import Module
 from ...ir.types import DataType, TensorType, TupleType, Type, TypeTooLargeError
-from ..bytecode.layouts import OBJECT, Kind, Layout, Layouts, Primitive, Rep
+from ..bytecode.layouts import OBJECT, Kind, Layout, Layouts, Rep
 from ..runtime.words import data_address, scalar_bits, scalar_from_bits, word_at, words_at
-from ..values import Shape, met_again
+from ..values import met_again
+from .crossing import builder_for
+from .tensor_arguments import shape_fits
 
 _FLOAT_CODES = {name: np.dtype(name).char for name in FLOATS if name not in EMULATED_FLOATS}
 
@@ -43,11 +44,11 @@ class Frame:
         self.lent_ids = set(map(id, lent.values())) if lent else ()
 
 
-class _Form:
+class _Encoding:
     """How a value of one type gets into a register or a field. This one stands for the types that cannot."""
 
     def __init__(self) -> None:
-        self.key = id(self) << 64  # plus a value's id, it names that value in this form
+        self.key = id(self) << 64  # plus a value's id, it names that value in this encoding
         self.is_lent = False
 
     def write(self, value: Any, start: int, pending: list[Any]) -> int | list[int]:
@@ -55,7 +56,7 @@ class _Form:
         raise _UnusualError
 
 
-class _Scalar(_Form):
+class _Scalar(_Encoding):
     def __init__(self, dtype: str, box: Layout | None) -> None:
         super().__init__()
         self._dtype, self._mask = np.dtype(dtype), (1 << 8 * BYTES[dtype]) - 1
@@ -76,24 +77,16 @@ class _Scalar(_Form):
         return bits << 32 | self._immediate if self._immediate else [self._box.number << 32, bits]
 
 
-class _Tensor(_Form):
+class _Tensor(_Encoding):
     def __init__(self, type: TensorType, is_overwritten: bool) -> None:
         super().__init__()
         self._dtype, self._shape = np.dtype(type.dtype), type.shape
         self._dtype_number, self.is_lent = DTYPES.index(type.dtype), is_overwritten
 
-    def _fits(self, shape: tuple[int, ...]) -> bool:
-        if len(shape) != len(self._shape):
-            return False
-        for real, size in zip(shape, self._shape):  # noqa: B905, SIM110 (both are slower)
-            if real != size and type(size) is int:
-                return False
-        return True
-
     def write(self, value: Any, start: int, pending: list[Any]) -> int | list[int]:
         if type(value) is not np.ndarray or (value.dtype is not self._dtype and value.dtype != self._dtype):
             raise _UnusualError
-        if (shape := value.shape) != self._shape and not self._fits(shape):
+        if (shape := value.shape) != self._shape and not shape_fits(shape, self._shape):
             raise _UnusualError
         if (flags := value.flags).carray:
             return [0, data_address(value), 0, self._dtype_number, len(shape), *shape]
@@ -102,7 +95,7 @@ class _Tensor(_Form):
         return [0, data_address(value), value.nbytes << 1 | 1, self._dtype_number, len(shape), *shape]
 
 
-class _Record(_Form):
+class _Record(_Encoding):
     """A tuple, or the fields of one constructor."""
 
     def __init__(self, writer: ArgumentWriter, head: Any, types: Sequence[Type]) -> None:
@@ -111,19 +104,19 @@ class _Record(_Form):
         self._blank = [self._layout.number << 32] * (len(types) + 1) if types else self._layout.immediate
 
     @cached_property
-    def _fields(self) -> list[tuple[int, _Form, int]]:
-        forms = map(self._writer.form, self._types, self._layout.reps)
-        return list(zip(range(len(self._types)), forms, self._layout.slots, strict=True))
+    def _fields(self) -> list[tuple[int, _Encoding, int]]:
+        encodings = map(self._writer.encoding, self._types, self._layout.reps)
+        return list(zip(range(len(self._types)), encodings, self._layout.slots, strict=True))
 
     def write(self, value: Any, start: int, pending: list[Any]) -> int | list[int]:
         if type(value) is not tuple or len(value) != len(self._types):
             raise _UnusualError
-        for index, form, slot in self._fields:
-            pending.append((value[index], form, start + slot))
+        for index, encoding, slot in self._fields:
+            pending.append((value[index], encoding, start + slot))
         return self._blank
 
 
-class _Data(_Form):
+class _Data(_Encoding):
     def __init__(self, writer: ArgumentWriter, type: DataType) -> None:
         super().__init__()
         self._writer, self._type = writer, type
@@ -144,9 +137,9 @@ class ArgumentWriter:
 
     def __init__(self, module: Module, layouts: Layouts, overwritten: Any) -> None:
         self.module, self.layouts, self._overwritten = module, layouts, overwritten
-        self.form: Callable[[Type, Rep], _Form] = cache(self._form)
+        self.encoding: Callable[[Type, Rep], _Encoding] = cache(self._encoding)
 
-    def _form(self, type: Type, rep: Rep) -> _Form:
+    def _encoding(self, type: Type, rep: Rep) -> _Encoding:
         if isinstance(type, TensorType):
             is_overwritten = (type.dtype, len(type.shape)) in self._overwritten
             if type.shape:
@@ -155,25 +148,25 @@ class ArgumentWriter:
                 return _Scalar(type.dtype, self.layouts.of(type.dtype, 1) if rep == OBJECT else None)
         if isinstance(type, TupleType):
             return _Record(self, Kind.TUPLE, type.fields)
-        return _Data(self, type) if isinstance(type, DataType) else _Form()
+        return _Data(self, type) if isinstance(type, DataType) else _Encoding()
 
 
-def frame_of(args: Sequence[Any], forms: Sequence[_Form]) -> Frame | None:
+def frame_of(args: Sequence[Any], encodings: Sequence[_Encoding]) -> Frame | None:
     """The caller keeps the arguments alive. What they share stays shared."""
     words, links, lent = [0] * (len(args) + 1), [], {}
     positions: dict[int, int] = {}
-    pending = list(zip(args, forms, range(1, len(words))))  # noqa: B905 (`strict` doubles the cost)
+    pending = list(zip(args, encodings, range(1, len(words))))  # noqa: B905 (`strict` doubles the cost)
     try:
         while pending:
-            value, form, slot = pending.pop()
-            if (position := positions.get(key := form.key + id(value))) is None:
-                made = form.write(value, position := len(words), pending)
+            value, encoding, slot = pending.pop()
+            if (position := positions.get(key := encoding.key + id(value))) is None:
+                made = encoding.write(value, position := len(words), pending)
                 if isinstance(made, int):
                     words[slot] = made
                     continue
                 words += made
                 positions[key] = position
-                if form.is_lent:
+                if encoding.is_lent:
                     lent[position] = value
             words[slot] = position
             links.append(slot)
@@ -192,7 +185,7 @@ class ResultReader:
     def _how_to_read(self, number: int) -> tuple[Layout, Callable[[list[Any]], Any] | None, list[int]]:
         """Also what builds the value, unless it is a tensor or a scalar, and which of its fields are objects."""
         layout = self._layouts.all[number]
-        return layout, _builder(layout.head), [index for index, rep in enumerate(layout.reps) if rep not in DTYPES]
+        return layout, builder_for(layout.head), [index for index, rep in enumerate(layout.reps) if rep not in DTYPES]
 
     def read(self, word: int, read_array: Callable[[int], Any], lent: Collection[int]) -> Any:
         """`lent` has the ids of the arguments that come back as themselves."""
@@ -237,11 +230,3 @@ def fields_at(word: int, layout: Layout) -> list[Any]:
     for index, dtype in layout.scalar_fields:
         fields[index] = scalar_from_bits(fields[index], dtype)
     return fields
-
-
-def _builder(head: Any) -> Callable[[list[Any]], Any] | None:
-    if isinstance(head, Constructor):
-        return partial(ADT, head.name)
-    if isinstance(head, Primitive):
-        return lambda parts: parts[0].item()
-    return tuple if head is Kind.TUPLE else Shape if head is Kind.SHAPE else None

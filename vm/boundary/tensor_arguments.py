@@ -37,15 +37,18 @@ def as_tensor(value: Any, wanted: TensorType) -> np.ndarray:
         return array
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    if NAMES[array.dtype] != wanted.dtype or not _fits(array.shape, wanted.shape):
+    if NAMES[array.dtype] != wanted.dtype or not shape_fits(array.shape, wanted.shape):
         raise MisfitError(f"expected {wanted}, but got {described(array)}")
     return array
 
 
-def _fits(shape: tuple[int, ...], wanted: tuple[object, ...]) -> bool:
-    return len(shape) == len(wanted) and all(
-        size == real or not isinstance(size, int) for real, size in zip(shape, wanted, strict=True)
-    )
+def shape_fits(shape: tuple[int, ...], wanted: tuple[object, ...]) -> bool:
+    if len(shape) != len(wanted):
+        return False
+    for real, size in zip(shape, wanted):  # noqa: B905, SIM110 (both are slower)
+        if real != size and type(size) is int:
+            return False
+    return True
 
 
 def own_type(value: Any) -> TensorType:
@@ -54,8 +57,12 @@ def own_type(value: Any) -> TensorType:
     if array.dtype.name not in TABLE:
         raise MisfitError(f"{described(value)} is not a value that a program can take")
     is_literal = isinstance(value, int | float | list) and not isinstance(value, np.generic)
-    narrowed = {"int64": "int32", "float64": "float32"} if is_literal else {}
-    return TensorType(array.shape, narrowed.get(array.dtype.name, array.dtype.name))
+    return TensorType(array.shape, literal_dtype(array) if is_literal else array.dtype.name)
+
+
+def literal_dtype(numbers: np.ndarray) -> str:
+    """64 bits narrow to 32."""
+    return {"int64": "int32", "float64": "float32"}.get(numbers.dtype.name, numbers.dtype.name)
 
 
 def _as_array(value: Any, wanted: TensorType | None) -> np.ndarray:

@@ -247,8 +247,8 @@ class _Writer:
                 return self._host_call(function, args, type)
             case expr.CallKernel():
                 return self._user_kernel(var, value)
-            case expr.MatchCast(operand, form):
-                return self._cast(operand, form)
+            case expr.MatchCast(operand, outline):
+                return self._cast(operand, outline)
             case expr.ShapeExpr():
                 return self._tuple(var, self._sizes(value))
             case expr.PrimValue():
@@ -314,11 +314,11 @@ class _Writer:
     def _host_call(self, callee: str | Operator, args: Sequence[Expr], result: Type) -> Reg:
         return self._define(OBJECT, op.CallHost, callee, self._atoms(args, [OBJECT] * len(args)), result, self._site())
 
-    def _cast(self, operand: Expr, form: Type) -> Reg:
+    def _cast(self, operand: Expr, outline: Type) -> Reg:
         obj = self._as(self._atom(operand), OBJECT)
-        if isinstance(form, TupleType):  # an argument may bring the first tuple of this length
-            self._layouts.of(Kind.TUPLE, len(form.fields))
-        self._code.append(op.Expect(obj, form, self._site()))
+        if isinstance(outline, TupleType):  # an argument may bring the first tuple of this length
+            self._layouts.of(Kind.TUPLE, len(outline.fields))
+        self._code.append(op.Expect(obj, outline, self._site()))
         return obj
 
     def _callee_rep(self, callee: Expr) -> Rep | None:

@@ -10,7 +10,8 @@ from __future__ import annotations
 import inspect
 import re
 import typing
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
 
@@ -51,6 +52,9 @@ class Instruction:
             if role in roles and (value := getattr(self, name)) is not None:
                 found += value if isinstance(value, tuple) else (value,)
         return found
+
+    def with_branches(self, branches: Iterable[Code]) -> Instruction:
+        return replace(self, branches=tuple(branches)) if isinstance(self, If | Switch) else self
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -159,7 +163,7 @@ class CallHost(Instruction):
 
 @instruction
 class Expect(Instruction):
-    """End the whole call unless obj has this form"""
+    """End the whole call unless obj has the outline `form`"""
 
     obj: Annotated[Reg, Role.BORROWS]
     form: Type

@@ -81,6 +81,11 @@ class Layout:
     def scalar_fields(self) -> list[tuple[int, str]]:
         return [(index, rep) for index, rep in enumerate(self.reps) if rep in DTYPES]
 
+    @cached_property
+    def holds_array(self) -> bool:
+        """Whether it is that of a tensor or of a boxed scalar."""
+        return self.head is Kind.TENSOR or isinstance(self.head, str)
+
     @property
     def is_immediate(self) -> bool:
         return BYTES[self.head] <= 4 if isinstance(self.head, str) else not self.reps

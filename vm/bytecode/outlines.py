@@ -1,4 +1,4 @@
-"""The outermost form of a value at run time, which is what a lowered cast checks."""
+"""The outline of a value: what its outermost object shows at run time. That is what a lowered cast checks."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def head_of(type: Type) -> Kind | Primitive:
     )
 
 
-def _record_form(head: Any, fields: int) -> Type:
+def _record_outline(head: Any, fields: int) -> Type:
     if isinstance(head, Primitive):
         return PrimType(head.dtype)
     if isinstance(head, Kind):
@@ -39,23 +39,23 @@ def _record_form(head: Any, fields: int) -> Type:
     return FuncType((ANY,) * head.arity, ANY) if hasattr(head, "arity") else ANY
 
 
-def has_form(layout: Layout, form: Type) -> bool:
+def has_outline(layout: Layout, outline: Type) -> bool:
     """For all but a tensor with a header, whose layout does not tell its rank and dtype."""
-    return fit(_record_form(layout.head, len(layout.reps)), form) == Fit.ALWAYS
+    return fit(_record_outline(layout.head, len(layout.reps)), outline) == Fit.ALWAYS
 
 
-def misfit_message(value: Opened, form: Type) -> str | None:
-    """Why the value does not have this form, if it does not."""
+def misfit_message(value: Opened, outline: Type) -> str | None:
+    """Why the value does not have this outline, if it does not."""
     if isinstance(value, np.ndarray):
         actual: Type = TensorType(value.shape, NAMES[value.dtype])
     else:
-        actual = _record_form(value[0], len(value[1]))
-    if fit(actual, form) == Fit.ALWAYS:
+        actual = _record_outline(value[0], len(value[1]))
+    if fit(actual, outline) == Fit.ALWAYS:
         return None
     is_text = isinstance(value, tuple) and isinstance(value[0], Text)
-    found = "a string or None" if is_text else _form_text(actual)
-    return f"expected {_form_text(form)}, but got {found}"
+    found = "a string or None" if is_text else _outline_text(actual)
+    return f"expected {_outline_text(outline)}, but got {found}"
 
 
-def _form_text(form: Type) -> str:
-    return "a list of one element" if isinstance(form, RefType) else script_type(form)
+def _outline_text(outline: Type) -> str:
+    return "a list of one element" if isinstance(outline, RefType) else script_type(outline)

@@ -59,9 +59,8 @@ class Program:
         def rewritten(code: Code, routine: Routine) -> Code:
             changed: list[Instruction] = []
             for instruction in code:
-                if branches := [rewritten(branch, routine) for branch in instruction.operands(Role.BRANCHES)]:
-                    instruction = replace(instruction, branches=tuple(branches))  # type: ignore[type-var]
-                changed += change(instruction, routine)
+                branches = [rewritten(branch, routine) for branch in instruction.operands(Role.BRANCHES)]
+                changed += change(instruction.with_branches(branches), routine)
             return tuple(changed)
 
         with deep_recursion():

@@ -6,8 +6,6 @@ object and costs nothing, until the object goes while the field is still needed;
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ...base.errors import InternalError
 from . import instructions as op
 from .instructions import Code, Instruction, Reg, Role
@@ -101,7 +99,7 @@ class _Counter:
         for reg in dying:
             self._secure_fields(reg)
         counted = [_Counter(self._registers, code, dying, self._loans_under(dying)).run() for code in branches]
-        return replace(instruction, branches=tuple(counted))  # type: ignore[type-var]
+        return instruction.with_branches(counted)
 
     def _loans_under(self, roots: list[Reg]) -> _Loans:
         loans, waiting = {}, list(roots)

@@ -24,7 +24,7 @@ def with_reuse(routine: Routine) -> Routine:
         for at in range(len(done)):
             instruction = done[at]
             if branches := instruction.operands(Role.BRANCHES):
-                done[at] = replace(instruction, branches=tuple([rewritten(branch) for branch in branches]))  # type: ignore[type-var]
+                done[at] = instruction.with_branches([rewritten(branch) for branch in branches])
             elif isinstance(instruction, op.Dismantle):
                 rest = _reusing(tuple(done[at + 1 : at + _HORIZON]), len(registers), instruction.layout, _HORIZON)
                 if rest is not None:
@@ -49,5 +49,5 @@ def _reusing(code: Code, cell: Reg, layout: Layout, horizon: int) -> Code | None
         reusing = [_reusing(branch, cell, layout, (horizon - at) // 2) for branch in branches]
         if any(reusing):
             changed = [new or (op.FreeCell(cell, layout), *old) for new, old in zip(reusing, branches, strict=True)]
-            return (*code[:at], replace(instruction, branches=tuple(changed)), *code[at + 1 :])  # type: ignore[type-var]
+            return (*code[:at], instruction.with_branches(changed), *code[at + 1 :])
     return None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +14,15 @@ from ...adt.value import ADT
 from ...base.errors import Span
 from ...ir.dtypes import DTYPES
 from ...ir.expr import Constant, Constructor, Expr, Var
-from ...ir.module import Module
 from ...ir.types import ANY, UNIT
 from ..boundary.crossing import Boundary
 from ..bytecode import instructions as op
 from ..bytecode.instructions import Instruction, Role
 from ..bytecode.layouts import OBJECT, Kind
 from ..bytecode.program import Routine
+from ..executors.compiled import CompiledExecutor
 from ..executors.debug import DebugExecutor, Evaluation
-from ..executors.executor import Invocation
+from ..executors.executor import Executor
 from ..executors.interpreter import BytecodeExecutor
 from ..executors.native import NativeExecutor
 from ..values import Record
@@ -62,42 +62,37 @@ def _noted(value: Any) -> list[Any]:
     return arrays
 
 
-class NotingDebug(DebugExecutor):
-    def __init__(self, module: Module, entries: Sequence[str]) -> None:
-        super().__init__(module, entries)
-        self.history = History()
-
-    def _invocation(self) -> AbstractContextManager[Invocation]:
-        return nullcontext(_NotingEvaluation(self))
-
-
 class _NotingEvaluation(Evaluation):
-    def __init__(self, executor: NotingDebug) -> None:
-        super().__init__(executor)
-        self._history = executor.history
+    _executor: NotingDebug
 
     def _value(self, var: Var, value: Expr, env: Any) -> Any:
-        self._history.add(value.span or var.span, result := super()._value(var, value, env))
+        self._executor.history.add(value.span or var.span, result := super()._value(var, value, env))
         return result
 
     def _atom(self, atom: Any, env: Any) -> Any:
         if isinstance(atom, Constant):  # a folded one has the place of what it stands for
-            self._history.add(atom.span, atom.value)
+            self._executor.history.add(atom.span, atom.value)
         return super()._atom(atom, env)
 
 
-class _NotingCode:
-    """For an executor of bytecode: its code calls Python with each scalar and each result of a kernel."""
+class _Noting(Executor):
+    @cached_property
+    def history(self) -> History:
+        return History()
 
-    program: Any  # a cached property of the executor
-    _module: Module
+
+class NotingDebug(_Noting, DebugExecutor):
+    evaluation = _NotingEvaluation
+
+
+class _NotingCode(_Noting, CompiledExecutor):
+    """Its code calls Python with each scalar and each result of a kernel."""
 
     def _link(self, *imports: Any, **named: Any) -> None:
-        self.history = History()
         routines = self.program.routines
         self.program.routines = [replace(each, registers=(*each.registers, OBJECT, OBJECT)) for each in routines]
         self.program.rewrite(self._with_notes)
-        super()._link(*imports, **named)  # type: ignore[misc]
+        super()._link(*imports, **named)
 
     def _with_notes(self, instruction: Instruction, routine: Routine) -> list[Instruction]:
         code, boxed, answer = [instruction], len(routine.registers) - 2, len(routine.registers) - 1
@@ -111,7 +106,7 @@ class _NotingCode:
 
     def call_host(self, memory: Any, callee: Any, args: Sequence[Any], type: Any, span: Span | None) -> Any:
         if callee != _NOTE:
-            return super().call_host(memory, callee, args, type, span)  # type: ignore[misc]
+            return super().call_host(memory, callee, args, type, span)
         self.history.add(span, Boundary(memory, self._module, self, copies=True).receive(args[0], ANY))
         return memory.make(Kind.TUPLE, [])
 
@@ -142,7 +137,7 @@ def first_in_step(expected: History, actual: History) -> Finding:
 def first_by_place(expected: History, actual: History) -> Finding:
     """For runs of different code, which may drop, move or repeat work, and give steps of its own the same place.
 
-    So a value is wrong only if each run has one at that place, of that form, which the other run lacks.
+    So a value is wrong only if each run has one at that place, of that shape and dtype, which the other run lacks.
     """
     before, after = _by_place(expected), _by_place(actual)
     wrong = []

@@ -15,8 +15,9 @@ import numpy as np
 
 from ...ir import expr
 from ...ir.expr import Apply, Expr, Var
+from ...ir.graphs import bound_variables
 from ...ir.module import Module
-from ...ir.traversal import binders, walk
+from ...ir.traversal import walk
 from ...ops.images.convolution import Convolution
 from ...ops.layers.normalization import BatchNorm
 from ...ops.products.matrices import MatrixProduct
@@ -100,7 +101,7 @@ class _Flows:
                     self._note_call(node, values.get(callee))
                 case expr.Match(matched, clauses):
                     self._given[node] += [clause.body for clause in clauses]
-                    for var in [var for each in clauses for part in walk(each.pattern) for var in binders(part)]:
+                    for var in [var for each in clauses for var in bound_variables(each.pattern)]:
                         self._given[var].append(matched)
 
     def _note_call(self, call: expr.Call, callee: Expr | None) -> None:

@@ -89,9 +89,9 @@ class ProfilingExecutor(NativeExecutor):
         self._log[0, 0] = 0
         self._lost += time.monotonic_ns() - start
 
-    def _run(self, *call: Any) -> Any:  # type: ignore[override]
+    def _run(self, *call: Any, **named: Any) -> Any:
         try:
-            return super()._run(*call)
+            return super()._run(*call, **named)
         finally:
             self.empty_log()
             self.profile.end_call()

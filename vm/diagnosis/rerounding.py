@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,7 @@ from ...ir.dtypes import NAMES, epsilon, is_float
 from ...ir.expr import Apply
 from ...ops.layers.normalization import BatchNorm
 from ..executors.debug import DebugExecutor, Evaluation
-from ..executors.executor import Invocation
 from ..values import Record
-
-
-class Rerounding(DebugExecutor):
-    """Only sums and norms are moved, by about an ulp: a pass may reorder no other arithmetic."""
-
-    def _invocation(self) -> AbstractContextManager[Invocation]:
-        return nullcontext(_Evaluation(self))
 
 
 class _Evaluation(Evaluation):
@@ -38,3 +29,9 @@ class _Evaluation(Evaluation):
             return exact
         factors = 1 + epsilon(NAMES[exact.dtype]) * self._random.uniform(-1, 1, exact.shape)
         return np.asarray(exact * factors, exact.dtype)
+
+
+class Rerounding(DebugExecutor):
+    """Only sums and norms are moved, by about an ulp: a pass may reorder no other arithmetic."""
+
+    evaluation = _Evaluation

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,18 +31,6 @@ from ..values import Record
 from .executor import Executor, Invocation
 
 _Environment = dict[Expr, Any]
-
-
-class DebugExecutor(Executor):
-    def __init__(self, module: Module, entries: Sequence[str], verify: bool = False) -> None:
-        super().__init__(module, entries)
-        self.lowered = run_passes(used_by(entries, module), REFERENCE, verify)
-        self.functions = dict(self.lowered.functions)
-        self.local_code: dict[Expr, _Code] = {}
-        self.max_depth = MAX_INTERPRETED_DEPTH
-
-    def _invocation(self) -> AbstractContextManager[Invocation]:
-        return nullcontext(Evaluation(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,8 +153,8 @@ class Evaluation(RecordMemory):
                 return Record(Kind.TUPLE, ())
             case expr.PrimValue(type):
                 return Record(head_of(type), [value.as_constant().value])
-            case expr.MatchCast(operand, form):
-                return self._cast(self._atom(operand, env), form, value.span)
+            case expr.MatchCast(operand, outline):
+                return self._cast(self._atom(operand, env), outline, value.span)
             case expr.CallHost(function, args, type):
                 return self._executor.call_host(
                     self, function, [self._atom(arg, env) for arg in args], type, value.span
@@ -188,8 +176,8 @@ class Evaluation(RecordMemory):
             return Record(Kind.SHAPE if kind is ShapeType else Primitive(NAMES[result[0].dtype]), result)
         return Record(Kind.TUPLE, result) if isinstance(result, tuple) else result
 
-    def _cast(self, value: Any, form: Type, span: Span | None) -> Any:
-        if message := misfit_message((value.head, value.fields) if isinstance(value, Record) else value, form):
+    def _cast(self, value: Any, outline: Type, span: Span | None) -> Any:
+        if message := misfit_message((value.head, value.fields) if isinstance(value, Record) else value, outline):
             raise fault(message, span, self._blame)
         return value
 
@@ -210,6 +198,20 @@ class Evaluation(RecordMemory):
         except MemoryError:
             raise fault(out_of_memory(), call.span, self._blame) from None
         return results[0] if len(results) == 1 else Record(Kind.TUPLE, results)
+
+
+class DebugExecutor(Executor):
+    evaluation: ClassVar[type[Evaluation]] = Evaluation  # a tool may put a subclass here
+
+    def __init__(self, module: Module, entries: Sequence[str], verify: bool = False) -> None:
+        super().__init__(module, entries)
+        self.lowered = run_passes(used_by(entries, module), REFERENCE, verify)
+        self.functions = dict(self.lowered.functions)
+        self.local_code: dict[Expr, _Code] = {}
+        self.max_depth = MAX_INTERPRETED_DEPTH
+
+    def _invocation(self) -> AbstractContextManager[Invocation]:
+        return nullcontext(self.evaluation(self))
 
 
 _TRANSFERS = (expr.Call, expr.If, expr.Match)

@@ -16,13 +16,13 @@ import numpy as np
 
 from ...base.errors import ExecutionError, InternalError
 from ...base.memory import OBJECT_BYTES, own_copy, require_room
-from ...ir.dtypes import DTYPES, NAMES
+from ...ir.dtypes import NAMES
 from ...ir.scalar import Local
 from ...kernels.llvm import FunctionText
 from ..bytecode import instructions as op
 from ..bytecode.instructions import INSTRUCTIONS, Instruction, Reg
 from ..bytecode.layouts import OBJECT, Kind, Layout, Rep, Text, kernel_rep
-from ..bytecode.outlines import misfit_message
+from ..bytecode.outlines import Opened, misfit_message
 from ..bytecode.program import Routine
 from ..faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, add_calls, fault
 from ..llvm.machine_code import MachineCode
@@ -154,19 +154,17 @@ class Interpretation:
             self._references.add(made)
         return made
 
-    def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
+    def open(self, value: Any) -> Opened:
         if isinstance(value, Layout | np.ndarray):
             return (value.head, ()) if isinstance(value, Layout) else own_copy(value)
-        head = _alive(value).layout.head
-        return own_copy(value.fields[0]) if head is Kind.TENSOR or isinstance(head, str) else (head, value.fields)
+        return own_copy(value.fields[0]) if _alive(value).layout.holds_array else (value.layout.head, value.fields)
 
     def array_behind(self, value: Any) -> Any:
         return value.fields[0] if isinstance(value, _Object) and value.layout.head is Kind.TENSOR else value
 
     def array_in(self, value: Any) -> Any:
         """That of a tensor or a scalar, boxed or not. Any other value stays itself."""
-        holds_array = isinstance(value, _Object) and (value.layout.head is Kind.TENSOR or value.layout.head in DTYPES)
-        return value.fields[0] if holds_array else value
+        return value.fields[0] if isinstance(value, _Object) and value.layout.holds_array else value
 
     def sharing(self, value: Any) -> int | None:
         return id(value) if isinstance(value, _Object) and value.count != 1 else None
@@ -239,8 +237,8 @@ class Interpretation:
 
     def _expect(self, expect: op.Expect, registers: list[Any]) -> None:
         obj = _alive(registers[expect.obj])
-        is_array = obj.layout.head is Kind.TENSOR or isinstance(obj.layout.head, str)
-        if message := misfit_message(obj.fields[0] if is_array else (obj.layout.head, obj.fields), expect.form):
+        opened = obj.fields[0] if obj.layout.holds_array else (obj.layout.head, obj.fields)
+        if message := misfit_message(opened, expect.form):
             raise self._fault(message, expect.site)
 
     def _call_host(self, call: op.CallHost, registers: list[Any]) -> None:

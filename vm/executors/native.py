@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ...base.errors import ExecutionError, InternalError
+from ...base.errors import ExecutionError, InternalError, known_as
 from ...ir.dtypes import DTYPES, NAMES
 from ...ir.limits import deep_recursion
 from ...ir.types import Type
 from ..boundary.crossing import has_bare_options
 from ..boundary.plain_values import ArgumentWriter, Frame, ResultReader, fields_at, frame_of
 from ..bytecode.instructions import Expect, Mark, WriteRef
-from ..bytecode.layouts import OBJECT, Layout, Rep, Text
-from ..bytecode.outlines import misfit_message
+from ..bytecode.layouts import OBJECT, ClosureCode, Layout, Rep, Text
+from ..bytecode.outlines import Opened, misfit_message
 from ..faults import add_calls
 from ..llvm.machine_code import MachineCode
 from ..llvm.translate import callable_routines, translate
@@ -53,13 +53,13 @@ class NativeExecutor(CompiledExecutor):
             ArgumentWriter(self._module, program.layouts, self._overwritten),
             ResultReader(program.layouts),
         )
-        self._plain_forms = {name: self._forms(name) for name in self.entries}
+        self._plain_encodings = {name: self._encodings(name) for name in self.entries}
 
     def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: Roles) -> Any:
         if (
             isinstance(callee, str)
-            and (forms := self._plain_forms[callee]) is not None
-            and (frame := frame_of(args, forms))
+            and (encodings := self._plain_encodings[callee]) is not None
+            and (frame := frame_of(args, encodings))
         ):
             with borrowed_context() as context:
                 return _NativeCall(self, context).call_plainly(callee, frame)
@@ -68,12 +68,12 @@ class NativeExecutor(CompiledExecutor):
     def empty_log(self) -> None:
         """The profiler's log is full."""
 
-    def _forms(self, name: str) -> list[Any] | None:
+    def _encodings(self, name: str) -> list[Any] | None:
         """Of the function's parameters, if its calls can take the quick way."""
         function, routine = self.entries[name], self.program.routines[self.program.entries[name]]
         if can_trade_closures(function, self._module) or has_bare_options(self._module):
             return None
-        return list(map(self._writer.form, function.type.params, routine.registers))
+        return list(map(self._writer.encoding, function.type.params, routine.registers))
 
     @contextmanager
     def _invocation(self) -> Iterator[Invocation]:
@@ -101,7 +101,7 @@ class _NativeCall:
 
     def call_closure(self, closure: Any, args: list[Any]) -> Any:
         self._image.flush()
-        return self._run(self._layout_of(closure).head.function, [closure, *args])  # type: ignore[union-attr]
+        return self._run(known_as(ClosureCode, self._layout_of(closure).head).function, [closure, *args])
 
     def call_plainly(self, name: str, frame: Frame) -> Any:
         """Gives the result as Python sees it."""
@@ -190,7 +190,7 @@ class _NativeCall:
             words[slot] = field if type(field) is int else self._word(field, layout.reps[index])
         return self._image.add(words)
 
-    def open(self, value: Any) -> np.ndarray | tuple[Any, Sequence[Any]]:
+    def open(self, value: Any) -> Opened:
         if not isinstance(value, int):
             return value
         layout = self._layout_of(value)

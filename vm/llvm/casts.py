@@ -1,4 +1,4 @@
-"""The machine code that tests the form of an object."""
+"""The machine code that tests the outline of an object."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ...ir.types import TENSOR_TYPES, Type
 from ...kernels.abi import TensorWord
 from ...kernels.llvm import FunctionText
 from ..bytecode.layouts import Layouts
-from ..bytecode.outlines import has_form
+from ..bytecode.outlines import has_outline
 
 
 def layout_number(out: FunctionText, word: str) -> str:
@@ -22,18 +22,18 @@ def layout_number(out: FunctionText, word: str) -> str:
     return out.value(f"load i64, ptr {slot}")
 
 
-def branch_on_form(out: FunctionText, word: str, form: Type, layouts: Layouts) -> tuple[str, str]:
-    """The labels at which the code goes on if the object has the form, and if it has not."""
+def branch_on_outline(out: FunctionText, word: str, outline: Type, layouts: Layouts) -> tuple[str, str]:
+    """The labels at which the code goes on if the object has the outline, and if it has not."""
     fits, misfits, tensor = out.label(), out.label(), out.label()
-    cases = [f"i64 {layout.number}, label %{fits}" for layout in layouts.all if has_form(layout, form)]
-    cases += [f"i64 0, label %{tensor}"] * isinstance(form, TENSOR_TYPES)
+    cases = [f"i64 {layout.number}, label %{fits}" for layout in layouts.all if has_outline(layout, outline)]
+    cases += [f"i64 0, label %{tensor}"] * isinstance(outline, TENSOR_TYPES)
     out.do(f"switch i64 {layout_number(out, word)}, label %{misfits} [{' '.join(cases)}]")
-    if isinstance(form, TENSOR_TYPES):
+    if isinstance(outline, TENSOR_TYPES):
         out.start(tensor)
         header, holds = out.value(f"inttoptr i64 {word} to ptr"), "true"
         for field, wanted in (
-            (TensorWord.RANK, rank_of(form)),
-            (TensorWord.DTYPE, form.dtype and DTYPES.index(form.dtype)),
+            (TensorWord.RANK, rank_of(outline)),
+            (TensorWord.DTYPE, outline.dtype and DTYPES.index(outline.dtype)),
         ):
             if wanted is not None:
                 actual = out.value(f"load i64, ptr {out.word_address(header, field)}")

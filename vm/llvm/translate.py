@@ -17,7 +17,7 @@ from ..bytecode.layouts import ENUM, OBJECT, ClosureCode, Layout, Rep
 from ..bytecode.program import Program, Routine
 from ..faults import NO_CLAUSE
 from ..runtime.context import Field, Status, template
-from .casts import branch_on_form, layout_number
+from .casts import branch_on_outline, layout_number
 from .native_module import NativeModule, from_word, load_words, rep_type, store_word, to_word
 
 _LAYOUT_TYPE = "{i64, i64, ptr}"
@@ -187,8 +187,8 @@ class _Translator:
     def _box(self, box: op.Box) -> None:
         out, rep, value = self._out, self._rep(box.src), self._values[box.src]
         if rep in self._program.layouts.stored_scalars:
-            form = f"i64 1, i64 {BYTES[rep]}, i64 0, i64 {DTYPES.index(rep)}"
-            value = out.value(f"call i64 @new_tensor(ptr %context, i32 {box.site}, {form})")
+            described = f"i64 1, i64 {BYTES[rep]}, i64 0, i64 {DTYPES.index(rep)}"
+            value = out.value(f"call i64 @new_tensor(ptr %context, i32 {box.site}, {described})")
             bits = from_word(out, to_word(out, self._values[box.src], rep), as_bits(rep))
             out.do(f"store i{8 * BYTES[rep]} {bits}, ptr {self._data(value)}")
         elif rep != ENUM and not (layout := self._program.layouts.of(rep, 1)).is_immediate:
@@ -246,7 +246,7 @@ class _Translator:
         return self._out.value(f"call i64 @writable(ptr %context, i32 {site}, i64 {word})")
 
     def _expect(self, expect: op.Expect) -> None:
-        fits, misfits = branch_on_form(self._out, self._values[expect.obj], expect.form, self._program.layouts)
+        fits, misfits = branch_on_outline(self._out, self._values[expect.obj], expect.form, self._program.layouts)
         self._out.start(misfits)
         self._ask_host(expect, [expect.obj])  # which says what the object is instead, and ends the call
         self._out.do("unreachable")
