@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
+from itertools import count
 from math import prod
 from typing import Any
 
@@ -18,7 +19,6 @@ from ..ops.shapes.creation import Ones, OnesOfShape
 from ..vm.bytecode.layouts import Kind
 from ..vm.diagnosis.reference_runs import outcome
 from ..vm.executors.debug import DebugExecutor, Evaluation
-from ..vm.executors.executor import Invocation
 from ..vm.values import Record, Shape
 from .candidates import Candidate
 from .children import Ending, in_child
@@ -48,26 +48,20 @@ class Recording:
         return self._values.get(_place(var))
 
 
-class _Recorder(Evaluation):
-    def __init__(self, executor: DebugExecutor, seen: dict[Var, Any]) -> None:
-        super().__init__(executor)
-        self._seen, self._reads = seen, 0
-
-    def _atom(self, atom: Any, env: dict[Expr, Any]) -> Any:
-        self._reads += 1
-        if self._reads > _MAX_READS:
-            raise TimeoutError
-        if isinstance(atom, Var):
-            self._seen[atom] = env[atom]
-        return super()._atom(atom, env)
-
-
 def _record(candidate: Candidate) -> dict[_Place | None, Any]:
     seen: dict[Var, Any] = {}
+    reads = count(1)
+
+    class Recorder(Evaluation):
+        def _atom(self, atom: Any, env: dict[Expr, Any]) -> Any:
+            if next(reads) > _MAX_READS:
+                raise TimeoutError
+            if isinstance(atom, Var):
+                seen[atom] = env[atom]
+            return super()._atom(atom, env)
 
     class Recorded(DebugExecutor):
-        def _invocation(self) -> AbstractContextManager[Invocation]:
-            return nullcontext(_Recorder(self, seen))
+        evaluation = Recorder
 
     with suppress(Exception):  # what was read until then is still of use
         outcome(Recorded(candidate.module, [candidate.entry]), candidate.entry, candidate.args or ())

@@ -36,11 +36,6 @@ def _show(label: str, value: Any) -> tuple[()]:
     return ()
 
 
-class TracingExecutor(BytecodeExecutor):
-    def _interpretation(self, context: Context) -> Interpretation:
-        return _Tracing(self, context)
-
-
 class _Tracing(Interpretation):
     def __init__(self, executor: BytecodeExecutor, context: Context) -> None:
         super().__init__(executor, context)
@@ -100,3 +95,7 @@ class _Tracing(Interpretation):
 
     def _print(self, span: Span | None, depth: int, text: str) -> None:
         print(f"{self._line(span):>4} | {'  ' * min(depth, _MAX_INDENT)}{printable(text)}", file=sys.stderr)
+
+
+class TracingExecutor(BytecodeExecutor):
+    interpretation = _Tracing

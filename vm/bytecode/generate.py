@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -45,8 +45,7 @@ class _Generator:
         self.numbers = {name: number for number, name in enumerate(functions)}
         self.results = _result_reps(functions, module)
         self.program = Program(Layouts(module), entries={name: self.numbers[name] for name in entries})
-        self._kernels: dict[Recipe | UserRecipe, int] = {}
-        self._constants: dict[int, int] = {}
+        self._positions: dict[Hashable, int] = {}  # of kernels and of constants
         self._closures: list[Routine] = []
         routines = [_Writer(self, self.results[name]).function(name, f) for name, f in functions.items()]
         self.program.routines += [with_reuse(replace(r, code=with_counts(r))) for r in routines + self._closures]
@@ -56,15 +55,14 @@ class _Generator:
         return len(self.program.sites) - len(spans)
 
     def kernel(self, recipe: Recipe | UserRecipe) -> int:
-        if (number := self._kernels.setdefault(recipe, len(self._kernels))) == len(self.program.kernels):
-            self.program.kernels.append(recipe)
-        return number
+        return self._number_in(self.program.kernels, recipe, key=recipe)
 
     def constant(self, constant: Constant) -> int:
-        if (number := self._constants.setdefault(id(constant.value), len(self._constants))) == len(
-            self.program.constants
-        ):
-            self.program.constants.append(constant.value)
+        return self._number_in(self.program.constants, constant.value, key=id(constant.value))
+
+    def _number_in(self, table: list[Any], item: Any, key: Hashable) -> int:
+        if (number := self._positions.setdefault(key, len(table))) == len(table):
+            table.append(item)
         return number
 
     def closure(self, function: Function, captured: list[Var]) -> Layout:

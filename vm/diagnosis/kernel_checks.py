@@ -18,7 +18,6 @@ from ...kernels.user import Passing, UserRecipe
 from ...ops.application import evaluate, map_tensors, tensors_of
 from ..bytecode import instructions as op
 from ..executors.interpreter import BytecodeExecutor, Interpretation
-from ..runtime.context import Context
 from .differences import Difference, difference_of_outcomes, difference_of_values
 from .report import Culprit, Stage
 
@@ -28,15 +27,6 @@ _Apply = Callable[[Operator, list[Any]], Any]
 class WrongKernelError(Exception):
     def __init__(self, culprit: Culprit) -> None:
         self.culprit = culprit
-
-
-class KernelChecker(BytecodeExecutor):
-    """The run goes on with NumPy's results, so no rounding is carried from one kernel to the next."""
-
-    suspect: Culprit | None = None  # the first kernel that is wrong only in numbers too small to tell
-
-    def _interpretation(self, context: Context) -> Interpretation:
-        return _Checking(self, context)
 
 
 class _Checking(Interpretation):
@@ -96,6 +86,13 @@ class _Checking(Interpretation):
         if len(call.dsts) == 1 and found.path and found.path.startswith(".0"):
             found = found._replace(path=found.path.removeprefix(".0"))
         return Culprit(Stage.KERNEL, name, self._program.sites[call.site + origin], found)
+
+
+class KernelChecker(BytecodeExecutor):
+    """The run goes on with NumPy's results, so no rounding is carried from one kernel to the next."""
+
+    interpretation = _Checking
+    suspect: Culprit | None = None  # the first kernel that is wrong only in numbers too small to tell
 
 
 def _last_origin(recipe: Recipe | UserRecipe) -> int:

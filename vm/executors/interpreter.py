@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,44 +31,6 @@ from ..runtime.context import Context, Status, borrowed_context
 from ..runtime.words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at
 from .compiled import CompiledExecutor
 from .executor import Invocation
-
-
-class BytecodeExecutor(CompiledExecutor):
-    def _link(self) -> None:
-        names = [f"enter{number}" for number in range(len(self.program.kernels))]
-        if names:
-            self.native = MachineCode(
-                self.program, f"kernels, bounds checked: {self._verify}", self._written, names, {}
-            )
-        self.kernel_entries = [self.native.symbols[name] for name in names]
-
-    def _written(self) -> NativeModule:
-        native = NativeModule(self.program, check_bounds=self._verify)
-        for number in range(len(native.kernels)):
-            self._write_kernel_entry(native, number)
-        return native
-
-    def _write_kernel_entry(self, native: NativeModule, number: int) -> None:
-        """The frame holds the site and the arguments, a word each, and then room for the results."""
-        out, recipe = FunctionText(native.text), self.program.kernels[number]
-        reps = [
-            "int32",
-            *[param.dtype if isinstance(param, Local) else OBJECT for param in native.kernels[number].params],
-        ]
-        site, *args = load_words(out, "%frame", reps)
-        for position, result in enumerate(native.call_kernel(out, number, site, args)):
-            store_word(out, "%frame", len(reps) + position, result, kernel_rep(recipe.results[position]))
-        out.do("ret void")
-        out.finish(f"void @enter{number}(ptr %context, ptr %frame)", recipe.name)
-
-    @contextmanager
-    def _invocation(self) -> Iterator[Invocation]:
-        with borrowed_context() as context:
-            yield self._interpretation(context)
-
-    def _interpretation(self, context: Context) -> Interpretation:
-        return Interpretation(self, context)
-
 
 _IMMORTAL = -1
 
@@ -351,6 +313,42 @@ class Interpretation:
     def _fault(self, message: str, site: int) -> Exception:
         sites = self._program.sites
         return fault(message, sites[site], sites[self._blamed_site] if self._blamed_site >= 0 else None)
+
+
+class BytecodeExecutor(CompiledExecutor):
+    interpretation: ClassVar[type[Interpretation]] = Interpretation  # a tool may put a subclass here
+
+    def _link(self) -> None:
+        names = [f"enter{number}" for number in range(len(self.program.kernels))]
+        if names:
+            self.native = MachineCode(
+                self.program, f"kernels, bounds checked: {self._verify}", self._written, names, {}
+            )
+        self.kernel_entries = [self.native.symbols[name] for name in names]
+
+    def _written(self) -> NativeModule:
+        native = NativeModule(self.program, check_bounds=self._verify)
+        for number in range(len(native.kernels)):
+            self._write_kernel_entry(native, number)
+        return native
+
+    def _write_kernel_entry(self, native: NativeModule, number: int) -> None:
+        """The frame holds the site and the arguments, a word each, and then room for the results."""
+        out, recipe = FunctionText(native.text), self.program.kernels[number]
+        reps = [
+            "int32",
+            *[param.dtype if isinstance(param, Local) else OBJECT for param in native.kernels[number].params],
+        ]
+        site, *args = load_words(out, "%frame", reps)
+        for position, result in enumerate(native.call_kernel(out, number, site, args)):
+            store_word(out, "%frame", len(reps) + position, result, kernel_rep(recipe.results[position]))
+        out.do("ret void")
+        out.finish(f"void @enter{number}(ptr %context, ptr %frame)", recipe.name)
+
+    @contextmanager
+    def _invocation(self) -> Iterator[Invocation]:
+        with borrowed_context() as context:
+            yield self.interpretation(self, context)
 
 
 def _alive(value: _Object) -> _Object:

@@ -66,7 +66,7 @@ _STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and
 _JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
 
 # The process's memory as 64-bit words: `WORDS[address // 8 - 1]` is the word at `address`.
-WORDS: Any = memoryview((ctypes.c_char * (1 << 62)).from_address(8)).cast("B").cast("Q")
+WORDS = memoryview((ctypes.c_char * (1 << 62)).from_address(8)).cast("B").cast("Q")
 
 
 class Field(IntEnum):
