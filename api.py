@@ -29,7 +29,8 @@ from .vm.diagnosis.report import Report
 from .vm.executable import EXECUTORS, Executable, restored
 from .vm.executors.executor import find_function, in_parameter_order, own_functions
 
-Params = Mapping[str, Any] | str | os.PathLike[str] | None
+_Weights = Mapping[str, Any] | str | os.PathLike[str]
+Params = _Weights | None
 
 
 class Module:
@@ -105,17 +106,15 @@ def _checked(module: ir.Module, params: Params, entry: str) -> Module:
     return Module(run_passes(run_passes(module, binding), CHECKING, verification_is_on()))
 
 
-def _with_params(module: ir.Module, params: Mapping[str, Any] | str | os.PathLike[str], entry: str) -> ir.Module:
+def _with_params(module: ir.Module, params: _Weights, entry: str) -> ir.Module:
     return bind_params(module, entry, *_read_weights(params, find_function(own_functions(module), entry).params))
 
 
-def _weights_for(params: Mapping[str, Any] | str | os.PathLike[str], inputs: Sequence[Var]) -> dict[Var, np.ndarray]:
+def _weights_for(params: _Weights, inputs: Sequence[Var]) -> dict[Var, np.ndarray]:
     return matched_by_name(inputs, *_read_weights(params, inputs), "main", None)
 
 
-def _read_weights(
-    params: Mapping[str, Any] | str | os.PathLike[str], declared: Sequence[Var]
-) -> tuple[dict[str, np.ndarray], str]:
+def _read_weights(params: _Weights, declared: Sequence[Var]) -> tuple[dict[str, np.ndarray], str]:
     """The tensors by name, and what to call their origin."""
     if not isinstance(params, Mapping):
         return read_tensors(Path(params)), str(params)

@@ -7,13 +7,14 @@ import os
 import sys
 from contextlib import nullcontext, redirect_stdout
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
 from ..base.atomic import write_atomically
-from ..base.errors import Error
+from ..base.errors import Error, known_as
 from ..frontend.executable_files import is_saved_executable
 from ..frontend.files import read_bytes
 from ..frontend.notation import module_text, signature_text
@@ -28,21 +29,7 @@ from ..vm.executors.compiled import compile_program
 from ..vm.executors.executor import own_functions
 from ..vm.llvm.translate import translate
 from .literals import result_text
-from .options import (
-    Arguments,
-    ClassName,
-    EntryName,
-    File,
-    Inputs,
-    Output,
-    Seed,
-    Weights,
-    arguments,
-    loaded,
-    refuse_overwriting,
-    trial,
-    with_entry,
-)
+from .options import CallOptions, Output, ProgramOptions, add_command
 from .progress import showing_progress
 from .results import OTHER_FORMATS, save_result
 
@@ -59,7 +46,7 @@ ExecutorKind = StrEnum("ExecutorKind", list(EXECUTORS))
 PassName = StrEnum("PassName", {name: name for name in PASSES})
 
 _AS_TVM = Path(__file__).parent.parent / "compat" / "_path"
-TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+command = partial(add_command, app)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -77,19 +64,13 @@ def _before_a_command(
     """Typer takes the options that come before a command from this signature."""
 
 
-@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+@command
 def run(
-    file: File,
-    args: Arguments = None,
-    entry: EntryName = "main",
+    call: CallOptions,
     executor: Annotated[
         ExecutorKind | None, typer.Option(help="Machine code (the default), its bytecode, or the reference.")
-    ] = None,  # type: ignore[valid-type]
-    params: Weights = None,
-    class_name: ClassName = None,
-    inputs: Inputs = None,
+    ] = None,
     random: Annotated[bool, typer.Option("--random", help="Make up the arguments that are not given.")] = False,
-    seed: Seed = 0,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the result as a .npy or .npz file.")
     ] = None,
@@ -97,15 +78,14 @@ def run(
     watch: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Show each value of this variable.")] = None,
 ) -> None:
     """Call a function and print its result. FILE may be a saved executable too."""
-    refuse_overwriting(file, output)
+    call.refuse_overwriting(output)
     if output and output.suffix.lower() in OTHER_FORMATS:
         raise typer.BadParameter(f"--output writes .npy and .npz files, not {output.suffix}")
     kind = _tracing(executor) if trace else EXECUTORS[executor or "vm"]
     with showing_progress():
-        module, compiled = _runnable(file, params, entry, class_name, watch)
-        module, entry = with_entry(module, entry)
-        values = arguments(module, entry, args, inputs, seed if random else None)
-        function = executor_for(entry, module, kind, verification_is_on() and not watch, compiled)[entry]
+        module, compiled = _runnable(call, watch)
+        values, verify = call.arguments(module, fills_in=random), verification_is_on() and not watch
+        function = executor_for(call.function, module, kind, verify, compiled)[call.function]
     result = function(*values)
     if output:
         save_result(result, output)
@@ -121,14 +101,12 @@ def _tracing(executor: str | None) -> type:
     return TracingExecutor
 
 
-def _runnable(
-    file: Path, params: Path | None, entry: str, class_name: str | None, watched: list[str] | None = None
-) -> tuple[Module, tuple[Compiled, ...]]:
-    if is_saved_executable(file):
-        if params or class_name or watched:
+def _runnable(program: ProgramOptions, watched: list[str] | None = None) -> tuple[Module, tuple[Compiled, ...]]:
+    if is_saved_executable(program.file):
+        if program.params or program.class_name or watched:
             raise typer.BadParameter("--params, --module and --watch need the program, not a saved executable")
-        return read_saved(read_bytes(file), str(file))
-    module = loaded(file, params, entry, class_name)
+        return read_saved(read_bytes(program.file), str(program.file))
+    module = program.loaded()
     if watched:
         from .tracing import watching
 
@@ -136,66 +114,51 @@ def _runnable(
     return module, ()
 
 
-@app.command()
+@command
 def compile(
-    file: File,
+    program: ProgramOptions,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else FILE with .bvm.")] = None,
-    entry: EntryName = "main",
-    params: Weights = None,
-    class_name: ClassName = None,
 ) -> None:
     """Save a program as an executable. `run` takes that as FILE."""
     if output and output.suffix.lower() != ".bvm":
         raise typer.BadParameter("the output's name must end in .bvm")
     with showing_progress():
-        executable = Executable(loaded(file, params, entry, class_name), "vm", verification_is_on())
-        executable.save(output or file.with_suffix(".bvm"))
+        executable = Executable(program.loaded(), "vm", verification_is_on())
+        executable.save(output or program.file.with_suffix(".bvm"))
 
 
-@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+@command
 def compare(
-    file: File,
-    args: Arguments = None,
-    entry: EntryName = "main",
-    params: Weights = None,
-    class_name: ClassName = None,
-    inputs: Inputs = None,
-    seed: Seed = 0,
+    call: CallOptions,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Check the vm against the reference. A difference is traced to its cause. Without arguments they are random."""
-    module = loaded(file, params, entry, class_name)
+    module = call.loaded()
     with redirect_stdout(sys.stderr) if as_json else nullcontext():  # the program may print
-        report = comparison.compare(module, *trial(module, entry, args, inputs, seed), blames=True)
+        report = comparison.compare(module, *call.trial(module), blames=True)
     print(json.dumps(report.as_dict(), indent=2) if as_json else report)
     raise typer.Exit(0 if report else 1)
 
 
-@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+@command
 def export(
-    file: File,
-    args: Arguments = None,
+    call: CallOptions,
     output: Output = None,
     verify: Annotated[bool, typer.Option("--verify", help="Run the script beside the original.")] = False,
     plain: Annotated[
         bool, typer.Option("--plain", help="Use TVM's bare operators; the header lists what differs.")
     ] = False,
-    entry: EntryName = "main",
-    params: Weights = None,
-    class_name: ClassName = None,
-    inputs: Inputs = None,
-    seed: Seed = 0,
 ) -> None:
     """Write a script that stock TVM 0.27 builds and runs. Arguments are for --verify, and random if none is given."""
     from ..export.script import export_script
     from ..export.verify import verify_export
 
-    if (args or inputs) and not verify:
+    if call.has_arguments and not verify:
         raise typer.BadParameter("arguments are used only with --verify")
-    refuse_overwriting(file, output)
-    module = loaded(file, params, entry, class_name)
+    call.refuse_overwriting(output)
+    module = call.loaded()
     script = export_script(module, verification_is_on(), plain)
-    report = verify_export(module, script, *trial(module, entry, args, inputs, seed)) if verify else None
+    report = verify_export(module, script, *call.trial(module)) if verify else None
     if output:
         write_atomically(output, lambda stream: stream.write(script.encode()))
     else:
@@ -205,15 +168,9 @@ def export(
         raise typer.Exit(0 if report else 1)
 
 
-@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+@command
 def profile(
-    file: File,
-    args: Arguments = None,
-    entry: EntryName = "main",
-    params: Weights = None,
-    class_name: ClassName = None,
-    inputs: Inputs = None,
-    seed: Seed = 0,
+    call: CallOptions,
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="How often to call the function.")] = 1,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many rows to show.")] = 30,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a trace for Perfetto.")] = None,
@@ -222,14 +179,13 @@ def profile(
     from ..vm.diagnosis.profiling import MAX_TRACED_EVENTS, ProfilingExecutor
     from .profile import profile_table, profile_trace
 
-    refuse_overwriting(file, trace)
+    call.refuse_overwriting(trace)
     with showing_progress():
-        module, entry = with_entry(loaded(file, params, entry, class_name), entry)
-        values = arguments(module, entry, args, inputs, seed)
-        function = ProfilingExecutor(module, [entry], verification_is_on())[entry]
+        values = call.arguments(module := call.loaded(), fills_in=True)
+        function = ProfilingExecutor(module, [call.function], verification_is_on())[call.function]
     for _ in range(repeat):
         function(*values)
-    measured = cast(ProfilingExecutor, function.executor.specialised(entry, values)[0]).profile
+    measured = known_as(ProfilingExecutor, function.executor.specialised(call.function, values)[0]).profile
     print(profile_table(measured, top))
     if trace:
         write_atomically(trace, lambda stream: stream.write(profile_trace(measured)))
@@ -237,10 +193,9 @@ def profile(
             print(f"warning: the trace holds only the first {MAX_TRACED_EVENTS:,} events", file=sys.stderr)
 
 
-@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+@command
 def reduce(
-    file: File,
-    args: Arguments = None,
+    call: CallOptions,
     output: Output = None,
     check: Annotated[
         str | None,
@@ -249,46 +204,36 @@ def reduce(
     timeout: Annotated[
         float, typer.Option(min=0.1, max=86400, metavar="SECONDS", help="A first run that takes longer hangs.")
     ] = 60,
-    entry: EntryName = "main",
-    params: Weights = None,
-    class_name: ClassName = None,
-    inputs: Inputs = None,
-    seed: Seed = 0,
 ) -> None:
     """Shrink a program while it fails or the executors differ. Without arguments they are random."""
-    from .reduce_command import Call, reduce_program
+    from .reduce_command import reduce_program
 
-    refuse_overwriting(file, output)
-    module, entry = with_entry(loaded(file, params, entry, class_name), entry)
-    call = Call(entry, args or (), inputs, seed, lambda candidate: trial(candidate, entry, args, inputs, seed)[1])
-    reduce_program(module, call, check, timeout, output)
+    call.refuse_overwriting(output)
+    reduce_program(call.loaded(), call, check, timeout, output)
 
 
-@app.command()
-def check(file: File, entry: EntryName = "main", params: Weights = None, class_name: ClassName = None) -> None:
+@command
+def check(program: ProgramOptions) -> None:
     """Type-check a program and print its functions' signatures. FILE may be a saved executable too."""
-    module, _ = _runnable(file, params, entry, class_name)
+    module, _ = _runnable(program)
     for name in own_functions(module):
         print(signature_text(module, name))
 
 
-@app.command()
+@command
 def show(
-    file: File,
+    program: ProgramOptions,
     after: Annotated[PassName | None, typer.Option(metavar="PASS", help=f"One of {', '.join(PASSES)}.")] = None,  # type: ignore[valid-type]
     bytecode: Annotated[bool, typer.Option("--bytecode", help="Show the bytecode.")] = False,
     llvm: Annotated[bool, typer.Option("--llvm", help="Show the optimised LLVM IR.")] = False,
     dot: Annotated[bool, typer.Option("--dot", help="Show the module as a graph for Graphviz.")] = False,
-    entry: EntryName = "main",
-    params: Weights = None,
-    class_name: ClassName = None,
 ) -> None:
     """Print a program as it is read, after a pass, or compiled. Of a saved executable, print the bytecode."""
     if bool(after) + bytecode + llvm > 1:
         raise typer.BadParameter("give only one of --after, --bytecode and --llvm")
     if dot and (bytecode or llvm):
         raise typer.BadParameter("--dot draws the module, not its bytecode or LLVM IR")
-    (module, compiled), verify = _runnable(file, params, entry, class_name), verification_is_on()
+    (module, compiled), verify = _runnable(program), verification_is_on()
     if compiled and (after or dot):
         raise typer.BadParameter("--after and --dot need the program: a saved executable holds its bytecode")
     if compiled or bytecode or llvm:

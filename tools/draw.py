@@ -11,10 +11,11 @@ from ..frontend.notation import notation_of
 from ..frontend.relay.literals import number_text
 from ..ir import expr
 from ..ir.expr import Binding, Block, Expr, Flow, Function, Pattern, Var
+from ..ir.graphs import bound_variables
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
 from ..ir.script_text import tuple_text
-from ..ir.traversal import binders, children, walk
+from ..ir.traversal import children, walk
 from ..ir.types import Type, type_text
 from ..ir.user_kernel import UserKernel
 
@@ -153,7 +154,7 @@ class _Drawing:
                 self._read(value, node)
 
     def _clause(self, clause: expr.Clause, matched: Expr) -> str:
-        bound = {var: self._declare(var) for pattern in walk(clause.pattern) for var in binders(pattern)}
+        bound = {var: self._declare(var) for var in bound_variables(clause.pattern)}
         with self._graph.cluster(self._pattern(clause.pattern), "rounded"):
             for var, node in bound.items():
                 self._input(var)

@@ -21,14 +21,14 @@ from ..ir.expr import (
     Match,
     MatchCast,
     Node,
-    Pattern,
     Var,
-    VarPattern,
 )
+from ..ir.graphs import bound_variables
 from ..ir.module import Module
 from ..ir.relations import with_values
-from ..ir.traversal import FreeVariables, children, map_blocks, map_children, reachable, walk
+from ..ir.traversal import FreeVariables, children, map_blocks, map_children, reachable
 from ..ir.types import Type
+from ..passes.machinery.liveness import live_bindings
 from ..vm.executors.executor import own_functions
 from .candidates import own_nodes
 
@@ -89,13 +89,12 @@ def without_leftovers(edited: Module, before: Module, entry: str) -> Module:
 def _swept(function: Function, kept: set[object]) -> Function:
     free = FreeVariables()
 
+    def must_stay(binding: Binding, _: object) -> bool:
+        return bool(kept & {binding.var, binding.value.span}) or _defines_symbols(binding.value)
+
     def rewrite(block: Block) -> Block:
-        live, bindings = set(free.of(block.result)), []
-        for binding in reversed(block.bindings):
-            if binding.var in live or kept & {binding.var, binding.value.span} or _defines_symbols(binding.value):
-                live.update(free.of(binding.value))
-                bindings.append(binding)
-        return replace(block, bindings=pvector(reversed(bindings)))
+        live = live_bindings(block.bindings, free.of(block.result), lambda binding: free.of(binding.value), must_stay)
+        return replace(block, bindings=pvector(live))
 
     return map_blocks(function, rewrite)
 
@@ -129,9 +128,5 @@ def nearest_of_same_type(function: Function) -> dict[Binding, Var]:
 
 def _opened_by(node: Node) -> list[Var]:
     if isinstance(node, Clause):
-        return pattern_variables(node.pattern)
+        return bound_variables(node.pattern)
     return list(node.params) if isinstance(node, Function) else []
-
-
-def pattern_variables(pattern: Pattern) -> list[Var]:
-    return [node.var for node in walk(pattern) if isinstance(node, VarPattern)]

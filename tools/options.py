@@ -1,6 +1,9 @@
 """What the commands share: their options, and the program and the arguments that those name."""
 
+import inspect
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,36 +57,67 @@ Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else it is printed.")]
 
 
-def refuse_overwriting(file: Path, output: Path | None) -> None:
-    if output and output.exists() and file.exists() and output.samefile(file):
-        raise typer.BadParameter("the output would overwrite the program")
+@dataclass(frozen=True)
+class ProgramOptions:
+    """The options that name a program."""
+
+    file: File
+    entry: EntryName = "main"
+    params: Weights = None
+    class_name: ClassName = None
+
+    @property
+    def function(self) -> str:
+        return self.entry.removeprefix("@")
+
+    def loaded(self) -> Module:
+        return api.unwrap(api.load(self.file, self.params, entry=self.function, module=self.class_name))
+
+    def refuse_overwriting(self, output: Path | None) -> None:
+        if output and output.exists() and self.file.exists() and output.samefile(self.file):
+            raise typer.BadParameter("the output would overwrite the program")
 
 
-def loaded(file: Path, params: Path | None, entry: str, class_name: str | None) -> Module:
-    return api.unwrap(api.load(file, params, entry=entry.removeprefix("@"), module=class_name))
+@dataclass(frozen=True)
+class CallOptions(ProgramOptions):
+    """Also those that say how to call it."""
+
+    args: Arguments = None
+    inputs: Inputs = None
+    seed: Seed = 0
+
+    @property
+    def has_arguments(self) -> bool:
+        return bool(self.args or self.inputs)
+
+    def arguments(self, module: Module, fills_in: bool) -> tuple[Any, ...]:
+        """With `fills_in`, what is not given is random."""
+        function = find_function(own_functions(module), self.function)
+        constructors = {each.name for each in module.constructors()}
+        given = [read_argument(text, constructors) for text in self.args or ()]
+        named = read_tensors(self.inputs) if self.inputs else {}
+        if fills_in:
+            random = RandomInputs(module, self.seed)
+            named |= {p.name: random.for_parameter(p) for p in function.params[len(given) :] if p.name not in named}
+        return in_parameter_order(self.function, function, given, named)
+
+    def trial(self, module: Module) -> tuple[str, tuple[Any, ...], int | None]:
+        """The function, its arguments, and the seed if those are random."""
+        is_random = not self.has_arguments and bool(find_function(own_functions(module), self.function).params)
+        return self.function, self.arguments(module, is_random), self.seed if is_random else None
 
 
-def with_entry(module: Module, entry: str) -> tuple[Module, str]:
-    entry = entry.removeprefix("@")
-    find_function(own_functions(module), entry)
-    return module, entry
+def add_command(app: typer.Typer, command: Callable[..., None]) -> None:
+    """Typer wants a parameter for each option. So the first, one of the classes above, gives way to its fields."""
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters
 
+    def run(**given: Any) -> None:
+        command(first.annotation(**{name: given.pop(name) for name in shared}), **given)
 
-def trial(
-    module: Module, entry: str, args: list[str] | None, inputs: Path | None, seed: int
-) -> tuple[str, Any, int | None]:
-    """The entry, its arguments, and the seed if those are random."""
-    module, entry = with_entry(module, entry)
-    random_seed = None if args or inputs or not module.functions[entry].params else seed
-    return entry, arguments(module, entry, args, inputs, random_seed), random_seed
-
-
-def arguments(module: Module, entry: str, args: list[str] | None, inputs: Path | None, seed: int | None) -> Any:
-    """With a seed, what is not given is random."""
-    constructors = {each.name for definition in module.types.values() for each in definition.constructors}
-    function, given = module.functions[entry], [read_argument(text, constructors) for text in args or ()]
-    named = read_tensors(inputs) if inputs else {}
-    if seed is not None:
-        random = RandomInputs(module, seed)
-        named |= {p.name: random.for_parameter(p) for p in function.params[len(given) :] if p.name not in named}
-    return in_parameter_order(entry, function, given, named)
+    options = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    vars(run)["__signature__"] = inspect.Signature(options)
+    run.__annotations__ = {each.name: each.annotation for each in options}
+    app.command(command.__name__, help=command.__doc__, context_settings={"ignore_unknown_options": "args" in shared})(
+        run
+    )

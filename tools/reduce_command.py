@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,48 +16,19 @@ import typer
 from ..base.atomic import write_atomically
 from ..base.errors import ExecutionError, counted, printable
 from ..ir.module import Module
-from .candidates import ArgumentsFor, Candidate, short_text
+from .candidates import Candidate, short_text
+from .options import CallOptions
 from .reduce import Search, fitting_arguments, read_back
 from .trials import CommandJudge, ExecutorJudge, Judge, Kind, Symptom, command_for
 
 _INTERRUPTED = 130
 
 
-@dataclass(frozen=True)
-class Call:
-    """How the command line says to call the program."""
-
-    entry: str
-    args: Sequence[str]
-    inputs: Path | None
-    seed: int
-    arguments_for: ArgumentsFor
-
-    def arguments_if_any(self, module: Module) -> Sequence[Any] | None:
-        """A command of the user's needs none, so a parameter may be one for which no random value can be made."""
-        try:
-            return self.arguments_for(module)
-        except ExecutionError:
-            if self.args or self.inputs:
-                raise
-            return None
-
-    def command(self, path: Path, program: Candidate, symptom: Symptom) -> list[str]:
-        is_run, is_random = symptom.kind is Kind.FAILURE, bool(program.args) and not (self.args or self.inputs)
-        return [
-            *["batonvm", "run" if is_run else "compare", str(path), *self.args],
-            *["--entry", self.entry] * (self.entry != "main"),
-            *["--inputs", str(self.inputs)] * bool(self.inputs),
-            *["--random"] * (is_run and is_random),
-            *["--seed", str(self.seed)] * is_random,
-        ]
-
-
-def reduce_program(module: Module, call: Call, check: str | None, seconds: float, output: Path | None) -> None:
+def reduce_program(module: Module, call: CallOptions, check: str | None, seconds: float, output: Path | None) -> None:
     words = None if check is None else _command_words(check)
-    arguments_for = call.arguments_if_any if words else call.arguments_for
-    fitting_arguments(module, call.entry, arguments_for)  # here a wrong one still points into the user's file
-    original = read_back(short_text(module), call.entry, arguments_for)
+    arguments_for = partial(_arguments, call, are_needed=not words)
+    fitting_arguments(module, call.function, arguments_for)  # here a wrong one still points into the user's file
+    original = read_back(short_text(module), call.function, arguments_for)
     if output and output.suffix in {".json", ".onnx", ".rly", ".py"} - {original.suffix}:
         raise typer.BadParameter(f"the output will be a {original.suffix} file, not {output.suffix}")
     with tempfile.TemporaryDirectory() as folder:
@@ -69,9 +40,30 @@ def reduce_program(module: Module, call: Call, check: str | None, seconds: float
         is_finished = _search(Search(original, arguments_for, progress.after_trial), judge, symptom, seconds)
     progress.finish(is_finished)
     path = output or Path(f"reduced{original.suffix}")
-    again = command_for(words, path) if words else call.command(path, progress.best, symptom)
+    again = command_for(words, path) if words else _reproducing(call, path, progress.best, symptom)
     _say(f"to reproduce: {shlex.join(again)}")
     raise typer.Exit(0 if is_finished else _INTERRUPTED)
+
+
+def _arguments(call: CallOptions, module: Module, are_needed: bool) -> Sequence[Any] | None:
+    """A command of the user's needs none, so a parameter may be one for which no random value can be made."""
+    try:
+        return call.trial(module)[1]
+    except ExecutionError:
+        if are_needed or call.has_arguments:
+            raise
+        return None
+
+
+def _reproducing(call: CallOptions, path: Path, program: Candidate, symptom: Symptom) -> list[str]:
+    is_run, is_random = symptom.kind is Kind.FAILURE, bool(program.args) and not call.has_arguments
+    return [
+        *["batonvm", "run" if is_run else "compare", str(path), *(call.args or ())],
+        *["--entry", call.function] * (call.function != "main"),
+        *["--inputs", str(call.inputs)] * bool(call.inputs),
+        *["--random"] * (is_run and is_random),
+        *["--seed", str(call.seed)] * is_random,
+    ]
 
 
 def _command_words(check: str) -> list[str]:

@@ -12,6 +12,7 @@ from pyrsistent import pmap, pvector
 from ..base.errors import known_as
 from ..ir import expr
 from ..ir.expr import ATOMS, Binding, Block, Call, Expr, Flow, Function, Global, If, Match, Var, as_block
+from ..ir.graphs import bound_variables
 from ..ir.module import Module
 from ..ir.relations import symbol_values, with_values
 from ..ir.traversal import FreeVariables, children, data_types_used, reachable, walk
@@ -19,7 +20,7 @@ from ..ir.types import Hole, TupleType, substitute
 from ..passes.machinery.dedup import fresh_copy, with_own_symbols
 from ..vm.executors.executor import own_functions
 from .candidates import Candidate, own_nodes, own_types
-from .edits import nearest_of_same_type, pattern_variables, variables_read, with_body, with_nodes, without_leftovers
+from .edits import nearest_of_same_type, variables_read, with_body, with_nodes, without_leftovers
 from .stand_ins import Recording, stand_in
 
 
@@ -189,7 +190,7 @@ class Reductions:
             return None
         clause = value.clauses[index]
         known = self._matched(clause.pattern, value.value)
-        unknown = [var for var in pattern_variables(clause.pattern) if var not in known]
+        unknown = [var for var in bound_variables(clause.pattern) if var not in known]
         return self._bound_to_actual(unknown, fresh_copy(clause.body, known))
 
     def _matched(self, pattern: expr.Pattern, atom: Expr) -> dict[Var, Expr]:
@@ -197,8 +198,8 @@ class Reductions:
         if isinstance(pattern, expr.VarPattern):
             return {pattern.var: atom}
         built = self._definition(atom)
-        is_same_form = getattr(built, "constructor", None) is getattr(pattern, "constructor", None)
-        if not (is_same_form and isinstance(built, expr.Tuple | expr.Construct)):
+        has_same_head = getattr(built, "constructor", None) is getattr(pattern, "constructor", None)
+        if not (has_same_head and isinstance(built, expr.Tuple | expr.Construct)):
             return {}
         pairs = zip(getattr(pattern, "fields", ()), _operands(built), strict=False)
         return {var: value for field, part in pairs for var, value in self._matched(field, part).items()}
