@@ -28,7 +28,7 @@ class Language(Protocol):
     def function(self, module: Module, name: str, is_checked: bool) -> Any:
         """The view of a function or a kernel of the module."""
 
-    def call(self, callee: Any, args: Any) -> Any: ...
+    def call(self, callee: Any, args: Any, /) -> Any: ...
 
     def text(self, module: Module) -> str:
         """Of a module that may not be well formed."""
@@ -167,7 +167,7 @@ class IRModule(api.Module):
         return made
 
     @property
-    def _ir(self) -> Module:  # type: ignore[override]
+    def _ir(self) -> Module:
         self._whole = self._whole or checked(self._written)
         return self._whole
 
@@ -287,9 +287,7 @@ class IRModule(api.Module):
         return module
 
     def clone(self) -> IRModule:
-        copy = IRModule()
-        copy._hold(self._written, self._checked)
-        return copy
+        return self._with()
 
     __copy__ = clone
 
@@ -351,7 +349,7 @@ class IRModule(api.Module):
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, api.Module) and structural_equal(self, other))
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
 
 class MissingFunctionError(CompileError, KeyError, ValueError):
@@ -381,6 +379,10 @@ def as_module(value: Any) -> IRModule:
     return IRModule.from_expr(value)
 
 
+def _comparable(value: Any) -> Any:
+    return value._compared() if hasattr(type(value), "_compared") else unwrapped(value)
+
+
 def _difference(lhs: Any, rhs: Any, map_free_vars: bool) -> str | None:
     sides = [as_module(side) if isinstance(side, api.Module) else unwrapped_tuple(side) for side in (lhs, rhs)]
     if all(isinstance(side, list | tuple) for side in sides):
@@ -388,7 +390,7 @@ def _difference(lhs: Any, rhs: Any, map_free_vars: bool) -> str | None:
         found = (f"at item {n}: {text}" for n, (a, b) in enumerate(pairs) if (text := _difference(a, b, map_free_vars)))
         return next(found, None) if len(lhs) == len(rhs) else f"the lengths are {len(lhs)} and {len(rhs)}"
     with blamed():
-        left, right = (side._compared() if hasattr(type(side), "_compared") else unwrapped(side) for side in sides)
+        left, right = map(_comparable, sides)
         if isinstance(left, Module) and isinstance(right, Module):
             left, right = (run_passes(each, CHECKING[:1]) for each in (left, right))
         return first_difference(left, right, is_lenient=True, maps_free_variables=map_free_vars)
@@ -411,7 +413,7 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
 
 @offered("ir ir.base")
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
-    compared = node._compared() if hasattr(type(node), "_compared") else unwrapped(node)
+    compared = _comparable(node)
     if isinstance(compared, Module):
         return hash(frozenset([*compared.functions, *compared.kernels]))
     return hash(fingerprint(compared) if isinstance(compared, expr.Function | UserKernel) else repr(compared))

@@ -103,4 +103,4 @@ def load_implementation(root: str, packages: Sequence[str]) -> None:
 def serve_as(root: str) -> None:
     """The modules that exist are entered at once, so that importing one never hides a function of its name."""
     sys.modules.update({f"{root}.{path}" if path else root: namespace(path) for path in OFFERED})
-    sys.meta_path.insert(0, _Finder(root))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Finder(root))

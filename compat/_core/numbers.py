@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...base.errors import known_as
 from ...ir.dtypes import FLOATS, INDEX
 from ...ir.symbolic import Symbol, Symbolic, combine, is_condition
 from .namespaces import offer, offered
@@ -26,7 +27,7 @@ class _Number:
 
     @property
     def value(self) -> Any:
-        return int(self) if isinstance(self, int) else float(self)  # type: ignore[arg-type]
+        return int(self) if isinstance(self, int) else float(known_as(float, self))
 
     def _unwrapped(self) -> Any:
         return bool(self) if self.dtype == "bool" else self.value

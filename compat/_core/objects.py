@@ -64,6 +64,17 @@ class Object:
         return hash(self._key())
 
 
+class Views(dict[type, Any]):
+    """The class that views each class of our nodes."""
+
+    def of(self, *node_classes: type) -> Callable[[Any], Any]:
+        def register(view_class: Any) -> Any:
+            self.update(dict.fromkeys(node_classes, view_class))
+            return view_class
+
+        return register
+
+
 def unwrapped(value: Any) -> Any:
     """A Python value with our own nodes, numbers and arrays in place of TVM's."""
     if hasattr(type(value), "_unwrapped"):
@@ -87,15 +98,28 @@ class Array(list[Any]):
 offer("ir ir.container container", Array=list, Map=dict)
 
 
-@offered("ir ir.attrs", "DictAttrs", "Attrs")
-class Attrs(Mapping[str, Any]):
-    """Read by key or by attribute."""
+class Viewed(Mapping[Any, Any]):
+    """A table that may be large, so only what is read of it goes through `view`."""
 
-    def __init__(self, values: Mapping[str, Any], view: Callable[[Any], Any]) -> None:
+    def __init__(self, values: Mapping[Any, Any], view: Callable[[Any], Any]) -> None:
         self._values, self._view = values, view
 
-    def __getitem__(self, key: str) -> Any:
-        return self._view(self._values[key])
+    def __getitem__(self, key: Any) -> Any:
+        return self._view(self._values[unwrapped(key)])
+
+    def __contains__(self, key: object) -> bool:
+        return unwrapped(key) in self._values
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._view, self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+@offered("ir ir.attrs", "DictAttrs", "Attrs")
+class Attrs(Viewed):
+    """Read by key or by attribute."""
 
     def __getattr__(self, key: str) -> Any:
         if key.startswith("_") or key not in self._values:
@@ -105,16 +129,13 @@ class Attrs(Mapping[str, Any]):
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._values))
 
-    def __len__(self) -> int:
-        return len(self._values)
-
     def __repr__(self) -> str:
         return repr(dict(self))
 
     def get_int_tuple(self, key: str) -> tuple[int, ...]:
         return tuple(self._values[key])
 
-    get_int = get_str = __getitem__
+    get_int = get_str = Viewed.__getitem__
 
 
 class Entered(threading.local, Generic[_T]):

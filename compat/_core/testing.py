@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import inspect
 import sys
 import tempfile
@@ -61,7 +61,7 @@ offer(
 
 @offered(_TESTING)
 def requires_package(*packages: str) -> _Feature:
-    return _Feature(", ".join(packages), all(importlib.util.find_spec(name) for name in packages))  # type: ignore[attr-defined]
+    return _Feature(", ".join(packages), all(importlib.util.find_spec(name) for name in packages))
 
 
 @offered(_TESTING)

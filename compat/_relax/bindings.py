@@ -82,11 +82,10 @@ class BindingBlock(Viewing):
 
     @property
     def bindings(self) -> Array:
-        views = Array()
-        for node in self._node.bindings:
-            views.append((MatchCast if isinstance(node.value, expr.MatchCast) else VarBinding)._of(node))
-            views[-1]._context = self._context
-        return views
+        return Array(
+            (MatchCast if isinstance(node.value, expr.MatchCast) else VarBinding)._in(self._context, node)
+            for node in self._node.bindings
+        )
 
     def _key(self) -> Any:
         return tuple(self._node.bindings)
@@ -98,8 +97,9 @@ class DataflowBlock(BindingBlock):
 
 
 def block_view(bindings: Iterable[expr.Binding], is_dataflow: bool, context: Module) -> BindingBlock:
-    block = (DataflowBlock if is_dataflow else BindingBlock)._of(expr.Block(pvector(bindings), expr.Text(None)))
-    block._context = context
+    block = (DataflowBlock if is_dataflow else BindingBlock)._in(
+        context, expr.Block(pvector(bindings), expr.Text(None))
+    )
     for binding in block._node.bindings:
         (DATAFLOW_VARIABLES.add if binding.flow is Flow.LOCAL else DATAFLOW_VARIABLES.discard)(binding.var)
     return block

@@ -18,7 +18,7 @@ from .._core.modules import GlobalVar, Op
 from .._core.namespaces import OFFERED, offer, offered
 from .._core.numbers import SizeVar, number, viewed
 from .._core.objects import Array, Attrs, refused
-from .expressions import EXPR, Expr, ExternFunc, PrimValue, node_of, spoken, view
+from .expressions import EXPR, Expr, ExternFunc, PrimValue, context_of, node_of, placed, spoken, view
 from .functions import PrimFunc
 from .types import said, view_of
 
@@ -102,9 +102,8 @@ class Call(Expr):
     def _with_args(self, op: Any, args: list[Any]) -> Call:
         if not (isinstance(self._node, expr.Apply) and op == self.op):
             return Call(op, args, self.attrs, self.sinfo_args)
-        made = Call._of(None)
-        made._hold(expr.Apply(self._node.operator, pvector(map(node_of, args)), span=self._node.span), args)
-        return made
+        apply = expr.Apply(self._node.operator, pvector(map(node_of, args)), span=self._node.span)
+        return view(placed(apply), context_of(args))
 
 
 def _call_node(op: Any, args: list[Any], attrs: Any, types: list[Any]) -> expr.Expr:
@@ -145,9 +144,7 @@ def _function_for(path: str) -> Callable[..., Any]:
     def function(*args: Any, **named: Any) -> Any:
         if name not in _KERNEL_CALLS:
             return spoken(word, args, named, path)
-        call = Call._of(None)
-        call._hold(said(word, _with_kernel_name(args), named, path), args, list(named.values()))
-        return call
+        return view(placed(said(word, _with_kernel_name(args), named, path)), context_of(args, list(named.values())))
 
     function.__name__ = function.__qualname__ = name.rpartition(".")[2]
     vars(function).update(getattr(word, "__dict__", {}))  # what the bare name stands for

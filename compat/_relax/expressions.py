@@ -5,16 +5,16 @@ A type depends on the functions that an expression names, so a view carries a mo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 from weakref import WeakSet
 
 import numpy as np
 from pyrsistent import pvector
 
-from ...base.errors import CompileError
+from ...base.errors import CompileError, known_as
 from ...frontend.relax import vocabulary
 from ...frontend.relax.operands import KernelName, ShapedBy, as_operand
 from ...frontend.relax.printer import print_function
@@ -24,6 +24,7 @@ from ...ir.symbolic import Symbolic
 from ...ir.traversal import globals_used
 from ...ir.types import ANY, Hole, Type
 from ...passes.checking.normalize_relax import Normalizer
+from ...vm.boundary.tensor_arguments import literal_dtype
 from .._core import modules
 from .._core.modules import LANGUAGES, GlobalVar, IRModule, without
 from .._core.namespaces import offer, offered
@@ -52,9 +53,7 @@ def view(node: Any, context: Module = EMPTY_RELAX) -> Any:
         return (DataflowVar if node in DATAFLOW_VARIABLES else Var)._of(node)
     if type(node) not in VIEWS:
         return viewed(node) if isinstance(node, Symbolic) else node
-    made = VIEWS[type(node)]._of(node)
-    made._context = context
-    return made
+    return VIEWS[type(node)]._in(context, node)
 
 
 def context_of(*values: Any) -> Module:
@@ -107,6 +106,12 @@ def part(name: str) -> Any:
 
 class Viewing(Object):
     _context: Module = EMPTY_RELAX
+
+    @classmethod
+    def _in(cls, context: Module, node: Any) -> Self:
+        made = cls._of(node)
+        made._context = context
+        return made
 
     def _hold(self, node: Any, *parts: Any) -> None:
         self._node, self._context = placed(node), context_of(*parts)
@@ -175,7 +180,7 @@ class Expr(Viewing, modules.Expr):
             case expr.PrimValue(type, real) if not type.symbols:
                 return bool(real if type.value is None else type.value)
             case expr.Tuple() | expr.ShapeExpr():
-                return len(self) > 0  # type: ignore[arg-type]
+                return len(known_as(Sized, self)) > 0
             case expr.Function() | expr.Text() | expr.Block():
                 return True
         raise no_truth()
@@ -227,7 +232,7 @@ def const(value: Any, dtype: Any = None) -> Constant:
     """As in TVM, NumPy's 64-bit numbers become 32-bit ones unless the dtype is given."""
     if isinstance(value, np.ndarray | np.generic):
         value = np.asarray(value)
-        dtype = dtype or {"float64": "float32", "int64": "int32"}.get(value.dtype.name)
+        dtype = dtype or literal_dtype(value)
     return spoken(vocabulary.const, [value, dtype])
 
 

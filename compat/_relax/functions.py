@@ -60,8 +60,8 @@ class Definition(Viewing, BaseFunc):
     _name: str | None = None
 
     def _like(self, node: Any) -> Self:
-        made = self._of(node)
-        made._context, made._name = self._context, self._name
+        made = self._in(self._context, node)
+        made._name = self._name
         return made
 
     @property
@@ -171,19 +171,16 @@ def definitions_in(module: IRModule) -> Iterator[tuple[str, Function]]:
 
 
 class _Relax:
-    @staticmethod
-    def function(module: Module, name: str, is_checked: bool) -> Any:
+    def function(self, module: Module, name: str, is_checked: bool) -> Any:
         made = view(module.functions.get(name) or module.kernels[name], module)
         made._name = name
         return made
 
-    @staticmethod
-    def call(callee: Any, args: Any) -> Any:
+    def call(self, callee: Any, args: Any) -> Any:
         return VIEWS[expr.Call](callee, args)
 
-    @staticmethod
-    def text(module: Module) -> str:
+    def text(self, module: Module) -> str:
         return print_relax(module)
 
 
-LANGUAGES["relax"] = _Relax  # type: ignore[assignment]
+LANGUAGES["relax"] = _Relax()

@@ -10,7 +10,7 @@ import sys
 import textwrap
 import typing
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -25,7 +25,7 @@ from ...ir.module import Module
 from .._core.modules import IRModule, checked
 from .._core.namespaces import namespace, offer, offered
 from .._core.numbers import SizeVar
-from .._core.objects import blamed, refused
+from .._core.objects import Viewed, blamed, refused
 from .calls import SCRIPT_R, SCRIPT_T
 from .expressions import view
 from .functions import Definition
@@ -37,25 +37,6 @@ _BUILTINS = {name: getattr(builtins, name) for name in ("len", "int", "str", "bo
 
 def _ours(value: Any) -> Any:
     return value if hasattr(type(value), "_fields") else as_in_script(value)  # a named tuple keeps its names
-
-
-class _Scope(Mapping[str, Any]):
-    """Python's variables, with our values in place of TVM's."""
-
-    def __init__(self, variables: Mapping[str, Any]) -> None:
-        self._variables = variables
-
-    def __getitem__(self, name: str) -> Any:
-        return _ours(self._variables[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._variables
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._variables)
-
-    def __len__(self) -> int:
-        return len(self._variables)
 
 
 class _RunningScript(Script):
@@ -78,7 +59,7 @@ class _RunningScript(Script):
                 script.symbol_names.add(name)
             elif not (path or script.imports.get(name, "") if callable(value) else "").startswith("tvm.script."):
                 values[name] = value
-        script.values = _Scope(values)
+        script.values = Viewed(values, _ours)  # Python's variables, with our values in place of TVM's
         return script
 
     def definition(self, name: str, line: int) -> Any:

@@ -18,7 +18,7 @@ from ...passes.requested.inference_mode import inference_mode
 from ...passes.requested.inline_functions import inline_private_functions
 from .._core.modules import IRModule, language_of
 from .._core.namespaces import offer, offered
-from .._core.objects import blamed, refused, unwrapped
+from .._core.objects import Viewed, blamed, refused, unwrapped
 from .._core.passes import Pass, PassContext, PassInfo, Sequential, core_pass, offer_pass, offer_unchanging, pass_maker
 from .analysis import well_formed
 from .bindings import DataflowBlock
@@ -123,7 +123,7 @@ class FusionPattern:
             self.pattern._node,
             unwrapped(self.annotation_patterns or {}),
             check and (lambda match: bool(check(PatternCheckContext(match, module)))),
-            getter and (lambda annotated: as_attribute(unwrapped(getter(_Viewed(annotated, module))))),
+            getter and (lambda annotated: as_attribute(unwrapped(getter(_viewed(annotated, module))))),
         )
 
 
@@ -150,28 +150,16 @@ def _as_fusion_pattern(given: Any) -> FusionPattern:
     return given if isinstance(given, FusionPattern) else FusionPattern(*given)
 
 
-class _Viewed(Mapping[Any, Any]):
-    """The tables of a match cover the whole module, so only what is read is viewed."""
-
-    def __init__(self, table: Mapping[Any, Any], module: Module) -> None:
-        self._table, self._view = table, partial(view, context=module)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._view(self._table[unwrapped(key)])
-
-    def __iter__(self) -> Any:
-        return map(self._view, self._table)
-
-    def __len__(self) -> int:
-        return len(self._table)
+def _viewed(table: Mapping[Any, Any], module: Module) -> Viewed:
+    return Viewed(table, partial(view, context=module))
 
 
 @offered(_TRANSFORM)
 class PatternCheckContext:
     def __init__(self, match: fuse_by_pattern.PatternMatch, module: Module) -> None:
         self.matched_expr = view(match.root, module)
-        self.annotated_expr, self.matched_bindings = _Viewed(match.annotated, module), _Viewed(match.bindings, module)
-        self.var_usages, self.value_to_bound_var = _Viewed(match.users, module), _Viewed(match.variables, module)
+        self.annotated_expr, self.matched_bindings = _viewed(match.annotated, module), _viewed(match.bindings, module)
+        self.var_usages, self.value_to_bound_var = _viewed(match.users, module), _viewed(match.variables, module)
 
 
 @offered(_TRANSFORM)
@@ -205,7 +193,7 @@ def _on_each_function(transform: Callable[..., Any]) -> Callable[[IRModule, Pass
 def _on_each_dataflow_block(transform: Callable[..., Any]) -> Callable[[IRModule, PassContext], IRModule]:
     def on_function(function: Any, module: IRModule, context: PassContext) -> Any:
         class Blocks(PyExprMutator):
-            def visit_dataflow_block_(self, block: DataflowBlock) -> Any:  # type: ignore[override]
+            def visit_dataflow_block_(self, block: DataflowBlock) -> Any:
                 new = transform(block, module, context)
                 outputs = {each.var.name_hint: each.var for each in new.bindings}
                 for var in (each.var for each in block.bindings if each._node.flow.value == "output"):

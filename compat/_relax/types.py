@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from ...base.errors import CompileError, Source
@@ -15,21 +15,14 @@ from ...ir.relations import Fit, fit, outline, rank_of
 from ...ir.script_text import script_type
 from .._core.namespaces import offered
 from .._core.numbers import FloatImm, IntImm, viewed
-from .._core.objects import Array, Object, blamed, unwrapped
+from .._core.objects import Array, Object, Views, blamed, unwrapped
 from .._core.targets import check_targets
 
 _PLACES = "relax relax.struct_info relax.ty relax.type"
 _QUOTED = Evaluator(Script(Source("<size>", "")), {})  # outside a script, a quoted name is always the same symbol
 
-VIEWS: dict[type, Any] = {}  # by the class of our node
-
-
-def view_of(*node_classes: type) -> Callable[[Any], Any]:
-    def register(view_class: Any) -> Any:
-        VIEWS.update(dict.fromkeys(node_classes, view_class))
-        return view_class
-
-    return register
+VIEWS = Views()
+view_of = VIEWS.of
 
 
 class ArgumentError(CompileError, TypeError):
@@ -81,11 +74,6 @@ def struct_info_of(node: Any) -> Any:
 class StructInfo(Object):
     def _key(self) -> Any:
         return self._node
-
-    def __eq__(self, other: object) -> bool:
-        return self.same_as(other)
-
-    __hash__ = Object.__hash__
 
     def is_base_of(self, derived: StructInfo) -> bool:
         return fit(type_from(derived), type_from(self)) == Fit.ALWAYS

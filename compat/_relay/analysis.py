@@ -122,25 +122,6 @@ def check_constant(expr: Any) -> bool:
     return isinstance(expr, Constant) or (isinstance(expr, Tuple) and all(map(check_constant, expr.fields)))
 
 
-_KINDS = (
-    Function,
-    Call,
-    Let,
-    Var,
-    GlobalVar,
-    If,
-    Tuple,
-    TupleGetItem,
-    Constant,
-    Op,
-    RefCreate,
-    RefRead,
-    RefWrite,
-    Constructor,
-    Match,
-)
-_METHODS = {kind: "visit" + re.sub("([A-Z])", r"_\1", kind.__name__).lower() for kind in _KINDS}
-_METHODS[TupleGetItem] = "visit_tuple_getitem"
 # What each kind is made from, in the order of its arguments. A visitor goes into those that are expressions.
 _FIELDS: dict[type, tuple[str, ...]] = {
     Function: ("params", "body", "ret_type", "type_params", "attrs"),
@@ -154,6 +135,9 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     RefWrite: ("ref", "value"),
     Match: ("data", "clauses", "complete"),
 }
+_KINDS = (*_FIELDS, Var, GlobalVar, Constant, Op, Constructor)
+_METHODS = {kind: "visit" + re.sub("([A-Z])", r"_\1", kind.__name__).lower() for kind in _KINDS}
+_METHODS[TupleGetItem] = "visit_tuple_getitem"
 
 
 @offered(_FUNCTOR)

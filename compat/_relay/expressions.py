@@ -26,17 +26,18 @@ from ...ops.registry import RELAY_OPERATORS
 from ...passes.checking.checks import normalize
 from ...passes.checking.normalize_relay import normal_function
 from ...passes.requested.nest import nested
+from ...vm.boundary.tensor_arguments import literal_dtype
 from .._core.modules import LANGUAGES, BaseFunc, Expr, GlobalVar, IRModule, Op, checked, unwrapped_tuple
 from .._core.namespaces import offer, offered
 from .._core.numbers import viewed
-from .._core.objects import Array, Attrs, Object, blamed, here, refused, unwrapped
+from .._core.objects import Array, Attrs, Object, Views, blamed, here, refused, unwrapped
 from .._core.truth import no_truth, truth_by_type, truth_of_constant
 from .._core.values import DataType, NDArray
-from .types import Constructor, TensorType, TypeData, as_type, type_view, type_views
+from .types import Constructor, TensorType, TypeData, annotation_view, as_type, type_view, type_views
 
 _EXPR = "relay relay.expr"
 _ADT = "relay relay.adt"
-_VIEWS: dict[type, Any] = {expr.Global: GlobalVar}
+_VIEWS = Views({expr.Global: GlobalVar})
 _inferred: WeakKeyDictionary[expr.Node, types.Type] = WeakKeyDictionary()
 _nested: WeakKeyDictionary[expr.Function, expr.Function] = WeakKeyDictionary()
 
@@ -94,11 +95,7 @@ def _binder(value: Any) -> expr.Var:
 
 
 def _view_of(places: str, *kinds: type) -> Callable[[Any], Any]:
-    def register(cls: Any) -> Any:
-        _VIEWS.update(dict.fromkeys(kinds, cls))
-        return offered(places)(cls)
-
-    return register
+    return lambda cls: offered(places)(_VIEWS.of(*kinds)(cls))
 
 
 def _part(field: str) -> Any:
@@ -188,9 +185,7 @@ class Var(RelayExpr):
         self._node = expr.Var(str(name_hint), as_type(type_annotation), span=here())
 
     name_hint = property(lambda self: self._node.name)
-    type_annotation = property(
-        lambda self: None if isinstance(self._node.type, types.Hole) else type_view(self._node.type)
-    )
+    type_annotation = property(lambda self: annotation_view(self._node.type))
 
     def __str__(self) -> str:
         return f"%{self.name_hint}" + (f": {self.type_annotation}" if self.type_annotation else "")
@@ -227,9 +222,7 @@ def const(value: Any, dtype: Any = None, span: Any = None) -> Constant:
     dtype = dtype.dtype if isinstance(dtype, TensorType) else dtype
     if (array := np.asarray(value)).dtype.name not in TABLE:
         raise refused(f"a constant is a number or an array, not a {type(value).__name__}")
-    return Constant(
-        array.astype(DataType(dtype or {"int64": "int32", "float64": "float32"}.get(array.dtype.name, array.dtype)))
-    )
+    return Constant(array.astype(DataType(dtype or literal_dtype(array))))
 
 
 class OperatorAttrs(Attrs):
@@ -395,9 +388,7 @@ class Function(RelayExpr, BaseFunc):
 
     params, body = _part("params"), _part("body")
     type_params = property(lambda self: type_views(self._node.type_params))
-    ret_type = property(
-        lambda self: None if isinstance(type := self._node.result_type, types.Hole) else type_view(type)
-    )
+    ret_type = property(lambda self: annotation_view(self._node.result_type))
 
 
 @offered(_ADT)
@@ -498,4 +489,4 @@ class _Relay:
         return checked(read_prelude())
 
 
-LANGUAGES["relay"] = _Relay()  # type: ignore[assignment]
+LANGUAGES["relay"] = _Relay()

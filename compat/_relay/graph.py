@@ -11,7 +11,7 @@ import numpy as np
 from ...base.errors import ExecutionError, nearest
 from ...ir.types import TensorType, Type
 from .._core.libraries import LIBRARIES
-from .._core.modules import IRModule, as_module
+from .._core.modules import as_module
 from .._core.namespaces import offered
 from .._core.objects import here
 from .._core.targets import check_targets, checked_device
@@ -70,12 +70,6 @@ def build(
     module = as_module(mod if ir_mod is None else ir_mod)
     module._require("main")
     return Library(with_params(module, params))
-
-
-@offered("relay relay.build_module")
-def optimize(mod: Any, target: Any = None, params: Any = None) -> tuple[IRModule, dict[str, Any]]:
-    check_targets(target)
-    return IRModule._of(with_params(as_module(mod), params)._ir), {}
 
 
 def _leaves(value: Any) -> list[Any]:

@@ -15,8 +15,8 @@ from .._core.objects import refused
 from .._core.values import array
 from .expressions import Function, var
 
-_nn: Any = namespace("relay.nn")
-_relay: Any = namespace("relay")
+_nn = namespace("relay.nn")
+_relay = namespace("relay")
 _LAYERS = "relay.testing.layers"
 # Units in each stage, by depth, for images of ImageNet's size.
 _RESNET_UNITS = {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...adt import value as data
-from ...base.errors import ExecutionError
+from ...base.errors import ExecutionError, known_as
 from ...base.names import NameSupply
 from ...ir import types
 from ...ir.dtypes import TABLE
@@ -19,6 +19,7 @@ from ...passes.requested.bind_params import require_weight
 from ...vm.boundary.tensor_arguments import own_type
 from ...vm.bytecode.program import disassemble
 from ...vm.executable import EXECUTORS, Executable, restored
+from ...vm.executors.compiled import CompiledExecutor
 from ...vm.executors.executor import Entry
 from ...vm.values import Closure, Reference
 from .._core.libraries import Exportable
@@ -216,6 +217,12 @@ def with_params(module: IRModule, params: Mapping[str, Any] | None) -> IRModule:
     return module
 
 
+@offered(_BUILD)
+def optimize(mod: Any, target: Any = None, params: Any = None) -> tuple[IRModule, dict[str, Any]]:
+    check_targets(target)
+    return IRModule._of(with_params(as_module(mod), params)._ir), {}
+
+
 @offered("runtime.vm", "Executable")
 class VMExecutable(Exportable):
     def __init__(self, source: IRModule | Executable) -> None:
@@ -252,7 +259,7 @@ class VMExecutable(Exportable):
 
     @property
     def bytecode(self) -> str:
-        return disassemble(self.function("main").entry.executor.program)  # type: ignore[attr-defined]
+        return disassemble(known_as(CompiledExecutor, self.function("main").entry.executor).program)
 
 
 @offered(_VM, "compile")
@@ -277,7 +284,7 @@ class VMCompiler:
 
     def optimize(self, mod: Any, target: Any = None, target_host: Any = None, params: Any = None) -> tuple[Any, Any]:
         check_targets(target, target_host)
-        return IRModule._of(with_params(as_module(mod), params or self._params)._ir), {}
+        return optimize(mod, params=params or self._params)
 
     def lower(self, mod: Any, target: Any = None, target_host: Any = None) -> None:
         self._lowered, _ = self.optimize(mod, target, target_host)

@@ -16,11 +16,12 @@ from ...ir.symbolic import Symbolic
 from .._core.modules import LANGUAGES, Expr
 from .._core.namespaces import offer, offered
 from .._core.numbers import AnySize, IntImm
-from .._core.objects import Array, Object, blamed, refused, unwrapped
+from .._core.objects import Array, Object, Views, blamed, refused, unwrapped
 from .._core.values import DataType
 
 _TYPES = "relay relay.ty ir ir.type"
 _ADT = "relay relay.adt ir ir.adt"
+_VIEWS = Views()
 
 
 @offered(_TYPES)
@@ -57,11 +58,17 @@ def type_view(type: types.Type) -> Any:
     return _VIEWS[type.__class__]._of(type)
 
 
+def annotation_view(type: types.Type) -> Any:
+    """None for what is left to inference."""
+    return None if isinstance(type, types.Hole) else type_view(type)
+
+
 def type_views(all: Iterable[types.Type]) -> Array:
     return Array(map(type_view, all))
 
 
 @offered(f"{_TYPES} ir.tensor_type")
+@_VIEWS.of(types.TensorType)
 class TensorType(Type):
     def __init__(self, shape: Any, dtype: Any = "float32") -> None:
         sizes = [None if isinstance(size, Symbolic) else size for size in unwrapped(list(shape))]
@@ -94,6 +101,7 @@ offer(
 
 
 @offered(_TYPES)
+@_VIEWS.of(types.TupleType)
 class TupleType(Type):
     def __init__(self, fields: Iterable[Any]) -> None:
         with blamed():
@@ -103,6 +111,7 @@ class TupleType(Type):
 
 
 @offered(_TYPES)
+@_VIEWS.of(types.FuncType)
 class FuncType(Type):
     def __init__(self, arg_types: Any, ret_type: Any, type_params: Any = None, type_constraints: Any = None) -> None:
         with blamed():
@@ -115,6 +124,7 @@ class FuncType(Type):
 
 
 @offered(_TYPES, "RefType", "RelayRefType")
+@_VIEWS.of(types.RefType)
 class RefType(Type):
     def __init__(self, value: Any) -> None:
         self._node = types.RefType(as_type(value))
@@ -128,6 +138,7 @@ class TypeKind:
 
 
 @offered(_TYPES)
+@_VIEWS.of(types.TypeVar)
 class TypeVar(Type):
     def __init__(self, name_hint: str, kind: int = TypeKind.Type) -> None:
         self._node = types.TypeVar(str(name_hint))
@@ -137,6 +148,7 @@ class TypeVar(Type):
 
 
 @offered(_TYPES)
+@_VIEWS.of(types.Hole)
 class IncompleteType(Type):
     def __init__(self, kind: int = TypeKind.Type) -> None:
         self._node = types.Hole()
@@ -162,6 +174,7 @@ class GlobalTypeVar(Type):
 
 
 @offered(f"{_TYPES} ir.type_relation")
+@_VIEWS.of(types.DataType)
 class TypeCall(Type):
     def __init__(self, func: GlobalTypeVar, args: Iterable[Any]) -> None:
         with blamed():
@@ -171,15 +184,6 @@ class TypeCall(Type):
     args = property(lambda self: type_views(self._node.args))
 
 
-_VIEWS: dict[type, type[Type]] = {
-    types.TensorType: TensorType,
-    types.TupleType: TupleType,
-    types.FuncType: FuncType,
-    types.RefType: RefType,
-    types.TypeVar: TypeVar,
-    types.Hole: IncompleteType,
-    types.DataType: TypeCall,
-}
 _positions: WeakKeyDictionary[expr.Constructor, int] = WeakKeyDictionary()  # within their types
 
 
