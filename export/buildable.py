@@ -10,8 +10,8 @@ from ..ir.dtypes import EMULATED_FLOATS, FLOATS, LARGEST_FLOAT32, NARROW_FLOATS,
 from ..ir.expr import Apply, Constant, Expr, PrimValue
 from ..ir.operator import Operator
 from ..ir.types import PrimType, TensorType, Type
+from ..ops.calls.relax_calls import attributes_beyond_relax
 from ..ops.reductions.reduction import OverAxes
-from ..ops.registry import RELAX_SIGNATURES, RELAY_OPERATORS
 from .kernel_guards import is_extreme
 
 _ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_like ones ones_like
@@ -83,13 +83,6 @@ def runs_in_tvms_runtime(operator: Operator) -> bool:
     return operator.relax_name in ("shape_of", "tensor_to_shape") or (
         operator.relax_name == "unique" and not operator.attributes
     )
-
-
-def attributes_beyond_relax(operator: Operator) -> set[str]:
-    """Where both languages share an operator, those of its attributes that are set and that only Relay can write."""
-    if RELAY_OPERATORS.get(operator.name) is not type(operator):
-        return set()
-    return set(operator.attributes) - {each.attribute for each in RELAX_SIGNATURES[operator.relax_name].parameters}
 
 
 def _has_awkward_number(apply: Apply) -> bool:

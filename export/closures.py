@@ -19,7 +19,7 @@ from ..passes.machinery.builder import BlockBuilder
 
 
 def lift_closures(module: Module) -> Module:
-    lifted = convert_closures(_capture_symbols(module) if module.is_relax else module)
+    lifted = convert_closures(_capture_symbols(module))
     return lifted.map_functions(lambda function: map_children(function, lambda body: _explicit(body, lifted)))
 
 

@@ -1,7 +1,7 @@
 """Turn Relay into Relax, and rid Relax of the data types and the operators that it has borrowed from Relay.
 
 A data value is `(tag, fields)` and is typed `R.Any`, as are references and values of a type parameter. A match is a
-chain of tests of the tag. A reference is a list of one element. An operator without a twin stays as it is, and
+chain of tests of the tag. A reference is a list of one element. An operator that Relax cannot write stays, and
 `stock.py` makes a kernel of it. The data types that `anchors.py` chooses have two more parts after the fields.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,17 +20,16 @@ from ..base.names import NameSupply
 from ..ir import expr
 from ..ir.expr import Block, Constructor, Expr, Function, Global, Var, constant
 from ..ir.module import Module
-from ..ir.operator import Operator
 from ..ir.relations import Fit, fit
 from ..ir.traversal import map_children, map_types, walk
 from ..ir.types import ANY, BOOL, DataType, FuncType, PrimType, TensorType, TupleType, Type, TypeVar
 from ..ops.registry import RELAX_OPERATORS
 from ..passes.machinery.builder import BlockBuilder
+from ..passes.machinery.respelling import in_relax
 from ..passes.type_rules.derive_types import derived_type
 from ..vm.executors.executor import own_functions
 from .anchors import anchored_types, convert_at_entries, links_of
 from .library import Library
-from .twins import twin
 
 _TAG = TensorType((), "int32")
 _PAIR, _ANCHORED = TupleType((_TAG, ANY)), TupleType((_TAG, ANY, ANY, ANY))
@@ -42,37 +41,36 @@ def tags_of(module: Module) -> dict[str, int]:
     return {name: tag for tag, name in enumerate(dict.fromkeys(each.name for each in module.constructors()))}
 
 
-def encode_relay(module: Module, library: Library) -> Module:
+def encode_relax(module: Module, library: Library) -> Module:
     """Takes flat matches."""
     applied = (node.operator for f in module.functions.values() for node in walk(f) if isinstance(node, expr.Apply))
-    is_plain = module.is_relax and not module.types and not any(map(_is_borrowed, applied))
-    if is_plain:
-        return module
-    anchored = anchored_types(module)
-    return _Encoding(convert_at_entries(module, anchored), library, anchored).module()
+    is_plain = not module.types and all(operator.is_of_relax for operator in applied)
+    return module if is_plain else replace(_Encoding(module, library).module(), attrs=module.attrs)
 
 
-def _is_borrowed(operator: Operator) -> bool:
-    return operator.relax_name.startswith("relay.")
+def encode_relay(module: Module, library: Library) -> Module:
+    """Takes flat matches."""
+    return _RelayEncoding(module, library).module()
 
 
 class _Encoding:
-    def __init__(self, relay: Module, library: Library, anchored: frozenset[str]) -> None:
-        self._relay, self._tags = relay, tags_of(relay)
-        self._names = NameSupply([*relay.functions, *relay.kernels, *library.names.values()])
-        self._is_pure = not any(isinstance(node, _REFERENCES) for f in relay.functions.values() for node in walk(f))
+    def __init__(self, module: Module, library: Library) -> None:
+        anchored = anchored_types(module)
+        self._source = source = convert_at_entries(module, anchored)
+        self._tags = tags_of(source)
+        self._names = NameSupply([*source.functions, *source.kernels, *library.names.values()])
         self._atoms: dict[Expr, Expr] = {}
         self._constants: dict[Expr, Expr] = {}  # of the variables that name one
         self._helpers: dict[Any, Global] = {}
-        self._out = Module(kernels=relay.kernels, is_relax=True, attrs=relay.attrs if relay.is_relax else pmap())
+        self._out = Module(kernels=source.kernels, is_relax=True)
         self._anchored, self._library = anchored, library
         self._out = self._library.added_to(self._out) if anchored else self._out
 
     def module(self) -> Module:
-        own = own_functions(self._relay)
-        signatures = {name: self._signature(function) for name, function in self._relay.sorted_functions()}
+        own = own_functions(self._source)
+        signatures = {name: self._signature(function) for name, function in self._source.sorted_functions()}
         self._out = self._out.with_functions(signatures)
-        for name, function in self._relay.sorted_functions():
+        for name, function in self._source.sorted_functions():
             encoded = replace(
                 self._function(function, signatures[name]), is_private=function.is_private or name not in own
             )
@@ -80,12 +78,7 @@ class _Encoding:
         return self._out
 
     def _type(self, type: Type) -> Type:
-        if self._relay.is_relax:
-            return ANY if isinstance(type, DataType) else type.with_parts([self._type(part) for part in type.parts])
-        parts = [self._type(part) for part in type.parts] if isinstance(type, TupleType | FuncType) else []
-        if isinstance(type, FuncType):
-            return FuncType(tuple(parts[:-1]), parts[-1], is_pure=self._is_pure)
-        return type.with_parts(parts) if isinstance(type, TensorType | TupleType) else ANY
+        return ANY if isinstance(type, DataType) else type.with_parts([self._type(part) for part in type.parts])
 
     def _variable(self, var: Var) -> Var:
         self._atoms[var] = encoded = replace(var, type=self._type(var.type))
@@ -93,9 +86,7 @@ class _Encoding:
 
     def _signature(self, function: Function) -> Function:
         params, result = pvector(map(self._variable, function.params)), self._type(function.result_type)
-        if self._relay.is_relax:
-            return replace(function, params=params, result_type=result)
-        return Function(params, expr.as_block(expr.Text(None)), result, is_pure=self._is_pure, span=function.span)
+        return replace(function, params=params, result_type=result)
 
     def _function(self, function: Function, signature: Function) -> Function:
         return replace(signature, body=self._block(function.body, signature.result_type, BlockBuilder(self._out)))
@@ -140,11 +131,8 @@ class _Encoding:
             case expr.Match():
                 return self._match(value, type, out), type
             case expr.Apply(operator, args):
-                operands = [self._atom(arg) for arg in args]
-                applied = expr.Apply(operator, pvector(operands), span=span)
-                if self._relay.is_relax and (not _is_borrowed(operator) or self._has_symbols(operands)):
-                    return applied, type
-                return twin(applied, [self._constants.get(each, each) for each in operands], out) or applied, type
+                applied = expr.Apply(operator, pvector([self._atom(arg) for arg in args]), span=span)
+                return self._applied(applied, out) or applied, type
             case expr.Call(callee, args):
                 encoded: Expr = expr.Call(self._atom(callee), pvector([self._atom(arg) for arg in args]), span=span)
             case expr.Construct(constructor, args):
@@ -162,13 +150,13 @@ class _Encoding:
                 encoded = self._atom(value)
             case _:
                 encoded = map_types(map_children(value, self._atom), self._type)
-        if isinstance(encoded, expr.Call) and not self._relay.is_relax:
-            return encoded, self._out.type_of(encoded.callee).parts[-1]
-        return encoded, derived_type(encoded, self._out)
+        return encoded, self._type_of(encoded)
 
-    def _has_symbols(self, operands: Sequence[Expr]) -> bool:
-        """The rules of twins know only numbers and `?`."""
-        return any(self._out.type_of(operand).symbols for operand in operands)
+    def _applied(self, apply: expr.Apply, out: BlockBuilder) -> Expr | None:
+        return None if apply.operator.is_of_relax else in_relax(apply, out, self._constants)
+
+    def _type_of(self, encoded: Expr) -> Type:
+        return derived_type(encoded, self._out)
 
     # Data types
 
@@ -234,7 +222,7 @@ class _Encoding:
     def _constructor(self, constructor: Constructor, args: Sequence[Expr]) -> Global:
         tag, params = self._tag(constructor), [f"field{n}" for n in range(len(constructor.fields))]
         pairs = zip(constructor.fields, args, strict=True)
-        types = [self._relay.type_of(arg) if isinstance(field, TypeVar) else field for field, arg in pairs]
+        types = [self._source.type_of(arg) if isinstance(field, TypeVar) else field for field, arg in pairs]
         links = tuple(links_of(TupleType(tuple(types)), self._anchored))
 
         def pair(*fields: Expr) -> list[Expr]:
@@ -267,6 +255,31 @@ class _Encoding:
             lambda ref, value: [call_host(expr.LIST_SET, ref, _FIRST, value), unit],
             False,
         )
+
+
+class _RelayEncoding(_Encoding):
+    """Relay also has references and type parameters, and its functions do not say whether they are pure."""
+
+    @cached_property
+    def _is_pure(self) -> bool:
+        return not any(isinstance(node, _REFERENCES) for f in self._source.functions.values() for node in walk(f))
+
+    def _type(self, type: Type) -> Type:
+        parts = [self._type(part) for part in type.parts] if isinstance(type, TupleType | FuncType) else []
+        if isinstance(type, FuncType):
+            return FuncType(tuple(parts[:-1]), parts[-1], is_pure=self._is_pure)
+        return type.with_parts(parts) if isinstance(type, TensorType | TupleType) else ANY
+
+    def _signature(self, function: Function) -> Function:
+        params, result = pvector(map(self._variable, function.params)), self._type(function.result_type)
+        return Function(params, expr.as_block(expr.Text(None)), result, is_pure=self._is_pure, span=function.span)
+
+    def _applied(self, apply: expr.Apply, out: BlockBuilder) -> Expr | None:
+        return in_relax(apply, out, self._constants)
+
+    def _type_of(self, encoded: Expr) -> Type:
+        is_call = isinstance(encoded, expr.Call)
+        return self._out.type_of(encoded.callee).parts[-1] if is_call else super()._type_of(encoded)
 
 
 def _part(whole: Expr, type: Type, path: Sequence[int]) -> Expr:

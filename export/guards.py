@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ..frontend.relax.vocabulary import apply_operator as R
 from ..ir.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, SIGNED, highest, lowest, working_dtype
 from ..ir.expr import Apply, Block, Constant, Expr, Function, If, PrimValue, Var, as_block, constant
 from ..ir.module import Module
@@ -21,7 +22,6 @@ from ..ops.static_types import may_check_more
 from ..passes.machinery.builder import BlockBuilder
 from ..passes.type_rules.derive_types import derived_type
 from .sizes import may_be_zero
-from .twins import R
 
 _MAX_NARROW_TERMS = 4096  # added in order, so many float32s still err by less than one part in 10,000
 

@@ -18,7 +18,7 @@ from ..passes.pipeline import run_passes
 from ..passes.requested.drop_unused import drop_unreachable
 from ..vm.executors.executor import own_functions
 from .closures import lift_closures
-from .encode import encode_relay, tags_of
+from .encode import encode_relax, encode_relay, tags_of
 from .finishing import form_dataflow, infer_purity
 from .library import Library
 from .planning import keep_temporaries_of_branches
@@ -49,16 +49,16 @@ _MAX_INDENTATION = 90
 
 def exported(module: Module, verify: bool, unguarded: Differences | None) -> Module:
     """The module as stock TVM can build it. Given `unguarded`, it has no guards, and what differs is noted there."""
-    if not module.is_relax:
+    if is_relay := not module.is_relax:
         module = run_passes(used_by(own_functions(module), module), (inline_primitives, compile_matches), verify)
     library = Library(module)
     steps = [
-        *([specialise, compile_matches] if module.is_relax else []),
+        *([] if is_relay else [specialise, compile_matches]),
         *([guard_user_kernels] if unguarded is None else []),
-        partial(encode_relay, library=library),
+        partial(encode_relay if is_relay else encode_relax, library=library),
         drop_unreachable,
         lift_closures,
-        partial(run_in_steps, library=library, has_sound_types=not module.is_relax),
+        partial(run_in_steps, library=library, has_sound_types=is_relay),
         drop_unreachable,
         partial(for_stock_tvm, unguarded=unguarded),
         keep_temporaries_of_branches,

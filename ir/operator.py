@@ -24,6 +24,14 @@ class Operator:
     `reference(*arrays)`: the result by NumPy, sharing no code with the kernel. `infer` has accepted the arrays.
     `element(at, *operands)`: one element of the result, in loop IR; or `formulas`; or else
     `compute(out, *operands)`: statements that fill `out`, a `Stored` or a tuple of them.
+
+    If both languages declare it, their signatures say all. Otherwise it may write itself with other operators. Each of
+    these takes a `Usage` (`ops/usage.py`) and the operands as expressions, and gives an expression, or None to stay:
+
+    `in_relax`: for the export of one that Relay declares. Sizes are numbers or None. What stays becomes a kernel.
+    `in_relay`: for one that only Relax declares, once symbols are lowered and a shape is `Scalars`. Relay borrows
+        what stays. `in_relay_by_symbols` is asked before that, while the types still show the symbols.
+    `spelt_out`: the calls that TVM's Python function of this name makes, if TVM has no such operator.
     """
 
     name: ClassVar[str]  # Relay's, unless only Relax declares it
@@ -31,6 +39,7 @@ class Operator:
     relax_name: ClassVar[str]  # after `R.`
     defaults: ClassVar[dict[str, Any]] = {}  # of each attribute, or REQUIRED
     ignored_attributes: ClassVar[tuple[str, ...]] = ()  # those that TVM writes but that say nothing of their own
+    implied_attributes: ClassVar[tuple[str, ...]] = ()  # those that only repeat what the operands' shapes say
     is_elementwise: ClassVar[bool] = False  # reads operands only through `broadcast(at)`
     reads_once: ClassVar[bool] = False  # reads each operand's elements once, so they may be computed on demand
     # `compute` stores each element of its one result once, by `out[at] = value`, and neither reads it nor checks
@@ -60,8 +69,19 @@ class Operator:
     @property
     def attributes(self) -> dict[str, Any]:
         """Those that differ from their defaults."""
-        values = {name: getattr(self, name) for name in self.defaults}
+        values = self.attributes_named(*self.defaults)
         return {name: value for name, value in values.items() if repr(value) != repr(self.defaults[name])}
+
+    def attributes_named(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def is_of_relay(self) -> bool:
+        return not self.relay_name.startswith("relax.")
+
+    @property
+    def is_of_relax(self) -> bool:
+        return not self.relax_name.startswith("relay.")
 
     @cached_property
     def _text(self) -> str:
@@ -112,3 +132,11 @@ class Operator:
 
     # Given None for each operand that has no type yet: the `TensorSpec`s that the others imply, by position.
     deduce: ClassVar[Callable[..., dict[int, Any]]] = _deduce_nothing
+
+    def _stay(self, use: Any, *operands: Any) -> None:
+        return None
+
+    in_relax: ClassVar[Callable[..., Any]] = _stay
+    in_relay: ClassVar[Callable[..., Any]] = _stay
+    in_relay_by_symbols: ClassVar[Callable[..., Any]] = _stay
+    spelt_out: ClassVar[Callable[..., Any]] = _stay

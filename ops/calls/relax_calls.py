@@ -79,6 +79,13 @@ def written_call(apply: Apply) -> tuple[str, list[Any], dict[str, Any]]:
     return signature.name, positional, named
 
 
+def attributes_beyond_relax(operator: Operator) -> set[str]:
+    """Where both languages share an operator, those of its attributes that are set and that only Relay can write."""
+    if not operator.is_of_relay:
+        return set()
+    return set(operator.attributes) - {each.attribute for each in RELAX_SIGNATURES[operator.relax_name].parameters}
+
+
 def _as_number(operand: Expr) -> Any:
     """The bare number, if that reads back as the same primitive value."""
     if isinstance(operand, PrimValue) and (again := prim_value(plain(operand))) and again.type is operand.type:

@@ -54,6 +54,7 @@ class Convolution(Windowed):
     kernel_layout: str
     out_layout: str = ""
     out_dtype: DType | None = None
+    implied_attributes = ("channels", "kernel_size")
 
     @cached_property
     def slides(self) -> list[Slide]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
+from ...ir.expr import Expr
 from ..registry import operator
+from ..usage import Usage
 from .pool_parts import Adaptive, Average, Dividing, Maximum, Sliding, SlidingAverage
 from .windows import spatial_letters
 
@@ -83,18 +87,28 @@ class AvgPool3D(SlidingAverage):
     padding = (0, 0, 0)
 
 
+class _Global(Dividing):
+    rank, layout = 2, "NCHW"
+    reduction: ClassVar[str]
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        axes = [self.layout.index(letter) for letter in "HW"]
+        is_plain = self.layout.isalpha() and all(use.shape_of(x)[axis] for axis in axes)  # an empty window has a value
+        return use.call(self.reduction, x, axes, keepdims=True) if is_plain else None
+
+
 @operator(relay="nn.global_max_pool2d(data, layout='NCHW', out_layout='')")
-class GlobalMaxPool2D(Dividing, Maximum):
+class GlobalMaxPool2D(_Global, Maximum):
     """The maximum over H and W, which remain with size 1."""
 
-    rank, layout = 2, "NCHW"
+    reduction = "max"
 
 
 @operator(relay="nn.global_avg_pool2d(data, layout='NCHW', out_layout='')")
-class GlobalAvgPool2D(Dividing, Average):
+class GlobalAvgPool2D(_Global, Average):
     """The mean over H and W, which remain with size 1."""
 
-    rank, layout = 2, "NCHW"
+    reduction = "mean"
 
 
 @operator(relay="nn.adaptive_max_pool1d(data, output_size=None, layout='NCW', out_layout='')")

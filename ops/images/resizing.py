@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX, INTEGERS, NUMBERS
-from ...ir.expr import ShapeExpr
+from ...ir.expr import Expr, ShapeExpr, constant
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, let, require
 from ...ir.operator import Operator
@@ -20,6 +20,7 @@ from ..literals import plain, repeated
 from ..registry import operator
 from ..rules import Array, Sizes, replaced, require_dtype, require_rank
 from ..shapes.shape_values import sizes_of
+from ..usage import Scalars, Usage
 from .sampling import Mode, Rounding, Sampling, Stretch, resample, resample_array
 from .windows import spatial_letters
 
@@ -234,6 +235,17 @@ class ResizeToShape2d(Resize):
 
     def reference(self, x: Array, size: Sizes) -> Array:
         return self.resampled(x, np.array(size))
+
+    def in_relay(self, use: Usage, x: Expr, size: Scalars) -> Expr | None:
+        if self.rounding_method == "round" and self.method == "nearest_neighbor":
+            return None  # the two languages take halves different ways
+        how = self.attributes_named(*Resize.defaults)
+        if (sizes := use.numbers(size)) is not None:
+            return use.call(self.name, x, size=sizes, roi=self.roi, **how)
+        if len(size) != 2:
+            return None
+        region = constant(np.array(self.roi or (0, 0, 0, 0), "float32"))
+        return use.call("dyn.image.resize2d", x, use.vector(size), region, **how)
 
 
 @operator(relax=_signature(3, ""))

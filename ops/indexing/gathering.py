@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX, NAMES, NUMBERS, UNSIGNED
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal, select
@@ -30,6 +31,7 @@ from ..indices import (
 )
 from ..registry import operator
 from ..rules import Array, Shape, axis_of, broadcast_shapes, common_dim, replaced, require_dtype
+from ..usage import Usage
 from ..views import with_last_axis_first
 
 
@@ -114,6 +116,14 @@ class Take(_Gathering):
         index = as_scalar(as_index(value))
         return index if self.mode == "fast" else let(clamp(index, 0, length - 1))
 
+    def in_relax(self, use: Usage, x: Expr, indices: Expr) -> Expr | None:
+        if self.batch_dims or use.type_of(indices).dtype not in ("int32", INDEX):
+            return None
+        if not all(use.shape_of(x) if self.axis is None else [use.shape_of(x)[self.axis]]):
+            return None  # there may be nothing to clip to
+        data = use.call("flatten", x) if self.axis is None else x
+        return use.call("take", data, indices, self.axis or 0, self.mode)
+
 
 @operator(relax="take(x, indices: number, axis=None, mode='fast')")
 class TakeOrFill(Take):
@@ -138,6 +148,9 @@ class TakeOrFill(Take):
             return value
         index = as_index(indices[at[(self.axis or 0) % max(x.rank, 1) :][: indices.rank]])
         return as_scalar(select((index >= 0) & (index < self._length(x)), value, math.nan), x.dtype)
+
+    def in_relay(self, use: Usage, x: Expr, indices: Expr) -> Expr | None:
+        return None if self.mode == "nan" else use.call("take", x, indices, axis=self.axis, mode=self.mode)
 
 
 @operator(relay="gather(data, axis, indices)", relax="gather_elements(data, indices, axis=0)")

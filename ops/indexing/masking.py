@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtypes import FLOATS
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, loop, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, as_scalar, cast, const, equal, maximum, minimum, select
@@ -14,6 +15,7 @@ from ..attributes import DType
 from ..indices import as_index, index_array, size_in, sole_number
 from ..registry import operator
 from ..rules import Array, axis_of, cast_array, common_dim, common_dtype, replaced, require_rank
+from ..usage import Usage, renamed
 
 
 def _comparable(position: Dim, value: Scalar) -> tuple[Scalar, Scalar]:
@@ -109,6 +111,7 @@ class Trilu(Operator):
     """Keeps diagonal `k` of each matrix and what is above it (`upper`) or below it. The rest is zero."""
 
     upper: bool = True
+    in_relay = renamed("trilu")  # for `tril` and `triu`
 
     def infer(self, x: Operand, k: Operand) -> TensorSpec:
         _matrix_sizes(x)
@@ -122,6 +125,9 @@ class Trilu(Operator):
     def element(self, at: Index, x: Operand, k: Operand) -> Scalar:
         diagonal, edge = at[-1] - at[-2], as_index(k[()])
         return select(diagonal >= edge if self.upper else diagonal <= edge, x[at], const(0, x.dtype))
+
+    def in_relax(self, use: Usage, x: Expr, k: Expr) -> Expr | None:
+        return None if use.number(k) is None else use.call("triu" if self.upper else "tril", x, use.number(k))
 
 
 @operator(relax="tril(x, k: number = 0)")

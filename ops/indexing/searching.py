@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...ir.dtypes import INDEX, highest, lowest, working_dtype
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require, when, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, not_equal, select
@@ -17,6 +18,7 @@ from ..indices import as_index, flattened, index_array, require_countable, requi
 from ..reductions.reduction import REDUCING, OverAxes
 from ..registry import operator
 from ..rules import Array, common_dtype, require_rank
+from ..usage import Usage
 from ..views import with_last_axis_first, with_unit_axis
 from .sorter import sort_key
 
@@ -55,6 +57,11 @@ class _ArgExtreme(OverAxes):
         if self.select_last_index:
             return (low <= high) | not_equal(value, value)
         return (low < high) | (not_equal(value, value) & equal(best, best))
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        if len(axes := self.axes(use.rank_of(x))) != 1 or self.select_last_index or not use.shape_of(x)[axes[0]]:
+            return None
+        return use.call("astype", use.call(self.name, x, axes[0], self.keepdims), self.index_dtype)
 
 
 @operator(relay=f"argmax({REDUCING}, select_last_index=False)")

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from ...ir.dtypes import INTEGERS
+from ...ir.expr import Expr
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
@@ -20,6 +21,7 @@ from ..registry import operator
 from ..rules import Array, Sizes, axes_of, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
 from ..shapes.shape_values import sizes_of
 from ..sizes import integers_in, listed
+from ..usage import Scalars, Usage, index
 
 _FAR = 2 * MAX_ELEMENTS  # past the end of any axis, and far from overflow
 
@@ -137,6 +139,18 @@ class StridedSlice(_StridedSlicing):
     def reference(self, x: Array) -> Array:
         return self.by_numpy(x, self.axes or range(x.ndim), self.begin, self.end, self.strides or ())
 
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        axes = list(range(len(self.begin)) if self.axes is None else axes_of(self.axes, use.rank_of(x)))
+        if self.slice_mode != "end" or not axes or len(self.end) != len(axes):
+            return None
+        sizes, strides = use.shape_of(x), list(self.strides or ()) + [1] * len(axes)
+        cuts = zip(axes, map(slice, self.begin, self.end, strides), strict=False)
+        ranges = [range(sizes[axis] or 0)[cut] for axis, cut in cuts]
+        if not all(each and each.step > 0 for each in ranges):  # an axis of unknown size may be empty too
+            return None
+        bounds = [[getattr(each, part) for each in ranges] for part in ("start", "stop", "step")]
+        return use.call("strided_slice", x, axes, *bounds)
+
 
 @operator(relay="dyn.strided_slice", relax="dynamic_strided_slice(x, begin, end, strides)")
 class DynamicStridedSlice(_StridedSlicing):
@@ -167,6 +181,16 @@ class SymbolicSlice(_StridedSlicing):
 
     def reference(self, x: Array, begin: Sizes, end: Sizes, strides: Sizes = ()) -> Array:
         return self.by_numpy(x, self.axes, *[[int(size) for size in vector] for vector in (begin, end, strides)])
+
+    def in_relay(self, use: Usage, x: Expr, begin: Scalars, end: Scalars, strides: Scalars | None = None) -> Expr:
+        bounds = {"begin": begin, "end": end, "strides": strides or [index(1)] * len(begin)}
+        if None not in (known := {name: use.numbers(each) for name, each in bounds.items()}).values():
+            return use.call("strided_slice", x, axes=self.axes, **known)
+        rank, vectors = use.rank_of(x), []
+        for given, whole in zip(bounds.values(), (0, MAX_ELEMENTS, 1), strict=True):
+            by_axis = {axis % rank: bound for axis, bound in zip(self.axes, given, strict=True)}
+            vectors.append(use.vector([by_axis.get(axis) or index(whole) for axis in range(rank)]))
+        return use.call("dyn.strided_slice", x, *vectors)
 
 
 @operator(relay="slice_like(data, shape_like, axes=None)")

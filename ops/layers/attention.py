@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ...ir.dtypes import FLOATS, working_dtype
+from ...ir.expr import Expr
 from ...ir.loop_builder import (
     Operand,
     Stored,
@@ -45,6 +46,7 @@ from ..products.tiles import Lines, Product, divided_up, extent, in_memory, rave
 from ..registry import operator
 from ..rules import Array, common_dtype, require_dtype, require_rank
 from ..shapes.broadcasting import require_stretches
+from ..usage import Usage
 from ..views import View
 from .normalization import Softmax
 
@@ -202,6 +204,10 @@ class Attention(Operator):
             weights = Lines(scores, lambda at, row: ravelled((*at, row, 0), scores.shape))
             values = value.lines(lambda at, k: (item, start, at[0] // sharing, k), runs_down=True)
             write_product(Product((heads,), rows, width, span, weights, values, store_result))
+
+    def spelt_out(self, use: Usage, *operands: Expr) -> Expr | None:
+        is_misnamed = len(operands) == 4 and self.name == "nn.attention"
+        return use.call("nn.attention_bias", *operands, **self.attributes) if is_misnamed else None
 
 
 def _is_finite(x: Stored) -> Scalar:

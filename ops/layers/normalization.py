@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...ir.dtypes import FLOATS, working_dtype
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let, loop, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, maximum, minimum, primitive, product
@@ -18,6 +19,7 @@ from ..reductions.totals import Totals, by_rows, double, squared, sums
 from ..reductions.variance import mean_array, means_of, moments
 from ..registry import operator
 from ..rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype
+from ..usage import Usage, renamed
 from ..views import View
 
 
@@ -69,6 +71,8 @@ class Softmax(AlongAxis):
 class FastSoftmax(Softmax):
     """The same as `nn.softmax`, which TVM's version approximates."""
 
+    in_relax = renamed("nn.softmax")
+
 
 @operator(relay="nn.log_softmax(data, axis=-1)", relax="nn.log_softmax(data, axis=-1)")
 class LogSoftmax(Softmax):
@@ -102,6 +106,10 @@ class Normalization(PerChannel):
     def inverse_deviation(self, variance: Scalar) -> Scalar:
         return 1 / primitive("sqrt", double(variance) + self.epsilon)
 
+    def namesake(self, use: Usage, operands: Sequence[Expr], **attributes: object) -> Expr:
+        """The other language's norm of this name."""
+        return use.call(self.name, *operands, **attributes, **self.attributes_named("epsilon", "center", "scale"))
+
 
 @operator(
     relay="nn.batch_norm(data, gamma, beta, moving_mean, moving_var, axis=1, epsilon=1e-05, center=True, scale=True)"
@@ -132,6 +140,9 @@ class BatchNorm(Normalization):
             return self.affine(standard, channel, gamma, beta)
 
         return normalized, mean.broadcast, variance.broadcast
+
+    def in_relax(self, use: Usage, *operands: Expr) -> Expr:
+        return self.namesake(use, operands, axis=self.axis % use.rank_of(operands[0]), training=False)
 
 
 class SelfNormalization(Normalization):
@@ -182,6 +193,9 @@ class LayerNorm(SelfNormalization):
 
     def axes(self, rank: int) -> tuple[int, ...]:
         return (self.axis % rank,)
+
+    def in_relax(self, use: Usage, *operands: Expr) -> Expr:
+        return self.namesake(use, operands, axes=[self.axis])
 
 
 @operator(relay="nn.instance_norm(data, gamma, beta, axis=1, epsilon=1e-05, center=True, scale=True)")
@@ -320,6 +334,9 @@ class TrainingBatchNorm(BatchNorm):
                 blend = (1 - self.momentum) * double(old[channel]) + self.momentum * new[(channel,) * x.rank]
                 moved[channel] = cast(blend, x.dtype)
 
+    def in_relay(self, use: Usage, *operands: Expr) -> Expr | None:
+        return None if self.training else self.namesake(use, operands, axis=self.axis)
+
 
 def _spec_with_parameters(x: Operand, axes: Ints, *parameters: Operand) -> TensorSpec:
     """The rule for parameters that have one axis for each of `axes`."""
@@ -335,6 +352,11 @@ def _spec_with_parameters(x: Operand, axes: Ints, *parameters: Operand) -> Tenso
 def _along_axes(parameter: Array, axes: Ints, rank: int) -> Array:
     """The parameter, shaped so that NumPy broadcasts it against the data."""
     return np.moveaxis(parameter.reshape(parameter.shape + (1,) * (rank - len(axes))), range(len(axes)), axes)
+
+
+def _has_channels_first(norm: InstanceNormOverAxes | GroupNormOverAxes, use: Usage) -> bool:
+    """And standardises over all the axes after them, as Relay does."""
+    return (norm.axis, *norm.named_axes) == tuple(range(1, len(use.result.shape)))
 
 
 class _OverNamedAxes(SelfNormalization):
@@ -357,6 +379,9 @@ class LayerNormOverAxes(_OverNamedAxes):
     def parameter_index(self, at: Index) -> Index:
         return tuple(at[axis] for axis in self.named_axes)
 
+    def in_relay(self, use: Usage, *operands: Expr) -> Expr | None:
+        return self.namesake(use, operands, axis=self.named_axes[0]) if len(self.named_axes) == 1 else None
+
 
 @operator(
     relax="nn.instance_norm(data, gamma, beta, channel_axis: axis, axes: named_axes, epsilon=1e-5, center=True,"
@@ -368,6 +393,9 @@ class InstanceNormOverAxes(_OverNamedAxes):
     def infer(self, x: Operand, *vectors: Operand) -> Any:
         self.axes(x.rank)
         return super().infer(x, *vectors)
+
+    def in_relay(self, use: Usage, *operands: Expr) -> Expr | None:
+        return self.namesake(use, operands) if _has_channels_first(self, use) else None
 
 
 @operator(
@@ -386,6 +414,9 @@ class GroupNormOverAxes(GroupNorm):
     def axes(self, rank: int) -> tuple[int, ...]:
         channel, *others = axes_of((self.axis, *self.named_axes), rank)
         return channel + 1, *[axis + (axis > channel) for axis in others]
+
+    def in_relay(self, use: Usage, *operands: Expr) -> Expr | None:
+        return self.namesake(use, operands, num_groups=self.num_groups) if _has_channels_first(self, use) else None
 
 
 @operator(relax="nn.rms_norm(data, weight, axes=-1, epsilon=1e-5)")

@@ -9,12 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...ir.dtypes import FLOATS, NUMBERS, working_dtype
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, const, equal, maximum, primitive, select
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, axis_of, common_dtype, require_dtype
+from ..usage import Usage
 
 
 @operator(relay="nn.relu(data)", relax="nn.relu(data)")
@@ -51,6 +53,9 @@ class Relu6(Elementwise):
 
     def scalar(self, x: Scalar) -> Scalar:
         return clamp(x, 0, 6)
+
+    def spelt_out(self, use: Usage, x: Expr) -> Expr:
+        return use.call("clip", x, 0, 6)
 
 
 class _Activation(Elementwise):
@@ -185,6 +190,12 @@ class BiasAdd(ChannelMap):
     def scalar(self, x: Scalar, bias: Scalar) -> Scalar:
         return x + bias
 
+    def in_relax(self, use: Usage, x: Expr, bias: Expr) -> Expr | None:
+        if not use.are_static(bias) or use.shape_of(x)[self.axis] is None:
+            return None  # the sizes must be equal, and would broadcast
+        later = list(range(1, use.rank_of(x) - self.axis % use.rank_of(x)))
+        return use.call("add", x, use.call("expand_dims", bias, later) if later else bias)
+
 
 @operator(relay="nn.prelu(data, alpha, axis=1)", relax="nn.prelu(data, alpha, axis=1)")
 class Prelu(ChannelMap):
@@ -214,3 +225,6 @@ class Dropout(Operator):
 
     def formulas(self, out: Any, x: Operand) -> Any:
         return x.broadcast, lambda at: const(1, x.dtype)
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr:
+        return use.tuple_of([x, use.call("ones_like", x)])

@@ -7,13 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, INTEGERS, NAMES, NUMBERS, SIGNED, UNSIGNED, highest, is_float, lowest, working_dtype
+from ...ir.dtypes import (
+    FLOATS,
+    INTEGERS,
+    NAMES,
+    NUMBERS,
+    SIGNED,
+    UNSIGNED,
+    finite_range,
+    highest,
+    is_float,
+    lowest,
+    working_dtype,
+)
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, TensorSpec, Variable, let, require, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, cast, clamp, const, equal, maximum, minimum, not_equal, primitive, select
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, cast_array, require_dtype, require_rank
+from ..usage import Usage, renamed
 
 
 def _numerically(function: Callable[..., Any], *arrays: Array) -> Array:
@@ -129,10 +143,14 @@ class TruncDivide(Divide):
     def on_scalars(self, a: Scalar, b: Scalar) -> Scalar:
         return primitive("trunc", a / b) if a.dtype in FLOATS else a / b
 
+    def in_relax(self, use: Usage, a: Expr, b: Expr) -> Expr:
+        quotient = use.call("divide", a, b)
+        return use.call("trunc", quotient) if use.result.dtype in FLOATS else quotient
+
 
 @operator(relay="trunc_mod(lhs, rhs)")
 class TruncMod(Mod):
-    pass
+    in_relax = renamed("mod")
 
 
 @operator(relay="power(lhs, rhs)", relax="power(x1, x2)")
@@ -226,6 +244,11 @@ class Clip(Elementwise):
     @staticmethod
     def _within(bound: float, dtype: str) -> int | float:
         return bound if dtype in FLOATS else int(min(highest(dtype), max(lowest(dtype), bound)))
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        low, high = finite_range(use.result.dtype)
+        is_plain = use.result.dtype in FLOATS and low <= self.a_min <= self.a_max <= high
+        return use.call("clip", x, self.a_min, self.a_max) if is_plain else None
 
 
 class _Rounding(Elementwise):
@@ -329,3 +352,7 @@ class ClipBetween(Operator):
         if dtype in INTEGERS and bound.dtype in INTEGERS:
             bound = clamp(bound, max(lowest(dtype), lowest(bound.dtype)), min(highest(dtype), highest(bound.dtype)))
         return cast(bound, dtype)
+
+    def in_relay(self, use: Usage, x: Expr, *bounds: Expr) -> Expr | None:
+        low, high = use.numbers(bounds) or (np.nan, np.nan)
+        return use.call("clip", x, a_min=low, a_max=high) if use.result.dtype in FLOATS and low <= high else None

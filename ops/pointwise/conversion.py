@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...ir.dtypes import bits
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, primitive
@@ -10,6 +11,7 @@ from ..attributes import DType
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, cast_array
+from ..usage import Usage
 
 
 @operator(relay="cast(data, dtype)", relax="astype(x, dtype)")
@@ -44,6 +46,9 @@ class CastLike(Operator):
     def element(self, at: Index, x: Operand, like: Operand) -> Scalar:
         return cast(x.broadcast(at), like.dtype)
 
+    def in_relax(self, use: Usage, x: Expr, like: Expr) -> Expr:
+        return use.call("astype", x, use.result.dtype)
+
 
 @operator(relay="reinterpret(data, dtype)")
 class Reinterpret(Operator):
@@ -69,6 +74,9 @@ class Copy(Elementwise):
         return x
 
     def scalar(self, x: Scalar) -> Scalar:
+        return x
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr:
         return x
 
 

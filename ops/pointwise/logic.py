@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INTEGERS, SIGNED, bits
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand
+from ...ir.relations import rank_of
 from ...ir.scalar import Index, Scalar, cast, equal, not_equal, primitive, select
 from ..elementwise import Elementwise, Predicate
 from ..registry import operator
 from ..rules import Array, common_dtype
+from ..usage import Usage
 
 
 def _declare_binary(name: str, base: type[Elementwise], kernel: Callable[[Scalar, Scalar], Any]) -> None:
@@ -123,3 +126,7 @@ class MaskedFill(Elementwise):
 
     def scalar(self, x: Scalar, mask: Scalar, value: Scalar) -> Scalar:
         return select(cast(mask, "bool"), value, x)
+
+    def spelt_out(self, use: Usage, x: Expr, mask: Expr, filler: Expr) -> Expr | None:
+        is_scalar = rank_of(use.type_of(filler)) == 0
+        return use.call("where", mask, use.call("full_like", x, filler), x) if is_scalar else None

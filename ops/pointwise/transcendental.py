@@ -14,6 +14,7 @@ from ...ir.scalar import Scalar, const, equal, maximum, primitive, select
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array
+from ..usage import renamed
 
 _ONLY_IN_RELAY = ("log2", "log10", "fast_exp", "fast_tanh", "fast_erf")
 
@@ -24,6 +25,7 @@ def _declare(name: str, on_doubles: Callable[[Array], Any], kernel: Callable[[Sc
     @operator(relay=f"{name}(data)", relax="" if name in _ONLY_IN_RELAY else f"{name}(x)")
     class FloatFunction(Elementwise):
         accepts = FLOATS
+        in_relax = renamed(name.removeprefix("fast_")) if name.startswith("fast_") else Elementwise.in_relax
 
         def reference(self, x: Array) -> Array:
             return np.asarray(on_doubles(x.astype("float64"))).astype(x.dtype)

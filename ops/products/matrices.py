@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX, NUMBERS, working_dtype
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, equal, product
@@ -14,6 +15,7 @@ from ..attributes import BoxedInt, DType
 from ..registry import operator
 from ..rules import Array, Shape, broadcast_shapes, cast_array, common_dtype, require_dtype, require_rank
 from ..shapes.broadcasting import require_stretches
+from ..usage import Usage
 from ..views import with_unit_axis
 from .product_loops import write_product
 from .tiles import Lines, Product, Strips, in_memory, ravelled, unravelled, uses_tiles
@@ -128,6 +130,15 @@ class MatrixProduct(Operator):
                 with loop(columns) as column:
                     out[*row, column] = cast(totals[column], out.dtype)
 
+    def in_relax(self, use: Usage, a: Expr, b: Expr) -> Expr | None:
+        if use.rank_of(a) < 2 or use.result.dtype != use.type_of(a).dtype:
+            return None
+        operands = [
+            use.call("permute_dims", x, _swapped(tuple(range(use.rank_of(x))), True)) if is_transposed else x
+            for x, is_transposed in zip((a, b), self.transposes, strict=True)
+        ]
+        return use.call("matmul", *operands)
+
 
 def _lines(x: Stored, runs_down: bool) -> Lines:
     """The rows of the matrices in `x`, or else their columns."""
@@ -163,6 +174,7 @@ class WeightProduct(MatrixProduct):
     """Data of any rank times one matrix, which has `units` columns if that is given."""
 
     units: BoxedInt | None = None
+    implied_attributes = ("units",)
 
     def infer(self, x: Operand, weight: Operand) -> TensorSpec:
         least = 1 + self.transposes[0]
@@ -238,6 +250,13 @@ class NumpyMatmul(MatrixProduct):
             a, out = with_unit_axis(a, 0), with_unit_axis(out, out.rank - 1)
         of_matrices.compute(out, a, b)
 
+    def in_relay(self, use: Usage, a: Expr, b: Expr) -> Expr | None:
+        if use.rank_of(b) == 2:
+            return use.call("nn.matmul", a, b, out_dtype=self.out_dtype)
+        if use.rank_of(a) == use.rank_of(b) == 3:
+            return use.call("nn.batch_matmul", a, b, out_dtype=self.out_dtype, transpose_b=False)
+        return None
+
 
 @operator(relax="linear(data, weight, bias=None, out_dtype=None)")
 class Linear(NumpyMatmul):
@@ -261,6 +280,16 @@ class Linear(NumpyMatmul):
 
     def compute(self, out: Stored, a: Operand, b: Operand, bias: Operand | None = None) -> None:
         super().compute(out if bias is None else _WithBias(out, bias), a, b)
+
+    def in_relay(self, use: Usage, a: Expr, b: Expr, bias: Expr | None = None) -> Expr | None:
+        if use.rank_of(b) != 2:
+            return None
+        result = use.call("nn.dense", a, b, out_dtype=self.out_dtype)
+        return result if bias is None else use.call("add", result, bias)
+
+    def spelt_out(self, use: Usage, a: Expr, b: Expr, bias: Expr | None = None) -> Expr:
+        result = use.call("matmul", a, use.call("permute_dims", b), self.out_dtype)
+        return result if bias is None else use.call("add", result, bias)
 
 
 class _WithBias(Stored):

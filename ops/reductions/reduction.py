@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtypes import FLOATS, NARROW_FLOATS, highest, is_float, lowest
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, is_one, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, accumulate, cast, not_equal, primitive, product
 from ..attributes import Ints
 from ..registry import operator
 from ..rules import Array, axes_of
+from ..usage import Usage
 
 REDUCING = "data, axis=None, keepdims=False, exclude=False"  # the parameters in Relay
 
@@ -92,6 +94,11 @@ class Reduction(OverAxes):
 
     def by_numpy(self, function: Any, x: Array, **options: Any) -> Array:
         return function(x, axis=self.axes(x.ndim), keepdims=self.keepdims, **options)
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        """Relax has no `exclude`."""
+        axes = list(self.axes(use.rank_of(x)))
+        return use.call(self.relax_name, x, axes, self.keepdims) if axes and self.is_of_relax else None
 
 
 @operator(relay=f"sum({REDUCING})", relax="sum(x, axis=None, keepdims=False)")

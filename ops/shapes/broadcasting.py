@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_one, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal
@@ -15,7 +16,8 @@ from ..reductions.reduction import Sum
 from ..registry import operator
 from ..rules import Array, Shape, Sizes, common_dtype, common_shape
 from ..sizes import listed, shape_in
-from .creation import valid_sizes
+from ..usage import Scalars, Usage
+from .creation import call_with_shape, valid_sizes
 from .reshaping import copy_in_order
 
 
@@ -44,6 +46,10 @@ class _Broadcast(Operator):
 
     def element(self, at: Index, x: Operand, *others: Operand) -> Scalar:
         return x.broadcast(at)
+
+    def in_relax(self, use: Usage, x: Expr, *others: Expr) -> Expr | None:
+        shape = list(use.result.shape)
+        return use.call("broadcast_to", x, shape) if shape and all(shape) and use.are_static(x, *others) else None
 
 
 @operator(relay="broadcast_to(data, shape)")
@@ -77,6 +83,9 @@ class BroadcastToShape(_Broadcast):
 
     def reference(self, x: Array, shape: Sizes) -> Array:
         return np.broadcast_to(x, [int(size) for size in shape]).copy()
+
+    def in_relay(self, use: Usage, x: Expr, shape: Scalars) -> Expr:
+        return call_with_shape(use, "broadcast_to", shape, x)
 
 
 @operator(relay="broadcast_to_like(data, broadcast_type)")

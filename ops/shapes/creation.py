@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...ir.dtypes import INDEX, INTEGERS, NUMBERS, highest
+from ...ir.expr import Expr, constant
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, require
 from ...ir.operator import Operator
@@ -16,6 +17,7 @@ from ..attributes import DType, Ints
 from ..registry import operator
 from ..rules import Array, Shape, Sizes, cast_array, require_dtype, require_rank
 from ..sizes import listed, shape_in
+from ..usage import Scalars, Usage
 from .shape_values import sizes_of
 
 
@@ -32,6 +34,9 @@ class _Filled(Operator):
 
     def element(self, at: Index) -> Scalar:
         return const(self.fill, self.dtype)
+
+    def in_relax(self, use: Usage) -> Expr:
+        return use.call(self.name, list(self.shape), self.dtype)
 
 
 @operator(relay="zeros(shape, dtype)")
@@ -120,6 +125,9 @@ class Full(_FilledWithValue):
     def reference(self, value: Array) -> Array:
         return self.by_numpy(self.shape, value)
 
+    def in_relax(self, use: Usage, value: Expr) -> Expr:
+        return use.call("full", list(self.shape), value, use.result.dtype)
+
 
 @operator(relay="dyn.full")
 class DynamicFull(_FilledWithValue):
@@ -155,6 +163,13 @@ def valid_sizes(shape: tuple[Operand, ...]) -> Shape:
     return sizes
 
 
+def call_with_shape(use: Usage, name: str, shape: Scalars, *tensors: Expr, **attributes: str) -> Expr:
+    """Relay takes a known shape as an attribute. Any other is the last operand of `dyn.<name>`."""
+    if (sizes := use.numbers(shape)) is not None:
+        return use.call(name, *tensors, shape=sizes, **attributes)
+    return use.call(f"dyn.{name}", *tensors, use.vector(shape), **attributes)
+
+
 class _FilledShape(Operator):
     dtype: DType
     fill: ClassVar[int]
@@ -167,6 +182,9 @@ class _FilledShape(Operator):
 
     def element(self, at: Index, shape: tuple[Operand, ...]) -> Scalar:
         return const(self.fill, self.dtype)
+
+    def in_relay(self, use: Usage, shape: Scalars) -> Expr:
+        return call_with_shape(use, self.name, shape, dtype=self.dtype)
 
 
 @operator(relax="zeros(shape, dtype)")
@@ -195,6 +213,9 @@ class FullOfShape(Operator):
     def element(self, at: Index, shape: tuple[Operand, ...], value: Operand) -> Scalar:
         return cast(value[()], self.dtype or value.dtype)
 
+    def in_relay(self, use: Usage, shape: Scalars, value: Expr) -> Expr:
+        return call_with_shape(use, "full", shape, value, dtype=use.result.dtype)
+
 
 class _Measure(Operator):
     dtype: DType | None = None
@@ -209,6 +230,12 @@ class _Measure(Operator):
         if result.dtype in INTEGERS and (limit := highest(result.dtype)) < MAX_ELEMENTS:
             require(all_of(size <= limit for size in sizes), "{} cannot hold the sizes {}", result.dtype, sizes)
         return result
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        if not use.are_static(x):
+            return None
+        sizes = np.array(use.shape_of(x), INDEX)
+        return constant((sizes if use.result.shape else sizes.prod()).astype(self.result_dtype))
 
 
 @operator(relay="shape_of(data, dtype='int32')")

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, equal, maximum, minimum
 from ..attributes import BoxedInt, Ints
 from ..registry import operator
 from ..rules import Array, axis_of, common_dim, common_dtype, common_shape, replaced
+from ..usage import Usage
 
 
 @operator(relay="concatenate(data, axis)", relax="concat(tensors, axis=0)")
@@ -99,6 +101,18 @@ class Split(Operator):
         starts = accumulate([part.shape[axis] for part in out[:-1]], lambda start, size: let(start + size), initial=0)
         return tuple(_shifted(x, axis, start) for start in starts)
 
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        if (sizes := _static_parts(use, x, self.axis)) is None or len(sizes) < 2 or 0 in sizes:
+            return None
+        cuts = len(sizes) if len(set(sizes)) == 1 else list(accumulate(sizes[:-1]))
+        return use.call("split", x, cuts, self.axis % use.rank_of(x))
+
+
+def _static_parts(use: Usage, x: Expr, axis: int) -> list[int] | None:
+    """The sizes of the results along `axis`, if they are known and make up the whole."""
+    sizes = [size for part in use.results if isinstance(size := part.shape[axis], int)]
+    return sizes if len(sizes) == len(use.results) and sum(sizes) == use.shape_of(x)[axis] else None
+
 
 def _shifted(x: Operand, axis: int, start: Dim) -> Callable[[Index], Scalar]:
     return lambda at: x[replaced(at, axis, at[axis] + start)]
@@ -140,6 +154,11 @@ class UnevenSplit(Operator):
         axis = self.axis % x.rank
         parts = tuple(_shifted(x, axis, start) for start, _ in self.spans(x.shape[axis]))
         return parts if isinstance(out, tuple) else parts[0]
+
+    def in_relay(self, use: Usage, x: Expr) -> Expr | None:
+        if not (sizes := _static_parts(use, x, self.axis)):
+            return None
+        return use.call("split", x, indices_or_sections=list(accumulate(sizes[:-1])), axis=self.axis)
 
 
 _MAX_SECTIONS = 10_000

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from ...ir.dtypes import FLOATS
+from ...ir.expr import Expr
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
@@ -15,6 +17,7 @@ from ..attributes import Ints
 from ..registry import operator
 from ..rules import Array, cast_array
 from ..sizes import checked_product, integer_at, listed, only_element
+from ..usage import Usage
 
 Widths = Sequence[Sequence[Dim]]  # for each axis, what goes before it and what after
 _CUTS_TOO_MUCH = "the widths {} cut more than the {} elements of an axis"
@@ -137,6 +140,12 @@ class Pad(_PaddingByMode):
     def reference(self, x: Array, value: Array | None = None) -> Array:
         return self.by_numpy(x, self.pad_width, np.array(self.pad_value) if value is None else value)
 
+    def in_relax(self, use: Usage, x: Expr, value: Expr | None = None) -> Expr | None:
+        widths, number = [width for pair in self.pad_width for width in pair], value and use.number(value)
+        if number is None or self.border != "constant" or min(widths, default=-1) < 0:
+            return None
+        return use.call("nn.pad", x, widths, "constant", float(number or 0)) if use.result.dtype in FLOATS else None
+
 
 @operator(relay="dyn.nn.pad")
 class DynamicPad(_PaddingByMode):
@@ -181,7 +190,7 @@ class FlatPad(_Padding):
     def border(self) -> str:
         return {"replicate": "edge", "circular": "wrap"}.get(self.pad_mode, self.pad_mode)
 
-    def widths(self, x: Operand | Array) -> list[Ints]:
+    def widths(self, x: object) -> list[Ints]:
         return [self.pad_width[start : start + 2] for start in range(0, len(self.pad_width), 2)]
 
     def fill_value(self, x: Operand) -> Scalar:
@@ -189,6 +198,11 @@ class FlatPad(_Padding):
 
     def reference(self, x: Array) -> Array:
         return self.by_numpy(x, self.widths(x), np.array(self.pad_value))
+
+    def in_relay(self, use: Usage, x: Expr) -> Expr | None:
+        if self.border == "wrap":
+            return None
+        return use.call("nn.pad", x, pad_width=self.widths(x), pad_mode=self.border, pad_value=self.pad_value)
 
 
 @operator(relay="nn.mirror_pad(data, pad_width, mode='SYMMETRIC')")

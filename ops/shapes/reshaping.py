@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Any, ClassVar
 
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_one, let, require, seen_as
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, any_of, equal, maximum, negate, not_equal, product, select
@@ -15,6 +16,7 @@ from ..literals import plain, repeated
 from ..registry import operator
 from ..rules import Array, Shape, Sizes, replaced
 from ..sizes import checked_product, integers_in, listed, ravel, size_at, split_axes, unravel
+from ..usage import Scalars, Usage
 from .shape_values import sizes_of
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
@@ -91,6 +93,11 @@ def _reshaped_by_numpy(x: Array, codes: Iterable[int], allowzero: bool, directio
     return x.reshape(new[::direction])
 
 
+def _reshaped_statically(use: Usage, x: Expr) -> Expr | None:
+    """The result's type has worked out the sizes. Relax would read one of 0 as a code."""
+    return use.call("reshape", x, list(use.result.shape)) if all(use.result.shape) else None
+
+
 @operator(relay="reshape(data, newshape, allowzero=False)")
 class Reshape(Reshaping):
     """In `newshape`, 0 copies a size, -1 is inferred, -2 copies the rest, -3 merges two axes and -4 splits one."""
@@ -136,6 +143,19 @@ class Reshape(Reshaping):
 
     def reference(self, x: Array) -> Array:
         return _reshaped_by_numpy(x, self.newshape, self.allowzero, self.direction)
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        """Only 0 and -1 mean the same there."""
+        if use.are_static(x):
+            return _reshaped_statically(use, x)
+        codes, shape = list(self.newshape), use.result.shape
+        if self.direction < 0 or self.allowzero or min(codes, default=0) < _INFER:
+            return None
+        if _INFER not in codes or all(size for size, code in zip(shape, codes, strict=True) if code == _COPY):
+            return use.call("reshape", x, codes)
+        # Relay infers a -1 from the axes that it does not copy. Relax uses all, which fails if a copied one is empty.
+        inferred = shape[codes.index(_INFER)]
+        return use.call("reshape", x, [inferred if code == _INFER else code for code in codes]) if inferred else None
 
 
 def _split(size: Dim, parts: list[int]) -> list[Dim]:
@@ -238,6 +258,24 @@ class ReshapeTo(Reshaping):
     def _with_copies(self, sizes: Sequence[Any], old: Shape) -> list[Any]:
         return [old[axis] if axis in self.copied and axis < len(old) else size for axis, size in enumerate(sizes)]
 
+    def in_relay_by_symbols(self, use: Usage, x: Expr, shape: Expr) -> Expr | None:
+        """Symbols show which sizes are carried over. Unlike `dyn.reshape`, codes keep the static ones known."""
+        if use.result.is_open or use.result.has_unknown_dim or 0 in use.result.shape:
+            return None
+        old = use.type_of(x).sizes
+        codes = [
+            size if isinstance(size, int) else _COPY if old[axis : axis + 1] == (size,) else _INFER
+            for axis, size in enumerate(use.result.shape)
+        ]
+        return use.call("reshape", x, newshape=codes) if codes.count(_INFER) <= 1 else None
+
+    def in_relay(self, use: Usage, x: Expr, shape: Scalars) -> Expr:
+        if not use.result.has_unknown_dim and use.numbers(shape) is not None:
+            return use.call("reshape", x, newshape=use.result.shape, allowzero=0 in use.result.shape)
+        copies = {axis: use.call("relax.vm.size_of", x, axis=axis) for axis in self.copied if axis < use.rank_of(x)}
+        sizes = [copies.get(axis, size) for axis, size in enumerate(shape)]
+        return use.call("dyn.reshape", x, use.vector(sizes), allowzero=True)
+
 
 @operator(relax="flatten(x)")
 class Flatten(Reshaping):
@@ -246,6 +284,9 @@ class Flatten(Reshaping):
 
     def reference(self, x: Array) -> Array:
         return x.ravel()
+
+    def in_relay(self, use: Usage, x: Expr) -> Expr:
+        return use.call("reshape", x, newshape=[_INFER])
 
 
 @operator(relay="reshape_like(data, shape_like, lhs_begin=0, lhs_end=None, rhs_begin=0, rhs_end=None)")
@@ -269,6 +310,9 @@ class ReshapeLike(Reshaping):
         shape = list(x.shape)
         shape[self.lhs_begin : self.lhs_end] = like.shape[self.rhs_begin : self.rhs_end]
         return x.reshape(shape)
+
+    def in_relax(self, use: Usage, x: Expr, like: Expr) -> Expr | None:
+        return _reshaped_statically(use, x) if use.are_static(x, like) else None
 
 
 def _span(begin: int, end: int | None, rank: int) -> slice:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from ...ir.dtypes import INDEX, INTEGERS
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, Value, as_dim, as_scalar, cast, equal, not_equal, primitive, select
@@ -16,6 +17,7 @@ from ...ir.types import PrimType, ShapeType
 from ..registry import operator
 from ..rules import Array, Shape, Sizes, axis_of, require_dtype, require_rank
 from ..sizes import integers_in, listed, only_element
+from ..usage import Scalars, Usage, index
 
 
 def sizes_of(shape: tuple[Operand, ...]) -> Shape:
@@ -49,6 +51,9 @@ class ShapeValueOf(_GivesScalars):
     def reference(self, x: Array) -> Sizes:
         return _scalars(x.shape)
 
+    def in_relay(self, use: Usage, x: Expr) -> Expr:
+        return use.tuple_of([use.call("relax.vm.size_of", x, axis=axis) for axis in range(use.rank_of(x))])
+
 
 @operator(relax="tensor_to_shape")
 class TensorToShape(_GivesScalars):
@@ -60,6 +65,11 @@ class TensorToShape(_GivesScalars):
 
     def reference(self, x: Array) -> Sizes:
         return _scalars(listed(x))
+
+    def in_relay(self, use: Usage, x: Expr) -> Expr:
+        sizes = [use.call("take", x, index(axis), axis=0) for axis in range(len(use.results))]
+        is_wide = use.type_of(x).dtype == INDEX
+        return use.tuple_of(sizes if is_wide else [use.call("cast", size, dtype=INDEX) for size in sizes])
 
 
 @operator(relax="shape_to_tensor")
@@ -74,6 +84,9 @@ class ShapeToTensor(Operator):
         for axis, size in enumerate(sizes_of(shape)):
             out[axis] = size
 
+    def in_relay(self, use: Usage, shape: Scalars) -> Expr:
+        return use.vector(shape)
+
 
 @operator(relax="vm.make_shape")
 class MakeShape(_GivesScalars):
@@ -84,6 +97,9 @@ class MakeShape(_GivesScalars):
 
     def reference(self, sizes: tuple[Array, ...]) -> Sizes:
         return _scalars([listed(size) for size in sizes])
+
+    def in_relay(self, use: Usage, sizes: Expr) -> Expr:
+        return sizes
 
 
 @operator(relax="vm.make_prim")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.expr import Constant, Var
+from ...ir.expr import Constant, Expr, Var
 from ...ir.limits import MAX_RANK
 from ...ir.loop_builder import Operand, let, require
 from ...ir.scalar import Dim, all_of, equal, not_equal, select
@@ -16,6 +16,7 @@ from ..literals import plain, repeated
 from ..registry import operator
 from ..rules import Array, Shape, axes_of, require_rank, static_size
 from ..sizes import dynamic_axis_of, integer_at, integers_in, listed, size_at
+from ..usage import Usage, renamed
 from .reshaping import Reshaping
 
 _NOT_ONE = "axis {} has size {}, and only a size of 1 can be squeezed"
@@ -43,10 +44,20 @@ class Squeeze(Reshaping):
     def reference(self, x: Array) -> Array:
         return np.squeeze(x, self.axis)
 
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        shape = use.shape_of(x)
+        ones = [axis for axis, size in enumerate(shape) if size == 1]
+        axes = ones if self.axis is None else [self.axis] if isinstance(self.axis, int) else list(self.axis)
+        if any(shape[axis] != 1 for axis in axes):
+            return None
+        return use.call("squeeze", x, axes) if axes else x
+
 
 @operator(relax="squeeze(x, axis=None)")
 class SqueezeWherePossible(Squeeze):
     """A named axis stays if its static size is not 1. Without `axis`, the shape must be static."""
+
+    in_relay = renamed("squeeze")
 
     @classmethod
     def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -108,6 +119,10 @@ class ExpandDims(_Expansion):
     def reference(self, x: Array) -> Array:
         return self.by_numpy(x, self.axis)
 
+    def in_relax(self, use: Usage, x: Expr) -> Expr:
+        first = self.axis % (use.rank_of(x) + 1)
+        return use.call("expand_dims", x, list(range(first, first + self.num_newaxis))) if self.num_newaxis else x
+
 
 @operator(relay="dyn.expand_dims")
 class DynamicExpandDims(_Expansion):
@@ -132,3 +147,8 @@ class InsertAxes(Reshaping):
 
     def reference(self, x: Array) -> Array:
         return np.expand_dims(x, self.axis)
+
+    def in_relay(self, use: Usage, x: Expr) -> Expr:
+        for axis in sorted(axis % len(use.result.shape) for axis in self.axis):
+            x = use.call("expand_dims", x, axis=axis)
+        return x

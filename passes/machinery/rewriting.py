@@ -75,20 +75,6 @@ def applies(module: Module, wanted: Callable[[Apply], bool]) -> bool:
     return any(map(wanted, _applications(module)))
 
 
-def map_bindings(module: Module, rewrite: Callable[[Binding, BlockBuilder], Expr | None]) -> Module:
-    """`rewrite` may emit bindings, and gives the variable's new value or None."""
-
-    def rewritten(block: Block) -> Block:
-        out = BlockBuilder(module)
-        for binding in block.bindings:
-            out.flow = binding.flow
-            value = rewrite(binding, out)
-            out.bindings.append(binding if value is None else replace(binding, value=value))
-        return out.finish(block.result, block.span)
-
-    return module.map_functions(lambda function: map_blocks(function, rewritten))
-
-
 def with_attributes(operator: _Operator, **changes: Any) -> _Operator:
     return type(operator)(**operator.attributes | changes)
 

@@ -1,12 +1,14 @@
 """Write a Relax module in Relay, for the importers that promise Relay.
 
 `lower_relax` does the most: a symbol becomes a `?` and an int64 scalar. Here a shape becomes a tuple of scalars, and
-an operator its twin. Relax joins two types where Relay unifies them, so a value is annotated before it meets another.
+an operator what its `in_relay` says. Relax joins two types where Relay unifies them, so a value is annotated before
+it meets another.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pyrsistent import pvector
@@ -16,39 +18,30 @@ from ...ir import expr
 from ...ir.expr import Apply, Binding, Block, Expr, Function, Var
 from ...ir.module import Module
 from ...ir.script_text import script_type
-from ...ir.traversal import FreeVariables, map_children, walk
+from ...ir.traversal import FreeVariables, map_children, map_nodes, walk
 from ...ir.types import UNIT, DataType, FuncType, ShapeType, TensorType, TupleType, Type, TypeVar, held_types
-from ...ops.shapes.reshaping import Reshape, ReshapeTo
 from ...ops.shapes.shape_values import MakeShape
+from ...ops.usage import Scalars, Usage, index
 from ..lowering.lower_relax import lower_relax
 from ..machinery.builder import BlockBuilder, evident_type
-from ..machinery.rewriting import map_bindings
+from ..machinery.respelling import bind_in_relay, in_relay
 from ..optimising.drop_dead_code import drop_dead_code
 from ..type_rules.data_values import flat_pattern
-from .relay_twins import Shape, index, twin
-
-_COPY, _INFER = 0, -1
 
 
 def relax_to_relay(module: Module) -> Module:
     """The result is typed and in normal form. What Relay cannot express is a `CompileError`."""
-    lowered = replace(lower_relax(map_bindings(module, _reshape_by_codes)), is_relax=False)
+    rewrite = partial(_by_symbols, module)
+    relax = lower_relax(module.map_functions(lambda function: map_nodes(function, Binding, rewrite)))
+    lowered = Module(relax.functions, relax.types, relax.kernels, attrs=relax.attrs, overwritten=relax.overwritten)
     return drop_dead_code(lowered.map_functions(lambda function: _Translation(lowered, function).function(function)))
 
 
-def _reshape_by_codes(binding: Binding, out: BlockBuilder) -> Expr | None:
-    """While symbols still show which sizes are carried over. Unlike `dyn.reshape`, this keeps the static ones known."""
-    apply, result = binding.value, binding.var.type
-    if not isinstance(apply, Apply) or not isinstance(apply.operator, ReshapeTo) or not isinstance(result, TensorType):
-        return None
-    old = out.module.type_of(apply.args[0]).sizes
-    codes = [
-        size if isinstance(size, int) else _COPY if old[axis : axis + 1] == (size,) else _INFER
-        for axis, size in enumerate(result.shape)
-    ]
-    if result.has_unknown_dim or 0 in result.shape or codes.count(_INFER) > 1:
-        return None
-    return Apply(Reshape(newshape=tuple(codes)), apply.args[:1], span=apply.span)
+def _by_symbols(module: Module, binding: Binding) -> Binding:
+    if not isinstance(apply := binding.value, Apply):
+        return binding
+    made = apply.operator.in_relay_by_symbols(Usage(apply, binding.var.type, module, bind_in_relay), *apply.args)
+    return replace(binding, value=made) if made else binding
 
 
 def _relay_type(type: Type, subject: str, span: Span | None) -> Type:
@@ -68,7 +61,7 @@ class _Translation:
         self._module, free = module, FreeVariables()
         self._captured = {var for node in walk(function) if isinstance(node, Function) for var in free.of(node)}
         self._atoms: dict[Expr, Expr] = {}
-        self._tuples: dict[Expr, Shape] = {}
+        self._tuples: dict[Expr, Scalars] = {}
 
     def function(self, function: Function) -> Function:
         params = pvector([self._variable(param) for param in function.params])
@@ -140,12 +133,12 @@ class _Translation:
             self._sizes(arg, out) if isinstance(self._module.type_of(arg), ShapeType) else self._atom(arg)
             for arg in apply.args
         ]
-        if made := twin(apply, operands, type, out):
+        if made := in_relay(apply, operands, type, out):
             return made
         args = [_borrowed_shape(each, apply.span, out) if isinstance(each, list) else each for each in operands]
         return replace(apply, args=pvector(args))
 
-    def _sizes(self, shape: Expr, out: BlockBuilder) -> Shape:
+    def _sizes(self, shape: Expr, out: BlockBuilder) -> Scalars:
         whole, sizes = self._atom(shape), self._module.type_of(shape).sizes
         return [index(size) if isinstance(size, int) else self._field(whole, at, out) for at, size in enumerate(sizes)]
 
@@ -181,8 +174,8 @@ class _Translation:
         return expr.Clause(pattern, out.finish(out.bind(Var("t", wanted), expr.Construct(constructor, args)), None))
 
 
-def _borrowed_shape(sizes: Shape, span: Span | None, out: BlockBuilder) -> Expr:
-    """For an operator that has no twin. Relay cannot write the type, but infers it."""
+def _borrowed_shape(sizes: Scalars, span: Span | None, out: BlockBuilder) -> Expr:
+    """For an operator that Relay borrows. Relay cannot write the type, but infers it."""
     return out.emit(Apply(MakeShape(), pvector([out.emit(expr.Tuple(pvector(sizes)))]), span=span))
 
 
