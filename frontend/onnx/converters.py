@@ -3,7 +3,8 @@
 Its first parameter is the `Node`, and the other positional ones are the inputs, with `= None` for an optional one.
 An input that older opsets give as an attribute has that attribute's name, and arrives as a constant. Keyword-only
 parameters are attributes, with the defaults of the node's opset where that has any. A node that sets another
-attribute is refused. The result is a value, or a list of at least as many as the node names.
+attribute is refused. `**others: Unpack[Table]` declares the keys of a `TypedDict` as attributes. The result is a value,
+or a list of at least as many as the node names.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 import onnx
@@ -215,7 +215,11 @@ def _check_attributes(attributes: Mapping[str, Any], schema: Any) -> None:
 
 @cache
 def _parameters(converter: Callable[..., Any]) -> list[inspect.Parameter]:
-    return list(inspect.signature(converter).parameters.values())[1:]
+    _, *own = inspect.signature(converter).parameters.values()
+    if own and own[-1].kind is inspect.Parameter.VAR_KEYWORD:
+        (table,) = get_args(get_type_hints(converter)[own.pop().name])
+        own += [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in table.__annotations__]
+    return own
 
 
 def _converted(

@@ -69,6 +69,10 @@ def require(condition: Tensor | Scalar, message: str) -> None:
         raise RaisedError(message)
 
 
+def require_none(is_wrong: Tensor, message: str) -> None:
+    require(R("sum", is_wrong.astype(INDEX)) < 1, message)
+
+
 def floor_quotient(a: Tensor, b: Tensor) -> Tensor:
     """Python's `//`, which for floats is not the floor of the rounded quotient: `1 // 0.1` is 9."""
     if a.dtype not in FLOATS:
@@ -104,20 +108,19 @@ COMPARISONS = {
 }
 _PLAIN = {"add": "add", "sub": "subtract", "mul": "multiply", "neg": "negative", "abs": "abs", "remainder": "floor_mod"}
 _PLAIN |= {"min": "minimum", "max": "maximum", "__lshift__": "left_shift", "__rshift__": "right_shift"}
-_OF_FLOATS = ("sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "sinh", "cosh", "asin", "acos", "atan", "erf", "atan2")
+_SAME_NAME = ("sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "sinh", "cosh", "asin", "acos", "atan", "erf")
+FLOAT_FUNCTIONS = {name: name for name in _SAME_NAME}  # of one number or one tensor
+FLOAT_FUNCTIONS |= {"log1p": "onnx.log1p", "expm1": "onnx.expm1", "log2": "relay.log2", "log10": "relay.log10"}
 _KEEP_BOOLEANS = ("__and__", "__or__", "__xor__", "__not__", "Bool", "eq", "ne")
 CALCULATIONS: dict[str, Callable[..., Tensor]] = {  # by TorchScript's names
     **{name: partial(R, ours) for name, ours in (_PLAIN | COMPARISONS).items()},
-    **{name: _in_floats(name) for name in (*_OF_FLOATS, "isnan", "isinf", "isfinite", "round")},
+    **{name: _in_floats(ours) for name, ours in FLOAT_FUNCTIONS.items()},
+    **{name: _in_floats(name) for name in ("atan2", "isnan", "isinf", "isfinite", "round")},
     **{f"__{name}__": partial(R, f"bitwise_{name}") for name in ("and", "or", "xor")},
     "div": _in_floats("divide"),
     "pow": _in_floats("power"),
     "fmod": _in_floats("mod"),
     "fabs": _in_floats("abs"),
-    "log1p": _in_floats("onnx.log1p"),
-    "expm1": _in_floats("onnx.expm1"),
-    "log2": _in_floats("relay.log2"),
-    "log10": _in_floats("relay.log10"),
     "integer_power": partial(R, "power"),
     "floordiv": floor_quotient,
     "floor": _to_integer("floor"),

@@ -5,26 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pyrsistent import pvector
-
 from ...ir.dtypes import INDEX
-from ...ir.expr import Expr, MatchCast, Projection, Tuple
+from ...ir.expr import Expr, MatchCast
 from ...ir.relations import join
 from ...ir.types import DataType, TensorType, TupleType, Type, TypeVar
 from .choices import by_cases
 from .flow import cases, checked, recursive, when
+from .forms import atoms_in, bundled
 from .questions import decided
 from .scope import ModelError, current_scope
-from .tensors import R, Tensor, constant, tensor_of
+from .tensors import R, Tensor, constant, full, tensor_of
 from .values import COUNT, Maybe, TensorList, Value, construct, value_of
-
-
-def _pair(first: Expr, second: Expr) -> Expr:
-    return Tuple(pvector([first, second]))
-
-
-def _fields(pair: Expr) -> tuple[Expr, Expr]:
-    return current_scope().add(Projection(pair, 0)), current_scope().add(Projection(pair, 1))
 
 
 def _type_of(atom: Expr) -> Any:
@@ -35,7 +26,7 @@ def placeholder(type: Any) -> Expr:
     """An empty value of this type, as far as the type allows."""
     if isinstance(type, DataType):
         return construct("Nil")
-    return R("broadcast_to", constant(0, type.dtype), [size or 0 for size in type.sizes]).expr()
+    return full([size or 0 for size in type.sizes], 0, type.dtype).expr()
 
 
 def moved(source: Expr, target: Expr, count: Tensor | None = None) -> tuple[Expr, Expr, Tensor]:
@@ -46,7 +37,7 @@ def moved(source: Expr, target: Expr, count: Tensor | None = None) -> tuple[Expr
 
     def body(again: Callable[..., Expr], source: Expr, target: Expr, done: Expr) -> Expr:
         def stop() -> Expr:
-            return Tuple(pvector([source, target, done]))
+            return bundled([source, target, done])
 
         def move(first: Expr, rest: Expr) -> Expr:
             return again(rest, construct("Cons", first, target), (tensor_of(done) + 1).expr())
@@ -57,8 +48,8 @@ def moved(source: Expr, target: Expr, count: Tensor | None = None) -> tuple[Expr
     move = recursive(
         "move", [("source", kind), ("target", kind), ("done", COUNT)], TupleType((kind, kind, COUNT)), body
     )
-    result = move(source, target, constant(0, INDEX).expr())
-    return *_fields(result), tensor_of(current_scope().add(Projection(result, 2)))
+    rest, longer, done = atoms_in(move(source, target, constant(0, INDEX).expr()), 3)
+    return rest, longer, tensor_of(done)
 
 
 def from_list(forwards: Expr) -> TensorList:
@@ -159,20 +150,20 @@ def _joined_list(sequence: TensorList, element: TensorType, axis: int, is_new: b
 
     def single(first: Expr, rest: Expr) -> Expr:
         first = current_scope().add(MatchCast(first, element)) if _type_of(first).is_open else first
-        return _pair(R("expand_dims", tensor_of(first), axis).expr() if is_new else first, rest)
+        return bundled([R("expand_dims", tensor_of(first), axis).expr() if is_new else first, rest])
 
     def body(again: Callable[..., Expr], chain: Expr, count: Expr) -> Expr:
         def halves() -> Expr:
-            later, rest = _fields(again(chain, (half := tensor_of(count) / 2).expr()))
-            earlier, rest = _fields(again(rest, (tensor_of(count) - half).expr()))
+            later, rest = atoms_in(again(chain, (half := tensor_of(count) / 2).expr()), 2)
+            earlier, rest = atoms_in(again(rest, (tensor_of(count) - half).expr()), 2)
             parts = [tensor_of(earlier), tensor_of(later)]
-            return _pair(R("concat", parts[:: -1 if is_reversed else 1], axis).expr(), rest)
+            return bundled([R("concat", parts[:: -1 if is_reversed else 1], axis).expr(), rest])
 
         def at_most_one() -> Expr:
-            return cases(chain, Cons=single, Nil=lambda: _pair(placeholder(whole), chain))
+            return cases(chain, Cons=single, Nil=lambda: bundled([placeholder(whole), chain]))
 
         return when(tensor_of(count) > 1, halves, at_most_one)
 
     kind = _type_of(chain)
     join_all = recursive("join", [("chain", kind), ("count", COUNT)], TupleType((whole, kind)), body)
-    return tensor_of(_fields(join_all(chain, sequence.count.expr()))[0])
+    return tensor_of(atoms_in(join_all(chain, sequence.count.expr()), 2)[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .tensors import R, Tensor, constant
+from .tensors import R, Tensor, full
 
 
 def layer_norm(x: Tensor, axis: int, epsilon: float, scale: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
@@ -10,8 +10,7 @@ def layer_norm(x: Tensor, axis: int, epsilon: float, scale: Tensor | None = None
     sizes = x.shape[axis:]
 
     def fitting(given: Tensor | None, default: int) -> Tensor:
-        fits = given is not None and given.type.shape == sizes
-        return given if fits else R("broadcast_to", constant(default, x.dtype), sizes)  # type: ignore[return-value]
+        return given if given is not None and given.type.shape == sizes else full(sizes, default, x.dtype)
 
     gamma = fitting(scale, 1)
     beta = fitting(bias if scale is None or gamma is scale else None, 0)

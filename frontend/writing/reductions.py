@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ...ir.dtypes import highest, lowest
 from .sizes import product
-from .tensors import R, Tensor, constant
+from .tensors import R, Tensor, constant, full
 
 
 def log_sum_exp(x: Tensor, axes: list[int] | None, keepdims: bool) -> Tensor:
@@ -21,4 +23,11 @@ def extreme(name: str, x: Tensor, axes: list[int] | None, keepdims: bool) -> Ten
     if product(x.shape[axis] for axis in named) != 0:
         return R(name, x, axes, keepdims)
     shape = [1 if axis in named else size for axis, size in enumerate(x.shape) if keepdims or axis not in named]
-    return R("broadcast_to", constant((lowest if name == "max" else highest)(x.dtype), x.dtype), shape)
+    return full(shape, (lowest if name == "max" else highest)(x.dtype), x.dtype)
+
+
+def p_norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
+    """`total` adds up the elements of each part whose norm is wanted."""
+    if p in (1, 2):
+        return total(R("abs", x)) if p == 1 else R("sqrt", total(x * x))
+    return R("power", total(R("power", R("abs", x), constant(p, x.dtype))), constant(1 / p, x.dtype))

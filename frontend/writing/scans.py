@@ -13,7 +13,7 @@ from .forms import form_of
 from .lists import held_like, joined
 from .ranks import Shapes
 from .scope import ModelError, current_scope
-from .tensors import R, Tensor, constant, of_sizes
+from .tensors import R, Tensor, constant, full, of_sizes
 from .values import TensorList, Value
 
 
@@ -71,7 +71,7 @@ def scanned(
     rounds = inputs[0].shape[0]
     inputs = [x.with_shape([rounds, *x.shape[1:]]) for x in inputs]
     if rounds == 0:  # the body never runs, but it gives the results their types
-        inputs = [R("broadcast_to", constant(0, x.dtype), [1, *x.shape[1:]]) for x in inputs]
+        inputs = [full([1, *x.shape[1:]], 0, x.dtype) for x in inputs]
 
     def with_rows(number: Tensor, *state: Value) -> Sequence[Value]:
         positions = [of_sizes(rounds - 1) - number if backwards else number for backwards in input_directions]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyrsistent import pvector
 
-from ...base.errors import CompileError
+from ...base.errors import CompileError, known_as
 from ...ir import expr
 from ...ir.dtypes import INDEX, INTEGERS, NAMES
 from ...ir.expr import Apply, Expr, MatchCast, Projection, ShapeExpr, Var
@@ -25,7 +25,7 @@ from .known_sizes import MAX_SYMBOLIC, array_of, known_result
 from .questions import MAX_OPEN_RANK, decided
 from .ranks import Ranks
 from .scope import ModelError, current_scope
-from .sizes import broadcast_size, stretched_size
+from .sizes import broadcast_size, product, stretched_size
 
 
 class Origin(NamedTuple):
@@ -137,7 +137,7 @@ class Tensor:
             return self
         if 0 in shape:  # Relax reads it as a code
             self._require_empty()
-            return R("broadcast_to", constant(0, self.dtype), [0 if size == -1 else size for size in shape])
+            return full([0 if size == -1 else size for size in shape], 0, self.dtype)
         return R("reshape", self, shape)
 
     def _require_empty(self) -> None:
@@ -155,6 +155,20 @@ class Tensor:
             earlier = self.origin.operands[0].transpose([self.origin.operator.axes[axis] for axis in axes])
             return earlier.with_shape([self.shape[axis] for axis in axes])
         return self if list(axes) == list(range(self.rank)) else R("permute_dims", self, list(axes))
+
+    def moved(self, source: int, target: int) -> Tensor:
+        """One axis takes another place, and the others keep their order."""
+        axes = [axis for axis in range(self.rank) if axis != self.axis(source)]
+        axes.insert(self.axis(target), self.axis(source))
+        return self.transpose(axes)
+
+    def tiled(self, counts: Sequence[Size]) -> Tensor:
+        """Repeated as a whole, so many times along each axis."""
+        if all(isinstance(count, int) and count > 0 for count in counts):
+            return R("tile", self, counts) if set(counts) - {1} else self
+        pairs = list(zip(counts, self.shape, strict=True))
+        spread = self.reshape([each for size in self.shape for each in (1, size)])
+        return R("broadcast_to", spread, [each for pair in pairs for each in pair]).reshape(list(map(product, pairs)))
 
     def axis(self, axis: int, more: int = 0) -> int:
         """Counted from the start, in a shape with `more` further axes."""
@@ -217,6 +231,10 @@ def constant(value: Any, dtype: str | None = None) -> Tensor:
         array = np.asarray(value, dtype, order="C").view()
     array.flags.writeable = False
     return Tensor(TensorType(array.shape, NAMES[array.dtype]), expr.Constant(array, span=current_scope().span), array)
+
+
+def full(shape: Sequence[Size], value: float, dtype: str) -> Tensor:
+    return R("broadcast_to", constant(value, dtype), shape)
 
 
 def of_sizes(sizes: Any, dtype: str = INDEX) -> Tensor:
@@ -292,7 +310,7 @@ def _computed(apply: Apply, operands: Sequence[Any]) -> Tensor | list[Tensor] | 
     if (result := known_result(apply.operator, known, type)) is None:
         return None
     pairs = zip(result, type.parts, strict=True) if isinstance(result, tuple) else [(result, type)]
-    made = [of_sizes(array, part.dtype) if array.dtype == object else constant(array) for array, part in pairs]  # type: ignore[attr-defined]
+    made = [of_sizes(x, known_as(TensorType, part).dtype) if x.dtype == object else constant(x) for x, part in pairs]
     return made if isinstance(result, tuple) else made[0]
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...ir.dtypes import INDEX, lowest
 from ...ir.symbolic import Size
 from .padding import padded
-from .sizes import product, quotient, smaller
+from .sizes import quotient, smaller
 from .slices import sliced
 from .tensors import R, Tensor, constant, of_sizes
 
@@ -16,6 +17,11 @@ from .tensors import R, Tensor, constant, of_sizes
 def multiples(step: int, count: Size) -> Tensor:
     """The first `count`, from 0."""
     return R("arange", 0, count, 1, INDEX).with_shape([count]) * step
+
+
+def biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    """`bias` has a number for each channel."""
+    return y if bias is None else y + bias.reshape([y.shape[1], *[1] * (y.rank - 2)])
 
 
 class Windows(NamedTuple):
@@ -64,7 +70,7 @@ def window_sums(x: Tensor, windows: Windows, rounds_up: bool) -> Tensor:
     """A mean leaves out what is past the padding, so the padding grows to hold the last window."""
     more = [0] * windows.rank + [(stride - 1) * rounds_up for stride in windows.strides]
     widened = windows._replace(pads=[pad + each for pad, each in zip(windows.pads, more, strict=True)])
-    sums = pooled("avg", x, widened, False, counts_padding=True) * product(windows.taps)  # type: ignore[operator]
+    sums = pooled("avg", x, widened, False, counts_padding=True) * math.prod(windows.taps)
     return _without_late_windows(sums, x, windows) if rounds_up else sums
 
 
@@ -78,11 +84,16 @@ def tap_positions(windows: Windows, axis: int, size: Size, count: Size) -> Tenso
 
 
 def winners(x: Tensor, numbers: Tensor, windows: Windows, counts: Sequence[Size]) -> Tensor:
-    """The number of each window's first largest element. Taking the last axis first keeps that order."""
+    """The number of each window's first largest element."""
+    return largest_taps(x, numbers, lambda axis: tap_positions(windows, axis - 2, x.shape[axis], counts[axis]))[1]
+
+
+def largest_taps(x: Tensor, numbers: Tensor, positions_along: Callable[[int], Tensor]) -> tuple[Tensor, Tensor]:
+    """Each window's largest element, and its number. Taking the last axis first lets the first of equals win."""
     for axis in reversed(range(2, x.rank)):
-        positions = tap_positions(windows, axis - 2, x.shape[axis], counts[axis])
+        positions = positions_along(axis)
         taps = R("take", x, positions, axis)
         best = R("argmax", taps, axis + 1, True)
         numbers = R("squeeze", R("gather_elements", R("take", numbers, positions, axis), best, axis + 1), [axis + 1])
         x = R("max", taps, [axis + 1])
-    return numbers
+    return x, numbers

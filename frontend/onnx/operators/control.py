@@ -11,7 +11,7 @@ from ...writing.lists import joined
 from ...writing.questions import holds
 from ...writing.scans import collecting, scanned
 from ...writing.scope import ModelError
-from ...writing.tensors import R, Tensor, constant
+from ...writing.tensors import Tensor, constant, full
 from ...writing.values import Value
 from ..converters import Node, converts
 from ..graphs import MalformedError, Subgraph
@@ -50,7 +50,7 @@ def _of_no_rounds(outputs: Sequence[Any], at: int) -> Tensor:
     """As the body declares it."""
     declared = outputs[at].type.tensor_type
     shape = [0, *[max(dim.dim_value, 0) for dim in declared.shape.dim]]
-    return R("broadcast_to", constant(0, dtype_of(declared.elem_type) if declared.elem_type else "float32"), shape)
+    return full(shape, 0, dtype_of(declared.elem_type) if declared.elem_type else "float32")
 
 
 def _in_declared_shape(scalar: Tensor, declared: Any) -> Tensor:
@@ -84,7 +84,7 @@ def scan(
         return values or [0] * length
 
     def one(*given: Tensor) -> list[Value]:
-        inputs = list(map(_moved, given[held:], each(scan_input_axes, num_scan_inputs), [0] * num_scan_inputs))
+        inputs = list(map(Tensor.moved, given[held:], each(scan_input_axes, num_scan_inputs), [0] * num_scan_inputs))
         backwards = each(directions or scan_input_directions, num_scan_inputs)
         empty = partial(_of_no_rounds, body.graph.output[held:])
         results = scanned(given[:held], inputs, body, backwards, each(scan_output_directions, count), empty)
@@ -94,10 +94,4 @@ def scan(
 
 
 def _with_rounds_at(stack: Tensor, axis: int) -> Tensor:
-    return by_cases(lambda: [_moved(stack, 0, axis)])[0] if axis else stack
-
-
-def _moved(x: Tensor, source: int, target: int) -> Tensor:
-    axes = [axis for axis in range(x.rank) if axis != x.axis(source)]
-    axes.insert(x.axis(target), x.axis(source))
-    return x.transpose(axes)
+    return by_cases(lambda: [stack.moved(0, axis)])[0] if axis else stack

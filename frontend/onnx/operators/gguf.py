@@ -11,7 +11,7 @@ import numpy as np
 
 from ...writing.scope import ModelError
 from ...writing.slices import sliced
-from ...writing.tensors import R, Tensor, constant
+from ...writing.tensors import R, Tensor, constant, full
 from ..converters import Node, converts
 from ..listing import shown
 from ..protos import dtype_of
@@ -157,6 +157,6 @@ def dequantize_packed(node: Node, x: Tensor, *, format: str, shape: list[int], o
     if x.dtype != "uint8" or (isinstance(x.shape[0], int) and x.shape != (count * edges[-1],)):
         raise ModelError(f"the shape {shape} needs a vector of {count * edges[-1]} uint8")
     if not count:
-        return R("broadcast_to", constant(0, dtype), shape)
+        return full(shape, 0, dtype)
     blocks = x.reshape([count, edges[-1]])
     return decode(*[sliced(blocks, 1, *bounds) for bounds in pairwise(edges)]).reshape(shape).astype(dtype)

@@ -6,6 +6,7 @@ from ....ir.dtypes import INDEX
 from ....ir.expr import Expr
 from ...writing.flow import when
 from ...writing.norms import layer_norm
+from ...writing.reductions import p_norm
 from ...writing.scope import ModelError
 from ...writing.sizes import product, quotient
 from ...writing.tensors import R, Tensor, constant, of_sizes, tensor_of
@@ -84,5 +85,5 @@ def group_normalization(
 def lp_normalization(node: Node, x: Tensor, *, axis: int, p: int) -> Tensor:
     if p not in (1, 2):
         raise ModelError(f"`p` must be 1 or 2, not {p}")
-    norm = R("sum", R("abs", x), [axis], True) if p == 1 else R("sqrt", R("sum", x * x, [axis], True))
+    norm = p_norm(x, p, lambda powers: R("sum", powers, [axis], True))
     return R("where", R("equal", norm, zero := constant(0, x.dtype)), zero, x / norm)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and the determinant."""
 
 from __future__ import annotations
 
@@ -38,3 +38,8 @@ def gemm(
 @converts("Einsum")
 def einsum(node: Node, *operands: Tensor, equation: str) -> Tensor:
     return R("einsum", operands, equation)
+
+
+@converts("Det")
+def determinant(node: Node, x: Tensor) -> Tensor:
+    return R("onnx.det", x)

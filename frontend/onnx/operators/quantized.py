@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Unpack
 
 from ....ir.dtypes import FLOATS, INDEX, INTEGERS, bits
 from ...writing.scope import ModelError
 from ...writing.sizes import is_equal, quotient
 from ...writing.tensors import R, Tensor, constant
+from ...writing.windows import biased
 from ..converters import Node, converts
 from ..protos import dtype_of
-from .images.convolutions import convolve
+from .images.convolutions import convolution
+from .images.windows import Placement
 
 _SUMS = "int32"  # the operands are widened to it too, since only such products are tiled
 
@@ -144,12 +146,6 @@ def quantized_matmul(
     return R("squeeze", levels, added) if added else levels
 
 
-def _convolved(x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None, **attributes: Any) -> Tensor:
-    """The data is centred first, so that the padding stands for 0."""
-    data = _centred(x, None if x_zero is None else x_zero.scalar())
-    return convolve(data, _centred(w, None if w_zero is None else _spread(w_zero, w, 0)), **attributes)
-
-
 @converts("ConvInteger")
 def integer_convolution(
     node: Node,
@@ -158,15 +154,13 @@ def integer_convolution(
     x_zero: Tensor | None,
     w_zero: Tensor | None,
     *,
-    auto_pad: str,
     group: int,
-    kernel_shape: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
+    **placement: Unpack[Placement],
 ) -> Tensor:
-    placement = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad}
-    return _convolved(x, w, x_zero, w_zero, group=group, kernel_shape=kernel_shape, **placement)
+    """The data is centred first, so that the padding stands for 0."""
+    data = _centred(x, None if x_zero is None else x_zero.scalar())
+    weight = _centred(w, None if w_zero is None else _spread(w_zero, w, 0))
+    return convolution(node, data, weight, None, group=group, **placement)
 
 
 @converts("QLinearConv")
@@ -182,14 +176,8 @@ def quantized_convolution(
     zero: Tensor,
     bias: Tensor | None,
     *,
-    auto_pad: str,
     group: int,
-    kernel_shape: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
+    **placement: Unpack[Placement],
 ) -> Tensor:
-    placement = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad}
-    sums = _convolved(x, w, x_zero, w_zero, group=group, kernel_shape=kernel_shape, **placement)
-    sums = sums if bias is None else sums + bias.reshape([sums.shape[1], *[1] * (sums.rank - 2)])
+    sums = biased(integer_convolution(node, x, w, x_zero, w_zero, group=group, **placement), bias)
     return _requantized(sums, x_scale.scalar(), _spread(w_scale, sums, 1), scale.scalar(), zero.scalar())

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....ir.dtypes import INDEX
-from ...writing.flow import checked
+from ...writing.flow import unless_any
 from ...writing.scans import scanned
 from ...writing.scope import ModelError
 from ...writing.slices import sliced
-from ...writing.tensors import R, Tensor, constant, of_sizes
+from ...writing.tensors import R, Tensor, constant, full, of_sizes
 from ..converters import Node, converts
 
 _Activation = Callable[[Tensor], Tensor]
@@ -130,7 +130,7 @@ def recurrent(
     recurrences = recurrences.with_shape([len(ways), gates * size, size])
     shape = [len(ways), x.shape[1], size]
     firsts = [
-        R("broadcast_to", constant(0, x.dtype), shape) if given is None else given.transpose(swap).with_shape(shape)
+        full(shape, 0, x.dtype) if given is None else given.transpose(swap).with_shape(shape)
         for given in (first_hidden, first_memory)[:states]
     ]
     alphas, betas = iter(activation_alpha), iter(activation_beta)
@@ -154,7 +154,7 @@ def recurrent(
 
 
 def _biases(both: Tensor | None, width: Any, dtype: str, are_apart: bool) -> tuple[Tensor, Tensor | None]:
-    both = R("broadcast_to", constant(0, dtype), [2 * width]) if both is None else both.with_shape([2 * width])
+    both = full([2 * width], 0, dtype) if both is None else both.with_shape([2 * width])
     of_inputs, of_hidden = R("split", both, 2, 0)
     return (of_inputs, of_hidden) if are_apart else (of_inputs + of_hidden, None)
 
@@ -182,6 +182,6 @@ def _run(
 
 def _within_lengths(lengths: Tensor, inputs: Tensor) -> Tensor:
     (steps, batch, _), lengths = inputs.shape, lengths.astype(INDEX)
-    strays = R("sum", ((lengths < 0) | (lengths > of_sizes(steps))).astype(INDEX))
-    none = checked(strays, strays < 1, "{} of `sequence_lens` are negative or longer than the input")
-    return R("arange", 0, steps, 1, INDEX).reshape([steps, 1, 1]) < (lengths + none).reshape([batch, 1])
+    is_stray = (lengths < 0) | (lengths > of_sizes(steps))
+    lengths = unless_any(is_stray, lengths, "{} of `sequence_lens` are negative or longer than the input")
+    return R("arange", 0, steps, 1, INDEX).reshape([steps, 1, 1]) < lengths.reshape([batch, 1])

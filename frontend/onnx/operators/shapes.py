@@ -158,8 +158,4 @@ def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
     counts = repeats.sizes("repeats", x.rank)
     if len(counts) != x.rank:
         raise ModelError(f"it has {len(counts)} repeats for rank {x.rank}")
-    if all(isinstance(count, int) and count > 0 for count in counts):
-        return R("tile", x, counts)
-    spread = x.reshape([each for size in x.shape for each in (1, size)])
-    copies = R("broadcast_to", spread, [each for pair in zip(counts, x.shape, strict=True) for each in pair])
-    return copies.reshape([product(pair) for pair in zip(counts, x.shape, strict=True)])
+    return x.tiled(counts)

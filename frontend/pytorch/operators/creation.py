@@ -17,7 +17,7 @@ from ...writing.values import TensorList
 from ...writing.windows import multiples
 from ..converters import Dtype, Operand, converts
 from ..library import default_float
-from ..numbers import Number, Scalar, as_tensor, calculated, dtype_of_number, number_of, require
+from ..numbers import Number, Scalar, as_tensor, calculated, dtype_of_number, number_of, require, require_none
 from ..payloads import found_in
 from ..promotion import promoted
 
@@ -37,8 +37,9 @@ def _full(value: int, size: list[Size], /, dtype: Dtype | None) -> Tensor:
     return filled(size, value, dtype or default_float())
 
 
-def _new(value: int, x: Tensor, size: list[Size], /, dtype: Dtype | None) -> Tensor:
-    return filled(size, value, dtype or x.dtype)
+@converts("new_full")
+def new_full(x: Tensor, size: list[Size], /, fill_value: Scalar, dtype: Dtype | None) -> Tensor:
+    return filled(size, fill_value, dtype or x.dtype)
 
 
 def _like(value: int, x: Tensor, /, dtype: Dtype | None = None) -> Tensor:
@@ -47,7 +48,7 @@ def _like(value: int, x: Tensor, /, dtype: Dtype | None = None) -> Tensor:
 
 for _name, _value in {"zeros": 0, "ones": 1, "empty": 0}.items():
     converts(_name)(partial(_full, _value))
-    converts(f"new_{_name}")(partial(_new, _value))
+    converts(f"new_{_name}")(partial(new_full, fill_value=_value))
     converts(f"{_name}_like")(partial(_like, _value))
 converts("zero")(partial(_like, 0))
 
@@ -60,11 +61,6 @@ def empty_in_a_layout(size: list[Size], layout: Any, /, dtype: Dtype | None) -> 
 @converts("full")
 def full(size: list[Size], value: Scalar, /, dtype: Dtype | None) -> Tensor:
     return filled(size, value, dtype or promoted(value))
-
-
-@converts("new_full")
-def new_full(x: Tensor, size: list[Size], value: Scalar, /, dtype: Dtype | None) -> Tensor:
-    return filled(size, value, dtype or x.dtype)
 
 
 @converts("full_like", "fill")
@@ -134,7 +130,7 @@ def eye(n: Size, /, dtype: Dtype | None, m: Size | None = None) -> Tensor:
 @converts("one_hot")
 def one_hot(x: Tensor, /, num_classes: Size) -> Tensor:
     count = at_least(0, (R("max", x) + 1).sizes("classes")[0], "classes") if num_classes == -1 else num_classes
-    require(R("sum", ((x < 0) | (x >= of_sizes(count))).astype(INDEX)) < 1, "a class is negative or too large")
+    require_none((x < 0) | (x >= of_sizes(count)), "a class is negative or too large")
     return R("equal", R("expand_dims", x, x.rank), multiples(1, count)).astype(INDEX)
 
 

@@ -10,7 +10,7 @@ from ....ir.dtypes import FLOATS, bits
 from ...writing.tensors import R, Tensor, constant
 from ..converters import Operand, converts
 from ..library import RaisedError
-from ..numbers import COMPARISONS, Scalar, as_tensor, floor_quotient
+from ..numbers import COMPARISONS, FLOAT_FUNCTIONS, Scalar, as_tensor, floor_quotient
 from ..promotion import computed_in, floating, promoted
 
 _Rule = Callable[..., str]
@@ -65,16 +65,12 @@ def _complementary_error(is_scaled: bool, x: Tensor) -> Tensor:
     return R("where", wide > _FAR, *((far, near * growth) if is_scaled else (far / growth, near))).astype(x.dtype)
 
 
-for _name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh"):
-    unary(_name, _name)
-for _name in ("erf", "exp", "log", "rsqrt", "sigmoid", "sqrt"):
+for _name, _ours in FLOAT_FUNCTIONS.items():
+    unary(_name, _ours)
+for _name in ("acosh", "asinh", "atanh", "rsqrt", "sigmoid"):
     unary(_name, _name)
 for _name in ("ceil", "floor", "round", "trunc"):
     unary(_name, _on_floats(_name, lambda x: x), promoted)
-unary("expm1", "onnx.expm1")
-unary("log1p", "onnx.log1p")
-unary("log2", "relay.log2")
-unary("log10", "relay.log10")
 unary("exp2", lambda x: R("power", like(2, x), x))
 unary("erfc", partial(_complementary_error, False))
 unary("special_erfcx", partial(_complementary_error, True))

@@ -13,9 +13,9 @@ from ...writing.slices import from_either_end, sliced
 from ...writing.tensors import R, Tensor, constant, of_sizes
 from ...writing.windows import multiples
 from ..converters import Operand, converts
-from ..numbers import as_tensor, require
+from ..numbers import as_tensor, require, require_none
 from .creation import filled
-from .reductions import along, reduced, vector_norm
+from .reductions import along, vector_norm
 from .shapes import broadcast_together, expand
 
 _REDUCTIONS = {
@@ -29,13 +29,9 @@ _REDUCTIONS = {
 }
 
 
-def _require_none(is_wrong: Tensor, message: str) -> None:
-    require(reduced("sum", is_wrong.astype(INDEX), None) < 1, message)
-
-
 def _natural(indices: Tensor) -> Tensor:
     """Our gathers and scatters would count a negative one from the end."""
-    _require_none(indices < 0, "an index is negative")
+    require_none(indices < 0, "an index is negative")
     return indices.astype(INDEX)
 
 

@@ -13,10 +13,9 @@ from ...writing.slices import sliced
 from ...writing.tensors import R, Tensor, constant, of_sizes
 from ...writing.windows import multiples
 from ..converters import Operand, converts
-from ..numbers import as_tensor, require
+from ..numbers import as_tensor, require, require_none
 from ..promotion import promoted
 from .reductions import along, reduced
-from .shapes import moved
 
 
 def _order(x: Tensor, axis: int, descending: bool = False) -> Tensor:
@@ -126,9 +125,7 @@ def unique_without_counts(x: Tensor, /, sorted: bool, return_inverse: bool) -> A
 
 @converts("unique_dim")
 def unique_slices(x: Tensor, dim: int, /, sorted: bool, return_inverse: bool, return_counts: bool) -> Any:
-    require(
-        reduced("sum", R("not_equal", x, x).astype(INDEX), None) < 1, "`unique` along an axis is not supported on NaN"
-    )
+    require_none(R("not_equal", x, x), "`unique` along an axis is not supported on NaN")
     values, _, inverse, counts = R("unique", x, True, True, True, True, x.axis(dim))
     return values, inverse, counts.with_shape([values.shape[x.axis(dim)]])
 
@@ -136,7 +133,7 @@ def unique_slices(x: Tensor, dim: int, /, sorted: bool, return_inverse: bool, re
 def _runs(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
     """Of equal neighbours along an axis: the first of each run, each slice's run, and the length of each run."""
     size = x.shape[axis]
-    rows = moved(x, axis, 0).reshape([size, product(x.shape[:axis] + x.shape[axis + 1 :])])
+    rows = x.moved(axis, 0).reshape([size, product(x.shape[:axis] + x.shape[axis + 1 :])])
     numbers = multiples(1, size)
     differs = R("not_equal", rows, R("take", rows, R("maximum", numbers - 1, constant(0, INDEX)), 0))
     is_first = (R("sum", differs.astype(INDEX), [1]) > 0) | (numbers < 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,18 +11,11 @@ from ...writing.counts import at_least
 from ...writing.padding import padded
 from ...writing.sizes import product, quotient
 from ...writing.tensors import R, Tensor, constant, of_sizes
-from ...writing.windows import Windows, multiples, pooled, winners
+from ...writing.windows import Windows, largest_taps, multiples, pooled, winners
 from ..converters import converts
-from ..payloads import mapped
 from .creation import filled
 from .indexing import scatter
-from .products import per_axis
-
-
-def batched(x: Tensor, rank: int, function: Callable[[Tensor], Any]) -> Any:
-    if x.rank == rank + 2:
-        return function(x)
-    return mapped(function(R("expand_dims", x, 0)), Tensor, lambda y: y.reshape(y.shape[1:]))
+from .products import batched, per_axis
 
 
 def _windows(rank: int, taps: list[int], stride: list[int], padding: list[int], dilation: list[int]) -> Windows:
@@ -114,13 +106,7 @@ def _adaptive_average(rank: int, x: Tensor, sizes: list[Size], /) -> Tensor:
 
 def _adaptive_max(rank: int, x: Tensor, sizes: list[Size], /) -> Any:
     def pool(x: Tensor) -> tuple[Tensor, Tensor]:
-        places = _places(x)
-        for axis in reversed(range(2, x.rank)):  # so that the first of equals wins
-            positions, _ = _taps(x, axis, *_even_ranges(x.shape[axis], sizes[axis - 2]))
-            taps = R("take", x, positions, axis)
-            best = R("gather_elements", R("take", places, positions, axis), R("argmax", taps, axis + 1, True), axis + 1)
-            x, places = R("max", taps, [axis + 1]), R("squeeze", best, [axis + 1])
-        return x, places
+        return largest_taps(x, _places(x), lambda at: _taps(x, at, *_even_ranges(x.shape[at], sizes[at - 2]))[0])
 
     return batched(x, rank, pool)
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from ...writing.padding import padded
 from ...writing.sizes import quotient
 from ...writing.tensors import R, Tensor
-from ...writing.windows import multiples
+from ...writing.windows import biased, multiples
 from ..converters import converts
 from ..numbers import Scalar, as_tensor
+from ..payloads import mapped
 from .elementwise import equals, like
 from .indexing import masked_select
 from .reductions import vector_norm
@@ -57,6 +61,12 @@ def per_axis(values: list[int], rank: int) -> list[int]:
     return values * rank if len(values) == 1 else values
 
 
+def batched(x: Tensor, rank: int, function: Callable[[Tensor], Any]) -> Any:
+    if x.rank == rank + 2:
+        return function(x)
+    return mapped(function(R("expand_dims", x, 0)), Tensor, lambda y: y.reshape(y.shape[1:]))
+
+
 @converts("convolution", "_convolution")
 def convolution(
     x: Tensor,
@@ -77,13 +87,12 @@ def convolution(
     stride, padding, dilation, extension = (
         per_axis(each, rank) for each in (stride, padding, dilation, output_padding or [0])
     )
-    batch = x if x.rank == weight.rank else R("expand_dims", x, 0)
-    if transposed:
-        y = R(f"nn.conv{rank}d_transpose", batch, weight, stride, padding * 2, extension, dilation, groups)
-    else:
-        y = R(f"nn.conv{rank}d", batch, weight, stride, padding * 2, dilation, groups)
-    y = y if bias is None else y + bias.reshape([y.shape[1], *[1] * rank])
-    return y if batch is x else y.reshape(y.shape[1:])
+    name = f"nn.conv{rank}d_transpose" if transposed else f"nn.conv{rank}d"
+    options = stride, padding * 2, *[extension] * transposed, dilation, groups
+    return batched(x, rank, lambda batch: biased(R(name, batch, weight, *options), bias))
+
+
+converts("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")(partial(convolution, transposed=True))
 
 
 @converts("conv1d", "conv2d", "conv3d", "_convolution_mode")
@@ -108,21 +117,6 @@ def convolution_by_mode(
         ]
         x = padded(x, [(0, 0)] * (x.rank - len(rest)) + rest)
     return convolution(x, weight, bias, stride, [0] if isinstance(padding, str) else padding, dilation, groups)
-
-
-@converts("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-def transposed_convolution(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    /,
-    stride: list[int],
-    padding: list[int],
-    output_padding: list[int],
-    groups: int,
-    dilation: list[int],
-) -> Tensor:
-    return convolution(x, weight, bias, stride, padding, dilation, groups, True, output_padding)
 
 
 @converts("linalg_det", "det")

@@ -97,9 +97,9 @@ def _weighted(rectifies: bool, x: Quantized, packed: Any, scale: Operand, zero_p
     if is_linear:
         sums = linear(_centred(x), _centred(weight), None)
     else:
-        placement = map(list, (packed.stride(), packed.padding(), packed.dilation()))
+        stride, padding, dilation = map(list, (packed.stride(), packed.padding(), packed.dilation()))
         options = packed.groups(), packed.transpose(), list(packed.output_padding())
-        sums = convolution(_centred(x), _centred(weight), None, *placement, *options)  # type: ignore[call-arg]
+        sums = convolution(_centred(x), _centred(weight), None, stride, padding, dilation, *options)
     by_channel = [-1, *[1] * (0 if is_linear else sums.rank - 2)]
     unit = weight.scale.reshape(by_channel) * x.scale
     sums = sums if bias is None else sums + bias.reshape(by_channel) / unit

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ....ir.dtypes import FLOATS, INDEX, NARROW_FLOATS, highest, lowest, working_dtype
-from ...writing.reductions import log_sum_exp
+from ...writing.reductions import log_sum_exp, p_norm
 from ...writing.scans import scanned
 from ...writing.sizes import product
 from ...writing.tensors import R, Tensor, constant, of_sizes
@@ -17,7 +17,7 @@ from ..converters import Dtype, converts
 from ..numbers import Scalar, as_tensor, require
 from ..payloads import mapped
 from ..promotion import computed_in, floating
-from .shapes import axis_of, moved
+from .shapes import axis_of
 
 Dims = int | list[int] | None  # None and an empty list are all of them
 
@@ -71,10 +71,10 @@ def _row_by_row(x: Tensor, dim: int, firsts: list[Tensor], step: Callable[..., l
     """Each state after each row. `step` takes the states, which start as `firsts`, and a row and its number."""
 
     def of_an_axis(x: Tensor, axis: int) -> tuple[Tensor, ...]:
-        rows, forwards = moved(x, axis, 0), [0] * len(firsts)
+        rows, forwards = x.moved(axis, 0), [0] * len(firsts)
         start = [R("broadcast_to", first, rows.shape[1:]) for first in firsts]
         results = scanned(start, [rows, multiples(1, rows.shape[0])], lambda *args: step(*args) * 2, [0, 0], forwards)
-        return tuple(moved(each, 0, axis) for each in results[len(firsts) :])
+        return tuple(each.moved(0, axis) for each in results[len(firsts) :])
 
     return along(x, dim, of_an_axis)
 
@@ -177,10 +177,6 @@ def vector_norm(x: Tensor, /, ord: float, dim: Dims, keepdim: bool, dtype: Dtype
         total, sizes = partial(reduced, "sum", dim=dim, keepdim=keepdim), R("abs", x)
         if math.isinf(ord):
             return _extreme("max" if ord > 0 else "min", sizes, dim, keepdim)
-        if ord in (0, 1):
-            return total(sizes if ord else sizes.astype("bool").astype(x.dtype))
-        if ord == 2:
-            return R("sqrt", total(x * x))
-        return R("power", total(R("power", sizes, constant(ord, x.dtype))), constant(1 / ord, x.dtype))
+        return p_norm(x, ord, total) if ord else total(sizes.astype("bool").astype(x.dtype))
 
     return computed_in(dtype or x.dtype, norm, x)

@@ -12,7 +12,6 @@ from ...writing.resizing import blended, places_of
 from ...writing.scope import ModelError
 from ...writing.tensors import R, Tensor, constant, of_sizes
 from ..converters import converts
-from .shapes import moved
 
 _CUBIC = {False: -0.75, True: -0.5}  # Keys' parameter, without and with antialiasing
 
@@ -130,4 +129,4 @@ def grid_sample(x: Tensor, grid: Tensor, method: int, padding: int, align_corner
         "NCHW" if x.rank == 4 else "NCDHW",
         ("zeros", "border", "reflection")[padding],
     )
-    return R("image.grid_sample", x, moved(grid, -1, 1), *options, align_corners)
+    return R("image.grid_sample", x, grid.moved(-1, 1), *options, align_corners)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 from ....ir.symbolic import Size
 from ...writing.counts import at_least
 from ...writing.lists import joined
 from ...writing.scope import ModelError
-from ...writing.sizes import is_natural, product, quotient
+from ...writing.sizes import product, quotient
 from ...writing.tensors import R, Tensor, broadcast_shape
 from ...writing.unit_axes import without_unit_axes
 from ...writing.values import TensorList
@@ -103,11 +104,6 @@ def reversed_axes(x: Tensor, /) -> Tensor:
     return x.transpose(range(x.rank)[::-1])
 
 
-def moved(x: Tensor, source: int, target: int) -> Tensor:
-    order = [axis for axis in range(x.rank) if axis != x.axis(source)]
-    return x.transpose([*order[: x.axis(target)], x.axis(source), *order[x.axis(target) :]])
-
-
 @converts("expand", "broadcast_to")
 def expand(x: Tensor, sizes: list[Size], /) -> Tensor:
     own = [-1] * (len(sizes) - x.rank) + list(x.shape)
@@ -130,17 +126,8 @@ def broadcast_together(tensors: list[Tensor], /) -> list[Tensor]:
 
 @converts("repeat")
 def repeat(x: Tensor, repeats: list[Size], /) -> Tensor:
-    sizes = [1] * (len(repeats) - x.rank) + list(x.shape)
-    counts = [count if is_natural(count) else at_least(0, count, "repeats") for count in repeats]
-    pairs = list(zip(counts, sizes, strict=True))
-    if all(isinstance(count, int) and count > 0 for count in counts):
-        return R("tile", x.reshape(sizes), counts) if set(counts) - {1} else x.reshape(sizes)
-    spread = R(
-        "broadcast_to",
-        x.reshape([each for size in sizes for each in (1, size)]),
-        [each for pair in pairs for each in pair],
-    )
-    return spread.reshape(list(map(product, pairs)))
+    counts = [at_least(0, count, "repeats") for count in repeats]
+    return x.reshape([1] * (len(repeats) - x.rank) + list(x.shape)).tiled(counts)
 
 
 @converts("flip")
@@ -151,9 +138,7 @@ def flip(x: Tensor, dims: list[int], /) -> Tensor:
 
 
 def _in_one_dtype(tensors: list[Tensor]) -> list[Tensor]:
-    dtype = tensors[0].dtype
-    for each in tensors:
-        dtype = wider(dtype, each.dtype)
+    dtype = reduce(wider, [each.dtype for each in tensors])
     return [each.astype(dtype) for each in tensors]
 
 

@@ -21,7 +21,7 @@ from ...writing.windows import multiples
 from ..converters import converts
 from ..numbers import Scalar, as_tensor, calculated, number_of, require
 from ..views import scattered
-from .shapes import axis_of, moved
+from .shapes import axis_of
 
 
 def _from_the_start(index: Size, size: Size) -> Size:
@@ -152,7 +152,7 @@ def unfold(x: Tensor, dim: int, size: Size, step: Size, /) -> Tensor:
         return sliced(x.reshape([1]), 0, 0, size)
     count = at_least(1, quotient(x.shape[axis := x.axis(dim)] - size, step) + 1, "the number of windows")
     places = (multiples(1, count) * of_sizes(step)).reshape([count, 1]) + multiples(1, size)
-    return moved(R("take", x, places, axis), axis + 1, -1)
+    return R("take", x, places, axis).moved(axis + 1, -1)
 
 
 @converts("diagonal")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .....ir.symbolic import Size
 from ....writing.scope import ModelError
 from ....writing.slices import sliced
-from ....writing.tensors import R, Tensor, constant
+from ....writing.tensors import R, Tensor, full
 from ....writing.windows import multiples
 from ...converters import Node, converts
 
@@ -21,7 +21,7 @@ def causal_convolution(
     channels = w.shape[0] if isinstance(w.shape[0], int) else x.shape[1]
     x, w = x.with_shape([None, channels, None]), w.with_shape([channels, 1, None])
     length, held = x.shape[2], [*x.shape[:2], (w.shape[2] - 1) * dilation]
-    past = R("broadcast_to", constant(0, x.dtype), held) if past is None else past.with_shape(held)
+    past = full(held, 0, x.dtype) if past is None else past.with_shape(held)
     whole = R("concat", [past, x], 2)
     sums = _depthwise(whole, w, dilation, length).with_shape(x.shape)
     sums = sums if bias is None else sums + bias.reshape([channels, 1])

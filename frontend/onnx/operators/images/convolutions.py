@@ -2,59 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 from ....writing.padding import padded
-from ....writing.scope import ModelError
 from ....writing.sizes import larger
 from ....writing.tensors import R, Tensor
-from ....writing.windows import Windows
+from ....writing.windows import Windows, biased
 from ...converters import Node, converts
-from .windows import SAME, halves, listed, windows_of
-
-
-def _kernel_shape(w: Tensor, stated: list[int] | None) -> list[Any]:
-    own = list(w.shape[2:])
-    if stated and (len(stated) != len(own) or any(isinstance(a, int) and a != b for a, b in zip(own, stated))):  # noqa: B905
-        raise ModelError(f"`kernel_shape` is {stated}, but the weight has the shape {list(w.shape)}")
-    return stated or own
-
-
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else y + bias.reshape([y.shape[1], *[1] * (y.rank - 2)])
-
-
-def convolve(
-    x: Tensor,
-    w: Tensor,
-    out_dtype: str | None = None,
-    *,
-    group: int = 1,
-    kernel_shape: list[int] | None = None,
-    **placement: Any,
-) -> Tensor:
-    """`placement` is Conv's other attributes. The padding is zeros."""
-    x, windows = windows_of(x, _kernel_shape(w, kernel_shape), **placement).with_fixed_pads(x)
-    name = f"nn.conv{windows.rank}d"
-    return R(name, x, w, windows.strides, windows.pads, windows.dilations, group, out_dtype=out_dtype)
+from .windows import SAME, Placement, halves, listed, windows_of
 
 
 @converts("Conv")
 def convolution(
-    node: Node,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
-    *,
-    auto_pad: str,
-    group: int,
-    kernel_shape: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
+    node: Node, x: Tensor, w: Tensor, bias: Tensor | None, *, group: int, **placement: Unpack[Placement]
 ) -> Tensor:
-    placement = {"strides": strides, "dilations": dilations, "pads": pads, "auto_pad": auto_pad}
-    return _biased(convolve(x, w, None, group=group, kernel_shape=kernel_shape, **placement), bias)
+    """The padding is zeros."""
+    x, windows = windows_of(x, placement, w).with_fixed_pads(x)
+    return biased(R(f"nn.conv{windows.rank}d", x, w, windows.strides, windows.pads, windows.dilations, group), bias)
 
 
 def _fitted(
@@ -83,21 +47,17 @@ def transposed_convolution(
     w: Tensor,
     bias: Tensor | None,
     *,
-    auto_pad: str,
     group: int,
-    kernel_shape: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
     output_padding: list[int] | None = None,
     output_shape: list[int] | None = None,
+    **placement: Unpack[Placement],
 ) -> Tensor:
-    windows = windows_of(x, _kernel_shape(w, kernel_shape), strides, dilations, pads, auto_pad)
+    windows, auto_pad = windows_of(x, placement, w), placement.get("auto_pad", "NOTSET")
     extensions = listed("output_padding", output_padding, windows.rank, 0)
     if not output_shape and auto_pad not in SAME:
-        return _biased(_spread(x, w, windows, extensions, group), bias)
+        return biased(_spread(x, w, windows, extensions, group), bias)
     sizes = [size * stride for size, stride in zip(x.shape[2:], windows.strides, strict=True)]
     if output_shape:  # some exporters put the batch and the channels first
         sizes = listed("output_shape", output_shape[2 * (len(output_shape) == x.rank) :], windows.rank, 0)
     y = _spread(x, w, *_fitted(x, windows, extensions, sizes, auto_pad), group)
-    return _biased(y.with_shape([None, None, *sizes]), bias)
+    return biased(y.with_shape([None, None, *sizes]), bias)

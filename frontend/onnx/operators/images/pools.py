@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Unpack
 
+from ....writing.reductions import p_norm
 from ....writing.scope import ModelError
 from ....writing.sizes import product
-from ....writing.tensors import R, Tensor, constant
+from ....writing.tensors import R, Tensor, constant, full
 from ....writing.windows import multiples, pooled, window_sums, winners
 from ...converters import Node, converts
-from .windows import windows_of
+from .windows import Placement, windows_of
 
 
-def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
-    return bool(ceil_mode) and auto_pad == "NOTSET"
+def _rounds_up(ceil_mode: int, placement: Placement) -> bool:
+    return bool(ceil_mode) and placement.get("auto_pad") == "NOTSET"
 
 
 def _flat_positions(x: Tensor, is_column_major: bool) -> Tensor:
@@ -23,37 +25,19 @@ def _flat_positions(x: Tensor, is_column_major: bool) -> Tensor:
 
 @converts("MaxPool")
 def max_pool(
-    node: Node,
-    x: Tensor,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
-    ceil_mode: int = 0,
-    storage_order: int = 0,
+    node: Node, x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **placement: Unpack[Placement]
 ) -> list[Tensor]:
-    windows = windows_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    y = pooled("max", x, windows, _rounds_up(ceil_mode, auto_pad))
+    windows = windows_of(x, placement)
+    y = pooled("max", x, windows, _rounds_up(ceil_mode, placement))
     return [y, winners(x, _flat_positions(x, bool(storage_order)), windows, y.shape)] if node.wants(1) else [y]
 
 
 @converts("AveragePool")
 def average_pool(
-    node: Node,
-    x: Tensor,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str,
-    count_include_pad: int,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
-    ceil_mode: int = 0,
+    node: Node, x: Tensor, *, count_include_pad: int, ceil_mode: int = 0, **placement: Unpack[Placement]
 ) -> Tensor:
-    windows = windows_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    mean = pooled("avg", x, windows, _rounds_up(ceil_mode, auto_pad), bool(count_include_pad))
+    windows = windows_of(x, placement)
+    mean = pooled("avg", x, windows, _rounds_up(ceil_mode, placement), bool(count_include_pad))
     is_dilated = set(windows.dilations) != {1}
     if count_include_pad and is_dilated and mean.shape != pooled("avg", x, windows, False).shape:
         raise ModelError(  # without dilations, ONNX's tests too leave it out, as PyTorch does
@@ -62,7 +46,7 @@ def average_pool(
         )
     if count_include_pad or windows.has_fixed_pads:
         return mean
-    ones = R("broadcast_to", constant(1, x.dtype), [1, 1, *x.shape[2:]])
+    ones = full([1, 1, *x.shape[2:]], 1, x.dtype)
     return mean / pooled("avg", ones, windows, False)  # the share of each window that is data
 
 
@@ -79,26 +63,13 @@ def global_pool(node: Node, x: Tensor) -> Tensor:
 def _norm(x: Tensor, p: float, summed: Callable[[Tensor], Tensor]) -> Tensor:
     if p <= 0:
         raise ModelError(f"`p` must be positive, not {p}")
-    if p == 2:
-        return R("sqrt", summed(x * x))
-    return R("power", summed(R("power", R("abs", x), constant(p, x.dtype))), constant(1 / p, x.dtype))
+    return p_norm(x, p, summed)
 
 
 @converts("LpPool")
-def norm_pool(
-    node: Node,
-    x: Tensor,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str,
-    p: int,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
-    ceil_mode: int = 0,
-) -> Tensor:
-    windows = windows_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    return _norm(x, p, lambda powers: window_sums(powers, windows, _rounds_up(ceil_mode, auto_pad)))
+def norm_pool(node: Node, x: Tensor, *, p: int, ceil_mode: int = 0, **placement: Unpack[Placement]) -> Tensor:
+    windows = windows_of(x, placement)
+    return _norm(x, p, lambda powers: window_sums(powers, windows, _rounds_up(ceil_mode, placement)))
 
 
 @converts("GlobalLpPool")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Unpack
 
 from .....ir.dtypes import INDEX
 from .....ir.symbolic import Size
@@ -10,14 +10,10 @@ from ....writing.counts import at_least
 from ....writing.padding import padded
 from ....writing.scope import ModelError
 from ....writing.sizes import product, quotient
-from ....writing.tensors import R, Tensor, constant, of_sizes
+from ....writing.tensors import R, Tensor, constant, full, of_sizes
 from ....writing.windows import Windows, multiples
 from ...converters import Node, converts
-from .windows import listed
-
-
-def _zeros(shape: Sequence[Size], dtype: str) -> Tensor:
-    return R("broadcast_to", constant(0, dtype), shape)
+from .windows import Steps, listed, stepped
 
 
 def _sizes(vector: Tensor, role: str, least: int, count: int | None = None) -> list[Size]:
@@ -40,7 +36,7 @@ def max_unpool(
     cuts = listed("pads", pads, 2 * rank, 0)
     sizes = [(x.shape[2 + at] - 1) * steps[at] + taps[at] - cuts[at] - cuts[rank + at] for at in range(rank)]
     shape = [*x.shape[:2], *sizes] if output_shape is None else _sizes(output_shape, "output_shape", 0, x.rank)
-    flat = R("scatter_elements", _zeros([product(shape)], x.dtype), R("flatten", indices), R("flatten", x), 0)
+    flat = R("scatter_elements", full([product(shape)], 0, x.dtype), R("flatten", indices), R("flatten", x), 0)
     return flat.reshape(shape)
 
 
@@ -57,26 +53,16 @@ def _positions(windows: Windows, sizes: list[Size]) -> Tensor:
 
 
 @converts("Col2Im")
-def columns_to_image(
-    node: Node,
-    x: Tensor,
-    image_shape: Tensor,
-    block_shape: Tensor,
-    *,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
-) -> Tensor:
+def columns_to_image(node: Node, x: Tensor, image_shape: Tensor, block_shape: Tensor, **steps: Unpack[Steps]) -> Tensor:
     image = _sizes(image_shape, "image_shape", 0)
     block = _sizes(block_shape, "block_shape", 1, len(image))
     if x.rank != 3 or (rank := len(image)) != len(block):
         raise ModelError(f"columns of the shape {x.shape} cannot be blocks of {block} in an image of {image}")
-    steps = listed("strides", strides, rank, 1), listed("dilations", dilations, rank, 1)
-    windows = Windows(block, *steps, listed("pads", pads, 2 * rank, 0))
+    windows = stepped(block, steps)
     sizes = [size + windows.pads[at] + windows.pads[rank + at] for at, size in enumerate(image)]
     positions, planes = _positions(windows, sizes), [x.shape[0], quotient(x.shape[1], product(block))]
     columns = x.with_shape([None, None, positions.shape[1]]).reshape([*planes, product(positions.shape)])
     places = R("broadcast_to", R("flatten", positions), columns.shape)
-    sums = R("scatter_elements", _zeros([*planes, product(sizes)], x.dtype), places, columns, 2, "add")
+    sums = R("scatter_elements", full([*planes, product(sizes)], 0, x.dtype), places, columns, 2, "add")
     cuts = [(-windows.pads[at], -windows.pads[rank + at]) for at in range(rank)]
     return padded(sums.reshape([*planes, *sizes]), [(0, 0), (0, 0), *cuts])
