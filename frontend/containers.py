@@ -9,8 +9,7 @@ from pyrsistent import pmap
 
 from ..ir.expr import Constructor
 from ..ir.module import Module, TypeDefinition
-from ..ir.traversal import binders, walk
-from ..ir.types import DataType
+from ..ir.traversal import data_types_used
 from .relay.parser import read_prelude
 
 CONTAINERS = {"List": ("Cons", "Nil"), "Option": ("Some", "None")}
@@ -29,10 +28,5 @@ def constructors() -> dict[str, Constructor]:
 
 def with_containers(module: Module) -> Module:
     """A Relax module with the definitions of those that it uses."""
-    functions = module.functions.values()
-    types = {var.type for function in functions for node in walk(function) for var in binders(node)}
-    waiting, used = [*types, *[function.result_type for function in functions]], set()
-    while waiting:
-        waiting += (type := waiting.pop()).parts
-        used.update([type.name] if isinstance(type, DataType) else [])
+    used = data_types_used(module.functions.values(), (), _definitions())
     return replace(module, types=pmap({name: _definitions()[name] for name in used}))

@@ -94,9 +94,7 @@ class Frame:
             text = f"{shown(node.op_type)} node {node_name(node)}: {text}"
             if isinstance(cause, MalformedError):
                 raise CompileError(text, own_span) from None
-            fault = ModelError(text)
-            fault.span = own_span
-            raise fault from None
+            raise ModelError(text, own_span) from None
 
     def _node(self, node: onnx.NodeProto, is_listed: bool) -> None:
         self.model.conversions += 1
@@ -120,7 +118,7 @@ class Frame:
         inputs = with_specified_ranks(node.op_type, inputs, getattr(attributes.get("block_size"), "i", 0) != 0)
         defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
         if converter := converters().get(node.op_type):
-            given = {name: self._attribute_value(each) for name, each in attributes.items()}
+            given = {name: _attribute_value(each) for name, each in attributes.items()}
             defaults = {name: protos.attribute_value(each) for name, each in defaults.items()}
             described = Node(node.op_type, opset, tuple(node.output))
             return in_singles(schema, inputs, lambda inputs: _converted(converter, described, inputs, given, defaults))
@@ -135,9 +133,6 @@ class Frame:
             elif each.ref_attr_name in self.attributes:
                 found[each.name] = self.attributes[each.ref_attr_name]
         return found
-
-    def _attribute_value(self, attribute: Any) -> Any:
-        return attribute if isinstance(attribute, Subgraph) else protos.attribute_value(attribute)
 
     def _call(self, function: onnx.FunctionProto, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
         if len(inputs) > len(function.input):
@@ -202,6 +197,10 @@ def _named(value: Value, name: str) -> Value:
     return value
 
 
+def _attribute_value(attribute: Any) -> Any:
+    return attribute if isinstance(attribute, Subgraph) else protos.attribute_value(attribute)
+
+
 def _check_attributes(attributes: Mapping[str, Any], schema: Any) -> None:
     for name, attribute in attributes.items():
         if name not in schema.attributes:
@@ -264,7 +263,7 @@ def _body_of(
     schema: Any, node: onnx.NodeProto, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]
 ) -> onnx.FunctionProto:
     """ONNX's own definition of the operator by others. It may depend on the attributes and the inputs' types."""
-    plain, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
+    plain, dependent = protos.function_versions(schema)
     if not plain and not dependent:
         raise ModelError(f"the operator {node.op_type} is not supported")
     version = max((each for each in [*plain, *dependent] if each <= opset), default=min([*plain, *dependent]))
@@ -286,10 +285,10 @@ def _body_of(
 
 
 def _type_message(value: Any) -> onnx.TypeProto:
-    type = value.element if isinstance(value, TensorList) else getattr(value, "type", None)
-    if value is None or isinstance(value, Maybe) or isinstance(type, TypeVar):
+    type = value.element if isinstance(value, TensorList) else value.type if isinstance(value, Tensor) else None
+    if type is None or isinstance(type, TypeVar):
         return onnx.TypeProto()
-    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(type.dtype))  # type: ignore[union-attr]
-    shape = type.shape and [size if isinstance(size, int) else None for size in type.shape]  # type: ignore[union-attr]
+    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(type.dtype))
+    shape = type.shape and [size if isinstance(size, int) else None for size in type.shape]
     tensor = onnx.helper.make_tensor_type_proto(code, shape)
     return onnx.helper.make_sequence_type_proto(tensor) if isinstance(value, TensorList) else tensor

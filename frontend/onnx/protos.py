@@ -76,6 +76,11 @@ def schema_of(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema | Non
         return None
 
 
+def function_versions(schema: Any) -> tuple[list[int], list[int]]:
+    """The opsets in which ONNX defines the operator by others: in one way, and in a way that depends on the node."""
+    return schema.function_opset_versions, schema.context_dependent_function_opset_versions
+
+
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs

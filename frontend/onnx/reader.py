@@ -11,11 +11,10 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
-from pyrsistent import pvector
 
 from ...base.errors import CompileError, Span, nearest
 from ...ir.dtypes import DTYPES, is_float
-from ...ir.expr import Expr, Function, Tuple, Var
+from ...ir.expr import Function, Var
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK, deep_recursion
 from ...ir.module import EMPTY_RELAX, Module
 from ...ir.relations import symbol_values, with_values, within
@@ -23,6 +22,7 @@ from ...ir.symbolic import Size, Symbol
 from ...ir.types import TENSOR_TYPES, DataType, Type, tensor_type
 from ...passes.type_rules.derive_types import require_possible
 from ..containers import with_containers
+from ..writing.forms import bundled
 from ..writing.known_sizes import MAX_SYMBOLIC
 from ..writing.lists import from_outer_form, outer_form
 from ..writing.scope import ModelError, Scope, entered
@@ -140,13 +140,9 @@ def _main(graph: onnx.GraphProto, frame: Frame, scope: Scope, bind: Binder | Non
         if name not in constants
     }
     scope.symbols.update(*[param.type.symbols for param in params.values()])
-    symbols = set(scope.symbols)
     frame.values.update((name, constant(array)) for name, array in constants.items())
     frame.values.update((name, from_outer_form(param)) for name, param in params.items())
-    results = [outer_form(value) for value in outputs_of(graph, frame)]
-    result: Expr = results[0] if len(results) == 1 else Tuple(pvector(results))
-    type = within(scope.module.type_of(result), symbols)
-    return Function(pvector(params.values()), scope.block(result), type, span=scope.span)
+    return scope.entry(list(params.values()), bundled([outer_form(value) for value in outputs_of(graph, frame)]))
 
 
 def _inputs(graph: onnx.GraphProto, listing: Listing, scope: Scope, overrides: Overrides) -> dict[str, Var]:

@@ -17,6 +17,7 @@ from .protos import (
     all_nodes,
     domain_of,
     dtype_name,
+    function_versions,
     initializers_of,
     opsets_of,
     schema_of,
@@ -70,7 +71,7 @@ def _in_operator(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[st
         yield f"opset {opset} (opsets {LEAST_OPSET} to {onnx.defs.onnx_opset_version()} are read)"
     elif (schema := schema_of(name, opset, "")) is None:
         yield f"the operator {name}, which opset {opset} does not have"
-    elif name in _RANDOM or not (name in converters() or schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
+    elif name in _RANDOM or not (name in converters() or any(function_versions(schema))):
         yield f"the operator {name}"
 
 

@@ -71,12 +71,10 @@ def _text(value: Any) -> str:
 
 
 class _Message(str):
-    """A string with a gap, which must decide nothing."""
+    """A string with a gap, which must decide nothing. With its own `__eq__` it has no hash either."""
 
     def __eq__(self, other: object) -> bool:
         raise ModelError("a string that depends on the run cannot be compared")
-
-    __hash__ = None  # type: ignore[assignment]
 
 
 @builtin("format")

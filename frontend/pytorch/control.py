@@ -124,9 +124,8 @@ class _Loop:
                     still, state = self._body(Number(number), self._meeting.built(params[2:]))
                 except RaisedError as fault:
                     if self._must_be_exact or len(self._paths) > 1:
-                        refusal = ModelError(str(fault))  # which no branch around the loop takes for its own
-                        refusal.span = fault.span
-                        raise refusal from None
+                        # A plain one, which no branch around the loop takes for its own.
+                        raise ModelError(str(fault), fault.span) from None
                     fail(fault)  # in the first round, which the loop may not have
                     return bundled(params[2:])
             path, before = Path(current_scope(), memory, state), self._meeting

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from ...base.contexts import setting
 from ...base.errors import CompileError
 from ...ir.symbolic import Symbolic
 from ..writing.questions import Undecided
@@ -118,14 +119,12 @@ def decomposed(operator: Any, arguments: Arguments, call: Callable[..., Any]) ->
         raise UnsupportedError(name, "its result is random" if is_random(operator) else "")
 
     mode = _Listening(call, symbols := Symbols())
-    operands, token = mode.theirs(mapped(arguments, Handle, mode.operand)), _under_way.set((*outer, operator))
+    operands = mode.theirs(mapped(arguments, Handle, mode.operand))
     try:
-        with mode:
+        with setting(_under_way, (*outer, operator)), mode:
             result = called(definition, operator, operands)
     except Exception as fault:  # a definition may be any Python code
         raise symbols.fault or ModelError(first_line(fault)) from None
-    finally:
-        _under_way.reset(token)
     if result is NotImplemented or symbols.fault:
         raise symbols.fault or UnsupportedError(name)
     return mode.ours(result)

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+from ...base.contexts import setting
 from ...base.errors import Span
 from ..writing.scope import ModelError, current_scope
 from ..writing.tensors import Tensor
@@ -38,19 +39,12 @@ _OVERLAPPED = "a value that is read later may or may not share memory with what 
 
 def usable(value: Any) -> Any:
     if isinstance(value, Lost):
-        fault = ModelError(value.reason)
-        fault.span = value.span
-        raise fault
+        raise ModelError(value.reason, value.span)
     return value
 
 
-@contextmanager
-def using(memory: ChainMap[Cell, Any]) -> Iterator[ChainMap[Cell, Any]]:
-    token = _memory.set(memory)
-    try:
-        yield memory
-    finally:
-        _memory.reset(token)
+def using(memory: ChainMap[Cell, Any]) -> AbstractContextManager[ChainMap[Cell, Any]]:
+    return setting(_memory, memory)
 
 
 current_memory = _memory.get
@@ -61,10 +55,7 @@ class Cell:
         self.first, self.born = content, now()
         self.overlaps: set[Cell] = set()
         self.written_at: Span | None = None
-        self.may_be(may_be)
-
-    def may_be(self, others: Iterable[Cell]) -> None:
-        self.overlap([each for other in others for each in (other, *other.overlaps)])
+        self.overlap([each for other in may_be for each in (other, *other.overlaps)])
 
     def overlap(self, others: Iterable[Cell]) -> None:
         for other in others:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.contexts import setting
 from ...base.errors import CompileError, Span
 from ...ir.expr import Expr, Function, Var
 from ...ir.limits import deep_recursion
 from ...ir.module import EMPTY_RELAX, Module
-from ...ir.relations import within
 from ...ir.traversal import FreeVariables
 from ..containers import with_containers
 from ..writing.flow import when
@@ -71,20 +71,21 @@ def _without_state(
 
 def _main(forward: Forward, state: State, span: Span | None, plan: Unrolling) -> tuple[Function, dict[str, Change]]:
     """Inference mode lets an operator be seen whole, before autograd takes it apart."""
-    tokens = from_parts.set(from_its_parts), unrolling.set(plan)
     try:
-        with deep_recursion(), torch.inference_mode(), entered(Scope()) as scope, using(ChainMap()):
+        with (
+            setting(from_parts, from_its_parts),
+            setting(unrolling, plan),
+            deep_recursion(),
+            torch.inference_mode(),
+            entered(Scope()) as scope,
+            using(ChainMap()),
+        ):
             scope.span = span
             inputs, returned = forward(state)
             results = [_listed(returned.get())] if _is_flat_list(returned) else _flattened(returned)
-            result = bundled(results)
-            type = within(scope.module.type_of(result), {symbol for each in inputs for symbol in each.type.symbols})
-            return Function(pvector(inputs), scope.block(result), type, span=span), state.changed()
+            return scope.entry(inputs, bundled(results)), state.changed()
     except ModelError as fault:
         raise CompileError(str(fault), fault.span or span) from None
-    finally:
-        from_parts.reset(tokens[0])
-        unrolling.reset(tokens[1])
 
 
 def _is_flat_list(value: Any) -> bool:

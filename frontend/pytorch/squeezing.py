@@ -7,6 +7,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from ...base.contexts import setting
 from ..writing.scope import ModelError
 from ..writing.sizes import is_equal
 from .calls import call
@@ -38,13 +39,11 @@ def _from_the_last(x: Handle, axes: list[int], then: Callable[[Handle], Sequence
 
     if (is_one := is_equal(size := x.read().shape[axis], 1)) is not None:
         return _from_the_last(call(operator_named("squeeze.dim"), [x, axis]) if is_one else x, others, then)
-    condition, token = calculated("eq", number_of(size), 1), _splits.set(_splits.get() + 1)
-    try:
+    condition = calculated("eq", number_of(size), 1)
+    with setting(_splits, _splits.get() + 1):
         with suppress(ModelError):
             if _splits.get() <= _MOST_SPLITS:
                 return branched(condition, dropped, lambda: _from_the_last(x, others, then), must_be_exact=True)
         message = "`squeeze` meets a size of 1, and Relay cannot express a result whose rank depends on the run"
         require(calculated("__not__", condition), message)
         return _from_the_last(x, others, then)
-    finally:
-        _splits.reset(token)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...base.errors import Span
+from ...base.errors import Span, known_as
 from ...ir.expr import Var
 from ..writing.scope import ModelError, current_scope
 from ..writing.tensors import Tensor
@@ -111,7 +111,7 @@ class State:
             return payload
         if (name := self._names.get(tensor._cdata)) is None:
             return payload
-        self.parameters[name] = Var(name, payload.type, span=current_scope().span), payload.array  # type: ignore[assignment]
+        self.parameters[name] = Var(name, payload.type, span=current_scope().span), known_as(np.ndarray, payload.array)
         return Tensor(payload.type, self.parameters[name][0])
 
     def attribute(self, value: Any, path: str) -> Cell:

@@ -193,7 +193,7 @@ class Evaluator:
         keys = [key and self.value(key) for key in node.keys]
         if not all(isinstance(key, str) for key in keys):
             raise UsageError("the keys of a dict must be strings")
-        return dict(zip(keys, self.items(node.values), strict=True))  # type: ignore[arg-type]
+        return dict(zip(map(str, keys), self.items(node.values), strict=True))
 
     def _slice(self, node: ast.Slice) -> slice:
         return slice(*[part and self.value(part) for part in (node.lower, node.upper, node.step)])

@@ -35,7 +35,7 @@ from ...ir.module import EMPTY_RELAX, Module
 from ...ir.relations import within
 from ...ir.script_text import script_constructor, script_type
 from ...ir.symbolic import Symbol
-from ...ir.traversal import FreeVariables, binders, walk
+from ...ir.traversal import FreeVariables, binders_in
 from ...ir.types import ANY, UNIT, PrimType, TupleType, Type
 from ...passes.machinery.builder import BlockBuilder
 from ...passes.type_rules.data_values import flat_pattern
@@ -132,8 +132,8 @@ class FunctionReader:
         return replace(function, attrs=pmap(attrs))
 
     def _call_of(self, statement: ast.stmt, name: str) -> ast.Call | None:
-        is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
-        return statement.value if is_call and self._script.dotted(statement.value.func) == name else None  # type: ignore[attr-defined]
+        call = statement.value if isinstance(statement, ast.Expr) else None
+        return call if isinstance(call, ast.Call) and self._script.dotted(call.func) == name else None
 
     def _attributes(self, call: ast.Call) -> Any:
         if len(call.args) != 1 or not isinstance(attrs := self._evaluator.value(call.args[0]), dict):
@@ -257,7 +257,7 @@ class FunctionReader:
         for case in statement.cases:
             with self._evaluator.blaming(case.pattern):
                 pattern = self._pattern(case, self._out.module.type_of(matched))
-            name, body = self._branch(case.body, [var for node in walk(pattern) for var in binders(node)])
+            name, body = self._branch(case.body, list(binders_in(pattern)))
             names.add(name)
             clauses.append(Clause(pattern, body, span=pattern.span))
         if len(names) > 1:

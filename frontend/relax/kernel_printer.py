@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import keyword
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ...base.errors import InternalError
 from ...base.names import NameSupply
@@ -16,8 +14,10 @@ from ...ir.dtypes import FLOATS, INDEX, LARGEST_FLOAT32, NARROW_FLOATS, UNSIGNED
 from ...ir.limits import deep_recursion
 from ...ir.loops import Body, Buffer, Divisor, InBounds, Load, Statement, walk
 from ...ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, as_scalar, cast, primitive
+from ...ir.script_text import tuple_text
 from ...ir.user_kernel import UserKernel
 from . import kernel_operations as operations
+from .python_syntax import indented, literal_text
 
 _OR, _AND, _NOT, _COMPARISON, _BIT_OR, _BIT_XOR, _BIT_AND, _SHIFT, _SUM, _PRODUCT, _SIGN, _ATOM = range(12)
 _INFIX = {
@@ -69,7 +69,7 @@ class _Printer:
         symbols = [node for node in walk(*sizes) if isinstance(node, Local) and node not in kernel.params]
         for named in [*kernel.params, *symbols]:
             self._name(named)
-        lines = [f"T.func_attr({_attribute(kernel.attrs)})"] if kernel.attrs else []
+        lines = [f"T.func_attr({literal_text(kernel.attrs, 'T.float64')})"] if kernel.attrs else []
         lines += [f"{self._name(symbol)} = T.{symbol.dtype}()" for symbol in symbols]
         params = []
         for param in kernel.params:
@@ -83,16 +83,16 @@ class _Printer:
                 lines.append(f"{self._name(param)} = T.match_buffer({handle}, {self._layout(param)})")
         decorator = f"@T.prim_func({'private=True, ' * kernel.is_private}s_tir=True)"
         lines += ['with T.sblock("root"):', *self._body(kernel.body)]  # some of TVM's passes insist on it
-        return [decorator, f"def {name}({', '.join(params)}):", *_indented(lines)]
+        return [decorator, f"def {name}({', '.join(params)}):", *indented(lines)]
 
     def _layout(self, buffer: Buffer) -> str:
         sizes = [f"T.int64({size})" if isinstance(size, int) else self._position(size) for size in buffer.shape]
-        return f'({", ".join(sizes)}{"," * (len(sizes) == 1)}), "{buffer.dtype}"'
+        return f'{tuple_text(sizes)}, "{buffer.dtype}"'
 
     # Statements
 
     def _body(self, body: Body) -> list[str]:
-        return _indented([line for statement in body for line in self._statement(statement)] or ["T.evaluate(0)"])
+        return indented([line for statement in body for line in self._statement(statement)] or ["T.evaluate(0)"])
 
     def _statement(self, statement: Statement) -> list[str]:
         match statement:
@@ -117,7 +117,7 @@ class _Printer:
             case loops.When():
                 return self._when(statement)
             case loops.Check(condition, message, values):
-                return [f"assert {self._text(condition)}, {_string(message.format(*'?' * len(values)))}"]
+                return [f"assert {self._text(condition)}, {literal_text(message.format(*'?' * len(values)))}"]
         raise InternalError(f"a {type(statement).__name__} cannot be printed")
 
     def _when(self, when: loops.When, word: str = "if") -> list[str]:
@@ -229,21 +229,3 @@ def _constant(value: int | float, dtype: str) -> str:
     if dtype == "float64" and LARGEST_FLOAT32 < abs(value) < math.inf:  # `T.float64` goes by way of float32
         return f'T.FloatImm("{dtype}", {value!r})'
     return f"T.{dtype}({value!r})" if math.isfinite(value) else f'T.{dtype}("{value}")'
-
-
-def _string(text: str) -> str:
-    return json.dumps(text) if text.isascii() else ascii(text)
-
-
-def _attribute(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{{', '.join([f'{_string(key)}: {_attribute(value[key])}' for key in sorted(value)])}}}"
-    if isinstance(value, tuple):
-        return f"[{', '.join([_attribute(item) for item in value])}]"
-    if isinstance(value, float) and not math.isfinite(value):
-        return _constant(value, "float64")
-    return _string(value) if isinstance(value, str) else repr(value)
-
-
-def _indented(lines: Sequence[str]) -> list[str]:
-    return [f"    {line}" for line in lines]

@@ -160,7 +160,7 @@ def _flattened(value: Any) -> list[Any]:
 
 def _as_number(value: Any) -> int | float:
     if isinstance(value, PrimValue) and not value.type.symbols:
-        return value.real if value.type.dtype in FLOATS else int(value.type.sizes[0] or 0)  # type: ignore[arg-type]
+        return value.real if value.type.dtype in FLOATS else int(value.as_constant().value)
     if isinstance(value, str) and value in ("inf", "-inf", "nan"):  # as TVM prints them
         return float(value)
     if not isinstance(value, int | float):

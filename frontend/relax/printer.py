@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import keyword
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
@@ -13,6 +11,7 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.errors import known_as
 from ...base.names import NameSupply
 from ...base.ordering import dependencies_first
 from ...ir import expr
@@ -22,11 +21,12 @@ from ...ir.limits import deep_recursion
 from ...ir.module import Module
 from ...ir.script_text import script_constructor, script_type, tuple_text
 from ...ir.symbolic import Size, Symbol, Symbolic, size_text
-from ...ir.traversal import children, globals_used, walk
+from ...ir.traversal import children, globals_used, nodes_in, walk
 from ...ir.types import ANY, BOOL, UNIT, PrimType, Type
 from ...ops.calls.relax_calls import written_call
 from .kernel_printer import kernel_lines
 from .metadata import KEY, metadata_text
+from .python_syntax import indented, literal_text
 
 IMPORTS = [
     f"from tvm.script import {module} as {short}" for module, short in (("ir", "I"), ("relax", "R"), ("tirx", "T"))
@@ -91,20 +91,6 @@ def identifier(hint: str, fallback: str) -> str:
     return f"{fallback}{name}" if name[0].isdigit() else name
 
 
-def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" if line else line for line in lines]
-
-
-def literal_text(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{{', '.join(f'{literal_text(key)}: {literal_text(value[key])}' for key in sorted(value))}}}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join([literal_text(item) for item in value])}]"
-    if isinstance(value, str):
-        return json.dumps(value) if value.isascii() else ascii(value)
-    return f'float("{value}")' if isinstance(value, float) and not math.isfinite(value) else repr(value)
-
-
 class _ModulePrinter:
     def __init__(self, module: Module) -> None:
         self.module = module
@@ -149,19 +135,17 @@ def _shortest(array: np.ndarray) -> Any:
     return (short if short.astype(array.dtype).tobytes() == array.tobytes() else array).tolist()
 
 
-def _is_its_symbol(param: Var) -> bool:
-    return (
-        isinstance(param.type, PrimType)
-        and isinstance(param.type.value, Symbol)
-        and param.type.value.name == param.name
-    )
+def _own_symbol(param: Var) -> Symbol | None:
+    """Of a parameter that is a symbol."""
+    value = param.type.value if isinstance(param.type, PrimType) else None
+    return value if isinstance(value, Symbol) and value.name == param.name else None
 
 
 def _as_list_call(reference: Any) -> expr.CallHost:
     name = {expr.RefNew: expr.LIST_NEW, expr.RefRead: expr.LIST_GET, expr.RefWrite: expr.LIST_SET}[type(reference)]
-    args = children(reference)
+    args = [known_as(Expr, each) for each in children(reference)]
     args[1:1] = [] if name == expr.LIST_NEW else [expr.PrimValue(PrimType(INDEX, 0))]
-    return expr.CallHost(name, pvector(args), ANY, False)  # type: ignore[arg-type]
+    return expr.CallHost(name, pvector(args), ANY, False)
 
 
 class _FunctionPrinter:
@@ -176,7 +160,7 @@ class _FunctionPrinter:
         self._uses_class = False
 
     def global_function(self, name: str, function: Function) -> list[str]:
-        self._used = {node for node in walk(function) if isinstance(node, Var)}
+        self._used = set(nodes_in(function, Var))
         for param in function.params:
             self._name(param)
         head, body = self._function(name, function)
@@ -184,9 +168,9 @@ class _FunctionPrinter:
         return head + indented([*declarations, *["cls = Module"] * self._uses_class, *body])
 
     def signature(self, name: str, function: Function) -> str:
-        self._numbers.update((param.type.value, param) for param in function.params if _is_its_symbol(param))  # type: ignore[attr-defined]
+        self._numbers.update((symbol, param) for param in function.params if (symbol := _own_symbol(param)))
         params = [
-            f"{self._name(param)}: {'T.int64' if _is_its_symbol(param) else self._type(param.type, is_quoted=True)}"
+            f"{self._name(param)}: {'T.int64' if _own_symbol(param) else self._type(param.type, is_quoted=True)}"
             for param in function.params
         ]
         return f"def {name}({', '.join(params)}) -> {self._type(function.result_type, is_quoted=True)}"
@@ -374,12 +358,12 @@ class _FunctionPrinter:
         words = [self._expr(call.args), f"out_ty={types[0] if len(types) == 1 else '[' + ', '.join(types) + ']'}"]
         if call.kernel not in self._owner.module.kernels:
             return f"R.call_dps_packed({', '.join([literal_text(call.kernel), *words])})"
-        if is_inplace := max(call.inplace) >= 0:
+        if call.is_inplace:
             words.append(f"inplace_indices={list(call.inplace)}")
         if call.sizes:
             is_shape = len(call.sizes) == 1 and isinstance(self._owner.module.type_of(call.sizes[0]), expr.ShapeType)
             words.append(f"tir_vars={self._expr(call.sizes[0]) if is_shape else self._tuple(call.sizes)}")
-        return f"R.call_tir{'_inplace' * is_inplace}({', '.join([self._global(call.kernel), *words])})"
+        return f"R.call_tir{'_inplace' * call.is_inplace}({', '.join([self._global(call.kernel), *words])})"
 
     def _shape(self, shape: Expr) -> str:
         return (

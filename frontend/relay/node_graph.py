@@ -41,8 +41,9 @@ def reporting_damage(what: str, place: Callable[[], Span]) -> Iterator[None]:
         raise CompileError(f"{what} is damaged, or was not written by TVM: {cause}", place()) from None
 
 
-def _as_string(value: Any) -> str:
-    if not isinstance(value, str):
+def checked(kind: Any, value: Any) -> Any:
+    """Anything else than a `kind` is damage."""
+    if not isinstance(value, kind):
         raise TypeError
     return value
 
@@ -63,7 +64,7 @@ class NodeGraph:
 
     def text(self, node: int, field: str) -> str:
         """A field that holds a value."""
-        return _as_string(self.nodes[node]["attrs"][field])
+        return checked(str, self.nodes[node]["attrs"][field])
 
     def link(self, node: int, field: str) -> int:
         """A field that holds a node."""
@@ -79,14 +80,14 @@ class NodeGraph:
         """Of a map. A key is a string, or else a node."""
         data = self.items(node)
         if "keys" in self.nodes[node]:
-            return list(zip(map(_as_string, self.nodes[node]["keys"]), data, strict=True))
+            return list(zip([checked(str, key) for key in self.nodes[node]["keys"]], data, strict=True))
         return list(zip(data[::2], data[1::2], strict=True))
 
     def string(self, node: int) -> str:
         entry = self.nodes[node]
         if "repr_b64" in entry:
             return base64.b64decode(entry["repr_b64"])[8:].decode("utf-8")
-        return _as_string(entry.get("repr_str", entry.get("global_key", "")))
+        return checked(str, entry.get("repr_str", entry.get("global_key", "")))
 
     def tensor(self, constant: int) -> np.ndarray:
         return decode_tensor(base64.b64decode(self._tensors[self.link(constant, "data")]))

@@ -40,6 +40,7 @@ from ...ir.expr import (
 )
 from ...ir.limits import deep_recursion
 from ...ir.module import Module, TypeDefinition
+from ...ir.script_text import tuple_text
 from ...ir.traversal import children
 from ...ir.types import DataType, Hole, Type, TypeVar, type_text
 from ...ops.registry import RELAY_OPERATORS
@@ -84,10 +85,6 @@ def attribute_text(value: Any) -> str:
 
 def _attributes(attributes: Iterable[tuple[str, Any]]) -> list[str]:
     return [f"{name}={attribute_text(value)}" for name, value in attributes]
-
-
-def _tuple_text(fields: list[str]) -> str:
-    return f"({', '.join(fields)}{',' if len(fields) == 1 else ''})"
 
 
 class _Printer:
@@ -236,7 +233,7 @@ class _Printer:
             return "_"
         fields = [self._pattern(field) for field in pattern.fields]
         return (
-            _tuple_text(fields) if isinstance(pattern, TuplePattern) else self._constructor(pattern.constructor, fields)
+            tuple_text(fields) if isinstance(pattern, TuplePattern) else self._constructor(pattern.constructor, fields)
         )
 
     def _simple(self, value: Expr) -> str:
@@ -248,7 +245,7 @@ class _Printer:
             case Call():
                 return f"{atoms[0]}({', '.join(atoms[1:])})"
             case Tuple():
-                return _tuple_text(atoms)
+                return tuple_text(atoms)
             case Projection(_, index):
                 text = f"{atoms[0]}.{index}"
                 return f"({atoms[0]}).{index}" if text in self._printed_names else text

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.errors import known_as
 from ...ir.dtypes import FLOATS, INDEX
 from ...ir.expr import Block, Expr, If, Tuple
 from ...ir.relations import rank_of
@@ -52,7 +53,7 @@ def fail(fault: ModelError) -> None:
 class _Case:
     scope: Scope
     values: Values
-    condition: Any = None  # in the scope around it
+    condition: Expr | None = None  # in the scope around it
     parts: list[_Case] = field(default_factory=list)  # none, or at least two, of which exactly one holds
     fault: ModelError | None = None
 
@@ -154,7 +155,7 @@ def _drop_failed_parts(case: _Case) -> None:
     """They become checks, and a part that is left alone needs no branch."""
     nothing, failed = Tuple(pvector()), [part for part in case.parts if part.fault]
     for part in failed:
-        case.scope.add(If(part.condition, part.scope.block(nothing), Block(pvector(), nothing)))
+        case.scope.add(If(known_as(Expr, part.condition), part.scope.block(nothing), Block(pvector(), nothing)))
     case.parts = [part for part in case.parts if not part.fault]
     if not case.parts:
         votes = Counter(str(part.fault) for part in failed)
@@ -172,7 +173,7 @@ def _branches(parts: Sequence[_Case], result: Callable[[Values], Expr]) -> Expr:
             inner = cases[0].parts if len(cases) == 1 else cases
             return scope.block(_branches(inner, result) if inner else result(cases[0].values))
 
-    return current_scope().add(If(parts[0].condition, block(parts[:1]), block(parts[1:])))
+    return current_scope().add(If(known_as(Expr, parts[0].condition), block(parts[:1]), block(parts[1:])))
 
 
 def _rank_in(value: Any) -> Hashable:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from ...base.contexts import setting
 from .scope import ModelError, Scope, current_scope
 
 if TYPE_CHECKING:
@@ -25,14 +26,9 @@ class Undecided(Exception):
 _replay: ContextVar[tuple[Scope, Iterator[int]] | None] = ContextVar("replay", default=None)
 
 
-@contextmanager
-def answering(answers: Sequence[int]) -> Iterator[None]:
+def answering(answers: Sequence[int]) -> AbstractContextManager[object]:
     """The first questions that are asked in the current scope get these answers, in order."""
-    token = _replay.set((current_scope(), iter(answers)))
-    try:
-        yield
-    finally:
-        _replay.reset(token)
+    return setting(_replay, (current_scope(), iter(answers)))
 
 
 def decided(question: Tensor, options: Sequence[int]) -> int:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Set
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence, Set
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -11,9 +11,11 @@ from typing import Any
 from pyrsistent import pmap, pvector
 from pyrsistent.typing import PMap
 
+from ...base.contexts import setting
 from ...base.errors import CompileError, Span
 from ...ir.expr import Binding, Block, Call, Expr, Function, MatchCast, Var, branches_of
 from ...ir.module import EMPTY_RELAX
+from ...ir.relations import within
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, children, types_in
 from ...passes.machinery.builder import BlockBuilder
@@ -25,7 +27,9 @@ from .size_bounds import SizeBounds
 class ModelError(Exception):
     """A node is wrong, or asks for what is not supported. Whoever converts the graph knows which node it is."""
 
-    span: Span | None = None  # once that is told
+    def __init__(self, message: str, span: Span | None = None) -> None:
+        super().__init__(message)
+        self.span = span  # once that is told
 
 
 class Scope(BlockBuilder):
@@ -101,6 +105,11 @@ class Scope(BlockBuilder):
         needed = [*self._free.of(result), *self.module.type_of(result).symbols]
         return Block(pvector(live_bindings(self.bindings, needed, reads, must_stay)), result, span=self.span)
 
+    def entry(self, params: Sequence[Var], result: Expr) -> Function:
+        """The whole of what was written, as a function."""
+        type = within(self.module.type_of(result), {symbol for param in params for symbol in param.type.symbols})
+        return Function(pvector(params), self.block(result), type, span=self.span)
+
     def _symbols_in(self, node: Any) -> frozenset[Symbol]:
         if node in self._block_symbols:
             return self._block_symbols[node]
@@ -112,13 +121,8 @@ _current: ContextVar[Scope] = ContextVar("scope")
 current_scope = _current.get
 
 
-@contextmanager
-def entered(scope: Scope) -> Iterator[Scope]:
-    token = _current.set(scope)
-    try:
-        yield scope
-    finally:
-        _current.reset(token)
+def entered(scope: Scope) -> AbstractContextManager[Scope]:
+    return setting(_current, scope)
 
 
 def inner_scope() -> Scope:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ....base.errors import known_as
 from ...writing.sizes import quotient
 from ...writing.tensors import R, Tensor, constant, of_sizes
 from ...writing.windows import multiples
@@ -54,7 +55,7 @@ def attention(
         scores = query @ transpose(key, -1, -2) * factor
         return safe_softmax(scores if bias is None else scores + bias, -1) @ value
     sides = [each.transpose(_HEADS_AFTER_POSITIONS) for each in (query, key, value)]
-    heads = R("nn.attention", *sides, bias, scale=1 / math.sqrt(depth) if scale is None else scale)  # type: ignore[arg-type]
+    heads = R("nn.attention", *sides, bias, scale=1 / math.sqrt(known_as(int, depth)) if scale is None else scale)
     heads = heads.transpose(_HEADS_AFTER_POSITIONS)
     return (
         heads

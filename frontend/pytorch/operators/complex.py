@@ -94,7 +94,7 @@ _on_complex("conj", "_conj", "conj_physical", "_conj_physical")(lambda z, /: Com
 _on_complex("exp")(lambda z, /: from_polar(R("exp", z.real), z.imag))
 
 
-def _product(name: str, a: Operand, b: Operand, /) -> Complex:
+def _product(name: str, a: Operand | Complex | complex, b: Operand | Complex | complex, /) -> Complex:
     times, ((p, q), (r, s)) = partial(aten, name), map(_parts, (a, b))
     if not isinstance(a, Complex | complex) or not isinstance(b, Complex | complex):
         return _joined(times(p, r), times(q, r) if isinstance(a, Complex | complex) else times(p, s))
@@ -106,13 +106,13 @@ _on_complex("matmul", "mm.default", "bmm.default")(partial(_product, "matmul"))
 
 
 @_on_complex("div")
-def divide(a: Operand, b: Operand, /) -> Complex:
+def divide(a: Operand | Complex | complex, b: Operand | Complex | complex, /) -> Complex:
     if isinstance(b, complex):
-        return _product("mul.Tensor", a, 1 / b)  # type: ignore[arg-type]
+        return _product("mul.Tensor", a, 1 / b)
     if not isinstance(b, Complex):
         return _joined(*[aten("div.Tensor", part, b) for part in _parts(a)])
     size = aten("hypot", b.real, b.imag)
-    return divide(_product("mul.Tensor", a, Complex(b.real / size, -b.imag / size)), size)  # type: ignore[arg-type]
+    return divide(_product("mul.Tensor", a, Complex(b.real / size, -b.imag / size)), size)
 
 
 def _transformed(pairs: Tensor, axes: list[int], normalization: int, is_inverse: bool) -> Tensor:
@@ -131,8 +131,8 @@ def real_transform(x: Tensor, dim: list[int], normalization: int, onesided: bool
 
 
 @_on_complex("_fft_c2c")
-def complex_transform(z: Complex, dim: list[Size], normalization: int, forward: bool, /) -> Complex:
-    return from_pairs(_transformed(as_pairs(z), dim, normalization, not forward))  # type: ignore[arg-type]
+def complex_transform(z: Complex, dim: list[int], normalization: int, forward: bool, /) -> Complex:
+    return from_pairs(_transformed(as_pairs(z), dim, normalization, not forward))
 
 
 @_on_complex("_fft_c2r")
