@@ -50,7 +50,7 @@ assert " cap(%x, level=2f)" in back
 
 for text in (str(relay), str(relax), composed, as_kernel, back):
     for kind in EXECUTORS:
-        assert batonvm.create_executor(batonvm.parse(text), kind)(np.float32([1, 3])).tolist() == [1, 2]
+        assert batonvm.create_executor(batonvm.parse(text), kind)["main"](np.float32([1, 3])).tolist() == [1, 2]
 """
 
 
