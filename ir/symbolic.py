@@ -7,6 +7,7 @@ reads the loop IR as them. Python's operators are exact on sizes, and `combine` 
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -50,13 +51,14 @@ class Symbolic:
 Size: TypeAlias = Symbolic | int
 Product: TypeAlias = frozenset[tuple[Symbolic, int]]  # factors with their powers
 _ONE: Product = frozenset()
+_numbers = itertools.count()
 
 
 class Symbol(Symbolic):
     """Compared by identity; the name is a hint."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.number = name, next(_numbers)
         self.symbols = frozenset([self])
 
 
@@ -214,9 +216,10 @@ def _ordered_terms(size: Sum) -> list[tuple[list[Any], int]]:
     return sorted(terms, key=lambda term: (term[1] < 0, not term[0], [_outline(factor) for factor in term[0]]))
 
 
-def _outline(factor: Symbolic) -> str:
+def _outline(factor: Symbolic) -> tuple[str, str]:
+    """Symbols of one name go by age, so that the order is the same in every process."""
     if "_outline" not in vars(factor):
-        vars(factor)["_outline"] = size_text(factor)
+        vars(factor)["_outline"] = size_text(factor), size_text(factor, lambda symbol: f"{symbol.number:020}")
     return vars(factor)["_outline"]
 
 

@@ -37,3 +37,8 @@ def test_equal_sizes_compare_equal():
     assert combine("floordiv", N * M * 4, M * 2) == N * 2
     assert combine("floordiv", N - 1, 2) + 1 == combine("floordiv", N + 1, 2)
     assert N + 1 - 1 is N
+
+
+def test_symbols_of_one_name_keep_their_order():
+    symbols = [Symbol("size") for _ in range(9)]
+    assert size_text(sum(symbols), lambda symbol: str(symbols.index(symbol))) == " + ".join("012345678")
