@@ -15,7 +15,7 @@ from ..ir.expr import ATOMS, Binding, Block, Call, Expr, Flow, Function, Global,
 from ..ir.graphs import bound_variables
 from ..ir.module import Module
 from ..ir.relations import symbol_values, with_values
-from ..ir.traversal import FreeVariables, children, data_types_used, reachable, walk
+from ..ir.traversal import FreeVariables, children, data_types_used, nodes_in, reachable
 from ..ir.types import Hole, TupleType, substitute
 from ..passes.machinery.dedup import fresh_copy, with_own_symbols
 from ..vm.executors.executor import own_functions
@@ -63,8 +63,7 @@ class Reductions:
             if block := self._actual(var):
                 bindings += block.bindings
                 values[var] = block.result
-        body = fresh_copy(body, values)
-        return replace(body, bindings=pvector([*bindings, *body.bindings]))
+        return fresh_copy(body, values).preceded_by(bindings)
 
     # Definitions
 
@@ -76,7 +75,7 @@ class Reductions:
             return replace(self._module, functions=pmap(functions), kernels=pmap(kernels))
 
         used = reachable([self._entry], self._module.functions)
-        called = {node.kernel for each in used.values() for node in walk(each) if isinstance(node, expr.CallKernel)}
+        called = {node.kernel for each in used.values() for node in nodes_in(each, expr.CallKernel)}
         unused = [name for name in own_functions(self._module) if name not in used]
         return Reduction(unused + sorted(self._module.kernels.keys() - called), apply)
 
@@ -167,7 +166,7 @@ class Reductions:
             added = [binding.var for binding in chosen if binding.var in read]
             return module.with_functions({self._entry: replace(main, params=main.params.extend(added))})
 
-        return Reduction([node for node in walk(self._main) if isinstance(node, Binding)], apply)
+        return Reduction(list(nodes_in(self._main, Binding)), apply)
 
     def use_actual_value(self) -> Reduction:
         return self._replacing((binding, self._actual(binding.var)) for binding in self._bindings)

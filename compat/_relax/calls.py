@@ -77,7 +77,7 @@ class Call(Expr):
             args = expr.Tuple(pvector([args]))
         if call.kernel not in self._context.kernels:
             return "call_dps_packed", [ExternFunc(call.kernel), args], types
-        name = "call_tir_inplace" if max(call.inplace) >= 0 else "call_tir"
+        name = "call_tir_inplace" if call.is_inplace else "call_tir"
         return name, [KernelName(call.kernel), args, *call.sizes], types
 
     @property
@@ -90,7 +90,7 @@ class Call(Expr):
 
     @property
     def attrs(self) -> Attrs | None:
-        if isinstance(node := self._node, expr.CallKernel) and max(node.inplace, default=-1) >= 0:
+        if isinstance(node := self._node, expr.CallKernel) and node.is_inplace:
             return Attrs({"inplace_indices": node.inplace}, viewed)
         if not isinstance(node, expr.Apply):
             return None

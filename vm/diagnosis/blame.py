@@ -11,7 +11,7 @@ from typing import Any
 from ...base.errors import ExecutionError, InternalError, Span, printable
 from ...ir.expr import Binding
 from ...ir.module import Module
-from ...ir.traversal import used_by, walk
+from ...ir.traversal import nodes_in, used_by
 from ...passes.pipeline import Pass, run_passes
 from ..bytecode.generate import generate
 from ..bytecode.program import Compiled
@@ -45,7 +45,7 @@ def with_blame(report: Report, module: Module, entry: str, args: Sequence[Any], 
 
 
 def _name_bound_at(span: Span | None, module: Module) -> str | None:
-    bindings = (node for function in module.functions.values() for node in walk(function) if isinstance(node, Binding))
+    bindings = nodes_in(module, Binding)
     return next((each.var.name for each in bindings if span and each.value.span == span and each.var.name), None)
 
 

@@ -89,7 +89,7 @@ class _Flows:
     """Where the numbers in each value may come from. Only calls of functions that are in sight are followed."""
 
     def __init__(self, module: Module) -> None:
-        nodes = [node for function in module.functions.values() for node in walk(function)]
+        nodes = list(walk(module))
         values = {node.var: node.value for node in nodes if isinstance(node, expr.Binding)}
         self.applied = [node for node in nodes if isinstance(node, Apply)]
         self._given = defaultdict[Expr, list[Expr]](list, {var: [value] for var, value in values.items()})

@@ -10,7 +10,6 @@ from pyrsistent import pvector
 
 from ...base.errors import CompileError, ExecutionError
 from ...base.forks import new_lock
-from ...base.names import NameSupply
 from ...base.recent import Recent
 from ...ir.dtypes import INTEGERS
 from ...ir.expr import Apply, Function, Var
@@ -124,7 +123,7 @@ def sharpened_types(function: Function, args: Sequence[Any]) -> tuple[Type, ...]
 
 
 def with_copy_for(module: Module, name: str, types: Sequence[Type]) -> tuple[Module, str]:
-    copy = NameSupply([*module.functions, *module.kernels]).fresh(name)
+    copy = module.name_supply().fresh(name)
     return module.with_functions({copy: with_parameter_types(fresh_copy(module.functions[name]), types)}), copy
 
 
