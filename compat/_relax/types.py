@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from ...base.contexts import setting
 from ...base.errors import CompileError, Source
 from ...frontend.relax import vocabulary
 from ...frontend.relax.evaluator import Evaluator
@@ -31,14 +32,11 @@ class ArgumentError(CompileError, TypeError):
 
 def said(word: Any, args: Sequence[Any], named: Mapping[str, Any] | None = None, subject: str = "") -> Any:
     """Our value for a call of a word of TVMScript with TVM's values."""
-    token = quoted_sizes.set(_QUOTED._quoted)
     try:
-        with blamed(subject):
+        with setting(quoted_sizes, _QUOTED._quoted), blamed(subject):
             return vocabulary.call(word, _quoting(as_in_script(list(args))), _quoting(as_in_script(named or {})))
     except CompileError as error:
         raise ArgumentError(error.message, error.span, error.help) from None
-    finally:
-        quoted_sizes.reset(token)
 
 
 def as_in_script(value: Any) -> Any:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
 from operator import getitem
@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ...base.contexts import setting
 from ...base.errors import CompileError, ExecutionError, Span, counted
 from ...ir.expr import PRINT, Function
 from ...ir.limits import deep_recursion, usual_recursion
@@ -31,14 +32,9 @@ _SHALLOW_TYPE = 50  # levels that fit on any Python stack
 _is_muted = ContextVar("is muted", default=False)
 
 
-@contextmanager
-def muted() -> Iterator[None]:
+def muted() -> AbstractContextManager[None]:
     """Programs that this thread runs print nothing. `redirect_stdout` would also take other threads' output."""
-    before = _is_muted.set(True)
-    try:
-        yield
-    finally:
-        _is_muted.reset(before)
+    return setting(_is_muted, True)
 
 
 class Invocation(Memory, Protocol):
