@@ -32,7 +32,7 @@ _SHALLOW_TYPE = 50  # levels that fit on any Python stack
 _is_muted = ContextVar("is muted", default=False)
 
 
-def muted() -> AbstractContextManager[None]:
+def muted() -> AbstractContextManager[bool]:
     """Programs that this thread runs print nothing. `redirect_stdout` would also take other threads' output."""
     return setting(_is_muted, True)
 
