@@ -6,7 +6,8 @@ import textwrap
 from functools import partial
 
 from ..base.errors import CompileError, printable
-from ..frontend.relax.printer import chained_if, literal_text, member_names, print_relax
+from ..frontend.relax.printer import chained_if, member_names, print_relax
+from ..frontend.relax.python_syntax import literal_text
 from ..ir.expr import If, Node
 from ..ir.limits import deep_recursion
 from ..ir.module import Module

@@ -303,37 +303,18 @@ class Conv3D(Convolution):
     data_layout, kernel_layout = "NCDHW", "OIDHW"
 
 
-@operator(
-    relay=f"nn.conv1d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(1, is_transposed=True)
-)
-class Conv1DTranspose(TransposedConvolution):
-    """The gradient of `nn.conv1d` with respect to its data."""
+def _declare_transposed(axes: int) -> None:
+    in_relay = f"nn.conv{axes}d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')"
 
-    rank = 1
-    strides = dilation = (1,)
-    padding = output_padding = (0,)
-    data_layout, kernel_layout = "NCW", "IOW"
+    @operator(relay=in_relay, relax=_signature(axes, is_transposed=True))
+    class ConvTranspose(TransposedConvolution):
+        __doc__ = f"The gradient of `nn.conv{axes}d` with respect to its data."
 
-
-@operator(
-    relay=f"nn.conv2d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(2, is_transposed=True)
-)
-class Conv2DTranspose(TransposedConvolution):
-    """The gradient of `nn.conv2d` with respect to its data."""
-
-    rank = 2
-    strides = dilation = (1, 1)
-    padding = output_padding = (0, 0)
-    data_layout, kernel_layout = "NCHW", "IOHW"
+        rank = axes
+        strides = dilation = (1,) * axes
+        padding = output_padding = (0,) * axes
+        data_layout, kernel_layout = f"NC{spatial_letters(axes)}", f"IO{spatial_letters(axes)}"
 
 
-@operator(
-    relay=f"nn.conv3d_transpose({_IN_RELAY}, output_padding=..., out_dtype='')", relax=_signature(3, is_transposed=True)
-)
-class Conv3DTranspose(TransposedConvolution):
-    """The gradient of `nn.conv3d` with respect to its data."""
-
-    rank = 3
-    strides = dilation = (1, 1, 1)
-    padding = output_padding = (0, 0, 0)
-    data_layout, kernel_layout = "NCDHW", "IODHW"
+for _axes in (1, 2, 3):
+    _declare_transposed(_axes)

@@ -25,66 +25,41 @@ def _sliding_in_relay(kind: str, rank: int) -> str:
     return f"nn.{kind}_pool{rank}d(data, {window}, layout=..., out_layout='', ceil_mode=False{counting})"
 
 
-def _adaptive(rank: int) -> str:
-    return f"nn.adaptive_avg_pool{rank}d(data, output_size=None, layout='NC{spatial_letters(rank)}', out_layout=None)"
+def _declare(axes: int) -> None:
+    """The pools over so many spatial axes."""
+    standard = f"NC{spatial_letters(axes)}"
+    adaptive = f"pool{axes}d(data, output_size=None, layout='{standard}', out_layout="
+
+    class Placed(Sliding):
+        rank, layout = axes, standard
+        strides = dilation = (1,) * axes
+        padding = (0,) * axes
+
+    @operator(relay=_sliding_in_relay("max", axes), relax=_sliding("max", axes))
+    class MaxPool(Placed, Maximum):
+        """Padding never wins. A window of nothing but padding gives the lowest finite value."""
+
+        count_include_pad: bool = False  # Relax has it, to no effect
+
+    @operator(relay=_sliding_in_relay("avg", axes), relax=_sliding("avg", axes, count_include_pad=axes != 2))
+    class AvgPool(Placed, SlidingAverage):
+        """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
+
+    @operator(relay=f"nn.adaptive_max_{adaptive}'')")
+    class AdaptiveMaxPool(Adaptive, Maximum):
+        """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
+
+        rank, layout = axes, standard
+
+    @operator(relay=f"nn.adaptive_avg_{adaptive}'')", relax=f"nn.adaptive_avg_{adaptive}None)")
+    class AdaptiveAvgPool(Adaptive, Average):
+        """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
+
+        rank, layout = axes, standard
 
 
-class _SlidingMaximum(Sliding, Maximum):
-    count_include_pad: bool = False  # Relax has it, to no effect
-
-
-@operator(relay=_sliding_in_relay("max", 1), relax=_sliding("max", 1))
-class MaxPool1D(_SlidingMaximum):
-    """Padding never wins. A window of nothing but padding gives the lowest finite value."""
-
-    rank, layout = 1, "NCW"
-    strides = dilation = (1,)
-    padding = (0,)
-
-
-@operator(relay=_sliding_in_relay("max", 2), relax=_sliding("max", 2))
-class MaxPool2D(_SlidingMaximum):
-    """Padding never wins. A window of nothing but padding gives the lowest finite value."""
-
-    rank, layout = 2, "NCHW"
-    strides = dilation = (1, 1)
-    padding = (0, 0)
-
-
-@operator(relay=_sliding_in_relay("max", 3), relax=_sliding("max", 3))
-class MaxPool3D(_SlidingMaximum):
-    """Padding never wins. A window of nothing but padding gives the lowest finite value."""
-
-    rank, layout = 3, "NCDHW"
-    strides = dilation = (1, 1, 1)
-    padding = (0, 0, 0)
-
-
-@operator(relay=_sliding_in_relay("avg", 1), relax=_sliding("avg", 1, count_include_pad=True))
-class AvgPool1D(SlidingAverage):
-    """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
-
-    rank, layout = 1, "NCW"
-    strides = dilation = (1,)
-    padding = (0,)
-
-
-@operator(relay=_sliding_in_relay("avg", 2), relax=_sliding("avg", 2))
-class AvgPool2D(SlidingAverage):
-    """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
-
-    rank, layout = 2, "NCHW"
-    strides = dilation = (1, 1)
-    padding = (0, 0)
-
-
-@operator(relay=_sliding_in_relay("avg", 3), relax=_sliding("avg", 3, count_include_pad=True))
-class AvgPool3D(SlidingAverage):
-    """Padding counts only with `count_include_pad`. The mean of integers rounds towards zero."""
-
-    rank, layout = 3, "NCDHW"
-    strides = dilation = (1, 1, 1)
-    padding = (0, 0, 0)
+for _axes in (1, 2, 3):
+    _declare(_axes)
 
 
 class _Global(Dividing):
@@ -109,45 +84,3 @@ class GlobalAvgPool2D(_Global, Average):
     """The mean over H and W, which remain with size 1."""
 
     reduction = "mean"
-
-
-@operator(relay="nn.adaptive_max_pool1d(data, output_size=None, layout='NCW', out_layout='')")
-class AdaptiveMaxPool1D(Adaptive, Maximum):
-    """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
-
-    rank, layout = 1, "NCW"
-
-
-@operator(relay="nn.adaptive_max_pool2d(data, output_size=None, layout='NCHW', out_layout='')")
-class AdaptiveMaxPool2D(Adaptive, Maximum):
-    """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
-
-    rank, layout = 2, "NCHW"
-
-
-@operator(relay="nn.adaptive_max_pool3d(data, output_size=None, layout='NCDHW', out_layout='')")
-class AdaptiveMaxPool3D(Adaptive, Maximum):
-    """The maximum of each of `output_size` even parts, rounded outwards to whole elements."""
-
-    rank, layout = 3, "NCDHW"
-
-
-@operator(relay="nn.adaptive_avg_pool1d(data, output_size=None, layout='NCW', out_layout='')", relax=_adaptive(1))
-class AdaptiveAvgPool1D(Adaptive, Average):
-    """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
-
-    rank, layout = 1, "NCW"
-
-
-@operator(relay="nn.adaptive_avg_pool2d(data, output_size=None, layout='NCHW', out_layout='')", relax=_adaptive(2))
-class AdaptiveAvgPool2D(Adaptive, Average):
-    """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
-
-    rank, layout = 2, "NCHW"
-
-
-@operator(relay="nn.adaptive_avg_pool3d(data, output_size=None, layout='NCDHW', out_layout='')", relax=_adaptive(3))
-class AdaptiveAvgPool3D(Adaptive, Average):
-    """The mean of each of `output_size` even parts, rounded outwards to whole elements."""
-
-    rank, layout = 3, "NCDHW"
