@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,11 +23,11 @@ from .passes.checking.checks import normalize
 from .passes.pipeline import CHECKING, run_passes, verification_is_on
 from .passes.requested.bind_params import bind_params, matched_by_name
 from .vm.boundary.tensor_arguments import MisfitError, as_tensor, own_type
-from .vm.diagnosis import comparison
-from .vm.diagnosis.random_inputs import RandomInputs
-from .vm.diagnosis.report import Report
 from .vm.executable import EXECUTORS, Executable, restored
 from .vm.executors.executor import find_function, in_parameter_order, own_functions
+
+if TYPE_CHECKING:
+    from .vm.diagnosis.report import Report
 
 _Weights = Mapping[str, Any] | str | os.PathLike[str]
 Params = _Weights | None
@@ -164,6 +164,9 @@ def compare(module: Module, /, *args: Any, entry: str = "main", seed: int = 0, *
 
     Without arguments they are random.
     """
+    from .vm.diagnosis import comparison
+    from .vm.diagnosis.random_inputs import RandomInputs
+
     function = find_function(own_functions(unwrap(module)), entry)
     if args or named or not function.params:
         return comparison.compare(unwrap(module), entry, in_parameter_order(entry, function, args, named), blames=True)

@@ -19,7 +19,7 @@ from ..base.errors import Span
 from ..base.names import NameSupply
 from ..ir import expr
 from ..ir.expr import Block, Constructor, Expr, Function, Global, Var, constant
-from ..ir.module import Module
+from ..ir.module import EMPTY_RELAX, Module
 from ..ir.relations import Fit, fit
 from ..ir.traversal import map_children, map_types, walk
 from ..ir.types import ANY, BOOL, DataType, FuncType, PrimType, TensorType, TupleType, Type, TypeVar
@@ -62,7 +62,7 @@ class _Encoding:
         self._atoms: dict[Expr, Expr] = {}
         self._constants: dict[Expr, Expr] = {}  # of the variables that name one
         self._helpers: dict[Any, Global] = {}
-        self._out = Module(kernels=source.kernels, is_relax=True)
+        self._out = replace(EMPTY_RELAX, kernels=source.kernels)
         self._anchored, self._library = anchored, library
         self._out = self._library.added_to(self._out) if anchored else self._out
 

@@ -13,7 +13,7 @@ from ..ir.expr import Binding, Block, Flow
 from ..ir.module import Module
 from ..ir.traversal import FreeVariables, map_blocks, map_children, walk
 from ..passes.machinery.relax_rules import impurity
-from ..passes.type_rules.kernel_calls import overwritten_forms
+from ..passes.type_rules.kernel_calls import overwritten_kinds
 
 
 def infer_purity(module: Module) -> Module:
@@ -70,4 +70,4 @@ def form_dataflow(module: Module) -> Module:
         return replace(block, bindings=pvector(reversed(bindings)))
 
     bodies = {function.body for function in module.functions.values()}
-    return module if overwritten_forms(module) else module.map_functions(lambda f: map_blocks(f, with_dataflow))
+    return module if overwritten_kinds(module) else module.map_functions(lambda f: map_blocks(f, with_dataflow))

@@ -29,7 +29,7 @@ from ..ops.shapes.shape_values import TensorToShape
 from ..passes.machinery.builder import BlockBuilder
 from ..passes.machinery.module_builder import ModuleBuilder
 from ..passes.type_rules.derive_types import derived_type
-from ..passes.type_rules.kernel_calls import in_kernel_order, overwritten_forms
+from ..passes.type_rules.kernel_calls import in_kernel_order, overwritten_kinds
 from .buildable import is_buildable, runs_in_tvms_runtime
 from .guards import Use, guard_for, guarding_call
 from .operator_kernels import operator_kernels
@@ -41,7 +41,7 @@ Differences = dict[str, set[str]]  # for each way in which TVM differs, the oper
 
 def for_stock_tvm(module: Module, unguarded: Differences | None) -> Module:
     """Given `unguarded`, operators stay bare, and what then differs is noted there."""
-    members, overwritten = ModuleBuilder(module), overwritten_forms(module)
+    members, overwritten = ModuleBuilder(module), overwritten_kinds(module)
     declared = {name: _declaration(function) for name, function in module.sorted_functions()}
     members.module = module.with_functions(declared)
     uses = {name: globals_used(function) for name, function in module.sorted_functions()}

@@ -13,25 +13,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, TypeAlias
 
 import numpy as np
 from pyrsistent import pmap, pvector
 from pyrsistent.typing import PMap, PVector
 
 from ..base.errors import Span
+from ..base.immutable import immutable
 from . import types
 from .dtypes import NAMES
 from .operator import Operator
 from .types import ANY, DataType, FuncType, PrimType, ShapeType, TensorType, Type
 
-_T = TypeVar("_T")
 NOTHING: PMap[str, Any] = pmap()
-
-
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-def node(cls: type[_T]) -> type[_T]:
-    return dataclass(frozen=True, slots=True, eq=False, repr=False, weakref_slot=cls.__base__ is object)(cls)
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -48,17 +43,17 @@ class Constructor:
         return tuple([types.substitute(type, arguments) for type in self.fields])
 
 
-@node
+@immutable
 class Node:
     span: Span | None = field(default=None, kw_only=True)
 
 
-@node
+@immutable
 class Expr(Node):
     pass
 
 
-@node
+@immutable
 class Var(Expr):
     """A variable is its identity. The name is a hint, and empty for a temporary."""
 
@@ -69,12 +64,12 @@ class Var(Expr):
 Binder: TypeAlias = Var
 
 
-@node
+@immutable
 class Global(Expr):
     name: str
 
 
-@node
+@immutable
 class Constant(Expr):
     value: np.ndarray  # read-only and contiguous: make one with `constant`
 
@@ -86,12 +81,12 @@ class Constant(Expr):
         return constant, (self.value, self.span)  # a copied array is writable, and a kernel would overwrite it
 
 
-@node
+@immutable
 class ShapeExpr(Expr):
     type: ShapeType  # gives every size
 
 
-@node
+@immutable
 class PrimValue(Expr):
     type: PrimType  # gives the value of an integer or a bool
     real: float = 0.0  # the value of a float
@@ -101,7 +96,7 @@ class PrimValue(Expr):
         return constant(np.array(self.real if self.type.value is None else self.type.value).astype(self.type.dtype))
 
 
-@node
+@immutable
 class Text(Expr):
     """A string, or None. A program can only pass it on."""
 
@@ -112,7 +107,7 @@ class Text(Expr):
         return ANY
 
 
-@node
+@immutable
 class Apply(Expr):
     """A tensor operator, with its attributes, applied to operands."""
 
@@ -120,46 +115,46 @@ class Apply(Expr):
     args: PVector[Expr]
 
 
-@node
+@immutable
 class Call(Expr):
     callee: Expr
     args: PVector[Expr]
 
 
-@node
+@immutable
 class Tuple(Expr):
     fields: PVector[Expr]
 
 
-@node
+@immutable
 class Projection(Expr):
     value: Expr
     index: int
 
 
-@node
+@immutable
 class Construct(Expr):
     constructor: Constructor
     args: PVector[Expr]
 
 
-@node
+@immutable
 class RefNew(Expr):
     value: Expr
 
 
-@node
+@immutable
 class RefRead(Expr):
     ref: Expr
 
 
-@node
+@immutable
 class RefWrite(Expr):
     ref: Expr
     value: Expr
 
 
-@node
+@immutable
 class MatchCast(Expr):
     """Gives `value`, or fails unless that is of `type`. A new symbol gets its value where it first stands alone."""
 
@@ -167,7 +162,7 @@ class MatchCast(Expr):
     type: Type
 
 
-@node
+@immutable
 class CallKernel(Expr):
     """Call a user's kernel with `args`, then the results that are new, and then the sizes of the shapes in `sizes`.
 
@@ -187,7 +182,7 @@ class CallKernel(Expr):
         return any(index >= 0 for index in self.inplace)
 
 
-@node
+@immutable
 class CallHost(Expr):
     """Call a function in Python by its registered name. Its result is checked against `type`."""
 
@@ -197,7 +192,7 @@ class CallHost(Expr):
     is_pure: bool
 
 
-@node
+@immutable
 class MakeClosure(Expr):
     """A global function with values for its last parameters."""
 
@@ -205,7 +200,7 @@ class MakeClosure(Expr):
     captured: PVector[Expr]
 
 
-@node
+@immutable
 class InvokeClosure(Expr):
     """Call a value that is known to be a function only when it runs. Its result is checked against `type`."""
 
@@ -223,7 +218,7 @@ class Flow(Enum):
     OUTPUT = "output"
 
 
-@node
+@immutable
 class Binding(Node):
     """`var` is in scope in `value` only if that is a function."""
 
@@ -232,7 +227,7 @@ class Binding(Node):
     flow: Flow = Flow.ORDINARY
 
 
-@node
+@immutable
 class Block(Expr):
     """Bindings run in order, each exactly once."""
 
@@ -243,46 +238,46 @@ class Block(Expr):
         return Block(pvector([*bindings, *self.bindings]), self.result, span=self.span)
 
 
-@node
+@immutable
 class If(Expr):
     condition: Expr
     then: Block
     otherwise: Block
 
 
-@node
+@immutable
 class Pattern(Node):
     pass
 
 
-@node
+@immutable
 class Wildcard(Pattern):
     pass
 
 
-@node
+@immutable
 class VarPattern(Pattern):
     var: Binder
 
 
-@node
+@immutable
 class TuplePattern(Pattern):
     fields: PVector[Pattern]
 
 
-@node
+@immutable
 class ConstructorPattern(Pattern):
     constructor: Constructor
     fields: PVector[Pattern]
 
 
-@node
+@immutable
 class Clause(Node):
     pattern: Pattern
     body: Block
 
 
-@node
+@immutable
 class Match(Expr):
     """The first clause that fits wins. Unless `complete`, none need fit, and the run then fails."""
 
@@ -291,7 +286,7 @@ class Match(Expr):
     complete: bool = True
 
 
-@node
+@immutable
 class Function(Expr):
     params: PVector[Binder]
     body: Block

@@ -6,9 +6,10 @@ A kernel is a whole function from tensors to tensors: it checks shapes, allocate
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
+from ..base.immutable import immutable
 from ..base.ordering import reached
 from .dtypes import INDEX
 from .scalar import Dim, Local, Scalar
@@ -16,7 +17,7 @@ from .scalar import Dim, Local, Scalar
 BY_ZERO = "integer division by zero"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Buffer:
     """Row-major memory. One of rank 0 is a mutable variable, and lives in a register unless it is a parameter."""
 
@@ -29,7 +30,7 @@ class Buffer:
         return f"the index {{}} is out of bounds for axis {axis} of `{self.name}`, whose size is {{}}"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Load(Scalar):
     """Reads memory when the statement that holds it runs."""
 
@@ -39,7 +40,7 @@ class Load(Scalar):
     origin: int = 0  # in a user's kernel, what to blame for a wrong index
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Divisor(Scalar):
     """`value`, and a fault if that is 0."""
 
@@ -48,7 +49,7 @@ class Divisor(Scalar):
     origin: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class InBounds(Scalar):
     """`value`, and a fault if that is no index along `axis` of the buffer."""
 
@@ -59,7 +60,7 @@ class InBounds(Scalar):
     dtype: str = INDEX
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Overlap(Scalar):
     """Whether two buffers share memory."""
 
@@ -68,7 +69,7 @@ class Overlap(Scalar):
     dtype: str = "bool"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Read(Scalar):
     """Adjacent elements, as many as `dtype` has lanes or else `count`. See `vectors.py`."""
 
@@ -78,7 +79,7 @@ class Read(Scalar):
     dtype: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class OnVectors(Scalar):
     """An operation that `kernels/vectors.py` knows by name."""
 
@@ -94,13 +95,13 @@ class Statement:
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Let(Statement):
     local: Local
     value: Scalar
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Allocate(Statement):
     """Unless the buffer is a result, it ends with the enclosing body."""
 
@@ -111,7 +112,7 @@ class Allocate(Statement):
     shares: Buffer | None = None  # a parameter of as many elements, whose memory this result has and keeps alive
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class View(Statement):
     """The buffer is the memory of `param`, which has been found to have as many elements."""
 
@@ -119,7 +120,7 @@ class View(Statement):
     param: Buffer
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Store(Statement):
     """Evaluates the value before the index."""
 
@@ -129,7 +130,7 @@ class Store(Statement):
     origin: int = 0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Write(Statement):
     """The counterpart of `Read`."""
 
@@ -138,7 +139,7 @@ class Write(Statement):
     value: Scalar
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Prefetch(Statement):
     """A hint to bring memory into the second-level cache. It is no access, so any offset will do."""
 
@@ -146,7 +147,7 @@ class Prefetch(Statement):
     offset: Scalar
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class For(Statement):
     """The bounds have the counter's dtype, which is signed. They are evaluated once, `start` first."""
 
@@ -161,7 +162,7 @@ class For(Statement):
     is_sweep: bool = False  # such tasks wait for memory, which is likely the same the next time
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Tasks(Statement):
     """Runs the body for each number below `count`, which is at least 1, on any threads. `kernels/tasks.py` makes it."""
 
@@ -172,20 +173,20 @@ class Tasks(Statement):
     alternates: bool = False  # every other time the order is reversed, to start with what is still in the cache
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class While(Statement):
     condition: Scalar
     body: Body
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class When(Statement):
     condition: Scalar
     body: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Check(Statement):
     """Unless the condition holds, the call fails with `message`, whose `{}`s are filled with `values`."""
 
@@ -195,12 +196,12 @@ class Check(Statement):
     origin: int  # which of the kernel's operators is to blame
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Poll(Statement):
     """Give the host its turn if it wants one, so that a loop which never ends can be interrupted."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Kernel:
     """Rank-0 results are scalars. A `Local` in a parameter's shape is bound by the argument."""
 

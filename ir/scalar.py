@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..base.errors import InternalError
+from ..base.immutable import immutable
 from .dtypes import FLOATS, INDEX, INTEGERS, wrapped
 from .symbolic import COMPARISONS, FUNCTIONS
 
@@ -63,13 +63,13 @@ Condition: TypeAlias = Scalar | bool
 Index: TypeAlias = tuple[Dim, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Const(Scalar):
     value: int | float
     dtype: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Local(Scalar):
     """A value that is set once: a parameter, a dimension, a loop counter or the result of `let`."""
 
@@ -77,7 +77,7 @@ class Local(Scalar):
     name: str = ""  # a hint
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Primitive(Scalar):
     """An operation that `kernels/primitives.py` knows by name."""
 
@@ -86,7 +86,7 @@ class Primitive(Scalar):
     dtype: str
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@immutable
 class Choice(Scalar):
     """Evaluates only the side that is chosen, so a side may load from an index that is otherwise out of bounds."""
 

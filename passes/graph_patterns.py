@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from ..base.immutable import immutable
 from ..ir import expr
-from ..ir.expr import Expr, Var, node
+from ..ir.expr import Expr, Var
 from ..ir.module import Module
 from ..ir.relations import Fit, fit, symbol_values, with_values, within
 from ..ir.symbolic import Size
@@ -24,7 +24,7 @@ from ..ops.registry import RELAX_SIGNATURES
 _COMMUTATIVE = ("relax.add", "relax.multiply")
 
 
-@node
+@immutable
 class OperatorName(Expr):
     """What a pattern sees as the callee of an operator or of a kernel call. It is never part of a program."""
 
@@ -71,7 +71,7 @@ def _infix(name: str, is_swapped: bool = False) -> Callable[[GraphPattern, Graph
     return method
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class GraphPattern:
     """By itself it matches everything. Arithmetic on patterns and numbers matches that arithmetic."""
 
@@ -108,56 +108,56 @@ class GraphPattern:
         return self & Where(lambda value, _: wanted.items() <= _attributes(value).items())
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Where(GraphPattern):
     """A test of a value and its type."""
 
     holds: Callable[[Expr, Type], bool]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Named(GraphPattern):
     """The callee of one of these operators."""
 
     names: frozenset[str]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class OfType(GraphPattern):
     wanted: Type
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class CallOf(GraphPattern):
     callee: GraphPattern
     args: tuple[GraphPattern, ...]
     allows_more: bool = False  # arguments, after these
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class TupleOf(GraphPattern):
     fields: tuple[GraphPattern, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class FieldOf(GraphPattern):
     whole: GraphPattern
     index: int | None
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Either(GraphPattern):
     left: GraphPattern
     right: GraphPattern
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Both(GraphPattern):
     left: GraphPattern
     right: GraphPattern
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Not(GraphPattern):
     rejected: GraphPattern
 

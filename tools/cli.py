@@ -23,7 +23,6 @@ from ..ir.module import Module
 from ..kernels import jit
 from ..passes.pipeline import PASSES, passes_up_to, run_passes, verification_is_on
 from ..vm.bytecode.program import Compiled, Program, disassemble
-from ..vm.diagnosis import comparison
 from ..vm.executable import EXECUTORS, Executable, executor_for, read_saved
 from ..vm.executors.compiled import compile_program
 from ..vm.executors.executor import own_functions
@@ -133,6 +132,8 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Check the vm against the reference. A difference is traced to its cause. Without arguments they are random."""
+    from ..vm.diagnosis import comparison
+
     module = call.loaded()
     with redirect_stdout(sys.stderr) if as_json else nullcontext():  # the program may print
         report = comparison.compare(module, *call.trial(module), blames=True)

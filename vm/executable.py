@@ -19,7 +19,7 @@ from ..ir.expr import Tuple, as_block
 from ..ir.module import Module
 from ..ir.traversal import reachable
 from ..passes.pipeline import verification_is_on
-from ..passes.type_rules.kernel_calls import overwritten_forms
+from ..passes.type_rules.kernel_calls import overwritten_kinds
 from .bytecode.program import Compiled
 from .executors.compiled import CompiledExecutor
 from .executors.debug import DebugExecutor
@@ -114,7 +114,7 @@ def _interface(module: Module) -> Module:
     whole = reachable([name for name, f in own.items() if any(p.type.is_open for p in f.params)], module.functions)
     functions = {name: replace(function, body=nothing) for name, function in own.items()} | whole
     functions = {name: replace(f, attrs=f.attrs.discard("params")) for name, f in functions.items()}  # it takes those
-    return replace(module, functions=pmap(functions), overwritten=overwritten_forms(module))
+    return replace(module, functions=pmap(functions), overwritten=overwritten_kinds(module))
 
 
 def read_saved(content: bytes, name: str) -> tuple[Module, tuple[Compiled, ...]]:

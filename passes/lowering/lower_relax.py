@@ -26,7 +26,7 @@ from ...ops.shapes.shape_values import Truth
 from ..machinery.forms import CHECKED, Form, compiler_pass
 from ..type_rules.broadcast_sizes import Formulas
 from ..type_rules.derive_types import derived_type
-from ..type_rules.kernel_calls import overwritten_forms, result_types
+from ..type_rules.kernel_calls import overwritten_kinds, result_types
 from .size_code import Check, SizeCode, erased
 
 _OF_ANY_FORM = (expr.Call, expr.Construct, *expr.BRANCHING)  # their code is the same under a looser type
@@ -41,7 +41,7 @@ _LIST_CALLS: dict[str, Any] = {
 def lower_relax(module: Module) -> Module:
     if not module.is_relax:
         return module
-    module = replace(module, overwritten=overwritten_forms(module))
+    module = replace(module, overwritten=overwritten_kinds(module))
     return module.map_functions(lambda function: _Lowering(module).function(function, SizeCode(module)))
 
 

@@ -33,7 +33,7 @@ def in_kernel_order(call: CallKernel, args: Sequence[_T], results: Sequence[_T],
     return [*args, *[result for result, index in zip(results, call.inplace, strict=True) if index < 0], *sizes]
 
 
-def overwritten_forms(module: Module) -> frozenset[tuple[str, int]]:
+def overwritten_kinds(module: Module) -> frozenset[tuple[str, int]]:
     """The dtype and the rank of each tensor that a kernel may write after it was made."""
     if not any(kernel.written for kernel in module.kernels.values()):
         return frozenset()

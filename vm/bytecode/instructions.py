@@ -11,12 +11,13 @@ import inspect
 import re
 import typing
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
+from ...base.immutable import immutable
 from ...ir.operator import Operator
 from ...ir.types import Type
 from .layouts import Layout
@@ -60,7 +61,7 @@ class Instruction:
 @dataclass_transform(frozen_default=True, eq_default=False)
 def instruction(declared: type[_T]) -> type[_T]:
     hints = inspect.get_annotations(declared, eval_str=True)
-    declared = dataclass(frozen=True, slots=True, eq=False, repr=False)(declared)
+    declared = immutable(declared)
     declared.mnemonic = re.sub(r"(?<=.)(?=[A-Z])", "_", declared.__name__).lower()
     declared.roles = {
         name: typing.get_args(hint)[1] if typing.get_origin(hint) is Annotated else Role.IMMEDIATE

@@ -20,7 +20,7 @@ from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.traversal import types_within
 from ...ir.types import ANY, UNIT, AnyType, FuncType, Hole, RefType, Type, TypeTooLargeError, substitute
-from ...passes.type_rules.kernel_calls import overwritten_forms
+from ...passes.type_rules.kernel_calls import overwritten_kinds
 from ..boundary.crossing import Boundary, Memory, RecordMemory
 from ..boundary.host import host_function
 from ..boundary.tensor_arguments import MisfitError
@@ -75,7 +75,7 @@ class Executor:
     def __init__(self, module: Module, entries: Sequence[str]) -> None:
         self._module = module
         self.entries = {name: module.functions[name] for name in entries}
-        self._overwritten = overwritten_forms(module)
+        self._overwritten = overwritten_kinds(module)
 
     def __getitem__(self, name: str) -> Entry:
         return Entry(self, name, self.entries[name])
