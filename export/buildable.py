@@ -120,8 +120,8 @@ def _computes_an_emulated_float(operator: Operator, types: Sequence[Type]) -> bo
 
 def is_buildable(apply: Apply, operands: Sequence[Type], result: Type) -> bool:
     operator, name = apply.operator, apply.operator.relax_name
-    parts: list[Any] = [part for type in (*operands, result) for part in type.parts or [type]]
-    dtype = next((type.dtype for type in parts if hasattr(type, "dtype")), "int64")
+    parts = [part for type in (*operands, result) for part in type.parts or [type]]
+    dtype = next((type.dtype for type in parts if isinstance(type, TensorType | PrimType)), "int64")
     return (
         dtype in _DTYPES.get(name, ())
         and not _computes_an_emulated_float(operator, parts)

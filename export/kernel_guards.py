@@ -354,9 +354,9 @@ def _out_of_bounds(buffer: Buffer, axis: int) -> str:
 @np.errstate(all="ignore")
 def _folded(applied: Primitive) -> Const | None:
     """TVM would fold it too, but it refuses what is out of range."""
-    args: Any = applied.args
+    args = [arg for arg in applied.args if isinstance(arg, Const)]
     is_foldable = applied.name in _FOLDED or (applied.name == "div" and applied.dtype in FLOATS)
-    if not is_foldable or not all(isinstance(arg, Const) for arg in args):
+    if not is_foldable or len(args) < len(applied.args):
         return None
     return const(function_of(applied)(*[number(arg.value, arg.dtype) for arg in args]), applied.dtype)
 

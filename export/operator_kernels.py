@@ -62,8 +62,8 @@ def operator_kernels(operator: Operator, operands: Sequence[Any], result: Type, 
             for each, name in zip(operands, names, strict=False)
         ),
     )
-    types: list[Any] = [module.type_of(arg) for arg in args]
-    results: Any = held_types(result) or (result,)
+    types = [module.type_of(arg) for arg in args]
+    results = held_types(result) or (result,)
     kernel = lower(Recipe(tuple(map(_without_symbols, types)), (step,), tuple(map(_without_symbols, results))))
     params, opening = _parameters(kernel, types, list(args.values()))
     return OperatorKernels(

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from pyrsistent import pmap
 
+from ..base.errors import known_as
 from ..ir import loops
 from ..ir.bounds import Bounds, Interval
 from ..ir.dtypes import INDEX
@@ -39,8 +40,8 @@ def with_computable_sizes(type: _T) -> _T:
         return type
     sizes = [fold(size, lambda leaf: leaf, apply) if isinstance(size, Symbolic) else size for size in type.sizes]
     is_bool = isinstance(type, PrimType) and type.dtype == "bool"
-    computable: Any = type.with_sizes(sizes if is_bool else list(map(_as_number, sizes)))
-    return computable.with_parts([with_computable_sizes(part) for part in type.parts])
+    computable = type.with_sizes(sizes if is_bool else list(map(_as_number, sizes)))
+    return known_as(type.__class__, computable.with_parts([with_computable_sizes(part) for part in type.parts]))
 
 
 def _as_number(size: Any) -> Any:

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 from pyrsistent import pvector
+from pyrsistent.typing import PVector
 
-from ..base.errors import CompileError, Span
+from ..base.errors import CompileError, Span, known_as
 from ..base.ordering import dependencies_first
 from ..ir import expr
 from ..ir.dtypes import INDEX
@@ -155,7 +156,7 @@ class _Narrowing:
 
     def _computed(self, constant: Expr, type: Any) -> Var:
         """A new tensor of this type, filled from the constant."""
-        args: Any = pvector([constant, expr.ShapeExpr(ShapeType(type.shape))])
+        args: PVector[Expr] = pvector([constant, expr.ShapeExpr(ShapeType(type.shape))])
         return self._bind(self._own_kernel(expr.Apply(RELAX_OPERATORS["broadcast_to"](), args), type))
 
     # Sizes
@@ -276,7 +277,7 @@ class _Narrowing:
         if call.kernel in self._members:
             shapes = self._as_the_kernel_implies(call, args, shapes, scalars)
         if scalars:
-            kernel: Any = self._members[call.kernel]
+            kernel = known_as(UserKernel, self._members[call.kernel])
             params, last = kernel.params, len(kernel.params) - len(scalars)
             reordered = replace(
                 kernel, params=(*params[: len(args)], *params[last:], *params[len(args) : last]), is_private=True

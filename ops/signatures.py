@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..base.errors import counted, nearest
+from ..base.errors import counted, known_as, nearest
 from ..ir.loop_builder import OperatorError
 from ..ir.operator import REQUIRED, Operator
 from .application import OperandDeclaration, operands_of
@@ -36,8 +36,7 @@ class Signature:
 
     @cached_property
     def _arguments(self) -> ast.arguments:
-        function: Any = ast.parse(f"def f({self._rest or ')'}: pass").body[0]
-        return function.args
+        return known_as(ast.FunctionDef, ast.parse(f"def f({self._rest or ')'}: pass").body[0]).args
 
     @property
     def own_keywords(self) -> list[str]:

@@ -1,1 +1,1 @@
-"""Passes from module to module, one to a file, and the pipeline that orders them."""
+"""Passes from module to module, and the pipeline that orders them."""

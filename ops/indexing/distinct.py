@@ -37,8 +37,8 @@ class Distinct(Operator):
         return True, self.return_index, self.return_inverse, self.return_counts
 
     def _chosen(self, *results: Any) -> Any:
-        chosen: Any = tuple(result for result, is_wanted in zip(results, self._wanted, strict=True) if is_wanted)
-        return chosen if len(chosen) > 1 else chosen[0]
+        chosen = [result for result, is_wanted in zip(results, self._wanted, strict=True) if is_wanted]
+        return tuple(chosen) if len(chosen) > 1 else chosen[0]
 
     def _items(self, x: Operand) -> View:
         """The tensor with the axis that lists its items first."""

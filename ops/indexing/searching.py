@@ -40,8 +40,7 @@ class _ArgExtreme(OverAxes):
         count, find = math.prod(x.shape[axis] for axis in axes), np.argmax if self.seeks_largest else np.argmin
         rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(-1, count)
         found = count - 1 - find(rows[:, ::-1], 1) if self.select_last_index else find(rows, 1)
-        shape: Any = self.kept(x.shape, 1)
-        return found.astype(self.index_dtype).reshape(shape)
+        return found.astype(self.index_dtype).reshape(self.kept(x.shape, 1))
 
     def element(self, at: Index, x: Operand) -> Scalar:
         sizes, dtype = [x.shape[axis] for axis in self.axes(x.rank)], working_dtype(x.dtype)

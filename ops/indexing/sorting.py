@@ -160,7 +160,7 @@ class Median(OverAxes):
         return values if self.axis is None else (values, TensorSpec(values.shape, INDEX))
 
     def reference(self, x: Array) -> Any:
-        shape: Any = self.kept(x.shape, 1)
+        shape = self.kept(x.shape, 1)
         rows = x.ravel() if self.axis is None else np.moveaxis(x, self.axes(x.ndim), [-1])
         middle = np.argsort(rows, kind="stable")[..., [(rows.shape[-1] - 1) // 2]]
         values = np.take_along_axis(rows, middle, -1).reshape(shape)

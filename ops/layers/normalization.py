@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...base.errors import known_as
 from ...ir.dtypes import FLOATS, working_dtype
 from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let, loop, require
@@ -164,7 +165,7 @@ class SelfNormalization(Normalization):
         return (at[self.axis],)
 
     def reference(self, x: Array, gamma: Array, beta: Array) -> Array:
-        shape: Any = self.grouped(x.shape)
+        shape = [known_as(int, size) for size in self.grouped(x.shape)]
         data, axes = x.astype("float64").reshape(shape), self.axes(x.ndim)
         count = math.prod(shape[axis] for axis in axes)
         centred = data - data.sum(axes, keepdims=True) / count

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..rules import Array, axes_of
 from ..usage import Usage
 
 REDUCING = "data, axis=None, keepdims=False, exclude=False"  # the parameters in Relay
+_Entry = TypeVar("_Entry", bound=Dim)
 
 
 class OverAxes(Operator):
@@ -40,7 +41,7 @@ class OverAxes(Operator):
     def infer(self, x: Operand) -> TensorSpec:
         return TensorSpec(self.kept(x.shape, 1), x.dtype)
 
-    def kept(self, entries: Index, folded: int) -> Index:
+    def kept(self, entries: tuple[_Entry, ...], folded: int) -> tuple[_Entry | int, ...]:
         """The operand's shape or index as the result's. With `keepdims`, a reduced axis holds `folded`."""
         axes = self.axes(len(entries))
         return tuple(folded if i in axes else e for i, e in enumerate(entries) if self.keepdims or i not in axes)

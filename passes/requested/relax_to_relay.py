@@ -18,7 +18,7 @@ from ...ir import expr
 from ...ir.expr import Apply, Binding, Block, Expr, Function, Var
 from ...ir.module import Module
 from ...ir.script_text import script_type
-from ...ir.traversal import FreeVariables, map_children, map_nodes, walk
+from ...ir.traversal import FreeVariables, binders_in, map_children, map_nodes, walk
 from ...ir.types import UNIT, DataType, FuncType, ShapeType, TensorType, TupleType, Type, TypeVar, held_types
 from ...ops.shapes.shape_values import MakeShape
 from ...ops.usage import Scalars, Usage, index
@@ -168,9 +168,9 @@ class _Translation:
 
     def _rebuilding(self, constructor: expr.Constructor, type: Any, wanted: DataType) -> expr.Clause:
         """For an option that holds an empty list."""
-        pattern: Any = flat_pattern(constructor, ["content"] * len(constructor.fields), type, None)
+        pattern = flat_pattern(constructor, ["content"] * len(constructor.fields), type, None)
         out = BlockBuilder(self._module)
-        args = self._all_as([field.var for field in pattern.fields], constructor.fields_at(wanted), out)
+        args = self._all_as(list(binders_in(pattern)), constructor.fields_at(wanted), out)
         return expr.Clause(pattern, out.finish(out.bind(Var("t", wanted), expr.Construct(constructor, args)), None))
 
 
