@@ -197,4 +197,7 @@ def test_a_cast_within_a_formula_is_checked_whatever_its_annotation(executor):
 def test_a_check_does_not_move_past_the_call_of_a_closure():
     call = 'other = R.invoke_pure_closure(f, (q,), sinfo_args=R.Tensor(ndim=4, dtype="float32"))'
     text = attention('("c", 1, 1, "m")', between=call).replace("def main(", "def main(f: R.Object, ")
-    assert "vm.attention" not in operators(text)
+    assert "vm.attention" in operators(text)
+    args = "no function", *[normal(1, 5, 2, 32)] * 3
+    lines = [failure(function(text), *args, normal(1, 1, 1, length)).line for length in (4, 5)]
+    assert lines == [line_of(text, "products + mask"), line_of(text, "invoke_pure_closure")]
