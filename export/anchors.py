@@ -7,6 +7,7 @@ pair. It takes a module with flat matches.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from pyrsistent import pvector
@@ -17,13 +18,13 @@ from ..ir import expr
 from ..ir.expr import Constructor, Expr, Function, Global, Var
 from ..ir.module import Module
 from ..ir.traversal import types_within, walk
-from ..ir.types import ANY, DataType, FuncType, RefType, TupleType, Type
+from ..ir.types import ANY, DataType, FuncType, RefType, TupleType, Type, TypeTooLargeError
 from ..passes.machinery.builder import BlockBuilder
 from .closures import lift_closures
 from .entries import public_functions, with_entries
 from .recursion import call_graph, deep_groups
 
-_MAX_INSTANCES = 200  # of the data types in signatures. Polymorphic recursion has no end of them
+_MAX_INSTANCES = 200  # of the data types in signatures
 
 
 def anchored_types(module: Module) -> frozenset[str]:
@@ -55,16 +56,24 @@ def _beyond_conversion(module: Module) -> set[str]:
     functions = public_functions(module).values()
     if ANY in types_within([function.result_type for function in functions], module.types):
         return set(module.types)
-    waiting: list[Type] = [function.type for function in functions]
-    seen, instances = set[Type](), 0
-    while waiting and instances < _MAX_INSTANCES:
-        if (type := waiting.pop()) not in seen:
-            seen.add(type)
-            waiting += type.parts
-            if isinstance(type, DataType):
-                instances += 1
-                waiting += [field for each in module.types[type.name].constructors for field in each.fields_at(type)]
-    return _names_within([type for type in seen if waiting or isinstance(type, RefType)], module)
+    signatures: list[Type] = [function.type for function in functions]
+    instances = _instances_within(signatures, module)
+    return _names_within(signatures if instances is None else [t for t in instances if isinstance(t, RefType)], module)
+
+
+def _instances_within(types: Collection[Type], module: Module) -> set[Type] | None:
+    """Every type that values of these may hold. None if polymorphic recursion gives no end of them."""
+    waiting, seen, data_types = list(types), set[Type](), 0
+    with suppress(TypeTooLargeError):
+        while waiting and data_types < _MAX_INSTANCES:
+            if (type := waiting.pop()) not in seen:
+                seen.add(type)
+                waiting += type.parts
+                if isinstance(type, DataType):
+                    data_types += 1
+                    waiting += [f for each in module.types[type.name].constructors for f in each.fields_at(type)]
+        return None if waiting else seen
+    return None
 
 
 def convert_at_entries(module: Module, anchored: Collection[str]) -> Module:

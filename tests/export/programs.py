@@ -27,6 +27,10 @@ PROGRAMS = {
         type A { Leaf(int32), Other } type B { First, Leaf(float32, A) }
         def @main(%b: B) { match (%b) { B.Leaf(%f, A.Leaf(%n)) => (A.Leaf(%n + 1), %f), _ => (Other, 0f) } }""",
         [ADT("Leaf", (1.5, ADT("Leaf", (2,))))]),
+    "a type that doubles at each level": ("""
+        type Pairs[A] { Here(A), Below(Pairs[(A, A)]) }
+        def @nest[A](%x: A, %n: int32) -> Pairs[A] { if (%n == 0) { Here(%x) } else { Below(@nest((%x, %x), %n - 1)) } }
+        def @main(%n: int32) { @nest(%n, %n) }""", [2]),
     "no clause": ("def @main(%xs: List[int32]) { let %h = @hd(%xs); 1 }", [[]]),
     "division by zero": ("def @main(%a: int32, %b: int32) { %a / %b }", [1, 0]),
     "what differs": ("""
