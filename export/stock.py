@@ -6,7 +6,7 @@ arguments of a kernel are written out. What TVM cannot build becomes a kernel of
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,10 +27,11 @@ from ..ir.types import ANY, BOOL, UNIT, FuncType, PrimType, ShapeType, TensorTyp
 from ..ir.user_kernel import UserKernel
 from ..ops.registry import RELAX_OPERATORS
 from ..ops.shapes.shape_values import TensorToShape
+from ..passes.machinery.aliases import Aliases
 from ..passes.machinery.builder import BlockBuilder
 from ..passes.machinery.module_builder import ModuleBuilder
 from ..passes.type_rules.derive_types import derived_type
-from ..passes.type_rules.kernel_calls import in_kernel_order, overwritten_kinds
+from ..passes.type_rules.kernel_calls import in_kernel_order
 from .buildable import is_buildable, runs_in_tvms_runtime
 from .guards import Use, guard_for, guarding_call
 from .operator_kernels import operator_kernels
@@ -42,12 +43,12 @@ Differences = dict[str, set[str]]  # for each way in which TVM differs, the oper
 
 def for_stock_tvm(module: Module, unguarded: Differences | None) -> Module:
     """Given `unguarded`, operators stay bare, and what then differs is noted there."""
-    members, overwritten = ModuleBuilder(module), overwritten_kinds(module)
+    members, aliases = ModuleBuilder(module), Aliases(module)
     declared = {name: _declaration(function) for name, function in module.sorted_functions()}
     members.module = module.with_functions(declared)
     uses = {name: globals_used(function) for name, function in module.sorted_functions()}
     for name in dependencies_first(uses, uses):
-        narrowing = _Narrowing(module, members, unguarded, overwritten)
+        narrowing = _Narrowing(module, members, unguarded, aliases)
         members.update(name, narrowing.function(module.functions[name], declared[name]))
     return members.module
 
@@ -95,9 +96,9 @@ class _Narrowing:
         original: Module,
         members: ModuleBuilder,
         unguarded: Differences | None,
-        overwritten: Collection[tuple[str, int]],
+        aliases: Aliases,
     ) -> None:
-        self._overwritten = overwritten
+        self._aliases = aliases
         self._original, self._members, self._unguarded = original, members, unguarded
         self._operands: dict[Expr, Expr] = {}  # for each old variable
         self._tuples: dict[Expr, expr.Tuple] = {}  # that new variables are bound to
@@ -147,7 +148,7 @@ class _Narrowing:
     def _operand(self, old: Any) -> Any:
         if isinstance(old, expr.Constant) and not old.value.size and len(old.value):
             return self._computed(expr.constant(np.zeros((), old.type.dtype)), old.type)  # TVM cannot read it
-        if isinstance(old, expr.Constant) and (old.type.dtype, old.value.ndim) in self._overwritten:
+        if isinstance(old, expr.Constant) and self._aliases.may_be_overwritten(old):
             return self._computed(old, old.type)  # or a kernel's write would last into the next call
         if isinstance(old, expr.ShapeExpr | expr.PrimValue):
             self._require("require_divisor", doubtful_divisors([old.type]))

@@ -31,7 +31,8 @@ class Module:
     kernels: PMap[str, UserKernel] = NOTHING
     is_relax: bool = False  # which language's rules it obeys, and which it prints as
     attrs: PMap[str, Any] = NOTHING
-    overwritten: frozenset[tuple[str, int]] = frozenset()  # once lowered: dtypes and ranks that kernels write in place
+    overwritten: frozenset[tuple[str, int]] = frozenset()  # `overwritten_kinds`, for when the calls may be gone
+    entries: frozenset[str] = frozenset()  # the only functions that Python calls, once it is known which
 
     @property
     def heading(self) -> tuple[object, ...]:

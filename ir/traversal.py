@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -154,6 +154,11 @@ def reachable(roots: Iterable[str], functions: Mapping[str, Function]) -> dict[s
 
 def used_by(roots: Iterable[str], module: Module) -> Module:
     return dataclasses.replace(module, functions=pmap(reachable(roots, module.functions)))
+
+
+def for_entries(entries: Collection[str], module: Module) -> Module:
+    """What there is to compile if Python calls only these functions."""
+    return dataclasses.replace(used_by(entries, module), entries=frozenset(entries))
 
 
 def data_types_used(

@@ -5,11 +5,9 @@ from __future__ import annotations
 from ...ir.module import Module
 from ..machinery.forms import CHECKED, compiler_pass
 from ..machinery.rewriting import rewritten
-from ..type_rules.kernel_calls import overwritten_kinds
 from .table import IDIOMS
 
 
 @compiler_pass(needs=CHECKED)
 def find_idioms(module: Module) -> Module:
-    """A formula's operands are read later than it was written, so none may be overwritten."""
-    return module if overwritten_kinds(module) else rewritten(module, IDIOMS)
+    return rewritten(module, IDIOMS)

@@ -23,6 +23,7 @@ from ...ir.traversal import map_children
 from ...ir.types import ANY, BOOL, UNIT, FuncType, PrimType, RefType, ShapeType, TupleType, Type, held_types
 from ...ops.pointwise.conversion import Copy
 from ...ops.shapes.shape_values import Truth
+from ..machinery.aliases import Aliases
 from ..machinery.forms import CHECKED, Form, compiler_pass
 from ..type_rules.broadcast_sizes import Formulas
 from ..type_rules.derive_types import derived_type
@@ -42,12 +43,13 @@ def lower_relax(module: Module) -> Module:
     if not module.is_relax:
         return module
     module = replace(module, overwritten=overwritten_kinds(module))
-    return module.map_functions(lambda function: _Lowering(module).function(function, SizeCode(module)))
+    aliases = Aliases(module)
+    return module.map_functions(lambda function: _Lowering(module, aliases).function(function, SizeCode(module)))
 
 
 class _Lowering:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, aliases: Aliases) -> None:
+        self._module, self._aliases = module, aliases
         self._atoms: dict[Expr, Var] = {}
         self._local_functions: set[Expr] = set()
         self._applications: dict[Expr, expr.Apply] = {}
@@ -110,7 +112,7 @@ class _Lowering:
             return
         if isinstance(value, expr.Apply):
             self._applications[var] = value
-        lowered, known = self._value(value, out)
+        lowered, known = self._value(var, value, out)
         known = within(known, out.symbols)
         # The code of an operator or a record depends on its form, so a looser variable renames an exact one.
         is_looser = outline(known) is not outline(var.type) and not isinstance(lowered, _OF_ANY_FORM)
@@ -144,7 +146,7 @@ class _Lowering:
         atom = self._operand(operand, out)
         return out.field(atom, 0) if isinstance(self._module.type_of(operand), PrimType) else atom
 
-    def _value(self, value: Expr, out: SizeCode) -> tuple[Expr, Type]:
+    def _value(self, var: Var, value: Expr, out: SizeCode) -> tuple[Expr, Type]:
         """The lowered value, and what is then known of it."""
         type = derived_type(value, self._module)
         match value:
@@ -169,7 +171,7 @@ class _Lowering:
             case expr.CallHost():
                 return self._host_call(value, out), erased(type)
             case expr.Projection(whole, index):
-                return self._projection(whole, index, out), type
+                return self._projection(var, whole, index, out), type
         return self._operand(value, out) if isinstance(value, expr.ATOMS) else self._literal(value, out), type
 
     def _cast(self, operand: Expr, wanted: Any, out: SizeCode) -> Expr:
@@ -182,10 +184,10 @@ class _Lowering:
             known = self._formulas.proved(apply.operator, [*map(self._module.type_of, apply.args)], known, wanted)
         return out.checked(self._operand(operand, out), known, wanted, f"`{name}`" if name else "the value cast")
 
-    def _projection(self, whole: Expr, index: int, out: SizeCode) -> Expr:
+    def _projection(self, var: Var, whole: Expr, index: int, out: SizeCode) -> Expr:
         """A size is copied out of its shape: an in-place write to it would make the shape's type false."""
         record = self._operand(whole, out)
-        if isinstance(self._module.type_of(whole), TupleType) or not self._module.overwritten:
+        if isinstance(self._module.type_of(whole), TupleType) or not self._aliases.may_be_overwritten(var):
             return expr.Projection(record, index, span=out.span)
         return expr.Apply(Copy(), pvector([out.field(record, index)]), span=out.span)
 

@@ -14,6 +14,7 @@ from ...ir.traversal import binders, children, nodes_in
 from ...ir.types import TensorType
 from ...ops.folding import elements_in, folded
 from ..type_rules.broadcast_sizes import Formulas, replacement_in
+from .aliases import Aliases
 
 
 def reads_in(nodes: Iterable[Node]) -> Counter[Var]:
@@ -23,7 +24,8 @@ def reads_in(nodes: Iterable[Node]) -> Counter[Var]:
 class Definitions:
     """A copy, or a cast that is sure to pass, stands for its operand. Arithmetic on single numbers is worked out."""
 
-    def __init__(self, function: Function, module: Module) -> None:
+    def __init__(self, function: Function, module: Module, aliases: Aliases) -> None:
+        self.aliases = aliases
         self.values: dict[Var, Expr] = {}
         self.reads = reads_in([function])
         self.unfailing: set[Var] = set()  # the casts that check nothing
@@ -53,6 +55,8 @@ class Definitions:
                 self.unfailing.update([var] if replacement_in(formula, 1) else [])
         if not isinstance(cast.value, Var) or not isinstance(apply := self.values.get(cast.value), Apply):
             return None
+        if self.aliases.may_change([cast.value, *apply.args], cast.value, var):
+            return None
         operands = [self._module.type_of(arg) for arg in apply.args]
         proved = self._formulas.proved(apply.operator, operands, cast.value.type, cast.type)
         if fit(proved, cast.type) != Fit.ALWAYS or fit(proved, var.type) != Fit.ALWAYS:
@@ -61,7 +65,7 @@ class Definitions:
         return apply
 
     def _number(self, var: Var, apply: Apply) -> Constant | None:
-        if not isinstance(var.type, TensorType) or elements_in(var.type) != 1:
+        if not isinstance(var.type, TensorType) or elements_in(var.type) != 1 or self.aliases.may_be_overwritten(var):
             return None
         operands = [self.values.get(arg) if isinstance(arg, Var) else arg for arg in apply.args]
         arrays = [each.value for each in operands if isinstance(each, Constant) and each.value.size == 1]

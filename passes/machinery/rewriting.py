@@ -2,6 +2,7 @@
 
 The bindings that only the match read go with it, so the rule answers for their checks. If it has to presume that sizes
 are equal, the run tests that, and otherwise computes what was written. So every fault keeps its message and its line.
+No rule applies across a kernel that may overwrite what the match reads.
 """
 
 from __future__ import annotations
@@ -23,11 +24,12 @@ from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.relations import Fit, fit, outline
 from ...ir.symbolic import Size
-from ...ir.traversal import map_blocks, map_children, map_nodes, walk
+from ...ir.traversal import children, map_blocks, map_children, map_nodes, walk
 from ...ir.types import TensorType
 from ...ops.application import can_fail
 from ...ops.registry import RELAX_OPERATORS
 from ..graph_patterns import CallOf, FieldOf, Found, GraphPattern, Matcher, may_match
+from .aliases import Aliases
 from .builder import BlockBuilder, evident_type
 from .dedup import fresh_copy
 from .definitions import Definitions, reads_in
@@ -53,9 +55,10 @@ def rewritten(module: Module, rules: Iterable[Rule]) -> Module:
     names = {f"relax.{apply.operator.relax_name}" for apply in _applications(module)}
     if not (rules := [rule for rule in rules if may_match(rule.pattern, names)]):
         return module
+    aliases = Aliases(module)
 
     def rewrite(function: Function) -> Function:
-        definitions = Definitions(function, module)
+        definitions = Definitions(function, module, aliases)
         new = map_blocks(function, lambda block: _Rewriter(block, definitions, module).rewrite(rules))
         return new if new is function else map_nodes(new, Binding, _outside_dataflow)
 
@@ -178,7 +181,7 @@ class _Rewriter:
         """The bindings that go, and those that take the place of `root`."""
         if not isinstance(self.matcher.value_of(root.var), Apply) or isinstance(root.value, ATOMS):
             return None
-        if (found := self.matcher.match(rule.pattern, root.var)) is None:
+        if (found := self.matcher.match(rule.pattern, root.var)) is None or self._spans_a_write(found, root):
             return None
         site, out = Site(root, found, self), BlockBuilder(self.module)
         try:
@@ -200,7 +203,15 @@ class _Rewriter:
         self._definitions.reads.subtract(reads_in(old))
         return old, new
 
+    def _spans_a_write(self, found: Found, root: Binding) -> bool:
+        """The replacement reads at the root's place what the parts of the match read and gave at theirs."""
+        parts = [var for part, var in found.items() if isinstance(part, CallOf | FieldOf) and isinstance(var, Var)]
+        may_change = self._definitions.aliases.may_change
+        return any(may_change([var, *children(self.matcher.value_of(var))], var, root.var) for var in parts)
+
     def _fitting(self, value: Expr, root: Binding) -> Expr:
+        if not isinstance(value, Apply) and self._definitions.aliases.may_be_overwritten(root.var):
+            raise MisfitError  # only an operator's result is sure to be a tensor of its own
         type = evident_type(value, self.module)
         if type is None or outline(type) is not outline(root.var.type) or fit(type, root.var.type) == Fit.NEVER:
             raise MisfitError  # a constant of a higher rank has stretched the result

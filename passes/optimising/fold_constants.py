@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,11 @@ from ...ir.expr import (
     constant,
 )
 from ...ir.module import Module
-from ...ir.types import ShapeType, TensorType, Type
+from ...ir.types import ShapeType, TensorType
 from ...ops.application import map_tensors, tensors_of
 from ...ops.folding import elements_in, folded
 from ..lowering.compile_matches import is_flat
+from ..machinery.aliases import Aliases
 from ..machinery.builder import BlockBuilder
 from ..machinery.forms import LOWERED, compiler_pass
 from .propagate_copies import Propagator
@@ -82,12 +84,17 @@ class _Folder(Propagator):
         if isinstance(value, Construct):
             self._constructed[var] = value
         if isinstance(value, Apply) and isinstance(written, Apply):
-            return (self._evaluated(value, var.type) if self._evaluates else None) or _as_typed(value, written, out)
+            return (self._evaluated(value, var) if self._evaluates else None) or _as_typed(value, written, out)
         return value
 
-    def _may_be_constant(self, type: Type) -> bool:
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self.module)
+
+    def _may_be_constant(self, var: Var) -> bool:
         """A write in place must show through every name of a tensor, and a constant is copied first."""
-        return isinstance(type, TensorType) and (type.dtype, len(type.shape)) not in self.module.overwritten
+        is_tensors = all(isinstance(type, TensorType) for type in var.type.parts or [var.type])
+        return is_tensors and not self._aliases.may_be_overwritten(var)
 
     def _fields(self, operand: Expr) -> Any:
         type = self.module.type_of(operand)
@@ -95,10 +102,10 @@ class _Folder(Propagator):
             return tuple(constant(np.array(size, INDEX)) for size in type.sizes)
         return tuple(self.tuples[operand].fields) if operand in self.tuples else operand
 
-    def _evaluated(self, apply: Apply, type: Type) -> Expr | None:
-        if not all(map(self._may_be_constant, type.parts or [type])):
+    def _evaluated(self, apply: Apply, var: Var) -> Expr | None:
+        if not self._may_be_constant(var):
             return None
-        operands = [self._fields(arg) for arg in apply.args]
+        type, operands = var.type, [self._fields(arg) for arg in apply.args]
         atoms = [atom for operand in operands for atom in tensors_of(operand)]
         if not all(isinstance(atom, Constant) for atom in atoms) or elements_in(type) > self._allowance:
             return None

@@ -1,7 +1,7 @@
 """Group operators into `Primitive` functions, each of which becomes one kernel.
 
 A group runs where its last operator stood. An operator joins the first group that reads it, if that neither repeats
-its work, nor changes which fault a run meets first, nor moves it past a kernel that writes in place. It joins as:
+its work, nor changes which fault a run meets first, nor moves it past a write to an operand. It joins as:
 
 - a result that is computed on demand, if it is pointwise or only moves elements, and is read at a single index; or
 - the group's one anchor, if it `writes_once` and only pointwise operators follow it. They are applied in its store.
@@ -20,12 +20,10 @@ from pyrsistent import pmap, pvector
 
 from ...base.errors import known_as
 from ...ir.expr import (
-    BRANCHING,
     Apply,
     Binding,
     Block,
     Call,
-    CallKernel,
     Expr,
     Function,
     Global,
@@ -39,6 +37,7 @@ from ...ir.traversal import FreeVariables, children, map_blocks
 from ...ir.types import TensorType, TupleType
 from ...ops.application import can_fail_on_an_element, is_open
 from ...ops.sizes import split_axes
+from ..machinery.aliases import Aliases
 from ..machinery.dedup import fresh_copy
 from ..machinery.effects import Effects
 from ..machinery.forms import LOWERED, Form, compiler_pass
@@ -108,7 +107,7 @@ class _Fusion:
     def __init__(self, module: Module) -> None:
         self.primitives: dict[str, Function] = {}
         self._module, self._effects, self._free = module, Effects(module), FreeVariables()
-        self._names = module.name_supply()
+        self._names, self._aliases = module.name_supply(), Aliases(module)
 
     def rewrite(self, block: Block) -> Block:
         if sum(isinstance(binding.value, Apply) for binding in block.bindings) < 2:
@@ -142,11 +141,10 @@ class _Fusion:
         groups: list[_Group] = []
         reads: defaultdict[Expr, list[_Read]] = defaultdict(list, {block.result: [_Read(_Group(-1), None)]})
         next_observable = -1  # the `from_end` of the nearest group that can fail or has an effect
-        next_write = -1  # and of the nearest that may overwrite a tensor, past which no read can move
         for unit in reversed(self._units(block)):
             is_observable = self._effects.is_observable(unit.binding.value)
             group, site = self._place_to_join(unit, reads) or (None, None)
-            if group is None or max(next_write, next_observable if is_observable else -1) > group.from_end:
+            if group is None or (is_observable and next_observable > group.from_end):
                 groups.append(group := _Group(len(groups), takes_anchor=not self._checks_elements(unit)))
                 site = _Site(group)
             elif not _is_on_demand(unit):
@@ -155,8 +153,6 @@ class _Fusion:
             group.results += [var for var in unit.results if is_last or _is_read_outside(group, reads[var])]
             group.members.append(unit)
             next_observable = group.from_end if is_observable else next_observable
-            if self._module.overwritten and isinstance(unit.binding.value, (Call, CallKernel, *BRANCHING)):
-                next_write = group.from_end
             for binding in (*unit.tupling, unit.binding):
                 for var in self._free.of(binding.value):
                     reads[var].append(_Read(group, site and self._operand_site(unit, site, var, is_last)))
@@ -167,6 +163,8 @@ class _Fusion:
             return None
         group = max((read.group for var in unit.results for read in reads[var]), key=lambda group: group.from_end)
         if not 0 < len(group.members) < _MAX_GROUP:
+            return None
+        if self._aliases.may_change(unit.apply.args, unit.binding.var, group.members[0].binding.var):
             return None
         sites: list[_Site] = []
         for var in unit.results:

@@ -9,8 +9,9 @@ from pyrsistent import pvector
 
 from ...ir.expr import ATOMS, Apply, Block, Constant, Expr, Function, Projection, ShapeExpr, Tuple, Var
 from ...ir.module import Module
-from ...ir.traversal import map_children
-from ...ir.types import TensorType, Type
+from ...ir.traversal import children, map_children
+from ...ir.types import Type
+from ..machinery.aliases import Aliases
 from ..machinery.forms import LOWERED, compiler_pass
 
 
@@ -21,8 +22,9 @@ def share_subexpressions(module: Module) -> Module:
 
 class _Sharer:
     def __init__(self, module: Module) -> None:
-        self._module = module
+        self._aliases = Aliases(module)
         self._first: dict[Any, Var] = {}  # the variable in scope that holds each value
+        self._entered: list[Any] = []  # its keys, innermost scope last
         self._replacements: dict[Expr, Var] = {}
         self._twins: dict[Expr, Var] = {}  # equal tuples and fields, which are cheaper to make again than to keep
 
@@ -36,26 +38,35 @@ class _Sharer:
         return self._block(node) if isinstance(node, Block) else map_children(node, self.visit)
 
     def _block(self, block: Block) -> Block:
-        known_before, kept = len(self._first), []
+        known_before, kept = len(self._entered), []
         for binding in block.bindings:
             var, value = binding.var, self.visit(binding.value)
-            first = var if (key := self._key(value, var.type)) is None else self._first.setdefault(key, var)
+            first = self._first_name(var, value, binding.value)
             if first is not var and isinstance(value, Apply):
                 self._replacements[var] = first
                 continue
             self._twins[var] = first
             kept.append(binding if value is binding.value else replace(binding, value=value))
-        while len(self._first) > known_before:
-            self._first.popitem()
+        while len(self._entered) > known_before:
+            self._first.pop(self._entered.pop(), None)
         return replace(block, bindings=pvector(kept), result=self.visit(block.result))
+
+    def _first_name(self, var: Var, value: Expr, written: Expr) -> Var:
+        """A result that may be overwritten is its own. After a write to an operand, an application is new."""
+        is_operator = isinstance(value, Apply)
+        if (key := self._key(value, var.type)) is None or (is_operator and self._aliases.may_be_overwritten(var)):
+            return var
+        first = self._first.get(key)
+        if first is None or (is_operator and self._aliases.may_change(children(written), first, var)):
+            self._first[key] = var
+            self._entered.append(key)
+        return self._first[key]
 
     def _key(self, value: Expr, type: Type) -> Any:
         """Equal for values that are sure to be equal. None if there is no telling."""
         match value:
             case Apply(operator, args):
-                types = [type, *map(self._module.type_of, args)]
-                may_change = self._module.overwritten and any(map(self._may_be_overwritten, types))
-                return None if may_change else (operator, type, *map(self._name, args))
+                return (operator, type, *map(self._name, args))
             case Tuple(fields):
                 return (Tuple, type, *map(self._name, fields))
             case Projection(whole, index):
@@ -68,8 +79,3 @@ class _Sharer:
         if isinstance(atom, Constant):
             return (atom.type, id(atom.value) if atom.value.ndim else atom.value.tobytes())
         return self._key(atom, atom.type) or atom if isinstance(atom, ShapeExpr) else self._twins.get(atom, atom)
-
-    def _may_be_overwritten(self, type: Type) -> bool:
-        if isinstance(type, TensorType):
-            return (type.dtype, len(type.shape)) in self._module.overwritten
-        return type.is_open or True in [self._may_be_overwritten(part) for part in type.parts]

@@ -33,7 +33,7 @@ def relax_to_relay(module: Module) -> Module:
     """The result is typed and in normal form. What Relay cannot express is a `CompileError`."""
     rewrite = partial(_by_symbols, module)
     relax = lower_relax(module.map_functions(lambda function: map_nodes(function, Binding, rewrite)))
-    lowered = Module(relax.functions, relax.types, relax.kernels, attrs=relax.attrs, overwritten=relax.overwritten)
+    lowered = replace(relax, is_relax=False)
     return drop_dead_code(lowered.map_functions(lambda function: _Translation(lowered, function).function(function)))
 
 

@@ -16,7 +16,7 @@ _OF_RELAY = op("relay.nn.dense", "relay.nn.matmul")(_DATA, _TRANSPOSED)
 
 @compiler_pass(needs=LOWERED)
 def absorb_transposes(module: Module) -> Module:
-    return module if module.overwritten else rewritten(module, [Rule(_OF_RELAX | _OF_RELAY, _absorbed)])
+    return rewritten(module, [Rule(_OF_RELAX | _OF_RELAY, _absorbed)])
 
 
 def _absorbed(site: Site) -> Expr | None:

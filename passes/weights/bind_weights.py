@@ -25,7 +25,7 @@ _MAX_COPIES = 8  # of one function
 
 @compiler_pass(needs=LOWERED)
 def bind_weights(module: Module) -> Module:
-    if module.overwritten or not (weights := _weight_parameters(module)):
+    if not (weights := _weight_parameters(module)):
         return module
     module = propagate_constants(module)  # a bound parameter is still a variable
     binder = _Binder(module, weights)

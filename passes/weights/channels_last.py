@@ -26,6 +26,7 @@ from ...ops.pointwise.activations import PerChannel
 from ...ops.products.tiles import is_worth_tiling
 from ...ops.shapes.joining import Concatenate, Split, UnevenSplit
 from ...ops.shapes.regrouping import Transpose
+from ..machinery.aliases import Aliases
 from ..machinery.builder import BlockBuilder
 from ..machinery.named_sizes import NamedSizes
 from ..machinery.rewriting import applies, with_attributes
@@ -38,7 +39,8 @@ _LEAST_CHANNELS = 8  # of a result, for vectors along them to be of use
 def with_channels_last(module: Module) -> Module:
     if not applies(module, lambda apply: _has_channels_first(apply.operator)):
         return module
-    return module.map_functions(lambda function: map_blocks(function, lambda block: _Twins(module).rewrite(block)))
+    aliases = Aliases(module)
+    return module.map_functions(lambda each: map_blocks(each, lambda block: _Twins(module, aliases).rewrite(block)))
 
 
 def _has_channels_first(operator: Operator) -> bool:
@@ -66,10 +68,11 @@ def _moved_axis(axis: int, rank: int) -> int:
 
 
 class _Twins:
-    def __init__(self, module: Module) -> None:
-        self._module, self._out = module, BlockBuilder(module)
+    def __init__(self, module: Module, aliases: Aliases) -> None:
+        self._module, self._aliases, self._out = module, aliases, BlockBuilder(module)
         self._twins: dict[Expr, Expr] = {}
         self._transposed: dict[Expr, Expr] = {}  # unlike a twin, no reason for a reader to change its order
+        self._transposed_for: dict[Expr, Var] = {}  # the last binding that had a transpose up to date
         self._sizes = NamedSizes(module)
         self._fields: dict[Expr, Sequence[Expr]] = {}
 
@@ -91,12 +94,22 @@ class _Twins:
                 return field
         if not isinstance(value, Apply) or not value.args:
             return None
+        self._forget_stale_transposes(var, value)
+        is_overwritten = self._aliases.may_be_overwritten(var)  # then its twin would miss the write
         if isinstance(var.type, TupleType):
-            return self._with_several_results(value, var.type)
+            return None if is_overwritten else self._with_several_results(value, var.type)
         if (type := self._tensor_type(var)) is None or not (twin := self._twin_call(value, type)):
             return None
-        self._twins[var] = self._emit(value, *twin, _moved_type(type))
-        return self._moved_back(self._twins[var], value)
+        moved = self._emit(value, *twin, _moved_type(type))
+        if not is_overwritten:
+            self._twins[var] = moved
+        return self._moved_back(moved, value)
+
+    def _forget_stale_transposes(self, var: Var, reader: Apply) -> None:
+        for atom in self._tensors(reader):
+            if self._aliases.may_change([atom], self._transposed_for.get(atom, var), var):
+                self._transposed.pop(atom, None)
+            self._transposed_for[atom] = var
 
     def _twin_call(self, apply: Apply, result: TensorType) -> tuple[Operator, list[Expr]] | None:
         operator = apply.operator

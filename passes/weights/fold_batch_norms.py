@@ -22,7 +22,7 @@ _NORM = op("nn.batch_norm", "relay.nn.batch_norm")(_X, *_VECTORS)
 
 @compiler_pass(needs=LOWERED)
 def fold_batch_norms(module: Module) -> Module:
-    folded = module if module.overwritten else rewritten(module, [Rule(_NORM, _as_arithmetic)])
+    folded = rewritten(module, [Rule(_NORM, _as_arithmetic)])
     return module if folded is module else propagate_constants(folded)
 
 

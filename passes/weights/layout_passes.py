@@ -13,7 +13,7 @@ from ..machinery.rewriting import applies
 
 @compiler_pass(needs=LOWERED)
 def put_channels_last(module: Module) -> Module:
-    if module.overwritten or not applies(module, lambda apply: apply.operator.has_weight):
+    if not applies(module, lambda apply: apply.operator.has_weight):
         return module
     from .channels_last import with_channels_last
 

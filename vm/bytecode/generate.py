@@ -21,6 +21,7 @@ from ...ir.types import ANY, DataType, TupleType, Type, held_types
 from ...kernels.lowering import Recipe
 from ...kernels.user import Passing, UserRecipe, argument_passing
 from ...ops.application import is_open
+from ...passes.machinery.aliases import Aliases
 from ...passes.type_rules.kernel_calls import in_kernel_order
 from . import instructions as op
 from .instructions import Code, Instruction, Reg
@@ -40,7 +41,7 @@ def generate(module: Module, entries: Sequence[str]) -> Program:
 
 class _Generator:
     def __init__(self, module: Module, entries: Sequence[str]) -> None:
-        self.module, self.free = module, FreeVariables()
+        self.module, self.free, self.aliases = module, FreeVariables(), Aliases(module)
         functions = {name: f for name, f in reachable(entries, module.functions).items() if not f.is_primitive}
         self.numbers = {name: number for number, name in enumerate(functions)}
         self.results = _result_reps(functions, module)
@@ -279,7 +280,7 @@ class _Writer:
         return self._atom(value)
 
     def _kernel(self, var: Var, bindings: list[Binding], arguments: dict[Any, Expr]) -> Reg | None:
-        call = kernel_call(bindings, arguments, self._module)
+        call = kernel_call(var, bindings, arguments, self._module, self._generator.aliases)
         args = [self._atom(atom) if index is None else self._tuple_field(atom, index) for atom, index in call.inputs]
         dsts = self._launch(call.recipe, list(map(self._as, args, map(kernel_rep, call.recipe.inputs))), call.spans)
         return dsts[0] if held_types(var.type) is None else self._tuple(var, dsts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,12 @@ import numpy as np
 
 from ...base.errors import Span
 from ...ir.dtypes import INDEX, NAMES, is_float
-from ...ir.expr import Apply, Binding, Constant, Expr, Projection, Tuple
+from ...ir.expr import Apply, Binding, Constant, Expr, Projection, Tuple, Var
 from ...ir.module import Module
 from ...ir.operator import Operator
-from ...ir.types import ShapeType, TensorType, TupleType, held_tensors, held_types
+from ...ir.types import ShapeType, TupleType, held_tensors, held_types
 from ...kernels.lowering import Literal, Recipe, Result, Step
+from ...passes.machinery.aliases import Aliases
 
 Input = tuple[Expr, int | None]  # an atom, or a field of an atom that is a tuple
 
@@ -31,8 +32,10 @@ def _is_compiled_in(constant: Constant, operator: Operator) -> bool:
     return constant.value.ndim == 0 and not (operator.is_elementwise and is_float(constant.value))
 
 
-def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], module: Module) -> KernelCall:
-    """`bindings` apply operators or make and take apart tuples, and `arguments` stand for their free variables."""
+def kernel_call(
+    var: Var, bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], module: Module, aliases: Aliases
+) -> KernelCall:
+    """`bindings` give `var`, with operators and tuples. `arguments` stand for their free variables."""
     results: dict[Expr, Any] = {}
     inputs: dict[Input, int] = {}
     types: list[Any] = []
@@ -76,9 +79,13 @@ def kernel_call(bindings: Sequence[Binding], arguments: Mapping[Expr, Expr], mod
     returned = last.value.fields if isinstance(last.value, Tuple) else [last.var]
     outputs = () if isinstance(last.value, Apply) else tuple(results[var] for var in returned)
     result_types = held_tensors(last.var.type)
-    may_share = steps[-1].operator.keeps_order and _may_be_view(result_types[0], module)
+    may_share = all(type.shape for type in result_types) and aliases.may_share(var, *_first_input(steps[-1], inputs))
     return KernelCall(Recipe(tuple(types), tuple(steps), result_types, outputs, may_share), list(inputs), spans)
 
 
-def _may_be_view(type: TensorType, module: Module) -> bool:
-    return bool(type.shape) and all(dtype != type.dtype for dtype, _ in module.overwritten)
+def _first_input(step: Step, inputs: Iterable[Input]) -> tuple[Expr | None, int | None]:
+    """Its first operand, or the first field of that, if the kernel is given it."""
+    first = step.operands
+    while type(first) is tuple and first:
+        first = first[0]
+    return list(inputs)[first] if isinstance(first, int) else (None, None)

@@ -11,7 +11,7 @@ from typing import Any
 from ...base.errors import ExecutionError, InternalError, Span, printable
 from ...ir.expr import Binding
 from ...ir.module import Module
-from ...ir.traversal import nodes_in, used_by
+from ...ir.traversal import for_entries, nodes_in
 from ...passes.pipeline import Pass, run_passes
 from ..bytecode.generate import generate
 from ..bytecode.program import Compiled
@@ -36,7 +36,7 @@ def with_blame(report: Report, module: Module, entry: str, args: Sequence[Any], 
     if types := sharpened_types(module.functions[entry], args):
         module, entry = with_copy_for(module, entry, types)
     with muted():  # the program may print, and it runs many times
-        culprit = _Search(used_by([entry], module), entry, args).culprit(passes)
+        culprit = _Search(for_entries([entry], module), entry, args).culprit(passes)
     if culprit:
         return replace(report, culprit=replace(culprit, binding=_name_bound_at(culprit.span, module)))
     grown = f", but for rounding that the program magnifies: {report.difference}" if report.found else ""

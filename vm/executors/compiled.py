@@ -17,7 +17,7 @@ from ...ir.limits import MAX_RANK
 from ...ir.module import EMPTY_RELAX, Module
 from ...ir.operator import Operator
 from ...ir.relations import outline
-from ...ir.traversal import used_by
+from ...ir.traversal import for_entries
 from ...ir.types import ANY, TensorType, TupleType, Type
 from ...passes.lowering.specialise import sharpened, with_parameter_types
 from ...passes.machinery.builder import BlockBuilder
@@ -35,7 +35,7 @@ KEPT_VARIANTS = 64  # of one function or operator; each holds a few hundred kilo
 def compile_program(
     module: Module, entries: Sequence[str], verify: bool = False, passes: Iterable[Pass] = COMPILING
 ) -> Program:
-    return generate(run_passes(used_by(entries, module), passes, verify), entries)
+    return generate(run_passes(for_entries(entries, module), passes, verify), entries)
 
 
 class CompiledExecutor(Executor):
