@@ -5,26 +5,27 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pyrsistent import pmap, pvector
 
-from .base.errors import CompileError, Source
+from .base.errors import CompileError, ExecutionError, Source
 from .frontend.executable_files import is_saved_executable
 from .frontend.files import parse_module, read_bytes, read_module, read_onnx, read_tensors
 from .frontend.notation import module_text
 from .ir import module as ir
 from .ir.equality import structurally_equal
-from .ir.expr import Var
-from .ir.types import TensorType, Type
+from .ir.expr import Function, Tuple, Var, as_block
+from .ir.types import UNIT, DataType, Type, TypeVar
 from .passes.checking.checks import normalize
 from .passes.pipeline import CHECKING, run_passes, verification_is_on
-from .passes.requested.bind_params import bind_params, matched_by_name
-from .vm.boundary.tensor_arguments import MisfitError, as_tensor, own_type
+from .passes.requested.bind_params import bind_params, matched_by_name, weight_array
+from .passes.requested.bound_values import Checker
 from .vm.executable import EXECUTORS, Executable, restored
-from .vm.executors.executor import find_function, in_parameter_order, own_functions
+from .vm.executors.executor import Entry, Executor, find_function, in_parameter_order, own_functions
 
 if TYPE_CHECKING:
     from .vm.diagnosis.report import Report
@@ -82,14 +83,12 @@ def unwrap(module: Module) -> ir.Module:
 def load(
     path: str | os.PathLike[str], params: Params = None, *, entry: str = "main", module: str | None = None
 ) -> Module:
-    """Read and check a file. `params`, a mapping or a file, binds tensors by name to parameters of `entry`.
+    """Read and check a file. `params`, a mapping or a file, binds values by name to parameters of `entry`.
 
     `module` is the name of a class, for a script that has several.
     """
     if Path(path).suffix.lower() == ".onnx" and not is_saved_executable(Path(path)):
-        # Its reader needs the constants, to work out ranks and axes.
-        bind = None if params is None else partial(_weights_for, params)
-        return _checked(read_onnx(Path(path), bind, module), None, entry)
+        return _load_onnx(Path(path), params, module)
     return _checked(read_module(Path(path), module), params, entry)
 
 
@@ -107,29 +106,47 @@ def _checked(module: ir.Module, params: Params, entry: str) -> Module:
 
 
 def _with_params(module: ir.Module, params: _Weights, entry: str) -> ir.Module:
-    return bind_params(module, entry, *_read_weights(params, find_function(own_functions(module), entry).params))
+    find_function(own_functions(module), entry)
+    return bind_params(module, entry, *_read_weights(params), _checker(module))
 
 
-def _weights_for(params: _Weights, inputs: Sequence[Var]) -> dict[Var, np.ndarray]:
-    return matched_by_name(inputs, *_read_weights(params, inputs), "main", None)
+def _load_onnx(path: Path, params: Params, name: str | None) -> Module:
+    """Its reader needs the tensors, to work out ranks and axes. Sequences and optionals are bound after it."""
+    others: dict[str, Any] = {}
+
+    def tensors(params: _Weights, inputs: Sequence[Var]) -> dict[Var, np.ndarray]:
+        values, origin = _read_weights(params)
+        given, checker = matched_by_name(inputs, values, origin, "main", None), _checker(ir.EMPTY_RELAX)
+        others.update({var.name: given.pop(var) for var in list(given) if isinstance(var.type, DataType)})
+        return {var: weight_array(var, value, origin, checker) for var, value in given.items()}
+
+    module = read_onnx(path, None if params is None else partial(tensors, params), name)
+    return _checked(module, others or None, "main")
 
 
-def _read_weights(params: _Weights, declared: Sequence[Var]) -> tuple[dict[str, np.ndarray], str]:
-    """The tensors by name, and what to call their origin."""
+def _read_weights(params: _Weights) -> tuple[dict[str, Any], str]:
+    """The values by name, and what to call their origin."""
     if not isinstance(params, Mapping):
         return read_tensors(Path(params)), str(params)
-    types = {param.name: param.type for param in declared}
-    return {str(name): _weight(name, value, types.get(name)) for name, value in params.items()}, "params"
+    return {str(name): value for name, value in params.items()}, "params"
 
 
-def _weight(name: str, value: Any, declared: Type | None) -> np.ndarray:
-    """Python numbers and DLPack objects are read as they are in arguments."""
-    try:
-        if type(value) is np.ndarray or isinstance(value, np.generic):
-            return np.asarray(value)
-        return as_tensor(value, declared if isinstance(declared, TensorType) else own_type(value))
-    except MisfitError as misfit:
-        raise CompileError(f"`{name}` in params: {misfit}") from None
+def _checker(module: ir.Module) -> Checker:
+    """A value fits a type if a function with such a parameter accepts it."""
+
+    @cache
+    def taking(type: Type) -> Entry:
+        generic = tuple(each for each in type.variables if isinstance(each, TypeVar))
+        function = Function(pvector([Var("value", type)]), as_block(Tuple(pvector())), UNIT, generic)
+        return Executor(ir.Module(pmap({"main": function}), module.types, is_relax=module.is_relax), ["main"])["main"]
+
+    def checked(value: Any, type: Type) -> Any:
+        try:
+            return taking(type).checked_arguments([value])[0]
+        except ExecutionError as misfit:
+            raise CompileError(misfit.message.partition(": ")[2]) from None
+
+    return checked
 
 
 def create_executor(module: Module, kind: str = "vm") -> Executable:

@@ -18,6 +18,7 @@ from ...ir.expr import (
     Constant,
     Construct,
     Expr,
+    Function,
     If,
     Match,
     Tuple,
@@ -46,7 +47,11 @@ def fold_constants(module: Module) -> Module:
 @compiler_pass(needs=LOWERED)
 def propagate_constants(module: Module) -> Module:
     """The same without running any operator, for when the result is to be compared with the references."""
-    return module.map_functions(_Folder(module, evaluates=False).visit)
+    return module.map_functions(lambda function: with_constants_propagated(function, module))
+
+
+def with_constants_propagated(function: Function, module: Module) -> Function:
+    return _Folder(module, evaluates=False).visit(function)
 
 
 class _Folder(Propagator):

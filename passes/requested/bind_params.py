@@ -1,9 +1,10 @@
-"""Bind tensors to parameters by name, as constants."""
+"""Bind values to parameters by name. Their tensors become constants."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pyrsistent import pvector
@@ -11,24 +12,30 @@ from pyrsistent import pvector
 from ...base.errors import CompileError, Span, nearest
 from ...base.names import NameSupply
 from ...ir.dtypes import TABLE
-from ...ir.expr import Binding, Call, Constant, Function, Global, Var, as_block, constant
+from ...ir.expr import Binding, Call, Constant, Expr, Function, Global, Var, as_block, constant
 from ...ir.module import Module
 from ...ir.traversal import globals_used, map_nodes
-from ...ir.types import Hole
+from ...ir.types import DataType, Hole
 from ..machinery.builder import BlockBuilder
 from ..machinery.dedup import with_sizes
 from ..type_rules.derive_types import settled_sizes
 from ..type_rules.unification import MismatchError, Solver
+from .bound_values import Checker, ValueWriter, checked_weight
 
 
-def bind_params(module: Module, entry: str, params: Mapping[str, np.ndarray], origin: str) -> Module:
+def bind_params(module: Module, entry: str, params: Mapping[str, Any], origin: str, checker: Checker) -> Module:
     """Takes normal form without inferred types, so that a weight gives its type to a parameter that has none."""
     if any(entry in globals_used(caller) for caller in module.functions.values()):
         module = _with_wrapper(module, entry)
-    function = module.functions[entry]
-    arrays = matched_by_name(function.params, params, origin, entry, function.span)
-    weights = {param: _weight(param, array, origin, module.is_relax) for param, array in arrays.items()}
-    bindings = [Binding(param, weight, span=param.span) for param, weight in weights.items()]
+    function, writer = module.functions[entry], ValueWriter(module, origin, checker)
+    weights: dict[Var, Expr] = {}
+    for param, value in matched_by_name(function.params, params, origin, entry, function.span).items():
+        if _is_array(value) and not isinstance(param.type, DataType):
+            weight = constant(weight_array(param, value, origin, checker), param.span)
+            weights[param] = weight if module.is_relax else require_weight(param, weight, origin)
+        else:
+            weights[param] = writer.write(param, value)
+    bindings = [*writer.out.bindings, *[Binding(param, weight, span=param.span) for param, weight in weights.items()]]
     unbound = pvector([param for param in function.params if param not in weights])
     bound = replace(function, params=unbound, body=function.body.preceded_by(bindings))
     if module.is_relax:
@@ -37,24 +44,29 @@ def bind_params(module: Module, entry: str, params: Mapping[str, np.ndarray], or
 
 
 def matched_by_name(
-    declared: Sequence[Var], params: Mapping[str, np.ndarray], origin: str, entry: str, span: Span | None
-) -> dict[Var, np.ndarray]:
+    declared: Sequence[Var], params: Mapping[str, Any], origin: str, entry: str, span: Span | None
+) -> dict[Var, Any]:
     by_name, matched = {param.name: param for param in declared}, {}
-    for name, array in sorted(params.items()):
+    for name in sorted(params):
         # TVM's printer puts a `v` before a name that does not start with a letter.
         param = by_name.get(name) or (None if name[:1].isalpha() else by_name.get(f"v{name}"))
         if param is None or param in matched:
             advice = nearest(name, by_name) or f"its parameters are {', '.join(by_name) or 'none'}"
             raise CompileError(f"{origin} holds `{name}`, which is no parameter of `@{entry}`", span, advice)
-        if array.dtype.name not in TABLE:
-            raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
-        matched[param] = array.astype(array.dtype.name, copy=False)
+        matched[param] = params[name]
     return matched
 
 
-def _weight(param: Var, array: np.ndarray, origin: str, is_relax: bool) -> Constant:
-    weight = constant(array, param.span)
-    return weight if is_relax else require_weight(param, weight, origin)
+def _is_array(value: Any) -> bool:
+    return type(value) is np.ndarray or isinstance(value, np.generic)
+
+
+def weight_array(param: Var, value: Any, origin: str, checker: Checker) -> np.ndarray:
+    """For a parameter that is a tensor. Python numbers and DLPack objects are read as they are in arguments."""
+    array = np.asarray(value) if _is_array(value) else checked_weight(param, value, origin, checker)
+    if array.dtype.name not in TABLE:
+        raise CompileError(f"`{param.name}` in {origin} has the unsupported dtype {array.dtype}", param.span)
+    return array.astype(array.dtype.name, copy=False)
 
 
 def require_weight(param: Var, weight: Constant, origin: str) -> Constant:
