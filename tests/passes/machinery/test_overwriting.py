@@ -110,6 +110,22 @@ def test_an_unrelated_write_changes_no_kernel(name):
         assert kernels(module_of(*start, *statements, end)) == plain
 
 
+def test_a_counter_of_the_dtype_of_sizes_changes_no_kernel():
+    count = """
+        @T.prim_func
+        def count(A: T.Buffer((), "int64")):
+            A[()] = A[()] + T.int64(1)"""
+    main = """
+        def main(x: R.Tensor(("n", 32), "float32"), w: R.Tensor((32, 32), "float32"), steps: R.Tensor((), "int64")):
+            n = T.int64()
+            y = R.nn.relu(R.matmul(x, R.permute_dims(w)))
+            done = {}
+            return R.reshape(R.exp(y), (n * 2, 16)), done""".format
+    counted = 'R.call_tir_inplace(Module.count, steps, 0, R.Tensor((), "int64"))'
+    with_it, without = (kernels(batonvm.parse(script(count, main(each)))) for each in (counted, "steps"))
+    assert with_it == without
+
+
 @pytest.mark.parametrize("name", WORK)
 def test_a_write_to_an_argument_may_reach_any_other(name):
     first, second = map(lines, WORK[name])
