@@ -118,9 +118,9 @@ def test_a_counter_of_the_dtype_of_sizes_changes_no_kernel():
     main = """
         def main(x: R.Tensor(("n", 32), "float32"), w: R.Tensor((32, 32), "float32"), steps: R.Tensor((), "int64")):
             n = T.int64()
-            y = R.nn.relu(R.matmul(x, R.permute_dims(w)))
+            y = R.exp(R.nn.relu(R.matmul(x, R.permute_dims(w))))
             done = {}
-            return R.reshape(R.exp(y), (n * 2, 16)), done""".format
+            return R.reshape(y, (n * 2, 16)), done""".format
     counted = 'R.call_tir_inplace(Module.count, steps, 0, R.Tensor((), "int64"))'
     with_it, without = (kernels(batonvm.parse(script(count, main(each)))) for each in (counted, "steps"))
     assert with_it == without
