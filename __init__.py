@@ -3,13 +3,14 @@
 from .adt.value import ADT
 from .api import Module, compare, compile, create_executor, load, load_executable, parse, to_relax
 from .base.errors import CompileError, Error, ExecutionError
-from .vm.values import Shape
+from .vm.values import KeptTensor, Shape
 
 __all__ = [
     "ADT",
     "CompileError",
     "Error",
     "ExecutionError",
+    "KeptTensor",
     "Module",
     "Shape",
     "compare",

@@ -11,8 +11,10 @@ import numpy as np
 
 from ..ir.dtypes import NAMES, TABLE
 
+LIST_CONSTRUCTORS = "Cons", "Nil"
 
-@dataclass(frozen=True, slots=True, init=False, eq=False, repr=False)
+
+@dataclass(frozen=True, slots=True, weakref_slot=True, init=False, eq=False, repr=False)
 class ADT:
     """A constructor's name and its fields: `ADT("Cons", (1, ADT("Nil", ())))`."""
 
@@ -27,6 +29,16 @@ class ADT:
         """The same constructors, around tensors of the same shapes and values."""
         return _are_equal(self, other) if isinstance(other, ADT) else NotImplemented
 
+    def __iter__(self) -> Iterator[Any]:
+        """The elements of a `List`. Those that are still kept come as copies, and stay kept."""
+        if self.constructor not in LIST_CONSTRUCTORS:
+            raise TypeError(f"only a list of Cons and Nil can be iterated over, and this is a {self.constructor}")
+        return _elements(self)
+
+    @property
+    def _passing_fields(self) -> tuple[Any, ...]:
+        return self.fields
+
     def __repr__(self) -> str:
         return nested_text(self, _leaf_repr, _constructor_repr)
 
@@ -40,6 +52,13 @@ class ADT:
 
 # The slots' own setters get past `frozen` in half the time that `object.__setattr__` takes.
 _set_constructor, _set_fields = vars(ADT)["constructor"].__set__, vars(ADT)["fields"].__set__
+
+
+def _elements(chain: Any) -> Iterator[Any]:
+    while isinstance(chain, ADT) and chain.constructor == "Cons":
+        first, chain = chain._passing_fields
+        yield first
+    yield from chain if isinstance(chain, list) else ()
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:
@@ -59,7 +78,7 @@ def _are_equal(first: ADT, second: ADT) -> bool:
     compared: dict[int, Any] = {}  # for each shared part, what it was last compared with
     while waiting:
         left, right = waiting.pop()
-        if type(left) is ADT is type(right):
+        if isinstance(left, ADT) and isinstance(right, ADT):
             if left.constructor != right.constructor:
                 return False
             left, right = left.fields, right.fields

@@ -313,6 +313,7 @@ ATOMS = (Var, Global, Constant)
 BRANCHING = (If, Match)
 LITERALS = (ShapeExpr, PrimValue, Text)
 PRINT, ASSERT = "relax.run.print", "relax.run.assert_op"  # their first argument is the format
+APPLY = "a function of Python"  # takes that function, and then its arguments
 LIST_NEW, LIST_GET, LIST_SET = "ffi.List", "ffi.ListGetItem", "ffi.ListSetItem"  # a list of one is a reference
 FILL = "relax.run.call_dps_packed"  # takes a name, the arguments, the shape of each result and the dtype of each
 

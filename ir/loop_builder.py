@@ -232,6 +232,8 @@ class ScalarOperand(Operand):
 class Stored(Operand):
     """A tensor in memory."""
 
+    starts_filled = False  # with the first operand
+
     def __init__(self, shape: Sequence[Dim], dtype: str) -> None:
         super().__init__(shape, dtype)
         self.buffer = Buffer(self.shape, dtype)
@@ -264,11 +266,28 @@ def seen_as(param: Stored, shape: Sequence[Dim]) -> Stored:
     return tensor
 
 
-def allocate(shape: Sequence[Dim], dtype: str, shares: Buffer | None = None) -> Stored:
-    """New memory with no particular content, or a result that `shares` a parameter's."""
+def room_of(tensor: Stored) -> Stored:
+    """For offsets into a tensor that may have grown. Offsets by its own shape need a copy without its gaps."""
+    if all(isinstance(size, int) for size in tensor.shape[1:]):
+        return tensor
+    room = Stored([*tensor.shape[:1], *[s if isinstance(s, int) else Local() for s in tensor.shape[1:]]], tensor.dtype)
+    emit(loops.Room(room.buffer, tensor.buffer))
+    return room
+
+
+def allocate(shape: Sequence[Dim], dtype: str, takeover: loops.Takeover | None = None) -> Stored:
+    """New memory with no particular content, or a result that takes over a parameter's."""
     tensor = Stored([let(size) for size in shape], dtype)
-    emit(loops.Allocate(tensor.buffer, _current.get().origin, shares=shares))
+    tensor.starts_filled = takeover is not None and takeover.source is not None
+    emit(loops.Allocate(tensor.buffer, _current.get().origin, shares=takeover))
     return tensor
+
+
+def start_with(out: Stored, first: Operand) -> None:
+    """Copy an operator's first operand to the start of its result, unless it is there already."""
+    if not out.starts_filled:
+        with grid(first.shape) as at:
+            out[at] = first[at]
 
 
 class Variable:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, replace
-from typing import Any
+from typing import Any, Literal
 
 from ..base.immutable import immutable
 from ..base.ordering import reached
@@ -102,6 +102,22 @@ class Let(Statement):
 
 
 @immutable
+class Takeover:
+    """How a result gets memory that a parameter has. `spent` is a tensor that the caller is about to release, or 0.
+
+    view: it is `source` under another shape.
+    update: it starts equal to `source`, and is that very tensor if that is spent and has no other holder.
+    append: it starts with `source`, is longer along `axis`, and shares its memory if there is room.
+    reuse: it has no particular content, and is the spent tensor if that has its shape and no other holder.
+    """
+
+    kind: Literal["view", "update", "append", "reuse"]
+    source: Buffer | None = None
+    spent: Local | None = None
+    axis: int = 0
+
+
+@immutable
 class Allocate(Statement):
     """Unless the buffer is a result, it ends with the enclosing body."""
 
@@ -109,7 +125,7 @@ class Allocate(Statement):
     origin: int
     is_zeroed: bool = False  # or else it starts with no particular content
     _: KW_ONLY
-    shares: Buffer | None = None  # a parameter of as many elements, whose memory this result has and keeps alive
+    shares: Takeover | None = None
 
 
 @immutable
@@ -118,6 +134,14 @@ class View(Statement):
 
     buffer: Buffer
     param: Buffer
+
+
+@immutable
+class Room(Statement):
+    """The buffer is the memory in which `tensor` lies, with any gaps that it has. Its sizes are bound here."""
+
+    buffer: Buffer
+    tensor: Buffer
 
 
 @immutable

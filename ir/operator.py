@@ -49,6 +49,8 @@ class Operator:
     keeps_positions: ClassVar[bool] = False
     only_moves: ClassVar[bool] = False  # its formulas pick elements of the first operand, and check nothing
     keeps_order: ClassVar[bool] = False  # the result is the first operand's memory under another shape
+    # `compute` begins with `start_with(out, first)`, and reads no element of that operand. So it can work in place.
+    starts_with_first: ClassVar[bool] = False
     has_weight: ClassVar[bool] = False  # multiplies by its second operand, which is best laid out for that
     is_identity: ClassVar[bool] = False  # the result is the first operand
     types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
@@ -108,6 +110,9 @@ class Operator:
     def for_arrays(self, *arrays: Any) -> Operator:
         """One that gives the same for these arrays, and whose kernel needs fewer of their sizes to be static."""
         return self
+
+    def appended_axis(self, rank: int) -> int | None:
+        """The one along which the result is longer than the first tensor, with which it starts."""
 
     def _formula_by_element(self, out: Any, *operands: Any) -> Any:
         return lambda at: self.element(at, *operands)

@@ -4,8 +4,10 @@ A kernel takes the machine's context, the number of its first operator among the
 It borrows the operands and returns a struct of new results. A scalar is passed as itself, and any other tensor as
 the address of its header. On a fault it calls `@fail`, which does not return. The machine defines:
 
-    i64 @new_tensor(ptr context, i32 site, i64 elements, i64 element_bytes, i64 rank, i64 dtype)
-    i64 @new_view(ptr context, i32 site, i64 tensor, i64 rank), a header for the same data
+    i64 @new_tensor, @new_view, @reused_tensor, @updated_tensor and @extended_tensor, in `vm/runtime/tensors.py`
+    i64 @compact(ptr context, i32 site, i64 tensor, i64 axes)
+    void @drop_compact(ptr context, i64 compact, i64 tensor)
+    i64 @room_of(i64 tensor)
     void @retain(i64 object)
     void @release(ptr context, i64 object)
     i1 @poll_host(ptr context), true if the running task is to be abandoned
@@ -21,14 +23,27 @@ from __future__ import annotations
 from enum import IntEnum
 
 MAX_FAULT_VALUES = 256
-VIEW_MARK = 2
 
 
 class TensorWord(IntEnum):
     """The 64-bit words of a tensor's header. Word 0 is the header of every object."""
 
-    DATA = 1
-    BYTES = 2  # of the allocation that holds the header and the data, plus VIEW_MARK if the data is elsewhere
-    DTYPE = 3  # a position in DTYPES
-    RANK = 4
-    DIMS = 5
+    OWNER = 1  # of the data, if that is elsewhere
+    DATA = 2  # or 0 if there are gaps between the elements, which only a window can have
+    BYTES = 3  # of this object
+    HOLDING = 4
+    GROWTH = 5  # of a window, the axis; of its store, the length that is claimed; else how often it was appended to
+    DTYPE = 6  # a position in DTYPES
+    RANK = 7
+    DIMS = 8
+
+
+class Holding(IntEnum):
+    """Where a tensor's data is. The owner of the last two kinds is a tensor, to which they hold a reference."""
+
+    OWN = 0  # after its sizes
+    LENT = 1  # in an array of the caller's, which is the owner
+    RETURNED = 2  # the same, and as a result it is that very array
+    READ_ONLY = 3  # in an array or a constant that not even a user's kernel may write to
+    VIEW = 4
+    WINDOW = 5  # at the start of a store with the same sizes, but for one axis along which that is longer

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, MutableMapping, Sequence
 from copy import copy
 
 from ..base.errors import InternalError
 from ..ir import loops
 from ..ir.dtypes import BYTES, DTYPES, INDEX
 from ..ir.limits import MAX_ELEMENTS
-from ..ir.loops import BY_ZERO, Body, Buffer, Divisor, InBounds, Kernel, Load
+from ..ir.loops import BY_ZERO, Body, Buffer, Divisor, InBounds, Kernel, Load, Takeover
 from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, product
 from ..ir.vectors import lanes_of
 from .abi import MAX_FAULT_VALUES, TensorWord
@@ -51,6 +51,8 @@ class _KernelWriter:
         self.locals: dict[Scalar, str] = {}
         self.objects: dict[Buffer, str] = {}
         self.data: dict[Buffer, str] = {}
+        self.pitches: dict[Buffer, tuple[Dim, ...]] = {}  # the sizes of its memory, for a tensor that may have gaps
+        self.copies: list[tuple[str, str]] = []  # each operand that had to be compact, as that and as it came
         self.variables: set[Buffer] = set()  # those that live in registers
         self.is_task = False
         self.holds_loop = False  # the body that is being written
@@ -58,6 +60,7 @@ class _KernelWriter:
 
     def write(self) -> None:
         params = [f"{passed_type(param)} {self._bind(param)}" for param in self.kernel.params]
+        self._open_operands()
         self._body(self.kernel.body)
         self._return()
         # Scalar code belongs in its caller. Loops stay apart, which keeps the frames of recursive functions small.
@@ -72,19 +75,43 @@ class _KernelWriter:
         if isinstance(param, Local):
             self.locals[param] = name
             return name
-        header = self._open(param, name)
+        self.objects[param], header = name, self.out.value(f"inttoptr i64 {name} to ptr")
         for axis, size in enumerate(param.shape):
             if isinstance(size, Local):
-                address = self.out.word_address(header, TensorWord.DIMS + axis)
-                limits = self.out.module.metadata(f"i64 0, i64 {MAX_ELEMENTS + 1}")
-                self.locals[size] = self.out.value(f"load i64, ptr {address}, !range {limits}")
+                self.locals[size] = self._size_at(header, axis)
         return name
 
-    def _open(self, buffer: Buffer, tensor: str) -> str:
-        header = self.out.value(f"inttoptr i64 {tensor} to ptr")
+    def _open_operands(self) -> None:
+        """One that has grown along an inner axis has gaps. A loop steps over those, where a size of `?` allows any."""
+        nodes = list(loops.walk(*self.kernel.body, *[x for x in self.kernel.results if isinstance(x, Scalar)]))
+        flat = {buffer for node in nodes for buffer in _taken_as_compact(node)}
+        indexed = {
+            node.tensor if isinstance(node, loops.Room) else node.buffer
+            for node in nodes
+            if isinstance(node, Load | loops.Room)
+        }
+        for param in [each for each in self.kernel.params if isinstance(each, Buffer) and each in flat | indexed]:
+            tensor, open_axes = self.objects[param], [] if param in flat else _open_axes(param)
+            if len(param.shape) > 1 and len(open_axes) < len(param.shape) - 1:
+                allowed = sum(1 << axis for axis in open_axes)
+                compact = self.out.value(f"call i64 @compact(ptr %context, i32 %site, i64 {tensor}, i64 {allowed})")
+                self.copies.append((compact, tensor))
+                tensor = compact
+            self._open(param, tensor, open_axes)
+
+    def _open(self, buffer: Buffer, tensor: str, open_axes: Sequence[int] = ()) -> None:
+        out, pitches = self.out, list(buffer.shape)
+        room = out.value(f"call i64 @room_of(i64 {tensor})") if open_axes else tensor
+        header = out.value(f"inttoptr i64 {room} to ptr")
         self.objects[buffer] = tensor
-        self.data[buffer] = self.out.value(f"load ptr, ptr {self.out.word_address(header, TensorWord.DATA)}")
-        return header
+        self.data[buffer] = out.value(f"load ptr, ptr {out.word_address(header, TensorWord.DATA)}")
+        for axis in open_axes:
+            (pitches[axis],) = self._named([self._size_at(header, axis)])
+        self.pitches[buffer] = tuple(pitches)
+
+    def _size_at(self, header: str, axis: int) -> str:
+        limits = self.out.module.metadata(f"i64 0, i64 {2 * MAX_ELEMENTS + 1}")
+        return self.out.value(f"load i64, ptr {self.out.word_address(header, TensorWord.DIMS + axis)}, !range {limits}")
 
     def _return(self) -> None:
         results, type = "poison", returned_type(self.kernel)
@@ -95,6 +122,8 @@ class _KernelWriter:
                 self.out.do(f"call void @retain(i64 {value})")
             handed_over.add(result)
             results = self.out.value(f"insertvalue {type} {results}, {passed_type(result)} {value}, {position}")
+        for compact, tensor in self.copies:
+            self.out.do(f"call void @drop_compact(ptr %context, i64 {compact}, i64 {tensor})")
         self.out.do(f"ret {type} {results}")
 
     # Statements
@@ -112,12 +141,16 @@ class _KernelWriter:
         match statement:
             case loops.Let(local, value):
                 self.locals[local] = self._evaluate(value)
-            case loops.Allocate(buffer, origin, shares=Buffer() as owner):
-                self._allocate_tensor(buffer, [self._dim(size) for size in buffer.shape], origin, owner)
+            case loops.Allocate(buffer, origin, shares=Takeover() as takeover) if buffer.shape:
+                self._allocate_tensor(buffer, [self._dim(size) for size in buffer.shape], origin, takeover)
             case loops.Allocate(buffer, origin, is_zeroed):
                 self._allocate(buffer, origin, is_zeroed)
             case loops.View(buffer, param):
                 self.data[buffer] = self.data[param]
+            case loops.Room(buffer, tensor):
+                self.data[buffer] = self.data[tensor]
+                pairs = zip(buffer.shape[1:], self._pitches(tensor)[1:], strict=True)
+                self.locals.update({size: self._dim(pitch) for size, pitch in pairs if isinstance(size, Local)})
             case loops.Store(buffer, index, value):
                 self._store(buffer, index, value)
             case loops.Write(buffer, offset, value):
@@ -190,7 +223,7 @@ class _KernelWriter:
         task = copy(self)
         task.out, task.is_task = FunctionText(out.module), True
         task.locals, task.data = {tasks.number: "%task"}, {}
-        scalars, buffers = _captured(tasks)
+        scalars, buffers = _captured(tasks, self._pitches)
         words = len(scalars) + len(buffers) + 2 * tasks.alternates
         captures, positions = out.stack_slot(f"[{words} x i64]"), iter(range(words))
 
@@ -250,21 +283,35 @@ class _KernelWriter:
             out.module.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
             out.do(f"call void @llvm.memset.p0.i64(ptr {self.data[buffer]}, i8 0, i64 {length}, i1 false)")
 
-    def _allocate_tensor(self, buffer: Buffer, dims: list[str], origin: int, owner: Buffer | None = None) -> None:
+    def _allocate_tensor(self, buffer: Buffer, dims: list[str], origin: int, takeover: Takeover | None = None) -> None:
         out = self.out
         if not all(isinstance(size, int) and size >= 0 for size in buffer.shape):
             self._check_size(dims, origin)
-        elements = "1"
-        for size in dims:
-            elements = out.value(f"mul i64 {elements}, {size}")
-        description = f"i64 {elements}, i64 {BYTES[buffer.dtype]}, i64 {len(dims)}, i64 {DTYPES.index(buffer.dtype)}"
-        call = f"@new_tensor(ptr %context, i32 {self._site(origin)}, {description})"
-        if owner:
-            call = f"@new_view(ptr %context, i32 {self._site(origin)}, i64 {self.objects[owner]}, i64 {len(dims)})"
-        tensor = out.value(f"call i64 {call}")
-        header = self._open(buffer, tensor)
-        for axis, size in enumerate(dims):
-            out.do(f"store i64 {size}, ptr {out.word_address(header, TensorWord.DIMS + axis)}")
+        function, *args = self._allocation(buffer, dims, takeover)
+        tensor = out.value(f"call i64 @{function}(ptr %context, i32 {self._site(origin)}, {', '.join(args)})")
+        if not takeover or takeover.kind in ("view", "reuse"):
+            self._store_words(out.value(f"inttoptr i64 {tensor} to ptr"), TensorWord.DIMS, dims)
+        self._open(buffer, tensor, [takeover.axis] if takeover and takeover.axis else [])
+
+    def _allocation(self, buffer: Buffer, dims: list[str], takeover: Takeover | None) -> list[str]:
+        """A function of the machine's, and its arguments after the site."""
+        described = f"i64 {len(dims)}", f"i64 {DTYPES.index(buffer.dtype)}"
+        if takeover is None:
+            return ["new_tensor", f"i64 {self._dim(product(self._named(dims)))}", *described]
+        source, spent = takeover.source and self.objects[takeover.source], self.locals.get(takeover.spent)  # type: ignore[arg-type]
+        match takeover.kind:
+            case "view":
+                return ["new_view", f"i64 {source}", described[0]]
+            case "update":
+                return ["updated_tensor", f"i64 {spent}", f"i64 {source}"]
+            case "append":
+                return ["extended_tensor", f"i64 {source}", f"i64 {takeover.axis}", f"i64 {dims[takeover.axis]}"]
+        self._store_words(sizes := self.out.stack_slot(f"[{len(dims)} x i64]"), 0, dims)
+        return ["reused_tensor", f"i64 {spent}", f"ptr {sizes}", *described]
+
+    def _store_words(self, pointer: str, first: int, words: list[str]) -> None:
+        for position, word in enumerate(words, first):
+            self.out.do(f"store i64 {word}, ptr {self.out.word_address(pointer, position)}")
 
     def _check_size(self, dims: list[str], origin: int) -> None:
         """Multiply as floats, which cannot wrap. A negative size reads as a huge one."""
@@ -279,7 +326,10 @@ class _KernelWriter:
     # Memory
 
     def _alias_scopes(self, body: Body) -> dict[Buffer, str]:
-        """A fresh tensor overlaps nothing else. Telling LLVM so spares its vector loops their overlap tests."""
+        """A fresh tensor overlaps nothing else. Telling LLVM so spares its vector loops their overlap tests.
+
+        One that reuses an operand does, but each of its stores needs the one load that it could be moved past.
+        """
         domain = self.out.module.metadata(f'!"{self.symbol}"')
         fresh = _tensors_allocated(body)[:_MAX_ALIAS_SCOPES]
         return {b: self.out.module.metadata(f'!"{self.symbol}.{i}", {domain}') for i, b in enumerate(fresh)}
@@ -290,12 +340,15 @@ class _KernelWriter:
         own = f", !alias.scope {metadata(self.scopes[buffer])}" if buffer in self.scopes else ""
         return f"{own}, !noalias {metadata(others)}" if others else own
 
+    def _pitches(self, buffer: Buffer) -> tuple[Dim, ...]:
+        return self.pitches.get(buffer, buffer.shape)
+
     def _address(self, buffer: Buffer, index: list[str]) -> str:
         out, offset = self.out, "0"
-        for position, size in zip(index, map(self._dim, buffer.shape), strict=True):
+        for position, size, pitch in zip(index, buffer.shape, self._pitches(buffer), strict=True):
             if self.check_bounds:
-                self._check(out.value(f"icmp ult i64 {position}, {size}"), OUT_OF_BOUNDS)
-            offset = out.value(f"add nsw i64 {out.value(f'mul nsw i64 {offset}, {size}')}, {position}")
+                self._check(out.value(f"icmp ult i64 {position}, {self._dim(size)}"), OUT_OF_BOUNDS)
+            offset = out.value(f"add nsw i64 {out.value(f'mul nsw i64 {offset}, {self._dim(pitch)}')}, {position}")
         return out.value(f"getelementptr inbounds {_memory_type(buffer)}, ptr {self.data[buffer]}, i64 {offset}")
 
     def _load(self, buffer: Buffer, index: list[str]) -> str:
@@ -414,6 +467,20 @@ def _mirrored_task(out: FunctionText, turn: str, count: str) -> str:
     return out.value(f"select i1 {out.value(f'trunc i64 {turn} to i1')}, i64 {mirrored}, i64 %task")
 
 
+def _taken_as_compact(node: object) -> list[Buffer]:
+    match node:
+        case loops.Read(buffer) | loops.Prefetch(buffer) | loops.View(_, buffer):
+            return [buffer]
+        case loops.Allocate(shares=Takeover("view", Buffer() as source)):
+            return [source]
+    return []
+
+
+def _open_axes(buffer: Buffer) -> list[int]:
+    """Those along which there may be gaps."""
+    return [axis for axis, size in enumerate(buffer.shape) if axis and not isinstance(size, int)]
+
+
 def _memory_type(buffer: Buffer) -> str:
     return "i8" if buffer.dtype == "bool" else value_type(buffer.dtype)
 
@@ -422,14 +489,16 @@ def _bytes(buffer: Buffer) -> Dim:
     return product(buffer.shape) * BYTES[buffer.dtype]
 
 
-def _captured(tasks: loops.Tasks) -> tuple[list[Local], list[Buffer]]:
+def _captured(tasks: loops.Tasks, pitches: Callable[[Buffer], tuple[Dim, ...]]) -> tuple[list[Local], list[Buffer]]:
     """What the body uses but does not make."""
     nodes = list(loops.walk(*tasks.body))
     made = {tasks.number, *loops.set_within(*tasks.body)}
     made |= {node.buffer for node in nodes if isinstance(node, loops.Allocate)}
     accesses = Load | loops.Store | loops.Read | loops.Write | loops.Prefetch
     buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, accesses))
-    sizes = loops.walk(*[size for buffer in buffers for size in buffer.shape if isinstance(size, Scalar)])
+    sizes = loops.walk(
+        *[size for buffer in buffers for size in (*buffer.shape, *pitches(buffer)) if isinstance(size, Scalar)]
+    )
     scalars = dict.fromkeys(node for node in [*nodes, *sizes] if isinstance(node, Local))
     return [each for each in scalars if each not in made], [each for each in buffers if each not in made]
 

@@ -21,7 +21,7 @@ from ..ir.loop_builder import (
     grid,
     let,
 )
-from ..ir.loops import Buffer, Kernel
+from ..ir.loops import Buffer, Kernel, Takeover
 from ..ir.operator import Operator
 from ..ir.scalar import Dim, Index, Local, Scalar, Value, as_scalar, const, equal
 from ..ir.types import TensorType
@@ -62,10 +62,37 @@ class Recipe:
     results: tuple[TensorType, ...]
     outputs: tuple[Result, ...] = ()  # by default, all that the last step gives
     may_share: bool = False  # whether a result may have an input's memory, as nothing overwrites either
+    reusable: tuple[int, ...] = ()  # the inputs that the result can be written over, if the call says that one is spent
 
     @property
     def name(self) -> str:
         return "+".join(step.operator.name for step in self.steps)
+
+
+def reusable_inputs(recipe: Recipe) -> tuple[int, ...]:
+    """The one that an update starts with, or those of the result's type that only pointwise steps lead from."""
+    (result, *others), last = recipe.results, recipe.steps[-1]
+    if last.operator.starts_with_first and not others and isinstance(first := last.operands[0], int):
+        uses = [operand for step in recipe.steps for operand in _operands_of(step)]
+        return (first,) if result.shape and uses.count(first) == 1 else ()
+    if others or not result.shape or any(step.operator.writes_once for step in recipe.steps):
+        return ()
+    return tuple(at for at, type in enumerate(recipe.inputs) if type == result and _is_read_in_step(recipe, at))
+
+
+def _operands_of(step: Step) -> list[Any]:
+    return [each for operand in step.operands for each in tensors_of(operand)]
+
+
+def _is_read_in_step(recipe: Recipe, input: int) -> bool:
+    """Whether each element of the one result comes from that of the input at its own index, and from no other."""
+    dependent: set[int | Result] = {input}
+    for number, step in enumerate(recipe.steps):
+        reads = [at for at, operand in enumerate(_operands_of(step)) if operand in dependent]
+        if reads and not (step.operator.is_elementwise or (step.operator.keeps_positions and reads == [0])):
+            return False
+        dependent |= {Result(number)} if reads else set()
+    return (recipe.outputs or [Result(len(recipe.steps) - 1)])[0] in dependent
 
 
 def lower(recipe: Recipe | UserRecipe) -> Kernel:
@@ -73,15 +100,16 @@ def lower(recipe: Recipe | UserRecipe) -> Kernel:
         return lower_user_kernel(recipe)
     with building() as builder:
         inputs = [operand_of_type(type) if type.shape else ScalarOperand(Local(type.dtype)) for type in recipe.inputs]
+        spent = Local() if recipe.reusable else None
         try:
-            results = tuple(map(_in_kernel, _Lowering(recipe, inputs).write()))
+            results = tuple(map(_in_kernel, _Lowering(recipe, inputs, spent).write()))
         except OperatorError as fault:  # a literal can reveal a fault that the types did not
             if fault.check is None:
                 raise
             builder.bodies[0].append(fault.check)
             results = tuple(_in_kernel(allocate([0] * len(t.shape), t.dtype)) for t in recipe.results)
     params = tuple(known_as(Local, x.value) if isinstance(x, ScalarOperand) else x.buffer for x in inputs)
-    return Kernel(recipe.name, params, tuple(builder.bodies[0]), results)
+    return Kernel(recipe.name, (*params, spent) if spent is not None else params, tuple(builder.bodies[0]), results)
 
 
 def _in_kernel(result: Operand) -> Buffer | Scalar:
@@ -91,7 +119,8 @@ def _in_kernel(result: Operand) -> Buffer | Scalar:
 class _Lowering:
     """Writes each step's checks in order, and then the loops of all that was left to be computed on demand."""
 
-    def __init__(self, recipe: Recipe, inputs: Sequence[Operand]) -> None:
+    def __init__(self, recipe: Recipe, inputs: Sequence[Operand], spent: Local | None) -> None:
+        self._spent = spent
         self._recipe, self._inputs, self._builder = recipe, inputs, current_builder()
         self._results: list[tuple[Operand, ...]] = []
         self._anchor: _Anchor | None = None
@@ -119,13 +148,22 @@ class _Lowering:
             specs = map_tensors(infer(operator, operands), _with_sizes_evaluated)
             pairs = zip(tensors_of(specs), tensors_of(operator.formulas(specs, *operands)), strict=True)
             return tuple(_OnDemand(spec, formula, operator.is_pointwise) for spec, formula in pairs)
-        if is_last and operator.keeps_order and self._recipe.may_share and type(operands[0]) is Stored:
-            spec = infer(operator, operands)
-            return allocate(spec.shape, spec.dtype, shares=operands[0].buffer)
         if is_last:
-            return write_kernel(operator, operands)
+            return write_kernel(operator, operands, self._takeover(operator, operands))
         self._anchor = _Anchor(operator, operands)
         return self._anchor
+
+    def _takeover(self, operator: Operator, operands: Sequence[Any]) -> Takeover | None:
+        """How the result of the last step gets the memory of its first operand."""
+        first = next(iter(tensors_of(operands[0])), None) if operands else None
+        if type(first) is not Stored or first not in self._inputs:
+            return None
+        if operator.keeps_order:
+            return Takeover("view", first.buffer) if self._recipe.may_share else None
+        if (axis := operator.appended_axis(first.rank)) is not None:
+            may_grow = self._recipe.may_share and not isinstance(first.shape[axis], int)
+            return Takeover("append", first.buffer, axis=axis) if may_grow else None
+        return Takeover("update", first.buffer, self._spent) if self._spent is not None else None
 
     def _store(self, outputs: list[Operand]) -> dict[Operand, Stored]:
         """Outputs of one shape share a loop, which is the anchor's if they can."""
@@ -133,7 +171,8 @@ class _Lowering:
         if anchor := self._anchor:
             fits = all(_have_one_shape(x, anchor) for x in outputs)  # a later step may stretch a size of `?`
             stored = anchor.write(outputs if fits else [anchor])
-        pending = {x: allocate(x.shape, x.dtype) for x in outputs if x not in stored}
+        reuse = None if self._spent is None else Takeover("reuse", spent=self._spent)
+        pending = {x: allocate(x.shape, x.dtype, reuse) for x in outputs if x not in stored}
         while pending:
             first = next(iter(pending))
             alike = {x: pending.pop(x) for x in list(pending) if _have_one_shape(x, first)}

@@ -36,12 +36,18 @@ class UserRecipe:
 
     @property
     def inputs(self) -> tuple[TensorType, ...]:
-        """What has rank 0 comes as a scalar if it is merely `READ`, and else as a tensor object."""
-        types: list[TensorType] = []
+        return tuple(type for type, _ in self.operands)
+
+    @property
+    def operands(self) -> list[tuple[TensorType, bool]]:
+        """Each with whether it is used in place. Only then does one of rank 0 come as a tensor object."""
+        operands: list[tuple[TensorType, bool]] = []
         for param, passing in zip(self.kernel.params, self.passing, strict=True):
-            is_new = isinstance(param, Buffer) and passing is Passing.NEW
-            types += [TensorType((), INDEX)] * len(_type_of(param).shape) if is_new else [_type_of(param)]
-        return tuple(types)
+            if isinstance(param, Buffer) and passing is Passing.NEW:
+                operands += [(TensorType((), INDEX), False)] * len(param.shape)
+            else:
+                operands.append((_type_of(param), passing is not Passing.READ))
+        return operands
 
     @property
     def results(self) -> tuple[TensorType, ...]:

@@ -25,6 +25,7 @@ from ..ir.loop_builder import (
     building,
     require_valid_shape,
 )
+from ..ir.loops import Takeover
 from ..ir.module import Module
 from ..ir.operator import Operator
 from ..ir.scalar import Local, as_scalar, cast, const
@@ -105,12 +106,14 @@ def infer(operator: Operator, operands: Sequence[Any]) -> Any:
     return result
 
 
-def write_kernel(operator: Operator, operands: Sequence[Any]) -> Any:
+def write_kernel(operator: Operator, operands: Sequence[Any], takeover: Takeover | None = None) -> Any:
     """Add the operator's checks and loops to the kernel being built, and give its result."""
     specs = infer(operator, operands)
+    if takeover and takeover.kind == "view":
+        return allocate(specs.shape, specs.dtype, takeover)
     if operator.is_identity:
         return operands[0]
-    out = map_tensors(specs, lambda spec: allocate(spec.shape, spec.dtype))
+    out = map_tensors(specs, lambda spec: allocate(spec.shape, spec.dtype, takeover))
     operator.compute(out, *operands)
     return out
 

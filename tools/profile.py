@@ -21,20 +21,23 @@ def _size(count: int) -> str:
 
 
 def profile_table(profile: Profile, most: int) -> str:
-    """The parts that took longest come first."""
+    """The parts that took longest come first. One that copies is always shown."""
     total = max(int(profile.nanoseconds.sum()), 1)
     ran = sorted(profile.calls.nonzero()[0], key=lambda at: -profile.nanoseconds[at])
-    lines = [f"{'ms':>10}{'share':>7}{'calls':>12}{'peak heap':>12}  {'kind':9}{'name':{_NAME_WIDTH}}  source"]
-    for at in ran[:most]:
+    lines = [
+        f"{'ms':>10}{'share':>7}{'calls':>12}{'peak heap':>12}{'copied':>12}  {'kind':9}{'name':{_NAME_WIDTH}}  source"
+    ]
+    left_out = [at for at in ran[most:] if not profile.copied_bytes[at]]
+    for at in [at for place, at in enumerate(ran) if place < most or profile.copied_bytes[at]]:
         part, time = profile.parts[at], profile.nanoseconds[at]
         name = part.name if len(part.name) <= _NAME_WIDTH else f"{part.name[: _NAME_WIDTH - 3]}..."
         figures = f"{time / 1e6:10.3f}{time / total:7.1%}{profile.calls[at]:12,}{_size(profile.peak_bytes[at]):>12}"
+        figures += f"{_size(copied) if (copied := profile.copied_bytes[at]) else '':>12}"
         lines.append(
             printable(f"{figures}  {'kernel' if part.is_kernel else 'function':9}{name:{_NAME_WIDTH}}  {_place(part)}")
         )
-    hidden = f", of which {len(ran) - most} more rows took {profile.nanoseconds[ran[most:]].sum() / total:.1%}" * (
-        len(ran) > most
-    )
+    share = profile.nanoseconds[left_out].sum() / total
+    hidden = f", of which {len(left_out)} more rows took {share:.1%}" if left_out else ""
     return "\n".join(
         [
             *lines,

@@ -12,13 +12,14 @@ from ..base.errors import Span, printable
 from ..ir.module import Module
 from ..ir.types import TensorType
 from ..passes.requested.watch import SHOW, watch
+from ..vm.boundary.context import Context
+from ..vm.boundary.crossing import Crossing
 from ..vm.boundary.host import HOST_FUNCTIONS
 from ..vm.bytecode import instructions as op
 from ..vm.bytecode.instructions import Instruction, Role
 from ..vm.bytecode.layouts import CELL, Layout
 from ..vm.bytecode.program import Routine, instruction_text
 from ..vm.executors.interpreter import BytecodeExecutor, Interpretation
-from ..vm.runtime.context import Context
 from .literals import result_text
 
 _SHOWN_ELEMENTS = 8
@@ -37,8 +38,8 @@ def _show(label: str, value: Any) -> tuple[()]:
 
 
 class _Tracing(Interpretation):
-    def __init__(self, executor: BytecodeExecutor, context: Context) -> None:
-        super().__init__(executor, context)
+    def __init__(self, executor: BytecodeExecutor, crossing: Crossing, context: Context) -> None:
+        super().__init__(executor, crossing, context)
         self._own_handlers, self._handlers = self._handlers, dict.fromkeys(self._handlers, self._traced)
         self._line = cache(lambda span: "" if span is None or span.source.is_library else span.line or "")
 

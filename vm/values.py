@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ..base.memory import own_copy
-from ..ir.types import Type
+from ..ir.types import FuncType, TensorType, Type
+from ..passes.type_rules.unification import Solver
 
 
 class Shape(tuple[int, ...]):
@@ -27,23 +27,62 @@ class Shape(tuple[int, ...]):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Record:
-    """Any value but a tensor, apart from every heap. A field is an array, a `Record` or a `Reference`."""
+    """Any value but a tensor, apart from every heap. A field is an array, a handle, a `Record` or a `Reference`."""
 
     head: Any
     fields: Sequence[Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KeptTensor:
+    """A tensor that stays on the machine's side. Any call takes it as it is, and `numpy.asarray` makes a copy."""
+
+    handle: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    _read: Callable[[], np.ndarray]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a kept tensor never changes, so it does not share its memory")
+        return np.asarray(self._read(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._read().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return np.empty(0).__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self._read(),)
+
+    def __repr__(self) -> str:
+        return f"<kept {TensorType(self.shape, self.dtype.name)}>"
 
 
 @dataclass(eq=False, repr=False)
 class Closure:
     """A function value that a call returned. Call it, or pass it back to the executable that made it."""
 
-    record: Record
+    head: Any
+    content: Any  # a handle, or a `Record` if it cannot be kept
     type: Type | None
     owner: Any
-    is_generic: bool = True  # whether each call may fill the holes in its type anew
+
+    @property
+    def is_generic(self) -> bool:
+        """Whether each call may fill the holes in its type anew: what is kept can hold no reference."""
+        return not isinstance(self.content, Record) or not self.content.fields
 
     def __call__(self, *args: Any) -> Any:
         return self.owner.call_closure(self, args)
+
+    def keep(self, *args: Any) -> Any:
+        return self.owner.call_closure(self, args, keeps=True)
 
     def __repr__(self) -> str:
         return f"<{self.type or 'fn'}>"
@@ -57,13 +96,13 @@ class Reference:
     """A mutable cell that a call returned. A later call that is given it, or a closure over it, sees it and sets it."""
 
     owner: Any
-    read: Callable[[Reference], Any]
     content: Any = None
     type: Type | None = None
+    is_live: bool = True  # or else it is a copy that Python was given in the middle of a call
 
     @property
     def value(self) -> Any:
-        return self.read(self)
+        return self.owner.content_of(self)
 
     def __repr__(self) -> str:
         return "<ref>"
@@ -72,12 +111,10 @@ class Reference:
         raise TypeError("a reference cannot be pickled: it belongs to the process that made it")
 
 
-def met_again(part: Any, lent: Collection[int]) -> Any:
-    """What stands for a part of a result in its second place. `lent` has the ids of arrays that stay themselves.
+@dataclass(frozen=True, eq=False)
+class PythonFunction:
+    """One that stands for a parameter. `solver` knows what the holes in its type have become."""
 
-    The compiler lets equal computations share one tensor, or one tuple of them, and a write to one result must not show
-    in another. Other values stay shared, since copies of those could multiply without bound.
-    """
-    if type(part) is tuple and all(type(field) is np.ndarray for field in part):
-        return tuple([met_again(field, lent) for field in part])
-    return own_copy(part) if type(part) is np.ndarray and id(part) not in lent else part
+    function: Callable[..., Any]
+    type: FuncType
+    solver: Solver

@@ -212,16 +212,10 @@ def _is_container(type: Any) -> bool:
     return isinstance(type, types.DataType) and type.name in CONTAINERS
 
 
-def _items(chain: data.ADT) -> Iterator[Any]:
-    while chain.fields:
-        first, chain = chain.fields
-        yield first
-
-
 def as_result(value: Any) -> Any:
     """From an executor of Relax. A closure stays as it is, and its results are TVM's too."""
     if isinstance(value, data.ADT):
-        return tuple([as_result(item) for item in _items(value)])
+        return tuple([as_result(item) for item in value])
     if type(value) is tuple:
         return tuple([as_result(field) for field in value])
     if isinstance(value, Shape):

@@ -16,7 +16,7 @@ from ...ir import types
 from ...ir.dtypes import TABLE
 from ...passes.pipeline import verification_is_on
 from ...passes.requested.bind_params import require_weight
-from ...vm.boundary.tensor_arguments import own_type
+from ...vm.boundary.tensor_arguments import as_tensor, own_type
 from ...vm.bytecode.program import disassemble
 from ...vm.executable import EXECUTORS, Executable, restored
 from ...vm.executors.compiled import CompiledExecutor
@@ -107,9 +107,7 @@ class CompiledFunction:
         return unwrapped(value) if hasattr(value, "_unwrapped") else value, None
 
     def _reference(self, content: list[Any]) -> Reference:
-        return Reference(
-            self.entry.executor, lambda cell: cell.content, content[0], types.RefType(own_type(content[0]))
-        )
+        return Reference(self.entry.executor, as_tensor(content[0], type := own_type(content[0])), types.RefType(type))
 
     def _result(self, root: Any, type: Any) -> Any:
         return data.converted((root, type), lambda typed: self._opened_result(*typed))

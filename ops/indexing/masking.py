@@ -8,7 +8,7 @@ import numpy as np
 
 from ...ir.dtypes import FLOATS
 from ...ir.expr import Expr
-from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, loop, require
+from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, loop, require, start_with
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, as_scalar, cast, const, equal, maximum, minimum, select
 from ..attributes import DType
@@ -187,6 +187,7 @@ class EyeLike(_Diagonal):
 class MatrixSetDiag(Operator):
     """Replaces diagonals `k1` to `k2` of each matrix. They are given from `k2` down, padded to the longest."""
 
+    starts_with_first = True
     k1: int = 0
     k2: int = 0
     super_diag_right_align: bool = True
@@ -214,8 +215,7 @@ class MatrixSetDiag(Operator):
         return result
 
     def compute(self, out: Stored, x: Operand, diagonals: Operand) -> None:
-        with grid(out.shape) as at:
-            out[at] = x[at]
+        start_with(out, x)
         with grid(out.shape[:-2]) as matrix, loop(self.k2 - self.k1 + 1) as number:
             k = let(self.k2 - number)
             row, column = let(maximum(-k, 0)), let(maximum(k, 0))

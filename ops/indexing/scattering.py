@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from ...ir.dtypes import FLOATS, working_dtype
-from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, loop, require, when
+from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, loop, require, start_with, when
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, maximum, minimum, negate
 from ..attributes import BoxedInt, Ints
@@ -44,6 +44,8 @@ _COMBINATIONS = {
 
 class _Scattering(Operator):
     """Copies the data, then combines each update with the element at its target, in row-major order."""
+
+    starts_with_first = True
 
     def combination(self) -> str:
         raise NotImplementedError
@@ -82,8 +84,7 @@ class _Scattering(Operator):
 
     def compute(self, out: Stored, x: Operand, indices: Operand, updates: Operand) -> None:
         self.check_indices(x, indices)
-        with grid(out.shape) as at:
-            out[at] = x[at]
+        start_with(out, x)
         with grid(updates.shape) as at:
             target = self.target(at, x, indices)
             out[target] = self._combined(out[target], updates[at])
@@ -183,6 +184,7 @@ class ScatterByRows(ScatterND):
 class IndexPut(Operator):
     """A copy of the data after NumPy's `data[i, j, ...] = values`, or with `accumulate` after adding each value."""
 
+    starts_with_first = True
     accumulate: bool = False
 
     def infer(self, x: Operand, keys: tuple[Operand, ...], values: Operand) -> TensorSpec:
@@ -199,8 +201,7 @@ class IndexPut(Operator):
     def compute(self, out: Stored, x: Operand, keys: tuple[Operand, ...], values: Operand) -> None:
         indexing, wide = AdvancedIndex(), working_dtype(x.dtype)
         indexing.check_indices((x, *keys))
-        with grid(out.shape) as at:
-            out[at] = x[at]
+        start_with(out, x)
         with grid(indexing.infer((x, *keys)).shape) as at:
             target, value = indexing.place(at, x, keys), values.broadcast(at)
             out[target] = cast(cast(out[target], wide) + cast(value, wide), x.dtype) if self.accumulate else value

@@ -11,7 +11,7 @@ import numpy as np
 from ...ir.dtypes import INTEGERS
 from ...ir.expr import Expr
 from ...ir.limits import MAX_ELEMENTS
-from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
+from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, start_with
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, cast, clamp, equal, maximum, minimum, not_equal, select
 from ..attributes import BoxedInt, Ints
@@ -263,6 +263,8 @@ class ReverseSequence(Operator):
 class StridedSet(Operator):
     """A copy of the tensor in which a slice is replaced by `values`."""
 
+    starts_with_first = True
+
     def ranges(self, x: Operand, *vectors: Operand) -> list[_Range]:
         sliced = [_range_to_end(size, *bounds) for size, bounds in zip(x.shape, _bounds_in(x, *vectors), strict=False)]
         return sliced + _whole(x)[len(sliced) :]
@@ -278,8 +280,7 @@ class StridedSet(Operator):
 
     def compute(self, out: Stored, x: Operand, values: Operand, *vectors: Operand) -> None:
         ranges = self.ranges(x, *vectors)
-        with grid(x.shape) as at:
-            out[at] = x[at]
+        start_with(out, x)
         with grid(values.shape) as at:
             out[_index_in(ranges, at)] = values[at]
 

@@ -20,6 +20,7 @@ from ...ir.loop_builder import (
     let,
     loop,
     require,
+    room_of,
     shared_loop,
     when,
 )
@@ -72,9 +73,9 @@ class _ByPosition(View):
 
     def lines(self, start: Callable[[Index, Dim], Index], runs_down: bool = False) -> Lines:
         """Each runs along the features, or down the positions."""
-        shape = self._base.shape
+        shape = (room := room_of(self._base)).shape
         step = product(shape[2 + self._has_heads_first :]) if runs_down else 1
-        return Lines(self._base, lambda at, line: ravelled(self._place(start(at, line)), shape), step, runs_down)
+        return Lines(room, lambda at, line: ravelled(self._place(start(at, line)), shape), step, runs_down)
 
 
 @operator(relax="nn.attention" + _PARAMETERS)

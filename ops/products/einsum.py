@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...ir.dtypes import FLOATS, NAMES, NUMBERS, working_dtype
-from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
+from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, room_of
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, cast, equal, product
 from ..reductions.totals import sums
@@ -92,13 +92,15 @@ def _write_tiled(out: Stored, output: Term, factors: list[tuple[Term, Operand]],
         return dict(zip(labels, unravelled(flat, shape(labels)), strict=True))
 
     def lines(term: Term, x: Operand, own: Term) -> Lines:
+        room = room_of(in_memory(x, out.dtype))
+
         def offset(place: dict[Label, Dim]) -> Dim:
-            return ravelled(x.stretched(tuple(place.get(label, 0) for label in term)), x.shape)
+            return ravelled(x.stretched(tuple(place.get(label, 0) for label in term)), room.shape)
 
         def start(at: Index, line: Dim) -> Dim:
             return offset(dict(zip(batch, at, strict=True)) | located(own, line))
 
-        return Lines(in_memory(x, out.dtype), start, let(offset({summed: 1})), are_adjacent=own == term[-1:])
+        return Lines(room, start, let(offset({summed: 1})), are_adjacent=own == term[-1:])
 
     def row_writer(at: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
         known = dict(zip(batch, at, strict=True)) | located(rows, row)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX, NUMBERS, working_dtype
 from ...ir.expr import Expr
-from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, room_of
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, equal, product
 from ..attributes import BoxedInt, DType
@@ -142,13 +142,14 @@ class MatrixProduct(Operator):
 
 def _lines(x: Stored, runs_down: bool) -> Lines:
     """The rows of the matrices in `x`, or else their columns."""
-    *leading, height, width = x.shape
+    room = room_of(x)
+    *leading, height, width = room.shape
 
     def start(batch: Index, line: Dim) -> Dim:
-        matrix = ravelled(Operand(leading, x.dtype).stretched(batch), tuple(leading))
+        matrix = ravelled(Operand(x.shape[:-2], x.dtype).stretched(batch), tuple(leading))
         return matrix * height * width + line if runs_down else (matrix * height + line) * width
 
-    return Lines(x, start, width if runs_down else 1, are_adjacent=runs_down)
+    return Lines(room, start, width if runs_down else 1, are_adjacent=runs_down)
 
 
 def write_rows_times(out: Stored, x: Operand, right: Lines | Strips) -> None:

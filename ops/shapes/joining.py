@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.expr import Expr
-from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
+from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, start_with
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, equal, maximum, minimum
 from ..attributes import BoxedInt, Ints
@@ -41,9 +41,14 @@ class Concatenate(Operator):
     def reference(self, parts: tuple[Array, ...]) -> Array:
         return np.concatenate(parts, self.axis)
 
+    def appended_axis(self, rank: int) -> int | None:
+        return self.axis % rank
+
     def compute(self, out: Stored, parts: tuple[Operand, ...]) -> None:
-        axis, start = self.axis % out.rank, 0
-        for part in parts:
+        axis = self.axis % out.rank
+        start_with(out, parts[0])
+        start = parts[0].shape[axis]
+        for part in parts[1:]:
             with grid(part.shape) as at:
                 out[replaced(at, axis, at[axis] + start)] = part[at]
             start = let(start + part.shape[axis])

@@ -1,8 +1,8 @@
 """Decide which parameters each function borrows, and record their positions in its attribute `Borrowed`.
 
 A caller hands over its reference for any other parameter. Borrowing saves a retain and a release, so a parameter
-is borrowed unless the function keeps it or a part of it, or a tail call hands it an object that nobody else would
-release. The idea is that of Ullrich and de Moura, "Counting Immutable Beans".
+is borrowed unless the function keeps or updates it or a part of it, or a tail call hands it an object that nobody
+else would release. The idea is that of Ullrich and de Moura, "Counting Immutable Beans".
 `vm/bytecode/refcount.py` then places the counts.
 """
 
@@ -105,6 +105,8 @@ class _Analysis:
                     self._block(clause.body, is_tail)
             case Call(Global(name), args):
                 self._call(self._module.functions[name], list(args), is_tail)
+            case Apply(operator, args) if operator.starts_with_first:
+                self._keep(args[0])
             case _ if isinstance(value, ATOMS):
                 self._origin[var] = self._origin.get(value)
             case _ if not isinstance(value, Apply | CallHost | CallKernel | RefRead):

@@ -16,11 +16,13 @@ from batonvm.kernels.codegen import write_kernel
 from batonvm.kernels.interpreter import KernelError, run_kernel
 from batonvm.kernels.llvm import FunctionText
 from batonvm.kernels.user import Passing, UserRecipe, lower_user_kernel
+from batonvm.vm.boundary.context import borrowed_context
 from batonvm.vm.bytecode.layouts import Layouts
 from batonvm.vm.bytecode.program import Program
 from batonvm.vm.llvm.machine_code import MachineCode
 from batonvm.vm.llvm.native_module import NativeModule, load_words, store_word
-from batonvm.vm.runtime.context import Field, Status, borrowed_context
+from batonvm.vm.runtime.fields import Field, Status
+from batonvm.vm.runtime.words import words_at, write_words
 
 
 def read(text):
@@ -82,16 +84,16 @@ class Compiled:
                 words += arg.shape
                 outputs.append(arg)
             elif arg.ndim:
-                headers.append(np.array([1, arg.ctypes.data, 0, 0, arg.ndim, *arg.shape], "uint64"))
+                headers.append(np.array([0, 0, arg.ctypes.data, 0, 0, 0, 0, arg.ndim, *arg.shape], "uint64"))
                 words.append(headers[-1].ctypes.data)
             else:
                 words.append(int.from_bytes(arg.tobytes(), "little"))
-        frame = np.array(words, "uint64")
         with borrowed_context() as context:
-            if (status := context.run(self.entry, frame.ctypes.data)) != Status.FINISHED:
-                error = self.native.error(context, status, -1)
+            write_words(context.frame, np.array(words, "uint64").view("int64").tolist())
+            if (status := context.run(self.entry, 0)) != Status.FINISHED:
+                error = self.native.error(context.words, status, -1)
                 return error.message, context.words[Field.SITE] and error.line
-            for output, tensor in zip(outputs, frame.tolist(), strict=False):
+            for output, tensor in zip(outputs, words_at(context.frame, len(outputs)), strict=True):
                 data = ctypes.c_uint64.from_address(tensor + 8 * TensorWord.DATA).value
                 ctypes.memmove(output.ctypes.data, data, output.nbytes)
         return None

@@ -9,18 +9,25 @@ import numpy as np
 
 from ...ir.dtypes import FLOATS, NAMES, TABLE, highest, lowest
 from ...ir.types import TensorType
-from ..values import Shape
+from ..values import Closure, KeptTensor, Reference, Shape
 from .foreign_tensors import foreign_array
 
 
 class MisfitError(Exception):
     """A value is not of the type that is needed. The caller knows which parameter it is for."""
 
+    path = ""  # from the value to the part at fault, such as `[3].fields[0]`
+
+
+def misfit_text(misfit: Exception, name: str) -> str:
+    """`name` is that of the whole value."""
+    return f"at {name}{misfit.path}, {misfit}" if isinstance(misfit, MisfitError) and misfit.path else str(misfit)
+
 
 def described(value: Any) -> str:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic | KeptTensor):
         return str(TensorType(value.shape, value.dtype.name))
-    if isinstance(value, Shape):
+    if isinstance(value, Shape | Closure | Reference):
         return repr(value)
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
@@ -53,14 +60,14 @@ def shape_fits(shape: tuple[int, ...], wanted: tuple[object, ...]) -> bool:
 
 def own_type(value: Any) -> TensorType:
     """For a generic parameter. Python numbers are int32 and float32, as literals are."""
-    array = _as_array(value, None)
+    array = value if isinstance(value, KeptTensor) else _as_array(value, None)
     if array.dtype.name not in TABLE:
         raise MisfitError(f"{described(value)} is not a value that a program can take")
     is_literal = isinstance(value, int | float | list) and not isinstance(value, np.generic)
     return TensorType(array.shape, literal_dtype(array) if is_literal else array.dtype.name)
 
 
-def literal_dtype(numbers: np.ndarray) -> str:
+def literal_dtype(numbers: np.ndarray | KeptTensor) -> str:
     """64 bits narrow to 32."""
     return {"int64": "int32", "float64": "float32"}.get(numbers.dtype.name, numbers.dtype.name)
 

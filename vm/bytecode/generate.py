@@ -16,8 +16,8 @@ from ...ir.expr import Binding, Block, Constant, Expr, Function, Global, Var, ta
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
 from ...ir.operator import Operator
-from ...ir.traversal import FreeVariables, children, reachable
-from ...ir.types import ANY, DataType, TupleType, Type, held_types
+from ...ir.traversal import FreeVariables, children, reachable, types_within
+from ...ir.types import ANY, AnyType, DataType, FuncType, RefType, TupleType, Type, held_types
 from ...kernels.lowering import Recipe
 from ...kernels.user import Passing, UserRecipe, argument_passing
 from ...ops.application import is_open
@@ -26,8 +26,10 @@ from ...passes.type_rules.kernel_calls import in_kernel_order
 from . import instructions as op
 from .instructions import Code, Instruction, Reg
 from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kernel_rep, rep_of
+from .moves import with_early_moves
 from .outlines import head_of
 from .program import Origin, Program, Routine
+from .python_callers import python_callers
 from .recipes import kernel_call
 from .refcount import with_counts
 from .reuse import with_reuse
@@ -49,7 +51,10 @@ class _Generator:
         self._positions: dict[Hashable, int] = {}  # of kernels and of constants
         self._closures: list[Routine] = []
         routines = [_Writer(self, self.results[name]).function(name, f) for name, f in functions.items()]
-        self.program.routines += [with_reuse(replace(r, code=with_counts(r))) for r in routines + self._closures]
+        for arity, (function, callee) in python_callers(module, entries).items():
+            self.program.python_callers[arity] = self.closure(function, [callee])
+        for routine in [with_early_moves(each, self.program.layouts) for each in routines + self._closures]:
+            self.program.routines.append(with_reuse(replace(routine, code=with_counts(routine)), self.program.kernels))
 
     def site(self, *spans: Span | None) -> int:
         self.program.sites += spans
@@ -65,6 +70,13 @@ class _Generator:
         if (number := self._positions.setdefault(key, len(table))) == len(table):
             table.append(item)
         return number
+
+    def may_cycle(self, content: Type) -> bool:
+        """Whether a value of this type may lead back to a reference that holds it."""
+        within = types_within([content], self.module.types)
+        is_recursive = any(isinstance(type, DataType) for type in within)
+        hiding = AnyType | FuncType | RefType if is_recursive else AnyType | FuncType
+        return bool(content.variables) or any(isinstance(type, hiding) for type in within)
 
     def closure(self, function: Function, captured: list[Var]) -> Layout:
         code = ClosureCode(len(self.numbers) + len(self._closures), len(function.params))
@@ -275,7 +287,9 @@ class _Writer:
             case expr.RefRead(ref):
                 return self._define(OBJECT, op.ReadRef, self._atom(ref))
             case expr.RefWrite(ref, content):
-                self._code.append(op.WriteRef(*self._atoms([ref, content], [OBJECT, OBJECT])))
+                cell, new = self._atoms([ref, content], [OBJECT, OBJECT])
+                may_cycle = self._generator.may_cycle(self._module.type_of(content))
+                self._code.append(op.WriteRef(cell, new, may_cycle, self._site()))
                 return self._tuple(var, [])
         return self._atom(value)
 

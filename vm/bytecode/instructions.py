@@ -81,7 +81,7 @@ class LoadScalar(Instruction):
 
 @instruction
 class LoadConstant(Instruction):
-    """dst := the immortal tensor number `constant`"""
+    """dst := the tensor number `constant`, which is never freed"""
 
     dst: Annotated[Reg, Role.LENDS]
     constant: int
@@ -135,20 +135,23 @@ class ReadRef(Instruction):
 
 @instruction
 class WriteRef(Instruction):
-    """The content of ref := src, and the old content is released"""
+    """The content of ref := src, and the old content is released. If that `may_cycle`, the collector is told"""
 
     ref: Annotated[Reg, Role.BORROWS]
     src: Annotated[Reg, Role.CONSUMES]
+    may_cycle: bool = True
+    site: int = 0
 
 
 @instruction
 class CallKernel(Instruction):
-    """dsts := kernel(args); its operators are at the sites from `site` on"""
+    """dsts := kernel(args); its operators are at the sites from `site` on. A result may take the memory of `spent`"""
 
     dsts: Annotated[Regs, Role.DEFINES]
     kernel: int
     args: Annotated[Regs, Role.BORROWS]
     site: int
+    spent: Annotated[Reg | None, Role.BORROWS] = None  # an argument that is released next
 
 
 @instruction

@@ -3,7 +3,8 @@
 A register or a field has a *representation*: a dtype for an unboxed scalar, `ENUM` for a data type whose
 constructors have no fields, or `OBJECT`. An `OBJECT` is a 64-bit word that describes itself. If its low bit is set
 it is an immediate, `payload << 32 | layout << 1 | 1`. Otherwise it is the address of `layout << 32 | count`,
-followed by the fields. A count of 0 means immortal. Generic code sees only `OBJECT`s.
+followed by the fields. A count of 0 or less is never changed: it marks a constant or a kept object.
+Generic code sees only `OBJECT`s.
 """
 
 from __future__ import annotations
@@ -49,7 +50,13 @@ class Primitive:
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    value: str | None
+    """A string, None, or what else Python gives a program to pass on."""
+
+    value: Any
+
+
+GUEST = Text(None)  # as the head of an immediate, its payload may tell which of Python's objects it is
+_COMMON_TUPLES = 9  # lengths that have the same layouts in all programs, so that kept values pass between them
 
 
 # What an object is. A string is the dtype of a boxed scalar.
@@ -73,13 +80,12 @@ class Layout:
 
     @cached_property
     def slots(self) -> tuple[int, ...]:
-        """The word of each field. The counted fields come first, so that freeing needs only their number."""
-        order = sorted(range(len(self.reps)), key=lambda index: self.reps[index] != OBJECT)
-        return tuple(slot + 1 for slot in sorted(range(len(order)), key=order.__getitem__))
+        """The word of each field. The counted fields come first, so that freeing needs only their number.
 
-    @cached_property
-    def scalar_fields(self) -> list[tuple[int, str]]:
-        return [(index, rep) for index, rep in enumerate(self.reps) if rep in DTYPES]
+        The slot of a payload is 0.
+        """
+        order = sorted(range(len(self.reps)), key=lambda index: self.reps[index] != OBJECT)
+        return tuple(slot + (not self.is_immediate) for slot in sorted(range(len(order)), key=order.__getitem__))
 
     @cached_property
     def holds_array(self) -> bool:
@@ -94,6 +100,15 @@ class Layout:
     def immediate(self) -> int:
         return self.number << 1 | 1
 
+    @property
+    def header(self) -> int:
+        """Without a count or a payload."""
+        return self.immediate if self.is_immediate else self.number << 32
+
+    @property
+    def bytes(self) -> int:
+        return 8 * (1 + len(self.reps))
+
     def __str__(self) -> str:
         head = self.head
         if isinstance(head, ClosureCode):
@@ -104,7 +119,7 @@ class Layout:
 
 
 class Layouts:
-    """A program's layouts, by number. An argument may add one later; such objects are immortal."""
+    """A program's layouts, by number. An argument may add one later."""
 
     def __init__(self, module: Module) -> None:
         self.all: list[Layout] = []
@@ -115,6 +130,8 @@ class Layouts:
             self.add(dtype, (dtype,))
         # A kernel may overwrite such a scalar, so as an object it is a tensor with a header.
         self.stored_scalars = frozenset(dtype for dtype, rank in module.overwritten if rank == 0)
+        for fields in range(_COMMON_TUPLES):
+            self.of(Kind.TUPLE, fields)
         if module.is_relax:  # a cast must know every layout that can pass it
             for head, fields in [*[(Kind.SHAPE, n) for n in range(MAX_RANK + 1)], *[(Primitive(d), 1) for d in DTYPES]]:
                 self.of(head, fields)
@@ -134,6 +151,9 @@ class Layouts:
                 self.all.append(Layout(len(self.all), head, reps))
                 self._by_key[head, len(reps)] = self.all[-1]
             return self._by_key[head, len(reps)]
+
+    def number_of(self, head: Head, fields: int) -> int | None:
+        return layout.number if (layout := self._by_key.get((head, fields))) else None
 
     def of(self, head: Head, fields: int) -> Layout:
         """Tuples and references can be seen through a generic type, so all their fields are `OBJECT`s."""

@@ -52,6 +52,9 @@ class Program:
     kernels: list[Recipe | UserRecipe] = field(default_factory=list)
     constants: list[np.ndarray] = field(default_factory=list)
     sites: list[Span | None] = field(default_factory=list)
+    python_callers: dict[int, Layout] = field(default_factory=dict)  # by arity: the closure around a Python function
+    # Whether a static size may be false, and so is checked where a kernel needs it. None if that is not known.
+    guards_sizes: bool | None = None
 
     def rewrite(self, change: Callable[[Instruction, Routine], Sequence[Instruction]]) -> None:
         """Put what `change` gives in the place of each instruction."""

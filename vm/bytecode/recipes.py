@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,10 @@ from ...ir.expr import Apply, Binding, Constant, Expr, Projection, Tuple, Var
 from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.types import ShapeType, TupleType, held_tensors, held_types
-from ...kernels.lowering import Literal, Recipe, Result, Step
+from ...kernels.lowering import Literal, Recipe, Result, Step, reusable_inputs
+from ...kernels.user import UserRecipe
 from ...passes.machinery.aliases import Aliases
+from .layouts import OBJECT, Rep, kernel_rep
 
 Input = tuple[Expr, int | None]  # an atom, or a field of an atom that is a tuple
 
@@ -80,7 +82,15 @@ def kernel_call(
     outputs = () if isinstance(last.value, Apply) else tuple(results[var] for var in returned)
     result_types = held_tensors(last.var.type)
     may_share = all(type.shape for type in result_types) and aliases.may_share(var, *_first_input(steps[-1], inputs))
-    return KernelCall(Recipe(tuple(types), tuple(steps), result_types, outputs, may_share), list(inputs), spans)
+    recipe = Recipe(tuple(types), tuple(steps), result_types, outputs, may_share)
+    return KernelCall(replace(recipe, reusable=reusable_inputs(recipe)), list(inputs), spans)
+
+
+def operand_reps(recipe: Recipe | UserRecipe) -> list[Rep]:
+    """How its kernel takes each operand."""
+    if isinstance(recipe, Recipe):
+        return list(map(kernel_rep, recipe.inputs))
+    return [OBJECT if is_in_place else kernel_rep(type) for type, is_in_place in recipe.operands]
 
 
 def _first_input(step: Step, inputs: Iterable[Input]) -> tuple[Expr | None, int | None]:

@@ -1,22 +1,27 @@
 """Build a new object in the cell of one that has just died, where the two are of one size.
 
-`Dismantle` then gives the cell instead of freeing it, or nothing if the object is still shared. The idea is that of
-Reinking, Xie, de Moura and Leijen, "Perceus: Garbage Free Reference Counting with Reuse".
+`Dismantle` then gives the cell instead of freeing it, or nothing if the object is still shared. Likewise a kernel is
+told of an operand that is released after it. The idea is that of Reinking, Xie, de Moura and Leijen, "Perceus:
+Garbage Free Reference Counting with Reuse".
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
+from ...kernels.lowering import Recipe
+from ...kernels.user import UserRecipe
 from . import instructions as op
-from .instructions import Code, Reg, Role
+from .instructions import Code, Instruction, Reg, Role
 from .layouts import CELL, Layout
 from .program import Routine
 
 _HORIZON = 64  # instructions in which a new object is looked for
 
 
-def with_reuse(routine: Routine) -> Routine:
+def with_reuse(routine: Routine, kernels: Sequence[Recipe | UserRecipe]) -> Routine:
     registers = list(routine.registers)
 
     def rewritten(code: Code) -> Code:
@@ -25,6 +30,8 @@ def with_reuse(routine: Routine) -> Routine:
             instruction = done[at]
             if branches := instruction.operands(Role.BRANCHES):
                 done[at] = instruction.with_branches([rewritten(branch) for branch in branches])
+            elif isinstance(instruction, op.CallKernel) and isinstance(recipe := kernels[instruction.kernel], Recipe):
+                done[at] = _with_spent(instruction, recipe, map(done.__getitem__, range(at + 1, len(done))))
             elif isinstance(instruction, op.Dismantle):
                 rest = _reusing(tuple(done[at + 1 : at + _HORIZON]), len(registers), instruction.layout, _HORIZON)
                 if rest is not None:
@@ -34,6 +41,13 @@ def with_reuse(routine: Routine) -> Routine:
 
     code = rewritten(routine.code)
     return replace(routine, code=code, registers=tuple(registers))
+
+
+def _with_spent(call: op.CallKernel, recipe: Recipe, following: Iterable[Instruction]) -> op.CallKernel:
+    releases = takewhile(lambda each: isinstance(each, op.Release | op.Dismantle), following)
+    released = [each.obj for each in releases if isinstance(each, op.Release)] if recipe.reusable else []
+    spent = [reg for at in recipe.reusable if (reg := call.args[at]) in released and call.args.count(reg) == 1]
+    return replace(call, spent=spent[0]) if spent else call
 
 
 def _reusing(code: Code, cell: Reg, layout: Layout, horizon: int) -> Code | None:

@@ -92,7 +92,7 @@ def _outline(value: Any) -> Any:
         return value.dtype.name, value.shape
     if isinstance(value, Closure):
         return Closure
-    return type(value), [step for step, _ in _parts(value)], constructor_of(value)
+    return ADT if isinstance(value, ADT) else type(value), [step for step, _ in _parts(value)], constructor_of(value)
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:

@@ -15,7 +15,8 @@ from ...base.errors import Span
 from ...ir.dtypes import DTYPES
 from ...ir.expr import Constant, Constructor, Expr, Var
 from ...ir.types import ANY, UNIT
-from ..boundary.crossing import Boundary
+from ..boundary.crossing import Crossing
+from ..boundary.host_calls import copies_of
 from ..bytecode import instructions as op
 from ..bytecode.instructions import Instruction, Role
 from ..bytecode.layouts import OBJECT, Kind
@@ -104,11 +105,11 @@ class _NotingCode(_Noting, CompiledExecutor):
                 code += [op.Box(boxed, reg, site), note, op.Release(boxed)] if is_scalar else [note]
         return code
 
-    def call_host(self, memory: Any, callee: Any, args: Sequence[Any], type: Any, span: Span | None) -> Any:
+    def call_host(self, crossing: Crossing, callee: Any, places: Sequence[int], type: Any, span: Span | None) -> int:
         if callee != _NOTE:
-            return super().call_host(memory, callee, args, type, span)
-        self.history.add(span, Boundary(memory, self._module, self, copies=True).receive(args[0], ANY))
-        return memory.make(Kind.TUPLE, [])
+            return super().call_host(crossing, callee, places, type, span)
+        self.history.add(span, *copies_of(crossing, places, [ANY]))
+        return crossing.answer((), UNIT)
 
 
 class NotingBytecode(_NotingCode, BytecodeExecutor):

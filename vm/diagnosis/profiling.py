@@ -20,7 +20,7 @@ from ..bytecode.instructions import Code, Instruction
 from ..bytecode.program import Program, Routine
 from ..executors.native import NativeExecutor
 from ..faults import MAX_INTERPRETED_DEPTH, TOO_DEEP
-from ..runtime.context import LOG_CAPACITY
+from ..runtime.fields import LOG_CAPACITY
 
 MAX_TRACED_EVENTS = 500_000
 
@@ -41,23 +41,26 @@ class Part:
 
 
 class Profile:
-    """For each part: its calls, its nanoseconds without those of its callees, and the heap's peak while it ran."""
+    """For each part: its calls, its nanoseconds without those of its callees, the heap's peak while it ran, and
+    the bytes that it copied since it could not update a tensor, append to it or read it where it was.
+    """
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = list(parts)
-        self.calls, self.nanoseconds, self.peak_bytes = (np.zeros(len(parts), "int64") for _ in range(3))
+        self.calls, self.nanoseconds, self.peak_bytes, self.copied_bytes = np.zeros((4, len(parts)), "int64")
         self.events = np.zeros((0, 3), "int64")  # the first ones, as (part, event, time)
         self.is_whole = True  # whether those are all
         self._running: tuple[int, int] | None = None  # a part, and since when
 
     def add(self, log: np.ndarray, lost: int) -> None:
-        """A row is a mark, the time and the heap's peak since the last. `lost` is time that the profiler took."""
+        """A row is a mark, the time, and the heap's peak and the copied bytes since the last. `lost` is our time."""
         parts, events = np.divmod(log[:, 0], len(Event))
         times = log[:, 1] - lost
         part, since = self._running or (parts[0], times[0])
         running = np.append(part, parts[:-1])
         np.add.at(self.nanoseconds, running, np.diff(times, prepend=since))
         np.maximum.at(self.peak_bytes, running, log[:, 2])
+        np.add.at(self.copied_bytes, running, log[:, 3])
         np.add.at(self.calls, parts[events == Event.ENTERS], 1)
         self._running = parts[-1], times[-1]
         room = MAX_TRACED_EVENTS - len(self.events)
@@ -79,7 +82,7 @@ class ProfilingExecutor(NativeExecutor):
         self.program.rewrite(marking.marked)
         self.program.routines = [replace(each, code=marking.entered(each)) for each in self.program.routines]
         self.profile, self._lost = Profile(list(marking.parts)), 0
-        self._log = np.zeros((1 + LOG_CAPACITY, 3), "int64")  # its first word counts the rows after the first
+        self._log = np.zeros((1 + LOG_CAPACITY, 4), "int64")  # its first word counts the rows after the first
         super()._link({"mark_log": self._log.ctypes.data})
 
     def empty_log(self) -> None:

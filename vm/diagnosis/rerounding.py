@@ -9,13 +9,14 @@ import numpy as np
 from ...ir.dtypes import NAMES, epsilon, is_float
 from ...ir.expr import Apply
 from ...ops.layers.normalization import BatchNorm
+from ..boundary.crossing import Crossing
 from ..executors.debug import DebugExecutor, Evaluation
 from ..values import Record
 
 
 class _Evaluation(Evaluation):
-    def __init__(self, executor: DebugExecutor) -> None:
-        super().__init__(executor)
+    def __init__(self, executor: DebugExecutor, crossing: Crossing) -> None:
+        super().__init__(executor, crossing)
         self._random = np.random.default_rng(0)
 
     def _apply(self, apply: Apply, args: list[Any]) -> Any:

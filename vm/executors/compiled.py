@@ -19,10 +19,12 @@ from ...ir.operator import Operator
 from ...ir.relations import outline
 from ...ir.traversal import for_entries
 from ...ir.types import ANY, TensorType, TupleType, Type
+from ...passes.lowering.guard_shapes import may_have_false_sizes
 from ...passes.lowering.specialise import sharpened, with_parameter_types
 from ...passes.machinery.builder import BlockBuilder
 from ...passes.machinery.dedup import fresh_copy
 from ...passes.pipeline import COMPILING, Pass, run_passes
+from ..boundary.conventions import Conventions
 from ..boundary.relax_arguments import argument_type, narrowed
 from ..bytecode.generate import generate
 from ..bytecode.program import Compiled, Program
@@ -35,7 +37,10 @@ KEPT_VARIANTS = 64  # of one function or operator; each holds a few hundred kilo
 def compile_program(
     module: Module, entries: Sequence[str], verify: bool = False, passes: Iterable[Pass] = COMPILING
 ) -> Program:
-    return generate(run_passes(for_entries(entries, module), passes, verify), entries)
+    module = for_entries(entries, module)
+    program = generate(run_passes(module, passes, verify), entries)
+    program.guards_sizes = may_have_false_sizes(module)
+    return program
 
 
 class CompiledExecutor(Executor):
@@ -60,10 +65,18 @@ class CompiledExecutor(Executor):
             return self._saved.program
         return compile_program(self._module, list(self.entries), self._verify, self._passes)
 
+    @cached_property
+    def conventions(self) -> Conventions:
+        return Conventions(self._module, self.program.layouts, self._overwritten, self.program.guards_sizes)
+
+    def caller_of_python(self, arity: int) -> Any:
+        return layout.head if (layout := self.program.python_callers.get(arity)) else None
+
     def linked(self) -> Self:
         with self._linking:
             if not self._is_linked:
                 self._link()
+                self.conventions  # noqa: B018 (two threads must not make one each)
                 self._is_linked = True
         return self
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +12,7 @@ from ...base.errors import ExecutionError, Span, enters_library
 from ...base.memory import OBJECT_BYTES, require_room
 from ...ir import expr
 from ...ir.dtypes import INDEX, NAMES
-from ...ir.expr import Binding, Block, Constant, Expr, Function, Global, Var, tail_binding
+from ...ir.expr import Binding, Block, Constant, Expr, Function, Var, tail_binding
 from ...ir.limits import deep_recursion
 from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
@@ -21,14 +20,18 @@ from ...ir.traversal import FreeVariables, used_by
 from ...ir.types import ShapeType, Type
 from ...kernels.interpreter import KernelError, new_buffer, run_kernel
 from ...ops.application import evaluate, map_tensors
+from ...passes.lowering.guard_shapes import may_have_false_sizes
 from ...passes.pipeline import REFERENCE, run_passes
 from ...passes.type_rules.kernel_calls import in_kernel_order
-from ..boundary.crossing import RecordMemory
-from ..bytecode.layouts import Kind, Primitive, Text
+from ..boundary.conventions import Conventions
+from ..boundary.crossing import Crossing
+from ..boundary.transfer import RecordMemory, Transfer
+from ..bytecode.layouts import Kind, Layouts, Primitive, Text
 from ..bytecode.outlines import head_of, misfit_message
+from ..bytecode.python_callers import python_callers
 from ..faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, add_calls, fault, out_of_memory
-from ..values import Record
-from .executor import Executor, Invocation
+from ..values import Closure, Record
+from .executor import Executor, interpret
 
 _Environment = dict[Expr, Any]
 
@@ -48,14 +51,15 @@ class _Code:
 
 
 class Evaluation(RecordMemory):
-    def __init__(self, executor: DebugExecutor) -> None:
+    def __init__(self, executor: DebugExecutor, crossing: Crossing) -> None:
+        self.transfer = Transfer(crossing, self)
         self._executor, self._module = executor, executor.lowered
         self._functions, self._local_code, self._free = executor.functions, executor.local_code, FreeVariables()
         self._blame: Span | None = None
         self._calls: list[Span | None] = []  # that wait for their results
 
     def call(self, name: str, args: list[Any]) -> Any:
-        return self.call_closure(self._atom(Global(name), {}), args)
+        return self.call_closure(Record(_Code(self._functions[name]), ()), args)
 
     def call_closure(self, closure: Any, args: list[Any]) -> Any:
         try:
@@ -64,9 +68,6 @@ class Evaluation(RecordMemory):
         except ExecutionError as error:
             add_calls(error, reversed(self._calls))
             raise
-
-    def check_for_leaks(self, result: Any) -> None:
-        """Python's collector owns these values."""
 
     def _run(self, block: Block, env: _Environment) -> Any:
         """Frames are kept on a list. A call or a branch in tail position adds none."""
@@ -128,7 +129,9 @@ class Evaluation(RecordMemory):
             return Record(Text(atom.value), ())
         if isinstance(atom, expr.ShapeExpr):
             return Record(Kind.SHAPE, [np.array(size, INDEX) for size in atom.type.sizes])
-        return Record(_Code(self._functions[atom.name], reference=atom.span), ())
+        if atom not in self._local_code:
+            self._local_code[atom] = _Code(self._functions[atom.name], reference=atom.span)
+        return Record(self._local_code[atom], ())
 
     def _value(self, var: Var, value: Expr, env: _Environment) -> Any:
         match value:
@@ -156,9 +159,7 @@ class Evaluation(RecordMemory):
             case expr.MatchCast(operand, outline):
                 return self._cast(self._atom(operand, env), outline, value.span)
             case expr.CallHost(function, args, type):
-                return self._executor.call_host(
-                    self, function, [self._atom(arg, env) for arg in args], type, value.span
-                )
+                return self.transfer.call_host(function, [self._atom(arg, env) for arg in args], type, value.span)
             case expr.CallKernel():
                 return self._call_kernel(value, env)
         return self._atom(value, env)
@@ -209,9 +210,17 @@ class DebugExecutor(Executor):
         self.functions = dict(self.lowered.functions)
         self.local_code: dict[Expr, _Code] = {}
         self.max_depth = MAX_INTERPRETED_DEPTH
+        self.conventions = Conventions(
+            module, Layouts(self.lowered), self._overwritten, may_have_false_sizes(used_by(entries, module))
+        )
+        callers = python_callers(self.lowered, entries).items()
+        self._python_callers = {arity: _Code(function, [callee]) for arity, (function, callee) in callers}
 
-    def _invocation(self) -> AbstractContextManager[Invocation]:
-        return nullcontext(self.evaluation(self))
+    def caller_of_python(self, arity: int) -> Any:
+        return self._python_callers.get(arity)
+
+    def _invoke(self, crossing: Crossing, callee: str | Closure) -> None:
+        interpret(self.evaluation(self, crossing), callee)
 
 
 _TRANSFERS = (expr.Call, expr.If, expr.Match)

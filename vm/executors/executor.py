@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from operator import getitem
 from traceback import clear_frames
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any, NamedTuple, Protocol
 
 from ...base.contexts import setting
-from ...base.errors import CompileError, ExecutionError, Span, counted
+from ...base.errors import CompileError, ExecutionError, Span, counted, known_as
+from ...base.recent import Recent
 from ...ir.expr import PRINT, Function
-from ...ir.limits import deep_recursion, usual_recursion
+from ...ir.limits import deep_recursion
 from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.traversal import types_within
-from ...ir.types import ANY, UNIT, AnyType, FuncType, Hole, RefType, Type, TypeTooLargeError, substitute
+from ...ir.types import AnyType, FuncType, Hole, RefType, Type, TypeTooLargeError, substitute
 from ...passes.type_rules.kernel_calls import overwritten_kinds
-from ..boundary.crossing import Boundary, Memory, RecordMemory
+from ..boundary.adapting import usable_type
+from ..boundary.context import borrowed_context
+from ..boundary.conventions import Conventions
+from ..boundary.crossing import Crossing
 from ..boundary.host import host_function
-from ..boundary.tensor_arguments import MisfitError
+from ..boundary.host_calls import call_host
+from ..boundary.plans import Case, Plan, Plans, Use
+from ..boundary.tensor_arguments import MisfitError, misfit_text
+from ..boundary.transfer import Transfer
+from ..bytecode.layouts import OBJECT, Layouts, Rep
 from ..faults import out_of_memory
-from ..values import Closure
+from ..runtime.words import word_at, write_words
+from ..values import Closure, Reference
 
-Roles = Sequence[tuple[str, Span | None]]  # how an error names each argument, and where it points
 _SHALLOW_TYPE = 50  # levels that fit on any Python stack
+_KEPT_SIGNATURES = 256
 _is_muted = ContextVar("is muted", default=False)
 
 
@@ -37,15 +44,21 @@ def muted() -> AbstractContextManager[bool]:
     return setting(_is_muted, True)
 
 
-class Invocation(Memory, Protocol):
-    """One call: the memory that its values live in, and the means to run it."""
+class Role(NamedTuple):
+    """How an error speaks of an argument, and where it points."""
 
-    def call(self, name: str, args: list[Any]) -> Any: ...
+    text: str
+    name: str
+    span: Span | None
 
-    def call_closure(self, closure: Any, args: list[Any]) -> Any: ...
 
-    def check_for_leaks(self, result: Any) -> None:
-        """Release the result. Any object that remains is a bug."""
+class Signature(NamedTuple):
+    """The plans for calls of one function. A closure is its own first argument."""
+
+    plans: Plans
+    arguments: Case
+    result: Plan
+    is_simple: bool  # it has no holes to fill, and no deep types
 
 
 class UnknownFunctionError(CompileError, KeyError):
@@ -72,10 +85,13 @@ def can_trade_closures(function: Function, module: Module) -> bool:
 class Executor:
     """Runs the functions `entries` of a module."""
 
+    checks_leaks = False
+
     def __init__(self, module: Module, entries: Sequence[str]) -> None:
         self._module = module
         self.entries = {name: module.functions[name] for name in entries}
         self._overwritten = overwritten_kinds(module)
+        self._signatures: Recent[Signature] = Recent(_KEPT_SIGNATURES)
 
     def __getitem__(self, name: str) -> Entry:
         return Entry(self, name, self.entries[name])
@@ -92,8 +108,27 @@ class Executor:
 
         return cls(unarchived(module), entries)
 
-    def _invocation(self) -> AbstractContextManager[Invocation]:
+    @cached_property
+    def conventions(self) -> Conventions:
+        return Conventions(self._module, Layouts(self._module), self._overwritten, None)
+
+    @cached_property
+    def may_give_closures(self) -> bool:
+        return any(can_trade_closures(function, self._module) for function in self.entries.values())
+
+    def caller_of_python(self, arity: int) -> Any:
+        """The head of a closure that calls the Python function which it captures, or None."""
+
+    def _representations(self, name: str) -> Sequence[Rep]:
+        """Of the parameters of a function and then of its result, in the frame."""
+        return [OBJECT] * len(self.entries[name].type.parts)
+
+    def _invoke(self, crossing: Crossing, callee: str | Closure) -> None:
+        """Take the arguments from the context's frame, and put the result there."""
         raise NotImplementedError
+
+    def _check_for_leaks(self, crossing: Crossing) -> None:
+        """If `checks_leaks`. The result has been converted."""
 
     @property
     def overwrites_arguments(self) -> bool:
@@ -107,41 +142,58 @@ class Executor:
         raise NotImplementedError
 
     def call_host(
-        self, memory: Memory, callee: str | Operator, args: Sequence[Any], type: Type, span: Span | None
-    ) -> Any:
-        """Python gets copies of the arguments, and the program a copy of the result."""
-        boundary = Boundary(memory, self._module, self, copies=True)
-        try:
-            function = host_function(callee) if isinstance(callee, str) else partial(self.apply_open, callee)
-            copies = [boundary.receive(arg, ANY) for arg in args]
-            with usual_recursion():
-                result = () if callee == PRINT and _is_muted.get() else function(*copies)
-            if result is None:
-                _require_unwritten(callee, copies, Boundary(memory, self._module, self, copies=True), args)
-            return boundary.send(() if result is None and type is UNIT else result, type)
-        except MisfitError as misfit:
-            raise ExecutionError(f"the result of `{callee}`: {misfit}", span) from None
-        except MemoryError:
-            raise ExecutionError(out_of_memory(), span) from None
-        except ExecutionError as error:
-            raise (error if error.span else error.__class__(error.message, span, error.help)) from None
+        self, crossing: Crossing, callee: str | Operator, places: Sequence[int], type: Type, span: Span | None
+    ) -> int:
+        return call_host(crossing, self._host_function, callee, places, type, span)
 
-    def call_closure(self, closure: Closure, args: Sequence[Any]) -> Any:
+    def _host_function(self, callee: str | Operator) -> Callable[..., Any]:
+        if isinstance(callee, Operator):
+            return partial(self.apply_open, callee)
+        return (lambda *_: ()) if callee == PRINT and _is_muted.get() else host_function(callee)
+
+    def signature(self, callee: str | FuncType, keeps: bool = False) -> Signature:
+        """For a function by its name, or for a closure by its type. One with holes serves a single call."""
+        type = self.entries[callee].type if isinstance(callee, str) else callee
+        make = deep_recursion()(partial(self._new_signature, callee, type, Use.KEEPER if keeps else Use.USER))
+        return make() if type.type_params or type.variables else self._signatures.get((callee, keeps), make)
+
+    def _new_signature(self, callee: str | FuncType, type: FuncType, use: Use) -> Signature:
+        plans, holes = Plans(self.conventions), {param: Hole() for param in type.type_params}
+        *params, result = [substitute(part, holes) for part in type.parts]
+        *reps, result_rep = self._representations(callee) if isinstance(callee, str) else [OBJECT] * len(type.parts)
+        arguments = [plans.of(param, Use.USER, rep) for param, rep in zip(params, reps, strict=True)]
+        case = plans.arguments(arguments if isinstance(callee, str) else [plans.of(None, Use.HIDDEN), *arguments])
+        is_simple = not (holes or type.variables) and type.depth <= _SHALLOW_TYPE
+        return Signature(plans, case, plans.of(result, use, result_rep), is_simple)
+
+    def call_closure(self, closure: Closure, args: Sequence[Any], keeps: bool = False) -> Any:
         try:
-            type = Boundary.usable_type(closure)
+            type = known_as(FuncType, usable_type(closure))
         except MisfitError as misfit:
             raise ExecutionError(str(misfit)) from None
-        assert isinstance(type, FuncType)
         if len(args) != len(type.params):
             raise ExecutionError(f"{closure} takes {counted(len(type.params), 'argument')}, but is given {len(args)}")
-        return self.run(closure, type, args, [(f"argument {n + 1} of {closure}", None) for n in range(len(args))])
 
-    def run(self, callee: str | Closure, type: FuncType, args: Sequence[Any], roles: Roles) -> Any:
+        def role(at: int) -> Role:
+            return Role(f"argument {at} of {closure}" if at else str(closure), "argument", None)
+
+        return self.run(closure, self.signature(type, keeps), (closure.content, *args), role)
+
+    def content_of(self, reference: Reference) -> Any:
+        with borrowed_context() as context:
+            crossing = Crossing(self, context, plans := Plans(self.conventions))
+            crossing.takes_copies = True
+            crossing.send(plans.single(plans.of(None, Use.HIDDEN)), (reference.content,), context.frame)
+            return crossing.receive(plans.of(reference.type and reference.type.parts[0]), context.frame + 8)
+
+    def run(
+        self, callee: str | Closure, signature: Signature, args: tuple[Any, ...], role: Callable[[int], Role]
+    ) -> Any:
         try:
-            if type.type_params or type.depth > _SHALLOW_TYPE:
-                with deep_recursion():
-                    return self._run(callee, _instantiated(type), args, roles)
-            return self._run(callee, type.parts, args, roles)
+            if signature.is_simple:
+                return self._run(callee, signature, args, role)
+            with deep_recursion():
+                return self._run(callee, signature, args, role)
         except ExecutionError as error:
             if error.message.startswith(out_of_memory()):  # whoever handles it may want that memory
                 clear_frames(error.__traceback__)
@@ -150,45 +202,54 @@ class Executor:
             pass  # to be rid of its traceback, whose frames hold the memory that the error needs
         raise ExecutionError(out_of_memory(), self.entries[callee].span if isinstance(callee, str) else None)
 
-    def _run(self, callee: str | Closure, types: Sequence[Type], args: Sequence[Any], roles: Roles) -> Any:
-        with self._invocation() as invocation:
-            boundary = Boundary(invocation, self._module, self, self._overwritten)
-            sent = _send_all(boundary, args, types, roles)
-            try:
-                if isinstance(callee, str):
-                    returned = invocation.call(callee, sent)
-                else:
-                    returned = invocation.call_closure(boundary.send_closure(callee), sent)
-                result = boundary.receive(returned, boundary.solver.resolve(types[-1]))
-            finally:
-                boundary.finish()
-            invocation.check_for_leaks(returned)
-            return result
-
-
-def _require_unwritten(callee: str | Operator, copies: Sequence[Any], boundary: Boundary, args: Sequence[Any]) -> None:
-    """A function that returns nothing may mean to write to its arguments, and the program would not see that."""
-    for copy, arg in zip(copies, args, strict=True):
-        if isinstance(copy, np.ndarray) and copy.tobytes() != boundary.receive(arg, ANY).tobytes():
-            advice = "return the new tensor, or call the function with R.call_dps_packed"
-            raise ExecutionError(f"`{callee}` writes to an argument, which is not supported", help=advice)
-
-
-def _send_all(boundary: Boundary, args: Sequence[Any], types: Sequence[Type], roles: Roles) -> list[Any]:
-    sent = []
-    for arg, type, (role, span) in zip(args, types, roles, strict=False):
+    def _run(
+        self, callee: str | Closure, signature: Signature, args: tuple[Any, ...], role: Callable[[int], Role]
+    ) -> Any:
+        plans, arguments, plan, is_simple = signature
+        crossing = Crossing(self, context := borrowed_context(), plans)
         try:
-            sent.append(boundary.send(arg, type))
-        except (MisfitError, TypeTooLargeError) as misfit:
-            raise ExecutionError(f"{role}: {misfit}", span) from None
-        except MemoryError:
-            raise ExecutionError(f"{role}: {out_of_memory()}", span) from None
-    return sent
+            _send_arguments(crossing, arguments, args, role)
+            self._invoke(crossing, callee)
+            if not is_simple and plan.type and plan.type.variables:
+                plan = plans.of(crossing.solver.resolve(plan.type), plan.use)
+            result = crossing.receive(plan, context.frame)
+            if crossing.has_cells:
+                crossing.commit()
+            elif self.checks_leaks:
+                self._check_for_leaks(crossing)
+            return result
+        finally:
+            context.hand_back()
+            if self._overwritten:
+                crossing.write_back()
 
 
-def _instantiated(type: FuncType) -> list[Type]:
-    holes = {param: Hole() for param in type.type_params}
-    return [substitute(part, holes) for part in type.parts]
+class Interpreter(Protocol):
+    transfer: Transfer
+
+    def call(self, name: str, args: list[Any]) -> Any: ...
+
+    def call_closure(self, closure: Any, args: list[Any]) -> Any: ...
+
+
+def interpret(interpreter: Interpreter, callee: str | Closure) -> Any:
+    """`Executor._invoke` for one that computes on objects of its own. Also gives the result as one of those."""
+    transfer = interpreter.transfer
+    count = len(transfer.owner.entries[callee].params) if isinstance(callee, str) else 1 + callee.head.arity
+    args = [transfer.take(transfer.context.frame + 8 + 8 * at) for at in range(count)]
+    result = interpreter.call(callee, args) if isinstance(callee, str) else interpreter.call_closure(args[0], args[1:])
+    write_words(transfer.context.frame, [transfer.give(result)])
+    transfer.hand_over()
+    return result
+
+
+def _send_arguments(crossing: Crossing, case: Case, args: tuple[Any, ...], role: Callable[[int], Role]) -> None:
+    try:
+        crossing.send(case, args, crossing.context.frame)
+    except (MisfitError, TypeTooLargeError, MemoryError) as misfit:
+        text, name, span = role(word_at(crossing.context.frame))
+        cause = out_of_memory() if isinstance(misfit, MemoryError) else misfit_text(misfit, name)
+        raise ExecutionError(f"{text}: {cause}", span) from None
 
 
 class Entry:
@@ -199,22 +260,47 @@ class Entry:
         self.name = self.__name__ = name
         self._type = self.function.type
         self._has_open_params = any(type.is_open for type in self._type.params)
-        self._roles = [(f"parameter `{param.name}` of @{self.name}", param.span) for param in self.function.params]
+        self._count = len(function.params)
+        self._signature: Signature | None = None  # once it is known to serve every call
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if named or len(args) != len(self._roles):
+        if self._signature is None or named or len(args) != self._count:
+            return self._call(args, named, keeps=False)
+        return self.executor.run(self.name, self._signature, args, self._role)
+
+    def keep(self, /, *args: Any, **named: Any) -> Any:
+        """Call it, but leave the tensors of the result on the machine's side, as `KeptTensor`s."""
+        return self._call(args, named, keeps=True)
+
+    def by_name(self, /, *args: Any, **named: Any) -> dict[str, Any]:
+        """Call it, and give the results under the names that the model has for them."""
+        if not (names := self.function.attrs.get("result_names")):
+            raise ExecutionError(f"@{self.name} has no names for its results", self.function.span)
+        result = self(*args, **named)
+        return dict(zip(names, [result] if len(names) == 1 else result, strict=True))
+
+    def _call(self, args: tuple[Any, ...], named: Mapping[str, Any], keeps: bool) -> Any:
+        if named or len(args) != self._count:
             args = in_parameter_order(self.name, self.function, args, named)
-        executor, name = (
-            self.executor.specialised(self.name, args) if self._has_open_params else (self.executor, self.name)
-        )
-        return executor.run(name, self._type, args, self._roles)
+        executor, name = self.executor, self.name
+        if self._has_open_params:
+            executor, name = executor.specialised(name, args)
+        signature = executor.signature(name, keeps)
+        if signature.is_simple and not (keeps or self._has_open_params):
+            self._signature = signature
+        return executor.run(name, signature, args, self._role)
+
+    def _role(self, at: int) -> Role:
+        param = self.function.params[at]
+        return Role(f"parameter `{param.name}` of @{self.name}", param.name, param.span)
 
     def checked_arguments(self, args: Sequence[Any]) -> tuple[Any, ...]:
         """As the function would give them back: numbers and lists have become arrays and data values."""
-        with deep_recursion():
-            boundary = Boundary(RecordMemory(), self.executor._module, self.executor)
-            sent = _send_all(boundary, args, _instantiated(self._type), self._roles)
-            return tuple([boundary.receive(value, None) for value in sent])
+        checker = Executor(self.executor._module, [self.name])
+        plans, arguments, _, _ = checker.signature(self.name)
+        with deep_recursion(), borrowed_context() as context:
+            _send_arguments(crossing := Crossing(checker, context, plans), arguments, tuple(args), self._role)
+            return tuple([crossing.receive(plans.of(None), context.frame + 8 + 8 * at) for at in range(len(args))])
 
     def __repr__(self) -> str:
         return f"<@{self.name}: {self._type}>"

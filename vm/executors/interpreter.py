@@ -8,29 +8,34 @@ mnemonic's name.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...base.errors import ExecutionError, InternalError
-from ...base.memory import OBJECT_BYTES, own_copy, require_room
+from ...base.memory import OBJECT_BYTES, require_room
 from ...ir.dtypes import NAMES
-from ...ir.scalar import Local
 from ...kernels.llvm import FunctionText
+from ...kernels.lowering import Recipe
+from ...kernels.user import UserRecipe
+from ..boundary.context import Context, borrowed_context
+from ..boundary.crossing import Crossing
+from ..boundary.plans import Case, Plan, Plans, Use
+from ..boundary.transfer import Transfer
 from ..bytecode import instructions as op
 from ..bytecode.instructions import INSTRUCTIONS, Instruction, Reg
 from ..bytecode.layouts import OBJECT, Kind, Layout, Rep, Text, kernel_rep
 from ..bytecode.outlines import Opened, misfit_message
 from ..bytecode.program import Routine
+from ..bytecode.recipes import operand_reps
 from ..faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, add_calls, fault
 from ..llvm.machine_code import MachineCode
 from ..llvm.native_module import NativeModule, load_words, store_word
-from ..runtime.context import Context, Status, borrowed_context
-from ..runtime.words import Image, scalar_bits, scalar_from_bits, take_tensor, words_at
+from ..runtime.fields import Status
+from ..values import Closure
 from .compiled import CompiledExecutor
-from .executor import Invocation
+from .executor import interpret
 
 _IMMORTAL = -1
 
@@ -57,7 +62,9 @@ class _Frame:
 
 
 class Interpretation:
-    def __init__(self, executor: BytecodeExecutor, context: Context) -> None:
+    def __init__(self, executor: BytecodeExecutor, crossing: Crossing, context: Context) -> None:
+        """The kernels run in `context`, which is not that of the call's arguments."""
+        self.transfer = Transfer(crossing, self)
         self._executor, self._program, self._context = executor, executor.program, context
         self._handlers = {declared: getattr(self, f"_{declared.mnemonic}") for declared in INSTRUCTIONS}
         self._frames: list[_Frame] = []
@@ -118,18 +125,12 @@ class Interpretation:
 
     def open(self, value: Any) -> Opened:
         if isinstance(value, Layout | np.ndarray):
-            return (value.head, ()) if isinstance(value, Layout) else own_copy(value)
-        return own_copy(value.fields[0]) if _alive(value).layout.holds_array else (value.layout.head, value.fields)
-
-    def array_behind(self, value: Any) -> Any:
-        return value.fields[0] if isinstance(value, _Object) and value.layout.head is Kind.TENSOR else value
+            return (value.head, ()) if isinstance(value, Layout) else value
+        return value.fields[0] if _alive(value).layout.holds_array else (value.layout.head, value.fields)
 
     def array_in(self, value: Any) -> Any:
         """That of a tensor or a scalar, boxed or not. Any other value stays itself."""
         return value.fields[0] if isinstance(value, _Object) and value.layout.holds_array else value
-
-    def sharing(self, value: Any) -> int | None:
-        return id(value) if isinstance(value, _Object) and value.count != 1 else None
 
     def set_content(self, reference: Any, content: Any) -> None:
         reference.fields[0] = self._from_host(content, OBJECT)
@@ -205,9 +206,7 @@ class Interpretation:
 
     def _call_host(self, call: op.CallHost, registers: list[Any]) -> None:
         args, span = _read(registers, call.args), self._program.sites[call.site]
-        registers[call.dst] = self._from_host(
-            self._executor.call_host(self, call.callee, args, call.result, span), OBJECT
-        )
+        registers[call.dst] = self._from_host(self.transfer.call_host(call.callee, args, call.result, span), OBJECT)
 
     def _retain(self, retain: op.Retain, registers: list[Any]) -> None:
         _retained(registers[retain.obj])
@@ -238,23 +237,18 @@ class Interpretation:
     # Kernels
 
     def _call_kernel(self, call: op.CallKernel, registers: list[Any]) -> None:
-        context, image, args = self._context, Image(32), _read(registers, call.args)
-        words = [image.add_tensor(arg.fields[0]) if isinstance(arg, _Object) else scalar_bits(arg) for arg in args]
-        frame = image.add([call.site, *words, *[0] * len(call.dsts)])
-        image.flush()
-        if (status := context.run(self._executor.kernel_entries[call.kernel], frame)) != Status.FINISHED:
-            raise self._executor.native.error(context, status, self._blamed_site)
-        reps, results = self._frames[-1].routine.registers, words_at(frame + 8 * (len(words) + 1), len(call.dsts))
-        tensors = {word: None for dst, word in zip(call.dsts, results, strict=True) if reps[dst] == OBJECT}
-        arrays = {word: take_tensor(context, word) for word in tensors}
-        for dst, word in zip(call.dsts, results, strict=True):
-            if reps[dst] == OBJECT:
-                registers[dst] = self._new(self._array_layout(arrays[word]), [arrays[word]])
-                context.runtime.release(context.address, word)
-            else:
-                registers[dst] = scalar_from_bits(word, reps[dst])
-        context.give_back_grants()
-        require_room(sum([array.nbytes for array in arrays.values()]), is_taken=True)
+        context, (arguments, results) = self._context, self._executor.kernel_plans[call.kernel]
+        crossing, args = Crossing(self._executor, context, arguments.plans), _read(registers, call.args)
+        crossing.send(arguments, (call.site, *map(self.array_in, args)), context.frame)
+        status = context.run(self._executor.kernel_entries[call.kernel], self._executor.conventions.rows)
+        if status != Status.FINISHED:
+            raise self._executor.native.error(context.words, status, self._blamed_site)
+        arrays = [crossing.receive(plan, context.frame + 8 * at) for at, plan in enumerate(results)]
+        context.clear()
+        for dst, array in zip(call.dsts, arrays, strict=True):
+            is_object = self._frames[-1].routine.registers[dst] == OBJECT
+            registers[dst] = self._new(self._array_layout(array), [array]) if is_object else array
+        require_room(sum([array.nbytes for array in arrays]), is_taken=True)
 
     # Control
 
@@ -325,30 +319,34 @@ class BytecodeExecutor(CompiledExecutor):
                 self.program, f"kernels, bounds checked: {self._verify}", self._written, names, {}
             )
         self.kernel_entries = [self.native.symbols[name] for name in names]
+        plans = Plans(self.conventions)
+        self.kernel_plans = [_kernel_plans(plans, recipe) for recipe in self.program.kernels]
 
     def _written(self) -> NativeModule:
         native = NativeModule(self.program, check_bounds=self._verify)
-        for number in range(len(native.kernels)):
-            self._write_kernel_entry(native, number)
+        for number, recipe in enumerate(self.program.kernels):
+            _write_kernel_entry(native, number, recipe)
         return native
 
-    def _write_kernel_entry(self, native: NativeModule, number: int) -> None:
-        """The frame holds the site and the arguments, a word each, and then room for the results."""
-        out, recipe = FunctionText(native.text), self.program.kernels[number]
-        reps = [
-            "int32",
-            *[param.dtype if isinstance(param, Local) else OBJECT for param in native.kernels[number].params],
-        ]
-        site, *args = load_words(out, "%frame", reps)
-        for position, result in enumerate(native.call_kernel(out, number, site, args)):
-            store_word(out, "%frame", len(reps) + position, result, kernel_rep(recipe.results[position]))
-        out.do("ret void")
-        out.finish(f"void @enter{number}(ptr %context, ptr %frame)", recipe.name)
-
-    @contextmanager
-    def _invocation(self) -> Iterator[Invocation]:
+    def _invoke(self, crossing: Crossing, callee: str | Closure) -> None:
         with borrowed_context() as context:
-            yield self.interpretation(self, context)
+            interpretation = self.interpretation(self, crossing, context)
+            interpretation.check_for_leaks(interpret(interpretation, callee))
+
+
+def _kernel_plans(plans: Plans, recipe: Recipe | UserRecipe) -> tuple[Case, list[Plan]]:
+    arguments = [plans.of(None, Use.HIDDEN, rep) for rep in ("int32", *operand_reps(recipe))]
+    return plans.arguments(arguments), [plans.of(None, Use.USER, kernel_rep(type)) for type in recipe.results]
+
+
+def _write_kernel_entry(native: NativeModule, number: int, recipe: Recipe | UserRecipe) -> None:
+    """From its second word, the frame holds the site and the arguments. The results go to its start."""
+    out = FunctionText(native.text)
+    site, *args = load_words(out, "%frame", ["int32", *operand_reps(recipe)], first=1)
+    for position, result in enumerate(native.call_kernel(out, number, site, args)):
+        store_word(out, "%frame", position, result, kernel_rep(recipe.results[position]))
+    out.do("ret void")
+    out.finish(f"void @enter{number}(ptr %context, ptr %frame)", recipe.name)
 
 
 def _alive(value: _Object) -> _Object:

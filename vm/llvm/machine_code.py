@@ -22,7 +22,8 @@ from ...kernels.cache import SOURCE_FOLDERS, cached, folder, version
 from ...kernels.llvm import Unit
 from ..bytecode.program import Compiled, Origin, Program
 from ..faults import TOO_DEEP, fault, out_of_memory
-from ..runtime.context import Context, Field, Status, runtime
+from ..runtime.fields import Field, Status
+from ..runtime.library import runtime
 from .native_module import NativeModule
 
 
@@ -55,14 +56,13 @@ class MachineCode:
     def made_for(self) -> str:
         return " ".join([version().hex(), *jit.target()])
 
-    def error(self, context: Context, status: int, blame: int) -> ExecutionError:
-        """The error for a status other than FINISHED. `blame` is a site, or -1."""
-        values = context.words[Field.FAULT_VALUES : Field.HOST_REGISTERS]
+    def error(self, context: memoryview, status: int, blame: int) -> ExecutionError:
+        """The error for a status other than FINISHED, given the context's words. `blame` is a site, or -1."""
         if status >= 0:
-            message = self._messages[status].format(*values)
+            message = self._messages[status].format(*context[Field.FAULT_VALUES : Field.HOST_REGISTERS])
         else:
-            message = TOO_DEEP if status == Status.OUT_OF_STACK else out_of_memory(values[0])
-        return fault(message, self._sites[context.words[Field.SITE]], self._sites[blame] if blame >= 0 else None)
+            message = TOO_DEEP if status == Status.OUT_OF_STACK else out_of_memory(context[Field.WANTED_BYTES])
+        return fault(message, self._sites[context[Field.SITE]], self._sites[blame] if blame >= 0 else None)
 
 
 def _compiled(native: NativeModule, object_code: Callable[[Unit], bytes]) -> list[bytes]:

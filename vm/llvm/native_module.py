@@ -17,7 +17,7 @@ from ...kernels.lowering import Recipe, lower
 from ...kernels.unit_strides import with_unit_strides
 from ..bytecode.layouts import Rep
 from ..bytecode.program import Program
-from ..runtime.context import runtime
+from ..runtime.library import runtime
 
 
 def rep_type(rep: Rep) -> str:
@@ -68,8 +68,11 @@ class NativeModule:
     def message_number(self, message: str) -> int:
         return self.messages.setdefault(message, len(self.messages))
 
-    def call_kernel(self, out: FunctionText, number: int, site: str, args: Sequence[str]) -> list[str]:
+    def call_kernel(
+        self, out: FunctionText, number: int, site: str, args: Sequence[str], spent: str = "0"
+    ) -> list[str]:
         kernel = self.kernels[number]
+        args = [*args, spent][: len(kernel.params)]  # one that can reuse an operand has a further parameter
         operands = [f"{passed_type(param)} {arg}" for param, arg in zip(kernel.params, args, strict=True)]
         type = returned_type(kernel)
         results = out.value(f"call {type} @kernel{number}({', '.join(['ptr %context', f'i32 {site}', *operands])})")

@@ -16,11 +16,11 @@ from ..bytecode.instructions import Code, Reg
 from ..bytecode.layouts import ENUM, OBJECT, ClosureCode, Layout, Rep
 from ..bytecode.program import Program, Routine
 from ..faults import NO_CLAUSE
-from ..runtime.context import Field, Status, template
+from ..runtime.fields import Field, Status
+from ..runtime.library import template
 from .casts import branch_on_outline, layout_number
 from .native_module import NativeModule, from_word, load_words, rep_type, store_word, to_word
 
-_LAYOUT_TYPE = "{i64, i64, ptr}"
 # LLVM's optimiser takes more than linear time in the length of a function. A longer routine is an unrolled model,
 # whose time goes into its kernels, so it becomes a plain list of calls. One that loops is worth more effort.
 _MAX_OPTIMISED_INSTRUCTIONS = 1_000
@@ -36,10 +36,10 @@ _marks = cache(lambda: template("marks.ll"))
 
 
 def translate(program: Program) -> NativeModule:
-    """Exports `layouts`, and `enter<N>` for each routine that Python may call. Imports the table `constants`."""
+    """Exports `enter<N>` for each routine that Python may call. Imports the table `constants`."""
     native = NativeModule(program)
-    rows = [f"{_LAYOUT_TYPE} {_layout_row(layout)}" for layout in program.layouts.all]
-    native.text.tables["layouts"] = f"[{len(rows)} x {_LAYOUT_TYPE}]", f"[{', '.join(rows)}]"
+    codes = [f"ptr {_code_of(layout)}" for layout in program.layouts.all]
+    native.text.tables["closure_code"] = f"[{len(codes)} x ptr]", f"[{', '.join(codes)}]"
     native.text.declare("@constants = external constant i64")
     requests: dict[op.Instruction, int] = {request: number for number, request in enumerate(program.requests())}
     fallible = _fallible_callees(program, native.checking_kernels)
@@ -85,13 +85,8 @@ def _fallible_callees(program: Program, checking_kernels: set[int]) -> set[int]:
     return set(dependencies_first(waiting, callers))
 
 
-def _bytes(layout: Layout) -> int:
-    return 8 * (1 + len(layout.reps))
-
-
-def _layout_row(layout: Layout) -> str:
-    code = f"@routine{layout.head.function}" if isinstance(layout.head, ClosureCode) else "null"
-    return f"{{i64 {_bytes(layout)}, i64 {layout.reps.count(OBJECT)}, ptr {code}}}"
+def _code_of(layout: Layout) -> str:
+    return f"@routine{layout.head.function}" if isinstance(layout.head, ClosureCode) else "null"
 
 
 def _pass_arguments(out: FunctionText, values: Sequence[str], reps: Sequence[Rep]) -> str:
@@ -187,7 +182,7 @@ class _Translator:
     def _box(self, box: op.Box) -> None:
         out, rep, value = self._out, self._rep(box.src), self._values[box.src]
         if rep in self._program.layouts.stored_scalars:
-            described = f"i64 1, i64 {BYTES[rep]}, i64 0, i64 {DTYPES.index(rep)}"
+            described = f"i64 1, i64 0, i64 {DTYPES.index(rep)}"
             value = out.value(f"call i64 @new_tensor(ptr %context, i32 {box.site}, {described})")
             bits = from_word(out, to_word(out, self._values[box.src], rep), as_bits(rep))
             out.do(f"store i{8 * BYTES[rep]} {bits}, ptr {self._data(value)}")
@@ -216,7 +211,7 @@ class _Translator:
         )
 
     def _allocated(self, layout: Layout, fields: Sequence[Reg], site: int, cell: Reg | None = None) -> str:
-        out, wanted = self._out, f"ptr %context, i32 {site}, i64 {_bytes(layout)}"
+        out, wanted = self._out, f"ptr %context, i32 {site}, i64 {layout.bytes}"
         pointer = out.value(
             f"call ptr @allocate({wanted})" if cell is None else f"call ptr @reuse({wanted}, ptr {self._values[cell]})"
         )
@@ -238,12 +233,13 @@ class _Translator:
         old = self._word(cell, 1)
         store_word(self._out, cell, 1, self._values[write.src], OBJECT)
         self._out.do(f"call void @release(ptr %context, i64 {old})")
+        if write.may_cycle:
+            self._native.text.declare("declare void @suspect(ptr, i32, i64) nounwind")
+            self._out.do(f"call void @suspect(ptr %context, i32 {write.site}, i64 {self._values[write.ref]})")
 
     def _writable(self, writable: op.Writable) -> None:
-        self._values[writable.dst] = self._owned_copy(self._values[writable.src], writable.site)
-
-    def _owned_copy(self, word: str, site: int) -> str:
-        return self._out.value(f"call i64 @writable(ptr %context, i32 {site}, i64 {word})")
+        call = f"call i64 @writable(ptr %context, i32 {writable.site}, i64 {self._values[writable.src]})"
+        self._values[writable.dst] = self._out.value(call)
 
     def _expect(self, expect: op.Expect) -> None:
         fits, misfits = branch_on_outline(self._out, self._values[expect.obj], expect.form, self._program.layouts)
@@ -261,10 +257,11 @@ class _Translator:
 
     def _call_host(self, call: op.CallHost) -> None:
         self._ask_host(call, call.args)
-        self._values[call.dst] = self._owned_copy(self._word("%context", Field.ARGUMENTS), call.site)
+        self._values[call.dst] = self._word("%context", Field.ARGUMENTS)
 
     def _call_kernel(self, call: op.CallKernel) -> None:
-        results = self._native.call_kernel(self._out, call.kernel, str(call.site), [self._values[a] for a in call.args])
+        args, spent = [self._values[arg] for arg in call.args], "0" if call.spent is None else self._values[call.spent]
+        results = self._native.call_kernel(self._out, call.kernel, str(call.site), args, spent)
         for dst, result in zip(call.dsts, results, strict=True):
             self._values[dst] = result
 
@@ -279,8 +276,8 @@ class _Translator:
 
     def _call_closure(self, call: op.CallClosure) -> None:
         out = self._out
-        row = f"ptr @layouts, i64 {layout_number(out, self._values[call.closure])}"
-        code = out.value(f"load ptr, ptr {out.value(f'getelementptr inbounds {_LAYOUT_TYPE}, {row}, i32 2')}")
+        row = f"getelementptr inbounds ptr, ptr @closure_code, i64 {layout_number(out, self._values[call.closure])}"
+        code = out.value(f"load ptr, ptr {out.value(row)}")
         self._check_stack(call.site)
         with self._on_call_stack(call, _ANY_CLOSURE):
             self._invoke(call.dst, f"i64 {code}", (call.closure, *call.args))
@@ -383,7 +380,7 @@ class _Translator:
         is_last, is_shared = out.branch(out.value(f"call i1 @count_down(i64 {self._values[dismantle.obj]})"))
         out.start(is_last)
         if dismantle.cell is None:
-            out.do(f"call void @deallocate(ptr %context, ptr {pointer}, i64 {_bytes(layout)})")
+            out.do(f"call void @deallocate(ptr %context, ptr {pointer}, i64 {layout.bytes})")
         for index in sorted(set(counted).difference(dismantle.kept)):
             out.do(f"call void @release(ptr %context, i64 {fields[index]})")
         out.do(f"br label %{after}")
@@ -398,7 +395,7 @@ class _Translator:
     def _free_cell(self, free: op.FreeCell) -> None:
         out, cell = self._out, self._values[free.cell]
         with out.when(out.value(f"icmp ne ptr {cell}, null")):
-            out.do(f"call void @deallocate(ptr %context, ptr {cell}, i64 {_bytes(free.layout)})")
+            out.do(f"call void @deallocate(ptr %context, ptr {cell}, i64 {free.layout.bytes})")
 
     def _mark(self, mark: op.Mark) -> None:
         self._native.text.declare(_marks())

@@ -1,9 +1,9 @@
 ; What every compiled module inlines: allocation, reference counts, the stack check and polls.
-; `vm/runtime/context.py` fills in the byte offsets of the context's fields, and the limits.
+; `vm/runtime/library.py` fills in the byte offsets of the context's fields, and the limits.
 
 define internal ptr @allocate(ptr %context, i32 %site, i64 %bytes) alwaysinline #0 {
   %is_small = icmp ule i64 %bytes, $SMALL_BYTES
-  br i1 %is_small, label %small, label %large
+  br i1 %is_small, label %small, label %refill
 small:
   %lists = getelementptr i8, ptr %context, i64 $FREE_LISTS
   %list = getelementptr i8, ptr %lists, i64 %bytes
@@ -26,11 +26,8 @@ carved:
   store ptr %after, ptr %next.at
   ret ptr %next
 refill:
-  %fresh = call preserve_mostcc ptr @carve_from_next_chunk(ptr %context, i32 %site, i64 %bytes)
+  %fresh = call preserve_mostcc ptr @allocate_slowly(ptr %context, i32 %site, i64 %bytes)
   ret ptr %fresh
-large:
-  %big = call ptr @allocate_large(ptr %context, i32 %site, i64 %bytes)
-  ret ptr %big
 }
 
 define internal ptr @reuse(ptr %context, i32 %site, i64 %bytes, ptr %cell) alwaysinline #0 {
@@ -58,7 +55,8 @@ large:
   ret void
 }
 
-; The count is the low half of the header. One that reaches 2^31 reads as negative, and the object is then immortal.
+; The count is the low half of the header. It is 0 for a constant and negative for a kept object, and then stays so.
+; One that reaches 2^31 reads as negative too.
 define internal void @retain(i64 %word) alwaysinline #0 {
   %is_immediate = trunc i64 %word to i1
   br i1 %is_immediate, label %done, label %object
@@ -139,6 +137,42 @@ yield:
   br label %done
 done:
   ret i1 false
+}
+
+; A kernel's operand without gaps, but along the axes whose bits are set: itself, or a copy that `drop_compact` frees.
+define internal i64 @compact(ptr %context, i32 %site, i64 %tensor, i64 %axes) alwaysinline #0 {
+  %header = inttoptr i64 %tensor to ptr
+  %data.at = getelementptr i8, ptr %header, i64 $TENSOR_DATA
+  %data = load ptr, ptr %data.at
+  %has_gaps = icmp eq ptr %data, null
+  br i1 %has_gaps, label %copy, label %same
+copy:
+  %new = call i64 @without_gaps(ptr %context, i32 %site, i64 %tensor, i64 %axes) cold
+  ret i64 %new
+same:
+  ret i64 %tensor
+}
+
+define internal void @drop_compact(ptr %context, i64 %compact, i64 %tensor) alwaysinline #0 {
+  %is_copy = icmp ne i64 %compact, %tensor
+  br i1 %is_copy, label %drop, label %done
+drop:
+  call void @release_object(ptr %context, i64 %compact) cold
+  br label %done
+done:
+  ret void
+}
+
+; The tensor whose sizes and data say where the elements of this one lie: itself, or the store of a window with gaps.
+define internal i64 @room_of(i64 %tensor) alwaysinline #0 {
+  %header = inttoptr i64 %tensor to ptr
+  %data.at = getelementptr i8, ptr %header, i64 $TENSOR_DATA
+  %owner.at = getelementptr i8, ptr %header, i64 $TENSOR_OWNER
+  %data = load ptr, ptr %data.at
+  %owner = load i64, ptr %owner.at
+  %has_gaps = icmp eq ptr %data, null
+  %room = select i1 %has_gaps, i64 %owner, i64 %tensor
+  ret i64 %room
 }
 
 define internal ptr @fault_values(ptr %context) alwaysinline #0 {

@@ -1,4 +1,5 @@
-; Log a mark of the profiler, with the time and the most that the heap has held since the last. True if the log is full.
+; Log a mark of the profiler, with the time, the most that the heap has held since the last and what was copied.
+; True if the log is full.
 
 @mark_log = external global i64
 declare i32 @clock_gettime(i32, ptr)
@@ -30,12 +31,17 @@ define internal i1 @mark(ptr %context, i64 %mark) noinline #0 {
   %before = load i64, ptr @mark_log
   %count = add i64 %before, 1
   store i64 %count, ptr @mark_log
-  %mark.at = getelementptr [3 x i64], ptr @mark_log, i64 %count, i64 0
-  %time.at = getelementptr [3 x i64], ptr @mark_log, i64 %count, i64 1
-  %bytes.at = getelementptr [3 x i64], ptr @mark_log, i64 %count, i64 2
+  %mark.at = getelementptr [4 x i64], ptr @mark_log, i64 %count, i64 0
+  %time.at = getelementptr [4 x i64], ptr @mark_log, i64 %count, i64 1
+  %bytes.at = getelementptr [4 x i64], ptr @mark_log, i64 %count, i64 2
   store i64 %mark, ptr %mark.at
   store i64 %time, ptr %time.at
   store i64 %bytes, ptr %bytes.at
+  %copied.at = getelementptr i8, ptr %context, i64 $COPIED_BYTES
+  %copies.at = getelementptr [4 x i64], ptr @mark_log, i64 %count, i64 3
+  %copied = load i64, ptr %copied.at
+  store i64 %copied, ptr %copies.at
+  store i64 0, ptr %copied.at
   %is_full = icmp eq i64 %count, $LOG_CAPACITY
   ret i1 %is_full
 }

@@ -1,5 +1,5 @@
 ; The process's pool of threads. It serves one job at a time, and whoever finds it busy does its own tasks.
-; `vm/runtime/context.py` fills in the limits.
+; `vm/runtime/library.py` fills in the limits.
 
 declare i32 @pthread_attr_init(ptr)
 declare i32 @pthread_attr_setstacksize(ptr, i64)

@@ -2,6 +2,8 @@
 ; A block starts with the next one, and its third word is its size. Nobody waits for the list: whoever finds it in
 ; use goes to the C library. So it is safe across a fork too.
 
+declare ptr @malloc(i64)
+declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
 
 @spare_blocks = internal global ptr null
@@ -21,7 +23,7 @@ define internal i1 @is_worth_keeping(i64 %bytes) alwaysinline #0 {
 }
 
 ; Such blocks come in sixteen sizes for each power of two, so that one serves for a slightly different shape.
-define internal i64 @block_size(i64 %bytes) #0 {
+define i64 @block_size(i64 %bytes) #0 {
   %zeros = call i64 @llvm.ctlz.i64(i64 %bytes, i1 false)
   %ones = lshr i64 -1, %zeros
   %slack = lshr i64 %ones, 5
@@ -34,7 +36,7 @@ define internal i64 @block_size(i64 %bytes) #0 {
 }
 
 ; A spare block of this size, or a new one, or null. Before a new one, the spares are cut down to `budget` bytes.
-define internal ptr @take_block(i64 %bytes, i64 %budget) #0 {
+define ptr @take_block(i64 %bytes, i64 %budget) noinline #0 {
 entry:
   %is_kept = call i1 @is_worth_keeping(i64 %bytes)
   br i1 %is_kept, label %lock, label %new

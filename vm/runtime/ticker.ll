@@ -1,22 +1,56 @@
 ; A thread that makes the main thread's call pause now and then, so that Python can handle Ctrl-C and other signals.
-; It never needs the GIL. `vm/runtime/ticker.py` calls these functions with the GIL, and so one at a time.
+; It never needs the GIL. Its public functions are called with the GIL, and so one at a time.
 
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @pthread_cond_timedwait(ptr, ptr, ptr)
+declare i64 @pthread_self()
 
 @ticker_words = internal global [2 x i64] zeroinitializer ; the main thread's context or null, and whether it ticks
+@main_thread = internal global i64 0
 @ticker = internal global i64 0 ; the thread, until it is joined
 @ticker_must_stop = internal global i1 false
 @ticker_mutex = internal global [16 x i64] zeroinitializer
 @ticker_wakeup = internal global [16 x i64] zeroinitializer
 
-; At first, and in the child of a fork. Gives the address of the two words.
-define ptr @reset_ticker() #0 {
+; At first, and in the child of a fork.
+define void @reset_ticker(i64 %main_thread) #0 {
+  store i64 %main_thread, ptr @main_thread
+  store ptr null, ptr @ticker_words
   store i64 0, ptr @ticker
   call void @set_ticking(i64 0)
   call i32 @pthread_mutex_init(ptr @ticker_mutex, ptr null)
   call i32 @pthread_cond_init(ptr @ticker_wakeup, ptr null)
-  ret ptr @ticker_words
+  ret void
+}
+
+; Say which context this thread now runs in, or null. A context's memory must never be unmapped.
+define void @watch_call(ptr %context) #0 {
+  %thread = call i64 @pthread_self()
+  %main_thread = load i64, ptr @main_thread
+  %is_main = icmp eq i64 %thread, %main_thread
+  br i1 %is_main, label %watch, label %done
+watch:
+  store atomic ptr %context, ptr @ticker_words seq_cst, align 8
+  call void @resume_ticker()
+  br label %done
+done:
+  ret void
+}
+
+; Start the thread, if a call needs it.
+define void @resume_ticker() #0 {
+  %context = load ptr, ptr @ticker_words
+  %at = getelementptr i64, ptr @ticker_words, i64 1
+  %is_ticking = load atomic i64, ptr %at seq_cst, align 8
+  %has_call = icmp ne ptr %context, null
+  %has_stopped = icmp eq i64 %is_ticking, 0
+  %is_needed = and i1 %has_call, %has_stopped
+  br i1 %is_needed, label %start, label %done
+start:
+  call void @start_ticker()
+  br label %done
+done:
+  ret void
 }
 
 define internal void @set_ticking(i64 %is_ticking) #0 {
@@ -26,7 +60,7 @@ define internal void @set_ticking(i64 %is_ticking) #0 {
 }
 
 ; If the system refuses the thread, the call still runs, and the next tries again.
-define void @start_ticker() #0 {
+define internal void @start_ticker() noinline #0 {
   call void @stop_ticker()
   store i1 false, ptr @ticker_must_stop
   %thread = call i64 @start_thread(ptr @tick)
@@ -37,7 +71,7 @@ define void @start_ticker() #0 {
   ret void
 }
 
-define void @stop_ticker() #0 {
+define void @stop_ticker() noinline #0 {
   %thread = load i64, ptr @ticker
   %exists = icmp ne i64 %thread, 0
   br i1 %exists, label %stop, label %done

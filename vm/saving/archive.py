@@ -19,7 +19,7 @@ from ...ir.dtypes import TABLE, advice_on, is_available
 from ...ir.limits import recursion_in_c
 from .records import Table, read_table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = struct.Struct("<8sQQ32sQ")  # magic, version, the file's length, checksum, the table's length
 _CHECKED_FROM = _HEADER.size - 8
 _ALIGNMENT = 64

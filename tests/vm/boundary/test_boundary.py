@@ -90,7 +90,7 @@ def test_a_returned_closure_keeps_its_state(executor):
     tick, cell = executable["main"](5)
     assert (tick(False), executable["call"](tick), cell.value) == (5, 10, 10)
     failure(tick, True)
-    assert cell.value == 15
+    assert cell.value == 10
     executable["reset"](cell)
     assert tick(False) == 105
 
@@ -100,7 +100,8 @@ def test_only_a_fitting_closure_of_the_same_executable_is_taken(executor):
     tick, _ = one["main"](5)
     assert "another executable" in failure(other["call"], tick).message
     assert "but got fn (bool) -> int64" in failure(one["misuse"], tick).message
-    assert "a Python function" in failure(one["call"], lambda x: 1).message
+    assert "but got 1" in failure(one["call"], 1).message
+    assert "only one that this executable returned" in failure(one["reset"], lambda: 1).message
     assert "takes 1 argument" in failure(tick).message
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from batonvm import ADT
 from batonvm.base.errors import InternalError
+from batonvm.vm.boundary import context
 from batonvm.vm.bytecode import generate, instructions
 from batonvm.vm.executors import debug, interpreter
-from batonvm.vm.runtime import context
-from batonvm.vm.runtime.context import Field
+from batonvm.vm.runtime.fields import Field
 from support import assert_interruptible, failure, floats, function
 
 FAULTY = """def @main(%mode: int32, %x: Tensor[(?), float32]) {

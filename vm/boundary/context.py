@@ -1,0 +1,146 @@
+"""The native context of one call: its stack, its heap, and the way in and out.
+
+A call shares no counted object with any other, so counts need no atomics. A fault jumps straight back to Python and
+the whole heap is then emptied, so compiled code has no clean-up paths.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import resource
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...base import memory
+from ..runtime.fields import CHUNK_BYTES, Field, Status
+from ..runtime.library import runtime
+from ..runtime.words import word_at
+from .bridge import bridge
+
+_STACK_BYTES = 1 << 30
+# What an idle context keeps of its stack, and as much of its heap. One may keep a lot, and the others a little.
+_LARGE_RESERVE_BYTES, _SMALL_RESERVE_BYTES = 20 << 20, 1 << 20
+_OWN_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
+_STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and signal handlers
+
+FINISHED = int(Status.FINISHED)  # every call needs it, and an enum's members are slow to look up
+_RESUMABLE = Status.PAUSED, Status.WAITING, Status.POLLED, Status.WANTS_MEMORY
+
+
+class Context:
+    def __init__(self) -> None:
+        self.runtime, self.bridge = runtime(), bridge()
+        address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+        size = _STACK_BYTES if address_space == resource.RLIM_INFINITY else _STACK_BYTES // 4
+        try:
+            self._stack = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError:
+            raise MemoryError from None
+        self.words = memoryview(self._stack).cast("q")[: Field.ARGUMENTS]  # below the stack
+        self.address = bottom = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
+        self.frame = bottom + 8 * Field.ARGUMENTS  # the result of a call, and then its arguments
+        self._end, self._floor = bottom + size, bottom + _OWN_BYTES + _STACK_MARGIN
+        # The limit goes down in steps, and so tells how much of the stack may be in memory.
+        self._limit = self.words[Field.STACK_LIMIT] = self._end - _SMALL_RESERVE_BYTES
+        self.words[Field.STACK_TOP] = bottom + size - 4096
+        self.words[Field.LARGE_RING] = self.words[Field.LARGE_RING + 1] = self.address + 8 * Field.LARGE_RING
+        self.words[Field.ALLOWANCE] = memory.STEP
+        self._granted_heap = 0
+        self._has_grown = False  # beyond the reserve, since it was cleared
+        self.clear()
+        _all_contexts.append(self)
+
+    def __enter__(self) -> Context:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.hand_back()
+
+    def hand_back(self) -> None:
+        self.clear()
+        if idle_contexts and self._keeps_a_lot() and any(map(Context._keeps_a_lot, idle_contexts)):
+            self.clear(_SMALL_RESERVE_BYTES)
+        idle_contexts.append(self)
+
+    def run(self, function: int, layouts: int, answer: Callable[[Any], None] | None = None, asker: Any = None) -> int:
+        """Call `void function(context, frame)` without the GIL, and give its status. `answer` serves requests."""
+        try:
+            status = self.bridge.proceed(self.address, layouts, function)
+            while status != FINISHED and status in _RESUMABLE:  # Python handles its signals here
+                if status == Status.WAITING and answer:
+                    answer(asker)
+                if status == Status.WANTS_MEMORY:
+                    if not self._extend_heap():
+                        return Status.OUT_OF_MEMORY
+                elif status != Status.POLLED and not self._extend_stack(self.words[Field.STACK_POINTER]):
+                    return Status.OUT_OF_STACK
+                self.words[Field.STACK_LIMIT] = self._limit
+                status = self.bridge.proceed(self.address, layouts, 0)
+        except BaseException:
+            self.runtime.abandon_job(self.address)
+            raise
+        return status
+
+    def make_room(self) -> None:
+        """For an allocation that failed outside of compiled code."""
+        if self.words[Field.WANTED_BYTES] <= self.words[Field.ALLOWANCE] or not self._extend_heap():
+            raise MemoryError
+
+    def _extend_heap(self) -> bool:
+        size = max(self.words[Field.WANTED_BYTES] - self.words[Field.ALLOWANCE], memory.STEP)
+        if is_granted := self._ask_for(size):
+            self._granted_heap += size
+            self.words[Field.ALLOWANCE] += size
+        return is_granted
+
+    def _extend_stack(self, pointer: int) -> bool:
+        while pointer < self._limit:
+            kept = self._end - _LARGE_RESERVE_BYTES
+            lower = kept if self._limit > kept else max(self._limit - memory.STEP, self._floor)
+            if pointer < self._floor or (self._limit - lower >= memory.STEP and not self._ask_for(self._limit - lower)):
+                return False
+            self._limit, self._has_grown = lower, self._has_grown or lower < kept
+        return True
+
+    def _ask_for(self, size: int) -> bool:
+        self._has_grown = True
+        return memory.grants.ask(self, size)
+
+    def waiting_calls(self) -> Iterator[int]:
+        """Their sites, innermost first, after the code has left or paused."""
+        link = self.words[Field.CALLER]
+        while link:
+            yield word_at(link + 8)
+            link = word_at(link)
+
+    def holds_objects(self) -> bool:
+        return self.runtime.bytes_in_use(self.address) != 0
+
+    def clear(self, reserve: int = _LARGE_RESERVE_BYTES) -> None:
+        self.bridge.clear(self.address, reserve // CHUNK_BYTES)
+        if self._has_grown or reserve != _LARGE_RESERVE_BYTES:
+            self._shrink(reserve)
+
+    def _shrink(self, reserve: int) -> None:
+        memory.grants.give_back(self)
+        self.words[Field.ALLOWANCE] -= self._granted_heap
+        self._granted_heap, self._has_grown = 0, False
+        if self._limit < self._end - reserve:
+            self._stack.madvise(mmap.MADV_DONTNEED, _OWN_BYTES, len(self._stack) - reserve - _OWN_BYTES)
+            self._limit = self.words[Field.STACK_LIMIT] = self._end - reserve
+
+    def _keeps_a_lot(self) -> bool:
+        return max(self._end - self._limit, memory.STEP - self.words[Field.ALLOWANCE]) > _SMALL_RESERVE_BYTES
+
+
+idle_contexts: list[Context] = []
+_all_contexts: list[Context] = []  # the ticker may write to one that an interrupt has kept from becoming idle
+
+
+def borrowed_context() -> Context:
+    """A context with an empty heap, for this thread alone until it is handed back, as a `with` statement does."""
+    try:
+        return idle_contexts.pop()
+    except IndexError:
+        return Context()

@@ -1,0 +1,1 @@
+"""The machine code that converts values, as native functions that call CPython."""

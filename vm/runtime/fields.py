@@ -1,0 +1,99 @@
+"""The words of a context and of a layout's row, and the limits, which Python and native code must agree on."""
+
+from __future__ import annotations
+
+import mmap
+import signal
+import time
+from enum import IntEnum
+
+from ...base import memory
+from ...ir.limits import MAX_SCRATCH_BYTES
+from ...kernels.abi import MAX_FAULT_VALUES
+from .threads import MAX_THREADS
+
+SMALL_BYTES = 512  # the largest size class
+CHUNK_BYTES = 1 << 20
+LARGE_PREFIX = 32
+SPARE_BYTES = min(256 << 20, memory.capacity() // 16)
+LOG_CAPACITY = 1 << 16  # marks of the profiler
+_IDLE_TICKS = 40  # starting a thread takes as long as many a call, so the ticker waits for the next one
+_JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
+
+LIMITS = {  # for the `.ll` files
+    "SMALL_BYTES": SMALL_BYTES,
+    "LEAST_SPARE_BYTES": 1 << 16,
+    "SPARE_BYTES": SPARE_BYTES,
+    "SPARE_BLOCKS": 64,
+    "PAGE_BYTES": mmap.PAGESIZE,
+    "HUGE_PAGE_BYTES": 2 << 20,
+    "USE_HUGE_PAGES": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
+    "WORKER_STACK_BYTES": MAX_SCRATCH_BYTES + (1 << 20),
+    "LOG_CAPACITY": LOG_CAPACITY,
+    "MONOTONIC_CLOCK": time.CLOCK_MONOTONIC,
+    "WALL_CLOCK": time.CLOCK_REALTIME,
+    "TICK_NANOSECONDS": 50_000_000,
+    "IDLE_TICKS": _IDLE_TICKS,
+    "LAST_TICK": _IDLE_TICKS + 1,
+    "MAX_THREADS": MAX_THREADS,
+    "SET_SIGNAL_MASK": int(signal.SIG_SETMASK),
+    "ASK_FOR_PAUSE": -1,  # as a stack limit, like the next
+    "ABANDON_TASKS": -2,
+    "IDLE_LOOKS": 500,  # each is a system call, so a few hundred microseconds in all
+}
+
+
+class Field(IntEnum):
+    """The words of a context."""
+
+    STACK_LIMIT = 0
+    NEXT_BYTE = 1
+    CHUNK_END = 2
+    LAYOUTS = 3  # the address of a word with the address of the running program's `Row`s, to which Python may add
+    BLAME = 4  # 1 + a site, or 0
+    STACK_TOP = 5
+    STACK_POINTER = 6
+    STATUS = 7
+    SITE = 8
+    FIRST_CHUNK = 9
+    CHUNK_LINK = 10  # the address that holds the address of the next chunk
+    CARVED_BYTES = 11
+    ALLOWANCE = 12  # bytes that the heap may take before it must ask for more
+    LARGE_RING = 13  # and the word after it
+    LARGE_BYTES = 15
+    LARGE_PEAK = 16  # since the profiler last looked
+    LARGE_RECORD = 17  # the peak of all calls
+    CALLER = 18  # the innermost of a chain on the stack: (the next, the site of a call that waits)
+    WANTED_BYTES = 19  # by the allocation that could not be made
+    COPIED_BYTES = 20  # of tensors that could not be updated or read where they were, since the profiler last looked
+    COLLECTOR = 21  # the function that frees cycles of references, once the call has written to one that can be in any
+    COLLECTION_BYTES = 22  # the heap's size from which that runs
+    SUSPECTS = 23  # a table of those references, in three words
+    FREE_LISTS = 26  # by size in words
+    FAULT_VALUES = FREE_LISTS + SMALL_BYTES // 8 + 1
+    HOST_REGISTERS = FAULT_VALUES + MAX_FAULT_VALUES
+    GUEST_REGISTERS = HOST_REGISTERS + _JUMP_BUFFER_WORDS
+    ARGUMENTS = GUEST_REGISTERS + _JUMP_BUFFER_WORDS  # those that a call does not pass in registers
+
+
+class Status(IntEnum):
+    """Why native code came back. From 0 up, the status is the number of one of the program's messages."""
+
+    FINISHED = -1
+    PAUSED = -2
+    OUT_OF_MEMORY = -3
+    OUT_OF_STACK = -4
+    WAITING = -5  # for the answer to the request that is in ARGUMENTS
+    POLLED = -6  # by a kernel, whose use of the stack the margin covers
+    WANTS_MEMORY = -7
+
+
+class Row(IntEnum):
+    """The words that describe a layout."""
+
+    BYTES = 0
+    COUNTED = 1  # how many fields are objects. They come first
+    BOUND = 2  # whether such an object means something only within its call. For tensors, a bit for each dtype
+
+
+ROW_BYTES = 8 * len(Row)

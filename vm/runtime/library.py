@@ -1,0 +1,93 @@
+"""Compile and load the libraries of native functions: the run-time library, and those that build on it."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from string import Template
+from typing import Any, TypeVar
+
+from ...base.forks import new_lock
+from ...kernels import jit
+from ...kernels.abi import TensorWord
+from ...kernels.cache import cached
+from ...kernels.llvm import Unit
+from .fields import LIMITS, Field, Status
+from .threads import thread_count
+
+_T = TypeVar("_T")
+_PUBLIC = re.compile(r"^define (?!internal)(.*@(\w+)\(.*\).*) #0 \{", re.MULTILINE)
+
+
+def template(name: str) -> str:
+    constants = {field.name: 8 * field for field in Field} | {status.name: int(status) for status in Status}
+    constants |= {f"TENSOR_{word.name}": 8 * word for word in TensorWord}
+    return Template(Path(__file__).with_name(name).read_text("utf-8")).substitute(constants | LIMITS)
+
+
+def once(make: Callable[[], _T]) -> Callable[[], _T]:
+    """For a library, of which a process has one."""
+    lock, made = new_lock(), cache(make)
+
+    def get() -> _T:
+        with lock:
+            return made()
+
+    return get
+
+
+class Library:
+    """The native functions of some modules, which are imported only if the cache lacks their code. It stays loaded."""
+
+    def __init__(self, modules: Sequence[str], files: Sequence[str] = (), base: Library | None = None) -> None:
+        self._modules, self._files, self._base = modules, files, base
+        notes, code = cached(repr((modules, jit.target(), LIMITS)).encode(), self._compiled)
+        public: dict[str, str] = json.loads(notes)
+        self._library = jit.link([code], public, base.symbols if base else {})
+        jit.keep_loaded(self._library)
+        self.symbols = {name: self._library[name] for name in public}
+        self.declarations = "".join(f"declare {signature} nounwind\n" for signature in public.values())
+
+    def _compiled(self) -> list[bytes]:
+        from .dialect_compiler import library_text  # on first use, to keep start-up short
+
+        written = "".join(map(template, self._files))
+        declared = self._base.declarations if self._base else ""
+        modules = [importlib.import_module(name, __package__) for name in self._modules]
+        written += library_text(modules, declared + written + template("fast_paths.ll"))
+        public = {name: signature for signature, name in _PUBLIC.findall(written)}
+        unit = Unit(declared + written + template("fast_paths.ll"), is_optimised=self._base is None)
+        return [json.dumps(public).encode(), jit.object_code(unit)]
+
+    def function(self, name: str, arity: int) -> Any:
+        """It takes and gives words, and runs with the GIL."""
+        return ctypes.PYFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * arity)(self.symbols[name])
+
+
+class Runtime(Library):
+    def __init__(self) -> None:
+        workers = thread_count() - 1
+        super().__init__([".heap", ".tensors"], ["control.ll", "spare_blocks.ll", "pool.ll", "ticker.ll"])
+        self.header = self.declarations + template("fast_paths.ll")  # for compiled programs
+        self.release, self.bytes_in_use = self.function("release_object", 2), self.function("bytes_in_use", 1)
+        self.abandon_job = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.symbols["abandon_job"])
+        reset_pool, reset_ticker = partial(self.function("reset_pool", 1), workers), self.function("reset_ticker", 1)
+        reset_pool()
+        reset_ticker(threading.main_thread().ident)  # only there does Python handle signals
+        os.register_at_fork(before=ctypes.CFUNCTYPE(None)(self.symbols["retire_workers"]), after_in_child=reset_pool)
+        os.register_at_fork(
+            before=self.function("stop_ticker", 0),
+            after_in_parent=self.function("resume_ticker", 0),
+            after_in_child=lambda: reset_ticker(threading.get_ident()),
+        )
+
+
+runtime = once(Runtime)
+collector = once(lambda: Library([".cycles"], base=runtime()))
