@@ -22,7 +22,7 @@ from ...ir.symbolic import Size, Symbol
 from ...ir.types import TENSOR_TYPES, DataType, Type, tensor_type
 from ...passes.type_rules.derive_types import require_possible
 from ..containers import with_containers
-from ..writing.forms import bundled
+from ..writing.blocks import bundled
 from ..writing.known_sizes import MAX_SYMBOLIC
 from ..writing.lists import from_outer_form, outer_form
 from ..writing.scope import ModelError, Scope, entered

@@ -11,12 +11,11 @@ from typing import Any
 from ...ir.dtypes import INDEX, highest
 from ...ir.expr import Expr, If, Var
 from ...ir.types import TensorType
+from ..writing.blocks import COUNT, atoms_in, bundled, when
 from ..writing.choices import fail
-from ..writing.flow import TooNarrowError, when, widening_loop
-from ..writing.forms import atoms_in, bundled
+from ..writing.flow import TooNarrowError, widening_loop
 from ..writing.scope import ModelError, current_scope, entered, inner_scope
 from ..writing.tensors import constant, tensor_of
-from ..writing.values import COUNT
 from .forms import Meeting, Path
 from .library import RaisedError
 from .memory import current_memory, now, using

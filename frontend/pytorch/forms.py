@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ...ir.expr import Expr
 from ...ir.types import Type
 from ..writing import forms
-from ..writing.lists import placeholder
+from ..writing.blocks import placeholder
 from ..writing.scope import ModelError, Scope, current_scope, entered
 from ..writing.tensors import Tensor, constant
 from ..writing.values import TensorList
@@ -89,7 +89,7 @@ class _Leaf(Form):
     def atoms(self, value: Any) -> list[Expr]:
         if value is not UNSET:
             return self.written.atoms_of(as_tensor(value) if self.is_number else value)
-        return [placeholder(type) if hasattr(type, "dtype") else TensorList.of([]).expr() for type in self.types()]
+        return list(map(placeholder, self.types()))
 
     def built(self, atoms: Iterator[Expr], made: dict[int, Cell]) -> Any:
         value = self.written.value_in(atoms)

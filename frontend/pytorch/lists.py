@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-from ..writing.lists import element_at, moved, turned
+from ..writing.lists import between, element_at, erased, overwritten, spliced, turned
 from ..writing.scope import ModelError
 from ..writing.tensors import Origin, R, Tensor, constant
-from ..writing.values import TensorList, construct
+from ..writing.values import TensorList
 from .builtins import builtin, changing, known
 from .forms import chain_of
 from .functional import aten
@@ -69,7 +69,7 @@ def _item(cell: ListCell, index: Any) -> Any:
         row.overlap(items)
         return row
     chain = chain_of(items)
-    return _element(chain, element_at(chain.read(), chain.tensors.count - 1 - as_tensor(position)))
+    return _element(chain, element_at(chain.read(), as_tensor(position)))
 
 
 def _rows_of(items: list[Any]) -> tuple[Tensor, int] | None:
@@ -91,11 +91,10 @@ def _extended(items: Any, more: Any) -> Any:
     if isinstance(items, list) and isinstance(more, list):
         return items + more
     first, second = chain_of(items), chain_of(more)
-    if second.tensors.items is not None:
-        whole = reduce(TensorList.appended, second.tensors.items, first.tensors)
-    else:
-        backwards = moved(turned(second.tensors).as_list(), first.tensors.as_list())[1]
-        whole = TensorList(None, first.tensors.count + second.tensors.count, backwards)
+    return _made_of(first, second, first.tensors.extended(second.tensors))
+
+
+def _made_of(first: Chain, second: Chain, whole: TensorList) -> Chain:
     storages = [each.storage for each in (first, second) if each.storage]
     return Chain(whole, Cell(None, storages) if storages else None)
 
@@ -110,16 +109,16 @@ def _clamped(cell: ListCell, index: Any) -> Tensor:
     return R("minimum", R("maximum", R("where", given < 0, given + length, given), as_tensor(0)), length)
 
 
+def _is_known(cell: ListCell, *positions: Any) -> bool:
+    return isinstance(cell.get(), list) and not found_in(list(positions), Number)
+
+
 def _between(cell: ListCell, start: Any, end: Any) -> Any:
-    if isinstance(cell.get(), list) and not found_in([start, end], Number):
+    if _is_known(cell, start, end):
         return cell.get()[start:end]
-    whole = chain_of(cell.get())
-    first, last = _clamped(cell, start or 0), whole.tensors.count if end is None else _clamped(cell, end)
-    count, backwards = R("maximum", last - first, as_tensor(0)), whole.tensors.as_list()
-    backwards = backwards if end is None else moved(backwards, construct("Nil"), whole.tensors.count - last)[0]
-    if start not in (0, None):
-        backwards = moved(moved(backwards, construct("Nil"), count)[1], construct("Nil"))[1]
-    return Chain(TensorList(None, count, backwards), whole.storage)
+    whole, first = chain_of(cell.get()), None if start in (0, None) else _clamped(cell, start)
+    last = None if end is None else R("maximum", _clamped(cell, end), as_tensor(0) if first is None else first)
+    return Chain(between(whole.tensors, first, last), whole.storage)
 
 
 @builtin("slice", ListCell)
@@ -130,13 +129,19 @@ def _sliced(cell: ListCell, start: Any, end: Any, step: Any) -> Any:
 
 
 def _inserted(cell: ListCell, index: Any, item: Any) -> Any:
-    return reduce(_extended, [_between(cell, 0, index), [item], _between(cell, index, None)])
+    if _is_known(cell, index):
+        return [*cell.get()[:index], item, *cell.get()[index:]]
+    whole, new, position = chain_of(cell.get()), chain_of([item]), _clamped(cell, index)
+    return _made_of(whole, new, spliced(whole.tensors, position, position, new.tensors))
 
 
 def _replaced(cell: ListCell, index: Any, *items: Any) -> Any:
-    position = _position(cell, index)
-    after = [] if index == -1 else _between(cell, calculated("add", position, 1), None)
-    return reduce(_extended, [_between(cell, 0, position), list(items), after])
+    """By one item or none."""
+    if _is_known(cell, position := _position(cell, index)):
+        return [*cell.get()[:position], *items, *cell.get()[position + 1 :]]
+    whole, new, at = chain_of(cell.get()), chain_of(list(items)), as_tensor(position)
+    tensors = overwritten(whole.tensors, at, new.tensors) if items else erased(whole.tensors, at, as_tensor(index))
+    return _made_of(whole, new, tensors)
 
 
 def _removed(cell: ListCell, item: Any) -> Any:

@@ -16,12 +16,10 @@ from ...ir.limits import deep_recursion
 from ...ir.module import EMPTY_RELAX, Module
 from ...ir.traversal import FreeVariables
 from ..containers import with_containers
-from ..writing.flow import when
-from ..writing.forms import bundled
+from ..writing.blocks import bundled, construct, when
 from ..writing.lists import outer_form
 from ..writing.scope import ModelError, Scope, entered
 from ..writing.tensors import Tensor
-from ..writing.values import construct
 from .calls import from_its_parts
 from .control import Unrolling, unrolling
 from .forms import chain_of

@@ -22,7 +22,8 @@ from ...base.errors import known_as
 from ...ir.dtypes import FLOATS, INDEX
 from ...ir.expr import Block, Expr, If, Tuple
 from ...ir.relations import rank_of
-from .forms import Form, atoms_of, bundled, form_of, unbundled
+from .blocks import bundled
+from .forms import Form, atoms_of, form_of, unbundled
 from .known_sizes import MAX_SYMBOLIC
 from .questions import Undecided, answering
 from .scope import ModelError, Scope, current_scope, entered, inner_scope

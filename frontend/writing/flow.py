@@ -1,40 +1,21 @@
-"""Write branches, loops and recursion. A converter gives Python functions, which are called to fill each block."""
+"""Write checks, and loops whose state widens until a round keeps to it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from pyrsistent import pvector
-
 from ...ir.dtypes import INDEX
-from ...ir.expr import Block, Call, Clause, Expr, Function, If, Match, Var
-from ...ir.traversal import binders
-from ...ir.types import FuncType, TupleType, Type
-from ...passes.type_rules.data_values import flat_pattern
-from ..containers import constructors
+from ...ir.expr import Expr, Var
+from .blocks import Params, bundled, bundled_type, recursive, when
 from .choices import by_cases
-from .forms import Form, atoms_of, bundled, form_of, unbundled, values_in
+from .forms import Form, atoms_of, form_of, unbundled, values_in
 from .questions import decided
-from .scope import ModelError, current_scope, entered, inner_scope
+from .scope import ModelError, current_scope
 from .tensors import R, Tensor, require
 from .values import TensorList, Value
-
-Params = Sequence[tuple[str, Type]]
-
-
-def block(write: Callable[[], Expr]) -> Block:
-    with entered(inner_scope()) as scope:
-        return scope.block(write())
-
-
-def when(condition: Tensor, then: Callable[[], Expr], otherwise: Callable[[], Expr]) -> Expr:
-    if (known := condition.array) is not None:
-        return then() if known.item() else otherwise()
-    return current_scope().add(If(condition.scalar().expr(), block(then), block(otherwise)))
 
 
 def for_each_axis(x: Tensor, axis: Tensor, write: Callable[[int], Tensor]) -> Tensor:
@@ -58,31 +39,6 @@ def unless_any(is_wrong: Tensor, indices: Tensor, message: str) -> Tensor:
     return indices + checked(count, count < 1, message)
 
 
-def cases(matched: Expr, **bodies: Callable[..., Expr]) -> Expr:
-    """A body, under the name of its constructor, is given the fields."""
-    scope, clauses = current_scope(), []
-    for name, body in bodies.items():
-        constructor = constructors()[name.rstrip("_")]
-        names = ["first", "rest"][: len(constructor.fields)]
-        pattern = flat_pattern(constructor, names, scope.module.type_of(matched), scope.span)
-        fields = [var for field in pattern.fields for var in binders(field)]
-        clauses.append(Clause(pattern, block(partial(body, *fields)), span=scope.span))
-    return scope.add(Match(matched, pvector(clauses)))
-
-
-def recursive(name: str, params: Params, result: Type, body: Callable[..., Expr]) -> Callable[..., Expr]:
-    """A local function. `body` is given a way to call it, and then its parameters."""
-    scope = current_scope()
-    itself = Var(name, FuncType(tuple(type for _, type in params), result), span=scope.span)
-    variables = [Var(hint, type, span=scope.span) for hint, type in params]
-
-    def call(*args: Expr) -> Expr:
-        return current_scope().add(Call(itself, pvector(args)))
-
-    scope.define(itself, Function(pvector(variables), block(lambda: body(call, *variables)), result, span=scope.span))
-    return call
-
-
 class TooNarrowError(Exception):
     """A round has widened the forms of its loop's state."""
 
@@ -93,9 +49,8 @@ def widening_loop(
     """A `recursive` function that gives its last state. It is written again until a round keeps to its forms."""
     while True:
         params = state()
-        types = tuple(type for _, type in params)
         with suppress(TooNarrowError):
-            return recursive(name, [*counters, *params], types[0] if len(types) == 1 else TupleType(types), body)
+            return recursive(name, [*counters, *params], bundled_type([type for _, type in params]), body)
 
 
 def repeat(
@@ -114,11 +69,7 @@ def repeat(
     names = [*hints, *[f"state{n}" for n in range(len(hints), len(forms))]]
 
     def typed_names() -> Params:
-        return [
-            pair
-            for own, form in zip(names, forms, strict=False)
-            for pair in zip((own, "rank"), form.types, strict=False)
-        ]
+        return [(own, type) for own, form in zip(names, forms, strict=False) for type in form.types]
 
     def body(again: Callable[..., Expr], *params: Var) -> Expr:
         def go_on() -> Expr:

@@ -1,77 +1,48 @@
-"""The recursive functions behind sequences and optionals."""
+"""What both readers do with sequences and optionals. A position is an int64 scalar that has been checked."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from ...ir.dtypes import INDEX
-from ...ir.expr import Expr, MatchCast
-from ...ir.relations import join
-from ...ir.types import DataType, TensorType, TupleType, Type, TypeVar
+from ...ir.expr import Expr
+from ...ir.types import DataType, TensorType
+from .blocks import bundled, cases, construct, placeholder, switch, when
 from .choices import by_cases
-from .flow import cases, checked, recursive, when
-from .forms import atoms_in, bundled
+from .flow import checked, repeat
+from .forms import Form, form_of, unbundled
+from .packing import Layout, Packed
 from .questions import decided
 from .scope import ModelError, current_scope
-from .tensors import R, Tensor, constant, full, tensor_of
-from .values import COUNT, Maybe, TensorList, Value, construct, value_of
+from .sizes import product
+from .tensors import R, Tensor, constant, require, tensor_of
+from .values import Maybe, TensorList, Value
 
 
-def _type_of(atom: Expr) -> Any:
-    return current_scope().module.type_of(atom)
-
-
-def placeholder(type: Any) -> Expr:
-    """An empty value of this type, as far as the type allows."""
-    if isinstance(type, DataType):
-        return construct("Nil")
-    return full([size or 0 for size in type.sizes], 0, type.dtype).expr()
-
-
-def moved(source: Expr, target: Expr, count: Tensor | None = None) -> tuple[Expr, Expr, Tensor]:
-    """Take `count` elements, or all, off one list and put each on the other. Gives both lists and how many moved."""
-    kind = join(_type_of(source), _type_of(target))
-    if isinstance(_type_of(source).args[0], TypeVar):
-        return source, target, constant(0, INDEX)
-
-    def body(again: Callable[..., Expr], source: Expr, target: Expr, done: Expr) -> Expr:
-        def stop() -> Expr:
-            return bundled([source, target, done])
-
-        def move(first: Expr, rest: Expr) -> Expr:
-            return again(rest, construct("Cons", first, target), (tensor_of(done) + 1).expr())
-
-        goes_on = constant(True) if count is None else tensor_of(done) < count
-        return when(goes_on, lambda: cases(source, Cons=move, Nil=stop), stop)
-
-    move = recursive(
-        "move", [("source", kind), ("target", kind), ("done", COUNT)], TupleType((kind, kind, COUNT)), body
-    )
-    rest, longer, done = atoms_in(move(source, target, constant(0, INDEX).expr()), 3)
-    return rest, longer, tensor_of(done)
-
-
-def from_list(forwards: Expr) -> TensorList:
-    _, backwards, count = moved(forwards, construct("Nil"))
-    return TensorList(None, count, backwards)
-
-
-def outer_form(value: Value) -> Expr:
-    """As an entry gives it, and as an optional holds it."""
-    if not isinstance(value, TensorList):
+def outer_form(value: Value | None) -> Expr:
+    """As an entry gives it."""
+    if isinstance(value, Maybe) and (content := value.content) is not None:
+        return when(value.is_present, lambda: construct("Some", outer_form(content)), lambda: construct("None"))
+    if isinstance(value, Tensor):
         return value.expr()
-    if value.items is not None:
-        return TensorList.of(value.items[::-1]).as_list()
-    return moved(value.as_list(), construct("Nil"))[1]
+    return value.as_list() if isinstance(value, TensorList) else construct("None")
 
 
-def from_outer_form(atom: Expr) -> Value:
-    return from_list(atom) if getattr(_type_of(atom), "name", "") == "List" else value_of(atom)
+def from_outer_form(atom: Expr) -> Any:
+    if not isinstance(type := current_scope().module.type_of(atom), DataType):
+        return tensor_of(atom)
+    inner: Any = type.args[0]
+    if type.name == "List":
+        shapes = None if inner.is_open else {len(inner.shape): inner.shape}
+        return TensorList(Layout(inner.dtype, shapes).from_list(atom), given=atom)
+    is_present = tensor_of(cases(atom, Some=lambda _: constant(True).expr(), None_=constant(False).expr))
+    return Maybe(is_present, from_outer_form(cases(atom, Some=lambda it: it, None_=lambda: placeholder(inner))))
 
 
 def as_optional(value: Value) -> Maybe:
-    return value if isinstance(value, Maybe) else Maybe(construct("Some", outer_form(value)))
+    return value if isinstance(value, Maybe) else Maybe(constant(True), value)
 
 
 def held_like(value: Value, other: Value) -> Value:
@@ -80,90 +51,104 @@ def held_like(value: Value, other: Value) -> Value:
 
 
 def content_of(optional: Maybe) -> Value:
-    if isinstance(type := optional.type.parts[0], TypeVar):
+    if optional.content is None:
         raise ModelError("the optional is always empty")
-    zero = checked(constant(0, INDEX), has_content(optional), "the optional is empty")
-
-    def content() -> Expr:
-        return cases(optional.atom, Some=lambda content: content, None_=lambda: placeholder(type))
-
-    return from_outer_form(when(zero < 1, content, lambda: placeholder(type)))  # which keeps the check alive
+    require(optional.is_present, constant(0, INDEX), "the optional is empty")
+    return optional.content
 
 
-def has_content(optional: Maybe) -> Tensor:
-    return tensor_of(cases(optional.atom, Some=lambda _: constant(True).expr(), None_=constant(False).expr))
-
-
-def _element_type(sequence: TensorList) -> Any:
-    if isinstance(sequence.element, TypeVar):
+def _packed(sequence: TensorList) -> Packed:
+    if sequence.items == ():
         raise sequence.why_empty or ModelError("the sequence is always empty")
-    return sequence.element
+    return sequence.packed()
 
 
-def element_at(sequence: TensorList, from_end: Tensor) -> Tensor:
-    """The position is in range, and 0 is the last."""
-    element, chain = _element_type(sequence), sequence.as_list()
-
-    def body(again: Callable[..., Expr], chain: Expr, left: Expr) -> Expr:
-        def look(first: Expr, rest: Expr) -> Expr:
-            return when(tensor_of(left) > 0, lambda: again(rest, (tensor_of(left) - 1).expr()), lambda: first)
-
-        return cases(chain, Cons=look, Nil=lambda: placeholder(element))
-
-    find = recursive("element_at", [("chain", _type_of(chain)), ("left", COUNT)], element, body)
-    return tensor_of(find(chain, from_end.expr()))
+def element_at(sequence: TensorList, position: Tensor) -> Tensor:
+    if not (items := sequence.items):
+        return _packed(sequence).at(position)
+    if position.known is None and len(items) == 1:  # no branch would read the position, and so keep its check
+        current_scope().keep(position.expr())
+    form = reduce(Form.joined, [form_of(item, current_scope().symbols) for item in items])
+    return unbundled(switch(position, range(len(items)), lambda at: bundled(form.atoms_of(items[at]))), [form])[0]
 
 
-def without_first(chain: Expr) -> Expr:
-    return cases(chain, Cons=lambda _, rest: rest, Nil=lambda: chain)
+def between(sequence: TensorList, start: Tensor | None, stop: Tensor | None) -> TensorList:
+    """None leaves an end where it is."""
+    if sequence.items == ():
+        return sequence
+    part = sequence.packed().between(start, stop)
+    return TensorList(part if start is None else part.compacted())
+
+
+def spliced(sequence: TensorList, start: Tensor, stop: Tensor, new: TensorList) -> TensorList:
+    """With `new` in place of the tensors between the two. Those after them are copied out, and back in."""
+    if sequence.items == ():
+        current_scope().keep(start.expr())
+        return new
+    packed = sequence.packed(new)
+    rest = new.packed_as(packed.layout).extended(packed.between(stop, None))
+    return TensorList(packed.between(None, start).extended(rest))
+
+
+def erased(sequence: TensorList, position: Tensor, index: Tensor) -> TensorList:
+    """`index` is the position as the model gives it. If that is the first or the last, nothing has to move."""
+    given = None if index.array is None else index.array.item()
+    if sequence.items and given in (0, -1):
+        return TensorList.of(sequence.items[:-1] if given else sequence.items[1:])
+    if sequence.items != () and given in (0, -1):
+        return between(sequence, None, position) if given else between(sequence, position + 1, None)
+    return spliced(sequence, position, position + 1, TensorList.of([]))
+
+
+def overwritten(sequence: TensorList, position: Tensor, new: TensorList) -> TensorList:
+    """`new` has one tensor."""
+    if sequence.items == () or (packed := sequence.packed(new)).flat:
+        return spliced(sequence, position, position + 1, new)
+    row = new.packed_as(packed.layout).rows.content()
+    return TensorList(replace(packed, rows=packed.rows.overwritten(position, row)))
 
 
 def turned(sequence: TensorList) -> TensorList:
-    return TensorList(None, sequence.count, outer_form(sequence))
-
-
-def popped(sequence: TensorList) -> tuple[Tensor, TensorList]:
-    """The last tensor of a sequence that has one, and the others."""
-    rest = TensorList(None, sequence.count - 1, without_first(sequence.as_list()))
-    return element_at(sequence, constant(0, INDEX)), rest
+    if isinstance(packed := sequence.held, Packed):
+        return TensorList(packed.layout.from_list(packed.as_list(is_reversed=True)))
+    return TensorList.of(packed[::-1])
 
 
 def joined(sequence: TensorList, axis: int, is_new: bool, is_reversed: bool = False) -> Tensor:
-    """Concatenate, or stack along a new axis. Halves are joined in turn, so each element is copied log(n) times."""
+    """Concatenate, or stack along a new axis."""
     if sequence.items:
         return R("stack" if is_new else "concat", sequence.items[:: -1 if is_reversed else 1], axis)
-    return by_cases(lambda: [_joined_list(sequence, _common_element(sequence), axis, is_new, is_reversed)])[0]
+    if (packed := _packed(sequence)).flat:
+        return by_cases(lambda: [_joined_in_turn(packed, axis, is_new, is_reversed)])[0]
+    stack = R("flip", packed.rows.content(), 0) if is_reversed else packed.rows.content()
+    axis = Tensor(packed.layout.element, None).axis(axis, more=is_new)
+    shape = (stack := stack.moved(0, axis)).shape
+    return stack if is_new else stack.reshape([*shape[:axis], product(shape[axis : axis + 2]), *shape[axis + 2 :]])
 
 
-def _common_element(sequence: TensorList) -> TensorType:
-    """Tensors that can be joined have the rank of the last."""
-    if not (element := _element_type(sequence)).is_open:
-        return element
-    if (ranks := sequence.ranks) is None:
-        return TensorType((None,) * element_at(sequence, constant(0, INDEX)).rank, element.dtype)
-    return TensorType(ranks.shapes[decided(ranks.number, sorted(ranks.shapes, reverse=True))], element.dtype)
+def _joined_in_turn(packed: Packed, axis: int, is_new: bool, is_reversed: bool) -> Tensor:
+    """Tensors that can be joined have the rank of the first."""
+    count, ranks, zero = packed.rows.count, sorted(packed.layout.options), constant(0, INDEX)
+    rank = ranks[0]
+    if ranks[1:]:
+        first = when(count > 0, lambda: packed.rank_at(zero).expr(), constant(rank, INDEX).expr)
+        rank = decided(tensor_of(first), ranks[::-1])
+    element = TensorType(packed.layout.options[rank], packed.layout.dtype)
+    axis = Tensor(element, None).axis(axis, more=is_new)
 
+    def piece(number: Tensor) -> Tensor:
+        position = count - 1 - number if is_reversed else number
+        if ranks[1:]:
+            is_alike = R("equal", packed.rank_at(position), constant(rank, INDEX))
+            position = checked(position, is_alike, f"its tensor {{}} does not have the rank {rank}, as the first has")
+        item = packed.of_rank(position, rank)
+        return R("expand_dims", item, axis) if is_new else item
 
-def _joined_list(sequence: TensorList, element: TensorType, axis: int, is_new: bool, is_reversed: bool) -> Tensor:
-    chain, axis = sequence.as_list(), Tensor(element, None).axis(axis, more=is_new)
-    whole: Type = element.with_sizes([*element.sizes[:axis], None, *element.sizes[axis + (not is_new) :]])
+    def step(number: Tensor, whole: Tensor) -> list[Value]:
+        return [number + 1, R("concat", [whole, piece(number)], axis)]
 
-    def single(first: Expr, rest: Expr) -> Expr:
-        first = current_scope().add(MatchCast(first, element)) if _type_of(first).is_open else first
-        return bundled([R("expand_dims", tensor_of(first), axis).expr() if is_new else first, rest])
+    def join_all() -> Expr:
+        return repeat([constant(1, INDEX), piece(zero)], lambda number, _: number < count, step, "join")[1].expr()
 
-    def body(again: Callable[..., Expr], chain: Expr, count: Expr) -> Expr:
-        def halves() -> Expr:
-            later, rest = atoms_in(again(chain, (half := tensor_of(count) / 2).expr()), 2)
-            earlier, rest = atoms_in(again(rest, (tensor_of(count) - half).expr()), 2)
-            parts = [tensor_of(earlier), tensor_of(later)]
-            return bundled([R("concat", parts[:: -1 if is_reversed else 1], axis).expr(), rest])
-
-        def at_most_one() -> Expr:
-            return cases(chain, Cons=single, Nil=lambda: bundled([placeholder(whole), chain]))
-
-        return when(tensor_of(count) > 1, halves, at_most_one)
-
-    kind = _type_of(chain)
-    join_all = recursive("join", [("chain", kind), ("count", COUNT)], TupleType((whole, kind)), body)
-    return tensor_of(atoms_in(join_all(chain, sequence.count.expr()), 2)[0])
+    empty = element.with_sizes([*element.sizes[:axis], None, *element.sizes[axis + (not is_new) :]])
+    return tensor_of(when(count > 0, join_all, lambda: placeholder(empty)))

@@ -18,7 +18,7 @@ Shapes: TypeAlias = Mapping[int, tuple[Size | None, ...]]  # by rank
 
 class Ranks(NamedTuple):
     shapes: Shapes
-    number: Tensor  # the rank in this run; of a sequence, that of its last tensor
+    number: Tensor  # the rank in this run
 
 
 def joined_shapes(left: Shapes | None, right: Shapes | None) -> Shapes | None:

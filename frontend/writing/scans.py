@@ -54,7 +54,7 @@ def collecting(
 
 
 def _shaped(stack: Tensor, rounds: Size | None, shapes: Shapes) -> Tensor:
-    """A list forgets symbolic sizes, and after no round at all the stack does not even have them."""
+    """The stack does not know its number of rounds as a size, and after no round may lack the others too."""
     known = [rounds, *shapes.get(stack.rank - 1, stack.shape[1:])]
     return stack.reshape([own if size is None else size for own, size in zip(stack.shape, known, strict=True)])
 

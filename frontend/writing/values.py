@@ -1,4 +1,4 @@
-"""Sequences and optionals beside tensors, and how each kind of value is held in one variable."""
+"""Sequences and optionals beside tensors."""
 
 from __future__ import annotations
 
@@ -7,126 +7,122 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeAlias
 
-from pyrsistent import pvector
-
 from ...ir.dtypes import INDEX
-from ...ir.expr import Construct, Expr, Projection, Tuple
+from ...ir.expr import Expr
 from ...ir.relations import join, within
-from ...ir.types import ANY, DataType, TensorType, TupleType, Type, TypeVar
+from ...ir.types import ANY, DataType, Type, TypeVar
 from ..containers import constructors
-from .ranks import Ranks, joined_shapes, shapes_within
-from .scope import ModelError, current_scope
-from .tensors import Tensor, constant, tensor_of
+from .blocks import construct
+from .packing import Layout, Packed
+from .ranks import Shapes, joined_shapes
+from .scope import ModelError
+from .tensors import Tensor, constant
 
-COUNT = TensorType((), INDEX)
 
-
-def construct(name: str, *fields: Expr) -> Expr:
-    return current_scope().add(Construct(constructors()[name], pvector(fields)))
+def nothing() -> Type:
+    """The type of what an empty sequence or optional holds."""
+    return constructors()["Nil"].result.args[0]
 
 
 @dataclass(frozen=True)
 class TensorList:
-    """A sequence. Its list runs from the last tensor to the first, so that appending takes constant time.
+    """A sequence. While its tensors are known one by one, they are not packed until that is needed."""
 
-    While the tensors are known one by one, `items` has them, and no list is made until one is needed.
-    """
-
-    items: tuple[Tensor, ...] | None
-    count: Tensor
-    backwards: Expr | None = None
-    listed_ranks: Ranks | None = None  # if the tensors in that list have several
+    held: tuple[Tensor, ...] | Packed
+    given: Expr | None = None  # the `List` that it was made of
     why_empty: ModelError | None = None  # the fault of the loop that should have filled it
 
     @classmethod
     def of(cls, items: Sequence[Tensor]) -> TensorList:
-        return cls(tuple(items), constant(len(items), INDEX))
+        return cls(tuple(items))
+
+    @property
+    def items(self) -> tuple[Tensor, ...] | None:
+        return None if isinstance(self.held, Packed) else self.held
+
+    @property
+    def count(self) -> Tensor:
+        return self.held.rows.count if isinstance(self.held, Packed) else constant(len(self.held), INDEX)
+
+    @property
+    def is_cut(self) -> bool:
+        return isinstance(self.held, Packed) and self.held.layout.is_cut
 
     @property
     def element(self) -> Any:
         """The type that fits each tensor, without symbols. A `TypeVar` if the sequence is always empty."""
-        if self.backwards:
-            return current_scope().module.type_of(self.backwards).parts[0]
-        type = constructors()["Nil"].result.args[0]
-        for item in self.items or ():
-            type = join(type, within(item.type, ()))
-        return type
+        if isinstance(self.held, Packed):
+            return self.held.layout.element
+        return reduce(join, [within(item.type, ()) for item in self.held], nothing())
 
     @property
     def type(self) -> Type:
-        return TupleType((COUNT, DataType("List", (self.element,))))
+        return DataType("List", (self.element,))
 
-    @property
-    def ranks(self) -> Ranks | None:
-        """None if its tensors may have any shapes."""
-        if self.items:
-            return reduce(_with_item, self.items, TensorList.of([]).ranks)
-        if self.listed_ranks or (element := self.element).is_open:
-            return self.listed_ranks
-        shapes = {} if isinstance(element, TypeVar) else {len(element.shape): element.shape}
-        return Ranks(shapes, constant(min(shapes, default=0), INDEX))
+    def packed_as(self, layout: Layout) -> Packed:
+        """The layout has at least the shapes of its tensors."""
+        if isinstance(self.held, Packed):
+            return self.held.widened(layout)
+        if len(self.held) > 1:
+            return layout.from_list(self.as_list())
+        return layout.single(self.held[0]) if self.held else layout.empty()
+
+    def packed(self, *others: TensorList) -> Packed:
+        """With room for the shapes of the others too. One of them all must be able to hold a tensor."""
+        dtype, *rest = [each.element.dtype for each in (self, *others) if not isinstance(each.element, TypeVar)]
+        if set(rest) - {dtype}:
+            raise _misfit(dtype, rest[-1])
+        return self.packed_as(Layout(dtype, reduce(joined_shapes, map(shapes_of, (self, *others)))))
 
     def as_list(self) -> Expr:
-        chain = self.backwards or construct("Nil")
-        for item in self.items or ():
-            chain = construct("Cons", item.expr(), chain)
-        return chain
+        if isinstance(self.held, Packed):
+            return self.given or self.held.as_list()
+        return reduce(lambda rest, item: construct("Cons", item.expr(), rest), self.held[::-1], construct("Nil"))
 
-    def expr(self) -> Expr:
-        return Tuple(pvector([self.count.expr(), self.as_list()]))
+    def extended(self, more: TensorList) -> TensorList:
+        if more.items == () or self.items == ():
+            return self if more.items == () else more
+        if self.items is None or more.items is None:
+            return TensorList((packed := self.packed(more)).extended(more.packed_as(packed.layout)))
+        if self.items[0].dtype != more.items[0].dtype:
+            raise _misfit(self.items[0].dtype, more.items[0].dtype)
+        return TensorList(self.items + more.items)
 
     def appended(self, item: Tensor) -> TensorList:
-        if not isinstance(self.element, TypeVar) and self.element.dtype != item.dtype:
-            raise ModelError(f"a sequence of {self.element.dtype} cannot take a tensor of {item.dtype}")
-        if self.items is not None:
-            return TensorList.of([*self.items, item])
-        longer = construct("Cons", item.expr(), self.as_list())
-        return TensorList(None, self.count + 1, longer, _with_item(self.ranks, item))
+        return self.extended(TensorList.of([item]))
 
 
-def _with_item(ranks: Ranks | None, item: Tensor) -> Ranks | None:
-    if ranks is None or (own := item.ranks) is None:
-        return None
-    shapes = joined_shapes(ranks.shapes, shapes_within(own.shapes, ()))
-    return None if shapes is None else Ranks(shapes, own.number)
+def _misfit(dtype: str, other: str) -> ModelError:
+    return ModelError(f"a sequence of {dtype} cannot take a tensor of {other}")
 
 
 @dataclass(frozen=True)
 class Maybe:
-    """An optional. A sequence in it is a list from the first tensor to the last, as at an entry."""
+    """An optional. While it is empty, its content is a placeholder, or None if it always is."""
 
-    atom: Expr
-
-    @property
-    def type(self) -> Type:
-        return current_scope().module.type_of(self.atom)
-
-    def expr(self) -> Expr:
-        return self.atom
+    is_present: Tensor
+    content: Tensor | TensorList | None
 
 
 Value: TypeAlias = Tensor | TensorList | Maybe
 KIND_NAMES = {Tensor: "a tensor", TensorList: "a sequence", Maybe: "an optional"}
 
 
-def value_of(atom: Expr) -> Value:
-    """The inverse of `expr`."""
-    scope = current_scope()
-    if isinstance(type := scope.module.type_of(atom), TupleType):
-        return TensorList(None, tensor_of(scope.add(Projection(atom, 0))), scope.add(Projection(atom, 1)))
-    return Maybe(atom) if isinstance(type, DataType) else tensor_of(atom)
+def shapes_of(value: Tensor | TensorList) -> Shapes | None:
+    """Those that the tensor may have, or the tensors of the sequence. None is any."""
+    if isinstance(value, Tensor):
+        return value.ranks.shapes if value.ranks else None
+    if isinstance(value.held, Packed):
+        return value.held.layout.shapes
+    return reduce(joined_shapes, map(shapes_of, value.held), {})
 
 
 def common_type(left: Type, right: Type) -> Type:
     """For two values that take the same place, in two branches or two rounds of a loop."""
     if not _is_one_kind(joined := join(left, right)):
-        raise ModelError(f"one of its values is {_described(left)} on one path and {_described(right)} on another")
+        raise ModelError(f"one of its values is {left} on one path and {right} on another")
     return joined
 
 
 def _is_one_kind(type: Type) -> bool:
     return type is not ANY and getattr(type, "dtype", "") is not None and all(map(_is_one_kind, type.parts))
-
-
-def _described(type: Type) -> str:
-    return str(type.parts[1] if isinstance(type, TupleType) else type)

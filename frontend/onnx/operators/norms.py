@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....ir.dtypes import INDEX
 from ....ir.expr import Expr
-from ...writing.flow import when
+from ...writing.blocks import when
 from ...writing.norms import layer_norm
 from ...writing.reductions import p_norm
 from ...writing.scope import ModelError

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from ....ir.dtypes import INDEX
 from ...writing.flow import checked, repeat
-from ...writing.lists import (
-    as_optional,
-    content_of,
-    element_at,
-    has_content,
-    joined,
-    moved,
-    popped,
-    turned,
-    without_first,
-)
+from ...writing.lists import as_optional, content_of, element_at, erased, joined, spliced
 from ...writing.scope import ModelError
 from ...writing.sizes import smaller
 from ...writing.slices import sliced
-from ...writing.tensors import R, Tensor, constant, of_sizes
-from ...writing.values import Maybe, TensorList, Value, construct
+from ...writing.tensors import R, Tensor, constant, of_sizes, require
+from ...writing.values import Maybe, TensorList, Value
 from ..converters import Node, converts
 from ..graphs import Subgraph
 from .slices import split_into
@@ -55,29 +44,27 @@ def _known_position(sequence: TensorList, position: Tensor, beyond: int = 0) -> 
     return (at + count if at < 0 else at) if -count <= at < count + beyond else None
 
 
-def _following(sequence: TensorList, position: Tensor, beyond: int = 0) -> Tensor:
-    """How many tensors stand at the position and after it."""
+def _from_start(sequence: TensorList, position: Tensor, beyond: int = 0) -> Tensor:
     at, count = position.scalar().astype(INDEX), sequence.count
     at = checked(at, (at >= -count) & (at < count + beyond), "the sequence has no position {}")
-    return R("where", at < 0, -at, count - at)
+    return R("where", at < 0, at + count, at)
 
 
 @converts("SequenceAt")
 def element(node: Node, sequence: TensorList, position: Tensor) -> Tensor:
     if sequence.items and (at := _known_position(sequence, position)) is not None:
         return sequence.items[at]
-    return element_at(sequence, _following(sequence, position) - 1)
+    return element_at(sequence, _from_start(sequence, position))
 
 
 @converts("SequenceInsert")
 def insert(node: Node, sequence: TensorList, item: Tensor, position: Tensor | None) -> TensorList:
-    longer = sequence.appended(item)
     if position is None:
-        return longer
+        return sequence.appended(item)
     if sequence.items is not None and (at := _known_position(sequence, position, beyond=1)) is not None:
-        return TensorList.of([*sequence.items[:at], item, *sequence.items[at:]])
-    before, after, _ = moved(sequence.as_list(), construct("Nil"), _following(sequence, position, beyond=1))
-    return TensorList(None, longer.count, moved(after, construct("Cons", item.expr(), before))[1])
+        return TensorList.of(sequence.items[:at]).appended(item).extended(TensorList.of(sequence.items[at:]))
+    place = _from_start(sequence, position, beyond=1)
+    return spliced(sequence, place, place, TensorList.of([item]))
 
 
 @converts("SequenceErase")
@@ -85,15 +72,13 @@ def erase(node: Node, sequence: TensorList, position: Tensor | None) -> TensorLi
     position = constant(-1, INDEX) if position is None else position
     if sequence.items and (at := _known_position(sequence, position)) is not None:
         return TensorList.of([*sequence.items[:at], *sequence.items[at + 1 :]])
-    upto, after, _ = moved(sequence.as_list(), construct("Nil"), _following(sequence, position) - 1)
-    return TensorList(None, sequence.count - 1, moved(after, without_first(upto))[1])
+    return erased(sequence, _from_start(sequence, position), position)
 
 
 @converts("ConcatFromSequence")
 def concatenate(node: Node, sequence: TensorList, *, axis: int, new_axis: int) -> Tensor:
     if not sequence.items:
-        count = checked(sequence.count, sequence.count > 0, "the sequence is empty, so there is nothing to join")
-        sequence = replace(sequence, items=None, count=count, backwards=sequence.as_list())
+        require(sequence.count > 0, sequence.count, "the sequence is empty, so there is nothing to join")
     return joined(sequence, axis, bool(new_axis))
 
 
@@ -125,35 +110,33 @@ def split_(node: Node, x: Tensor, split: Tensor | None, *, axis: int, keepdims: 
         return parts.count < of_sizes(each.shape[0]) if each.rank else start < of_sizes(size)
 
     end, parts = repeat([constant(0, INDEX), TensorList.of([])], goes_on, cut, "split")
-    fits = R("equal", end, of_sizes(size)) if each.rank else constant(True)
-    return TensorList(None, checked(parts.count, fits, "the {} lengths do not add up to the size"), parts.as_list())
+    if each.rank:
+        require(R("equal", end, of_sizes(size)), parts.count, "the {} lengths do not add up to the size")
+    return parts
 
 
 @converts("SequenceMap")
 def map_(node: Node, first: TensorList, *others: Tensor | TensorList, body: Subgraph) -> list[Value]:
-    """ONNX's own body looks each element up by its position, which is quadratic for a list."""
-    inputs = dict(enumerate([first, *others]))
-    walked, count = {at: each for at, each in inputs.items() if isinstance(each, TensorList)}, first.count
-    for other in list(walked.values())[1:]:
+    count = first.count
+    for other in [each for each in others if isinstance(each, TensorList)]:
         count = checked(count, R("equal", count, other.count), "the first sequence has {} tensors, unlike another")
 
-    def step(done: Tensor, *lists: TensorList) -> list[Value]:
-        heads, rests = zip(*map(popped, lists[: len(walked)]), strict=True)
-        args = inputs | dict(zip(walked, heads, strict=True))
-        return [done + 1, *rests, *map(TensorList.appended, lists[len(walked) :], body(*args.values()))]
+    def step(done: Tensor, *results: TensorList) -> list[Value]:
+        args = [element_at(each, done) if isinstance(each, TensorList) else each for each in (first, *others)]
+        return [done + 1, *map(TensorList.appended, results, body(*args))]
 
-    start = [constant(0, INDEX), *map(turned, walked.values()), *[TensorList.of([])] * body.output_count]
-    return repeat(start, lambda done, *_: done < count, step, "map")[1 + len(walked) :]
+    start = [constant(0, INDEX), *[TensorList.of([])] * body.output_count]
+    return repeat(start, lambda done, *_: done < count, step, "map")[1:]
 
 
 @converts("Optional")
 def optional(node: Node, content: Tensor | TensorList | None, *, type: Any = None) -> Maybe:
-    return Maybe(construct("None")) if content is None else as_optional(content)
+    return Maybe(constant(False), None) if content is None else as_optional(content)
 
 
 @converts("OptionalHasElement")
 def is_present(node: Node, value: Value | None) -> Tensor:
-    return has_content(value) if isinstance(value, Maybe) else constant(value is not None)
+    return value.is_present if isinstance(value, Maybe) else constant(value is not None)
 
 
 @converts("OptionalGetElement")
