@@ -1,4 +1,4 @@
-"""Structural equality: the same program up to the names of variables and the places in the source."""
+"""Structural equality: the same program up to the names of variables and results, and the places in the source."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .expr import Binding, Block, Constructor, Function, MatchCast, Node, Var
+from .expr import RESULT_NAMES, Binding, Block, Constructor, Function, MatchCast, Node, Var
 from .limits import deep_recursion
 from .module import Module, TypeDefinition
 from .relations import symbol_values
@@ -136,6 +136,8 @@ class _Comparison:
             return False
         for slot in slots(type(left)):
             ours, theirs = getattr(left, slot.name), getattr(right, slot.name)
+            if slot.name == "attrs" and isinstance(left, Function):
+                ours, theirs = ours.discard(RESULT_NAMES), theirs.discard(RESULT_NAMES)
             if not slot.is_sequence:
                 ours, theirs = [ours], [theirs]
             if slot.binds:

@@ -309,6 +309,7 @@ class Function(Expr):
         return bool(self.attrs.get("Primitive"))
 
 
+RESULT_NAMES = "result_names"  # an attribute of an entry: a name for each field of its result, or one for the whole
 ATOMS = (Var, Global, Constant)
 BRANCHING = (If, Match)
 LITERALS = (ShapeExpr, PrimValue, Text)

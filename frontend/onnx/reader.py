@@ -142,7 +142,8 @@ def _main(graph: onnx.GraphProto, frame: Frame, scope: Scope, bind: Binder | Non
     scope.symbols.update(*[param.type.symbols for param in params.values()])
     frame.values.update((name, constant(array)) for name, array in constants.items())
     frame.values.update((name, from_outer_form(param)) for name, param in params.items())
-    return scope.entry(list(params.values()), bundled([outer_form(value) for value in outputs_of(graph, frame)]))
+    result = bundled([outer_form(value) for value in outputs_of(graph, frame)])
+    return scope.entry(list(params.values()), result, [protos.text(output.name) for output in graph.output])
 
 
 def _inputs(graph: onnx.GraphProto, listing: Listing, scope: Scope, overrides: Overrides) -> dict[str, Var]:

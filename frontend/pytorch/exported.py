@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict, namedtuple
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -67,7 +68,19 @@ def _forward(program: Any, state: State) -> tuple[list[Var], Any]:
     for spec, result in results:
         if spec.target in held and spec.kind.name.endswith("_MUTATION"):
             held[spec.target].storage.set(result.read())
-    return inputs.params, tuple(result for spec, result in results if spec.kind.name == "USER_OUTPUT")
+    given = [result for spec, result in results if spec.kind.name == "USER_OUTPUT"]
+    return inputs.params, _nested(program.call_spec.out_spec, iter(given))
+
+
+def _nested(tree: Any, leaves: Iterator[Any]) -> Any:
+    """As the model returned them. A dict stands for whatever names its parts."""
+    if tree.is_leaf():
+        return next(leaves)
+    parts = [_nested(child, leaves) for child in tree.children()]
+    keys = tree.context[1] if tree.type is defaultdict else getattr(tree.context, "_fields", tree.context)
+    is_named = tree.type is namedtuple or issubclass(tree.type, dict)
+    has_names = is_named and isinstance(keys, list | tuple) and len(keys) == len(parts)
+    return dict(zip(keys, parts, strict=True)) if has_names else tuple(parts)
 
 
 class _Inputs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from .payloads import Complex, Quantized
 from .state import Change, State
 
 Forward = Callable[[State], tuple[Sequence[Var], Any]]  # gives the inputs and the result
+_Leaves = list[tuple[tuple[str, ...], Any]]
 
 
 class Imported(NamedTuple):
@@ -50,7 +52,7 @@ def import_model(forward: Forward, weights: Mapping[str, Any], span: Span | None
     read = FreeVariables().of(main)
     kept = [state.parameters[name] for name in weights if name in state.parameters]
     kept = [(var, array) for var, array in kept if keeps_unread or var in read]
-    main = Function(pvector([*main.params, *[var for var, _ in kept]]), main.body, main.result_type, span=span)
+    main = replace(main, params=pvector([*main.params, *[var for var, _ in kept]]), span=span)
     return Imported(with_containers(EMPTY_RELAX.with_functions({"main": main})), {var.name: x for var, x in kept})
 
 
@@ -80,8 +82,11 @@ def _main(forward: Forward, state: State, span: Span | None, plan: Unrolling) ->
         ):
             scope.span = span
             inputs, returned = forward(state)
-            results = [_listed(returned.get())] if _is_flat_list(returned) else _flattened(returned)
-            return scope.entry(inputs, bundled(results)), state.changed()
+            if _is_flat_list(returned):
+                return scope.entry(inputs, _listed(returned.get())), state.changed()
+            leaves = _leaves(returned)
+            names = [".".join(path) for path, _ in leaves] if isinstance(returned, dict | DictCell) else ()
+            return scope.entry(inputs, _flattened(leaves), names), state.changed()
     except ModelError as fault:
         raise CompileError(str(fault), fault.span or span) from None
 
@@ -98,24 +103,31 @@ def _listed(items: Any) -> Expr:
     return outer_form(chain_of(items).tensors)
 
 
-def _flattened(value: Any) -> list[Expr]:
-    """Tuples, dicts and lists of a fixed length give their items."""
+def _leaves(value: Any, path: tuple[str, ...] = ()) -> _Leaves:
+    """Tuples, dicts and lists of a fixed length give their items, each with the keys and positions that lead to it."""
     value = usable(value.get() if isinstance(value, ListCell | DictCell) else value)
+    if not isinstance(value, tuple | list | dict):
+        return [(path, value)]
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return [leaf for key, item in items for leaf in _leaves(item, (*path, str(key)))]
+
+
+def _flattened(leaves: _Leaves) -> Expr:
+    return bundled([_result(value) for _, value in leaves])
+
+
+def _result(value: Any) -> Expr:
     if isinstance(value, Chain):
-        return [_listed(value)]
+        return _listed(value)
     if isinstance(value, Perhaps):
-        return [
-            when(
-                value.is_present, lambda: construct("Some", bundled(_flattened(value.value))), lambda: construct("None")
-            )
-        ]
-    if isinstance(value, tuple | list | dict):
-        return [each for item in (value.values() if isinstance(value, dict) else value) for each in _flattened(item)]
+        return when(
+            value.is_present, lambda: construct("Some", _flattened(_leaves(value.value))), lambda: construct("None")
+        )
     if isinstance(value, Handle):
-        return [_plain(value.read()).expr()]
+        return _plain(value.read()).expr()
     if value is not None and not isinstance(value, Number | int | float):
         raise ModelError(f"the model gives a {type(value).__name__}, and only tensors and numbers are supported")
-    return [construct("None") if value is None else as_tensor(value).expr()]
+    return construct("None") if value is None else as_tensor(value).expr()
 
 
 def _plain(payload: Any) -> Tensor:

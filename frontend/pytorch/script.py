@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -73,9 +74,22 @@ def import_script(script: Any, inputs: Inputs, separator: str, span: Span | None
         params = [Var(name, TensorType(tuple(shape), dtype), span=span) for name, (shape, dtype) in inputs.items()]
         handles = [Handle.of(x, example_of(x)) for x in (Tensor(param.type, param) for param in params)]
         itself = [state.value_of(script._c, "")] if is_module else []
-        return params, _Frame(state).run(script.graph, [*itself, *handles])[0]
+        result = _Frame(state).run(script.graph, [*itself, *handles])[0]
+        fields = _field_names(next(script.graph.outputs())) if isinstance(result, tuple) else None
+        return params, dict(zip(fields, result, strict=True)) if fields else result
 
     return import_model(forward, weights, span, keeps_unread=False)
+
+
+def _field_names(value: Any) -> list[str]:
+    """Of a named tuple. Python is shown them only in the text of the node that gives it."""
+    _, _, text = str(value.node()).partition(f"%{value.debugName()} : NamedTuple(")
+    names, depth = [], 0
+    for name, bracket in re.findall(r"(\w+) : |([()])", text):
+        if (depth := depth + (bracket == "(") - (bracket == ")")) < 0:
+            break
+        names += [name] if name and not depth else []
+    return names
 
 
 def _can_be_a_parameter(tensor: Any) -> bool:

@@ -13,7 +13,7 @@ from pyrsistent.typing import PMap
 
 from ...base.contexts import setting
 from ...base.errors import CompileError, Span
-from ...ir.expr import Binding, Block, Call, Expr, Function, MatchCast, Var, branches_of
+from ...ir.expr import RESULT_NAMES, Binding, Block, Call, Expr, Function, MatchCast, Var, branches_of
 from ...ir.module import EMPTY_RELAX
 from ...ir.relations import within
 from ...ir.symbolic import Symbol
@@ -105,10 +105,11 @@ class Scope(BlockBuilder):
         needed = [*self._free.of(result), *self.module.type_of(result).symbols]
         return Block(pvector(live_bindings(self.bindings, needed, reads, must_stay)), result, span=self.span)
 
-    def entry(self, params: Sequence[Var], result: Expr) -> Function:
+    def entry(self, params: Sequence[Var], result: Expr, result_names: Sequence[str] = ()) -> Function:
         """The whole of what was written, as a function."""
         type = within(self.module.type_of(result), {symbol for param in params for symbol in param.type.symbols})
-        return Function(pvector(params), self.block(result), type, span=self.span)
+        attrs = pmap({RESULT_NAMES: tuple(result_names)} if result_names else {})
+        return Function(pvector(params), self.block(result), type, attrs=attrs, span=self.span)
 
     def _symbols_in(self, node: Any) -> frozenset[Symbol]:
         if node in self._block_symbols:

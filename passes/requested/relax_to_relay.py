@@ -66,7 +66,7 @@ class _Translation:
     def function(self, function: Function) -> Function:
         params = pvector([self._variable(param) for param in function.params])
         result = _relay_type(function.result_type, "the result", function.span)
-        return Function(params, self._block(function.body, result), result, span=function.span)
+        return Function(params, self._block(function.body, result), result, attrs=function.attrs, span=function.span)
 
     def _type(self, var: Var) -> Type:
         return _relay_type(var.type, f"`{var.name}`" if var.name else "a value", var.span)

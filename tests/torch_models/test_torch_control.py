@@ -1,6 +1,7 @@
 """Branches, loops, lists and errors of TorchScript, and the control flow of exported programs."""
 
 import math
+from typing import NamedTuple
 
 import batonvm
 import pytest
@@ -268,3 +269,26 @@ def test_sizes_that_the_export_ruled_out_are_an_error(executor):
     for shape in ((3, 4), (6, 5)):
         with pytest.raises(batonvm.Error, match="size"):
             run(torch.ones(shape))
+
+
+class Step(NamedTuple):
+    out: Tensor
+    state: tuple[Tensor, Tensor]
+
+
+def gives_a_named_tuple(x):
+    return Step(x + 1, (-x, x * 2))
+
+
+def gives_a_dict(x):
+    return {"out": x + 1, "state.0": -x, "state.1": x * 2}
+
+
+@pytest.mark.parametrize("route", ["scripted", "exported"])
+@pytest.mark.parametrize("model", [gives_a_named_tuple, gives_a_dict])
+def test_results_by_name(model, route):
+    module, _ = imported(route, model, x := grid(2))
+    results = batonvm.create_executor(module, "debug")["main"].by_name(x.numpy())
+    assert {name: each.tolist() for name, each in results.items()} == {
+        name: each.tolist() for name, each in gives_a_dict(x).items()
+    }
