@@ -127,3 +127,8 @@ def test_a_sequence_without_a_declared_shape(executor):
     rows = [normal(), normal(2, 0), normal(1, 2, 3), normal(4)]
     result = batonvm.create_executor(module, executor)["main"](rows, 1)
     assert_same(as_list(result), [rows[0], *rows[2:]])
+
+
+def test_an_empty_sequence_cannot_be_joined(executor):
+    main = batonvm.create_executor(load(model_of("z = ConcatFromSequence<axis=0>(s)", {"s": [X]})), executor)["main"]
+    assert "there is nothing to join" in failure(main, []).message

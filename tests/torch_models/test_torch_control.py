@@ -292,3 +292,21 @@ def test_results_by_name(model, route):
     assert {name: each.tolist() for name, each in results.items()} == {
         name: each.tolist() for name, each in gives_a_dict(x).items()
     }
+
+
+def works_through_a_queue(x, n):
+    waiting, lengths = [x[:1]], [0]
+    for i in range(int(n)):
+        waiting.append(x[: i % 4])
+        waiting.extend(waiting[-2:])
+        lengths.append(waiting.pop(0).size(0))
+        lengths[i // 2] += waiting.pop().size(0)
+        if i % 3 == 2:
+            waiting.reverse()
+            waiting[1] = -x
+    return torch.cat(waiting), torch.tensor(lengths), len(waiting[3:1])
+
+
+def test_a_list_of_several_sizes_as_a_queue():
+    first, *others = counted(7, 0, 1)
+    assert_agrees(works_through_a_queue, *first, also=others, routes="scripted", executors=("debug", "vm"))
