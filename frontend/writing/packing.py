@@ -196,7 +196,7 @@ class Packed:
             return self.rows.at(position)
         row = _as_sizes(self.rows.at(position))
         shape = [row[_SIZES + axis] if size is None else size for axis, size in enumerate(self.layout.options[rank])]
-        return sliced(self.flat.tensor, 0, row[_START], row[_START] + product(shape)).reshape(shape)
+        return R("strided_slice", self.flat.tensor, [0], [row[_START]], [row[_START] + product(shape)]).reshape(shape)
 
     def between(self, start: Tensor | None, stop: Tensor | None) -> Packed:
         """Copies nothing. None leaves an end where it is."""
