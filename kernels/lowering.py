@@ -71,11 +71,12 @@ class Recipe:
 
 def reusable_inputs(recipe: Recipe) -> tuple[int, ...]:
     """The one that an update starts with, or those of the result's type that only pointwise steps lead from."""
-    (result, *others), last = recipe.results, recipe.steps[-1]
-    if last.operator.starts_with_first and not others and isinstance(first := last.operands[0], int):
+    if len(recipe.results) != 1 or not (result := recipe.results[0]).shape:
+        return ()
+    if (last := recipe.steps[-1]).operator.starts_with_first and isinstance(first := last.operands[0], int):
         uses = [operand for step in recipe.steps for operand in _operands_of(step)]
-        return (first,) if result.shape and uses.count(first) == 1 else ()
-    if others or not result.shape or any(step.operator.writes_once for step in recipe.steps):
+        return (first,) if uses.count(first) == 1 else ()
+    if any(step.operator.writes_once for step in recipe.steps):
         return ()
     return tuple(at for at, type in enumerate(recipe.inputs) if type == result and _is_read_in_step(recipe, at))
 

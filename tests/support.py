@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import signal
@@ -13,6 +14,7 @@ from batonvm.api import unwrap
 from batonvm.ir.traversal import walk
 from batonvm.passes.pipeline import passes_up_to, run_passes
 from batonvm.tools.literals import result_text
+from batonvm.vm.runtime.library import runtime
 
 ROOT = Path(__file__).parent.parent
 
@@ -78,3 +80,8 @@ def script(*definitions):
 
 def line_of(text, piece):
     return text[: text.index(piece)].count("\n") + 1
+
+
+def kept_bytes():
+    gc.collect()
+    return runtime().function("add_kept_bytes", 1)(0)

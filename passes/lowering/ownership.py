@@ -1,15 +1,16 @@
 """Decide which parameters each function borrows, and record their positions in its attribute `Borrowed`.
 
-A caller hands over its reference for any other parameter. Borrowing saves a retain and a release, so a parameter
-is borrowed unless the function keeps or updates it or a part of it, or a tail call hands it an object that nobody
-else would release. The idea is that of Ullrich and de Moura, "Counting Immutable Beans".
-`vm/bytecode/refcount.py` then places the counts.
+A caller hands over its reference for any other parameter. Borrowing saves a retain and a release, so a parameter is
+borrowed unless the function keeps it, or may build in its cells or update its tensors. The idea is that of Ullrich and
+de Moura, "Counting Immutable Beans". `vm/bytecode/variants.py` adapts the choice to each call.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
+from functools import cache, partial
 
 from ...base.ordering import reached
 from ...ir.expr import (
@@ -20,6 +21,7 @@ from ...ir.expr import (
     CallHost,
     CallKernel,
     Constant,
+    Construct,
     Expr,
     Function,
     Global,
@@ -28,11 +30,12 @@ from ...ir.expr import (
     MatchCast,
     Projection,
     RefRead,
+    Tuple,
     Var,
     tail_binding,
 )
 from ...ir.module import Module
-from ...ir.traversal import FreeVariables, binders_in
+from ...ir.traversal import FreeVariables, binders_in, children, types_within
 from ...ir.types import AnyType, DataType, OpenTensorType, TensorType, Type, TypeVar
 from ..machinery.forms import LOWERED, Form, compiler_pass
 
@@ -65,6 +68,19 @@ def ownership(module: Module) -> Module:
     return module.map_functions(annotated)
 
 
+def _may_hold_tensors(module: Module, type: Type) -> bool:
+    within = types_within([type], module.types)
+    return bool(type.variables) or any(
+        isinstance(each, AnyType | OpenTensorType) or (isinstance(each, TensorType) and is_counted(each, module))
+        for each in within
+    )
+
+
+def _kind_of(type: Type) -> Hashable:
+    """A function that builds a value of the kind that it takes apart may do so in place."""
+    return type.name if isinstance(type, DataType) else type
+
+
 class _Analysis:
     """A graph over parameters: if one is owned, so are those that it points to. None stands for any new object."""
 
@@ -72,6 +88,10 @@ class _Analysis:
         self._module, self._free = module, FreeVariables()
         self._implies: defaultdict[Var | None, list[Var | None]] = defaultdict(list)
         self._origin: dict[Expr, Var | None] = {}  # the parameter that a variable is, or is a part of
+        self._viewed: dict[Expr, Expr] = {}  # the tensor in whose memory a variable may lie
+        self._opened: list[tuple[Hashable, Var | None]] = []  # what one function takes apart, with its origin
+        self._built: set[Hashable] = set()
+        self._may_hold_tensors = cache(partial(_may_hold_tensors, module))
 
     def owned(self) -> set[Var | None]:
         return set(reached([None], self._implies.__getitem__))
@@ -80,40 +100,55 @@ class _Analysis:
         self._origin.update((param, param) for param in function.params)
         # The argument for a generic parameter may be a scalar that the caller has just boxed.
         self._implies[None] += [param for param in function.params if isinstance(param.type, _MAY_BE_BOXED)]
+        self._opened, self._built = [], set()
         self._block(function.body, is_tail=True)
+        self._implies[None] += [origin for kind, origin in self._opened if kind in self._built]
 
     def _keep(self, atom: Expr, if_owned: Var | None = None) -> None:
         if isinstance(atom, Var) and is_counted(atom.type, self._module):
             self._implies[if_owned].append(self._origin.get(atom))
 
+    def _store(self, atom: Expr) -> None:
+        """To retain a part costs no more than to take it out of its whole, but an update would then copy it."""
+        if isinstance(atom, Var) and (self._origin.get(atom) is atom or self._may_hold_tensors(atom.type)):
+            self._keep(atom)
+
     def _block(self, block: Block, is_tail: bool) -> None:
         last = tail_binding(block) if is_tail else None
         for binding in block.bindings:
             self._value(binding.var, binding.value, binding is last)
-        self._keep(block.result)
+        self._store(block.result)
 
     def _value(self, var: Var, value: Expr, is_tail: bool) -> None:
         match value:
             case Projection(whole) | MatchCast(whole):
-                self._origin[var] = self._origin.get(whole)
+                self._origin[var] = self._open(whole)
             case If(_, then, otherwise):
                 self._block(then, is_tail)
                 self._block(otherwise, is_tail)
             case Match(matched, clauses):
                 for clause in clauses:
-                    self._origin.update(dict.fromkeys(binders_in(clause.pattern), self._origin.get(matched)))
+                    self._origin.update(dict.fromkeys(binders_in(clause.pattern), self._open(matched)))
                     self._block(clause.body, is_tail)
             case Call(Global(name), args):
                 self._call(self._module.functions[name], list(args), is_tail)
             case Apply(operator, args) if operator.starts_with_first:
-                self._keep(args[0])
+                self._keep(self._viewed.get(args[0], args[0]))
+            case Apply(operator, args) if operator.keeps_order or operator.is_identity:
+                self._viewed[var] = self._viewed.get(args[0], args[0])
             case _ if isinstance(value, ATOMS):
                 self._origin[var] = self._origin.get(value)
             case _ if not isinstance(value, Apply | CallHost | CallKernel | RefRead):
                 for used in self._free.of(value):
-                    self._keep(used)
+                    self._store(used)
+                if isinstance(value, Construct | Tuple) and children(value):
+                    self._built.add(_kind_of(var.type))
                 if isinstance(value, Function):
                     self._closure(value)
+
+    def _open(self, whole: Expr) -> Var | None:
+        self._opened.append((_kind_of(self._module.type_of(whole)), self._origin.get(whole)))
+        return self._origin.get(whole)
 
     def _closure(self, closure: Function) -> None:
         """A closure owns its arguments and, once it has released itself, what it captured."""
@@ -123,8 +158,12 @@ class _Analysis:
 
     def _call(self, callee: Function, args: list[Expr], is_tail: bool) -> None:
         if callee.is_primitive:
+            self._viewed.update(zip(callee.params, map(self._viewed.get, args, args), strict=True))
+            for binding in callee.body.bindings:
+                if isinstance(binding.value, Apply):
+                    self._value(binding.var, binding.value, False)
             return
         for param, arg in zip(callee.params, args, strict=True):
-            self._keep(arg, if_owned=param)
-            if is_tail and not isinstance(arg, Constant):
+            self._keep(self._viewed.get(arg, arg), if_owned=param)
+            if is_tail and not isinstance(arg, Constant) and self._may_hold_tensors(param.type):
                 self._implies[self._origin.get(arg)].append(param)

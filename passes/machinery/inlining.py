@@ -40,6 +40,11 @@ def inlined(
     return _ending_in(site, [*passed, *body.bindings], body.result, bool(last and last.var.type is site.var.type))
 
 
+def keeps_tail_calls(callee: Function, site: Binding, retype: Callable[[Type], Type] = lambda type: type) -> bool:
+    """Where the types differ, a renaming would follow the callee's last value."""
+    return not (last := tail_binding(callee.body)) or retype(last.var.type) is site.var.type
+
+
 def inlined_with_checks(callee: Function, site: Binding, call: Call, module: Module) -> list[Binding]:
     """For Relax before it is lowered. The checks that the call would make become casts."""
     callee, bindings = with_own_symbols(callee), list[Binding]()

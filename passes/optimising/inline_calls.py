@@ -25,8 +25,6 @@ from ...ir.expr import (
     Global,
     Var,
     global_called,
-    tail_binding,
-    tail_values,
 )
 from ...ir.module import Module
 from ...ir.traversal import map_children, map_nodes, nodes_in, size_up_to
@@ -35,12 +33,11 @@ from ..machinery.builder import BlockBuilder
 from ..machinery.call_graph import recursive_groups
 from ..machinery.dedup import fresh_copy
 from ..machinery.forms import LOWERED, Form, compiler_pass
-from ..machinery.inlining import inlined, map_calls
+from ..machinery.inlining import inlined, keeps_tail_calls
 from ..type_rules.unification import MismatchError, Solver
+from .self_inlining import SMALL, calls_of, inlined_into_itself
 
 # In nodes.
-_SMALL = 60
-_MAX_SELF_INLINED = 300
 _MAX_SPECIALISED = 400
 _MAX_GROWTH = 3_000  # of one caller
 _MAX_DEPTH = 4  # of copies within copies
@@ -53,37 +50,11 @@ def inline_calls(module: Module) -> Module:
         for name in group:
             module = module.with_functions({name: _Inliner(module, alone).visit(module.functions[name], 0)})
         alone.update(group if len(group) == 1 else ())
-    return module.with_functions({name: _inlined_into_itself(module.functions[name], name) for name in sorted(alone)})
+    return module.with_functions({name: inlined_into_itself(module.functions[name], name) for name in sorted(alone)})
 
 
 def _own_uses(function: Function, name: str) -> list[Global]:
     return [used for used in nodes_in(function, Global) if used.name == name]
-
-
-def _own_calls(function: Function, name: str) -> list[Call]:
-    return [call for call in nodes_in(function, Call) if global_called(call) == name]
-
-
-def _inlined_into_itself(function: Function, name: str) -> Function:
-    """Each round saves a level of calls."""
-    if size_up_to(function, _SMALL) > _SMALL or function.type_params or function.is_library:
-        return function
-
-    def expand(site: Binding, call: Call) -> list[Binding] | None:
-        return inlined(function, site, call) if call in nested and _keeps_tail_calls(function, site) else None
-
-    result = function
-    for _ in range(_MAX_DEPTH):
-        nested = set(_own_calls(result, name)).difference(tail_values(result.body))
-        if not nested or size_up_to(larger := map_calls(result, expand), _MAX_SELF_INLINED) > _MAX_SELF_INLINED:
-            break
-        result = larger
-    return result
-
-
-def _keeps_tail_calls(callee: Function, site: Binding, retype: Callable[[Type], Type] = lambda type: type) -> bool:
-    """Where the types differ, a renaming would follow the callee's last value."""
-    return not (last := tail_binding(callee.body)) or retype(last.var.type) is site.var.type
 
 
 class _Inliner:
@@ -122,8 +93,8 @@ class _Inliner:
             return False
         is_recursive, fixed = bool(_own_uses(function, name)), self._fixed_functions(function, name, call, retype)
         # A fault in the prelude is blamed on the call into it, so that call must stay.
-        if size <= _SMALL and not is_recursive and not function.is_library:
-            if not _keeps_tail_calls(function, binding, retype):
+        if size <= SMALL and not is_recursive and not function.is_library:
+            if not keeps_tail_calls(function, binding, retype):
                 return False
             self._allowance -= size
             for inner in inlined(function, binding, call, retype):
@@ -161,7 +132,7 @@ class _Inliner:
         self, function: Function, name: str, call: Call, retype: Callable[[Type], Type]
     ) -> dict[int, Expr]:
         """The arguments that are known functions, and that the callee's own calls pass on unchanged."""
-        own_calls = _own_calls(function, name)
+        own_calls = calls_of(function, name)
         return {
             at: known
             for at, param in enumerate(function.params)
@@ -172,7 +143,7 @@ class _Inliner:
 
     def _recurses_plainly(self, function: Function, name: str) -> bool:
         """It only ever calls itself, and at its own types."""
-        own_calls = _own_calls(function, name)
+        own_calls = calls_of(function, name)
         sites = {site.value: site for site in nodes_in(function, Binding)}
         types = {self._types_at(sites[call], call) for call in own_calls}
         return len(own_calls) == len(_own_uses(function, name)) and types <= {function.type.parts}

@@ -10,6 +10,7 @@ import ctypes
 import mmap
 import resource
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any
 
 from ...base import memory
@@ -108,10 +109,12 @@ class Context:
         return memory.grants.ask(self, size)
 
     def waiting_calls(self) -> Iterator[int]:
-        """Their sites, innermost first, after the code has left or paused."""
-        link = self.words[Field.CALLER]
+        """Their sites, innermost first, after a fault or during a request."""
+        is_mended = self.words[Field.STATUS] >= 0 or self.words[Field.STATUS] == Status.WAITING
+        link = self.words[Field.CALLER] if is_mended else 0
         while link:
-            yield word_at(link + 8)
+            repeats, site = divmod(word_at(link + 8), 1 << 32)
+            yield from repeat(site, 1 + repeats)
             link = word_at(link)
 
     def holds_objects(self) -> bool:

@@ -78,7 +78,7 @@ class Conventions:
         ours, theirs = self.layouts, maker.layouts
         if (self.module.is_relax, ours.stored_scalars) != (maker.module.is_relax, theirs.stored_scalars):
             return False
-        return all(ours.number_of(*head) == theirs.of(*head).number for head in heads)
+        return all(ours.header_of(*head) == theirs.of(*head).header for head in heads)
 
     def _trusts_sizes(self, maker: Conventions, types: Collection[Type]) -> bool:
         sizes = [size for type in types if isinstance(type, TensorType) for size in type.shape]

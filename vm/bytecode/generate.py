@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,8 +30,8 @@ from .outlines import head_of
 from .program import Origin, Program, Routine
 from .python_callers import python_callers
 from .recipes import kernel_call
-from .refcount import with_counts
 from .reuse import with_reuse
+from .variants import with_variants
 
 
 def generate(module: Module, entries: Sequence[str]) -> Program:
@@ -53,8 +52,8 @@ class _Generator:
         routines = [_Writer(self, self.results[name]).function(name, f) for name, f in functions.items()]
         for arity, (function, callee) in python_callers(module, entries).items():
             self.program.python_callers[arity] = self.closure(function, [callee])
-        for routine in [with_early_moves(each, self.program.layouts) for each in routines + self._closures]:
-            self.program.routines.append(with_reuse(replace(routine, code=with_counts(routine)), self.program.kernels))
+        routines = [with_early_moves(each, self.program.layouts) for each in routines + self._closures]
+        self.program.routines = [with_reuse(each, self.program.kernels) for each in with_variants(routines)]
 
     def site(self, *spans: Span | None) -> int:
         self.program.sites += spans

@@ -72,11 +72,16 @@ def kernel_rep(type: Type) -> Rep:
     return type.dtype if isinstance(type, TensorType) and not type.shape else OBJECT
 
 
+def _is_payload(reps: tuple[Rep, ...]) -> bool:
+    return len(reps) == 1 and reps[0] in DTYPES and BYTES[reps[0]] <= 4
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     number: int
     head: Head
     reps: tuple[Rep, ...]
+    has_payload: bool = False  # of a constructor: its one field is in the immediate
 
     @cached_property
     def slots(self) -> tuple[int, ...]:
@@ -94,7 +99,7 @@ class Layout:
 
     @property
     def is_immediate(self) -> bool:
-        return BYTES[self.head] <= 4 if isinstance(self.head, str) else not self.reps
+        return _is_payload(self.reps) if isinstance(self.head, str) else self.has_payload or not self.reps
 
     @property
     def immediate(self) -> int:
@@ -148,12 +153,12 @@ class Layouts:
     def add(self, head: Head, reps: tuple[Rep, ...]) -> Layout:
         with self._lock:
             if (head, len(reps)) not in self._by_key:
-                self.all.append(Layout(len(self.all), head, reps))
+                self.all.append(Layout(len(self.all), head, reps, isinstance(head, Constructor) and _is_payload(reps)))
                 self._by_key[head, len(reps)] = self.all[-1]
             return self._by_key[head, len(reps)]
 
-    def number_of(self, head: Head, fields: int) -> int | None:
-        return layout.number if (layout := self._by_key.get((head, fields))) else None
+    def header_of(self, head: Head, fields: int) -> int | None:
+        return layout.header if (layout := self._by_key.get((head, fields))) else None
 
     def of(self, head: Head, fields: int) -> Layout:
         """Tuples and references can be seen through a generic type, so all their fields are `OBJECT`s."""

@@ -11,7 +11,7 @@ from ...base.errors import Span, printable
 from ...ir.limits import deep_recursion
 from ...kernels.lowering import Recipe
 from ...kernels.user import UserRecipe
-from .instructions import CallHost, Code, Expect, Instruction, Mark, Role
+from .instructions import Call, CallHost, Code, Expect, Instruction, Mark, Role
 from .layouts import ClosureCode, Layout, Layouts, Rep
 
 
@@ -42,6 +42,9 @@ class Routine:
             for instruction in waiting.pop():
                 yield instruction
                 waiting += instruction.operands(Role.BRANCHES)
+
+    def callees(self) -> list[int]:
+        return [each.function for each in self.instructions() if isinstance(each, Call)]
 
 
 @dataclass(eq=False)

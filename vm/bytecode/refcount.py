@@ -6,6 +6,8 @@ object and costs nothing, until the object goes while the field is still needed;
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Sequence
+
 from ...base.errors import InternalError
 from . import instructions as op
 from .instructions import Code, Instruction, Reg, Role
@@ -13,18 +15,25 @@ from .layouts import OBJECT
 from .program import Routine
 
 _Loans = dict[Reg, list[op.GetField]]  # of each register that is owned here, or on loan from one that is
+# Chooses how a call passes its objects, given the positions that can be lent, and those that are shared for sure.
+_Redirect = Callable[[op.Call, Sequence[int], Sequence[int]], op.Call]
 
 
-def with_counts(routine: Routine) -> Code:
-    registers = _Registers(routine)
+def with_counts(routine: Routine, redirected: _Redirect, lingering: Collection[Reg]) -> Code:
+    """The parameters `lingering` are probably shared. They stay for as long as a field is read, to save counts."""
+    registers = _Registers(routine, redirected, lingering)
     owned = [reg for reg in registers.counted(list(range(routine.params))) if reg not in routine.borrowed]
     return _Counter(registers, routine.code, owned, {reg: [] for reg in owned}).run()
 
 
 class _Registers:
-    def __init__(self, routine: Routine) -> None:
-        self._reps = routine.registers
+    def __init__(self, routine: Routine, redirected: _Redirect, lingering: Collection[Reg]) -> None:
+        self._reps, self.redirected = routine.registers, redirected
         self._used: dict[Instruction, list[Reg]] = {}
+        self._roots = {reg: reg for reg in lingering}  # also for their fields
+        for each in routine.instructions() if lingering else ():
+            if isinstance(each, op.GetField) and each.obj in self._roots:
+                self._roots[each.dst] = self._roots[each.obj]
 
     def counted(self, registers: list[Reg]) -> list[Reg]:
         return [reg for reg in registers if self._reps[reg] == OBJECT]
@@ -33,6 +42,7 @@ class _Registers:
         """The counted registers that it reads, its branches included."""
         if instruction not in self._used:
             used = set(self.counted(instruction.operands(Role.BORROWS, Role.CONSUMES, Role.PASSES)))
+            used.update([self._roots[reg] for reg in used if reg in self._roots])
             for branch in instruction.operands(Role.BRANCHES):
                 for inner in reversed(branch):
                     used.difference_update(inner.operands(Role.DEFINES, Role.LENDS))
@@ -54,7 +64,8 @@ class _Counter:
         self._drop_dead(sorted(self._owned))
         for index, instruction in enumerate(self._code):
             self._now = index
-            branches = instruction.operands(Role.BRANCHES)
+            if not (branches := instruction.operands(Role.BRANCHES)) and index + 1 == len(self._code):
+                self._drop_all_but(instruction.operands(Role.CONSUMES, Role.PASSES))
             self._out.append(self._with_branches(instruction, branches) if branches else self._handed_over(instruction))
             self._now = index + 1
             defined = self._define(instruction)
@@ -80,6 +91,8 @@ class _Counter:
 
     def _handed_over(self, instruction: Instruction) -> Instruction:
         """Give the instruction a reference for each operand that it consumes."""
+        if isinstance(instruction, op.Call):
+            instruction = self._with_convention(instruction)
         passed, lent = instruction.operands(Role.PASSES), getattr(instruction, "borrowed", ())
         consumed = instruction.operands(Role.CONSUMES) + [reg for i, reg in enumerate(passed) if i not in lent]
         borrowed = {*instruction.operands(Role.BORROWS), *[passed[i] for i in lent]}
@@ -90,6 +103,11 @@ class _Counter:
             else:
                 self._out.append(op.Retain(reg))
         return instruction
+
+    def _with_convention(self, call: op.Call) -> op.Call:
+        objects = [(at, reg) for at, reg in enumerate(call.args) if self._registers.counted([reg])]
+        lendable = [at for at, reg in objects if call.dst is not None or reg not in self._loans]
+        return self._registers.redirected(call, lendable, [at for at, reg in objects if not self._dies_here(reg)])
 
     def _with_branches(self, instruction: Instruction, branches: list[Code]) -> Instruction:
         """Each branch takes over what is not needed after them."""
@@ -123,6 +141,12 @@ class _Counter:
 
     def _is_needed(self, reg: Reg) -> bool:
         return self._is_live(reg) or True in [self._is_needed(loan.dst) for loan in self._loans[reg]]
+
+    def _drop_all_but(self, operands: list[Reg]) -> None:
+        """Nothing can follow the last instruction, so what has lingered goes before it."""
+        for reg in sorted(self._owned.difference(operands)):
+            self._last_use[reg] = -1
+            self._drop_dead([reg])
 
     def _drop_dead(self, candidates: list[Reg]) -> None:
         for reg in candidates:

@@ -32,7 +32,7 @@ def with_reuse(routine: Routine, kernels: Sequence[Recipe | UserRecipe]) -> Rout
                 done[at] = instruction.with_branches([rewritten(branch) for branch in branches])
             elif isinstance(instruction, op.CallKernel) and isinstance(recipe := kernels[instruction.kernel], Recipe):
                 done[at] = _with_spent(instruction, recipe, map(done.__getitem__, range(at + 1, len(done))))
-            elif isinstance(instruction, op.Dismantle):
+            elif isinstance(instruction, op.Dismantle) and not instruction.layout.is_immediate:
                 rest = _reusing(tuple(done[at + 1 : at + _HORIZON]), len(registers), instruction.layout, _HORIZON)
                 if rest is not None:
                     done[at : at + _HORIZON] = replace(instruction, cell=len(registers)), *rest
@@ -53,11 +53,8 @@ def _with_spent(call: op.CallKernel, recipe: Recipe, following: Iterable[Instruc
 def _reusing(code: Code, cell: Reg, layout: Layout, horizon: int) -> Code | None:
     """The same instructions, with each path either filling the cell or freeing it. None if no path can fill it."""
     for at, instruction in enumerate(code[:horizon]):
-        if (
-            isinstance(instruction, op.Make)
-            and instruction.cell is None
-            and len(instruction.fields) == len(layout.reps)
-        ):
+        is_new = isinstance(instruction, op.Make) and instruction.cell is None and not instruction.layout.is_immediate
+        if is_new and len(instruction.fields) == len(layout.reps):
             return (*code[:at], replace(instruction, cell=cell), *code[at + 1 :])
         branches = instruction.operands(Role.BRANCHES)
         reusing = [_reusing(branch, cell, layout, (horizon - at) // 2) for branch in branches]

@@ -3,36 +3,49 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
+from ...base.errors import known_as
 from ...base.ordering import dependencies_first
 from ...ir.dtypes import BYTES, DTYPES, as_bits
 from ...kernels.abi import TensorWord
 from ...kernels.llvm import FunctionText, literal
 from ..bytecode import instructions as op
 from ..bytecode.instructions import Code, Reg
-from ..bytecode.layouts import ENUM, OBJECT, ClosureCode, Layout, Rep
+from ..bytecode.layouts import ENUM, OBJECT, ClosureCode, Layout
 from ..bytecode.program import Program, Routine
 from ..faults import NO_CLAUSE
-from ..runtime.fields import Field, Status
+from ..runtime.fields import NOTHING, Field, Status
 from ..runtime.library import template
+from . import drops
+from .call_stack import CallStack
 from .casts import branch_on_outline, layout_number
+from .conventions import ANY_CLOSURE, Conventions
+from .holes import Hole, holes_of
 from .native_module import NativeModule, from_word, load_words, rep_type, store_word, to_word
 
 # LLVM's optimiser takes more than linear time in the length of a function. A longer routine is an unrolled model,
 # whose time goes into its kernels, so it becomes a plain list of calls. One that loops is worth more effort.
 _MAX_OPTIMISED_INSTRUCTIONS = 1_000
 _MAX_OPTIMISED_INSTRUCTIONS_OF_A_LOOP = 6_000
-# Further arguments go through the context. LLVM 22 miscompiles a `musttail` call that needs more room for
-# arguments on the stack than its caller has, so none may go there.
-_REGISTER_ARGUMENTS = 5
 _MAX_UNCHECKED_FRAMES = 16
-_ANY_CLOSURE = -1  # in the place of the number of a routine
+_MAX_WAITING_HOLES = 1 << 26  # more calls than the stack would hold
 
 
 _marks = cache(lambda: template("marks.ll"))
+
+
+class _Whole(NamedTuple):
+    """What the translations of all routines share."""
+
+    native: NativeModule
+    program: Program
+    conventions: Conventions
+    fallible: set[int]
+    requests: dict[op.Instruction, int]
+    has_drop: bool
 
 
 def translate(program: Program) -> NativeModule:
@@ -43,10 +56,11 @@ def translate(program: Program) -> NativeModule:
     native.text.declare("@constants = external constant i64")
     requests: dict[op.Instruction, int] = {request: number for number, request in enumerate(program.requests())}
     fallible = _fallible_callees(program, native.checking_kernels)
+    whole = _Whole(native, program, Conventions(program), fallible, requests, drops.write_drop(native.text, program))
     for number, unchecked in enumerate(_unchecked_callees(program)):
-        _Translator(native, program, number, unchecked, fallible, requests).write()
+        _Translator(whole, number, unchecked).write()
     for number in callable_routines(program):
-        _write_entry(native, program, number)
+        _write_entry(whole, number)
     return native
 
 
@@ -56,10 +70,7 @@ def callable_routines(program: Program) -> list[int]:
 
 def _unchecked_callees(program: Program) -> list[set[int]]:
     """For each routine, those that it calls without a stack check. Every cycle and every long chain has one."""
-    calls = {
-        number: [each.function for each in routine.instructions() if isinstance(each, op.Call)]
-        for number, routine in enumerate(program.routines)
-    }
+    calls = {number: routine.callees() for number, routine in enumerate(program.routines)}
     heights: dict[int, int] = {}
     unchecked: list[set[int]] = [set() for _ in calls]
     for number in dependencies_first(calls, calls):
@@ -72,12 +83,12 @@ def _unchecked_callees(program: Program) -> list[set[int]]:
 
 def _fallible_callees(program: Program, checking_kernels: set[int]) -> set[int]:
     """The routines that can end in a fault of the program's own. Only calls of these go on the call stack."""
-    callers: defaultdict[int, list[int]] = defaultdict(list, {n: [_ANY_CLOSURE] for n in program.closure_routines()})
+    callers: defaultdict[int, list[int]] = defaultdict(list, {n: [ANY_CLOSURE] for n in program.closure_routines()})
     waiting: list[int] = []
     for number, routine in enumerate(program.routines):
         for each in routine.instructions():
             if isinstance(each, op.Call | op.CallClosure):
-                callers[each.function if isinstance(each, op.Call) else _ANY_CLOSURE].append(number)
+                callers[each.function if isinstance(each, op.Call) else ANY_CLOSURE].append(number)
             elif isinstance(each, op.FailMatch | op.Expect | op.CallHost) or (
                 isinstance(each, op.CallKernel) and each.kernel in checking_kernels
             ):
@@ -89,19 +100,12 @@ def _code_of(layout: Layout) -> str:
     return f"@routine{layout.head.function}" if isinstance(layout.head, ClosureCode) else "null"
 
 
-def _pass_arguments(out: FunctionText, values: Sequence[str], reps: Sequence[Rep]) -> str:
-    for position in range(_REGISTER_ARGUMENTS, len(values)):
-        store_word(out, "%context", Field.ARGUMENTS + position, values[position], reps[position])
-    typed = [f"{rep_type(rep)} {value}" for value, rep in zip(values[:_REGISTER_ARGUMENTS], reps, strict=False)]
-    return ", ".join(["ptr %context", *typed])
-
-
-def _write_entry(native: NativeModule, program: Program, number: int) -> None:
+def _write_entry(whole: _Whole, number: int) -> None:
     """The frame holds the result and then the arguments, a word each."""
-    out, routine = FunctionText(native.text), program.routines[number]
+    out, routine = FunctionText(whole.native.text), whole.program.routines[number]
     reps = routine.registers[: routine.params]
-    args = _pass_arguments(out, load_words(out, "%frame", reps, first=1), reps)
-    result = out.value(f"call tailcc {rep_type(routine.result)} @routine{number}({args}) noinline")
+    args = whole.conventions.passed(out, number, load_words(out, "%frame", reps, first=1), reps)
+    result = out.value(f"call {rep_type(routine.result)} @routine{number}({args}) noinline")
     store_word(out, "%frame", 0, result, routine.result)
     out.do("ret void")
     out.finish(f"void @enter{number}(ptr %context, ptr %frame)", routine.name)
@@ -113,47 +117,56 @@ def _is_huge(routine: Routine, unchecked: set[int]) -> bool:
     return len(code) > (_MAX_OPTIMISED_INSTRUCTIONS_OF_A_LOOP if may_loop else _MAX_OPTIMISED_INSTRUCTIONS)
 
 
+class _Join(NamedTuple):
+    """Where the branches of an instruction meet."""
+
+    label: str
+    incoming: list[str]  # the phi's inputs
+    has_broken_call_stack: bool
+
+
 class _Translator:
-    def __init__(
-        self,
-        native: NativeModule,
-        program: Program,
-        number: int,
-        unchecked: set[int],
-        fallible: set[int],
-        requests: dict[op.Instruction, int],
-    ) -> None:
-        self._requests, self._fallible = requests, fallible
-        self._link: str | None = None  # this frame's part of the call stack
-        self._native, self._program, self._number, self._unchecked = native, program, number, unchecked
-        self._routine, self._out = program.routines[number], FunctionText(native.text)
+    def __init__(self, whole: _Whole, number: int, unchecked: set[int]) -> None:
+        self._native, self._program, self._conventions, self._fallible, self._requests, self._has_drop = whole
+        self._number, self._unchecked = number, unchecked
+        self._routine, self._out = self._program.routines[number], FunctionText(self._native.text)
+        self._call_stack = CallStack(self._out)
         self._is_huge = _is_huge(self._routine, unchecked)
         self._values: dict[Reg, str] = {}
         self._param_reps = self._routine.registers[: self._routine.params]
         self._param_slots = [self._out.stack_slot(rep_type(rep)) for rep in self._param_reps]
         self._has_checked_stack = False  # on the path to this point
-        self._joins: list[tuple[str, list[str]]] = []  # for each open branch: where it ends, and the phi's inputs
+        self._joins: list[_Join] = []
+        self._holes = holes_of(self._routine, number, self._native.checking_kernels)
+        # One link of the call stack can stand for many calls, but only at one site.
+        if number in self._fallible and len(self._holes) > 1:
+            self._holes = {}
 
     def write(self) -> None:
         out, reps = self._out, self._param_reps
-        names = [f"%r{reg}" for reg in range(len(reps[:_REGISTER_ARGUMENTS]))]
-        further = load_words(out, "%context", reps[_REGISTER_ARGUMENTS:], Field.ARGUMENTS + _REGISTER_ARGUMENTS)
-        self._restart(names + further)
+        params, args = self._conventions.received(out, self._number, reps)
+        if self._holes:
+            self._start_without_holes()
+        self._restart(args)
         out.start("start")
         for reg, slot in enumerate(self._param_slots):
             self._values[reg] = out.value(f"load {rep_type(reps[reg])}, ptr {slot}")
         self._code(self._routine.code)
-        params = _pass_arguments(out, names, reps)
-        signature = f"internal tailcc {rep_type(self._routine.result)} @routine{self._number}({params})"
+        signature = f"internal {rep_type(self._routine.result)} @routine{self._number}({params})"
         self._out.finish(signature, self._routine.name, is_optimised=not self._is_huge)
 
     def _restart(self, args: Sequence[str]) -> None:
+        self._call_stack.mend()
         for value, rep, slot in zip(args, self._param_reps, self._param_slots, strict=True):
             self._out.do(f"store {rep_type(rep)} {value}, ptr {slot}")
         self._out.do("br label %start")
 
     def _code(self, code: Code) -> None:
+        if code and isinstance(code[-1], op.FailMatch):  # the whole heap is about to be emptied
+            code = tuple([each for each in code if not isinstance(each, op.Release | op.FreeCell)])
         for instruction in code:
+            if isinstance(instruction, op.Call) and (hole := self._holes.get(instruction)):
+                return self._leave_hole(instruction, hole)
             getattr(self, f"_{instruction.mnemonic}")(instruction)
 
     def _rep(self, reg: Reg) -> str:
@@ -186,11 +199,8 @@ class _Translator:
             value = out.value(f"call i64 @new_tensor(ptr %context, i32 {box.site}, {described})")
             bits = from_word(out, to_word(out, self._values[box.src], rep), as_bits(rep))
             out.do(f"store i{8 * BYTES[rep]} {bits}, ptr {self._data(value)}")
-        elif rep != ENUM and not (layout := self._program.layouts.of(rep, 1)).is_immediate:
-            value = self._allocated(layout, [box.src], box.site)
         elif rep != ENUM:
-            payload = out.value(f"shl i64 {to_word(out, value, rep)}, 32")
-            value = out.value(f"or i64 {payload}, {self._program.layouts.of(rep, 1).immediate}")
+            value = self._built(self._program.layouts.of(rep, 1), [box.src], box.site)
         self._values[box.dst] = value
 
     def _unbox(self, unbox: op.Unbox) -> None:
@@ -198,20 +208,20 @@ class _Translator:
         if rep in self._program.layouts.stored_scalars:
             bits = self._out.value(f"load i{8 * BYTES[rep]}, ptr {self._data(word)}")
             word = to_word(self._out, bits, as_bits(rep))
-        elif rep != ENUM and self._program.layouts.of(rep, 1).is_immediate:
-            word = self._out.value(f"lshr i64 {word}, 32")
         elif rep != ENUM:
-            word = self._word(self._pointer(unbox.src), 1)
+            word = self._field(unbox.src, self._program.layouts.of(rep, 1), 0)
+        if rep == ENUM or (rep not in self._program.layouts.stored_scalars and BYTES[rep] <= 4):
+            self._assume_immediate(unbox.src, True)
         self._values[unbox.dst] = from_word(self._out, word, rep)
 
     def _make(self, make: op.Make) -> None:
-        layout = make.layout
-        self._values[make.dst] = (
-            self._allocated(layout, make.fields, make.site, make.cell) if make.fields else str(layout.immediate)
-        )
+        self._values[make.dst] = self._built(make.layout, make.fields, make.site, make.cell)
 
-    def _allocated(self, layout: Layout, fields: Sequence[Reg], site: int, cell: Reg | None = None) -> str:
+    def _built(self, layout: Layout, fields: Sequence[Reg], site: int, cell: Reg | None = None) -> str:
         out, wanted = self._out, f"ptr %context, i32 {site}, i64 {layout.bytes}"
+        if layout.is_immediate:
+            payload = to_word(out, self._values[fields[0]], self._rep(fields[0])) if fields else "0"
+            return out.value(f"or i64 {out.value(f'shl i64 {payload}, 32')}, {layout.immediate}")
         pointer = out.value(
             f"call ptr @allocate({wanted})" if cell is None else f"call ptr @reuse({wanted}, ptr {self._values[cell]})"
         )
@@ -220,9 +230,13 @@ class _Translator:
             store_word(out, pointer, slot, self._values[reg], self._rep(reg))
         return out.value(f"ptrtoint ptr {pointer} to i64")
 
+    def _field(self, obj: Reg, layout: Layout, index: int) -> str:
+        if layout.is_immediate:
+            return self._out.value(f"lshr i64 {self._values[obj]}, 32")
+        return self._word(self._pointer(obj), layout.slots[index])
+
     def _get_field(self, get: op.GetField) -> None:
-        word = self._word(self._pointer(get.obj), get.layout.slots[get.index])
-        self._values[get.dst] = from_word(self._out, word, self._rep(get.dst))
+        self._values[get.dst] = from_word(self._out, self._field(get.obj, get.layout, get.index), self._rep(get.dst))
 
     def _read_ref(self, read: op.ReadRef) -> None:
         self._values[read.dst] = self._word(self._pointer(read.ref), 1)
@@ -232,7 +246,7 @@ class _Translator:
         cell = self._pointer(write.ref)
         old = self._word(cell, 1)
         store_word(self._out, cell, 1, self._values[write.src], OBJECT)
-        self._out.do(f"call void @release(ptr %context, i64 {old})")
+        self._release_word(old)
         if write.may_cycle:
             self._native.text.declare("declare void @suspect(ptr, i32, i64) nounwind")
             self._out.do(f"call void @suspect(ptr %context, i32 {write.site}, i64 {self._values[write.ref]})")
@@ -242,6 +256,7 @@ class _Translator:
         self._values[writable.dst] = self._out.value(call)
 
     def _expect(self, expect: op.Expect) -> None:
+        self._call_stack.mend()
         fits, misfits = branch_on_outline(self._out, self._values[expect.obj], expect.form, self._program.layouts)
         self._out.start(misfits)
         self._ask_host(expect, [expect.obj])  # which says what the object is instead, and ends the call
@@ -251,6 +266,7 @@ class _Translator:
     # Calls
 
     def _ask_host(self, request: op.Expect | op.CallHost | op.Mark, args: Sequence[Reg]) -> None:
+        self._call_stack.mend()
         for position, word in enumerate([str(self._requests[request]), *[self._values[arg] for arg in args]]):
             store_word(self._out, "%context", Field.ARGUMENTS + position, word, OBJECT)
         self._out.do(f"call preserve_mostcc void @pause(ptr %context, i32 {request.site}, i32 {Status.WAITING})")
@@ -260,6 +276,8 @@ class _Translator:
         self._values[call.dst] = self._word("%context", Field.ARGUMENTS)
 
     def _call_kernel(self, call: op.CallKernel) -> None:
+        if call.kernel in self._native.checking_kernels:
+            self._call_stack.mend()
         args, spent = [self._values[arg] for arg in call.args], "0" if call.spent is None else self._values[call.spent]
         results = self._native.call_kernel(self._out, call.kernel, str(call.site), args, spent)
         for dst, result in zip(call.dsts, results, strict=True):
@@ -271,29 +289,14 @@ class _Translator:
         if call.dst is None and call.function == self._number:
             return self._restart([self._values[arg] for arg in call.args])
         result = self._program.routines[call.function].result
-        with self._on_call_stack(call, call.function):
-            self._invoke(call.dst, f"{rep_type(result)} @routine{call.function}", call.args, may_inline=not is_checked)
+        self._invoke(call, call.function, f"{rep_type(result)} @routine{call.function}", call.args, not is_checked)
 
     def _call_closure(self, call: op.CallClosure) -> None:
         out = self._out
         row = f"getelementptr inbounds ptr, ptr @closure_code, i64 {layout_number(out, self._values[call.closure])}"
         code = out.value(f"load ptr, ptr {out.value(row)}")
         self._check_stack(call.site)
-        with self._on_call_stack(call, _ANY_CLOSURE):
-            self._invoke(call.dst, f"i64 {code}", (call.closure, *call.args))
-
-    def _on_call_stack(self, call: op.Call | op.CallClosure, callee: int) -> AbstractContextManager[None]:
-        return self._linked(call.site) if call.dst is not None and callee in self._fallible else nullcontext()
-
-    @contextmanager
-    def _linked(self, site: int) -> Iterator[None]:
-        out, outer = self._out, self._word("%context", Field.CALLER)
-        self._link = self._link or out.stack_slot("[2 x i64]")
-        store_word(out, self._link, 0, outer, OBJECT)
-        store_word(out, self._link, 1, str(site), OBJECT)
-        store_word(out, "%context", Field.CALLER, out.value(f"ptrtoint ptr {self._link} to i64"), OBJECT)
-        yield
-        store_word(out, "%context", Field.CALLER, self._word(self._link, 0), OBJECT)
+        self._invoke(call, ANY_CLOSURE, f"i64 {code}", (call.closure, *call.args), may_inline=True)
 
     def _check_stack(self, site: int) -> None:
         """Tail calls check too, so that every loop can be interrupted."""
@@ -301,24 +304,75 @@ class _Translator:
             self._out.do(f"call void @check_stack(ptr %context, i32 {site})")
             self._has_checked_stack = True
 
-    def _invoke(self, dst: Reg | None, callee: str, args: Sequence[Reg], may_inline: bool = True) -> None:
+    def _invoke(
+        self, invoked: op.Call | op.CallClosure, callee: int, code: str, args: Sequence[Reg], may_inline: bool
+    ) -> None:
         """Inlining stops where stack checks do, or a long chain of functions would take quadratic time."""
-        passed = _pass_arguments(self._out, [self._values[arg] for arg in args], [self._rep(arg) for arg in args])
-        call = f"call tailcc {callee}({passed}){'' if may_inline else ' noinline'}"
-        if dst is None:
-            self._out.do(f"ret {rep_type(self._routine.result)} {self._out.value(f'musttail {call}')}")
-        else:  # LLVM could make a loop of `1 + f(x)`, and endless recursion would then never fail
+        if (dst := invoked.dst) is not None and callee in self._fallible:
+            self._call_stack.before_call(invoked.site)
+        elif callee in self._fallible:
+            self._call_stack.mend()
+        values, reps = [self._values[arg] for arg in args], [self._rep(arg) for arg in args]
+        passed = self._conventions.passed(self._out, callee, values, reps)
+        call = f"call {code}({passed}){'' if may_inline else ' noinline'}"
+        if dst is not None:  # LLVM could make a loop of `1 + f(x)`, and endless recursion would then never fail
             self._values[dst] = self._out.value(f"notail {call}")
+            return
+        if self._holes:
+            has_hole, has_none = self._out.branch(self._out.value(f"icmp ne i64 {self._word(self._hole_count, 0)}, 0"))
+            self._out.start(has_hole)
+            self._finish_with(self._out.value(f"notail {call}"))
+            self._out.start(has_none)
+        self._out.do(f"ret {rep_type(self._routine.result)} {self._out.value(f'musttail {call}')}")
 
     def _return(self, instruction: op.Return) -> None:
-        self._out.do(f"ret {rep_type(self._routine.result)} {self._values[instruction.src]}")
+        self._finish_with(self._values[instruction.src])
+
+    def _finish_with(self, result: str) -> None:
+        if self._holes:
+            self._fill_hole(result)
+            result = self._word(self._root, 0)
+        self._out.do(f"ret {rep_type(self._routine.result)} {result}")
 
     def _fail_match(self, fail: op.FailMatch) -> None:
+        self._call_stack.mend()
         self._out.do(f"call void @fail(ptr %context, i32 {fail.site}, i32 {self._native.message_number(NO_CLAUSE)})")
         self._out.do("unreachable")
 
     def _blame(self, blame: op.Blame) -> None:
         store_word(self._out, "%context", Field.BLAME, str(blame.site + 1), OBJECT)
+
+    # Holes
+
+    def _start_without_holes(self) -> None:
+        out = self._out
+        self._root, self._hole, self._hole_count = out.stack_slot("i64"), out.stack_slot("ptr"), out.stack_slot("i64")
+        out.do(f"store ptr {self._root}, ptr {self._hole}")
+        out.do(f"store i64 0, ptr {self._hole_count}")
+        if self._number in self._fallible:
+            self._hole_link = out.stack_slot("[2 x i64]")
+            self._call_stack.save_start(self._hole_link)
+
+    def _fill_hole(self, value: str) -> None:
+        self._out.do(f"store i64 {value}, ptr {self._out.value(f'load ptr, ptr {self._hole}')}")
+
+    def _leave_hole(self, call: op.Call, hole: Hole) -> None:
+        out, make = self._out, hole.make
+        self._check_stack(call.site)
+        self._values[known_as(int, call.dst)] = str(NOTHING)
+        self._code((*hole.preparation, make))
+        self._fill_hole(self._values[make.dst])
+        slot = make.layout.slots[make.fields.index(call.dst)]
+        out.do(f"store ptr {out.word_address(self._pointer(make.dst), slot)}, ptr {self._hole}")
+        earlier = self._word(self._hole_count, 0)
+        store_word(out, self._hole_count, 0, out.value(f"add i64 {earlier}, 1"), OBJECT)
+        with out.when(out.value(f"icmp eq i64 {earlier}, {_MAX_WAITING_HOLES}")):
+            out.do(f"call void @fail(ptr %context, i32 {call.site}, i32 {Status.OUT_OF_STACK})")
+        if self._number in self._fallible:
+            repeated_site = out.value(f"or i64 {out.value(f'shl i64 {earlier}, 32')}, {call.site}")
+            self._call_stack.start_at(self._hole_link, repeated_site)
+            self._call_stack.is_broken = False
+        self._restart([self._values[arg] for arg in call.args])
 
     # Branches
 
@@ -330,59 +384,76 @@ class _Translator:
         targets = [(layout, label) for label, case in zip(labels, switch.cases, strict=True) for layout in case]
         immediates = {layout.immediate: label for layout, label in targets if layout.is_immediate}
         objects = {layout.number: label for layout, label in targets if not layout.is_immediate}
+        low_half = out.value(f"trunc i64 {word} to i32")
         if immediates and objects:
             is_immediate, is_object = out.branch(out.value(f"trunc i64 {word} to i1"))
             out.start(is_immediate)
-            self._jump(word, immediates)
+            self._jump(low_half, immediates)
             out.start(is_object)
-        self._jump(self._layout_number(switch.obj) if objects else word, objects or immediates)
+        self._jump(self._layout_number(switch.obj) if objects else low_half, objects or immediates)
         self._branches(switch.dst, labels, switch.branches)
 
     def _layout_number(self, reg: Reg) -> str:
         address = self._out.value(f"getelementptr inbounds i32, ptr {self._pointer(reg)}, i64 1")
-        return self._out.value(f"zext i32 {self._out.value(f'load i32, ptr {address}')} to i64")
+        return self._out.value(f"load i32, ptr {address}")
 
     def _jump(self, value: str, targets: dict[int, str]) -> None:
         *cases, (_, default) = targets.items()
-        self._out.do(f"switch i64 {value}, label %{default} [{' '.join(f'i64 {k}, label %{v}' for k, v in cases)}]")
+        self._out.do(f"switch i32 {value}, label %{default} [{' '.join(f'i32 {k}, label %{v}' for k, v in cases)}]")
 
     def _branches(self, dst: Reg | None, labels: Sequence[str], branches: Sequence[Code]) -> None:
         has_checked = self._has_checked_stack
-        self._joins.append((self._out.label(), []))
+        self._joins.append(join := _Join(self._out.label(), [], self._call_stack.is_broken))
         for label, code in zip(labels, branches, strict=True):
             self._out.start(label)
             self._code(code)
-            self._has_checked_stack = has_checked
-        after, incoming = self._joins.pop()
+            self._has_checked_stack, self._call_stack.is_broken = has_checked, join.has_broken_call_stack
+        after, incoming, _ = self._joins.pop()
         if dst is not None:
             self._out.start(after)
             phi = f"phi {rep_type(self._rep(dst))} {', '.join(incoming)}"
             self._values[dst] = self._out.value(phi) if incoming else "poison"  # every branch fails
 
     def _yield(self, instruction: op.Yield) -> None:
-        after, incoming = self._joins[-1]
+        after, incoming, may_stay_broken = self._joins[-1]
+        if not may_stay_broken:
+            self._call_stack.mend()
         incoming.append(f"[{self._values[instruction.src]}, %{self._out.block}]")
         self._out.do(f"br label %{after}")
 
     # Counts
 
+    def _assume_immediate(self, reg: Reg, holds: bool) -> None:
+        """So that its counts need no test."""
+        low_bit = self._out.value(f"and i64 {self._values[reg]}, 1")
+        self._out.do(f"call void @llvm.assume(i1 {self._out.value(f'icmp eq i64 {low_bit}, {int(holds)}')})")
+
     def _retain(self, retain: op.Retain) -> None:
         self._out.do(f"call void @retain(i64 {self._values[retain.obj]})")
 
     def _release(self, release: op.Release) -> None:
-        self._out.do(f"call void @release(ptr %context, i64 {self._values[release.obj]})")
+        self._release_word(self._values[release.obj])
+
+    def _release_word(self, word: str) -> None:
+        if self._has_drop and not self._is_huge:
+            return drops.release(self._out, word)
+        self._out.do(f"call void @release(ptr %context, i64 {word})")
 
     def _dismantle(self, dismantle: op.Dismantle) -> None:
+        if dismantle.layout.is_immediate:
+            return
         out, layout, pointer = self._out, dismantle.layout, self._pointer(dismantle.obj)
         counted = [index for index, rep in enumerate(layout.reps) if rep == OBJECT]
         fields = {index: self._word(pointer, layout.slots[index]) for index in counted}
+        self._assume_immediate(dismantle.obj, False)
         after = out.label()
         is_last, is_shared = out.branch(out.value(f"call i1 @count_down(i64 {self._values[dismantle.obj]})"))
         out.start(is_last)
         if dismantle.cell is None:
             out.do(f"call void @deallocate(ptr %context, ptr {pointer}, i64 {layout.bytes})")
         for index in sorted(set(counted).difference(dismantle.kept)):
-            out.do(f"call void @release(ptr %context, i64 {fields[index]})")
+            self._release_word(fields[index])
+        has_died = out.block
         out.do(f"br label %{after}")
         out.start(is_shared)
         for index in dismantle.kept:
@@ -390,7 +461,7 @@ class _Translator:
         out.do(f"br label %{after}")
         out.start(after)
         if dismantle.cell is not None:
-            self._values[dismantle.cell] = out.value(f"phi ptr [{pointer}, %{is_last}], [null, %{is_shared}]")
+            self._values[dismantle.cell] = out.value(f"phi ptr [{pointer}, %{has_died}], [null, %{is_shared}]")
 
     def _free_cell(self, free: op.FreeCell) -> None:
         out, cell = self._out, self._values[free.cell]
@@ -399,5 +470,6 @@ class _Translator:
 
     def _mark(self, mark: op.Mark) -> None:
         self._native.text.declare(_marks())
+        self._call_stack.mend()
         with self._out.when(self._out.value(f"call i1 @mark(ptr %context, i64 {mark.mark})")):
             self._ask_host(mark, [])

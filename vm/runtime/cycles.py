@@ -21,8 +21,8 @@ from .containers import (
     top,
 )
 from .dialect import Int32, Pointer, address_of, half, inlined, native, public, scratch, word
-from .fields import Field, Status
-from .heap import NOTHING, bytes_in_use, count_of_links, heap_bytes, is_tensor
+from .fields import NOTHING, Field, Status
+from .heap import bytes_in_use, count_of_links, heap_bytes, is_tensor
 from .outside import free, leave, memcpy, release, retain
 
 _LEAST_COLLECTED_BYTES = 4 << 20

@@ -9,7 +9,8 @@ small:
   %list = getelementptr i8, ptr %lists, i64 %bytes
   %cell = load ptr, ptr %list
   %has_cell = icmp ne ptr %cell, null
-  br i1 %has_cell, label %reuse, label %carve
+  %has_cell.mostly = call i1 @llvm.expect.i1(i1 %has_cell, i1 true)
+  br i1 %has_cell.mostly, label %reuse, label %carve
 reuse:
   %rest = load ptr, ptr %cell
   store ptr %rest, ptr %list
@@ -64,7 +65,8 @@ object:
   %at = inttoptr i64 %word to ptr
   %count = load i32, ptr %at
   %is_mortal = icmp sgt i32 %count, 0
-  br i1 %is_mortal, label %mortal, label %done
+  %is_mortal.mostly = call i1 @llvm.expect.i1(i1 %is_mortal, i1 true)
+  br i1 %is_mortal.mostly, label %mortal, label %done
 mortal:
   %more = add i32 %count, 1
   store i32 %more, ptr %at
@@ -84,7 +86,8 @@ object:
   br i1 %is_last, label %dies, label %shared
 shared:
   %is_mortal = icmp sgt i32 %count, 1
-  br i1 %is_mortal, label %mortal, label %lives
+  %is_mortal.mostly = call i1 @llvm.expect.i1(i1 %is_mortal, i1 true)
+  br i1 %is_mortal.mostly, label %mortal, label %lives
 mortal:
   %less = add i32 %count, -1
   store i32 %less, ptr %at
@@ -100,7 +103,7 @@ define internal void @release(ptr %context, i64 %word) alwaysinline #0 {
   br i1 %is_dying, label %dies, label %done
 dies:
   %object = inttoptr i64 %word to ptr
-  call void @destroy(ptr %context, ptr %object)
+  call preserve_mostcc void @destroy(ptr %context, ptr %object)
   br label %done
 done:
   ret void

@@ -12,6 +12,7 @@ from ...ir.limits import MAX_SCRATCH_BYTES
 from ...kernels.abi import MAX_FAULT_VALUES
 from .threads import MAX_THREADS
 
+NOTHING = 1  # an immediate, for a field that holds no object
 SMALL_BYTES = 512  # the largest size class
 CHUNK_BYTES = 1 << 20
 LARGE_PREFIX = 32
@@ -63,7 +64,7 @@ class Field(IntEnum):
     LARGE_BYTES = 15
     LARGE_PEAK = 16  # since the profiler last looked
     LARGE_RECORD = 17  # the peak of all calls
-    CALLER = 18  # the innermost of a chain on the stack: (the next, the site of a call that waits)
+    CALLER = 18  # the innermost of a chain on the stack: (the next, repeats << 32 | the site of a call that waits)
     WANTED_BYTES = 19  # by the allocation that could not be made
     COPIED_BYTES = 20  # of tensors that could not be updated or read where they were, since the profiler last looked
     COLLECTOR = 21  # the function that frees cycles of references, once the call has written to one that can be in any

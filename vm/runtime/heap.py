@@ -5,8 +5,21 @@ from __future__ import annotations
 import mmap
 
 from ...kernels.abi import Holding, TensorWord
-from .dialect import RARE, Int32, Linkage, Pointer, Storage, call_at, half, inlined, linked, native, public, word
-from .fields import CHUNK_BYTES, LARGE_PREFIX, ROW_BYTES, SMALL_BYTES, SPARE_BYTES, Field, Row, Status
+from .dialect import (
+    RARE,
+    Int32,
+    Linkage,
+    Pointer,
+    Storage,
+    call_at,
+    half,
+    inlined,
+    linked,
+    native,
+    public,
+    word,
+)
+from .fields import CHUNK_BYTES, LARGE_PREFIX, NOTHING, ROW_BYTES, SMALL_BYTES, SPARE_BYTES, Field, Row, Status
 from .outside import (
     block_size,
     count_down,
@@ -21,7 +34,6 @@ from .outside import (
     take_block,
 )
 
-NOTHING = 1  # an immediate, for a field that holds no object
 KEPT = -(1 << 31)  # the count of an object that outlives calls is this, plus its references from others of its kind
 KEPT_SHARED = 1 << 30  # a bit of such a count: more than one object has referred to it
 KEPT_REFERENCES = KEPT_SHARED - 1
@@ -149,12 +161,13 @@ def free_large(context: Pointer, object: Pointer) -> None:
 
 @inlined
 def row_of(layouts: int, object: int) -> int:
-    return word[layouts] + ROW_BYTES * (word[object] >> 32)
+    return word[layouts] + ROW_BYTES * half[object, 1]
 
 
 @inlined
 def is_tensor(object: int) -> int:
-    return word[object] >> 32 == 0
+    """A load of the whole header would wait for the last store of its count."""
+    return half[object, 1] == 0
 
 
 @inlined
@@ -214,7 +227,7 @@ def _destroy(context: int, layouts: int, object: int) -> None:
             return
 
 
-@public
+@linked(Linkage(is_public=True, attributes="noinline", convention=RARE))
 def destroy(context: Pointer, object: Pointer) -> None:
     if context:
         _destroy(context, word[context, Field.LAYOUTS], object)

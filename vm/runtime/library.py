@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from ...base.forks import new_lock
 from ...kernels import jit
 from ...kernels.abi import TensorWord
-from ...kernels.cache import cached
+from ...kernels.cache import cached, folder
 from ...kernels.llvm import Unit
 from .fields import LIMITS, Field, Status
 from .threads import thread_count
@@ -48,6 +48,8 @@ class Library:
 
     def __init__(self, modules: Sequence[str], files: Sequence[str] = (), base: Library | None = None) -> None:
         self._modules, self._files, self._base = modules, files, base
+        # The optimiser takes half a second, which a process without a cache would pay at every start.
+        self._is_optimised = base is None or folder() is not None
         notes, code = cached(repr((modules, jit.target(), LIMITS)).encode(), self._compiled)
         public: dict[str, str] = json.loads(notes)
         self._library = jit.link([code], public, base.symbols if base else {})
@@ -63,7 +65,7 @@ class Library:
         modules = [importlib.import_module(name, __package__) for name in self._modules]
         written += library_text(modules, declared + written + template("fast_paths.ll"))
         public = {name: signature for signature, name in _PUBLIC.findall(written)}
-        unit = Unit(declared + written + template("fast_paths.ll"), is_optimised=self._base is None)
+        unit = Unit(declared + written + template("fast_paths.ll"), self._is_optimised)
         return [json.dumps(public).encode(), jit.object_code(unit)]
 
     def function(self, name: str, arity: int) -> Any:

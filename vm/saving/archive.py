@@ -32,6 +32,7 @@ def archived(root: Any, whole_sources: bool = True) -> bytes:
         _keep_only_quoted_lines(table)
     document, arrays = table.written()
     data, document["arrays"] = _laid_out(arrays)
+    document["version"] = FORMAT_VERSION  # the checksum does not cover the header's
     text = zlib.compress(json.dumps(document, separators=(",", ":")).encode())
     checked = b"".join([struct.pack("<Q", len(text)), text, _padding(len(text)), *data])
     length, checksum = _CHECKED_FROM + len(checked), hashlib.sha256(checked).digest()
@@ -84,6 +85,8 @@ def unarchived(content: bytes) -> Any:
     try:
         with recursion_in_c():
             document = json.loads(zlib.decompress(content[_HEADER.size : table_end]))
+        if document.get("version", version := _HEADER.unpack_from(content)[1]) != version:
+            raise CompileError("it is damaged: its header and its table give different versions")
         for name in {name for name, _, _ in document["arrays"]}.intersection(TABLE):
             if not is_available(name):
                 raise CompileError(f"it holds tensors of {name}", help=advice_on(name))

@@ -71,7 +71,7 @@ LEAF, WRONG = ADT("Leaf", ([],)), ADT("Leaf", ([1, 2.5],))
         ("List[int32]", [1] * 617 + [0.5], "x[617]"),
         ("List[int32]", chain([1] * 617 + [0.5]), "x[617]"),
         ("List[int32]", chain([1, 2], [3, 0.5]), "x[3]"),
-        ("List[int32]", chain([1, 2], ADT("None")), "x[2:]"),
+        ("List[int32]", chain([1, 2], 3), "x[2:]"),
         ("(bool, List[(int8, int8)])", (True, [(1, 2), (3, 400)]), "x[1][1][1]"),
         ("Tree[List[int32]]", ADT("Fork", (LEAF, 1, WRONG)), "x.fields[2].fields[0][1]"),
         ("List[List[int32]]", chain([chain([1]), chain([1, 2, None])]), "x[1][2]"),

@@ -1,7 +1,6 @@
 """Values that stay on the machine's side between calls."""
 
 import copy
-import gc
 import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from batonvm import KeptTensor
 from batonvm.vm.boundary import context
 from batonvm.vm.boundary.bridge import UnreadADT
 from batonvm.vm.runtime.library import runtime
-from support import assert_interruptible, failure, function
+from support import assert_interruptible, failure, function, kept_bytes
 
 SEARCH = """type Set { Empty, Node(Set, int64, Set) }
 def @insert(%t: Set, %key: int64) -> Set {
@@ -35,11 +34,6 @@ CACHE = """def @main(%cache: Tensor[(2, ?, 3), float32], %x: Tensor[(2, 1, 3), f
 def @rows(%cache: Tensor[(?, ?, 3), float32]) { (reshape(%cache, newshape=[-1, 3]), Some(%cache)) }
 def @wrong(%cache: Tensor[(3, ?, 3), float32]) { %cache }"""
 KEYS = [int(key) for key in np.random.default_rng(0).permutation(300)]
-
-
-def kept_bytes():
-    gc.collect()
-    return runtime().function("add_kept_bytes", 1)(0)
 
 
 def executable(text, executor="vm"):
@@ -179,11 +173,11 @@ def test_what_a_reference_holds_is_kept():
     assert kept_bytes() == start
 
 
-ALLOCATING = """def @main(%held: List[(Tensor[(?, 200), float32], int64)], %cache: Tensor[(2, ?), float32], %f: fn(int32) -> List[int64]) {
+ALLOCATING = """def @main(%held: List[(Tensor[(?, 200), float32], int64)], %cache: Tensor[(2, ?), float32], %f: fn(int64) -> List[int64]) {
   let %more = @map(fn (%x: (Tensor[(?, 200), float32], int64)) { (concatenate((%x.0, %x.0 + 1f)), %x.1 + 1i64) }, %held);
   let %cell = ref(fn () { %more });
   ref_write(%cell, fn () { ref_read(%cell)() });
-  (@concat(%more, %held), concatenate((%cache, %cache), axis=1), %f(3), fn () { %more }, %cell)
+  (@concat(%more, %held), concatenate((%cache, %cache), axis=1), %f(3i64), fn () { %more }, %cell)
 }
 def @start(%x: Tensor[(?, 200), float32]) { Cons((%x, 1i64), Cons((%x * 2f, 2i64), Nil)) }
 def @cache(%x: Tensor[(2, ?), float32]) { %x }"""
@@ -224,7 +218,8 @@ def test_each_allocation_of_a_call_fails_in_turn(keeps):
     assert (type(held), [x.sum() for x, _ in held], np.asarray(cache).sum()) == (UnreadADT, [6000, 12000], 6000)
 
 
-def test_each_allocation_of_pythons_fails_in_turn():
+def test_each_allocation_of_pythons_fails_in_turn(monkeypatch):
+    monkeypatch.setenv("BATONVM_VERIFY", "0")  # its check for leaks goes through ctypes, which has errors of its own
     search = executable(SEARCH)
     main, tree = search["with_count"], search["build"](KEYS)
     main(tree, 1)[0].fields  # noqa: B018

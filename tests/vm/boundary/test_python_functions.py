@@ -72,7 +72,7 @@ def test_a_reference_that_it_is_given_is_a_copy(executor):
 def test_relax(executor):
     text = script("""
     @R.function(pure=False)
-    def main(load: R.Callable([R.Shape(ndim=1)], R.Tensor(("n",), "int32")), bare: R.Any):
+    def main(load: R.Callable([R.Shape(ndim=1)], R.Tensor(dtype="int32", ndim=1)), bare: R.Any):
         x = load(R.shape([3]))
         return R.add(x, x)""")
     main = function(text, executor)

@@ -99,9 +99,9 @@ def growing(shape, axis, reader):
         ((2, 3, 5), 1, 'take(%more, -1, axis=1, mode="wrap")'),
         ((2, 3, 5), 2, "nn.softmax(%more)"),
         ((2, 3, 1, 5), 2, "transpose(%more) * 2f"),
-        ((3, 1, 40), 1, "nn.batch_matmul(%x, %more)"),
+        ((3, 1, 40), 1, "nn.batch_matmul(%x, %more, transpose_b=True)"),
         ((3, 2, 40), 1, "nn.batch_matmul(%more, %more, transpose_a=True, transpose_b=False)"),
-        ((3, 40, 1), 2, "nn.batch_matmul(%more, %more)"),
+        ((3, 40, 1), 2, "nn.batch_matmul(%more, %more, transpose_b=True)"),
         ((3, 2, 40), 1, 'einsum((%x, %more), equation="bqd,bkd->bqk")'),
     ],
 )

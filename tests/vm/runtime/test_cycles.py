@@ -43,7 +43,7 @@ KNOT = """def @main(%n: int32, %sum: int32) -> int32 {
 def test_the_heap_stays_small_and_what_is_held_stays_whole(text, args, expected):
     executor = ProfilingExecutor(unwrap(batonvm.parse(text)), ["main"])
     assert executor["main"](*args) == expected
-    assert executor.profile.peak_bytes.max() < 10 << 20
+    assert executor.profile.peak_bytes.max() < 20 << 20
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,12 @@
 import signal
 import subprocess
 import sys
-import weakref
 
 import numpy as np
 import pytest
 from batonvm.ir import loops
 from batonvm.kernels import codegen
-from support import assert_interruptible, function, in_new_process, script
+from support import assert_interruptible, function, in_new_process, kept_bytes, script
 
 ENDLESS = 2**62
 BRANCHING = (
@@ -71,11 +70,11 @@ def test_a_handler_that_returns_may_call_in_and_the_kernel_goes_on():
 
 def test_freeing_a_result_runs_no_python_that_could_swallow_an_interrupt():
     result, events = function("def @main(%x: Tensor[(?), int64]) { %x + %x }")(np.arange(100_000)), []
-    owner = weakref.ref(result.base)
+    before = kept_bytes()
     sys.setprofile(lambda frame, event, _: events.append(event))
     del result
     sys.setprofile(None)
-    assert (owner(), "call" in events) == (None, False)
+    assert (before - kept_bytes() > 800_000, "call" in events) == (True, False)
 
 
 @pytest.mark.parametrize("rounds", [0, 1, 30_000_001])

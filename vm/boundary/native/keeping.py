@@ -9,13 +9,12 @@ from __future__ import annotations
 from ....kernels.abi import Holding, TensorWord
 from ...runtime.containers import CONTENT, LENGTH, look_up, top
 from ...runtime.dialect import half, inlined, native, public, scratch, word
-from ...runtime.fields import LARGE_PREFIX, ROW_BYTES, SMALL_BYTES, SPARE_BYTES, Row
+from ...runtime.fields import LARGE_PREFIX, NOTHING, ROW_BYTES, SMALL_BYTES, SPARE_BYTES, Row
 from ...runtime.heap import (
     BLOCK_BYTES,
     KEPT,
     KEPT_REFERENCES,
     KEPT_SHARED,
-    NOTHING,
     add_kept_bytes,
     bytes_of,
     count_of_links,
@@ -47,7 +46,7 @@ def is_shared(object: int) -> int:
 
 @inlined
 def layout_number(object: int) -> int:
-    return (object & 0xFFFFFFFF) >> 1 if object & 1 else word[object] >> 32
+    return (object & 0xFFFFFFFF) >> 1 if object & 1 else half[object, 1]
 
 
 @inlined

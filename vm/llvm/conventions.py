@@ -1,0 +1,54 @@
+"""How routines take their arguments in machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...kernels.llvm import FunctionText
+from ..bytecode import instructions as op
+from ..bytecode.layouts import OBJECT, Rep
+from ..bytecode.program import Program
+from ..runtime.fields import Field
+from .native_module import from_word, load_words, rep_type, store_word, to_word
+
+_REGISTER_ARGUMENTS = 5  # further ones go through the context
+ANY_CLOSURE = -1  # in the place of the number of a routine
+
+
+class Conventions:
+    """LLVM promises a tail call only between functions of one signature, so those that need it take five words.
+
+    Its convention `tailcc` has no such rule, but there each callee pops the stack, which makes every call slower.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._uniform = {ANY_CLOSURE, *program.closure_routines()}
+        for number, routine in enumerate(program.routines):
+            for each in routine.instructions():
+                callee = getattr(each, "function", ANY_CLOSURE)
+                if isinstance(each, op.Call | op.CallClosure) and each.dst is None and callee != number:
+                    self._uniform.update((number, callee))
+
+    def _in_registers(self, routine: int, reps: Sequence[Rep]) -> Sequence[Rep]:
+        return [OBJECT] * _REGISTER_ARGUMENTS if routine in self._uniform else reps[:_REGISTER_ARGUMENTS]
+
+    def passed(self, out: FunctionText, callee: int, values: Sequence[str], reps: Sequence[Rep]) -> str:
+        """The text of a call's arguments."""
+        for position in range(_REGISTER_ARGUMENTS, len(values)):
+            store_word(out, "%context", Field.ARGUMENTS + position, values[position], reps[position])
+        typed = ["ptr %context"]
+        for at, rep in enumerate(self._in_registers(callee, reps)):
+            value = values[at] if at < len(values) else "poison"
+            if at < len(values) and reps[at] != rep:
+                value = to_word(out, value, reps[at])
+            typed.append(f"{rep_type(rep)} {value}")
+        return ", ".join(typed)
+
+    def received(self, out: FunctionText, routine: int, reps: Sequence[Rep]) -> tuple[str, list[str]]:
+        """The text of a routine's parameters, and their values."""
+        params = [f"{rep_type(rep)} %r{at}" for at, rep in enumerate(self._in_registers(routine, reps))]
+        values = [f"%r{at}" for at in range(len(reps[:_REGISTER_ARGUMENTS]))]
+        if routine in self._uniform:
+            values = [from_word(out, value, rep) for value, rep in zip(values, reps, strict=False)]
+        further = load_words(out, "%context", reps[_REGISTER_ARGUMENTS:], Field.ARGUMENTS + _REGISTER_ARGUMENTS)
+        return ", ".join(["ptr %context", *params]), values + further
