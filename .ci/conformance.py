@@ -5,14 +5,14 @@ import runpy
 import sys
 
 import batonvm
-from batonvm.vm.runtime.context import runtime
+from batonvm.vm.boundary.bridge import bridge
 
 if "tvm" in sys.argv:
     tvm = importlib.import_module("tvm")
     script = batonvm.to_relax(batonvm.parse("def @main(%x: Tensor[(2), float32]) { round(%x + %x) }"))
     tvm.compile(tvm.script.from_source(script[script.index("@I.ir_module") :]), "llvm")
 else:
-    runtime()
+    bridge()
 if any("onnx" in word for word in sys.argv):
     importlib.import_module("batonvm.frontend.onnx.converters").converters()
     importlib.import_module("batonvm.frontend.onnx.reader")

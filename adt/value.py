@@ -56,8 +56,8 @@ _set_constructor, _set_fields = vars(ADT)["constructor"].__set__, vars(ADT)["fie
 
 def _elements(chain: Any) -> Iterator[Any]:
     while isinstance(chain, ADT) and chain.constructor == "Cons":
-        first, chain = chain._passing_fields
-        yield first
+        *firsts, chain = chain._passing_fields
+        yield from firsts
     yield from chain if isinstance(chain, list) else ()
 
 
@@ -82,7 +82,7 @@ def _are_equal(first: ADT, second: ADT) -> bool:
             if left.constructor != right.constructor:
                 return False
             left, right = left.fields, right.fields
-        if type(left) is np.ndarray is type(right) and left.ndim == 0 == right.ndim:
+        if isinstance(left, np.ndarray) and isinstance(right, np.ndarray) and left.ndim == 0 == right.ndim:
             if left.item() != right.item():
                 return False
         elif not (isinstance(left, tuple) and isinstance(right, tuple)):

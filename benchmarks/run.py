@@ -8,6 +8,7 @@ Exits with 1 if a ratio misses its target.
 import gc
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,10 +16,12 @@ import time
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import baselines
 import batonvm
+import calls
 import growth
 import networks
 import numpy as np
@@ -36,7 +39,8 @@ class Contest:
     baseline: Callable
     ours: Callable
     has_threads: bool = False
-    tolerance: float = 1e-4
+    tolerance: float | None = 1e-4  # None if the sides do different work, and have checked their own results
+    time_baseline: Callable | None = None  # for one that times itself
 
 
 def compiled(name, params=None):
@@ -46,6 +50,28 @@ def compiled(name, params=None):
 def against_cpython(name, size, target):
     main = compiled(name)
     return Contest("CPython", target, lambda: getattr(baselines, name)(size), lambda: main(size))
+
+
+@cache
+def ocaml_program():
+    folder = tempfile.TemporaryDirectory()
+    source = shutil.copy(Path(__file__).parent / "workloads/workloads.ml", folder.name)
+    subprocess.run(["ocamlopt", source], cwd=folder.name, check=True)
+    return folder
+
+
+def against_ocaml(name, size, target):
+    def printed(column):
+        command = f"ulimit -s unlimited; ./a.out {name} {size}"
+        return float(subprocess.check_output(command, shell=True, cwd=ocaml_program().name).split()[column])
+
+    main = compiled(name)
+    return Contest("OCaml", target, lambda: printed(0), lambda: main(size), time_baseline=lambda: printed(1))
+
+
+def cost_of(sides, baseline_name, target, repeats):
+    ours, theirs = [partial(timeit.timeit, side, number=repeats) for side in sides]
+    return Contest(baseline_name, target, theirs, ours, tolerance=None)
 
 
 def treelstm():
@@ -132,6 +158,21 @@ WORKLOADS = {
     "fib": lambda: against_cpython("fib", 29, target=30),
     "closures": lambda: against_cpython("closures", 200_000, target=25),
     "rbtree": lambda: against_cpython("rbtree", 50_000, target=10),
+    "ocaml_fib": lambda: against_ocaml("fib", 32, 1.5),
+    "ocaml_closures": lambda: against_ocaml("closures", 200_000, 3),
+    "ocaml_rbtree": lambda: against_ocaml("rbtree", 50_000, 1.3),
+    "ocaml_bintrees": lambda: against_ocaml("bintrees", 2000, 1),
+    "ocaml_msort": lambda: against_ocaml("msort", 100_000, 1.5),
+    "ocaml_interp": lambda: against_ocaml("interp", 27, 1),
+    "ocaml_cps": lambda: against_ocaml("continuations", 30, 0.9),
+    "ocaml_staged": lambda: against_ocaml("staged", 27, 0.9),
+    "one_array": lambda: cost_of(calls.sum_of(1), "ONNX Runtime", 3, 10_000),
+    "ten_arrays": lambda: cost_of(calls.sum_of(10), "ONNX Runtime", 3, 10_000),
+    "tree_in": lambda: cost_of(calls.tree_in(), "CPython", 1, 10),
+    "tree_out": lambda: cost_of(calls.tree_out(), "CPython", 1, 10),
+    "kept_closure": lambda: cost_of(calls.kept_closure(), "a small one", 0.8, 1000),
+    "row_updates": lambda: cost_of(calls.row_updates(), "a small table", 0.8, 10),
+    "appended_rows": lambda: cost_of(calls.appended_rows(), "ten short runs", 0.7, 10),
     "treelstm": treelstm,
     "lstm": lstm,
     "dense": lambda: dense(1024, 1024, 1024),
@@ -147,7 +188,8 @@ WORKLOADS = {
     "prim_func": prim_func,
     "start_up": start_up,
 }
-NEED_TORCH = ("treelstm", "lstm", "resnet18", "mobilenet", *[name for name in WORKLOADS if name.startswith("onnx")])
+NEED_TORCH = ("treelstm", "lstm", "resnet18", "mobilenet", "one_array", "ten_arrays")
+NEED_TORCH += tuple(name for name in WORKLOADS if name.startswith("onnx"))
 
 
 def assert_agree(ours, theirs, tolerance):
@@ -175,9 +217,11 @@ def turn(work, has_threads):
 def run(name):
     """Print the workload's row, and say whether it meets its target."""
     contest = WORKLOADS[name]()
-    assert_agree(contest.ours(), contest.baseline(), contest.tolerance)  # and warms both up
-    sides = contest.baseline, contest.ours
-    theirs, ours = np.min([[turn(side, contest.has_threads) for side in sides] for _ in range(ROUNDS)], axis=0)
+    results = contest.ours(), contest.baseline()  # which warms both up
+    if contest.tolerance is not None:
+        assert_agree(*results, contest.tolerance)
+    time_baseline = contest.time_baseline or partial(turn, contest.baseline, contest.has_threads)
+    theirs, ours = np.min([[time_baseline(), turn(contest.ours, contest.has_threads)] for _ in range(ROUNDS)], axis=0)
     holds = theirs / ours >= (contest.target or 0)
     verdict = f"at least {contest.target}: {'holds' if holds else 'MISSED'}" if contest.target else ""
     print(f"{name:15}{contest.baseline_name:16}{theirs * 1e3:9.2f}{ours * 1e3:9.2f}{theirs / ours:8.2f}  {verdict}")
@@ -192,6 +236,8 @@ def main(names):
     for name in [name for name in WORKLOADS if name in names or not names]:
         if name in NEED_TORCH and not importlib.util.find_spec("torch"):
             print(f"{name:15}skipped: its baseline needs torch, from the extra `bench`")
+        elif name.startswith("ocaml") and not shutil.which("ocamlopt"):
+            print(f"{name:15}skipped: its baseline needs ocamlopt")
         else:
             holds.append(run(name))
     if "growth" in names or not names:

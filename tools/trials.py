@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Protocol
 
 from ..base.errors import CompileError, ExecutionError
+from ..vm.boundary.bridge import bridge
 from ..vm.diagnosis.comparison import compare
 from ..vm.diagnosis.reference_runs import outcome
 from ..vm.executors.debug import DebugExecutor
-from ..vm.runtime.context import runtime
 from .candidates import Candidate
 from .children import Ending, command_ending, in_child
 
@@ -70,7 +70,7 @@ class ExecutorJudge:
     def __init__(self) -> None:
         self._reference, self._comparison = _Stopwatch(_LEAST_SECONDS), _Stopwatch(_SLACK * _LEAST_SECONDS)
         self._is_in_reference = False
-        runtime()  # once, instead of in each child
+        bridge()  # once, instead of in each child
 
     def diagnose(self, original: Candidate, seconds: float) -> Symptom | None:
         alone = self._reference.first(lambda limit: _observe(_run_reference, original, limit), seconds)

@@ -74,7 +74,7 @@ class NodeGraph:
         return self.nodes[node].get("attrs", {}).get(field, "0") != "0"
 
     def items(self, node: int) -> list[int]:
-        return self.nodes[node].get("data", [])
+        return [checked(int, item) for item in self.nodes[node].get("data", [])]
 
     def entries(self, node: int) -> list[tuple[Any, int]]:
         """Of a map. A key is a string, or else a node."""

@@ -20,7 +20,7 @@ def count_in(x: Tensor, role: str, least: int = 0) -> Size:
 def axes_in(axes: Tensor, x: Tensor, adds_them: bool = False) -> list[int]:
     """Axes of `x`, or of `x` with these added. If only the run gives them, each set is a case, in rising order."""
     if axes.array is not None:
-        return axes.numbers("axes")
+        return axes.integers("axes")
     if not (count := len(given := axes.sizes("axes"))):
         return []
     if count > (rank := x.rank + count * adds_them):

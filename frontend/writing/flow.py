@@ -21,7 +21,7 @@ from .values import TensorList, Value
 def for_each_axis(x: Tensor, axis: Tensor, write: Callable[[int], Tensor]) -> Tensor:
     """An axis that only the run gives chooses among a branch for each."""
     if axis.array is not None:
-        return write(x.axis(axis.numbers("axis")[0]))
+        return write(x.axis(axis.integers("axis")[0]))
     given = axis.scalar().astype(INDEX)
     require((given >= -x.rank) & (given < x.rank), given, f"axis {{}} is out of range for rank {x.rank}")
     position = R("where", given < 0, given + x.rank, given)

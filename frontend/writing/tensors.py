@@ -182,13 +182,20 @@ class Tensor:
             raise ModelError(f"`{role}` must be a constant: an initializer, or bound with `params`")
         return array.ravel().tolist()
 
+    def integers(self, role: str) -> list[int]:
+        self._require_integers(role)
+        return self.numbers(role)
+
+    def _require_integers(self, role: str) -> None:
+        if self.dtype not in INTEGERS:
+            raise ModelError(f"`{role}` must hold integers, not {self.dtype}")
+
     def sizes(self, role: str, count: int | None = None) -> list[Size]:
         """The elements of a few integers. Those that only the run gives become new symbols.
 
         If it also gives their number, that must be `count`, or else is asked for.
         """
-        if self.dtype not in INTEGERS:
-            raise ModelError(f"`{role}` must hold integers, not {self.dtype}")
+        self._require_integers(role)
         if self.known is not None:
             return self.known.ravel().tolist()
         if isinstance(length := R("flatten", self).shape[0], int) or count is None:

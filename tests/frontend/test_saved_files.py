@@ -35,6 +35,7 @@ def test_a_long_saved_function_needs_no_recursion():
         (lambda text: text.replace('"keepdims"', '"keep_dims"'), "did you mean `keepdims`?"),
         (lambda text: text.replace("relay.If", "relax.expr.If"), "relax.expr.If is not part of Relay"),
         (lambda text: text.replace('"repr_str": "main"', '"repr_str": 7'), "a node is malformed"),
+        (lambda text: re.sub(r'("data": \[\s*)(\d+)', r"\1[\2]", text), "a node is malformed"),
         (lambda text: re.sub(r'"root": (\d+)', r'"root": \1.0', text), "a node is malformed"),
     ],
 )

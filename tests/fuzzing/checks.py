@@ -1,11 +1,14 @@
 """What must hold of the program of a seed. Every program gets the cheap checks, and a share of them each dear one."""
 
+import gc
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field
 from random import Random
 from unittest import mock
 
 import batonvm
+import numpy as np
 from batonvm.api import unwrap
 from batonvm.export.encode import tags_of
 from batonvm.export.verify import encoded
@@ -13,6 +16,7 @@ from batonvm.ir.expr import Apply
 from batonvm.ir.traversal import walk
 from batonvm.kernels import jit
 from batonvm.passes.pipeline import COMPILING, COMPILING_UNFOLDED
+from batonvm.vm.boundary.bridge import bridge
 from batonvm.vm.diagnosis.differences import difference_of_values
 from batonvm.vm.diagnosis.profiling import ProfilingExecutor
 from batonvm.vm.diagnosis.reference_runs import with_own_arrays
@@ -20,15 +24,16 @@ from batonvm.vm.executable import Executable, restored
 from batonvm.vm.executors.debug import DebugExecutor
 from batonvm.vm.executors.interpreter import BytecodeExecutor
 from batonvm.vm.executors.native import NativeExecutor
-from batonvm.vm.runtime.context import runtime
+from batonvm.vm.runtime.library import collector, runtime
 from long_loops import LongLoops
 from relax_graphs import RelaxGraph
 from relay_functions import RelayFunctions
 from relay_graphs import RelayGraph
-from samples import Dice, chance, weighted
+from samples import Dice, chance, recent, weighted
 from stock_tvm import built_by_tvm
+from updates import Updates
 
-WRITERS = {RelayGraph: 45, RelaxGraph: 38, RelayFunctions: 16.5, LongLoops: 0.5}
+WRITERS = {RelayGraph: 41, RelaxGraph: 34, RelayFunctions: 16.5, Updates: 8, LongLoops: 0.5}
 SHARES = {
     "optimised by LLVM": 0.15,  # which takes several times as long as all the rest
     "without constant folding": 0.25,
@@ -38,6 +43,7 @@ SHARES = {
     "saved and loaded": 0.04,
     "profiled": 0.03,  # which also does without inlining
 }
+CHAINED = "calls with kept values"
 _MOST_INTERPRETED = 2000  # elements of arguments, for an export: `debug` runs its kernels in Python
 _BEYOND_TVM = "for an operand of unknown rank or dtype"  # the one refusal that an export may give here
 
@@ -74,7 +80,7 @@ def check(program, trial, everything=False):
     expected = _outcomes(DebugExecutor(unwrap(module), ["main"], verify=True), program.calls)
     _require_as_generated(program, expected)
     trial.has_result = not all(isinstance(each, batonvm.ExecutionError) for each in expected)
-    stages = _check_vm(unwrap(module), program.calls, expected, trial)
+    stages = _check_vm(unwrap(module), program, expected, trial)
     for name, executor in _OTHER_EXECUTORS.items():
         if name in trial.checks:
             with _quick_code():
@@ -99,18 +105,59 @@ def _require_as_generated(program, outcomes):
                 raise FaultError(difference.text(("the generator", "debug"), f"result.{index}"))
 
 
-def _check_vm(module, calls, expected, trial):
+def _check_vm(module, program, expected, trial):
     """Gives the module after each pass."""
     stages, steps = [], COMPILING_UNFOLDED if "without constant folding" in trial.checks else COMPILING
     with nullcontext() if "optimised by LLVM" in trial.checks else _quick_code():
         native = NativeExecutor(module, ["main"], verify=True, passes=[_recording(step, stages) for step in steps])
         native.linked()  # which an entry of open type would put off
-        _require_same(expected, _run_compiled(native, calls, trial), "vm")
+        _require_same(expected, _run_compiled(native, program.calls, trial), "vm")
+    if program.gives_a_state:
+        trial.checks.append(CHAINED)
+        _check_chained_calls(DebugExecutor(module, ["main"])["main"], native["main"], program.calls, Random(trial.seed))
     if not native.checks_leaks and "bytecode" not in trial.checks:  # only that can tell a leak from a cycle
         trial.checks.append("bytecode")
     stages = stages[: len(steps)]  # without those of what is compiled during a call
     trial.operators = sorted(_operators_in(module) | _operators_in(stages[-1][1]))
     return stages
+
+
+def _check_chained_calls(reference, main, calls, random):
+    """Each takes the state that some earlier one gave. `debug` gets copies, and `vm` the very values."""
+    start, versions = _kept_bytes(), [(deepcopy(calls[0][0]), calls[0][0])]
+    for _ in range(12):
+        (plain, kept), (_, *others) = recent(random, versions), random.choice(calls)
+        expected = _outcome(reference, plain, *others)
+        actual = _outcome(main.keep if chance(random, 0.8) else main, kept, *others)
+        if isinstance(expected, tuple) and isinstance(actual, tuple):
+            versions.append((deepcopy(expected[0]), actual[0]))
+            expected, actual = expected[1:], actual[1:]
+        _require_same([expected], [actual], "vm with kept values")
+        if chance(random, 0.2):
+            _read_at_last(versions.pop(random.randrange(len(versions))) if versions[1:] else versions[0])
+    while versions:
+        _read_at_last(versions.pop())
+    del kept, expected, actual
+    if _kept_bytes() > start:
+        raise FaultError("kept values are left after their last reference has gone")
+
+
+def _read_at_last(version):
+    plain, kept = version
+    read = tuple(np.asarray(each) if isinstance(each, batonvm.KeptTensor) else each for each in kept)
+    _require_same([plain], [read], "a kept value")
+
+
+def _kept_bytes():
+    gc.collect()
+    return runtime().function("add_kept_bytes", 1)(0)
+
+
+def _outcome(function, *args):
+    try:
+        return function(*args)
+    except batonvm.ExecutionError as error:
+        return batonvm.ExecutionError(error.message, error.span)  # without the frames that hold the arguments
 
 
 def _run_compiled(executor, calls, trial):
@@ -141,7 +188,7 @@ def _recording(step, stages):
 @contextmanager
 def _quick_code():
     """LLVM's quick code generator, for all but the run-time library."""
-    runtime(), jit.float16_imports()
+    bridge(), collector(), jit.float16_imports()
     object_code = jit.object_code
     with mock.patch.object(jit, "object_code", lambda unit: object_code(unit._replace(is_optimised=False))):
         yield

@@ -18,6 +18,7 @@ class Program:
     calls: list  # the arguments of each call of `main`
     may_fail: bool = False  # else each call must give a result
     fields: tuple = ()  # of the result, each None if the generator does not know it
+    gives_a_state: bool = False  # the first field of the result can be the first argument of another call
 
 
 class Dice(Random):

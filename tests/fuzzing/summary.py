@@ -4,7 +4,7 @@ from collections import Counter
 
 from batonvm.ops.registry import RELAX_OPERATORS, RELAY_OPERATORS
 from batonvm.vm.bytecode.instructions import INSTRUCTIONS
-from checks import SHARES
+from checks import CHAINED, SHARES
 
 
 def summary(trials):
@@ -16,7 +16,7 @@ def summary(trials):
     lines = [
         f"{len(passed):,} programs passed and {len(trials) - len(passed):,} failed, in {seconds:,.0f} s of CPU",
         f"ran to a result: {results:,} ({results / max(len(passed), 1):.0%})",
-        *[f"{name}: {checks[name]:,}" for name in SHARES],
+        *[f"{name}: {checks[name]:,}" for name in [*SHARES, CHAINED]],
         _coverage("Relay operators", list(RELAY_OPERATORS), operators),
         _coverage("Relax operators", [f"R.{name}" for name in RELAX_OPERATORS], operators),
         _coverage("instructions", [each.mnemonic for each in INSTRUCTIONS], instructions),

@@ -15,8 +15,9 @@ from batonvm.ops.registry import RELAY_OPERATORS
 from batonvm.vm.executors import interpreter
 from batonvm.vm.llvm import translate
 from checks import FaultError, Trial, check, program_of
-from samples import Program
+from samples import Dice, Program
 from support import ROOT, floats
+from updates import Updates
 
 PROGRAM = Program(
     """def @main(%x: Tensor[(2), float32], %n: int32) {
@@ -126,3 +127,11 @@ def test_a_wrong_text_is_noticed(owner, writer, right, wrong, message, monkeypat
     monkeypatch.setattr(owner, writer, lambda module: write(module).replace(right, wrong))
     with pytest.raises(FaultError, match=message):
         check_fully(PROGRAM)
+
+
+def test_a_kept_value_that_changes_is_noticed(monkeypatch):
+    program, read = Updates(Dice(0, False)).generate(), batonvm.KeptTensor.__array__
+    check(program, Trial(0))
+    monkeypatch.setattr(batonvm.KeptTensor, "__array__", lambda self, *args, **named: read(self) + 1)
+    with pytest.raises(FaultError, match="a kept value gives"):
+        check(program, Trial(0))

@@ -8,7 +8,7 @@ import batonvm
 import pytest
 from batonvm.kernels import cache, jit
 from batonvm.ops.registry import RELAY_OPERATORS
-from batonvm.vm.runtime.context import runtime
+from batonvm.vm.boundary.bridge import bridge
 from support import failure, floats, function, script
 
 TEXT = "def @main(%x: Tensor[(?), float32], %n: int32) { (nn.leaky_relu(%x, alpha=0.5f), 7 / %n) }"
@@ -17,7 +17,7 @@ TEXT = "def @main(%x: Tensor[(?), float32], %n: int32) { (nn.leaky_relu(%x, alph
 @pytest.fixture
 def compiles(tmp_path, monkeypatch):
     """The units that reach LLVM."""
-    runtime()
+    bridge()
     units, compile = [], jit.object_code
     monkeypatch.setenv("BATONVM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(jit, "object_code", lambda unit: units.append(unit) or compile(unit))

@@ -167,3 +167,9 @@ def test_damage_gives_a_module_or_an_error_of_ours(tmp_path_factory, changes):
         assert "def main" in batonvm.load(path).astext()
     except batonvm.CompileError as error:
         assert "damaged.onnx" in str(error)
+
+
+@pytest.mark.parametrize("node", ["ReduceMax(x, axes)", "Squeeze(x, axes)", "CumSum(x, axes)"])
+def test_axes_must_be_integers(node):
+    with pytest.raises(batonvm.CompileError, match="must hold integers"):
+        load(model_of(f"y = {node}", {"x": normal(1, 2)}, {"axes": np.zeros(1, "float32")}))

@@ -4,11 +4,8 @@ import pickle
 import warnings
 
 import batonvm
-import numpy as np
-import onnx
 import pytest
 from batonvm.compat import relay
-from batonvm.tools.cli import main as command
 from onnx_support import assert_same, load, model_of, normal
 
 X, Y = normal(3), normal(3, seed=1)
@@ -66,9 +63,3 @@ def test_they_make_no_module_differ():
     lines = module.astext().splitlines()
     unnamed = [line for line in lines if "result_names" not in line]
     assert len(unnamed) == len(lines) - 1 and batonvm.parse("\n".join(unnamed)) == module
-
-
-def test_an_output_file_numbers_the_results(tmp_path):
-    onnx.save(named_model(), tmp_path / "model.onnx")
-    command(["run", str(tmp_path / "model.onnx"), "[1, 2, 3]", "[1, 1, 1]", "-o", str(tmp_path / "y.npz")])
-    assert list(np.load(tmp_path / "y.npz")) == ["result.0", "result.1"]

@@ -75,9 +75,9 @@ def _of_relax(crossing: Crossing, value: Any, plan: Plan, type: Type) -> Adapted
         return _tensor(crossing, value, plan, type)
     if isinstance(type, ShapeType | PrimType):
         return Record(head_of(type), scalars_of(value, type)), plan.plans.of(None, Use.HIDDEN)
-    is_sequence = isinstance(value, tuple | list) and not isinstance(value, Shape)
-    if isinstance(type, TupleType) and is_sequence and len(value) == len(type.fields):
-        return tuple(value), plan
+    items = tuple(value) if isinstance(value, tuple | list) and not isinstance(value, Shape) else None
+    if isinstance(type, TupleType) and items is not None and len(items) == len(type.fields):
+        return items, plan
     raise _misfit(value, type)
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy._core import _multiarray_umath
 
 from ...adt.value import ADT
 from ...base.memory import require_room
@@ -59,7 +59,7 @@ def _structure(*words: int | bytes) -> ctypes.c_void_p:
 
 
 def _numpy_function(position: int) -> int:
-    capsule = ctypes.py_object(_multiarray_umath._ARRAY_API)  # type: ignore[attr-defined]
+    capsule = ctypes.py_object(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API)
     return word_at(_api("PyCapsule_GetPointer", ctypes.c_void_p, capsule, ctypes.c_char_p()) + 8 * position)
 
 

@@ -61,8 +61,9 @@ class Conventions:
 
     def takes_kept(self, maker: Conventions, type: Type, wanted: Type) -> bool:
         """Whether a value of `type` that was kept under other conventions, or these, needs no conversion or check."""
-        is_same_data = isinstance(type, DataType) and isinstance(wanted, DataType) and type.name == wanted.name
-        if not is_same_data or self.module.types[type.name] is not maker.module.types[type.name]:
+        if not (isinstance(type, DataType) and isinstance(wanted, DataType) and type.name == wanted.name):
+            return False
+        if self.module.types[type.name] is not maker.module.types[type.name]:
             return False
         if maker._hides_its_parts(type):
             return maker is self and type is wanted

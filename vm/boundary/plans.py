@@ -40,7 +40,7 @@ class Use(Enum):
 class _Words:
     """What the native functions read. They refer to this object by its address."""
 
-    def __init__(self, plans: Plans, takes: Takes, words: Mapping[int, int], rest: Sequence[int] = ()) -> None:
+    def __init__(self, plans: Plans, takes: Takes, words: Mapping[Any, int], rest: Sequence[int] = ()) -> None:
         self.plans = plans
         words = {PlanWord.TAKES: takes, PlanWord.OBJECT: id(self), PlanWord.LAYOUTS: plans.conventions.rows, **words}
         self._words = array("q", [*[words.get(at, 0) for at in range(max(words) + 1)], *rest])
@@ -98,7 +98,7 @@ class Plan(_Words):
         constructors = self.constructors()
         if key is list:
             key = "Cons" if _is_list(constructors, type) else None
-        if (constructor := constructors.get(key)) is None:
+        if not isinstance(type, DataType) or (constructor := constructors.get(key)) is None:
             return None
         constructor.fields_at(type)  # which refuses a type that has grown too large
         return self.case(layouts.of(constructor, len(constructor.fields)))

@@ -53,8 +53,7 @@ def _with_spent(call: op.CallKernel, recipe: Recipe, following: Iterable[Instruc
 def _reusing(code: Code, cell: Reg, layout: Layout, horizon: int) -> Code | None:
     """The same instructions, with each path either filling the cell or freeing it. None if no path can fill it."""
     for at, instruction in enumerate(code[:horizon]):
-        is_new = isinstance(instruction, op.Make) and instruction.cell is None and not instruction.layout.is_immediate
-        if is_new and len(instruction.fields) == len(layout.reps):
+        if isinstance(instruction, op.Make) and _can_fill(instruction, layout):
             return (*code[:at], replace(instruction, cell=cell), *code[at + 1 :])
         branches = instruction.operands(Role.BRANCHES)
         reusing = [_reusing(branch, cell, layout, (horizon - at) // 2) for branch in branches]
@@ -62,3 +61,7 @@ def _reusing(code: Code, cell: Reg, layout: Layout, horizon: int) -> Code | None
             changed = [new or (op.FreeCell(cell, layout), *old) for new, old in zip(reusing, branches, strict=True)]
             return (*code[:at], instruction.with_branches(changed), *code[at + 1 :])
     return None
+
+
+def _can_fill(make: op.Make, cell: Layout) -> bool:
+    return make.cell is None and not make.layout.is_immediate and make.layout.bytes == cell.bytes

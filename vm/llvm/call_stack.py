@@ -30,11 +30,11 @@ class CallStack:
     def mend(self) -> None:
         """Before what may fail, or ends the frame with a call."""
         if self.is_broken:
-            store_word(self._out, "%context", Field.CALLER, *load_words(self._out, self._link, [OBJECT]), OBJECT)
+            store_word(self._out, "%context", Field.CALLER, load_words(self._out, self._link, [OBJECT])[0], OBJECT)
         self.is_broken = False
 
     def save_start(self, link: str) -> None:
-        store_word(self._out, link, 0, *load_words(self._out, "%context", [OBJECT], Field.CALLER), OBJECT)
+        store_word(self._out, link, 0, load_words(self._out, "%context", [OBJECT], Field.CALLER)[0], OBJECT)
 
     def start_at(self, link: str, site: str) -> None:
         store_word(self._out, link, 1, site, OBJECT)

@@ -24,7 +24,7 @@ def _widths(x: Tensor, pads: Tensor, axes: Tensor | None) -> Widths:
         places = R("broadcast_to", axes.astype(INDEX).reshape([1, -1]), [2, axes.shape[0]])
         zeros = constant([[0] * x.rank] * 2, INDEX)
         pads, axes = R("scatter_elements", zeros, places, pads.reshape(places.shape), 1), None
-    named = distinct_axes(x, None if axes is None else axes.numbers("axes"))
+    named = distinct_axes(x, None if axes is None else axes.integers("axes"))
     if pads.known is None:
         pads = pads.reshape([2 * len(named)])
     if len(given := pads.sizes("pads")) != 2 * len(named):

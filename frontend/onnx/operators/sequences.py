@@ -40,7 +40,7 @@ def _known_position(sequence: TensorList, position: Tensor, beyond: int = 0) -> 
     """If the tensors are known one by one, and it is a constant in range."""
     if sequence.items is None or position.array is None:
         return None
-    at, count = position.numbers("position")[0], len(sequence.items)
+    at, count = position.integers("position")[0], len(sequence.items)
     return (at + count if at < 0 else at) if -count <= at < count + beyond else None
 
 

@@ -114,7 +114,7 @@ def squeeze(node: Node, x: Tensor, axes: Tensor | None) -> Tensor:
         if sizes := axes.sizes("axes"):
             return R("relay.dyn.squeeze", x.ranked(), of_sizes(sizes))
         axes = None
-    if axes is None or not (given := axes.numbers("axes")):
+    if axes is None or not (given := axes.integers("axes")):
         return without_unit_axes(x)
     if wide := [axis for axis in given if isinstance(x.shape[x.axis(axis)], int) and x.shape[axis] != 1]:
         raise ModelError(f"axis {wide[0]} has size {x.shape[wide[0]]}, and only a size of 1 can be squeezed")

@@ -42,7 +42,7 @@ def fourier(
         return _spectrum(x, axis, length, bool(onesided), bool(inverse))
 
     if axis is None or axis.array is not None:
-        return along(x.axis(-2 if axis is None else axis.numbers("axis")[0]))
+        return along(x.axis(-2 if axis is None else axis.integers("axis")[0]))
     given, real_parts = axis.scalar().astype(INDEX), R("take", x, 0, -1)
     fits = (given >= -x.rank) & (given < x.rank - 1) & R("not_equal", given, constant(-1, INDEX))
     given = checked(given, fits, f"axis {{}} is no axis of a signal of rank {x.rank}")

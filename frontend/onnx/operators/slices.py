@@ -46,9 +46,9 @@ def slice_(node: Node, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | N
         bounds = (starts, 0), (ends, int(highest(INDEX))), (steps, 1)
         starts, ends, steps = (_on_every_axis(x, axes, *each) for each in bounds)
         axes = None
-    firsts = starts.sizes("starts", None if axes is None else len(axes.numbers("axes")))
+    firsts = starts.sizes("starts", None if axes is None else len(axes.integers("axes")))
     lasts = ends.sizes("ends", len(firsts))
-    named = [x.axis(axis) for axis in (range(len(firsts)) if axes is None else axes.numbers("axes"))]
+    named = [x.axis(axis) for axis in (range(len(firsts)) if axes is None else axes.integers("axes"))]
     strides = [1] * len(firsts) if steps is None else steps.sizes("steps", len(firsts))
     if not len(firsts) == len(lasts) == len(named) == len(strides):
         raise ModelError("`starts`, `ends`, `axes` and `steps` must be of one length")

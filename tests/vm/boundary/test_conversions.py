@@ -148,3 +148,9 @@ def test_strings_come_back_from_a_closure(executor):
             return x
         return inner""")
     assert function(text, executor)(("text", None))() == ("text", None)
+
+
+@pytest.mark.parametrize("length", [0, 1, 256, 257, 1000])
+def test_a_list_of_scalars_iterates_whatever_its_length(length, executor):
+    numbers = [2**40 + n for n in range(length)]
+    assert list(function("def @main(%xs: List[int64]) { @rev(%xs) }", executor)(numbers)) == numbers[::-1]

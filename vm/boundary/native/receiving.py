@@ -54,6 +54,7 @@ _OPENED = 1  # in the place of a value, whose frame is now on top
 _SOURCE, _CASE, _ITEMS, _DONE, _IS_SOLE = range(5)  # the last says that nothing else can reach the kept source
 _FRAME_BYTES = 40
 _COPIED_BYTES = 1 << 14  # a larger result keeps its memory, and is not copied out
+_SCALARS_AT_ONCE = 256
 _OBJECT_BYTES = 256  # about what Python takes for one part of a value
 
 
@@ -68,24 +69,57 @@ def receive(module: int, args: int, count: int) -> int:
 
 
 @native
-def _fields_behind(handle: int, is_sole: int) -> int:
-    case, kept = word[handle, HandleWord.CASE], word[handle, HandleWord.KEPT]
-    walk = start_walk(scratch(WALK_WORDS), word[handle, HandleWord.READER], 0, word[case, PlanWord.LAYOUTS])
+def _walk_behind(walk: int, handle: int) -> int:
+    start_walk(walk, word[handle, HandleWord.READER], 0, word[word[handle, HandleWord.CASE], PlanWord.LAYOUTS])
     word[walk, READER] = new_reference(word[walk, HOST])
-    fields = _finish_frames(walk, _open(walk, kept, case, is_sole), True)
+    return walk
+
+
+@native
+def _fields_behind(handle: int, is_sole: int) -> int:
+    walk, kept = _walk_behind(scratch(WALK_WORDS), handle), word[handle, HandleWord.KEPT]
+    fields = _finish_frames(walk, _open(walk, kept, word[handle, HandleWord.CASE], is_sole), True)
     end_walk(walk)
     return fields
 
 
 @public
 def peek_fields(module: int, value: int) -> int:
-    """Those of an `ADT`, which stays unread if it is. Another thread may read it whenever Python runs."""
+    """Those of an `ADT`, which stays unread if it is. Another thread may read it whenever Python runs.
+
+    A list of scalars gives several of them, and then its rest.
+    """
     content = new_reference(word[value, ADT_FIELDS])
     if word[content, CLASS] != known(Known.HANDLE):
         return content
-    fields = _fields_behind(content, False)
+    case = word[content, HandleWord.CASE]
+    holds_scalars = word[case, CaseWord.NIL] and word[word[case, CaseWord.FIELDS + 1], PlanWord.TAKES] == Takes.SCALAR
+    fields = _scalars_behind(content) if holds_scalars else _fields_behind(content, False)
     Py_DecRef(content)
     return fields
+
+
+@native
+def _scalars_behind(handle: int) -> int:
+    case, rest, count = word[handle, HandleWord.CASE], word[handle, HandleWord.KEPT], 0
+    first_slot, rest_slot = word[case, CaseWord.FIELDS], word[case, CaseWord.FIELDS + 2]
+    while count < _SCALARS_AT_ONCE and not rest & 1:
+        rest, count = word[rest, rest_slot], count + 1
+    if not (items := PyTuple_New(count + 1)):
+        return 0
+    walk, cell = _walk_behind(scratch(WALK_WORDS), handle), word[handle, HandleWord.KEPT]
+    for at in range(count + 1):
+        if at < count:
+            item, cell = _scalar(word[cell, first_slot], word[case, CaseWord.FIELDS + 1]), word[cell, rest_slot]
+        else:
+            item = _finish_frames(walk, _value(walk, rest, word[case, CaseWord.FIELDS + 3], False), False)
+        if not item:
+            Py_DecRef(items)
+            items = 0
+            break
+        PyTuple_SetItem(items, at, item)
+    end_walk(walk)
+    return items
 
 
 @public
