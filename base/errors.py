@@ -29,6 +29,7 @@ class Span:
     start: int = 0
     end: int = 0
     inlined_at: tuple[Span, ...] = field(default=(), compare=False)  # the calls that this code replaced, inner first
+    is_tail_call: bool = field(default=False, compare=False)  # as written, so no call stack lists it
 
     @property
     def line(self) -> int | None:
@@ -128,11 +129,12 @@ class ExecutionError(Error):
         """Add the calls that were waiting when this was raised, innermost first."""
         own = [span for call in calls if call for span in (call, *call.inlined_at) if not span.source.is_library]
         if self._calls is not None or not self.span:
-            self._calls = (*(self._calls or ()), *own)
+            own = [*(self._calls or ()), *own]
         elif own and own[0].start == self.span.start and own[0].source is self.span.source:
-            self._calls = tuple(own[1:])  # the fault is in the prelude, and already points at this call
+            own = own[1:]  # the fault is in the prelude, and already points at this call
         else:
-            self._calls = (*self.span.inlined_at, *own)
+            own = [*self.span.inlined_at, *own]
+        self._calls = tuple([call for call in own if not (call.is_tail_call or call.source.is_library)])
 
     @property
     def stack(self) -> list[int | None]:

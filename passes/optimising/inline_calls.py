@@ -25,6 +25,7 @@ from ...ir.expr import (
     Global,
     Var,
     global_called,
+    tail_values,
 )
 from ...ir.module import Module
 from ...ir.traversal import map_children, map_nodes, nodes_in, size_up_to
@@ -63,8 +64,11 @@ class _Inliner:
     def __init__(self, module: Module, alone: set[str]) -> None:
         self._module, self._alone, self._allowance = module, alone, _MAX_GROWTH
         self._functions: dict[Expr, Expr] = {}  # for each variable that names a known function, its first name
+        self._tails: set[Expr] = set()
 
     def visit(self, node: Any, depth: int) -> Any:
+        if isinstance(node, Function):
+            self._tails.update(tail_values(node.body))
         if not isinstance(node, Block):
             return node if isinstance(node, ATOMS) else map_children(node, lambda child: self.visit(child, depth))
         out = BlockBuilder(self._module)
@@ -74,6 +78,8 @@ class _Inliner:
 
     def _binding(self, binding: Binding, out: BlockBuilder, depth: int) -> None:
         var, value = binding.var, binding.value
+        if isinstance(value, Call) and value.span and value in self._tails:  # in a copy, it may have to wait
+            value = replace(value, span=replace(value.span, is_tail_call=True))
         if known := var if isinstance(value, Function) else self._known(value):
             self._functions[var] = known
         match value:
@@ -105,7 +111,7 @@ class _Inliner:
         self._allowance -= size
         local, copy = self._specialised(function, name, fixed, retype)
         self._functions[local] = out.bind(local, self.visit(copy, depth + 1))
-        out.bind(binding.var, _without(call, local, fixed, call.callee.span if function.is_library else call.span))
+        out.bind(binding.var, _without(call, local, fixed, _at_callee(call) if function.is_library else call.span))
         return True
 
     def _types_at(self, site: Binding, call: Call) -> tuple[Type, ...]:
@@ -165,6 +171,12 @@ class _Inliner:
 def _gains_unboxed_scalars(function: Function, retype: Callable[[Type], Type]) -> bool:
     changed = [retype(type) for type in function.type.parts if retype(type) is not type]
     return any(isinstance(type, TensorType) and not type.shape for type in changed)
+
+
+def _at_callee(call: Call) -> Span | None:
+    """The call's span, cut to the name that a fault in the prelude quotes."""
+    name = call.callee.span
+    return replace(call.span, source=name.source, start=name.start, end=name.end) if name and call.span else name
 
 
 def _without(call: Call, callee: Var, fixed: dict[int, Expr], span: Span | None) -> Call:

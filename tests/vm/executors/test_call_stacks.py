@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pytest
 from support import failure, function, line_of, script
 
 RECURSIVE = """def @share(%a: int32, %b: int32) -> int32 { %a / %b }
@@ -39,6 +40,33 @@ def test_calls_that_returned_and_tail_calls_are_not_listed(executor):
     }"""
     error = failure(function(text, executor), 4)
     assert (error.line, error.stack) == (2, [5])
+
+
+SMALL = """def @share(%n: int32) -> int32 { 6 / %n }
+def @deep(%n: int32) -> int32 { if (%n == 0) { 6 / %n } else { @deep(%n - 1) + 1 } }
+def @to_small(%n: int32) { @share(%n) }
+def @to_deep(%n: int32) { @deep(%n + 1) }
+def @to_head(%n: int32) -> int32 { @hd(Nil) }
+def @to_fold(%n: int32) { @foldr1(fn (%a: int32, %b: int32) { %a + %b }, Nil) }
+def @inverses(%f: fn(int32) -> int32, %n: int32) { @length(@map(%f, Cons(%n, Nil))) }
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "stack"),
+    [
+        ("@share(%n)", 1, []),
+        ("@to_small(%n) + 1", 1, [8]),
+        ("@to_deep(%n) + 1", 2, [2, 8]),
+        ("@to_deep(%n)", 2, [2]),
+        ("@to_head(%n) + 1", 5, [8]),
+        ("@to_fold(%n) + 1", 6, [8]),
+        ("@inverses(@share, %n) + 1", 1, [7, 8]),
+    ],
+)
+def test_inlining_changes_no_stack(body, line, stack, executor):
+    error = failure(function(f"{SMALL}def @main(%n: int32) {{ {body} }}", executor), 0)
+    assert (error.line, error.stack) == (line, stack)
 
 
 def test_the_prelude_is_left_out(executor):
