@@ -47,7 +47,8 @@ def call_host(
     except MemoryError:
         raise ExecutionError(out_of_memory(), span) from None
     except ExecutionError as error:
-        raise (error if error.span else error.__class__(error.message, span, error.help)) from None
+        error.span = error.span or span
+        raise
 
 
 def copies_of(crossing: Crossing, places: Sequence[int], types: Sequence[Type]) -> list[Any]:

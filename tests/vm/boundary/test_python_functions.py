@@ -37,6 +37,20 @@ def test_its_exception_ends_the_call(executor):
     assert main([], print) == ADT("Nil")
 
 
+def test_an_execution_error_of_its_own_arrives_as_it_is(executor):
+    class RefusedError(batonvm.ExecutionError):
+        def __init__(self, code):
+            super().__init__(f"refused with {code}")
+
+    refusal, cause = RefusedError(3), KeyError()
+
+    def refuse(x, n):
+        raise refusal from cause
+
+    assert failure(function(MAPPING, executor), [floats(1)], refuse) is refusal
+    assert (refusal.line, refusal.__cause__) == (2, cause)
+
+
 def test_it_may_call_the_program_and_the_closures_that_it_is_given(executor):
     main = function(
         "def @main(%n: int32, %f: fn(int32, fn(int32) -> int32) -> int32) { %f(%n, fn (%k) { %k * %n }) }", executor
