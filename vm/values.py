@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..base.errors import Span
 from ..ir.types import FuncType, TensorType, Type
 from ..passes.type_rules.unification import Solver
 
@@ -118,3 +119,4 @@ class PythonFunction:
     function: Callable[..., Any]
     type: FuncType
     solver: Solver
+    span: Span | None  # of the parameter that it came in by

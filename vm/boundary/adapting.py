@@ -242,4 +242,4 @@ def _python_function(crossing: Crossing, function: Any, type: FuncType) -> Recor
     if type.is_variadic or (head := crossing.owner.caller_of_python(len(type.params))) is None:
         cause = "its type must list its parameters" if type.is_variadic else "the signature must show that type"
         raise MisfitError(f"for a Python function to stand for {type}, {cause}")
-    return Record(head, [Record(Text(PythonFunction(function, type, crossing.solver)), ())])
+    return Record(head, [Record(Text(PythonFunction(function, type, crossing.solver, crossing.origin())), ())])

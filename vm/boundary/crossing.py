@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from ...base.errors import Span
 from ...ir.types import RefType, Type
 from ...passes.type_rules.unification import Solver
 from ..bytecode.layouts import GUEST, Kind, Text
@@ -45,6 +46,8 @@ class Crossing:
     has_cells = False
     takes_copies = False  # of references
     is_running = False  # then Python gets copies, and the program too
+    role: Callable[[int], Any] | None = None  # of each argument, by its position
+    asked_at: Span | None = None  # of the latest call of Python
 
     def __init__(self, owner: Any, context: Context, plans: Plans) -> None:
         self.owner, self.context, self.plans = owner, context, plans
@@ -106,6 +109,10 @@ class Crossing:
         finally:
             self.held, self.is_running = held, False
             self.adaptations.clear()
+
+    def origin(self) -> Span | None:
+        """Where in the program the value that is being sent comes in."""
+        return self.asked_at if self.is_running or not self.role else self.role(word_at(self.context.frame)).span
 
     def adapt(self, plan: Plan | Case, value: Any, frames: int) -> tuple[Any, int]:
         try:

@@ -31,8 +31,8 @@ def call_host(
     try:
         if callee == APPLY:
             given = known_as(PythonFunction, copies_of(crossing, places[:1], [ANY])[0])
+            name, span = f"`{getattr(given.function, '__name__', given.function)}`", given.span or span
             function, signature, places = given.function, _settled_type(given, crossing), places[1:]
-            name = f"`{getattr(function, '__name__', function)}`"
         else:
             function, signature = function_for(callee), FuncType((ANY,) * len(places), type)
         copies = copies_of(crossing, places, signature.params)
@@ -40,6 +40,7 @@ def call_host(
             result = function(*copies)
         if result is None:
             _require_unwritten(name, copies, copies_of(crossing, places, signature.params))
+        crossing.asked_at = span
         with deep_recursion():
             return crossing.answer(() if result is None and signature.result is UNIT else result, signature.result)
     except (MisfitError, TypeTooLargeError) as misfit:

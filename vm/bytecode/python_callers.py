@@ -15,14 +15,13 @@ from ...ir.types import ANY, FuncType
 
 def python_callers(module: Module, entries: Iterable[str]) -> dict[int, tuple[Function, Var]]:
     """For each arity, a closure and the variable in which it captures Python's function."""
+    functions = [module.functions[name] for name in entries]
+    # A fault points at the parameter that took the function. These places serve a closure, which has none to show.
+    results = [(function.result_type, function.span) for function in functions]
     places: dict[int, Span | None] = {}
-    for function in map(module.functions.__getitem__, entries):
-        for type, span in [
-            *[(each.type, each.span) for each in function.params],
-            (function.result_type, function.span),
-        ]:
-            arities = {len(each.params) for each in types_within([type], module.types) if isinstance(each, FuncType)}
-            places = dict.fromkeys(arities, span) | places
+    for type, span in results + [(each.type, each.span) for function in functions for each in function.params]:
+        arities = {len(each.params) for each in types_within([type], module.types) if isinstance(each, FuncType)}
+        places = dict.fromkeys(arities, span) | places
     return {arity: _caller(arity, places[arity]) for arity in sorted(places)}
 
 

@@ -244,6 +244,7 @@ def interpret(interpreter: Interpreter, callee: str | Closure) -> Any:
 
 
 def _send_arguments(crossing: Crossing, case: Case, args: tuple[Any, ...], role: Callable[[int], Role]) -> None:
+    crossing.role = role
     try:
         crossing.send(case, args, crossing.context.frame)
     except (MisfitError, TypeTooLargeError, MemoryError) as misfit:

@@ -30,6 +30,16 @@ def test_a_wrong_result_points_at_the_parameter(executor):
     assert (error.line, error.message.partition(", expected")[0]) == (2, "the result of `measure`: at result[1][1]")
 
 
+def test_a_wrong_result_points_at_its_own_parameter_among_several(executor):
+    text = """def @another(%f: fn(int32) -> int32) { %f(1) }
+    def @main(%f: fn(int32) -> int32,
+              %gs: List[fn(int32) -> int32],
+              %make: fn() -> fn(int32) -> int32) { %f(1) + @hd(%gs)(2) + %make()(3) }"""
+    main = function(text, executor)
+    cases = [(str, [abs], lambda: abs), (abs, [str], lambda: abs), (abs, [abs], lambda: str)]
+    assert [failure(main, *args).line for args in cases] == [2, 3, 4]
+
+
 def test_its_exception_ends_the_call(executor):
     main = function(MAPPING, executor)
     with pytest.raises(ZeroDivisionError):
