@@ -67,4 +67,8 @@ def _is_replaced_unseen(read: op.ReadRef, following: Code) -> bool:
     at = next((at for at, each in enumerate(following) if isinstance(each, _LOOKS)), None)
     if at is None or not (isinstance(write := following[at], op.WriteRef) and write.ref == read.ref):
         return False
-    return any(isinstance(each, op.CallKernel) and read.dst in each.args for each in following[:at])
+    parts = {read.dst}
+    for each in following[:at]:
+        if isinstance(each, op.GetField) and each.obj in parts:
+            parts.add(each.dst)
+    return any(isinstance(each, op.CallKernel) and parts.intersection(each.args) for each in following[:at])

@@ -42,6 +42,7 @@ ONE_COPY = {
     "a tuple": loop(f"({TABLE}, int32)", f"({UPDATE.format('%state.0')}, %state.1 + 1)", "(%table, 0)"),
     "a data value": loop(f"List[{TABLE}]", f"match? (%state) {{ Cons(%t, %rest) => Cons({UPDATE.format('%t')}, %rest) }}", "Cons(%table, Nil)"),
     "a reference": loop(f"ref({TABLE})", f"(ref_write(%state, {UPDATE.format('ref_read(%state)')}), %state).1", "ref(%table)", "ref_read(%state)"),
+    "a tuple in a reference": loop(f"ref(({TABLE}, int32))", f"let %s = ref_read(%state); (ref_write(%state, ({UPDATE.format('%s.0')}, %s.1 + 1)), %state).1", "ref((%table, 0))", "ref_read(%state)"),
     "a fold": f"def @main(%table: {TABLE}) {{ @foldl(fn (%t, %i: int32) {{ {UPDATE.format('%t')} }}, %table, Cons(1, Cons(2, Cons(3, Nil)))) }}",
     "a slice": loop(TABLE, 'strided_set(%state, ones(shape=[1, 64], dtype="float32"), reshape(mod(%i, 8), newshape=[1]), reshape(mod(%i, 8) + 1, newshape=[1]), ones(shape=[1], dtype="int32"))'),
 }  # fmt: skip
