@@ -213,7 +213,7 @@ def _field_plans(plan: Plan, layout: Layout) -> list[Plan]:
     plans, head, use = plan.plans, layout.head, plan.use
     if layout.holds_array or layout.is_immediate:
         return [plans.scalar(rep, layout.header) for rep in layout.reps]
-    if use is Use.KEEPER and head is not Kind.TUPLE:
+    if use is Use.KEEPER and not (head is Kind.TUPLE or isinstance(head, Constructor)):
         use = Use.USER
     if hasattr(head, "arity") and use is Use.USER:
         use = Use.HIDDEN

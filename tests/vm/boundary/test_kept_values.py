@@ -145,6 +145,20 @@ def test_a_kept_cache_is_not_copied_for_each_step():
     assert kept_bytes() - start < 1000 * (100 + 5 * x.nbytes)
 
 
+def test_keep_reaches_the_tensors_of_a_data_value(executor):
+    cache = "Tensor[(?, 3), float32]"
+    text = f"""def @main(%caches: List[{cache}], %x: Tensor[(1, 3), float32]) {{
+      @map(fn (%cache: {cache}) {{ concatenate((%cache, %x)) }}, %caches) }}"""
+    main, x = function(text, executor), np.ones((1, 3), "float32")
+    layers = [x, 2 * x]
+    for round in range(6):
+        layers = main.keep(list(layers) if round % 2 else layers, x)
+    assert layers == main([np.asarray(each)[:-1] for each in layers], x)
+    assert [(type(each), np.asarray(each).sum()) for each in layers] == [(KeptTensor, 21), (KeptTensor, 24)]
+    assert [each.sum() for each in main(layers, x)] == [24, 27]
+    assert [each.sum() for each in pickle.loads(pickle.dumps(layers))] == [21, 24]
+
+
 def test_threads_append_to_one_kept_tensor():
     main, cache = function(CACHE), np.zeros((2, 0, 3), "float32")
     for _ in range(5):
@@ -185,7 +199,7 @@ def @cache(%x: Tensor[(2, ?), float32]) { %x }"""
 
 def summary(result):
     joined, cache, numbers, closure, _ = result
-    return [(x.sum(), int(n)) for x, n in (*joined, *closure())], np.asarray(cache).sum(), list(numbers)
+    return [(np.sum(x), int(n)) for x, n in (*joined, *closure())], np.asarray(cache).sum(), list(numbers)
 
 
 def python_refuses(number):
