@@ -22,7 +22,7 @@ def read_back(text: str, entry: str, arguments_for: ArgumentsFor) -> Candidate:
 
 def fitting_arguments(module: Module, entry: str, arguments_for: ArgumentsFor) -> Sequence[Any] | None:
     if (args := arguments_for(module)) is not None:
-        Executor(module, [entry])[entry].checked_arguments(args)
+        Executor(module, [entry])[entry].check_arguments(args)
     return args
 
 

@@ -18,7 +18,7 @@ from .report import Report, inputs_text
 def compare(module: Module, entry: str, args: Sequence[Any], seed: int | None = None, blames: bool = False) -> Report:
     """`seed` is only reported: it made the arguments, if they are random. `blames` looks for the cause too."""
     reference = DebugExecutor(module, [entry], verify=True)
-    reference[entry].checked_arguments(args)
+    reference[entry].check_arguments(args)
     expected, inputs = reference_outcome(reference, module, entry, args), inputs_text(seed)
     remark = f": both fail with {failure_text(expected)}" if isinstance(expected, ExecutionError) else caveat(expected)
     report = Report(None, f"debug and vm agree{inputs}{printable(remark)}", seed=seed)

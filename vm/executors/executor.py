@@ -295,6 +295,12 @@ class Entry:
         param = self.function.params[at]
         return Role(f"parameter `{param.name}` of @{self.name}", param.name, param.span)
 
+    def check_arguments(self, args: Sequence[Any]) -> None:
+        """Raise the error with which a call would refuse them."""
+        plans, arguments, _, _ = self.executor.signature(self.name)
+        with deep_recursion(), borrowed_context() as context:
+            _send_arguments(Crossing(self.executor, context, plans), arguments, tuple(args), self._role)
+
     def checked_arguments(self, args: Sequence[Any]) -> tuple[Any, ...]:
         """As the function would give them back: numbers and lists have become arrays and data values."""
         checker = Executor(self.executor._module, [self.name])

@@ -93,6 +93,11 @@ def test_a_reference_that_it_is_given_is_a_copy(executor):
         main(lambda cell, write: write())
 
 
+def test_compare_takes_it():
+    module = batonvm.parse(MAPPING)
+    assert str(batonvm.compare(module, [floats(1, 2)], lambda x, n: (x.sum(), [1]))) == "debug and vm agree"
+
+
 def test_relax(executor):
     text = script("""
     @R.function(pure=False)
