@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -194,7 +195,13 @@ def as_argument(value: Any) -> Any:
     """For an executor of Relax."""
     if isinstance(value, list | tuple | ADT) and not isinstance(value, Shape):
         return tuple([as_argument(field) for field in value])
+    if callable(value) and not isinstance(value, Closure) and unwrapped(value) is value:
+        return _called_as_by_tvm(value)
     return Shape(value) if isinstance(value, Shape) else value if isinstance(value, np.generic) else unwrapped(value)
+
+
+def _called_as_by_tvm(function: Callable[..., Any]) -> Callable[..., Any]:
+    return wraps(function, updated=())(lambda *args: as_argument(function(*map(as_result, args))))
 
 
 def call_entry(entry: Any, args: Iterable[Any], named: Mapping[str, Any]) -> Any:
@@ -251,7 +258,7 @@ def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
     if func_name in HOST_FUNCTIONS and not override:
         raise refused(f"a function is already registered as `{func_name}`", "pass override=True")
     _registered[func_name] = f
-    HOST_FUNCTIONS[func_name] = lambda *args: as_argument(f(*map(as_result, args)))
+    HOST_FUNCTIONS[func_name] = _called_as_by_tvm(f)
     return f
 
 

@@ -184,6 +184,16 @@ def test_registered_functions_are_called_and_their_exceptions_pass(run):
     np.testing.assert_array_equal(run(module, X), (X + 1) * 2)
 
 
+def test_a_python_function_as_an_argument_gets_tvms_arrays():
+    @R.function(pure=False)
+    def main(f: R.Callable([VECTOR], VECTOR), x: VECTOR):
+        return f(x)
+
+    vm = relax.VirtualMachine(relax.build(tvm.IRModule({"main": main}), "llvm"), tvm.cpu())
+    doubled = vm["main"](lambda x: tvm.nd.array(x.numpy() * 2), tvm.nd.array(X))
+    np.testing.assert_array_equal(doubled.numpy(), X * 2)
+
+
 def test_a_write_that_the_program_would_not_see_is_refused(run):
     @R.function(pure=False)
     def main(x: VECTOR):
