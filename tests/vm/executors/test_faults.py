@@ -7,7 +7,7 @@ import pytest
 from batonvm import ADT
 from batonvm.base.errors import InternalError
 from batonvm.vm.boundary import context
-from batonvm.vm.bytecode import generate, instructions
+from batonvm.vm.bytecode import instructions, variants
 from batonvm.vm.executors import debug, interpreter
 from batonvm.vm.runtime.fields import Field
 from support import assert_interruptible, failure, floats, function
@@ -101,8 +101,8 @@ def test_threads_share_an_executable():
     ],
 )
 def test_wrong_counts_are_noticed(kind, dropped, complaint, monkeypatch):
-    counted = generate.with_counts
-    monkeypatch.setattr(generate, "with_counts", lambda r: tuple(i for i in counted(r) if not isinstance(i, dropped)))
+    counted = variants.with_counts
+    monkeypatch.setattr(variants, "with_counts", lambda *a: tuple(i for i in counted(*a) if not isinstance(i, dropped)))
     main = function("def @main(%x: Tensor[(2), float32]) { let %y = @id(%x + %x); (%y, %y, sum(@id(%y * %y))) }", kind)
     with pytest.raises(InternalError, match=complaint):
         main(floats(1, 2))
