@@ -86,6 +86,7 @@ class OnVectors(Scalar):
     name: str
     args: tuple[Scalar, ...]
     dtype: str
+    order: bytes = b""  # the lanes that a shuffle takes
 
 
 class Statement:

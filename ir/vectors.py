@@ -1,12 +1,13 @@
 """Explicit vectors in the loop IR, for the kernels whose speed hangs on what stays in registers.
 
 A vector's dtype is written like `float32x16`. Memory is addressed by the offset of an element in the whole buffer.
-Only an operator's kernel may use these, within a `shared_loop`, and only if `vector_unit()` gives one.
+Only an operator's kernel may use these, and only if `vector_unit()` gives one. The proof that a loop's rounds are
+independent does not see their accesses, so those belong in a `shared_loop` or in a loop that is plainly serial.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -76,10 +77,30 @@ def sum_of_lanes(vector: Scalar) -> Scalar:
     return loops.OnVectors("sum", (vector,), lanes_of(vector.dtype)[0])
 
 
+def lesser(left: Scalar, right: Scalar) -> Scalar:
+    """Of signed integers, as are the next two."""
+    return loops.OnVectors("smin", (left, right), left.dtype)
+
+
+def greater(left: Scalar, right: Scalar) -> Scalar:
+    return loops.OnVectors("smax", (left, right), left.dtype)
+
+
+def lanes_below(left: Scalar, right: Scalar) -> Scalar:
+    """An index with a bit for each lane in which `left` is less. The first lane has the lowest."""
+    return loops.OnVectors("below", (left, right), INDEX)
+
+
+def shuffled(left: Scalar, right: Scalar, order: Iterable[int]) -> Scalar:
+    """The lanes in `order`, where those of `right` are numbered after those of `left`."""
+    return loops.OnVectors("shuffle", (left, right), left.dtype, bytes(order))
+
+
 def transposed(rows: Sequence[Scalar]) -> list[Scalar]:
     """The columns of a square of vectors."""
     rows, half = [let(row) for row in rows], len(rows) // 2
+    zips = [[first + lane // 2 + lane % 2 * len(rows) for lane in range(len(rows))] for first in (0, half)]
     for _ in range(half.bit_length()):
         pairs = zip(rows[:half], rows[half:], strict=True)
-        rows = [let(loops.OnVectors(name, pair, pair[0].dtype)) for pair in pairs for name in ("zip_low", "zip_high")]
+        rows = [let(shuffled(*pair, order)) for pair in pairs for order in zips]
     return rows

@@ -42,8 +42,12 @@ def write_on_vectors(out: FunctionText, operation: OnVectors, args: Sequence[str
             return out.value(f"call reassoc {scalar} {function}({scalar} -0.0, {type} {args[0]})")
         case "sum":
             return out.call(scalar, f"llvm.vector.reduce.add.{_suffix(dtype)}", typed)
-    first = {"zip_low": 0, "zip_high": lanes // 2}[operation.name]
-    order = _numbers(first + lane // 2 + lane % 2 * lanes for lane in range(lanes))
+        case "smin" | "smax":
+            return out.call(type, f"llvm.{operation.name}.{_suffix(dtype)}", typed)
+        case "below":
+            flags = out.value(f"icmp slt {type} {args[0]}, {args[1]}")
+            return out.value(f"zext i{lanes} {out.value(f'bitcast <{lanes} x i1> {flags} to i{lanes}')} to i64")
+    order = _numbers(operation.order)
     return out.value(f"shufflevector {type} {args[0]}, {type} {args[1]}, <{lanes} x i32> {order}")
 
 

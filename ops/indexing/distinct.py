@@ -16,7 +16,8 @@ from ..indices import unflattened
 from ..registry import operator
 from ..rules import Array, axis_of, replaced
 from ..views import View
-from .sorter import Sorter, sort_key
+from .keys import sort_key
+from .sorter import sorter_for
 
 
 @operator(relax="unique(x, sorted=True, return_index=False, return_inverse=False, return_counts=False, axis=None)")
@@ -88,7 +89,7 @@ class Distinct(Operator):
 def _sorted_positions(items: Operand) -> Stored:
     """Lexicographic order, by a stable sort on each element of an item from the last to the first."""
     length, inner = items.shape[0], items.shape[1:]
-    sorter, order, earlier = Sorter(length, items.dtype), allocate([length], INDEX), allocate([length], INDEX)
+    sorter, order, earlier = sorter_for(length, items.dtype), allocate([length], INDEX), allocate([length], INDEX)
     with loop(length) as place:
         order[place] = place
     with grid(inner) as forwards:

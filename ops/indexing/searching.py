@@ -8,19 +8,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...ir.dtypes import INDEX, highest, lowest, working_dtype
+from ...ir.dtypes import INDEX, working_dtype
 from ...ir.expr import Expr
-from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require, when, while_
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, is_one, let, loop, require, when, while_
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, not_equal, select
+from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, select
 from ..attributes import DType
-from ..indices import as_index, flattened, index_array, require_countable, require_indices
+from ..indices import as_index, index_array, require_countable, require_indices
 from ..reductions.reduction import REDUCING, OverAxes
 from ..registry import operator
 from ..rules import Array, common_dtype, require_rank
 from ..usage import Usage
 from ..views import with_last_axis_first, with_unit_axis
-from .sorter import sort_key
+from .extremes import Extreme
+from .keys import sort_key
 
 
 class _ArgExtreme(OverAxes):
@@ -43,19 +44,16 @@ class _ArgExtreme(OverAxes):
         return found.astype(self.index_dtype).reshape(self.kept(x.shape, 1))
 
     def element(self, at: Index, x: Operand) -> Scalar:
-        sizes, dtype = [x.shape[axis] for axis in self.axes(x.rank)], working_dtype(x.dtype)
-        best, found = Variable(lowest(dtype) if self.seeks_largest else highest(dtype), dtype), Variable(0)
-        with grid(sizes) as inner:
-            value = let(cast(x[self.merged(at, inner, x.rank)], dtype))
-            with when(self._replaces(value, let(best.value))):
-                best.value, found.value = value, flattened(inner, sizes)
-        return cast(found.value, self.index_dtype)
-
-    def _replaces(self, value: Scalar, best: Scalar) -> Scalar:
-        low, high = (best, value) if self.seeks_largest else (value, best)
-        if self.select_last_index:
-            return (low <= high) | not_equal(value, value)
-        return (low < high) | (not_equal(value, value) & equal(best, best))
+        axes = self.axes(x.rank)
+        search = Extreme(
+            lambda inner: cast(x[self.merged(at, inner, x.rank)], working_dtype(x.dtype)),
+            [x.shape[axis] for axis in axes],
+            working_dtype(x.dtype),
+            self.seeks_largest,
+            self.select_last_index,
+        )
+        is_along_memory = bool(axes) and all(map(is_one, x.shape[axes[-1] + 1 :]))
+        return cast(search.position(is_along_memory), self.index_dtype)
 
     def in_relax(self, use: Usage, x: Expr) -> Expr | None:
         if len(axes := self.axes(use.rank_of(x))) != 1 or self.select_last_index or not use.shape_of(x)[axes[0]]:

@@ -1,45 +1,60 @@
-"""The order in which kernels sort, and their merge sort. NaN is above every number, and -0.0 equals 0.0."""
+"""How kernels sort a row, stably and by the keys of `keys.py`. A sorter's memory serves any number of rows."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...ir.dtypes import FLOATS, INDEX, bits, highest, working_dtype
-from ...ir.loop_builder import Variable, allocate, let, loop, while_
-from ...ir.scalar import Dim, Scalar, cast, minimum, not_equal, primitive, select
+from ...ir.dtypes import BYTES, FLOATS, INDEX, highest, lowest, working_dtype
+from ...ir.loop_builder import Variable, allocate, let, loop, when, while_
+from ...ir.scalar import Condition, Dim, Scalar, cast, equal, maximum, minimum, negate, not_equal, primitive, select
+from ...ir.vectors import VectorUnit, lanes_below, lesser, read, splat, vector_unit, write
+from .bitonic import Network, stepping
+from .keys import key_dtype, ordered_bits, sort_key, value_of
+
+Row = Callable[[Dim], Scalar]
+_VECTORS_AT_ONCE = 4  # of keys that are sifted
+_LEAST_SIFTED = 100  # the length of a row
+_MOVES_PER_KEY = 4  # that insertion may take before merging is the better way
 
 
-def _key_dtype(dtype: str) -> str:
-    return f"int{bits(working_dtype(dtype))}" if dtype in FLOATS else working_dtype(dtype)
+def _directed(key: Scalar, ascending: bool) -> Scalar:
+    return key if ascending else key ^ -1
 
 
-def sort_key(value: Scalar) -> Scalar:
-    """An integer that is ordered as the value is, so that one comparison decides."""
-    dtype = _key_dtype(value.dtype)
-    if value.dtype not in FLOATS:
-        return cast(value, dtype)
-    number = cast(value, working_dtype(value.dtype)) + 0.0  # which turns -0.0 into 0.0
-    pattern = primitive("bitcast", number, dtype=dtype)
-    return select(not_equal(number, number), highest(dtype), select(pattern < 0, pattern ^ highest(dtype), pattern))
+def _bit_length(number: Dim) -> Dim:
+    return number.bit_length() if isinstance(number, int) else let(64 - primitive("clz", number))
+
+
+def sorter_for(length: Dim, dtype: str) -> Sorter:
+    unit = vector_unit()
+    return Sorter(length, dtype) if unit is None else _VectorSorter(length, dtype, unit)
 
 
 class Sorter:
-    """A stable bottom-up merge sort, with memory that serves any number of rows of one length."""
+    """A bottom-up merge sort in plain loops."""
 
-    def __init__(self, length: Dim, dtype: str) -> None:
+    def __init__(self, length: Dim, dtype: str, padding: int = 0) -> None:
         self._length = length
         # Each pass merges from one side into the other.
-        self._keys = allocate((2, length), _key_dtype(dtype))
+        self._keys = allocate((2, length + padding), key_dtype(dtype))
         self._positions = allocate((2, length), INDEX)
         self._side = Variable(0)
 
-    def sort(self, read: Callable[[Dim], Scalar], wanted: Dim, *, ascending: bool = True) -> None:
-        """Find the first `wanted` elements of a row. Runs are cut to that length, so this takes O(n log wanted)."""
+    def sort(self, row: Row, wanted: Dim, *, ascending: bool = True) -> None:
+        """Find the first `wanted` elements of a row."""
         with loop(self._length) as position:
-            key = sort_key(read(position))
-            self._keys[0, position] = key if ascending else key ^ -1
-            self._positions[0, position] = position
+            self._keys[0, position] = _directed(sort_key(row(position)), ascending)
         self._side.value = 0
+        self._sort_keys(wanted)
+
+    def position(self, place: Dim) -> Scalar:
+        """Where the element that sorts to `place` stands in the row."""
+        return let(self._positions[self._side.value, place])
+
+    def _sort_keys(self, wanted: Dim) -> None:
+        """Runs are cut to the wanted length, so this takes O(n log wanted)."""
+        with loop(self._length) as position:
+            self._positions[0, position] = position
         run = Variable(1)
         with while_(run.value < self._length):
             side, width = let(self._side.value), let(run.value)
@@ -47,10 +62,6 @@ class Sorter:
                 self._merge(side, let(pair * 2 * width), width, wanted)
             self._side.value = 1 - side
             run.value = 2 * width
-
-    def position(self, place: Dim) -> Scalar:
-        """Where the element that sorts to `place` stands in the row."""
-        return let(self._positions[self._side.value, place])
 
     def _merge(self, side: Scalar, start: Scalar, width: Scalar, wanted: Dim) -> None:
         kept, middle = minimum(width, wanted), let(minimum(start + width, self._length))
@@ -65,3 +76,162 @@ class Sorter:
             self._positions[1 - side, place] = self._positions[side, select(from_left, i, j)]
             left.value = i + cast(from_left, INDEX)
             right.value = j + 1 - cast(from_left, INDEX)
+
+
+class _VectorSorter(Sorter):
+    """Sorts words of 64 bits, each a key above its position, so no two are equal.
+
+    A key that leaves no room for that loses its lowest bits, and the few that this misplaces are moved afterwards.
+    """
+
+    def __init__(self, length: Dim, dtype: str, unit: VectorUnit) -> None:
+        self._lanes = unit.bytes // BYTES[key_dtype(dtype)]
+        self._chunk = _VECTORS_AT_ONCE * self._lanes
+        super().__init__(length, dtype, self._chunk)
+        self._network = Network(length, INDEX, unit)
+        self._words = self._network.words
+        self._is_wide = self._keys.dtype == INDEX
+        self._position_bits = _bit_length(length) if self._is_wide else 32
+
+    def _sort_keys(self, wanted: Dim) -> None:
+        base, spare_bits = self._range() if self._is_wide else (0, 32)
+
+        def word(position: Dim) -> Scalar:
+            key = cast(self._keys[0, position], INDEX)
+            high = ((key - base) << spare_bits) ^ lowest(INDEX) if self._is_wide else key << 32
+            return (high >> self._position_bits << self._position_bits) | position
+
+        count = self._sort_words(word, wanted)
+        mask = let((cast(1, INDEX) << self._position_bits) - 1)
+        with loop(count if self._is_wide else wanted) as place:
+            self._positions[0, place] = self._words[place] & mask
+        has_failed = self._mend(count, spare_bits < self._position_bits) if self._is_wide else self._length > 1 << 32
+        if has_failed is not False:
+            with when(has_failed):
+                super()._sort_keys(wanted)
+
+    def _range(self) -> tuple[Dim, Dim]:
+        """The least key, and how many upper bits no key needs for its distance from that."""
+        low, high = Variable(highest(INDEX)), Variable(lowest(INDEX))
+        with loop(self._length) as position:
+            key = let(self._keys[0, position])
+            low.value, high.value = minimum(low.value, key), maximum(high.value, key)
+        return let(low.value), let(primitive("clz", (high.value - low.value) | 1))
+
+    def _sort_words(self, word: Row, wanted: Dim) -> Dim:
+        """Sort those of all elements, or of some among which are the wanted. Gives their number."""
+        length, groups = self._length, let((2 * wanted + (self._chunk - 1)) & -self._chunk)
+        sifts = wanted is not length and let((length >= _LEAST_SIFTED) & (wanted > 0) & (5 * wanted <= length))
+        if sifts is False:
+            self._take_all(word)
+            self._network.sort(length)
+            return length
+        count = Variable(length)
+        with stepping(select(sifts, 0, 1), 2) as turn:  # a loop, so that the network is compiled once
+            with when(equal(turn, 0)):
+                self._take_group_minima(groups)
+                count.value = groups
+            with when(equal(turn, 1) & sifts):
+                count.value = self._take_up_to(let(cast(self._words[wanted - 1], self._keys.dtype)), word, wanted)
+            if sifts is not True:
+                with when(negate(sifts)):
+                    self._take_all(word)
+            self._network.sort(let(count.value))
+        return let(count.value)
+
+    def _take_all(self, word: Row) -> None:
+        with loop(self._length) as position:
+            self._words[position] = word(position)
+
+    def _take_group_minima(self, groups: Dim) -> None:
+        """At least n keys are no greater than the nth of these. A group's keys lie `groups` apart."""
+        keys, lanes, offsets = self._keys, self._lanes, range(0, self._chunk, self._lanes)
+        top, minima = let(splat(highest(keys.dtype), keys.dtype, lanes)), keys.shape[1]  # which are on the other side
+        for offset in offsets:
+            write(keys, self._length + offset, top)
+        with stepping(0, groups, lanes) as group:
+            write(keys, minima + group, top)
+        target = Variable(0)
+        with stepping(0, self._length, self._chunk) as start:
+            for offset in offsets:
+                at = let(minima + target.value + offset)
+                write(keys, at, lesser(read(keys, at, lanes), read(keys, start + offset, lanes)))
+            target.value = select(target.value + self._chunk < groups, target.value + self._chunk, 0)
+        with stepping(0, groups) as group:
+            self._words[group] = cast(keys[1, group], INDEX)
+
+    def _take_up_to(self, bound: Scalar, word: Row, wanted: Dim) -> Dim:
+        """Keys that equal the bound are taken only until there are enough, since later ones would sort after those."""
+        count, limit = Variable(0), Variable(bound)
+        with stepping(0, self._length, self._chunk) as start:
+            taken = Variable(self._keys_up_to(let(limit.value), start))
+            with while_(not_equal(taken.value, 0)):
+                position = let(start + primitive("popcount", (taken.value & -taken.value) - 1))
+                self._words[count.value] = word(position)
+                count.value += cast(position < self._length, INDEX)
+                taken.value &= taken.value - 1
+            limit.value = select((count.value >= wanted) & (bound > lowest(bound.dtype)), bound - 1, bound)
+        return let(count.value)
+
+    def _keys_up_to(self, limit: Scalar, start: Scalar) -> Scalar:
+        """A bit for each in the chunk."""
+        limits, above = let(splat(limit, limit.dtype, self._lanes)), cast(0, INDEX)
+        for offset in range(0, self._chunk, self._lanes):
+            above |= lanes_below(limits, read(self._keys, start + offset, self._lanes)) << offset
+        return above ^ ((1 << self._chunk) - 1)
+
+    def _mend(self, count: Dim, has_lost_bits: Condition) -> Condition:
+        """An insertion sort by the whole keys. Says whether it gave up."""
+        positions, moves = self._positions, Variable(_MOVES_PER_KEY * count)
+        with stepping(1, select(has_lost_bits, count, 0)) as last:
+            position, place = let(positions[0, last]), Variable(last)
+            key, before = let(self._keys[0, position]), positions[0, maximum(place.value - 1, 0)]
+            with while_((place.value > 0) & (moves.value >= 0) & (self._keys[0, before] > key)):
+                positions[0, place.value] = before
+                place.value -= 1
+                moves.value -= 1
+            positions[0, place.value] = position
+        return moves.value < 0
+
+
+class ValueSorter:
+    """Sorts the keys alone, which take half the room or less, and turns them back into values."""
+
+    def __init__(self, length: Dim, dtype: str, unit: VectorUnit, ascending: bool) -> None:
+        self._length, self._dtype, self._ascending = length, dtype, ascending
+        self._network = Network(length, key_dtype(dtype), unit)
+
+    def sort(self, row: Row, store: Callable[[Dim, Scalar], None]) -> None:
+        words = self._network.words
+        lost = Variable(0, words.dtype)  # the bits that the keys do not keep
+        with loop(self._length) as position:
+            key = let(sort_key(value := let(row(position))))
+            words[position] = _directed(key, self._ascending)
+            if self._dtype in FLOATS:
+                number = cast(value, working_dtype(self._dtype))
+                lost.value |= (key ^ ordered_bits(number)) | cast(not_equal(number, number), key.dtype)
+        self._network.sort(self._length)
+        with loop(self._length) as place:
+            store(place, value_of(_directed(words[place], self._ascending), self._dtype))
+        if self._dtype in FLOATS:
+            with when(not_equal(lost.value, 0)):
+                self._restore_zeros_and_nans(row, store)
+
+    def _restore_zeros_and_nans(self, row: Row, store: Callable[[Dim, Scalar], None]) -> None:
+        """They differ under one key, so they are copied in the order in which they came."""
+        dtype = self._network.words.dtype
+        zeros, nans = [self._first_place(_directed(cast(key, dtype), self._ascending)) for key in (0, highest(dtype))]
+        with stepping(0, self._length) as position:
+            number = let(cast(value := let(row(position)), working_dtype(self._dtype)))
+            for place, belongs in ((zeros, equal(number, 0)), (nans, not_equal(number, number))):
+                with when(belongs):
+                    store(place.value, value)
+                    place.value += 1
+
+    def _first_place(self, key: Scalar) -> Variable:
+        low, high = Variable(0), Variable(self._length)
+        with while_(low.value < high.value):
+            middle = let((low.value + high.value) >> 1)
+            is_before = let(self._network.words[middle] < key)
+            low.value, high.value = select(is_before, middle + 1, low.value), select(is_before, high.value, middle)
+        return low

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...ir.dtypes import INDEX
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, cast, equal, minimum, not_equal, select
+from ...ir.vectors import vector_unit
 from ..application import tensors_of
 from ..attributes import BoxedInt, DType
 from ..indices import index_array, require_countable, sole_number, unflattened
@@ -17,7 +19,7 @@ from ..literals import plain
 from ..reductions.reduction import OverAxes
 from ..registry import operator
 from ..rules import Array, axis_of, replaced, require_rank
-from .sorter import Sorter
+from .sorter import Sorter, ValueSorter, sorter_for
 
 
 class _Sorting(Operator):
@@ -63,7 +65,7 @@ class _Sorting(Operator):
 
     def compute(self, out: Stored | tuple[Stored, ...], x: Operand, *_k: Operand) -> None:
         results, axis = out if isinstance(out, tuple) else (out,), self.axis % x.rank
-        wanted, sorter = results[0].shape[axis], Sorter(x.shape[axis], x.dtype)
+        wanted, sorter = results[0].shape[axis], sorter_for(x.shape[axis], x.dtype)
         with grid(replaced(x.shape, axis, 1)) as row:
             sorter.sort(lambda position: x[replaced(row, axis, position)], wanted, ascending=self.is_ascend)
             with loop(wanted) as place:
@@ -92,6 +94,15 @@ class Sort(_WholeSorting):
     def infer(self, x: Operand) -> TensorSpec:
         require(self.dtype is None, "`dtype` is for indices, which only `argsort` gives")
         return super().infer(x)
+
+    def compute(self, out: Any, x: Operand, *_k: Operand) -> None:
+        if (unit := vector_unit()) is None:
+            return super().compute(out, x)
+        axis = self.axis % x.rank
+        sorter = ValueSorter(x.shape[axis], x.dtype, unit, self.is_ascend)
+        with grid(replaced(x.shape, axis, 1)) as row:
+            at = partial(replaced, row, axis)
+            sorter.sort(lambda position: x[at(position)], lambda place, value: out.__setitem__(at(place), value))
 
 
 @operator(
@@ -169,7 +180,7 @@ class Median(OverAxes):
     def compute(self, out: Any, x: Operand) -> None:
         values, *indices = tensors_of(out)
         sizes, count = [x.shape[axis] for axis in self.axes(x.rank)], let(self.count(x))
-        sorter, middle = Sorter(count, x.dtype), let((count - 1) // 2)
+        sorter, middle = sorter_for(count, x.dtype), let((count - 1) // 2)
         with grid(values.shape) as at:
 
             def read(position: Dim) -> Scalar:
@@ -211,7 +222,7 @@ class Unique(Operator):
         for padded in (values, firsts, *counts):
             with loop(x.size) as slot:
                 padded[slot] = 0
-        sorter, found = Sorter(x.size, x.dtype), Variable(0)
+        sorter, found = sorter_for(x.size, x.dtype), Variable(0)
         sorter.sort(x.__getitem__, x.size)
         first_equal = _first_equals(x, sorter)
         with loop(x.size) as place:
