@@ -13,9 +13,10 @@ from typing import NamedTuple
 from ...ir.dtypes import BYTES, highest
 from ...ir.loop_builder import Variable, allocate, let, when, while_
 from ...ir.scalar import Dim, Scalar, equal, maximum, minimum
-from ...ir.vectors import VectorUnit, greater, lesser, read, shuffled, splat, write
+from ...ir.vectors import VectorUnit, greater, lanes_of, lesser, read, shuffled, splat, write
 
-_REGISTERS = 8  # that hold a block
+_BLOCK_VECTORS = 4
+_SWEPT_VECTORS = 8  # at most twice as many
 _FEW = 10  # so many are sorted sooner one by one
 
 
@@ -38,6 +39,12 @@ def _gathered(places: list[int], one: _Register, other: _Register) -> Scalar:
         if register.places == places:
             return register.vector
     return let(shuffled(one.vector, other.vector, map((one.places + other.places).index, places)))
+
+
+def _in_order(one: Scalar, other: Scalar) -> tuple[Scalar, Scalar]:
+    """With AVX-512, two `xor`s are one instruction, which does not wait for the unit that compares."""
+    low, (dtype, lanes) = let(lesser(one, other)), lanes_of(one.dtype)
+    return low, let(one ^ other ^ low if lanes * BYTES[dtype] == 64 else greater(one, other))
 
 
 def _lower_places(one: _Register, other: _Register, mask: int) -> list[int]:
@@ -74,8 +81,9 @@ class _Block:
     def _exchange(self, first: int, second: int, places: list[int], mask: int) -> None:
         pair = self._registers[first], self._registers[second]
         sides = _gathered(places, *pair), _gathered([place ^ mask for place in places], *pair)
-        self._registers[first] = _Register(let(lesser(*sides)), [min(place, place ^ mask) for place in places])
-        self._registers[second] = _Register(let(greater(*sides)), [max(place, place ^ mask) for place in places])
+        low, high = _in_order(*sides)
+        self._registers[first] = _Register(low, [min(place, place ^ mask) for place in places])
+        self._registers[second] = _Register(high, [max(place, place ^ mask) for place in places])
 
     def vectors(self) -> list[Scalar]:
         return [register.vector for register in self._registers]
@@ -90,7 +98,7 @@ class Network:
 
     def __init__(self, capacity: Dim, dtype: str, unit: VectorUnit) -> None:
         self._capacity, self._lanes = capacity, unit.bytes // BYTES[dtype]
-        self._size = _REGISTERS * self._lanes  # of a block
+        self._size = _BLOCK_VECTORS * self._lanes  # of a block
         while isinstance(capacity, int) and self._size >= max(2 * capacity, 8):
             self._size //= 2
         self._lanes = min(self._lanes, self._size // 2)
@@ -133,11 +141,11 @@ class Network:
     def _merge(self, first: Scalar, span: Scalar, end: Scalar) -> None:
         self._sweep(first, span, end, is_mirrored=True)
         with stepping(first, end, self._size) as start:
-            part = Variable(span // _REGISTERS)
+            part = Variable(span // _SWEPT_VECTORS)
             with while_(part.value > self._size):
                 with when(equal(start & (part.value - 1), 0)):
                     self._sweep(start, let(part.value), end, is_mirrored=False)
-                part.value //= _REGISTERS
+                part.value //= _SWEPT_VECTORS
             with self._block_at(start) as block:
                 block.merge(self._size, is_mirrored=False)
 
@@ -146,12 +154,12 @@ class Network:
 
         Mirroring leaves the lanes of the upper half reversed, which makes no difference to the later steps.
         """
-        lanes, stride = self._lanes, let(span // _REGISTERS)
+        lanes, stride = self._lanes, let(span // _SWEPT_VECTORS)
         with stepping(0, stride, lanes) as step:
             halves = let(first + step), let(first + (stride - lanes - step if is_mirrored else step))
-            offsets = [let(minimum(halves[2 * n // _REGISTERS] + n * stride, end)) for n in range(_REGISTERS)]
+            offsets = [let(minimum(halves[2 * n // _SWEPT_VECTORS] + n * stride, end)) for n in range(_SWEPT_VECTORS)]
             block = _Block([read(self.words, offset, lanes) for offset in offsets], lanes)
-            block.merge(self._size, lanes, is_mirrored=is_mirrored)
+            block.merge(_SWEPT_VECTORS * lanes, lanes, is_mirrored=is_mirrored)
             for offset, vector in zip(offsets, block.vectors(), strict=True):
                 write(self.words, offset, vector)
 

@@ -5,8 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...ir.dtypes import BYTES, FLOATS, INDEX, highest, lowest, working_dtype
-from ...ir.loop_builder import Variable, allocate, let, loop, when, while_
-from ...ir.scalar import Condition, Dim, Scalar, cast, equal, maximum, minimum, negate, not_equal, primitive, select
+from ...ir.loop_builder import Variable, allocate, let, loop, rolled_loop, when, while_
+from ...ir.scalar import (
+    Condition,
+    Dim,
+    Scalar,
+    cast,
+    choose,
+    equal,
+    maximum,
+    minimum,
+    not_equal,
+    primitive,
+    select,
+)
 from ...ir.vectors import VectorUnit, lanes_below, lesser, read, splat, vector_unit, write
 from .bitonic import Network, stepping
 from .keys import key_dtype, ordered_bits, sort_key, value_of
@@ -42,7 +54,7 @@ class Sorter:
 
     def sort(self, row: Row, wanted: Dim, *, ascending: bool = True) -> None:
         """Find the first `wanted` elements of a row."""
-        with loop(self._length) as position:
+        with rolled_loop(self._length) as position:
             self._keys[0, position] = _directed(sort_key(row(position)), ascending)
         self._side.value = 0
         self._sort_keys(wanted)
@@ -53,7 +65,7 @@ class Sorter:
 
     def _sort_keys(self, wanted: Dim) -> None:
         """Runs are cut to the wanted length, so this takes O(n log wanted)."""
-        with loop(self._length) as position:
+        with rolled_loop(self._length) as position:
             self._positions[0, position] = position
         run = Variable(1)
         with while_(run.value < self._length):
@@ -102,10 +114,12 @@ class _VectorSorter(Sorter):
             return (high >> self._position_bits << self._position_bits) | position
 
         count = self._sort_words(word, wanted)
-        mask = let((cast(1, INDEX) << self._position_bits) - 1)
-        with loop(count if self._is_wide else wanted) as place:
-            self._positions[0, place] = self._words[place] & mask
-        has_failed = self._mend(count, spare_bits < self._position_bits) if self._is_wide else self._length > 1 << 32
+        if self._is_wide:
+            has_failed = self._mend(count)
+        else:
+            has_failed = self._length > 1 << self._position_bits
+            with rolled_loop(wanted) as place:
+                self._positions[0, place] = self._words[place] & 0xFFFFFFFF
         if has_failed is not False:
             with when(has_failed):
                 super()._sort_keys(wanted)
@@ -113,7 +127,7 @@ class _VectorSorter(Sorter):
     def _range(self) -> tuple[Dim, Dim]:
         """The least key, and how many upper bits no key needs for its distance from that."""
         low, high = Variable(highest(INDEX)), Variable(lowest(INDEX))
-        with loop(self._length) as position:
+        with rolled_loop(self._length) as position:
             key = let(self._keys[0, position])
             low.value, high.value = minimum(low.value, key), maximum(high.value, key)
         return let(low.value), let(primitive("clz", (high.value - low.value) | 1))
@@ -123,25 +137,19 @@ class _VectorSorter(Sorter):
         length, groups = self._length, let((2 * wanted + (self._chunk - 1)) & -self._chunk)
         sifts = wanted is not length and let((length >= _LEAST_SIFTED) & (wanted > 0) & (5 * wanted <= length))
         if sifts is False:
-            self._take_all(word)
+            with rolled_loop(length) as position:
+                self._words[position] = word(position)
             self._network.sort(length)
             return length
-        count = Variable(length)
+        count, dtype = Variable(groups), self._keys.dtype
         with stepping(select(sifts, 0, 1), 2) as turn:  # a loop, so that the network is compiled once
             with when(equal(turn, 0)):
                 self._take_group_minima(groups)
-                count.value = groups
-            with when(equal(turn, 1) & sifts):
-                count.value = self._take_up_to(let(cast(self._words[wanted - 1], self._keys.dtype)), word, wanted)
-            if sifts is not True:
-                with when(negate(sifts)):
-                    self._take_all(word)
+            with when(equal(turn, 1)):
+                bound = let(choose(sifts, cast(self._words[wanted - 1], dtype), highest(dtype)))
+                count.value = self._take_up_to(bound, word, wanted)
             self._network.sort(let(count.value))
         return let(count.value)
-
-    def _take_all(self, word: Row) -> None:
-        with loop(self._length) as position:
-            self._words[position] = word(position)
 
     def _take_group_minima(self, groups: Dim) -> None:
         """At least n keys are no greater than the nth of these. A group's keys lie `groups` apart."""
@@ -168,7 +176,7 @@ class _VectorSorter(Sorter):
             with while_(not_equal(taken.value, 0)):
                 position = let(start + primitive("popcount", (taken.value & -taken.value) - 1))
                 self._words[count.value] = word(position)
-                count.value += cast(position < self._length, INDEX)
+                count.value += 1
                 taken.value &= taken.value - 1
             limit.value = select((count.value >= wanted) & (bound > lowest(bound.dtype)), bound - 1, bound)
         return let(count.value)
@@ -178,19 +186,22 @@ class _VectorSorter(Sorter):
         limits, above = let(splat(limit, limit.dtype, self._lanes)), cast(0, INDEX)
         for offset in range(0, self._chunk, self._lanes):
             above |= lanes_below(limits, read(self._keys, start + offset, self._lanes)) << offset
-        return above ^ ((1 << self._chunk) - 1)
+        inside = cast(1, INDEX) << minimum(self._length - start, self._chunk) - 1
+        return (above ^ -1) & (2 * inside - 1)
 
-    def _mend(self, count: Dim, has_lost_bits: Condition) -> Condition:
-        """An insertion sort by the whole keys. Says whether it gave up."""
-        positions, moves = self._positions, Variable(_MOVES_PER_KEY * count)
-        with stepping(1, select(has_lost_bits, count, 0)) as last:
-            position, place = let(positions[0, last]), Variable(last)
-            key, before = let(self._keys[0, position]), positions[0, maximum(place.value - 1, 0)]
-            with while_((place.value > 0) & (moves.value >= 0) & (self._keys[0, before] > key)):
-                positions[0, place.value] = before
-                place.value -= 1
-                moves.value -= 1
-            positions[0, place.value] = position
+    def _mend(self, count: Dim) -> Condition:
+        """Store the positions, with an insertion sort where the words do not tell keys apart. Says if it gave up."""
+        words, moves = self._words, Variable(_MOVES_PER_KEY * count)
+        mask = let((cast(1, INDEX) << self._position_bits) - 1)
+        with stepping(0, count) as last:
+            position, place = let(words[last] & mask), Variable(last)
+            with when(equal((words[last] ^ words[maximum(last - 1, 0)]) >> self._position_bits, 0)):
+                key, before = let(self._keys[0, position]), self._positions[0, place.value - 1]
+                with while_(choose((place.value > 0) & (moves.value >= 0), self._keys[0, before] > key, False)):
+                    self._positions[0, place.value] = before
+                    place.value -= 1
+                    moves.value -= 1
+            self._positions[0, place.value] = position
         return moves.value < 0
 
 
@@ -204,14 +215,14 @@ class ValueSorter:
     def sort(self, row: Row, store: Callable[[Dim, Scalar], None]) -> None:
         words = self._network.words
         lost = Variable(0, words.dtype)  # the bits that the keys do not keep
-        with loop(self._length) as position:
+        with rolled_loop(self._length) as position:
             key = let(sort_key(value := let(row(position))))
             words[position] = _directed(key, self._ascending)
             if self._dtype in FLOATS:
                 number = cast(value, working_dtype(self._dtype))
                 lost.value |= (key ^ ordered_bits(number)) | cast(not_equal(number, number), key.dtype)
         self._network.sort(self._length)
-        with loop(self._length) as place:
+        with rolled_loop(self._length) as place:
             store(place, value_of(_directed(words[place], self._ascending), self._dtype))
         if self._dtype in FLOATS:
             with when(not_equal(lost.value, 0)):
