@@ -78,16 +78,16 @@ def sum_of_lanes(vector: Scalar) -> Scalar:
 
 
 def lesser(left: Scalar, right: Scalar) -> Scalar:
-    """Of signed integers, as are the next two."""
-    return loops.OnVectors("smin", (left, right), left.dtype)
+    """Of signed integers or of floats without a NaN, as in `greater`."""
+    return loops.OnVectors("min", (left, right), left.dtype)
 
 
 def greater(left: Scalar, right: Scalar) -> Scalar:
-    return loops.OnVectors("smax", (left, right), left.dtype)
+    return loops.OnVectors("max", (left, right), left.dtype)
 
 
 def lanes_below(left: Scalar, right: Scalar) -> Scalar:
-    """An index with a bit for each lane in which `left` is less. The first lane has the lowest."""
+    """An index with a bit for each lane in which the signed integer `left` is less. The first lane has the lowest."""
     return loops.OnVectors("below", (left, right), INDEX)
 
 

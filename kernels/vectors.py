@@ -42,8 +42,11 @@ def write_on_vectors(out: FunctionText, operation: OnVectors, args: Sequence[str
             return out.value(f"call reassoc {scalar} {function}({scalar} -0.0, {type} {args[0]})")
         case "sum":
             return out.call(scalar, f"llvm.vector.reduce.add.{_suffix(dtype)}", typed)
-        case "smin" | "smax":
-            return out.call(type, f"llvm.{operation.name}.{_suffix(dtype)}", typed)
+        case "min" | "max" if element in FLOATS:
+            wins = out.value(f"fcmp {'olt' if operation.name == 'min' else 'ogt'} {type} {args[0]}, {args[1]}")
+            return out.value(f"select <{lanes} x i1> {wins}, {type} {args[0]}, {type} {args[1]}")
+        case "min" | "max":
+            return out.call(type, f"llvm.s{operation.name}.{_suffix(dtype)}", typed)
         case "below":
             flags = out.value(f"icmp slt {type} {args[0]}, {args[1]}")
             return out.value(f"zext i{lanes} {out.value(f'bitcast <{lanes} x i1> {flags} to i{lanes}')} to i64")

@@ -1,4 +1,4 @@
-"""A bitonic network that sorts signed integers in vectors. Which of them it compares depends on their number alone.
+"""A bitonic network that sorts in vectors. Which elements it compares depends on their number alone.
 
 A merge compares each element with its mirror image, and then at half the distance again and again. Every comparison
 puts the lesser first, so what would lie beyond the end counts as highest and needs no memory.
@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ...ir.dtypes import BYTES, highest
+from ...ir.dtypes import BYTES, SIGNED, highest
 from ...ir.loop_builder import Variable, allocate, let, when, while_
-from ...ir.scalar import Dim, Scalar, equal, maximum, minimum
+from ...ir.scalar import Dim, Scalar, equal, minimum, select
 from ...ir.vectors import VectorUnit, greater, lanes_of, lesser, read, shuffled, splat, write
 
 _BLOCK_VECTORS = 4
@@ -44,7 +44,7 @@ def _gathered(places: list[int], one: _Register, other: _Register) -> Scalar:
 def _in_order(one: Scalar, other: Scalar) -> tuple[Scalar, Scalar]:
     """With AVX-512, two `xor`s are one instruction, which does not wait for the unit that compares."""
     low, (dtype, lanes) = let(lesser(one, other)), lanes_of(one.dtype)
-    return low, let(one ^ other ^ low if lanes * BYTES[dtype] == 64 else greater(one, other))
+    return low, let(one ^ other ^ low if dtype in SIGNED and lanes * BYTES[dtype] == 64 else greater(other, one))
 
 
 def _lower_places(one: _Register, other: _Register, mask: int) -> list[int]:
@@ -94,7 +94,7 @@ class _Block:
 
 
 class Network:
-    """Sorts the start of `words`, which has room for `capacity` of them."""
+    """Sorts the start of `words`, which has room for `capacity` signed integers, or floats that are not NaN."""
 
     def __init__(self, capacity: Dim, dtype: str, unit: VectorUnit) -> None:
         self._capacity, self._lanes = capacity, unit.bytes // BYTES[dtype]
@@ -116,8 +116,8 @@ class Network:
         with stepping(1, count) as last:
             carried = Variable(self.words[last])
             with stepping(0, last) as place:
-                pair = let(self.words[place]), let(carried.value)
-                self.words[place], carried.value = minimum(*pair), maximum(*pair)
+                one, other = let(self.words[place]), let(carried.value)
+                self.words[place], carried.value = select(one < other, one, other), select(other > one, other, one)
             self.words[last] = carried.value
 
     def _sort_blocks(self, count: Dim) -> None:

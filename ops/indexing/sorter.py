@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from ...ir.dtypes import BYTES, FLOATS, INDEX, highest, lowest, working_dtype
@@ -24,13 +25,20 @@ from .bitonic import Network, stepping
 from .keys import key_dtype, ordered_bits, sort_key, value_of
 
 Row = Callable[[Dim], Scalar]
+Store = Callable[[Dim, Scalar], None]
 _VECTORS_AT_ONCE = 4  # of keys that are sifted
 _LEAST_SIFTED = 100  # the length of a row
+_WORD_BITS = 62
 _MOVES_PER_KEY = 4  # that insertion may take before merging is the better way
 
 
 def _directed(key: Scalar, ascending: bool) -> Scalar:
-    return key if ascending else key ^ -1
+    return key if ascending else -key if key.dtype in FLOATS else key ^ -1
+
+
+def _as_word(number: Scalar) -> Scalar:
+    """A signed integer of `_WORD_BITS` as a normal float in the same order. Vectors compare those far quicker."""
+    return primitive("bitcast", number + (1 << _WORD_BITS), dtype="float64")
 
 
 def _bit_length(number: Dim) -> Dim:
@@ -91,27 +99,28 @@ class Sorter:
 
 
 class _VectorSorter(Sorter):
-    """Sorts words of 64 bits, each a key above its position, so no two are equal.
+    """Sorts words that hold a key above its position, so no two are equal.
 
-    A key that leaves no room for that loses its lowest bits, and the few that this misplaces are moved afterwards.
+    A key of 64 bits gives up its lowest for that, and the few elements that this misplaces are moved afterwards.
     """
 
     def __init__(self, length: Dim, dtype: str, unit: VectorUnit) -> None:
         self._lanes = unit.bytes // BYTES[key_dtype(dtype)]
         self._chunk = _VECTORS_AT_ONCE * self._lanes
         super().__init__(length, dtype, self._chunk)
-        self._network = Network(length, INDEX, unit)
+        self._network = Network(length, "float64", unit)
         self._words = self._network.words
         self._is_wide = self._keys.dtype == INDEX
-        self._position_bits = _bit_length(length) if self._is_wide else 32
+        self._position_bits = _bit_length(length) if self._is_wide else _WORD_BITS - 32
 
     def _sort_keys(self, wanted: Dim) -> None:
-        base, spare_bits = self._range() if self._is_wide else (0, 32)
+        base, spare_bits = self._range() if self._is_wide else (0, 0)
 
         def word(position: Dim) -> Scalar:
             key = cast(self._keys[0, position], INDEX)
-            high = ((key - base) << spare_bits) ^ lowest(INDEX) if self._is_wide else key << 32
-            return (high >> self._position_bits << self._position_bits) | position
+            if self._is_wide:
+                key = (((key - base) << spare_bits) ^ lowest(INDEX)) >> self._position_bits + (64 - _WORD_BITS)
+            return _as_word((key << self._position_bits) + position)
 
         count = self._sort_words(word, wanted)
         if self._is_wide:
@@ -119,10 +128,16 @@ class _VectorSorter(Sorter):
         else:
             has_failed = self._length > 1 << self._position_bits
             with rolled_loop(wanted) as place:
-                self._positions[0, place] = self._words[place] & 0xFFFFFFFF
+                self._positions[0, place] = self._position_in(self._number(place))
         if has_failed is not False:
             with when(has_failed):
                 super()._sort_keys(wanted)
+
+    def _number(self, place: Dim) -> Scalar:
+        return primitive("bitcast", self._words[place], dtype=INDEX) - (1 << _WORD_BITS)
+
+    def _position_in(self, number: Scalar) -> Scalar:
+        return number & (cast(1, INDEX) << self._position_bits) - 1
 
     def _range(self) -> tuple[Dim, Dim]:
         """The least key, and how many upper bits no key needs for its distance from that."""
@@ -146,7 +161,7 @@ class _VectorSorter(Sorter):
             with when(equal(turn, 0)):
                 self._take_group_minima(groups)
             with when(equal(turn, 1)):
-                bound = let(choose(sifts, cast(self._words[wanted - 1], dtype), highest(dtype)))
+                bound = let(choose(sifts, self._minimum_at(wanted - 1), highest(dtype)))
                 count.value = self._take_up_to(bound, word, wanted)
             self._network.sort(let(count.value))
         return let(count.value)
@@ -166,19 +181,23 @@ class _VectorSorter(Sorter):
                 write(keys, at, lesser(read(keys, at, lanes), read(keys, start + offset, lanes)))
             target.value = select(target.value + self._chunk < groups, target.value + self._chunk, 0)
         with stepping(0, groups) as group:
-            self._words[group] = cast(keys[1, group], INDEX)
+            self._words[group] = _as_word(cast(keys[1, group], INDEX) >> 2 * self._is_wide)
+
+    def _minimum_at(self, place: Dim) -> Scalar:
+        """Rounded up, if its word had no room for all its bits."""
+        return (self._number(place) << 2) | 3 if self._is_wide else cast(self._number(place), "int32")
 
     def _take_up_to(self, bound: Scalar, word: Row, wanted: Dim) -> Dim:
-        """Keys that equal the bound are taken only until there are enough, since later ones would sort after those."""
-        count, limit = Variable(0), Variable(bound)
+        """Once there are enough, a key must be less than the worst of them, so a run of equal keys is passed over."""
+        count, limit, worst = Variable(0), Variable(bound), Variable(lowest(bound.dtype) + 1, bound.dtype)
         with stepping(0, self._length, self._chunk) as start:
             taken = Variable(self._keys_up_to(let(limit.value), start))
             with while_(not_equal(taken.value, 0)):
                 position = let(start + primitive("popcount", (taken.value & -taken.value) - 1))
-                self._words[count.value] = word(position)
+                self._words[count.value], worst.value = word(position), maximum(worst.value, self._keys[0, position])
                 count.value += 1
                 taken.value &= taken.value - 1
-            limit.value = select((count.value >= wanted) & (bound > lowest(bound.dtype)), bound - 1, bound)
+            limit.value = select(count.value >= wanted, worst.value - 1, bound)
         return let(count.value)
 
     def _keys_up_to(self, limit: Scalar, start: Scalar) -> Scalar:
@@ -191,11 +210,10 @@ class _VectorSorter(Sorter):
 
     def _mend(self, count: Dim) -> Condition:
         """Store the positions, with an insertion sort where the words do not tell keys apart. Says if it gave up."""
-        words, moves = self._words, Variable(_MOVES_PER_KEY * count)
-        mask = let((cast(1, INDEX) << self._position_bits) - 1)
+        moves = Variable(_MOVES_PER_KEY * count)
         with stepping(0, count) as last:
-            position, place = let(words[last] & mask), Variable(last)
-            with when(equal((words[last] ^ words[maximum(last - 1, 0)]) >> self._position_bits, 0)):
+            position, place = let(self._position_in(self._number(last))), Variable(last)
+            with when(equal((self._number(last) ^ self._number(maximum(last - 1, 0))) >> self._position_bits, 0)):
                 key, before = let(self._keys[0, position]), self._positions[0, place.value - 1]
                 with while_(choose((place.value > 0) & (moves.value >= 0), self._keys[0, before] > key, False)):
                     self._positions[0, place.value] = before
@@ -206,43 +224,50 @@ class _VectorSorter(Sorter):
 
 
 class ValueSorter:
-    """Sorts the keys alone, which take half the room or less, and turns them back into values."""
+    """Sorts values without their positions. Floats stay floats, and integers become keys."""
 
     def __init__(self, length: Dim, dtype: str, unit: VectorUnit, ascending: bool) -> None:
         self._length, self._dtype, self._ascending = length, dtype, ascending
-        self._network = Network(length, key_dtype(dtype), unit)
+        self._network = Network(length, working_dtype(dtype) if dtype in FLOATS else key_dtype(dtype), unit)
+        self._words = self._network.words
 
-    def sort(self, row: Row, store: Callable[[Dim, Scalar], None]) -> None:
-        words = self._network.words
-        lost = Variable(0, words.dtype)  # the bits that the keys do not keep
+    def sort(self, row: Row, store: Store) -> None:
+        if self._dtype in FLOATS:
+            return self._sort_floats(row, store)
         with rolled_loop(self._length) as position:
-            key = let(sort_key(value := let(row(position))))
-            words[position] = _directed(key, self._ascending)
-            if self._dtype in FLOATS:
-                number = cast(value, working_dtype(self._dtype))
-                lost.value |= (key ^ ordered_bits(number)) | cast(not_equal(number, number), key.dtype)
+            self._words[position] = _directed(sort_key(row(position)), self._ascending)
         self._network.sort(self._length)
         with rolled_loop(self._length) as place:
-            store(place, value_of(_directed(words[place], self._ascending), self._dtype))
-        if self._dtype in FLOATS:
-            with when(not_equal(lost.value, 0)):
-                self._restore_zeros_and_nans(row, store)
+            store(place, value_of(_directed(self._words[place], self._ascending), self._dtype))
 
-    def _restore_zeros_and_nans(self, row: Row, store: Callable[[Dim, Scalar], None]) -> None:
-        """They differ under one key, so they are copied in the order in which they came."""
-        dtype = self._network.words.dtype
-        zeros, nans = [self._first_place(_directed(cast(key, dtype), self._ascending)) for key in (0, highest(dtype))]
-        with stepping(0, self._length) as position:
-            number = let(cast(value := let(row(position)), working_dtype(self._dtype)))
+    def _sort_floats(self, row: Row, store: Store) -> None:
+        marks = Variable(0, key_dtype(self._dtype))  # any NaN or -0.0 leaves some
+        with rolled_loop(self._length) as position:
+            number = let(cast(row(position), self._words.dtype))
+            self._words[position] = _directed(select(number < math.inf, number, math.inf), self._ascending)
+            marks.value |= select(not_equal(number, number) | equal(number, 0), ordered_bits(number), 0)
+        self._network.sort(self._length)
+        with rolled_loop(self._length) as place:
+            store(place, cast(_directed(self._words[place], self._ascending), self._dtype))
+        with when(not_equal(marks.value, 0)):
+            self._restore_zeros_and_nans(row, store)
+
+    def _restore_zeros_and_nans(self, row: Row, store: Store) -> None:
+        """Equal ones may differ in their bits, so they are copied in their order, starting at the NaNs' end."""
+        step, first = (-1, self._length - 1) if self._ascending else (1, 0)
+        zeros, nans = Variable(first + step * self._count_positive()), Variable(first)
+        with stepping(0, self._length) as passed:
+            number = let(cast(value := let(row(first + step * passed)), self._words.dtype))
             for place, belongs in ((zeros, equal(number, 0)), (nans, not_equal(number, number))):
                 with when(belongs):
                     store(place.value, value)
-                    place.value += 1
+                    place.value += step
 
-    def _first_place(self, key: Scalar) -> Variable:
+    def _count_positive(self) -> Dim:
+        """With the NaNs, by bisection."""
         low, high = Variable(0), Variable(self._length)
         with while_(low.value < high.value):
             middle = let((low.value + high.value) >> 1)
-            is_before = let(self._network.words[middle] < key)
-            low.value, high.value = select(is_before, middle + 1, low.value), select(is_before, high.value, middle)
-        return low
+            is_above = let(self._words[self._length - 1 - middle] > 0 if self._ascending else self._words[middle] < 0)
+            low.value, high.value = select(is_above, middle + 1, low.value), select(is_above, high.value, middle)
+        return low.value
