@@ -10,7 +10,6 @@ from ...ir.loop_builder import Variable, grid, let, loop, when
 from ...ir.scalar import Dim, Index, Scalar, cast, equal, maximum, minimum, negate, not_equal, select
 from ...ir.vectors import vector_unit
 from ..indices import flattened
-from .bitonic import stepping
 from .keys import ordered_bits, value_of
 
 _CHUNK = 1024
@@ -57,11 +56,12 @@ class Extreme:
                 best.value, found.value = value, flattened(at, self.sizes)
         return found.value
 
-    def _by_chunks(self) -> Scalar:
+    def _by_chunks(self) -> Dim:
         """Find the chunk with the best value, and then that value in it. LLVM vectorises both loops."""
         *outer, length = self.sizes
         best, found = self._worst(self.dtype), [Variable(0) for _ in self.sizes]
-        with grid(outer) as row, stepping(0, length, _CHUNK) as start:
+        with grid(outer) as row, loop((length + (_CHUNK - 1)) // _CHUNK) as chunk:
+            start = let(minimum(chunk * _CHUNK, length - self._chunk_length))  # the last overlaps the one before
             value = self._best_of_chunk(row, start)
             with when(self._replaces(value, let(best.value))):
                 best.value = value
@@ -70,23 +70,23 @@ class Extreme:
         *row, start = [let(variable.value) for variable in found]
         return flattened((*row, start + self._offset_of(let(best.value), tuple(row), start)), self.sizes)
 
-    def _chunk_length(self, start: Dim) -> Dim:
-        length = self.sizes[-1]
-        return length if isinstance(length, int) and length <= _CHUNK else minimum(length - start, _CHUNK)
+    @property
+    def _chunk_length(self) -> Dim:
+        return minimum(self.sizes[-1], _CHUNK)
 
     def _best_of_chunk(self, row: Index, start: Dim) -> Scalar:
         """Floats are compared as integers, shifted so that the NaNs at the worse end wrap around to the better."""
         is_float = self.dtype in FLOATS
         shift = ((1 << TABLE[self.dtype].fraction_bits) - 1) * (-1 if self.is_largest else 1)
         best = self._worst(f"int{bits(self.dtype)}" if is_float else self.dtype)
-        with loop(self._chunk_length(start)) as offset:
+        with loop(self._chunk_length) as offset:
             value = self.element((*row, start + offset))
             key = ordered_bits(value) + shift if is_float else value
             best.value = (maximum if self.is_largest else minimum)(best.value, key)
         return let(value_of(best.value - shift, self.dtype) if is_float else best.value)
 
     def _offset_of(self, sought: Scalar, row: Index, start: Dim) -> Scalar:
-        count = let(self._chunk_length(start))
+        count = let(self._chunk_length)
         other_end = cast(0 if self.is_last else count - 1, "int32")
         found = Variable(other_end)
         with loop(count) as offset:

@@ -108,7 +108,7 @@ class _VectorSorter(Sorter):
         self._lanes = unit.bytes // BYTES[key_dtype(dtype)]
         self._chunk = _VECTORS_AT_ONCE * self._lanes
         super().__init__(length, dtype, self._chunk)
-        self._network = Network(length, "float64", unit)
+        self._network = Network(length, "float64", unit, block_vectors=4)
         self._words = self._network.words
         self._is_wide = self._keys.dtype == INDEX
         self._position_bits = _bit_length(length) if self._is_wide else _WORD_BITS - 32
@@ -126,7 +126,7 @@ class _VectorSorter(Sorter):
         if self._is_wide:
             has_failed = self._mend(count)
         else:
-            has_failed = self._length > 1 << self._position_bits
+            has_failed = self._length > 1 << _WORD_BITS - 32
             with rolled_loop(wanted) as place:
                 self._positions[0, place] = self._position_in(self._number(place))
         if has_failed is not False:
@@ -156,12 +156,12 @@ class _VectorSorter(Sorter):
                 self._words[position] = word(position)
             self._network.sort(length)
             return length
-        count, dtype = Variable(groups), self._keys.dtype
+        count = Variable(groups)
         with stepping(select(sifts, 0, 1), 2) as turn:  # a loop, so that the network is compiled once
             with when(equal(turn, 0)):
                 self._take_group_minima(groups)
             with when(equal(turn, 1)):
-                bound = let(choose(sifts, self._minimum_at(wanted - 1), highest(dtype)))
+                bound = let(choose(sifts, self._minimum_at(wanted - 1), highest(self._keys.dtype)))
                 count.value = self._take_up_to(bound, word, wanted)
             self._network.sort(let(count.value))
         return let(count.value)
@@ -228,7 +228,8 @@ class ValueSorter:
 
     def __init__(self, length: Dim, dtype: str, unit: VectorUnit, ascending: bool) -> None:
         self._length, self._dtype, self._ascending = length, dtype, ascending
-        self._network = Network(length, working_dtype(dtype) if dtype in FLOATS else key_dtype(dtype), unit)
+        word_dtype = working_dtype(dtype) if dtype in FLOATS else key_dtype(dtype)
+        self._network = Network(length, word_dtype, unit, block_vectors=8)
         self._words = self._network.words
 
     def sort(self, row: Row, store: Store) -> None:
