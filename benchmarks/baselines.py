@@ -119,3 +119,9 @@ def lstm_torch(params, xs):
     w, b = torch.from_numpy(params["w"]), torch.from_numpy(params["b"])
     net.load_state_dict(dict(weight_ih_l0=w[:, :300], weight_hh_l0=w[:, 300:], bias_ih_l0=b, bias_hh_l0=b * 0))
     return torch.inference_mode()(lambda: net(torch.from_numpy(xs))[0][-1].numpy())
+
+
+def topk(x, k):
+    best = np.argpartition(x, -k)[-k:]
+    indices = best[np.argsort(-x[best])]
+    return [x[indices], indices]

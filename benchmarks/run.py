@@ -143,6 +143,14 @@ def prim_func():
     return Contest("NumPy", 1, lambda: x * np.float32(2) + y, lambda: main(x, y))
 
 
+def on_logits(body, baseline, target):
+    """What a decoder ends in. A call is short, so a turn makes a hundred."""
+    x = np.random.default_rng(0).standard_normal(32_000, "float32")
+    main = batonvm.compile(batonvm.parse(f"def @main(%x: Tensor[({x.size}), float32]) {{ {body} }}"))["main"]
+    assert_agree(main(x), baseline(x), 0)
+    return cost_of([partial(main, x), partial(baseline, x)], "NumPy", target, 100)
+
+
 def start_up():
     def python(*words):
         return lambda: (
@@ -178,6 +186,9 @@ WORKLOADS = {
     "dense": lambda: dense(1024, 1024, 1024),
     "dense_odd": lambda: dense(131, 389, 1531),
     "dense_row": lambda: dense(1, 2048, 2048),
+    "argmax": lambda: on_logits("argmax(%x)", np.argmax, 0.6),
+    "sort": lambda: on_logits("sort(%x)", np.sort, 0.7),
+    "topk": lambda: on_logits("topk(%x, k=50)", partial(baselines.topk, k=50), 2),
     "resnet18": lambda: image_network(networks.resnet18),
     "mobilenet": lambda: image_network(networks.mobilenet),
     "onnx_minilm": lambda: onnx_model("minilm", 0.9, resized((1, 1), (3, 17), (8, 64), (2, 300))),
