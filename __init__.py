@@ -3,6 +3,7 @@
 from .adt.value import ADT
 from .api import Module, compare, compile, create_executor, load, load_executable, parse, to_relax
 from .base.errors import CompileError, Error, ExecutionError
+from .staging.decorator import jit
 from .vm.values import KeptTensor, Shape
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "compare",
     "compile",
     "create_executor",
+    "jit",
     "load",
     "load_executable",
     "parse",

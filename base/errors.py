@@ -137,6 +137,10 @@ class ExecutionError(Error):
         self._calls = tuple([call for call in own if not (call.is_tail_call or call.source.is_library)])
 
     @property
+    def calls(self) -> tuple[Span, ...]:
+        return self._calls or ()
+
+    @property
     def stack(self) -> list[int | None]:
         """The line of each call that was waiting for the failed code, innermost first."""
         lines = {call: call.line for call in set(self._calls or ())}

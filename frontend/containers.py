@@ -16,17 +16,17 @@ CONTAINERS = {"List": ("Cons", "Nil"), "Option": ("Some", "None")}
 
 
 @cache
-def _definitions() -> dict[str, TypeDefinition]:
+def definitions() -> dict[str, TypeDefinition]:
     prelude = read_prelude()
     return {name: prelude.types[name] for name in CONTAINERS}
 
 
 @cache
 def constructors() -> dict[str, Constructor]:
-    return {each.name: each for definition in _definitions().values() for each in definition.constructors}
+    return {each.name: each for definition in definitions().values() for each in definition.constructors}
 
 
 def with_containers(module: Module) -> Module:
     """A Relax module with the definitions of those that it uses."""
-    used = data_types_used(module.functions.values(), (), _definitions())
-    return replace(module, types=pmap({name: _definitions()[name] for name in used}))
+    used = data_types_used(module.functions.values(), (), definitions())
+    return replace(module, types=pmap({name: definitions()[name] for name in used}))

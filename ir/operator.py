@@ -53,6 +53,7 @@ class Operator:
     starts_with_first: ClassVar[bool] = False
     has_weight: ClassVar[bool] = False  # multiplies by its second operand, which is best laid out for that
     is_identity: ClassVar[bool] = False  # the result is the first operand
+    runs_in_python: ClassVar[bool] = False  # it has only its reference, which may have effects
     types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
     result_class: ClassVar[type | None] = None  # `ShapeType` or `PrimType`, if its tuple of scalars stands for that
 

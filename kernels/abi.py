@@ -44,6 +44,7 @@ class Holding(IntEnum):
     OWN = 0  # after its sizes
     LENT = 1  # in an array of the caller's, which is the owner
     RETURNED = 2  # the same, and as a result it is that very array
-    READ_ONLY = 3  # in an array or a constant that not even a user's kernel may write to
-    VIEW = 4
-    WINDOW = 5  # at the start of a store with the same sizes, but for one axis along which that is longer
+    GIVEN_UP = 3  # and the program may even update it in place
+    READ_ONLY = 4  # in an array or a constant that not even a user's kernel may write to
+    VIEW = 5
+    WINDOW = 6  # at the start of a store with the same sizes, but for one axis along which that is longer

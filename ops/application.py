@@ -118,14 +118,14 @@ def write_kernel(operator: Operator, operands: Sequence[Any], takeover: Takeover
     return out
 
 
-def is_open(apply: Apply, module: Module) -> bool:
-    """Whether its kernel must wait for the run, to learn the rank or the dtype of an operand."""
-    return True in [module.type_of(arg).is_open for arg in apply.args]
+def needs_python(apply: Apply, module: Module) -> bool:
+    """Whether it has no kernel, or one that must wait for the run to learn the rank or the dtype of an operand."""
+    return apply.operator.runs_in_python or True in [module.type_of(arg).is_open for arg in apply.args]
 
 
 def can_fail(apply: Apply, module: Module) -> bool:
     """Whether the operator's kernel, for these operands, holds a run-time check."""
-    if is_open(apply, module):
+    if needs_python(apply, module):
         return True
     return _holds_check(apply.operator, tuple(_type_or_scalar(arg, module) for arg in apply.args))
 

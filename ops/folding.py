@@ -23,7 +23,7 @@ def elements_in(type: Type) -> int:
 def folded(operator: Operator, operands: Sequence[Any], result: Type) -> Any:
     """An array, a tuple of them, or None if it is left to the run. An operand is an array or a tuple of them too."""
     given = sum(array.size for operand in operands for array in tensors_of(operand))
-    if result.has_unknown_dim or result.symbols or elements_in(result) > given + _MAX_GROWTH:
+    if operator.runs_in_python or result.has_unknown_dim or result.symbols or elements_in(result) > given + _MAX_GROWTH:
         return None
     try:
         value = evaluate(operator, operands)

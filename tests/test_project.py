@@ -12,11 +12,25 @@ import batonvm
 import pytest
 from support import ROOT
 
-LAYERS = ["base", "ir", "adt", "ops", "passes", "frontend", "kernels", "vm", "export", "api", "compat", "tools"]
+LAYERS = [
+    "base",
+    "ir",
+    "adt",
+    "ops",
+    "passes",
+    "frontend",
+    "kernels",
+    "vm",
+    "export",
+    "api",
+    "staging",
+    "compat",
+    "tools",
+]
 # In a folder with rooms, "." stands for the files beside them that no other entry names.
 ORDERS = {
     "": LAYERS,
-    "ops": [".", "calls", "pointwise", "reductions", "shapes", "indexing", "products", "layers", "images"],
+    "ops": [".", "calls", "pointwise", "reductions", "shapes", "indexing", "products", "layers", "images", "python"],
     "passes": [
         *["type_rules", "graph_patterns", "machinery", "checking", "lowering", "idioms", "optimising", "weights"],
         *["composites", "requested", "."],

@@ -26,7 +26,7 @@ from ..usage import Scalars, Usage, index
 _FAR = 2 * MAX_ELEMENTS  # past the end of any axis, and far from overflow
 
 
-class _Range(NamedTuple):
+class Range(NamedTuple):
     """The indices that a slice takes on one axis."""
 
     first: Dim
@@ -45,7 +45,7 @@ def _position(index: Dim, size: Dim, low: Dim) -> Dim:
     return let(clamp(select(index < 0, index + size, index), low, size + low))
 
 
-def _range_to_end(size: Dim, begin: Dim | None, end: Dim | None, given_stride: Dim | None) -> _Range:
+def _range_to_end(size: Dim, begin: Dim | None, end: Dim | None, given_stride: Dim | None) -> Range:
     stride: Dim = 1 if given_stride is None else let(clamp(given_stride, -_FAR, _FAR))
     require(not_equal(stride, 0), "a stride must not be 0")
     sign, low = let(select(stride < 0, -1, 1)), let(select(stride < 0, -1, 0))
@@ -54,20 +54,20 @@ def _range_to_end(size: Dim, begin: Dim | None, end: Dim | None, given_stride: D
     distance, step = (stop - first) * sign, stride * sign
     if (equal(first, 0) & equal(sign, 1)) is not True:
         distance = maximum(distance, 0)
-    return _Range(first, let((distance + step - 1) // step), stride)
+    return Range(first, let((distance + step - 1) // step), stride)
 
 
-def _range_of_size(size: Dim, begin: Dim | None, length: Dim | None) -> _Range:
+def _range_of_size(size: Dim, begin: Dim | None, length: Dim | None) -> Range:
     first = 0 if begin is None else _position(begin, size, 0)
     rest = size - first
-    return _Range(first, let(rest if length is None else select(length < 0, rest, minimum(length, rest))))
+    return Range(first, let(rest if length is None else select(length < 0, rest, minimum(length, rest))))
 
 
-def _whole(x: TensorSpec) -> list[_Range]:
-    return [_Range(0, size) for size in x.shape]
+def _whole(x: TensorSpec) -> list[Range]:
+    return [Range(0, size) for size in x.shape]
 
 
-def _index_in(ranges: Sequence[_Range], at: Index) -> Index:
+def _index_in(ranges: Sequence[Range], at: Index) -> Index:
     return tuple(taken.first + index * taken.stride for taken, index in zip(ranges, at, strict=True))
 
 
@@ -79,11 +79,11 @@ def _bounds_in(x: Operand, begin: Operand, end: Operand, strides: Operand) -> li
     return bounds
 
 
-class _Slicing(Operator):
-    """A subclass defines `ranges(x, *others)`, with one `_Range` for each axis."""
+class Slicing(Operator):
+    """A subclass defines `ranges(x, *others)`, with one `Range` for each axis."""
 
     reads_once = only_moves = True
-    ranges: ClassVar[Callable[..., list[_Range]]]
+    ranges: ClassVar[Callable[..., list[Range]]]
 
     def infer(self, x: Operand, *others: Operand) -> TensorSpec:
         return TensorSpec([taken.length for taken in self.ranges(x, *others)], x.dtype)
@@ -93,10 +93,10 @@ class _Slicing(Operator):
         return lambda at: x[_index_in(ranges, at)]
 
 
-class _StridedSlicing(_Slicing):
+class _StridedSlicing(Slicing):
     slice_mode: Literal["end", "size"] = "end"
 
-    def ranges_on(self, x: Operand, axes: Sequence[int], bounds: Sequence[tuple[Any, ...]]) -> list[_Range]:
+    def ranges_on(self, x: Operand, axes: Sequence[int], bounds: Sequence[tuple[Any, ...]]) -> list[Range]:
         ranges = _whole(x)
         for axis, (begin, end, stride) in zip(axes, bounds, strict=False):
             if self.slice_mode == "size":
@@ -127,7 +127,7 @@ class StridedSlice(_StridedSlicing):
     strides: Ints | None = None
     axes: Ints | None = None
 
-    def ranges(self, x: Operand) -> list[_Range]:
+    def ranges(self, x: Operand) -> list[Range]:
         bounds = list(zip_longest(self.begin, self.end, self.strides or ()))
         if self.axes is None:
             require(len(bounds) <= x.rank, "a slice of {} axes does not fit rank {}", len(bounds), x.rank)
@@ -156,7 +156,7 @@ class StridedSlice(_StridedSlicing):
 class DynamicStridedSlice(_StridedSlicing):
     ignored_attributes = ("begin", "end", "strides", "axes")
 
-    def ranges(self, x: Operand, begin: Operand, end: Operand, strides: Operand) -> list[_Range]:
+    def ranges(self, x: Operand, begin: Operand, end: Operand, strides: Operand) -> list[Range]:
         return self.ranges_on(x, range(x.rank), _bounds_in(x, begin, end, strides))
 
     def reference(self, x: Array, begin: Array, end: Array, strides: Array) -> Array:
@@ -173,7 +173,7 @@ class SymbolicSlice(_StridedSlicing):
     def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
         return {name: plain(written[name]) for name in ("begin", "end", "strides") if name in written}
 
-    def ranges(self, x: Operand, *vectors: tuple[Operand, ...]) -> list[_Range]:
+    def ranges(self, x: Operand, *vectors: tuple[Operand, ...]) -> list[Range]:
         fit = all(len(vector) == len(self.axes) for vector in vectors)
         require(fit, "`begin`, `end` and `strides` need an entry for each of the axes {}", self.axes)
         begin, end, strides, *_ = *map(sizes_of, vectors), (1,) * len(self.axes)
@@ -194,18 +194,18 @@ class SymbolicSlice(_StridedSlicing):
 
 
 @operator(relay="slice_like(data, shape_like, axes=None)")
-class SliceLike(_Slicing):
+class SliceLike(Slicing):
     """Cuts `axes` down to their sizes in `like`. None is every axis that both operands have."""
 
     axes: Ints | None = None
 
-    def ranges(self, x: Operand, like: Operand) -> list[_Range]:
+    def ranges(self, x: Operand, like: Operand) -> list[Range]:
         require(self.axes != (), "`axes` must not be empty")
         ranges = _whole(x)
         for axis in axes_of(self.axes or range(min(x.rank, like.rank)), x.rank):
             size = like.shape[axis_of(axis, like.rank)]
             require(size <= x.shape[axis], "the shape {} is larger than {} on axis {}", like.shape, x.shape, axis)
-            ranges[axis] = _Range(0, size)
+            ranges[axis] = Range(0, size)
         return ranges
 
     def reference(self, x: Array, like: Array) -> Array:
@@ -214,14 +214,14 @@ class SliceLike(_Slicing):
 
 
 @operator(relay="reverse(data, axis)", relax="flip(data, axis)")
-class Reverse(_Slicing):
+class Reverse(Slicing):
     """None is every axis."""
 
     axis: BoxedInt | None = None
 
-    def ranges(self, x: Operand) -> list[_Range]:
+    def ranges(self, x: Operand) -> list[Range]:
         axes = range(x.rank) if self.axis is None else [axis_of(self.axis, x.rank)]
-        return [_Range(size - 1, size, -1) if axis in axes else _Range(0, size) for axis, size in enumerate(x.shape)]
+        return [Range(size - 1, size, -1) if axis in axes else Range(0, size) for axis, size in enumerate(x.shape)]
 
     def reference(self, x: Array) -> Array:
         return np.flip(x, self.axis)
@@ -265,7 +265,7 @@ class StridedSet(Operator):
 
     starts_with_first = True
 
-    def ranges(self, x: Operand, *vectors: Operand) -> list[_Range]:
+    def ranges(self, x: Operand, *vectors: Operand) -> list[Range]:
         sliced = [_range_to_end(size, *bounds) for size, bounds in zip(x.shape, _bounds_in(x, *vectors), strict=False)]
         return sliced + _whole(x)[len(sliced) :]
 
@@ -291,7 +291,7 @@ class SliceScatter(StridedSet):
 
     axis: int = 0
 
-    def ranges(self, x: Operand, *vectors: Operand) -> list[_Range]:
+    def ranges(self, x: Operand, *vectors: Operand) -> list[Range]:
         axis = axis_of(self.axis, x.rank)
         start, end, step = (sole_number(bound, "each bound") for bound in vectors)
         return list(replaced(_whole(x), axis, _range_to_end(x.shape[axis], start, end, step)))

@@ -9,7 +9,7 @@ from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
 from ...ir.symbolic import Symbol
 from ...ir.types import TensorType, TupleType, Type
-from ...ops.application import is_open
+from ...ops.application import needs_python
 from ...ops.static_types import may_check_more, result_type
 
 
@@ -28,11 +28,11 @@ class NamedSizes:
     def may_misfit(self, apply: Apply) -> bool:
         """Whether it checks its operands' content, or compares sizes that may differ."""
         types = [self.type_of(arg) for arg in apply.args]
-        return is_open(apply, self._module) or may_check_more(apply.operator, types, apply.args)
+        return needs_python(apply, self._module) or may_check_more(apply.operator, types, apply.args)
 
     def _derived(self, value: Expr) -> Type | None:
         match value:
-            case Apply(operator, args) if not is_open(value, self._module):
+            case Apply(operator, args) if not needs_python(value, self._module):
                 return result_type(operator, [self.type_of(arg) for arg in args], args)
             case Tuple(fields):
                 return TupleType(tuple(map(self.type_of, fields)))

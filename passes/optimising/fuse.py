@@ -35,7 +35,7 @@ from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.traversal import FreeVariables, children, map_blocks
 from ...ir.types import TensorType, TupleType
-from ...ops.application import can_fail_on_an_element, is_open
+from ...ops.application import can_fail_on_an_element, needs_python
 from ...ops.sizes import split_axes
 from ..machinery.aliases import Aliases
 from ..machinery.dedup import fresh_copy
@@ -127,7 +127,7 @@ class _Fusion:
                 units[value.value].projections.append(binding)
                 continue
             units[var] = unit = _Unit(binding)
-            if not isinstance(value, Apply) or is_open(value, self._module):
+            if not isinstance(value, Apply) or needs_python(value, self._module):
                 continue
             is_taken_apart = isinstance(var.type, TupleType) and uses[var] == projected[var] > 0
             unit.may_fuse = isinstance(var.type, TensorType) or is_taken_apart

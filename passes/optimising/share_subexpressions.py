@@ -65,7 +65,7 @@ class _Sharer:
     def _key(self, value: Expr, type: Type) -> Any:
         """Equal for values that are sure to be equal. None if there is no telling."""
         match value:
-            case Apply(operator, args):
+            case Apply(operator, args) if not operator.runs_in_python:
                 return (operator, type, *map(self._name, args))
             case Tuple(fields):
                 return (Tuple, type, *map(self._name, fields))

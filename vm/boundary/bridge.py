@@ -19,7 +19,8 @@ from .native.formats import Known
 _TAKES_ONE, _TAKES_SEVERAL = 0x08, 0x80  # METH_O and METH_FASTCALL
 _DEALLOCATOR_SLOT, _NOT_INSTANTIABLE = 52, 1 << 7
 _HANDLE_BYTES = 40
-_NEW_FROM_DESCRIPTOR, _SET_BASE_OBJECT = 94, 282  # positions in NumPy's table of C functions
+# The positions of `PyArray_NewFromDescr`, `PyArray_SetBaseObject` and `PyArray_Return` in NumPy's table of C functions.
+_NUMPY_FUNCTIONS = {Known.NEW_ARRAY: 94, Known.SET_BASE: 282, Known.AS_SCALAR: 76}
 
 
 class UnreadADT(ADT):
@@ -96,7 +97,8 @@ class Bridge(Library):
         objects |= {Known.ARRAY: np.ndarray, Known.DESCRIPTORS: _Descriptors()}
         objects |= {Known.ADT: ADT, Known.UNREAD_ADT: UnreadADT, Known.HANDLE: self.handle_class} | _CALLBACKS
         words = {which: id(_forever(value)) for which, value in objects.items()}
-        words[Known.NEW_ARRAY], words[Known.SET_BASE] = map(_numpy_function, (_NEW_FROM_DESCRIPTOR, _SET_BASE_OBJECT))
+        words |= {which: _numpy_function(position) for which, position in _NUMPY_FUNCTIONS.items()}
+        words[Known.KEEPS_SURROGATES] = word_at(_structure(b"surrogatepass").value or 0)
         write_words(self.function("known_table", 0)(), [words[which] for which in Known])
 
 

@@ -119,7 +119,7 @@ class Crossing:
             if isinstance(plan, Case):
                 raise MisfitError("the value holds itself")
             if (known := self.adaptations.get((id(value), plan))) is None:
-                known = value, adapted(self, value, plan)
+                known = value, plan.adapted(value) or adapted(self, value, plan)
                 if isinstance(known[1][0], tuple | list):
                     self.adaptations[id(value), plan] = known
             return known[1][0], known[1][1].address

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 import weakref
 from array import array
@@ -23,7 +24,7 @@ from ..runtime.words import word_at, words_at
 from ..values import Closure, KeptTensor, Record, Shape
 from .bridge import bridge, object_at
 from .conventions import Conventions
-from .native.formats import CaseWord, Gives, HandleWord, Keeps, PlanWord, Takes
+from .native.formats import CaseWord, ComesAs, Gives, HandleWord, Keeps, PlanWord, Takes
 
 _PYTHON_CLASSES = {"bool": bool, "float32": float, "float64": float} | dict.fromkeys(INTEGERS, int)
 
@@ -85,6 +86,9 @@ class Plan(_Words):
                 self._cases.setdefault(layout, _case_of(self, layout))
         return self._cases[layout]
 
+    def adapted(self, value: Any) -> tuple[Any, Plan | Case] | None:
+        """For a subclass that has its own way with what the native functions do not take."""
+
     def constructors(self) -> dict[str, Constructor]:
         definitions = self.plans.conventions.module.types
         constructors = definitions[self.type.name].constructors if isinstance(self.type, DataType) else ()
@@ -122,11 +126,13 @@ class Case(_Words):
         name: Any = None,
         keeps: Keeps = Keeps.NEVER,
         nil: int = 0,
+        takes: Takes = Takes.FIELDS,
+        reader: Callable[[Any], Any] | None = None,
     ) -> None:
-        self._name, self.is_cons = name, bool(nil)
+        self._name, self._reader, self.is_cons = name, reader, bool(nil)
         words = {CaseWord.GIVES: gives, CaseWord.HEADER: header, CaseWord.NAME: id(name), CaseWord.KEEPS: keeps}
-        words |= {CaseWord.NIL: nil, CaseWord.COUNT: len(fields)}
-        super().__init__(plans, Takes.FIELDS, words, [word for slot, plan in fields for word in (slot, plan.address)])
+        words |= {CaseWord.NIL: nil, CaseWord.READER: id(reader) if reader else 0, CaseWord.COUNT: len(fields)}
+        super().__init__(plans, takes, words, [word for slot, plan in fields for word in (slot, plan.address)])
 
     plan: Plan
     layout: Layout
@@ -251,24 +257,28 @@ class Plans:
             return Plan(self, type, use)
         if not type.shape:
             return self.boxed(type.dtype) or Plan(self, type, use)
+        return self.tensor(type, use)
+
+    def tensor(self, type: TensorType, use: Use, holding: Holding = Holding.LENT, takes: Takes = Takes.TENSOR) -> Plan:
         dims = [size if isinstance(size, int) else -1 for size in type.shape]
-        words = _dtype_words(type.dtype) | {"HOLDING": Holding.LENT, "RANK": len(dims), "DIMS": dims}
-        return Plan(self, type, use, OBJECT, Takes.TENSOR, **words)
+        words = _dtype_words(type.dtype) | {"HOLDING": holding, "RANK": len(dims), "DIMS": dims}
+        return Plan(self, type, use, OBJECT, takes, **words)
 
     def boxed(self, dtype: str) -> Plan | None:
         """For a scalar as an object, unless that is a tensor."""
         layouts = self.conventions.layouts
         return None if dtype in layouts.stored_scalars else self.scalar(dtype, layouts.of(dtype, 1).header)
 
-    def scalar(self, dtype: str, box: int) -> Plan:
-        return self._once((dtype, box), lambda: self._new_scalar(dtype, box))
+    def scalar(self, dtype: str, box: int, comes_as: ComesAs = ComesAs.ARRAY) -> Plan:
+        return self._once((dtype, box, comes_as), lambda: self._new_scalar(dtype, box, comes_as))
 
-    def _new_scalar(self, dtype: str, box: int) -> Plan:
+    def _new_scalar(self, dtype: str, box: int, comes_as: ComesAs) -> Plan:
         lowest, highest = finite_range(dtype)
         if dtype in FLOATS:
-            lowest, (highest,) = 0, struct.unpack("q", struct.pack("d", highest))
+            lowest, (highest,) = 0, struct.unpack("q", struct.pack("d", math.nan if dtype == "float64" else highest))
         words = _dtype_words(dtype) | {"BOX": box, "LOWEST": lowest, "HIGHEST": min(highest, 2**63 - 1)}
         words |= {"NUMPY_CLASS": id(np.dtype(dtype).type), "PYTHON_CLASS": id(_PYTHON_CLASSES.get(dtype))}
+        words["COMES_AS"] = comes_as
         return Plan(self, TensorType((), dtype), Use.USER, dtype, Takes.SCALAR, **words)
 
     def checked_tensor(self, dtype: str, holding: Holding = Holding.LENT) -> Plan:

@@ -19,7 +19,7 @@ from ...ir.traversal import FreeVariables, children, reachable, types_within
 from ...ir.types import ANY, AnyType, DataType, FuncType, RefType, TupleType, Type, held_types
 from ...kernels.lowering import Recipe
 from ...kernels.user import Passing, UserRecipe, argument_passing
-from ...ops.application import is_open
+from ...ops.application import needs_python
 from ...passes.machinery.aliases import Aliases
 from ...passes.type_rules.kernel_calls import in_kernel_order
 from . import instructions as op
@@ -152,7 +152,7 @@ class _Writer:
 
     def _takes_only_fields(self, node: expr.Node) -> bool:
         if isinstance(node, expr.Apply):
-            return not is_open(node, self._module)
+            return not needs_python(node, self._module)
         return isinstance(node, expr.Projection | expr.CallKernel)
 
     # Registers
@@ -251,8 +251,8 @@ class _Writer:
     def _value(self, binding: Binding) -> Reg | None:
         var, value = binding.var, binding.value
         match value:
-            case expr.Apply(operator, args) if is_open(value, self._module):
-                return self._host_call(operator, args, ANY)
+            case expr.Apply(operator, args) if needs_python(value, self._module):
+                return self._host_call(operator, args, var.type if operator.runs_in_python else ANY)
             case expr.CallHost(function, args, type):
                 return self._host_call(function, args, type)
             case expr.CallKernel():

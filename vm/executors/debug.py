@@ -135,6 +135,8 @@ class Evaluation(RecordMemory):
 
     def _value(self, var: Var, value: Expr, env: _Environment) -> Any:
         match value:
+            case expr.Apply(operator, args) if operator.runs_in_python:
+                return self.transfer.call_host(operator, [self._atom(arg, env) for arg in args], var.type, value.span)
             case expr.Apply():
                 return self._apply(value, [self._atom(arg, env) for arg in value.args])
             case expr.Construct(constructor, args):
@@ -219,7 +221,7 @@ class DebugExecutor(Executor):
     def caller_of_python(self, arity: int) -> Any:
         return self._python_callers.get(arity)
 
-    def _invoke(self, crossing: Crossing, callee: str | Closure) -> None:
+    def invoke(self, crossing: Crossing, callee: str | Closure) -> None:
         interpret(self.evaluation(self, crossing), callee)
 
 

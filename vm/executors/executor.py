@@ -10,15 +10,19 @@ from operator import getitem
 from traceback import clear_frames
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from ...base.contexts import setting
 from ...base.errors import CompileError, ExecutionError, Span, counted, known_as
 from ...base.recent import Recent
 from ...ir.expr import PRINT, Function
 from ...ir.limits import deep_recursion
+from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.traversal import types_within
 from ...ir.types import AnyType, FuncType, Hole, RefType, Type, TypeTooLargeError, substitute
+from ...ops.application import evaluate
 from ...passes.type_rules.kernel_calls import overwritten_kinds
 from ..boundary.adapting import usable_type
 from ..boundary.context import borrowed_context
@@ -42,6 +46,13 @@ _is_muted = ContextVar("is muted", default=False)
 def muted() -> AbstractContextManager[bool]:
     """Programs that this thread runs print nothing. `redirect_stdout` would also take other threads' output."""
     return setting(_is_muted, True)
+
+
+def _run_in_python(operator: Operator, *args: Any) -> Any:
+    try:
+        return np.True_ if _is_muted.get() and operator.name == "py.print" else evaluate(operator, args)
+    except OperatorError as fault:
+        raise ExecutionError(str(fault)) from None
 
 
 class Role(NamedTuple):
@@ -119,11 +130,11 @@ class Executor:
     def caller_of_python(self, arity: int) -> Any:
         """The head of a closure that calls the Python function which it captures, or None."""
 
-    def _representations(self, name: str) -> Sequence[Rep]:
+    def representations(self, name: str) -> Sequence[Rep]:
         """Of the parameters of a function and then of its result, in the frame."""
         return [OBJECT] * len(self.entries[name].type.parts)
 
-    def _invoke(self, crossing: Crossing, callee: str | Closure) -> None:
+    def invoke(self, crossing: Crossing, callee: str | Closure) -> None:
         """Take the arguments from the context's frame, and put the result there."""
         raise NotImplementedError
 
@@ -148,7 +159,7 @@ class Executor:
 
     def _host_function(self, callee: str | Operator) -> Callable[..., Any]:
         if isinstance(callee, Operator):
-            return partial(self.apply_open, callee)
+            return partial(_run_in_python if callee.runs_in_python else self.apply_open, callee)
         return (lambda *_: ()) if callee == PRINT and _is_muted.get() else host_function(callee)
 
     def signature(self, callee: str | FuncType, keeps: bool = False) -> Signature:
@@ -160,7 +171,7 @@ class Executor:
     def _new_signature(self, callee: str | FuncType, type: FuncType, use: Use) -> Signature:
         plans, holes = Plans(self.conventions), {param: Hole() for param in type.type_params}
         *params, result = [substitute(part, holes) for part in type.parts]
-        *reps, result_rep = self._representations(callee) if isinstance(callee, str) else [OBJECT] * len(type.parts)
+        *reps, result_rep = self.representations(callee) if isinstance(callee, str) else [OBJECT] * len(type.parts)
         arguments = [plans.of(param, Use.USER, rep) for param, rep in zip(params, reps, strict=True)]
         case = plans.arguments(arguments if isinstance(callee, str) else [plans.of(None, Use.HIDDEN), *arguments])
         is_simple = not (holes or type.variables) and type.depth <= _SHALLOW_TYPE
@@ -209,7 +220,7 @@ class Executor:
         crossing = Crossing(self, context := borrowed_context(), plans)
         try:
             _send_arguments(crossing, arguments, args, role)
-            self._invoke(crossing, callee)
+            self.invoke(crossing, callee)
             if not is_simple and plan.type and plan.type.variables:
                 plan = plans.of(crossing.solver.resolve(plan.type), plan.use)
             result = crossing.receive(plan, context.frame)
@@ -233,7 +244,7 @@ class Interpreter(Protocol):
 
 
 def interpret(interpreter: Interpreter, callee: str | Closure) -> Any:
-    """`Executor._invoke` for one that computes on objects of its own. Also gives the result as one of those."""
+    """`Executor.invoke` for one that computes on objects of its own. Also gives the result as one of those."""
     transfer = interpreter.transfer
     count = len(transfer.owner.entries[callee].params) if isinstance(callee, str) else 1 + callee.head.arity
     args = [transfer.take(transfer.context.frame + 8 + 8 * at) for at in range(count)]

@@ -265,18 +265,18 @@ class Interpretation:
         self._frames[-1].waiting, self._frames[-1].call = dst, call
         return self._frames[-1]
 
-    def _invoke(self, dst: Reg | None, number: int, args: list[Any], site: int) -> None:
+    def invoke(self, dst: Reg | None, number: int, args: list[Any], site: int) -> None:
         depth = self._suspend(dst, site).depth + (dst is not None)
         if depth > MAX_INTERPRETED_DEPTH:
             raise self._fault(TOO_DEEP, site)
         self._push(number, args, depth)
 
     def _call(self, call: op.Call, registers: list[Any]) -> None:
-        self._invoke(call.dst, call.function, _read(registers, call.args), call.site)
+        self.invoke(call.dst, call.function, _read(registers, call.args), call.site)
 
     def _call_closure(self, call: op.CallClosure, registers: list[Any]) -> None:
         args = _read(registers, (call.closure, *call.args))
-        self._invoke(call.dst, args[0].layout.head.function, args, call.site)
+        self.invoke(call.dst, args[0].layout.head.function, args, call.site)
 
     def _branch(self, dst: Reg | None, code: op.Code) -> None:
         frame = self._suspend(dst)
@@ -328,7 +328,7 @@ class BytecodeExecutor(CompiledExecutor):
             _write_kernel_entry(native, number, recipe)
         return native
 
-    def _invoke(self, crossing: Crossing, callee: str | Closure) -> None:
+    def invoke(self, crossing: Crossing, callee: str | Closure) -> None:
         with borrowed_context() as context:
             interpretation = self.interpretation(self, crossing, context)
             interpretation.check_for_leaks(interpret(interpretation, callee))

@@ -43,11 +43,11 @@ class NativeExecutor(CompiledExecutor):
     def empty_log(self) -> None:
         """The profiler's log is full."""
 
-    def _representations(self, name: str) -> Sequence[Rep]:
+    def representations(self, name: str) -> Sequence[Rep]:
         routine = self.program.routines[self.program.entries[name]]
         return [*routine.registers[: routine.params], routine.result]
 
-    def _invoke(self, crossing: Crossing, callee: str | Closure) -> None:
+    def invoke(self, crossing: Crossing, callee: str | Closure) -> None:
         context, program = crossing.context, self.program
         number = program.entries[callee] if isinstance(callee, str) else callee.head.function
         if self.checks_leaks:

@@ -51,6 +51,16 @@ def PyLong_AsUnsignedLongLongMask(number: int) -> int: ...
 def PyLong_AsLongLongAndOverflow(number: int, overflow: Pointer) -> int: ...
 @external
 def PyFloat_AsDouble(number: int) -> Double: ...
+@external
+def PyFloat_FromDouble(number: Double) -> int: ...
+@external
+def PyBool_FromLong(number: int) -> int: ...
+@external
+def PyUnicode_GetLength(text: int) -> int: ...
+@external
+def PyUnicode_AsUCS4(text: int, target: Pointer, length: int, adds_null: Int32) -> int: ...
+@external
+def PyUnicode_DecodeUTF32(data: Pointer, size: int, errors: Pointer, byte_order: Pointer) -> int: ...
 
 
 @public
@@ -85,6 +95,16 @@ def ask(which: int, plan: int, host: int, object: int, number: int) -> int:
     PyTuple_SetItem(args, 2, new_reference(object if object else known(Known.NONE)))
     PyTuple_SetItem(args, 3, integer)
     answer = PyObject_CallObject(known(which), args)
+    Py_DecRef(args)
+    return answer
+
+
+@native
+def called_with(function: int, argument: int) -> int:
+    if not (args := PyTuple_New(1)):
+        return 0
+    PyTuple_SetItem(args, 0, new_reference(argument))
+    answer = PyObject_CallObject(function, args)
     Py_DecRef(args)
     return answer
 

@@ -11,7 +11,7 @@ class PlanWord(IntEnum):
     TAKES = 0
     OBJECT = 1  # the plan as Python has it
     LAYOUTS = 2  # as in a context
-    INCOMING = 3  # a dict from a constructor's name, a tuple's length or the class `list` to the address of a case
+    INCOMING = 3  # a dict from a constructor's name, a tuple's length or a class to the address of a case
     OUTGOING = 4  # and one from the number of a layout
     TARGET = 5  # of an alias, the plan. Of a scalar or a tensor, the position of its dtype in DTYPES
     DESCRIPTOR = 6  # NumPy's dtype
@@ -25,6 +25,7 @@ class PlanWord(IntEnum):
     PYTHON_CLASS = 9
     LOWEST = 10
     HIGHEST = 11  # of a float, its bits as a double
+    COMES_AS = 12
 
 
 class CaseWord(IntEnum):
@@ -35,8 +36,9 @@ class CaseWord(IntEnum):
     NAME = 5  # of a constructor, or the finished value
     KEEPS = 6
     NIL = 7  # of a `Cons` that a Python list may stand for
-    COUNT = 8
-    FIELDS = 9  # for each, its slot and its plan. The slot of an immediate's payload is 0
+    READER = 8  # gives the tuple of a value's fields, or of a list's items. Without one the value is that tuple
+    COUNT = 9
+    FIELDS = 10  # for each, its slot and its plan. The slot of an immediate's payload is 0
 
 
 class Takes(IntEnum):
@@ -49,18 +51,34 @@ class Takes(IntEnum):
     CHECKED_TENSOR = auto()  # a contiguous array that Python has seen
     WORD = auto()  # an integer that is the object
     ALIAS = auto()
+    INSTANCE = auto()  # what the plan for its class takes
+    READ_FIELDS = auto()  # a case takes whatever its reader does
+    TEXT = auto()  # a string, as a vector of code points
+
+
+class ComesAs(IntEnum):
+    """What a scalar becomes."""
+
+    ARRAY = 0
+    NUMPY_SCALAR = auto()
+    INT = auto()
+    FLOAT = auto()
+    BOOL = auto()
 
 
 class Gives(IntEnum):
     ARRAY = auto()
     SHARED_ARRAY = auto()  # one array for all places of one tensor
     ORIGINAL_ARRAY = auto()  # and the caller's own, if it has that one's data
+    TEXT = auto()
     SCALAR = auto()
     CONSTANT = auto()
     LEAF = auto()  # what Python makes of the word
     TUPLE = auto()
     DATA = auto()
     BUILT = auto()  # what Python makes of the fields
+    CALLED = auto()  # what its name gives for them
+    LISTED = auto()  # and for the tuple of all the items from this `Cons` on
 
 
 class Keeps(IntEnum):
@@ -103,6 +121,8 @@ class Known(IntEnum):
     DESCRIPTORS = auto()  # a dict by position in DTYPES
     NEW_ARRAY = auto()
     SET_BASE = auto()
+    AS_SCALAR = auto()
+    KEEPS_SURROGATES = auto()  # the name of that way to decode
     # Functions of a plan, a host, an object and an integer.
     ADAPT = auto()
     MAKE_ROOM = auto()

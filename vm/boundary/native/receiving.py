@@ -10,11 +10,17 @@ from ...runtime.outside import memcpy
 from ...runtime.tensors import copy_elements, data_bytes, dims_of, element_bytes
 from .cpython import (
     Py_DecRef,
+    PyBool_FromLong,
+    PyFloat_FromDouble,
+    PyLong_FromLongLong,
+    PyObject_CallObject,
     PyTuple_GetItem,
     PyTuple_New,
     PyTuple_SetItem,
     PyType_GenericAlloc,
+    PyUnicode_DecodeUTF32,
     ask,
+    called_with,
     has_room,
     integer_at,
     known,
@@ -30,6 +36,7 @@ from .formats import (
     IS_WRITABLE,
     REFERENCES,
     CaseWord,
+    ComesAs,
     Gives,
     HandleWord,
     Keeps,
@@ -51,8 +58,10 @@ from .keeping import (
 from .walks import CONTEXT, FRAMES, HOST, READER, SEEN, WALK_WORDS, end_walk, hold, new_frame, remember, start_walk
 
 _OPENED = 1  # in the place of a value, whose frame is now on top
-_SOURCE, _CASE, _ITEMS, _DONE, _IS_SOLE = range(5)  # the last says that nothing else can reach the kept source
-_FRAME_BYTES = 40
+_SOURCE, _CASE, _ITEMS, _DONE, _COUNT = range(5)
+_IS_SOLE = 5  # whether nothing else can reach the kept source
+_CELL = 6  # of a whole list, the one with the next item
+_FRAME_BYTES = 56
 _COPIED_BYTES = 1 << 14  # a larger result keeps its memory, and is not copied out
 _SCALARS_AT_ONCE = 256
 _OBJECT_BYTES = 256  # about what Python takes for one part of a value
@@ -148,7 +157,10 @@ def _finish_frames(walk: int, value: int, ends_with_fields: int) -> int:
         if value != _OPENED:
             PyTuple_SetItem(items, at, value)
             word[frame, _DONE] = at = at + 1
-        if at < word[case, CaseWord.COUNT]:
+        if at < word[frame, _COUNT] and (cell := word[frame, _CELL]):
+            word[frame, _CELL] = word[cell, word[case, CaseWord.FIELDS + 2]]
+            value = _value(walk, word[cell, word[case, CaseWord.FIELDS]], word[case, CaseWord.FIELDS + 1], False)
+        elif at < word[frame, _COUNT]:
             field = case + 8 * (CaseWord.FIELDS + 2 * at)
             part = source if source & 1 else word[source, word[field]]
             value = _value(walk, part, word[field, 1], word[frame, _IS_SOLE])
@@ -171,6 +183,8 @@ def _value(walk: int, object: int, plan: int, is_sole: int) -> int:
         return new_reference(word[case, CaseWord.NAME])
     if gives == Gives.SCALAR:
         return _scalar(object, word[case, CaseWord.FIELDS + 1])
+    if gives == Gives.TEXT:
+        return _text(object)
     if gives == Gives.LEAF:
         return ask(Known.LEAF, word[case, PlanWord.OBJECT], word[walk, HOST], 0, object)
     if object & 1:
@@ -190,14 +204,25 @@ def _value(walk: int, object: int, plan: int, is_sole: int) -> int:
 
 @native
 def _open(walk: int, object: int, case: int, is_sole: int) -> int:
-    if not has_room(_OBJECT_BYTES) or not (items := PyTuple_New(word[case, CaseWord.COUNT])):
+    is_list = word[case, CaseWord.GIVES] == Gives.LISTED
+    count = _length_of(object, case) if is_list else word[case, CaseWord.COUNT]
+    if not has_room(_OBJECT_BYTES * (1 + count * is_list)) or not (items := PyTuple_New(count)):
         return 0
     if not (frame := new_frame(walk + 8 * FRAMES, _FRAME_BYTES)):
         Py_DecRef(items)
         return 0
     word[frame, _SOURCE], word[frame, _CASE], word[frame, _ITEMS], word[frame, _DONE] = object, case, items, 0
+    word[frame, _COUNT], word[frame, _CELL] = count, object if is_list else 0
     word[frame, _IS_SOLE] = is_sole and _has_one_reference(object)
     return _OPENED
+
+
+@native
+def _length_of(cell: int, cons: int) -> int:
+    length = 0
+    while not cell & 1:
+        cell, length = word[cell, word[cons, CaseWord.FIELDS + 2]], length + 1
+    return length
 
 
 @inlined
@@ -213,7 +238,12 @@ def _built(walk: int, object: int, case: int, items: int) -> int:
         return items if _holds_only_arrays(items, case) else _remembered(walk, object, case, items)
     if gives == Gives.DATA:
         return _remembered(walk, object, case, _data_value(Known.ADT, case, items))
-    value = ask(Known.BUILD, word[case, PlanWord.OBJECT], word[walk, HOST], items, 0)
+    if gives == Gives.CALLED:
+        value = PyObject_CallObject(word[case, CaseWord.NAME], items)
+    elif gives == Gives.LISTED:
+        value = called_with(word[case, CaseWord.NAME], items)
+    else:
+        value = ask(Known.BUILD, word[case, PlanWord.OBJECT], word[walk, HOST], items, 0)
     Py_DecRef(items)
     return _remembered(walk, object, case, value)
 
@@ -272,15 +302,28 @@ def _new_array(descriptor: int, rank: int, dims: int, data: int) -> int:
 def _scalar(object: int, plan: int) -> int:
     box, bits = word[plan, PlanWord.BOX], scratch(1)
     word[bits] = object >> 32 if box & 1 else word[object, 1] if box else object
+    if (comes_as := word[plan, PlanWord.COMES_AS]) == ComesAs.INT:
+        return PyLong_FromLongLong(word[bits])
+    if comes_as > ComesAs.INT:
+        return PyFloat_FromDouble(word[bits]) if comes_as == ComesAs.FLOAT else PyBool_FromLong(word[bits] & 1)
     if array := _new_array(word[plan, PlanWord.DESCRIPTOR], 0, 0, 0):
         memcpy(word[array, ARRAY_DATA], bits, element_bytes(word[plan, PlanWord.TARGET]))
-    return array
+    return call_at(known(Known.AS_SCALAR), array) if array and comes_as else array
+
+
+@native
+def _text(tensor: int) -> int:
+    byte_order = scratch(1)
+    word[byte_order] = -1  # little-endian, which also keeps a byte-order mark as a character
+    return PyUnicode_DecodeUTF32(
+        word[tensor, TensorWord.DATA], data_bytes(tensor), known(Known.KEEPS_SURROGATES), byte_order
+    )
 
 
 @native
 def _array(walk: int, tensor: int, gives: int, is_sole: int) -> int:
     holding, size = word[tensor, TensorWord.HOLDING], data_bytes(tensor)
-    is_returned = holding == Holding.RETURNED and gives == Gives.ARRAY and word[walk, CONTEXT]
+    is_returned = Holding.RETURNED <= holding <= Holding.GIVEN_UP and gives == Gives.ARRAY and word[walk, CONTEXT]
     if is_returned or (gives == Gives.ORIGINAL_ARRAY and Holding.OWN < holding < Holding.VIEW and half[tensor] > 0):
         return new_reference(word[tensor, TensorWord.OWNER])
     if (descriptor := numbered_entry(known(Known.DESCRIPTORS), word[tensor, TensorWord.DTYPE])) < 0:

@@ -17,7 +17,10 @@ from .cpython import (
     PyLong_AsUnsignedLongLongMask,
     PyTuple_GetItem,
     PyTuple_Size,
+    PyUnicode_AsUCS4,
+    PyUnicode_GetLength,
     ask,
+    called_with,
     entry_of,
     integer_at,
     known,
@@ -122,7 +125,16 @@ def _put(walk: int, value: int, plan: int, target: int) -> int:
         elif takes == Takes.TENSOR or takes == Takes.CHECKED_TENSOR:
             outcome = _put_tensor(walk, value, plan, target) if _is_fitting_array(value, plan) else _UNUSUAL
         elif takes == Takes.FIELDS:
-            return _put_fields(walk, value, plan, target, True)
+            return _put_fields(walk, value, plan, target, value)
+        elif takes == Takes.READ_FIELDS:
+            outcome = _put_instance(walk, value, plan, target)
+        elif takes == Takes.INSTANCE:
+            if (own := entry_of(word[plan, PlanWord.INCOMING], word[value, CLASS])) > 0:
+                plan = own
+                continue
+            outcome = False if own else _UNUSUAL
+        elif takes == Takes.TEXT:
+            return _put_text(walk, value, plan, target)
         elif takes == Takes.WORD:
             word[target] = PyLong_AsUnsignedLongLongMask(value)
             retain(word[target])
@@ -171,7 +183,29 @@ def _put_structure(walk: int, value: int, plan: int, target: int) -> int:
         return _put_list(walk, value, case, target)
     if not _is_of(fields, Known.TUPLE) or PyTuple_Size(fields) != word[case, CaseWord.COUNT]:
         return _UNUSUAL
-    return _put_fields(walk, fields, case, target, word[value, REFERENCES] > 1 or word[fields, REFERENCES] > 1)
+    may_be_shared = word[value, REFERENCES] > 1 or word[fields, REFERENCES] > 1
+    return _put_fields(walk, fields, case, target, fields if may_be_shared else 0)
+
+
+@native
+def _put_instance(walk: int, value: int, case: int, target: int) -> int:
+    if word[case, CaseWord.NIL]:
+        return _put_list(walk, value, case, target)
+    if not (fields := _read(walk, value, case) if word[case, CaseWord.READER] else value):
+        return False
+    if not (fields == value or _is_of(fields, Known.TUPLE)) or PyTuple_Size(fields) != word[case, CaseWord.COUNT]:
+        return _UNUSUAL
+    return _put_fields(walk, fields, case, target, value if word[value, REFERENCES] > 1 else 0)
+
+
+@native
+def _read(walk: int, value: int, case: int) -> int:
+    """The result is held."""
+    reader = word[case, CaseWord.READER]
+    parts = called_with(reader, value) if reader else PyList_AsTuple(value)
+    is_held = parts and hold(walk, parts)
+    Py_DecRef(parts)
+    return parts if is_held else 0
 
 
 @inlined
@@ -180,17 +214,18 @@ def _is_of(object: int, which: int) -> int:
 
 
 @native
-def _put_fields(walk: int, fields: int, case: int, target: int, may_be_shared: int) -> int:
+def _put_fields(walk: int, fields: int, case: int, target: int, identity: int) -> int:
+    """`identity` is 0 for a value that cannot be met again."""
     header, count = word[case, CaseWord.HEADER], word[case, CaseWord.COUNT]
     if header & 1:
         word[target] = header
         return not count or _open(walk, fields, count, case, target, 0)
-    if may_be_shared and (object := look_up(walk + 8 * SEEN, fields, case)):
+    if identity and (object := look_up(walk + 8 * SEEN, identity, case)):
         return _put_again(walk, object, case, target)
     if not (object := _allocate(walk, 8 + 8 * count)):
         return False
     word[object], word[target] = header, object
-    if may_be_shared and not remember(walk + 8 * SEEN, fields, case, object):
+    if identity and not remember(walk + 8 * SEEN, identity, case, object):
         return False
     return _open(walk, fields, count, case, object, 0)
 
@@ -209,10 +244,8 @@ def _put_list(walk: int, list: int, cons: int, target: int) -> int:
     """Another thread may change the list meanwhile, so its items are held apart."""
     if first := look_up(walk + 8 * SEEN, list, cons):
         return _put_again(walk, first, cons, target)
-    may_be_shared, items = word[list, REFERENCES] > 1, PyList_AsTuple(list)
-    is_held = items and hold(walk, items)
-    Py_DecRef(items)
-    if not is_held:
+    may_be_shared = word[list, REFERENCES] > 1
+    if not (items := _read(walk, list, cons)):
         return False
     count, link = PyTuple_Size(items), target
     for at in range(count):
@@ -311,3 +344,13 @@ def _put_tensor(walk: int, array: int, plan: int, target: int) -> int:
     word[tensor, TensorWord.HOLDING] = word[plan, PlanWord.HOLDING] if is_writable else Holding.READ_ONLY
     word[tensor, TensorWord.OWNER], word[tensor, TensorWord.DATA] = array, word[array, ARRAY_DATA]
     return True
+
+
+@native
+def _put_text(walk: int, text: int, plan: int, target: int) -> int:
+    length = PyUnicode_GetLength(text)
+    if not (tensor := _allocate(walk, tensor_bytes(1, 4 * length))):
+        return False
+    describe_tensor(tensor, word[plan, PlanWord.TARGET], 1, 4 * length)
+    word[dims_of(tensor)], word[target] = length, tensor
+    return PyUnicode_AsUCS4(text, word[tensor, TensorWord.DATA], length, False) != 0

@@ -1,0 +1,311 @@
+"""Read expressions. Each kind of syntax has a method of its name."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from . import lists, operations
+from .calls import Closure, call, lifted
+from .comprehensions import CONSUMERS, FIRST, PUSH, START, as_function
+from .instances import MAX_FIXED_KEYS, is_foreign
+from .iteration import iterable, known_items, spread
+from .kinds import Kind, Static
+from .names import Comprehension, assigned_in
+from .numbers import negation
+from .operations import OPERATIONS, attribute, may_be_false, may_be_true, truth
+from .records import Unfinished, all_fields, is_record, new_dict
+from .scopes import here, refusal, within
+from .table import function_for, public_class
+from .values import Display, End, Parts, each, entering, forked, is_known, merged, narrowed
+from .variables import Variables, present_value
+
+_UNSUPPORTED = {
+    ast.Yield: ("a generator", "append to a list, and return that"),
+    ast.Try: ("`try`", "test for the case before it fails"),
+    ast.With: ("`with`", "put it around the call of the compiled function"),
+    ast.Global: ("assigning a global", "return the new value, or keep it in an array or a list"),
+    ast.ClassDef: ("a class within a compiled function", "define it outside"),
+    ast.Starred: ("`*` here", None),
+}
+
+
+class Expressions(Variables):
+    def visit(self, node: ast.AST) -> Any:
+        reading = here()
+        outer = reading.span, reading.site
+        self.at(node)
+        if self.is_library:  # whose nodes all have one span
+            reading.site = reading.site, node
+        if (method := getattr(self, f"_{type(node).__name__.lower()}", None)) is None:
+            what, advice = _UNSUPPORTED.get(type(node), (f"Python's {type(node).__name__}", None))
+            raise refusal(f"{what} is not supported", advice)
+        result = method(node)
+        reading.span, reading.site = outer
+        return result
+
+    def value(self, node: ast.expr) -> Any:
+        """As it may be kept."""
+        value, outer = self.visit(node), here().span
+        self.at(node)
+        with within(node):
+            value, here().span = lists.stored(value), outer
+        return value
+
+    def _constant(self, node: ast.Constant) -> Any:
+        return lifted(node.value)
+
+    def _name(self, node: ast.Name) -> Any:
+        return self.look_up(node.id)
+
+    def _namedexpr(self, node: ast.NamedExpr) -> Any:
+        self.assign(node.target.id, value := self.value(node.value), node)
+        return value
+
+    def _attribute(self, node: ast.Attribute) -> Any:
+        return each(partial(attribute, name=self.unmangled(node.attr)), self.visit(node.value))
+
+    def unmangled(self, name: str) -> str:
+        """Within a class, Python puts its name before a private one."""
+        known = [
+            each for each in self.closure.function.__code__.co_names if each.endswith(name) and each.startswith("_")
+        ]
+        return known[0] if name.startswith("__") and not name.endswith("__") and known else name
+
+    def _subscript(self, node: ast.Subscript) -> Any:
+        return operations.get_item(self.visit(node.value), self.visit(node.slice))
+
+    def _slice(self, node: ast.Slice) -> Any:
+        return Parts(slice, tuple([each and self.visit(each) for each in (node.lower, node.upper, node.step)]))
+
+    def _lambda(self, node: ast.Lambda | ast.FunctionDef) -> Any:
+        return self.new_closure(node, [self.value(each) for each in self.definition.inner(node).defaults])
+
+    def _joinedstr(self, node: ast.JoinedStr) -> Any:
+        return call(function_for(str, "joined"), *map(self.visit, node.values))
+
+    def _formattedvalue(self, node: ast.FormattedValue) -> Any:
+        value = self.visit(node.value)
+        value = call({"s": str, "r": repr, "a": ascii}[chr(node.conversion)], value) if node.conversion > 0 else value
+        return call(format, value, self.visit(node.format_spec) if node.format_spec else "")
+
+    # Operators
+
+    def _binop(self, node: ast.BinOp) -> Any:
+        return operations.binary(OPERATIONS[type(node.op)], self.visit(node.left), self.visit(node.right))
+
+    def _unaryop(self, node: ast.UnaryOp) -> Any:
+        is_test = isinstance(node.op, ast.Not)
+        return (
+            negation(self.test(node.operand)) if is_test else operations.unary(type(node.op), self.visit(node.operand))
+        )
+
+    def _compare(self, node: ast.Compare, at: int = 0, left: Any = NotImplemented) -> Any:
+        left = self.visit(node.left) if left is NotImplemented else left
+        result = _compared(type(node.ops[at]), left, right := self.visit(node.comparators[at]))
+        if at + 1 == len(node.ops):
+            return result
+        return self.choose(node, truth(result), partial(self._compare, node, at + 1, right), lambda: result)
+
+    def test(self, node: ast.expr) -> Any:
+        """The truth of an expression."""
+        if isinstance(node, ast.BoolOp):
+            return self._boolop(node, is_test=True)
+        value, outer = self.visit(node), here().span
+        self.at(node)
+        holds, here().span = truth(value), outer
+        return holds
+
+    def _boolop(self, node: ast.BoolOp, at: int = 0, is_test: bool = False) -> Any:
+        operand, goes_on_if = node.values[at], isinstance(node.op, ast.And)
+        first = self.test(operand) if is_test else self.value(operand)
+        if at + 1 == len(node.values):
+            return first
+
+        def go_on() -> Any:
+            self.assume(operand, goes_on_if)
+            return self._boolop(node, at + 1, is_test)
+
+        def stop() -> Any:
+            return not goes_on_if if is_test else narrowed(first, may_be_false if goes_on_if else may_be_true)
+
+        return self.choose(node, truth(first), *[stop, go_on][:: -1 if goes_on_if else 1])
+
+    def _ifexp(self, node: ast.IfExp) -> Any:
+        def side(holds: bool) -> Any:
+            self.assume(node.test, holds)
+            return self.value(node.body if holds else node.orelse)
+
+        return self.choose(node, self.test(node.test), partial(side, True), partial(side, False))
+
+    def choose(self, node: ast.AST, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        root, before, ends, names = here().scope, self.env, [], sorted(assigned_in(node) - self.names.cells)
+        for arm, holds in forked(condition):
+            with entering(arm):
+                self.env = dict(before)
+                value = lists.stored((then if holds else otherwise)())
+                ends.append(End(here().scope, {"": value, **self.captured(names)}))
+        with within(node):
+            values: dict[Any, Any] = dict(merged(root, ends))
+        value, self.env = values.pop(""), before | values
+        return value
+
+    def assume(self, test: ast.expr, holds: bool) -> None:
+        """Narrow the variables of which a test tells, now that it is known how it went."""
+        match test:
+            case ast.UnaryOp(ast.Not(), operand):
+                self.assume(operand, not holds)
+            case ast.BoolOp(op, operands) if isinstance(op, ast.And) == holds:
+                for operand in operands:
+                    self.assume(operand, holds) if not assigned_in(test) else None
+            case ast.Name(name) | ast.NamedExpr(ast.Name(name)):
+                self.narrow(name, may_be_true if holds else may_be_false)
+            case ast.Compare(
+                ast.Name(name) | ast.NamedExpr(ast.Name(name)), [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]
+            ):
+                self.narrow(name, lambda kind: (kind == Static(None)) == (isinstance(op, ast.Is) == holds))
+            case ast.Call(ast.Name("isinstance") as callee, [ast.Name(name), classes]) if (
+                self.visit(callee) is isinstance
+            ):
+                if not assigned_in(classes) and is_known(wanted := self.visit(classes)):
+                    self.narrow(name, lambda kind: is_instance(kind, wanted) == holds)
+
+    # Collections
+
+    def _tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Any:
+        whole: Any = ()
+        for each in node.elts:  # noqa: F402
+            is_starred = isinstance(each, ast.Starred)
+            value = self._items(each.value) if is_starred else (self.visit(each),)
+            if isinstance(whole, tuple) and isinstance(value, tuple):
+                whole += tuple(value)
+            else:
+                with within(each):
+                    whole = operations.binary(OPERATIONS[ast.Add], whole, value)
+        return whole
+
+    def _items(self, node: ast.expr) -> Any:
+        """As a tuple."""
+        if isinstance(node, Comprehension) and not isinstance(node, ast.SetComp | ast.DictComp):
+            return self._comprehension(node, tuple)
+        return known if (known := spread(value := self.visit(node))) is not None else call(tuple, value)
+
+    def _list(self, node: ast.List) -> Any:
+        return Display(items) if isinstance(items := self._tuple(node), tuple) else call(list, items)
+
+    def _set(self, node: ast.Set) -> Any:
+        return call(set, self._tuple(node))
+
+    def _dict(self, node: ast.Dict) -> Any:
+        pairs: list[Any] = []
+        for key, value in zip(node.keys, node.values, strict=True):
+            pairs += [(self.visit(key), self.value(value))] if key else self._keywords(value).items()
+        return dict_of(tuple(pairs))
+
+    def _keywords(self, node: ast.expr) -> dict[str, Any]:
+        if not is_record(value := self.visit(node), dict):
+            raise refusal("`**` needs a dict whose keys are strings that are known before the run")
+        return dict(zip(value.kind.of.fields, all_fields(value), strict=True))
+
+    def _listcomp(self, node: ast.ListComp) -> Any:
+        return self._comprehension(node, list)
+
+    def _setcomp(self, node: ast.SetComp) -> Any:
+        return call(set, self._comprehension(node, list))
+
+    def _dictcomp(self, node: ast.DictComp) -> Any:
+        return dict_of(self._comprehension(node, tuple))
+
+    def _generatorexp(self, node: ast.GeneratorExp) -> Any:
+        raise refusal(
+            "a generator can only be given straight to a built-in function or a `for` loop",
+            "write a list comprehension",
+        )
+
+    def _comprehension(self, node: Comprehension, consumer: Any, start: Callable[[], Any] = lambda: None) -> Any:
+        if any(each.is_async for each in node.generators) or any(
+            isinstance(each, ast.NamedExpr) for each in ast.walk(node)
+        ):
+            raise refusal("`:=` and `async` within a comprehension are not supported", "write a loop")
+        first = iterable(self.taken_at_once(node.generators[0].iter))
+        known = known_items(first, with_ranges=True) if consumer is tuple and not node.generators[1:] else None
+        if consumer is tuple and known is None:
+            return call(tuple, self._inlined(node, list, first, None))
+        return self._inlined(node, consumer, first if known is None else known, start())
+
+    def _inlined(self, node: Comprehension, consumer: Any, first: Any, start: Any) -> Any:
+        key: Any = node, consumer
+        definition = self.definition.inner(key, partial(as_function, node, consumer))
+        values = self.captured(definition.names.free) | {FIRST: first, START: start, PUSH: function_for(list, "push")}
+        with within(key):
+            return here().program.frame(Closure(definition, self.closure.function), values).result()
+
+    def taken_at_once(self, node: ast.expr) -> Any:
+        """For an iterable whose items are all taken before anything else happens."""
+        return self._comprehension(node, list) if isinstance(node, ast.GeneratorExp) else self.visit(node)
+
+    # Calls
+
+    def _call(self, node: ast.Call) -> Any:
+        callee = self.visit(node.func)
+        if callee is super and not node.args:
+            return Parts(super, (self._global("__class__"), present_value(self.env[self.names.params[0]])))
+        is_generator = bool(node.args) and isinstance(node.args[0], ast.GeneratorExp)
+        if is_generator and is_known(callee) and callee in CONSUMERS and not node.keywords:
+            return self._consumed(node.args[0], callee, node.args[1:])  # type: ignore[arg-type]
+        args = [value for each in node.args for value in self._argument(each, callee)]
+        named: dict[str, Any] = {}
+        for each in node.keywords:  # noqa: F402
+            named |= {each.arg: self.visit(each.value)} if each.arg else self._keywords(each.value)
+        if (
+            any(isinstance(arg, Unfinished) for arg in args)
+            and callee not in (object.__setattr__, setattr)
+            and getattr(callee, "__name__", "") != "__init__"
+        ):
+            raise refusal("`self` cannot be passed on before its initialiser has ended", "pass its fields")
+        return call(callee, *args, **named)
+
+    def _argument(self, node: ast.expr, callee: Any) -> Sequence[Any]:
+        if not isinstance(node, ast.Starred):
+            function = callee.parts[0] if isinstance(callee, Parts) else callee
+            is_builtin = is_known(function) and is_foreign(function) and not hasattr(type(function), "compiled_callee")
+            return [self.taken_at_once(node) if is_builtin else self.visit(node)]
+        if not isinstance(items := self._items(node.value), tuple):
+            if callee is zip or callee is print:
+                return [Parts(ast.Starred, (items,))]
+            raise refusal(
+                "the number of arguments after `*` must be known before the run", "pass them one by one, or as a list"
+            )
+        return items
+
+    def _consumed(self, generator: ast.GeneratorExp, consumer: Any, others: Sequence[ast.expr]) -> Any:
+        def start() -> Any:
+            given = [self.value(each) for each in others]
+            if consumer is next:
+                return Parts(partial, (function_for(next, "default"), tuple(given), (), ()))
+            return given[0] if given else 0
+
+        return self._comprehension(generator, consumer, start)
+
+
+def _compared(op: type[ast.cmpop], left: Any, right: Any) -> Any:
+    if op in OPERATIONS:
+        return operations.binary(OPERATIONS[op], left, right)
+    holds = operations.contains(right, left) if op in (ast.In, ast.NotIn) else operations.is_identical(left, right)
+    return negation(holds) if op in (ast.NotIn, ast.IsNot) else holds
+
+
+def is_instance(kind: Kind, classes: Any) -> bool:
+    return issubclass(public_class(kind.python_class), classes)
+
+
+def dict_of(pairs: Any) -> Any:
+    """A record, if its keys are strings that are known."""
+    is_fixed = (
+        isinstance(pairs, tuple)
+        and 0 < len(pairs) <= MAX_FIXED_KEYS
+        and all(isinstance(pair, tuple) and type(pair[0]) is str for pair in pairs)
+    )
+    return new_dict(dict(pairs)) if is_fixed else call(function_for(dict, "table"), pairs)

@@ -1,0 +1,177 @@
+"""Everything that can be iterated over is taken by position: whether it has an item there, and which."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+from . import lists
+from .calls import call
+from .kinds import Array, List, Number, Text, general
+from .numbers import atom_of, both, equal, length_between, less, minus, negation, plus, require, times
+from .operations import get_item, length_of, method_of, type_name
+from .records import as_tuple, is_record
+from .scopes import UnreachableError, apply, failure, refusal, scalar
+from .table import converts, is_library
+from .values import Parts, Value, class_of, each, either, kind_of
+
+_MAX_KNOWN_RANGE = 64
+
+
+class Counting:
+    """Of `Parts`: a start, a step and a length."""
+
+
+class Stepping:
+    """Of `Parts`: the ends of a `zip` must come together."""
+
+    def __next__(self) -> None: ...
+
+
+@converts(iter)
+def _iterator(value: Any) -> Any:
+    raise refusal("`iter` is not supported", "use a `for` loop, or an index")
+
+
+@converts(takes_unions=True)
+def iterable(value: Any) -> Any:
+    return each(_iterable, value)
+
+
+def _iterable(value: Any) -> Any:
+    kind, python_class = kind_of(value := as_tuple(value)), class_of(value)
+    if python_class is range:
+        start, stop, step = value.parts
+        return Parts(Counting, (start, step, length_between(start, stop, step)))
+    if is_record(value, dict):
+        return tuple(kind.of.fields)
+    if isinstance(kind, Array) and not kind.rank:
+        raise failure(TypeError, "iteration over a 0-d array")
+    if isinstance(value, tuple | str) or isinstance(kind, Array | List | Text) or python_class in _TAKEN_BY_POSITION:
+        return value
+    if is_library(python_class):
+        return iterable(call(method_of(value, "in_order")))
+    if hasattr(python_class, "__iter__") or hasattr(python_class, "__getitem__"):
+        raise refusal(
+            f"a `{type_name(value)}` cannot be iterated over in compiled code", "loop over a list, or by index"
+        )
+    raise failure(TypeError, f"'{type_name(value)}' object is not iterable")
+
+
+_TAKEN_BY_POSITION = (Counting, Stepping, zip, enumerate, reversed, map)
+
+
+def known_items(items: Any, with_ranges: bool = False) -> tuple[Any, ...] | None:
+    """Of an iterable whose length is known, and whose items take no call."""
+    if isinstance(items, tuple | str):
+        return tuple(items)
+    if not isinstance(items, Parts) or items.python_class is map:
+        return None
+    if items.python_class is Counting:
+        start, step, count = items.parts
+        is_short = with_ranges and not isinstance(count, Value) and count <= _MAX_KNOWN_RANGE
+        return tuple([plus(start, times(at, step)) for at in range(count)]) if is_short else None
+    if items.python_class in (enumerate, reversed):
+        if (inner := known_items(items.parts[0], with_ranges)) is None:
+            return None
+        return (
+            inner[::-1]
+            if items.python_class is reversed
+            else tuple([(plus(items.parts[1], at), x) for at, x in enumerate(inner)])
+        )
+    columns: list[Any] = [known_items(each, with_ranges) for each in items.parts]
+    if None in columns or (items.python_class is Stepping and len(set(map(len, columns))) > 1):
+        return None
+    return tuple(zip(*columns, strict=False))
+
+
+@converts()
+def has_item(items: Any, at: Any) -> Any:
+    if not isinstance(items, Parts):
+        return less(at, length_of(items))
+    if items.python_class in (Counting, reversed):
+        return less(at, items.parts[-1])
+    if items.python_class is enumerate:
+        return each(has_item, items.parts[0], at)
+    found = [each(has_item, part, at) for part in items.parts[items.python_class is map :]]
+    whole = reduce(both, found, bool(found))
+    if items.python_class is Stepping:
+        have_ended = reduce(both, map(negation, found), True)
+        require(negation(both(negation(whole), negation(have_ended))), ValueError, "zip() arguments differ in length")
+    return whole
+
+
+@converts()
+def item_at(items: Any, at: Any) -> Any:
+    """There is one."""
+    if isinstance(kind_of(items), List):
+        return lists.get(items, at)
+    if not isinstance(items, Parts):
+        return one_of(items, at) if isinstance(items, tuple) else get_item(items, at)
+    parts, inner = items.parts, partial(each, item_at)
+    if items.python_class is Counting:
+        return plus(parts[0], times(at, parts[1]))
+    if items.python_class is enumerate:
+        return plus(parts[1], at), inner(parts[0], at)
+    if items.python_class is reversed:
+        return each(_backwards, parts[0], minus(minus(parts[1], 1), at))
+    if items.python_class is map:
+        return call(parts[0], *[inner(part, at) for part in parts[1:]])
+    return tuple([inner(part, at) for part in parts])
+
+
+def _backwards(items: Any, at: Any) -> Any:
+    if isinstance(kind_of(items), List):
+        require(has_item(items, at), RuntimeError, "a list has shrunk within a loop over its reverse")
+    return item_at(items, at)
+
+
+def one_of(items: Sequence[Any], at: Any, first: int = 0) -> Any:
+    """The item at a position that only the run may give. `first` is the position of the first."""
+    if not items:
+        raise UnreachableError
+    if not isinstance(at, Value) or len(items) == 1:
+        return items[0 if isinstance(at, Value) else at - first]
+    kinds = {general(kind_of(item)) for item in items}
+    if isinstance(kind := kinds.pop(), Number) and not kinds and not any(isinstance(item, Value) for item in items):
+        return Value(kind, (apply("py.item", scalar(list(items), kind.dtype), [atom_of(minus(at, first), "int64")]),))
+    half = len(items) // 2
+    return either(
+        less(at, first + half),
+        partial(one_of, items[:half], at, first),
+        partial(one_of, items[half:], at, first + half),
+    )
+
+
+def unpacked(value: Any, count: int, starred: int | None = None) -> Any:
+    """As for `a, *b, c = value`, where `starred` is 1."""
+    return each(partial(_unpacked, count, starred), iterable(value))
+
+
+def _unpacked(count: int, starred: int | None, items: Any) -> tuple[Any, ...]:
+    known = known_items(items)
+    items = known if known is not None else call(list, items) if isinstance(items, Parts) else items
+    length, needed = length_of(items), count - (starred is not None)
+    expected = f"{'at least ' * (starred is not None)}{needed}"
+    require(
+        negation(less(length, needed)),
+        ValueError,
+        f"not enough values to unpack (expected {expected}, got {{}})",
+        length,
+    )
+    if starred is None:
+        require(equal(length, count), ValueError, f"too many values to unpack (expected {count})")
+        return tuple([item_at(items, at) for at in range(count)])
+    end = minus(length, needed - starred)
+    middle = call(list, get_item(items, Parts(slice, (starred, end, None))))
+    return (
+        *[item_at(items, at) for at in range(starred)],
+        middle,
+        *[item_at(items, plus(end, at)) for at in range(needed - starred)],
+    )
+
+
+def spread(value: Any) -> tuple[Any, ...] | None:
+    """The items of `*value`, if their number is known."""
+    return known_items(iterable(value), with_ranges=True)

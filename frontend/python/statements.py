@@ -1,0 +1,332 @@
+"""Read the body of a function. Each kind of statement has a method of its name, which gives the paths out of it."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
+
+from . import lists, operations
+from .calls import call
+from .expressions import Expressions
+from .iteration import has_item, item_at, iterable, known_items, unpacked
+from .kinds import UNBOUND, Array, general, members_of
+from .names import Loop, assigned_in, jumps_out
+from .numbers import plus
+from .operations import OPERATIONS, attribute, get_item, set_attribute, set_item
+from .paths import Exit, Live, Path, loop, rejoined
+from .patterns import Patterns, names_in
+from .scopes import here, refusal, within
+from .table import function_for
+from .values import End, each, entering, forked, kind_of, merged, narrowed
+from .variables import Environment
+
+_MAX_UNROLLED, _MAX_UNROLLED_ALIKE = 256, 3
+_Step = tuple[ast.AST, Callable[[], list[Path] | None], Collection[str]]  # with the variables that are live after it
+
+
+class Frame(Expressions):
+    _jumps: Live = {}  # noqa: RUF012
+
+    def ends(self) -> list[End]:
+        """Where it returns, and what."""
+        paths: list[Path] = []
+        with entering(here().scope):
+            self.start()
+            paths = self.block(self.definition.body)
+        return [End(path.scope, {"": path.result}) for path in paths]
+
+    def result(self) -> Any:
+        """For a function that is read in the place of its call."""
+        root = here().scope
+        return merged(root, self.ends())[""]
+
+    def _path(self, exit: Exit = Exit.NEXT, result: Any = None) -> list[Path]:
+        return [Path(here().scope, self.env, exit, result)]
+
+    def block(self, body: Sequence[ast.stmt]) -> list[Path]:
+        return self._in_turn([(each, partial(self.visit, each), self.names.live_after[each]) for each in body])
+
+    def _in_turn(self, steps: Sequence[_Step]) -> list[Path]:
+        """Paths meet only where more than one goes on to a further step."""
+        left: list[Path] = []
+        for at, (label, step, live) in enumerate(steps):
+            root, before, paths = here().scope, dict(self.env), []
+            with entering(root):
+                paths = self._path() if (found := step()) is None else found
+                if at + 1 < len(steps) and sum(path.exit is Exit.NEXT for path in paths) > 1:
+                    with within((label, at)):
+                        paths = rejoined(root, before, paths, {**self._jumps, Exit.NEXT: live})
+            going_on = [path for path in paths if path.exit is Exit.NEXT]
+            if at + 1 == len(steps) or not going_on:
+                return left + paths
+            left += [path for path in paths if path.exit is not Exit.NEXT]
+            here().scope, self.env = going_on[0].scope, going_on[0].env
+        return self._path()
+
+    def _fork(self, condition: Any, side: Callable[[bool], list[Path]]) -> list[Path]:
+        before, paths = self.env, []
+        for arm, holds in forked(condition):
+            with entering(arm):
+                self.env = dict(before)
+                paths += side(holds)
+        return paths
+
+    # Simple statements
+
+    def _expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+
+    def _pass(self, node: ast.stmt) -> None:
+        pass
+
+    _nonlocal = _pass
+
+    def _return(self, node: ast.Return) -> list[Path]:
+        result = node.value and self.value(node.value)
+        return self._path(Exit.RETURN, result)
+
+    def _break(self, node: ast.Break) -> list[Path]:
+        return self._path(Exit.BREAK)
+
+    def _continue(self, node: ast.Continue) -> list[Path]:
+        return self._path(Exit.CONTINUE)
+
+    def _raise(self, node: ast.Raise) -> None:
+        if node.exc is None:
+            raise refusal("a bare `raise` is not supported")
+        call(function_for(BaseException, "raise"), self.visit(node.exc))
+
+    def _assert(self, node: ast.Assert) -> list[Path] | None:
+        def side(holds: bool) -> list[Path]:
+            self.assume(node.test, holds)
+            if not holds:
+                call(
+                    function_for(BaseException, "raise"),
+                    call(AssertionError, *map(self.visit, filter(None, [node.msg]))),
+                )
+            return self._path()
+
+        return self._fork(self.test(node.test), side) if __debug__ else None
+
+    def _import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            module = importlib.import_module(alias.name)
+            self.assign(
+                alias.asname or (top := alias.name.partition(".")[0]), module if alias.asname else __import__(top)
+            )
+
+    def _importfrom(self, node: ast.ImportFrom) -> None:
+        module = importlib.import_module(
+            "." * node.level + (node.module or ""), self.closure.function.__globals__.get("__package__")
+        )
+        for alias in node.names:
+            self.assign(alias.asname or alias.name, attribute(module, alias.name))
+
+    def _functiondef(self, node: ast.FunctionDef) -> None:
+        decorators, value = [self.visit(each) for each in node.decorator_list], self._lambda(node)
+        if decorators and node.name in self.definition.inner(node).names.free:
+            raise refusal("a local function that calls itself cannot have a decorator", "keep its results in a dict")
+        for decorator in reversed(decorators):
+            value = call(decorator, value)
+        self.assign(node.name, value)
+
+    # Assignments
+
+    def _assign(self, node: ast.Assign | ast.AnnAssign) -> None:
+        if node.value is None:
+            return
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        is_taken_apart = len(targets) == 1 and isinstance(targets[0], ast.Tuple | ast.List)
+        is_comprehension = isinstance(node.value, ast.GeneratorExp | ast.ListComp)
+        value = (self.value if not is_taken_apart else self._items if is_comprehension else self.visit)(node.value)
+        for target in targets:
+            self._store(target, value, node)
+
+    _annassign = _assign
+
+    def _store(self, target: ast.expr, value: Any, statement: ast.AST) -> None:
+        self.at(target)
+        match target:
+            case ast.Name(name):
+                self.assign(name, value, statement)
+            case ast.Subscript(whole, key):
+                set_item(self.visit(whole), self.visit(key), value)
+            case ast.Attribute(whole, name):
+                _set_attribute(self.visit(whole), self.unmangled(name), value)
+            case ast.Tuple(targets) | ast.List(targets):
+                starred = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+                for inner, item in zip(targets, unpacked(value, len(targets), starred), strict=True):
+                    self._store(
+                        getattr(inner, "value", inner) if isinstance(inner, ast.Starred) else inner, item, statement
+                    )
+
+    def _augassign(self, node: ast.AugAssign) -> None:
+        """What changes in place need not be stored again."""
+        target: Any = node.target
+        whole = None
+        if isinstance(target, ast.Name):
+            old, store = self.look_up(target.id), partial(self.assign, target.id)
+        elif isinstance(target, ast.Attribute):
+            whole, name = self.visit(target.value), self.unmangled(target.attr)
+            old, store = each(partial(attribute, name=name), whole), partial(_set_attribute, whole, name)
+        else:
+            whole, key = self.visit(target.value), self.visit(target.slice)
+            old, store = get_item(whole, key), partial(set_item, whole, key)
+        new = operations.in_place(OPERATIONS[type(node.op)], old, self.visit(node.value))
+        if new is not old or _is_stored_again(target, whole, old):
+            store(new)
+
+    def _delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Subscript):
+                lack = "'{}' object doesn't support item deletion"
+                operations.special("__delitem__", self.visit(target.value), self.visit(target.slice), lack=lack)
+            elif isinstance(target, ast.Name):
+                self.assign(target.id, UNBOUND)
+            else:
+                raise refusal("this `del` is not supported")
+
+    # Branches
+
+    def _if(self, node: ast.If) -> list[Path]:
+        def side(holds: bool) -> list[Path]:
+            self.assume(node.test, holds)
+            return self.block(node.body if holds else node.orelse)
+
+        return self._fork(self.test(node.test), side)
+
+    def _match(self, node: ast.Match) -> list[Path]:
+        return self._cases(node, self.value(node.subject), node.cases)
+
+    def _cases(self, node: ast.Match, subject: Any, cases: Sequence[ast.match_case]) -> list[Path]:
+        if not cases:
+            return self._path()
+        case, patterns = cases[0], Patterns(self.visit)
+        names, variable = names_in(case.pattern), getattr(node.subject, "id", "")
+
+        def enter() -> None:
+            self.at(case.pattern)
+            self.narrow(variable, patterns.may_fit(case.pattern))
+            for name, value in zip(names, patterns.captures(case.pattern, subject, names), strict=True):
+                self.assign(name, value)
+
+        def guard() -> Any:
+            enter()
+            return self.test(case.guard)  # type: ignore[arg-type]
+
+        def side(holds: bool) -> list[Path]:
+            if holds:
+                enter()
+                return self.block(case.body)
+            if case.guard:
+                return self._cases(node, subject, cases[1:])
+            self.narrow(variable, patterns.may_miss(case.pattern))
+            return self._cases(node, narrowed(subject, patterns.may_miss(case.pattern)), cases[1:])
+
+        self.at(case.pattern)
+        with within(case):
+            fits = patterns.fits(case.pattern, subject)
+        if case.guard and (leaking := sorted(self.names.live_at[case].intersection(names))):
+            raise refusal(
+                f"`{leaking[0]}` would keep this pattern's value after its guard has failed", "give it another name"
+            )
+        return self._fork(self.choose(case.guard, fits, guard, bool) if case.guard else fits, side)
+
+    # Loops
+
+    def _while(self, node: ast.While) -> list[Path]:
+        def read_round() -> list[Path]:
+            def side(holds: bool) -> list[Path]:
+                self.assume(node.test, holds)
+                return self.block(node.body) if holds else self._path(Exit.END)
+
+            return self._fork(self.test(node.test), side)
+
+        return self._loop(node, assigned_in(node.test, *node.body), read_round, lambda env: env)
+
+    def _for(self, node: ast.For) -> list[Path]:
+        items, counter = iterable(self.taken_at_once(node.iter)), f"#at{id(node)}"
+        if (known := known_items(items)) is not None and _is_unrolled(node, known):
+            return self._unrolled(node, known)
+
+        def side(holds: bool) -> list[Path]:
+            if holds:
+                self._store(node.target, each(item_at, items, self.env[counter]), node)
+            return self.block(node.body) if holds else self._path(Exit.END)
+
+        def read_round() -> list[Path]:
+            return self._fork(each(has_item, items, self.env[counter]), side)
+
+        self.env[counter] = 0
+        return self._loop(
+            node, assigned_in(node.target, *node.body), read_round, lambda env: env | {counter: plus(env[counter], 1)}
+        )
+
+    def _unrolled(self, node: ast.For, items: Sequence[Any]) -> list[Path]:
+        def one_round(at: int) -> list[Path]:
+            with within((node, at)):
+                self._store(node.target, items[at], node)
+                return self.block(node.body)
+
+        rounds: list[_Step] = [(node, partial(one_round, at), self.names.live_at[node]) for at in range(len(items))]
+        return self._in_turn([*rounds, *[(node, partial(self.block, node.orelse), ())] * bool(node.orelse)])
+
+    def _loop(
+        self,
+        node: Loop,
+        assigned: frozenset[str],
+        read_round: Callable[[], list[Path]],
+        advanced: Callable[[Environment], Environment],
+    ) -> list[Path]:
+        counter = {f"#at{id(node)}"} if isinstance(node, ast.For) else set()
+        head, after, outer = self.names.live_at[node], self.names.live_after[node], self._jumps
+        live = {Exit.NEXT: head | counter, Exit.BREAK: after, Exit.END: head if node.orelse else after}
+
+        def read_with(env: Environment) -> list[Path]:
+            self.env = env
+            return [
+                path._replace(exit=Exit.END) if path.exit is Exit.BREAK and not node.orelse else path
+                for path in read_round()
+            ]
+
+        self._jumps = {Exit.CONTINUE: head, Exit.BREAK: after}
+        try:
+            with within(node):
+                paths = loop(
+                    self.env, assigned - self.names.cells - self.names.nonlocals | counter, live, read_with, advanced
+                )
+        finally:
+            self._jumps = outer
+        return [each for path in paths for each in self._after_loop(node, path)]
+
+    def _after_loop(self, node: Loop, path: Path) -> list[Path]:
+        if path.exit is not Exit.END:
+            return [path._replace(exit=Exit.NEXT) if path.exit is Exit.BREAK else path]
+        with entering(path.scope):
+            self.env = path.env
+            return self.block(node.orelse)
+        return []
+
+
+def _set_attribute(whole: Any, name: str, value: Any) -> None:
+    value = lists.stored(value)
+    each(lambda one: set_attribute(one, name, value), whole)
+
+
+def _is_stored_again(target: ast.expr, whole: Any, old: Any) -> bool:
+    """Indexing an array with arrays gives a copy."""
+    is_element = isinstance(target, ast.Subscript) and any(
+        isinstance(each, Array) for each in members_of(kind_of(whole))
+    )
+    return is_element and not getattr(kind_of(old), "is_view", False)
+
+
+def _is_unrolled(loop: ast.For, items: Sequence[Any]) -> bool:
+    """Items of different kinds, and keys, are best known in each round."""
+    kinds = {general(kind_of(item)) for item in items}
+    differ = len({each.sort for each in kinds}) > 1 or any(not isinstance(item, int | float) for item in items)
+    limit = _MAX_UNROLLED if getattr(loop, "is_unrolled", False) else 16 if differ else _MAX_UNROLLED_ALIKE
+    return len(items) <= limit and not jumps_out(loop)

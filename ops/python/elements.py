@@ -1,0 +1,152 @@
+"""Read and write one element of a tensor, or the elements that a NumPy view shows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...ir.dtypes import INDEX
+from ...ir.limits import MAX_ELEMENTS
+from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, seen_as, start_with
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Index, Scalar, all_of, any_of, cast, equal, maximum, minimum, select
+from ..indexing.slicing import Range, Slicing
+from ..indices import unflattened
+from ..registry import operator
+from ..rules import Array, axis_of, common_dtype, require_rank
+from ..shapes.broadcasting import require_stretches
+from ..shapes.creation import valid_sizes
+from ..shapes.shape_values import sizes_of
+from .numbers import require_integers
+
+OUT_OF_BOUNDS = "IndexError: index {} is out of bounds for axis {} with size {}"
+_Scalars = tuple[Operand, ...]
+
+
+def _from_start(x: Operand, index: _Scalars) -> Index:
+    return tuple(let(select(at < 0, at + size, at)) for at, size in zip(sizes_of(index), x.shape, strict=True))
+
+
+def _require_inside(x: Operand, index: _Scalars) -> None:
+    require_integers(*index)
+    require(len(index) == x.rank, "a tensor of rank {} is given {} indices", x.rank, len(index))
+    for axis, (given, at) in enumerate(zip(sizes_of(index), _from_start(x, index), strict=True)):
+        require(cast(at, "uint64") < cast(x.shape[axis], "uint64"), OUT_OF_BOUNDS, given, axis, x.shape[axis])
+
+
+@operator(relay="py.item")
+class Item(Operator):
+    """`x[i, j, ...]`, for an int64 scalar on each axis."""
+
+    def infer(self, x: Operand, index: _Scalars) -> TensorSpec:
+        _require_inside(x, index)
+        return TensorSpec((), x.dtype)
+
+    def reference(self, x: Array, index: tuple[Array, ...]) -> Array:
+        return x[tuple(map(int, index))]
+
+    def element(self, at: Index, x: Operand, index: _Scalars) -> Scalar:
+        return x[_from_start(x, index)]
+
+
+@operator(relay="py.with_item")
+class WithItem(Operator):
+    """A copy of the tensor after `x[i, j, ...] = value`."""
+
+    starts_with_first = True
+
+    def infer(self, x: Operand, index: _Scalars, value: Operand) -> TensorSpec:
+        _require_inside(x, index)
+        require_rank(value, 0, "the value")
+        return TensorSpec(x.shape, common_dtype(x, value))
+
+    def reference(self, x: Array, index: tuple[Array, ...], value: Array) -> Array:
+        result = x.copy()
+        result[tuple(map(int, index))] = value
+        return result
+
+    def compute(self, out: Stored, x: Operand, index: _Scalars, value: Operand) -> None:
+        start_with(out, x)
+        out[_from_start(x, index)] = value[()]
+
+
+def _view_shape(x: TensorSpec, start: Operand, sizes: _Scalars, strides: _Scalars) -> tuple[Dim, ...]:
+    require_integers(start, *sizes, *strides)
+    require(len(sizes) == len(strides), "there are {} sizes, but {} strides", len(sizes), len(strides))
+    shape, (lowest,) = valid_sizes(sizes), sizes_of((start,))
+    highest, is_small = lowest, (lowest >= 0) & (lowest <= MAX_ELEMENTS)
+    for size, stride in zip(shape, sizes_of(strides), strict=True):
+        estimate = let(cast(size - 1, "float64") * cast(stride, "float64"))  # so that `reach` cannot have wrapped
+        is_small = is_small & (estimate <= MAX_ELEMENTS) & (estimate >= -MAX_ELEMENTS)
+        reach = let((size - 1) * stride)
+        lowest, highest = lowest + minimum(reach, 0), highest + maximum(reach, 0)
+    is_inside = all_of([is_small, lowest >= 0, highest < x.size])
+    require(any_of(equal(size, 0) for size in shape) | is_inside, "a view leaves a tensor of shape {}", x.shape)
+    return shape
+
+
+def _position(at: Index, start: Operand, strides: _Scalars) -> Dim:
+    return sum([index * stride for index, stride in zip(at, sizes_of(strides), strict=True)], cast(start[()], INDEX))
+
+
+def _positions(start: Array, sizes: tuple[Array, ...], strides: tuple[Array, ...]) -> Array:
+    axes = np.indices([int(size) for size in sizes], sparse=True)
+    return np.asarray(sum([index * stride for index, stride in zip(axes, strides, strict=True)], start))
+
+
+@operator(relay="py.view")
+class Viewed(Operator):
+    """The elements at `start + i * strides[0] + ...` of the flattened tensor, for each index within `sizes`."""
+
+    def infer(self, x: Operand, start: Operand, sizes: _Scalars, strides: _Scalars) -> TensorSpec:
+        return TensorSpec(_view_shape(x, start, sizes, strides), x.dtype)
+
+    def reference(self, x: Array, start: Array, sizes: tuple[Array, ...], strides: tuple[Array, ...]) -> Array:
+        return x.ravel()[_positions(start, sizes, strides)]
+
+    def compute(self, out: Stored, x: Operand, start: Operand, sizes: _Scalars, strides: _Scalars) -> None:
+        flat = seen_as(x, [x.size]) if isinstance(x, Stored) and x.rank else None
+        with grid(out.shape) as at:
+            out[at] = flat[_position(at, start, strides)] if flat else x[unflattened(0, x.shape)]
+
+
+@operator(relay="py.slice")
+class Stretch(Slicing):
+    """So many elements along an axis, from `start` in steps of `step`."""
+
+    axis: int
+
+    def ranges(self, x: Operand, start: Operand, length: Operand, step: Operand) -> list[Range]:
+        axis = axis_of(self.axis, x.rank)
+        (count,) = _view_shape(TensorSpec([x.shape[axis]], x.dtype), start, (length,), (step,))
+        taken = Range(*sizes_of((start,)), count, *sizes_of((step,)))
+        return [taken if each == axis else Range(0, size) for each, size in enumerate(x.shape)]
+
+    def reference(self, x: Array, start: Array, length: Array, step: Array) -> Array:
+        return x.take(_positions(start, (length,), (step,)), self.axis)
+
+
+@operator(relay="py.with_view")
+class WithViewed(Operator):
+    """A copy of the tensor in which the elements of such a view are `values`, which broadcast."""
+
+    starts_with_first = True
+
+    def infer(self, x: Operand, start: Operand, sizes: _Scalars, strides: _Scalars, values: Operand) -> TensorSpec:
+        require(x.rank > 0, "a scalar has no view to write to")
+        require_stretches(values.shape, _view_shape(x, start, sizes, strides))
+        return TensorSpec(x.shape, common_dtype(x, values))
+
+    def reference(
+        self, x: Array, start: Array, sizes: tuple[Array, ...], strides: tuple[Array, ...], values: Array
+    ) -> Array:
+        result, positions = x.flatten(), _positions(start, sizes, strides)
+        np.put(result, positions.ravel(), np.broadcast_to(values, positions.shape).ravel())
+        return result.reshape(x.shape)
+
+    def compute(
+        self, out: Stored, x: Operand, start: Operand, sizes: _Scalars, strides: _Scalars, values: Operand
+    ) -> None:
+        start_with(out, x)
+        flat = seen_as(out, [out.size])
+        with grid(sizes_of(sizes)) as at:
+            flat[_position(at, start, strides)] = values.broadcast(at)

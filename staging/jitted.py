@@ -1,0 +1,163 @@
+"""The object that `batonvm.jit` gives: it finds or makes the specialisation for each call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from ..api import Module
+from ..base.errors import CompileError
+from ..base.forks import new_lock
+from ..frontend.python.instances import is_constant
+from ..frontend.python.reader import Call, Translation, read
+from ..frontend.python.samples import Samples
+from ..frontend.python.scopes import NeedsConstantError
+from ..frontend.python.sources import definition_of
+from .specialisation import Misfit, Specialisation, checked_module
+
+_KEPT_SPECIALISATIONS = 64  # for one way to pass the arguments
+_Arguments = Mapping[Hashable, Any]  # by position or by keyword
+
+
+class Jitted:
+    def __init__(self, function: FunctionType, executor: str = "vm") -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._executor, self._lock = function, executor, new_lock()
+        self._specialisations: dict[Hashable, list[Specialisation]] = {}  # the latest used first
+        self._volatile: set[Hashable] = set()
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        key, values = ((len(args), *named), (*args, *named.values())) if named else (len(args), args)
+        candidates = self._specialisations.get(key, ())
+        for candidate in candidates:
+            try:
+                result = candidate.run(values)
+            except Misfit:
+                continue
+            if candidate is not candidates[0]:
+                self._specialisations[key] = [candidate, *[each for each in candidates if each is not candidate]]
+            return result
+        return self._run_anew(key, dict(enumerate(args)) | named)
+
+    def _run_anew(self, key: Hashable, arguments: _Arguments) -> Any:
+        with self._lock:
+            specialisation = self._specialised(key, arguments)
+        try:
+            return specialisation.run(tuple(arguments.values()))
+        except Misfit as misfit:
+            cause = str(misfit)
+        if "int64" in cause:
+            raise OverflowError("an argument holds an int beyond 64 bits, which compiled code cannot")
+        raise self._refusal(f"the arguments cannot be passed to compiled code: {cause}")
+
+    def _specialised(self, key: Hashable, arguments: _Arguments) -> Specialisation:
+        """It takes the place of one whose samples agree with the arguments."""
+        names, current = self._names(arguments), []
+        for each in self._specialisations.get(key, ()):
+            self._volatile.update(changed := each.changed_watches())
+            current += [] if changed else [each]
+        samples = self._observed(Samples(), arguments, names)
+        for each in current:
+            if _same_constants(each.call.constants, arguments) and each.samples.agree_with(
+                self._with_globals(samples, each)
+            ):
+                samples = self._with_globals(self._observed(each.samples.copy(), arguments, names), each)
+                if samples.count() == each.samples.count():
+                    return each
+                current.remove(each)
+                break
+        call, translation = self._translated(arguments, names, samples)
+        made = Specialisation(call, samples, translation, self._executor)
+        self._specialisations[key] = [made, *current][:_KEPT_SPECIALISATIONS]
+        return made
+
+    def _observed(self, samples: Samples, arguments: _Arguments, names: Mapping[Hashable, str]) -> Samples:
+        try:
+            for root, value in arguments.items():
+                samples.observe(root, value, names[root])
+        except CompileError as error:
+            raise self._refusal(error.message, error.help) from None
+        samples.expect_annotated()
+        return samples
+
+    def _with_globals(self, samples: Samples, earlier: Specialisation) -> Samples:
+        samples, outsides = samples.copy(), earlier.outside_values()
+        with suppress(CompileError):  # reading finds it again, and knows the line
+            for key, (name, value) in outsides.items():
+                samples.observe(key, value, name)
+        return samples
+
+    def _names(self, arguments: _Arguments) -> dict[Hashable, str]:
+        """Arguments that Python would refuse are refused in the same way."""
+        signature, count = (
+            inspect.signature(self._function, follow_wrapped=False),
+            sum(type(root) is int for root in arguments),
+        )
+        signature.bind(*range(count), **{root: None for root in arguments if isinstance(root, str)})
+        names = [each.name for each in signature.parameters.values() if each.kind <= each.VAR_POSITIONAL]
+        return {root: root if isinstance(root, str) else names[min(root, len(names) - 1)] for root in arguments}  # type: ignore[call-overload]
+
+    def _translated(
+        self, arguments: _Arguments, names: Mapping[Hashable, str], samples: Samples
+    ) -> tuple[Call, Translation]:
+        """It is compiled for the values of as few arguments as it needs."""
+
+        def translated(roots: Sequence[Hashable]) -> tuple[Call, Translation]:
+            call = Call(self._function, names, {root: arguments[root] for root in roots})
+            return call, read(call, samples, self._volatile)
+
+        try:
+            return translated([])
+        except NeedsConstantError:
+            if not (needed := [root for root, value in arguments.items() if _may_be_compiled_in(value)]):
+                raise
+        found = translated(needed)
+        for root in list(needed) if len(needed) > 1 else ():
+            with suppress(NeedsConstantError):
+                found = translated([each for each in needed if each != root])
+                needed.remove(root)
+        return found
+
+    def _refusal(self, message: str, help: str | None = None) -> CompileError:
+        definition = definition_of(self._function, None)
+        return CompileError(message, definition.file.span(definition.node), help)
+
+    def lower(self, /, *args: Any, **named: Any) -> Module:
+        """The program for such arguments. The globals that it reads are bound to their present values."""
+        from .lowering import with_globals_bound
+
+        arguments = dict(enumerate(args)) | named
+        names = self._names(arguments)
+        _, translation = self._translated(arguments, names, self._observed(Samples(), arguments, names))
+        return Module(with_globals_bound(checked_module(translation), translation))
+
+    def compiled_callee(self) -> tuple[Any, ...]:
+        """What other compiled code calls in its place."""
+        return (self._function,)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<batonvm.jit of {self._function.__qualname__}>"
+
+    def __reduce__(self) -> Any:
+        """By its name, as a function pickles, if it has taken that of the plain one."""
+        module, name = sys.modules.get(self._function.__module__), self._function.__qualname__
+        is_named = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self
+        return name if is_named else (type(self), (self._function,))
+
+
+def _same_constants(constants: _Arguments, arguments: _Arguments) -> bool:
+    return all(repr(value) == repr(arguments[root]) for root, value in constants.items())
+
+
+def _may_be_compiled_in(value: Any) -> bool:
+    return isinstance(value, int | str | tuple | np.integer) and is_constant(value)

@@ -1,0 +1,2 @@
+def with_globals_bound(module, translation):
+    return module
