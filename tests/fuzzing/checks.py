@@ -8,7 +8,6 @@ from random import Random
 from unittest import mock
 
 import batonvm
-import numpy as np
 from batonvm.api import unwrap
 from batonvm.export.encode import tags_of
 from batonvm.export.verify import encoded
@@ -144,8 +143,7 @@ def _check_chained_calls(reference, main, calls, random):
 
 def _read_at_last(version):
     plain, kept = version
-    read = tuple(np.asarray(each) if isinstance(each, batonvm.KeptTensor) else each for each in kept)
-    _require_same([plain], [read], "a kept value")
+    _require_same([plain], [kept], "a kept value")
 
 
 def _kept_bytes():

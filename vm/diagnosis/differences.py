@@ -11,7 +11,7 @@ from ...base.errors import ExecutionError
 from ...ir.dtypes import NAMES, TABLE, is_float
 from ..boundary.tensor_arguments import described
 from ..faults import TOO_DEEP
-from ..values import Closure, Reference
+from ..values import Closure, KeptTensor, Reference
 
 # Rounding accumulates in proportion to the terms of a sum, not to its result, so the tolerance also scales with
 # the largest finite value of the tensor, or with `_LEAST_SCALE` if terms may have cancelled in all of it.
@@ -68,6 +68,7 @@ def difference_of_values(expected: Any, actual: Any, is_strict: bool = False) ->
         if (id(left), id(right)) in seen:
             continue
         seen[id(left), id(right)] = left, right
+        left, right = [np.asarray(each) if isinstance(each, KeptTensor) else each for each in (left, right)]
         if _outline(left) != _outline(right) or (isinstance(left, str) and left != right):
             return Difference(_path_text(path), described(left), described(right))
         if isinstance(left, np.ndarray | int | float) and (found := _of_tensors(left, right, is_strict)):
