@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
 from copy import copy
+from typing import Any
 
 from ..base.errors import InternalError
 from ..ir import loops
@@ -14,9 +15,10 @@ from ..ir.loops import BY_ZERO, Body, Buffer, Divisor, InBounds, Kernel, Load, T
 from ..ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, product
 from ..ir.vectors import lanes_of
 from .abi import MAX_FAULT_VALUES, TensorWord
-from .elementary import FLOAT32_EXPANSIONS
+from .elementary import expansion_of
 from .emulation import emulated, is_emulated
 from .llvm import FunctionText, ModuleText, literal, value_type
+from .operands import is_straight, opened_params, size_at, taken_as_compact
 from .polls import with_polls
 from .primitives import with_quotient_hidden, write_primitive
 from .tasks import with_tasks
@@ -55,16 +57,20 @@ class _KernelWriter:
         self.copies: list[tuple[str, str]] = []  # each operand that had to be compact, as that and as it came
         self.variables: set[Buffer] = set()  # those that live in registers
         self.is_task = False
+        self.open_loops = 0
         self.holds_loop = False  # the body that is being written
         self.scopes = self._alias_scopes(kernel.body)
 
     def write(self) -> None:
-        params = [f"{passed_type(param)} {self._bind(param)}" for param in self.kernel.params]
+        opened = opened_params(self.kernel)
+        params = [
+            self._bind_opened(p) if p in opened else f"{passed_type(p)} {self._bind(p)}" for p in self.kernel.params
+        ]
         self._open_operands()
         self._body(self.kernel.body)
         self._return()
         # Scalar code belongs in its caller. Loops stay apart, which keeps the frames of recursive functions small.
-        inlining = "noinline" if self.objects else "alwaysinline"
+        inlining = "alwaysinline" if not self.objects or is_straight(self.kernel) else "noinline"
         signature = ", ".join(["ptr %context", "i32 %site", *params])
         self.out.finish(
             f"internal {returned_type(self.kernel)} @{self.symbol}({signature}) {inlining}", self.kernel.name
@@ -78,19 +84,28 @@ class _KernelWriter:
         self.objects[param], header = name, self.out.value(f"inttoptr i64 {name} to ptr")
         for axis, size in enumerate(param.shape):
             if isinstance(size, Local):
-                self.locals[size] = self._size_at(header, axis)
+                self.locals[size] = size_at(self.out, header, axis)
         return name
+
+    def _bind_opened(self, param: Any) -> str:
+        names = [self.out.name() for _ in range(2 * len(param.shape))]
+        self.data[param], sizes, pitches = names[0], names[1 : 1 + len(param.shape)], names[1 + len(param.shape) :]
+        self.locals.update(
+            {size: name for size, name in zip(param.shape, sizes, strict=True) if isinstance(size, Local)}
+        )
+        self.pitches[param] = (param.shape[0], *self._named(pitches))
+        return ", ".join([f"ptr {names[0]}", *[f"i64 {name}" for name in names[1:]]])
 
     def _open_operands(self) -> None:
         """One that has grown along an inner axis has gaps. A loop steps over those, where a size of `?` allows any."""
         nodes = list(loops.walk(*self.kernel.body, *[x for x in self.kernel.results if isinstance(x, Scalar)]))
-        flat = {buffer for node in nodes for buffer in _taken_as_compact(node)}
+        flat = {buffer for node in nodes for buffer in taken_as_compact(node)}
         indexed = {
             node.tensor if isinstance(node, loops.Room) else node.buffer
             for node in nodes
-            if isinstance(node, Load | loops.Room)
+            if isinstance(node, Load | loops.Store | loops.Room)
         }
-        for param in [each for each in self.kernel.params if isinstance(each, Buffer) and each in flat | indexed]:
+        for param in [each for each in self.kernel.params if each in self.objects and each in flat | indexed]:
             tensor, open_axes = self.objects[param], [] if param in flat else _open_axes(param)
             if len(param.shape) > 1 and len(open_axes) < len(param.shape) - 1:
                 allowed = sum(1 << axis for axis in open_axes)
@@ -106,12 +121,8 @@ class _KernelWriter:
         self.objects[buffer] = tensor
         self.data[buffer] = out.value(f"load ptr, ptr {out.word_address(header, TensorWord.DATA)}")
         for axis in open_axes:
-            (pitches[axis],) = self._named([self._size_at(header, axis)])
+            (pitches[axis],) = self._named([size_at(self.out, header, axis)])
         self.pitches[buffer] = tuple(pitches)
-
-    def _size_at(self, header: str, axis: int) -> str:
-        limits = self.out.module.metadata(f"i64 0, i64 {2 * MAX_ELEMENTS + 1}")
-        return self.out.value(f"load i64, ptr {self.out.word_address(header, TensorWord.DIMS + axis)}, !range {limits}")
 
     def _return(self) -> None:
         results, type = "poison", returned_type(self.kernel)
@@ -196,7 +207,9 @@ class _KernelWriter:
         self.out.do(f"br label %{head}")
         self.out.start(head)
         with self.out.when(condition()):
+            self.open_loops += 1
             body()
+            self.open_loops -= 1
             self.out.do(f"br label %{head}{hints}")
             self.out.start(self.out.label())
 
@@ -413,8 +426,8 @@ class _KernelWriter:
                 return self._load(buffer, [self._value(position, known) for position in index])
             case Primitive() if is_emulated(scalar):
                 return self._value(emulated(scalar), known)
-            case Primitive(name, args, "float32") if name in FLOAT32_EXPANSIONS:
-                return self._value(FLOAT32_EXPANSIONS[name](*args), known)
+            case Primitive(name, args, dtype) if expansion := expansion_of(name, dtype, self.open_loops > 0):
+                return self._value(expansion(*args), known)
             case Primitive(_, args):
                 value = write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
                 return with_quotient_hidden(self.out, scalar, value) if self.holds_loop else value
@@ -465,15 +478,6 @@ def _mirrored_task(out: FunctionText, turn: str, count: str) -> str:
     ends = out.value(f"select i1 {is_low}, i64 {half}, i64 {high_sum}")
     mirrored = out.value(f"sub i64 {ends}, {out.value('add i64 %task, 1')}")
     return out.value(f"select i1 {out.value(f'trunc i64 {turn} to i1')}, i64 {mirrored}, i64 %task")
-
-
-def _taken_as_compact(node: object) -> list[Buffer]:
-    match node:
-        case loops.Read(buffer) | loops.Prefetch(buffer) | loops.View(_, buffer):
-            return [buffer]
-        case loops.Allocate(shares=Takeover("view", Buffer() as source)):
-            return [source]
-    return []
 
 
 def _open_axes(buffer: Buffer) -> list[int]:

@@ -95,12 +95,12 @@ def _optimised_module(unit: Unit) -> Iterator[Any]:
             module.triple = machine.triple
             module.verify()
             if unit.is_optimised:
-                _optimise(module, machine)
+                _optimise(module, machine, 3 if unit.has_checked_loops else 2)
             yield module
 
 
-def _optimise(module: Any, machine: Any) -> None:
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+def _optimise(module: Any, machine: Any, level: int) -> None:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
     tuning.loop_vectorization = tuning.slp_vectorization = True
     with llvm.create_pass_builder(machine, tuning) as builder:
         passes = builder.getModulePassManager()

@@ -34,6 +34,7 @@ class Unit(NamedTuple):
 
     text: str
     is_optimised: bool = True
+    has_checked_loops: bool = False  # LLVM takes the checks that do not vary out of a loop only at its highest level
 
 
 class _Definition(NamedTuple):
@@ -48,6 +49,7 @@ class ModuleText:
     def __init__(self) -> None:
         self.definitions: list[_Definition] = []
         self.tables: dict[str, tuple[str, str]] = {}  # the type and the value of each global constant
+        self.has_checked_loops = False
         self._declarations: dict[str, None] = {}
         self._metadata: dict[str, str] = {}
 
@@ -81,7 +83,7 @@ class ModuleText:
             elif each.symbol in shared:
                 lines.append(f"declare {header} #0")
         lines += [f"{name} = !{{{content}}}" for content, name in self._metadata.items()]
-        return Unit("\n".join([*lines, ""]), is_optimised)
+        return Unit("\n".join([*lines, ""]), is_optimised, self.has_checked_loops)
 
 
 class FunctionText:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,19 +63,29 @@ class Recipe:
     outputs: tuple[Result, ...] = ()  # by default, all that the last step gives
     may_share: bool = False  # whether a result may have an input's memory, as nothing overwrites either
     reusable: tuple[int, ...] = ()  # the inputs that the result can be written over, if the call says that one is spent
+    overwrites: bool = False  # it has no result, and writes to the input `updated` instead
 
     @property
     def name(self) -> str:
         return "+".join(step.operator.name for step in self.steps)
+
+    @property
+    def updated(self) -> int | None:
+        """The input with which the result starts, if that could be the result."""
+        last = self.steps[-1]
+        return last.operands[0] if last.operator.starts_with_first and (self.reusable or self.overwrites) else None
+
+    def in_place(self) -> Recipe:
+        return replace(self, results=(), may_share=False, reusable=(), overwrites=True)
 
 
 def reusable_inputs(recipe: Recipe) -> tuple[int, ...]:
     """The one that an update starts with, or those of the result's type that only pointwise steps lead from."""
     if len(recipe.results) != 1 or not (result := recipe.results[0]).shape:
         return ()
-    if (last := recipe.steps[-1]).operator.starts_with_first and isinstance(first := last.operands[0], int):
+    if (last := recipe.steps[-1]).operator.starts_with_first:
         uses = [operand for step in recipe.steps for operand in _operands_of(step)]
-        return (first,) if uses.count(first) == 1 else ()
+        return (first,) if isinstance(first := last.operands[0], int) and uses.count(first) == 1 else ()
     if any(step.operator.writes_once for step in recipe.steps):
         return ()
     return tuple(at for at, type in enumerate(recipe.inputs) if type == result and _is_read_in_step(recipe, at))
@@ -149,6 +159,10 @@ class _Lowering:
             specs = map_tensors(infer(operator, operands), _with_sizes_evaluated)
             pairs = zip(tensors_of(specs), tensors_of(operator.formulas(specs, *operands)), strict=True)
             return tuple(_OnDemand(spec, formula, operator.is_pointwise) for spec, formula in pairs)
+        if is_last and self._recipe.overwrites:
+            infer(operator, operands)
+            operands[0].starts_filled = True
+            return operator.compute(operands[0], *operands) or ()
         if is_last:
             return write_kernel(operator, operands, self._takeover(operator, operands))
         self._anchor = _Anchor(operator, operands)

@@ -18,6 +18,7 @@ from ..vm.boundary.plans import Use
 from ..vm.boundary.tensor_arguments import MisfitError
 from ..vm.bytecode.layouts import Kind
 from ..vm.executable import EXECUTORS
+from ..vm.executors.native import NativeExecutor
 from ..vm.runtime.words import word_at, write_words
 from ..vm.values import Record
 from .changes import Target, Watcher, apply_changes
@@ -27,6 +28,10 @@ from .plans import FormPlans, given_records
 
 class Misfit(Exception):
     """It was not compiled for these arguments. Nothing has run."""
+
+
+class _Machine(NativeExecutor):
+    keeps_references = True
 
 
 def checked_module(translation: Translation) -> Module:
@@ -41,7 +46,9 @@ class Specialisation:
         # Only machine code leaves its state on the heap, where it can be read after a fault.
         self._is_in_two_steps = bool(translation.changes) and kind == "vm"
         entries = ["attempt", "changes"] if self._is_in_two_steps else ["main"]
-        self._executor = EXECUTORS[kind](checked_module(translation), entries, verification_is_on())
+        self._executor = (_Machine if kind == "vm" else EXECUTORS[kind])(
+            checked_module(translation), entries, verification_is_on()
+        )
         self._executor.checks_leaks = False
         self._make_plans(entries[0])
         names = [

@@ -89,6 +89,8 @@ class _Tracing(Interpretation):
                 return result_text(array)
             first = result_text(array.flat[:_SHOWN_ELEMENTS]).removesuffix("]")
             return f"{TensorType(array.shape, array.dtype.name)} {first}, ...]"
+        if isinstance(value, tuple):
+            return f"({', '.join(self._brief(field, levels) for field in value)})"
         if isinstance(value, Layout) or not value.fields:
             return str(getattr(value, "layout", value))
         fields = ", ".join(self._brief(field, levels - 1) for field in value.fields) if levels else "..."

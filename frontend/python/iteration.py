@@ -9,7 +9,7 @@ from typing import Any
 from . import lists
 from .calls import call
 from .kinds import Array, List, Number, Text, general
-from .numbers import atom_of, both, equal, length_between, less, minus, negation, plus, require, times
+from .numbers import at_most, atom_of, both, equal, length_between, less, minus, negation, plus, require, times
 from .operations import get_item, length_of, method_of, type_name
 from .records import as_tuple, is_record
 from .scopes import UnreachableError, apply, failure, refusal, scalar
@@ -88,10 +88,9 @@ def known_items(items: Any, with_ranges: bool = False) -> tuple[Any, ...] | None
 
 @converts()
 def has_item(items: Any, at: Any) -> Any:
-    if not isinstance(items, Parts):
-        return less(at, length_of(items))
-    if items.python_class in (Counting, reversed):
-        return less(at, items.parts[-1])
+    if not isinstance(items, Parts) or items.python_class in (Counting, reversed):
+        # That it is not negative tells LLVM that no index needs to wrap.
+        return both(at_most(0, at), less(at, items.parts[-1] if isinstance(items, Parts) else length_of(items)))
     if items.python_class is enumerate:
         return each(has_item, items.parts[0], at)
     found = [each(has_item, part, at) for part in items.parts[items.python_class is map :]]

@@ -163,7 +163,8 @@ def push(xs: Value, item: Any) -> None:
 
     def enlarge() -> None:
         require(less(count, _MAX_LENGTH // 2), MemoryError, "a list has too many elements")
-        _set_items(xs, apply("concatenate", [_items(xs), _zeros(plus(count, 4), element.dtype)]))
+        longer = apply("concatenate", [_items(xs), _zeros(plus(count, 4), element.dtype)])
+        _set_items(xs, apply("copy", longer))  # which has its memory to itself
 
     if isinstance(element := xs.kind.place.element.kind, Number):
         either(less(count, Value(INT, (apply("relax.vm.size_of", _items(xs), axis=0),))), lambda: None, enlarge)
@@ -184,7 +185,7 @@ def _tree_function(
 ) -> Callable[..., Var]:
     types = [place.items_type, _INDEX, *more]
     return here().program.helper(
-        (name, place, *types_of(place.element.kind)), name, types, result, partial(write, place)
+        (name, place.items_type, *types_of(place.element.kind)), name, types, result, partial(write, place)
     )
 
 

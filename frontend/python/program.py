@@ -180,13 +180,16 @@ class Program:
         return self.constructor(type, None, "None", ())
 
     def tree_type(self, place: ListPlace) -> DataType:
-        type = self.once((DataType, place), lambda: DataType(self.type_names.fresh("Items")))
-        here().made.setdefault((ListPlace, place), type)
+        """Lists share one if their elements have the same types. Those of a list that holds itself would name it."""
+        element = place.element.kind
+        key = place if holds_list(element, place) else tuple(types_of(element))
+        type = self.once((DataType, key), lambda: DataType(self.type_names.fresh("Items")))
+        here().made.setdefault((ListPlace, type), place)
         return type
 
     def node_constructor(self, place: ListPlace) -> Constructor:
         type = self.tree_type(place)
-        return self.constructor(type, place, "Node", [*[type] * lists.CHILDREN, *types_of(place.element.kind)])
+        return self.constructor(type, type, "Node", [*[type] * lists.CHILDREN, *types_of(place.element.kind)])
 
     # Functions
 
@@ -221,8 +224,8 @@ class Program:
         done: set[Hashable] = set()
         while trees := [key for key in made if isinstance(key, tuple) and key[0] is ListPlace and key not in done]:
             done.update(trees)
-            for _, place in trees:
-                self.empty_constructor(self.node_constructor(place).result)
+            for key in trees:
+                self.empty_constructor(self.node_constructor(made[key]).result)
         types = {
             key.name: TypeDefinition(key.name, (), tuple(found.values()))
             for key, found in made.items()
@@ -238,7 +241,14 @@ class Program:
         )
 
 
-def kinds_within(roots: Sequence[Kind | None]) -> list[Any]:
+def holds_list(kind: Kind | None, place: ListPlace) -> bool:
+    """Without a record on the way, whose type has a name of its own."""
+    return any(
+        isinstance(each, List) and each.place.root is place for each in kinds_within([kind], opens_records=False)
+    )
+
+
+def kinds_within(roots: Sequence[Kind | None], opens_records: bool = True) -> list[Any]:
     """They, and the kinds of all their parts."""
 
     def parts(kind: Any) -> list[Any]:
@@ -249,6 +259,6 @@ def kinds_within(roots: Sequence[Kind | None]) -> list[Any]:
                 return [place.element.kind]
             case Cell(content):
                 return [content.kind]
-        return [slot.kind for slot in kind.of.fields.values()] if isinstance(kind, Record) else []
+        return [slot.kind for slot in kind.of.fields.values()] if isinstance(kind, Record) and opens_records else []
 
     return [kind for kind in reached(roots, parts) if kind]

@@ -9,7 +9,7 @@ import numpy as np
 from ...ir.dtypes import FLOATS, INDEX, highest, lowest
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, let, require, while_
 from ...ir.operator import Operator
-from ...ir.scalar import Condition, Index, Scalar, cast, choose, equal, minimum, not_equal, primitive, select
+from ...ir.scalar import Condition, Const, Index, Scalar, cast, choose, equal, minimum, not_equal, primitive, select
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, common_dtype, require_rank
@@ -67,6 +67,9 @@ class CheckedArithmetic(Operator):
     def _is_exact(self, a: Scalar, b: Scalar, result: Scalar) -> Condition:
         if self.operation != "multiply":
             return equal(b < 0, result < a if self.operation == "add" else result > a)
+        for x, factor in ((a, b), (b, a)):
+            if isinstance(factor, Const) and (k := int(factor.value)) > 0:
+                return (x >= -(-lowest(INDEX) // k)) & (x <= highest(INDEX) // k)
         are_short = equal(a, cast(cast(a, "int32"), INDEX)) & equal(b, cast(cast(b, "int32"), INDEX))
         error = cast(a, "float64") * cast(b, "float64") - cast(result, "float64")  # 2**64 or more, if it has wrapped
         return choose(are_short, True, primitive("fabs", error) < 2.0**62)

@@ -95,6 +95,18 @@ def test_float32_functions_are_within_three_ulp_everywhere(name):
     assert np.abs(got[is_finite].view("int32") - expected[is_finite].view("int32")).max() <= 3
 
 
+@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
+def test_float64_functions_are_within_three_ulp(name):
+    random, edges = np.random.default_rng(0), np.array([0, np.inf, np.nan, 5e-324, 1, 20, 709.78, 709.79, 745.1, 746])
+    anywhere = random.integers(2**64, size=100_000, dtype="uint64").view("float64")
+    x = np.concatenate([anywhere, random.normal(0, 3, 100_000), random.uniform(-750, 750, 50_000), edges, -edges])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(np.longdouble)).astype("float64")
+    got, is_finite = function(f"def @main(%x: Tensor[(?), float64]) {{ {name}(%x) }}")(x), np.isfinite(expected)
+    np.testing.assert_array_equal(got[~is_finite], expected[~is_finite])
+    assert np.abs(got[is_finite].view("int64") - expected[is_finite].view("int64")).max() <= 3
+
+
 FLOAT16 = """
 import batonvm, numpy as np
 executable = batonvm.compile(batonvm.parse('''

@@ -24,35 +24,39 @@ from ...passes.machinery.aliases import Aliases
 from ...passes.type_rules.kernel_calls import in_kernel_order
 from . import instructions as op
 from .instructions import Code, Instruction, Reg
-from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kernel_rep, rep_of
+from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kernel_rep, pack_of, packed_reps, rep_of
 from .moves import with_early_moves
 from .outlines import head_of
 from .program import Origin, Program, Routine
 from .python_callers import python_callers
 from .recipes import kernel_call
+from .references import with_direct_references
 from .reuse import with_reuse
 from .variants import with_variants
 
+_PACKED_LENGTHS = range(2, 33)
 
-def generate(module: Module, entries: Sequence[str]) -> Program:
-    """The program for these functions and all that they use."""
+
+def generate(module: Module, entries: Sequence[str], keeps_references: bool = False) -> Program:
+    """The program for these functions and all that they use. With `keeps_references`, no fault leaves one empty."""
     with deep_recursion():
-        return _Generator(module, entries).program
+        return _Generator(module, entries, keeps_references).program
 
 
 class _Generator:
-    def __init__(self, module: Module, entries: Sequence[str]) -> None:
+    def __init__(self, module: Module, entries: Sequence[str], keeps_references: bool) -> None:
         self.module, self.free, self.aliases = module, FreeVariables(), Aliases(module)
         functions = {name: f for name, f in reachable(entries, module.functions).items() if not f.is_primitive}
         self.numbers = {name: number for number, name in enumerate(functions)}
-        self.results = _result_reps(functions, module)
+        self.results = _result_reps(functions, module, entries)
         self.program = Program(Layouts(module), entries={name: self.numbers[name] for name in entries})
         self._positions: dict[Hashable, int] = {}  # of kernels and of constants
         self._closures: list[Routine] = []
         routines = [_Writer(self, self.results[name]).function(name, f) for name, f in functions.items()]
         for arity, (function, callee) in python_callers(module, entries).items():
             self.program.python_callers[arity] = self.closure(function, [callee])
-        routines = [with_early_moves(each, self.program.layouts) for each in routines + self._closures]
+        routines = [with_direct_references(each, self.program, self.kernel) for each in routines + self._closures]
+        routines = [with_early_moves(each, self.program.layouts, not keeps_references) for each in routines]
         self.program.routines = [with_reuse(each, self.program.kernels) for each in with_variants(routines)]
 
     def site(self, *spans: Span | None) -> int:
@@ -88,12 +92,22 @@ def _tail_callees(block: Block) -> list[Expr]:
     return [value.callee for value in expr.tail_values(block) if isinstance(value, expr.Call)]
 
 
-def _result_reps(functions: dict[str, Function], module: Module) -> dict[str, Rep]:
+def _result_rep(type: Type, module: Module) -> Rep:
+    """For one that is only taken apart."""
+    is_packed = isinstance(type, TupleType) and len(type.fields) in _PACKED_LENGTHS and not type.variables
+    return (
+        pack_of([rep_of(field, module) for field in type.parts])
+        if is_packed and not module.is_relax
+        else rep_of(type, module)
+    )
+
+
+def _result_reps(functions: dict[str, Function], module: Module, entries: Sequence[str]) -> dict[str, Rep]:
     """A function that tail-calls one that returns an object must return an object too, even for a scalar.
 
     The other way round it calls, boxes and returns. That cannot pile up, as the callee never tail-calls back.
     """
-    reps = {name: rep_of(function.result_type, module) for name, function in functions.items()}
+    reps = {name: (rep_of if name in entries else _result_rep)(f.result_type, module) for name, f in functions.items()}
     tail_callers: defaultdict[str | None, list[str]] = defaultdict(list)
     for name, function in functions.items():
         for callee in _tail_callees(function.body):
@@ -147,6 +161,8 @@ class _Writer:
             node = waiting.pop()
             if isinstance(node, Var | Function):
                 self._needed_whole.update(self._generator.free.of(node))
+            elif isinstance(node, Block):
+                waiting += [binding.value for binding in node.bindings]
             elif not self._takes_only_fields(node):
                 waiting += children(node)
 
@@ -222,6 +238,23 @@ class _Writer:
         self._fields[var] = [self._as(reg, rep) for reg, rep in zip(fields, reps, strict=True)]
         return None
 
+    def _unpacked(self, var: Var, result: Reg | None) -> Reg | None:
+        if result is None or not (reps := packed_reps(self._reps[result])):
+            return result
+        self._code.append(op.Unpack(fields := tuple(map(self._new, reps)), result))
+        return self._tuple(var, list(fields))
+
+    def _result_as(self, atom: Expr, rep: Rep) -> Reg:
+        if reps := packed_reps(rep):
+            return self._define(rep, op.Pack, tuple(map(self._as, self._all_fields(atom), reps)))
+        if atom in self._fields:
+            return self._make(
+                OBJECT,
+                self._layouts.of(head_of(self._module.type_of(atom)), len(self._fields[atom])),
+                self._fields[atom],
+            )
+        return self._as(self._atom(atom), rep)
+
     # Blocks
 
     def _block(self, block: Block, yields: Rep | None) -> None:
@@ -233,9 +266,11 @@ class _Writer:
                 return self._code.append(op.FailMatch(self._site()))
             if binding is last and self._leaves(value):
                 return
-            if (reg := self._value(binding)) is not None:
+            if binding.var is block.result and not packed_reps(yields or self._result):
+                self._needed_whole.add(binding.var)
+            if (reg := self._unpacked(binding.var, self._value(binding))) is not None:
                 self._name(binding.var, self._as(reg, self._rep(binding.var)))
-        result = self._as(self._atom(block.result), yields or self._result)
+        result = self._result_as(block.result, yields or self._result)
         self._code.append(op.Yield(result) if yields else op.Return(result))
 
     def _leaves(self, value: Expr) -> bool:
@@ -270,7 +305,10 @@ class _Writer:
             case expr.Call(callee):
                 return self._call(value, self._new(self._callee_rep(callee) or OBJECT))
             case expr.If() | expr.Match():
-                return self._branch(value, self._new(self._rep(var)))
+                return self._branch(
+                    value,
+                    self._new(self._rep(var) if var in self._needed_whole else _result_rep(var.type, self._module)),
+                )
             case expr.Tuple(fields):
                 return self._tuple(var, [self._atom(field) for field in fields])
             case expr.Projection(whole, index):

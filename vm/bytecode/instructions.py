@@ -117,12 +117,28 @@ class Make(Instruction):
 
 @instruction
 class GetField(Instruction):
-    """dst := field `index` of obj, for as long as obj lives"""
+    """dst := field `index` of obj, for as long as obj lives and that field stays"""
 
     dst: Annotated[Reg, Role.LENDS]
     obj: Annotated[Reg, Role.BORROWS]
     layout: Layout
     index: int
+
+
+@instruction
+class Pack(Instruction):
+    """dst := these values, as the result of a branch or a function that is no object"""
+
+    dst: Annotated[Reg, Role.DEFINES]
+    fields: Annotated[Regs, Role.CONSUMES]
+
+
+@instruction
+class Unpack(Instruction):
+    """dsts := the values that src packs"""
+
+    dsts: Annotated[Regs, Role.DEFINES]
+    src: Annotated[Reg, Role.CONSUMES]
 
 
 @instruction
@@ -141,6 +157,14 @@ class WriteRef(Instruction):
     src: Annotated[Reg, Role.CONSUMES]
     may_cycle: bool = True
     site: int = 0
+
+
+@instruction
+class Unshare(Instruction):
+    """The tensor in ref := a copy of it, unless nothing else holds it and a kernel may overwrite it"""
+
+    ref: Annotated[Reg, Role.BORROWS]
+    site: int
 
 
 @instruction

@@ -9,6 +9,7 @@ Generic code sees only `OBJECT`s.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -65,6 +66,15 @@ Head: TypeAlias = Kind | Constructor | ClosureCode | Primitive | Text | str
 
 def rep_of(type: Type, module: Module) -> Rep:
     return OBJECT if is_counted(type, module) else type.dtype if isinstance(type, TensorType) else ENUM
+
+
+def pack_of(reps: Iterable[Rep]) -> Rep:
+    """For a register that holds the fields of a tuple, and has no count of its own."""
+    return f"({' '.join(reps)})"
+
+
+def packed_reps(rep: Rep) -> list[Rep]:
+    return rep[1:-1].split() if rep.startswith("(") else []
 
 
 def kernel_rep(type: Type) -> Rep:

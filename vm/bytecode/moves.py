@@ -12,10 +12,10 @@ from .program import Routine
 
 _HORIZON = 64  # instructions in which the write to a reference is looked for
 # After one of these, other code may have looked at a reference.
-_LOOKS = op.ReadRef, op.WriteRef, op.Call, op.CallClosure, op.CallHost, op.If, op.Switch
+_LOOKS = op.ReadRef, op.WriteRef, op.Unshare, op.Call, op.CallClosure, op.CallHost, op.If, op.Switch
 
 
-def with_early_moves(routine: Routine, layouts: Layouts) -> Routine:
+def with_early_moves(routine: Routine, layouts: Layouts, empties_references: bool) -> Routine:
     """Takes code without counts."""
     registers, later = list(routine.registers), _projections(routine)
 
@@ -29,7 +29,11 @@ def with_early_moves(routine: Routine, layouts: Layouts) -> Routine:
                 hoisted[instruction.obj] = later[instruction.obj]
             else:
                 done.append(instruction)
-            if isinstance(instruction, op.ReadRef) and _is_replaced_unseen(instruction, code[at + 1 : at + _HORIZON]):
+            if (
+                empties_references
+                and isinstance(instruction, op.ReadRef)
+                and _is_replaced_unseen(instruction, code[at + 1 : at + _HORIZON])
+            ):
                 done.append(op.Make(unit := len(registers), layouts.of(Kind.TUPLE, 0), (), 0))
                 done.append(op.WriteRef(instruction.ref, unit, may_cycle=False))
                 registers.append(OBJECT)
@@ -64,7 +68,7 @@ def _projections(routine: Routine) -> dict[Reg, list[op.GetField]]:
 
 def _is_replaced_unseen(read: op.ReadRef, following: Code) -> bool:
     """If a kernel fails in between, the call ends, and what it wrote to references is forgotten."""
-    at = next((at for at, each in enumerate(following) if isinstance(each, _LOOKS)), None)
+    at = next((at for at, each in enumerate(following) if _looks(each)), None)
     if at is None or not (isinstance(write := following[at], op.WriteRef) and write.ref == read.ref):
         return False
     parts = {read.dst}
@@ -72,3 +76,9 @@ def _is_replaced_unseen(read: op.ReadRef, following: Code) -> bool:
         if isinstance(each, op.GetField) and each.obj in parts:
             parts.add(each.dst)
     return any(isinstance(each, op.CallKernel) and parts.intersection(each.args) for each in following[:at])
+
+
+def _looks(instruction: Instruction) -> bool:
+    return isinstance(instruction, _LOOKS) or (
+        isinstance(instruction, op.GetField) and instruction.layout.head is Kind.REFERENCE
+    )

@@ -129,7 +129,9 @@ def _passed(recipe: UserRecipe, values: Sequence[Any], wanted: Passing) -> list[
 
 
 def _overwritten(recipe: Recipe | UserRecipe, args: Sequence[np.ndarray]) -> list[np.ndarray]:
-    return _passed(recipe, _by_parameter(recipe, args), Passing.OVERWRITTEN) if isinstance(recipe, UserRecipe) else []
+    if isinstance(recipe, Recipe):
+        return [args[recipe.updated or 0]] if recipe.overwrites else []
+    return _passed(recipe, _by_parameter(recipe, args), Passing.OVERWRITTEN)
 
 
 def _of_user_kernel(recipe: UserRecipe, args: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:

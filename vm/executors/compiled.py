@@ -35,15 +35,21 @@ KEPT_VARIANTS = 64  # of one function or operator; each holds a few hundred kilo
 
 
 def compile_program(
-    module: Module, entries: Sequence[str], verify: bool = False, passes: Iterable[Pass] = COMPILING
+    module: Module,
+    entries: Sequence[str],
+    verify: bool = False,
+    passes: Iterable[Pass] = COMPILING,
+    keeps_references: bool = False,
 ) -> Program:
     module = for_entries(entries, module)
-    program = generate(run_passes(module, passes, verify), entries)
+    program = generate(run_passes(module, passes, verify), entries, keeps_references)
     program.guards_sizes = may_have_false_sizes(module)
     return program
 
 
 class CompiledExecutor(Executor):
+    keeps_references = False  # whether they can be read after a fault
+
     def __init__(
         self,
         module: Module,
@@ -63,7 +69,7 @@ class CompiledExecutor(Executor):
     def program(self) -> Program:
         if self._saved:
             return self._saved.program
-        return compile_program(self._module, list(self.entries), self._verify, self._passes)
+        return compile_program(self._module, list(self.entries), self._verify, self._passes, self.keeps_references)
 
     @cached_property
     def conventions(self) -> Conventions:

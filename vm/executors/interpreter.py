@@ -183,6 +183,19 @@ class Interpretation:
             raise InternalError(f"a {registers[get.obj].layout} is read as a {get.layout}")
         registers[get.dst] = registers[get.obj].fields[get.index]
 
+    def _pack(self, pack: op.Pack, registers: list[Any]) -> None:
+        registers[pack.dst] = tuple(_read(registers, pack.fields))
+
+    def _unpack(self, unpack: op.Unpack, registers: list[Any]) -> None:
+        for dst, value in zip(unpack.dsts, registers[unpack.src], strict=True):
+            registers[dst] = value
+
+    def _unshare(self, unshare: op.Unshare, registers: list[Any]) -> None:
+        (tensor,) = (cell := _alive(registers[unshare.ref])).fields
+        if tensor.count != 1:
+            cell.fields[0] = self._new(tensor.layout, [tensor.fields[0].copy()])
+            self._drop(tensor)
+
     def _read_ref(self, read: op.ReadRef, registers: list[Any]) -> None:
         registers[read.dst] = _retained(_alive(registers[read.ref]).fields[0])
 
@@ -265,18 +278,18 @@ class Interpretation:
         self._frames[-1].waiting, self._frames[-1].call = dst, call
         return self._frames[-1]
 
-    def invoke(self, dst: Reg | None, number: int, args: list[Any], site: int) -> None:
+    def _invoke(self, dst: Reg | None, number: int, args: list[Any], site: int) -> None:
         depth = self._suspend(dst, site).depth + (dst is not None)
         if depth > MAX_INTERPRETED_DEPTH:
             raise self._fault(TOO_DEEP, site)
         self._push(number, args, depth)
 
     def _call(self, call: op.Call, registers: list[Any]) -> None:
-        self.invoke(call.dst, call.function, _read(registers, call.args), call.site)
+        self._invoke(call.dst, call.function, _read(registers, call.args), call.site)
 
     def _call_closure(self, call: op.CallClosure, registers: list[Any]) -> None:
         args = _read(registers, (call.closure, *call.args))
-        self.invoke(call.dst, args[0].layout.head.function, args, call.site)
+        self._invoke(call.dst, args[0].layout.head.function, args, call.site)
 
     def _branch(self, dst: Reg | None, code: op.Code) -> None:
         frame = self._suspend(dst)

@@ -1,4 +1,4 @@
-"""How routines take their arguments in machine code."""
+"""How routines take their arguments and give their results in machine code."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from ...kernels.llvm import FunctionText
 from ..bytecode import instructions as op
-from ..bytecode.layouts import OBJECT, Rep
+from ..bytecode.layouts import OBJECT, Rep, pack_of, packed_reps
 from ..bytecode.program import Program
 from ..runtime.fields import Field
 from .native_module import from_word, load_words, rep_type, store_word, to_word
 
 _REGISTER_ARGUMENTS = 5  # further ones go through the context
+_REGISTER_RESULTS = 2  # likewise
 ANY_CLOSURE = -1  # in the place of the number of a routine
 
 
@@ -52,3 +53,38 @@ class Conventions:
             values = [from_word(out, value, rep) for value, rep in zip(values, reps, strict=False)]
         further = load_words(out, "%context", reps[_REGISTER_ARGUMENTS:], Field.ARGUMENTS + _REGISTER_ARGUMENTS)
         return ", ".join(["ptr %context", *params]), values + further
+
+
+def packed(out: FunctionText, rep: Rep, values: Sequence[str]) -> str:
+    whole = "poison"
+    for at, (own, value) in enumerate(zip(packed_reps(rep), values, strict=True)):
+        whole = out.value(f"insertvalue {rep_type(rep)} {whole}, {rep_type(own)} {value}, {at}")
+    return whole
+
+
+def unpacked(out: FunctionText, rep: Rep, whole: str) -> list[str]:
+    return [out.value(f"extractvalue {rep_type(rep)} {whole}, {at}") for at in range(len(packed_reps(rep)))]
+
+
+def _in_registers(result: Rep) -> Rep:
+    return pack_of(reps[:_REGISTER_RESULTS]) if (reps := packed_reps(result)) else result
+
+
+def result_type(result: Rep) -> str:
+    return rep_type(_in_registers(result))
+
+
+def returned(out: FunctionText, result: Rep, value: str) -> str:
+    if _in_registers(result) == result:
+        return value
+    fields = unpacked(out, result, value)
+    for at, rep in list(enumerate(packed_reps(result)))[_REGISTER_RESULTS:]:
+        store_word(out, "%context", Field.ARGUMENTS + at, fields[at], rep)
+    return packed(out, _in_registers(result), fields[:_REGISTER_RESULTS])
+
+
+def received_result(out: FunctionText, result: Rep, value: str) -> str:
+    if _in_registers(result) == result:
+        return value
+    further = load_words(out, "%context", packed_reps(result)[_REGISTER_RESULTS:], Field.ARGUMENTS + _REGISTER_RESULTS)
+    return packed(out, result, [*unpacked(out, _in_registers(result), value), *further])

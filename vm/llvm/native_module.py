@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from ...base import progress
@@ -14,13 +14,16 @@ from ...kernels.codegen import passed_type, returned_type, write_kernel
 from ...kernels.jit import vector_unit
 from ...kernels.llvm import FunctionText, ModuleText, Unit, value_type
 from ...kernels.lowering import Recipe, lower
+from ...kernels.operands import Opener, opened_params
 from ...kernels.unit_strides import with_unit_strides
-from ..bytecode.layouts import Rep
+from ..bytecode.layouts import Rep, packed_reps
 from ..bytecode.program import Program
 from ..runtime.library import runtime
 
 
 def rep_type(rep: Rep) -> str:
+    if fields := packed_reps(rep):
+        return f"{{{', '.join(map(rep_type, fields))}}}"
     return value_type(rep) if rep in DTYPES else "i64"
 
 
@@ -53,11 +56,13 @@ class NativeModule:
         self.text = ModuleText()
         self.messages: dict[str, int] = {}
         self.kernels: list[Kernel] = []
+        self._opened: list[dict[object, bool]] = []
         self.checking_kernels: set[int] = set()  # those that can fail
         with deep_recursion(), targeting(vector_unit()):
             for number, recipe in enumerate(program.kernels):
                 progress.now(f"kernel {number + 1} of {len(program.kernels)}")
                 self.kernels.append(kernel := lower(recipe))
+                self._opened.append(opened_params(kernel))
                 kernel = with_unit_strides(kernel) if isinstance(recipe, Recipe) else kernel
                 write_kernel(self.text, f"kernel{number}", kernel, partial(self._kernel_message, number), check_bounds)
 
@@ -68,14 +73,30 @@ class NativeModule:
     def message_number(self, message: str) -> int:
         return self.messages.setdefault(message, len(self.messages))
 
+    def operands(self, opener: Opener, number: int, site: str, args: Mapping[int, str]) -> list[str]:
+        """The text of these arguments of a kernel, by their positions."""
+        params, opened = self.kernels[number].params, self._opened[number]
+        return [
+            opener.arguments(arg, len(param.shape), opened[param], site)  # type: ignore[union-attr]
+            if (param := params[at]) in opened
+            else f"{passed_type(param)} {arg}"
+            for at, arg in args.items()
+        ]
+
     def call_kernel(
-        self, out: FunctionText, number: int, site: str, args: Sequence[str], spent: str = "0"
+        self,
+        out: FunctionText,
+        number: int,
+        site: str,
+        args: Sequence[str],
+        spent: str = "0",
+        opener: Opener | None = None,
     ) -> list[str]:
-        kernel = self.kernels[number]
+        kernel, opener = self.kernels[number], Opener(out, opener)
         args = [*args, spent][: len(kernel.params)]  # one that can reuse an operand has a further parameter
-        operands = [f"{passed_type(param)} {arg}" for param, arg in zip(kernel.params, args, strict=True)]
-        type = returned_type(kernel)
+        operands, type = self.operands(opener, number, site, dict(enumerate(args))), returned_type(kernel)
         results = out.value(f"call {type} @kernel{number}({', '.join(['ptr %context', f'i32 {site}', *operands])})")
+        opener.close()
         return [out.value(f"extractvalue {type} {results}, {position}") for position in range(len(kernel.results))]
 
     def units(self) -> list[Unit]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from itertools import count
 from typing import NamedTuple
 
 from ...base.errors import known_as
 from ...base.ordering import dependencies_first
 from ...ir.dtypes import BYTES, DTYPES, as_bits
-from ...kernels.abi import TensorWord
+from ...kernels.abi import Holding, TensorWord
 from ...kernels.llvm import FunctionText, literal
+from ...kernels.operands import Opener
 from ..bytecode import instructions as op
 from ..bytecode.instructions import Code, Reg
 from ..bytecode.layouts import ENUM, OBJECT, ClosureCode, Layout
@@ -22,14 +24,16 @@ from ..runtime.library import template
 from . import drops
 from .call_stack import CallStack
 from .casts import branch_on_outline, layout_number
-from .conventions import ANY_CLOSURE, Conventions
+from .conventions import ANY_CLOSURE, Conventions, packed, received_result, result_type, returned, unpacked
 from .holes import Hole, holes_of
 from .native_module import NativeModule, from_word, load_words, rep_type, store_word, to_word
+from .tight_loops import ROUNDS_BETWEEN_POLLS, TightLoop, tight_loop
 
 # LLVM's optimiser takes more than linear time in the length of a function. A longer routine is an unrolled model,
 # whose time goes into its kernels, so it becomes a plain list of calls. One that loops is worth more effort.
 _MAX_OPTIMISED_INSTRUCTIONS = 1_000
 _MAX_OPTIMISED_INSTRUCTIONS_OF_A_LOOP = 6_000
+_MAX_INLINED_LOOP = 24
 _MAX_UNCHECKED_FRAMES = 16
 _MAX_WAITING_HOLES = 1 << 26  # more calls than the stack would hold
 
@@ -46,6 +50,8 @@ class _Whole(NamedTuple):
     fallible: set[int]
     requests: dict[op.Instruction, int]
     has_drop: bool
+    loops: list[TightLoop | None]
+    kept_apart: set[int]
 
 
 def translate(program: Program) -> NativeModule:
@@ -56,7 +62,11 @@ def translate(program: Program) -> NativeModule:
     native.text.declare("@constants = external constant i64")
     requests: dict[op.Instruction, int] = {request: number for number, request in enumerate(program.requests())}
     fallible = _fallible_callees(program, native.checking_kernels)
-    whole = _Whole(native, program, Conventions(program), fallible, requests, drops.write_drop(native.text, program))
+    loops, has_drop = list(map(tight_loop, program.routines, count())), drops.write_drop(native.text, program)
+    whole = _Whole(
+        native, program, Conventions(program), fallible, requests, has_drop, loops, _kept_apart(program, loops)
+    )
+    native.text.has_checked_loops = any(map(_indexes_tensors, program.routines, loops))
     for number, unchecked in enumerate(_unchecked_callees(program)):
         _Translator(whole, number, unchecked).write()
     for number in callable_routines(program):
@@ -79,6 +89,22 @@ def _unchecked_callees(program: Program) -> list[set[int]]:
         band = heights[number] // _MAX_UNCHECKED_FRAMES
         unchecked[number] = {callee for callee, height in below.items() if height // _MAX_UNCHECKED_FRAMES == band}
     return unchecked
+
+
+def _kept_apart(program: Program, loops: Sequence[TightLoop | None]) -> set[int]:
+    """The loops that are not inlined, since LLVM's time grows faster than a function does, and a call costs them little."""
+
+    def is_apart(number: int, routine: Routine) -> bool:
+        is_small = sum(1 for _ in routine.instructions()) <= _MAX_INLINED_LOOP
+        return number in routine.callees() and not is_small and not _indexes_tensors(routine, loops[number])
+
+    return {number for number, routine in enumerate(program.routines) if is_apart(number, routine)}
+
+
+def _indexes_tensors(routine: Routine, loop: TightLoop | None) -> bool:
+    return loop is not None and any(
+        reg in loop.fixed and routine.registers[reg] == OBJECT for call in loop.kernels for reg in call.args
+    )
 
 
 def _fallible_callees(program: Program, checking_kernels: set[int]) -> set[int]:
@@ -127,7 +153,16 @@ class _Join(NamedTuple):
 
 class _Translator:
     def __init__(self, whole: _Whole, number: int, unchecked: set[int]) -> None:
-        self._native, self._program, self._conventions, self._fallible, self._requests, self._has_drop = whole
+        (
+            self._native,
+            self._program,
+            self._conventions,
+            self._fallible,
+            self._requests,
+            self._has_drop,
+            loops,
+            self._kept_apart,
+        ) = whole
         self._number, self._unchecked = number, unchecked
         self._routine, self._out = self._program.routines[number], FunctionText(self._native.text)
         self._call_stack = CallStack(self._out)
@@ -141,25 +176,58 @@ class _Translator:
         # One link of the call stack can stand for many calls, but only at one site.
         if number in self._fallible and len(self._holes) > 1:
             self._holes = {}
+        self._loop = None if self._is_huge or self._holes else loops[number]
+        self._done_ahead: set[op.Instruction] = set()
+        self._opener = Opener(self._out)  # ahead of the loop
 
     def write(self) -> None:
         out, reps = self._out, self._param_reps
         params, args = self._conventions.received(out, self._number, reps)
         if self._holes:
             self._start_without_holes()
-        self._restart(args)
+        if self._loop:
+            self._start_loop(args)
+        else:
+            self._restart(args)
         out.start("start")
         for reg, slot in enumerate(self._param_slots):
-            self._values[reg] = out.value(f"load {rep_type(reps[reg])}, ptr {slot}")
+            self._values.setdefault(reg, out.value(f"load {rep_type(reps[reg])}, ptr {slot}"))
         self._code(self._routine.code)
-        signature = f"internal {rep_type(self._routine.result)} @routine{self._number}({params})"
-        self._out.finish(signature, self._routine.name, is_optimised=not self._is_huge)
+        signature = f"internal {result_type(self._routine.result)} @routine{self._number}({params})"
+        self._out.finish(signature, self._routine.name, is_optimised=not self._is_huge, is_streaming=True)
 
-    def _restart(self, args: Sequence[str]) -> None:
+    def _start_loop(self, args: Sequence[str]) -> None:
+        """The rounds run in strips, with a poll between two."""
+        out, (fixed, ahead, kernels) = self._out, known_as(TightLoop, self._loop)
+        self._values.update({reg: value for reg, value in enumerate(args) if reg in fixed})
+        self._code(tuple(ahead))
+        self._done_ahead.update(ahead)
+        for call in kernels:
+            tensors = {at: self._values[reg] for at, reg in enumerate(call.args) if reg in fixed}
+            self._native.operands(self._opener, call.kernel, str(call.site), tensors)
+        self._rounds_left = out.stack_slot("i64")
+        self._restart(args, "strip")
+        out.start("strip")
+        out.do(f"store i64 {ROUNDS_BETWEEN_POLLS}, ptr {self._rounds_left}")
+        out.do("br label %start")
+
+    def _next_round(self, call: op.Call) -> None:
+        out, args = self._out, [self._values[arg] for arg in call.args]
+        store_word(
+            out, self._rounds_left, 0, left := out.value(f"add nsw i64 {self._word(self._rounds_left, 0)}, -1"), OBJECT
+        )
+        goes_on, ends = out.branch(out.value(f"icmp ne i64 {left}, 0"))
+        out.start(goes_on)
+        self._restart(args)
+        out.start(ends)
+        self._check_stack(call.site)
+        self._restart(args, "strip")
+
+    def _restart(self, args: Sequence[str], label: str = "start") -> None:
         self._call_stack.mend()
         for value, rep, slot in zip(args, self._param_reps, self._param_slots, strict=True):
             self._out.do(f"store {rep_type(rep)} {value}, ptr {slot}")
-        self._out.do("br label %start")
+        self._out.do(f"br label %{label}")
 
     def _code(self, code: Code) -> None:
         if code and isinstance(code[-1], op.FailMatch):  # the whole heap is about to be emptied
@@ -167,7 +235,8 @@ class _Translator:
         for instruction in code:
             if isinstance(instruction, op.Call) and (hole := self._holes.get(instruction)):
                 return self._leave_hole(instruction, hole)
-            getattr(self, f"_{instruction.mnemonic}")(instruction)
+            if instruction not in self._done_ahead:
+                getattr(self, f"_{instruction.mnemonic}")(instruction)
 
     def _rep(self, reg: Reg) -> str:
         return self._routine.registers[reg]
@@ -242,6 +311,25 @@ class _Translator:
         self._values[read.dst] = self._word(self._pointer(read.ref), 1)
         self._retain(op.Retain(read.dst))
 
+    def _unshare(self, unshare: op.Unshare) -> None:
+        out = self._out
+        tensor = out.value(f"inttoptr i64 {self._word(self._pointer(unshare.ref), 1)} to ptr")
+        is_shared, holding = (
+            out.value(f"icmp ne i32 {out.value(f'load i32, ptr {tensor}')}, 1"),
+            self._word(tensor, TensorWord.HOLDING),
+        )
+        others = [out.value(f"icmp ne i64 {holding}, {each}") for each in (Holding.OWN, Holding.GIVEN_UP)]
+        with out.when(out.value(f"or i1 {is_shared}, {out.value(f'and i1 {others[0]}, {others[1]}')}")):
+            out.do(f"call void @unshare(ptr %context, i32 {unshare.site}, i64 {self._values[unshare.ref]}) cold")
+
+    def _pack(self, pack: op.Pack) -> None:
+        self._values[pack.dst] = packed(self._out, self._rep(pack.dst), [self._values[reg] for reg in pack.fields])
+
+    def _unpack(self, unpack: op.Unpack) -> None:
+        self._values.update(
+            zip(unpack.dsts, unpacked(self._out, self._rep(unpack.src), self._values[unpack.src]), strict=True)
+        )
+
     def _write_ref(self, write: op.WriteRef) -> None:
         cell = self._pointer(write.ref)
         old = self._word(cell, 1)
@@ -279,17 +367,20 @@ class _Translator:
         if call.kernel in self._native.checking_kernels:
             self._call_stack.mend()
         args, spent = [self._values[arg] for arg in call.args], "0" if call.spent is None else self._values[call.spent]
-        results = self._native.call_kernel(self._out, call.kernel, str(call.site), args, spent)
+        results = self._native.call_kernel(self._out, call.kernel, str(call.site), args, spent, self._opener)
         for dst, result in zip(call.dsts, results, strict=True):
             self._values[dst] = result
 
     def _call(self, call: op.Call) -> None:
+        if self._loop and call.dst is None and call.function == self._number:
+            return self._next_round(call)
         if is_checked := call.function not in self._unchecked:
             self._check_stack(call.site)
         if call.dst is None and call.function == self._number:
             return self._restart([self._values[arg] for arg in call.args])
         result = self._program.routines[call.function].result
-        self._invoke(call, call.function, f"{rep_type(result)} @routine{call.function}", call.args, not is_checked)
+        may_inline = not is_checked and call.function not in self._kept_apart
+        self._invoke(call, call.function, f"{result_type(result)} @routine{call.function}", call.args, may_inline)
 
     def _call_closure(self, call: op.CallClosure) -> None:
         out = self._out
@@ -313,26 +404,29 @@ class _Translator:
         elif callee in self._fallible:
             self._call_stack.mend()
         values, reps = [self._values[arg] for arg in args], [self._rep(arg) for arg in args]
+        if dst is None:
+            self._opener.close()
         passed = self._conventions.passed(self._out, callee, values, reps)
         call = f"call {code}({passed}){'' if may_inline else ' noinline'}"
         if dst is not None:  # LLVM could make a loop of `1 + f(x)`, and endless recursion would then never fail
-            self._values[dst] = self._out.value(f"notail {call}")
+            self._values[dst] = received_result(self._out, self._rep(dst), self._out.value(f"notail {call}"))
             return
         if self._holes:
             has_hole, has_none = self._out.branch(self._out.value(f"icmp ne i64 {self._word(self._hole_count, 0)}, 0"))
             self._out.start(has_hole)
             self._finish_with(self._out.value(f"notail {call}"))
             self._out.start(has_none)
-        self._out.do(f"ret {rep_type(self._routine.result)} {self._out.value(f'musttail {call}')}")
+        self._out.do(f"ret {result_type(self._routine.result)} {self._out.value(f'musttail {call}')}")
 
     def _return(self, instruction: op.Return) -> None:
+        self._opener.close()
         self._finish_with(self._values[instruction.src])
 
     def _finish_with(self, result: str) -> None:
         if self._holes:
             self._fill_hole(result)
             result = self._word(self._root, 0)
-        self._out.do(f"ret {rep_type(self._routine.result)} {result}")
+        self._out.do(f"ret {result_type(self._routine.result)} {returned(self._out, self._routine.result, result)}")
 
     def _fail_match(self, fail: op.FailMatch) -> None:
         self._call_stack.mend()

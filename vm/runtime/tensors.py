@@ -11,7 +11,7 @@ from ...kernels.abi import Holding, TensorWord
 from .dialect import Int32, Pointer, exchange, half, inlined, native, public, word
 from .fields import SMALL_BYTES, Field
 from .heap import is_tensor
-from .outside import allocate, memcpy, retain
+from .outside import allocate, memcpy, release, retain
 
 _LOG_BYTES = sum((BYTES[dtype].bit_length() - 1) << 2 * number for number, dtype in enumerate(DTYPES))  # two bits each
 _APPENDS_BEFORE_ROOM = 2  # so that what is joined only once or twice stays compact
@@ -219,3 +219,11 @@ def writable(context: Pointer, site: Int32, object: int) -> int:
             return _copy(context, site, object, 0, 0)
     retain(object)
     return object
+
+
+@public
+def unshare(context: Pointer, site: Int32, reference: int) -> None:
+    """For a tensor that is not plainly alone."""
+    if not _is_alone(tensor := word[reference, 1]) or not word[tensor, TensorWord.DATA]:
+        word[reference, 1] = _copy(context, site, tensor, 0, 0)
+        release(context, tensor)
