@@ -89,7 +89,7 @@ def load(
     """
     if Path(path).suffix.lower() == ".onnx" and not is_saved_executable(Path(path)):
         return _load_onnx(Path(path), params, module)
-    return _checked(read_module(Path(path), module), params, entry)
+    return checked(read_module(Path(path), module), params, entry)
 
 
 def parse(text: str, params: Params = None, *, entry: str = "main", module: str | None = None) -> Module:
@@ -97,10 +97,10 @@ def parse(text: str, params: Params = None, *, entry: str = "main", module: str 
     if not isinstance(text, str):
         raise TypeError(f"parse takes text, not a {type(text).__name__}; load reads a file")
     source = Source("<text>", re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
-    return _checked(parse_module(source, module), params, entry)
+    return checked(parse_module(source, module), params, entry)
 
 
-def _checked(module: ir.Module, params: Params, entry: str) -> Module:
+def checked(module: ir.Module, params: Params, entry: str) -> Module:
     binding = [] if params is None else [normalize, partial(_with_params, params=params, entry=entry)]
     return Module(run_passes(run_passes(module, binding), CHECKING, verification_is_on()))
 
@@ -121,7 +121,7 @@ def _load_onnx(path: Path, params: Params, name: str | None) -> Module:
         return {var: weight_array(var, value, origin, checker) for var, value in given.items()}
 
     module = read_onnx(path, None if params is None else partial(tensors, params), name)
-    return _checked(module, others or None, "main")
+    return checked(module, others or None, "main")
 
 
 def _read_weights(params: _Weights) -> tuple[dict[str, Any], str]:
@@ -140,13 +140,13 @@ def _checker(module: ir.Module) -> Checker:
         function = Function(pvector([Var("value", type)]), as_block(Tuple(pvector())), UNIT, generic)
         return Executor(ir.Module(pmap({"main": function}), module.types, is_relax=module.is_relax), ["main"])["main"]
 
-    def checked(value: Any, type: Type) -> Any:
+    def checked_value(value: Any, type: Type) -> Any:
         try:
             return taking(type).checked_arguments([value])[0]
         except ExecutionError as misfit:
             raise CompileError(misfit.message.partition(": ")[2]) from None
 
-    return checked
+    return checked_value
 
 
 def create_executor(module: Module, kind: str = "vm") -> Executable:

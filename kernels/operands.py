@@ -16,9 +16,9 @@ from .llvm import FunctionText
 
 def is_straight(kernel: Kernel) -> bool:
     """Whether it has no loop and makes no tensor."""
-    nodes = [] if loops.outer_loops(kernel.body) else list(loops.walk(*kernel.body))
-    makes_tensor = any(isinstance(node, loops.Allocate) and node.buffer.shape for node in nodes)
-    return bool(nodes) and not makes_tensor and not any(isinstance(each, Buffer) for each in kernel.results)
+    if loops.outer_loops(kernel.body) or any(isinstance(each, Buffer) for each in kernel.results):
+        return False
+    return not any(isinstance(node, loops.Allocate) and node.buffer.shape for node in loops.walk(*kernel.body))
 
 
 def opened_params(kernel: Kernel) -> dict[Any, bool]:

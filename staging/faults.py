@@ -18,8 +18,8 @@ _MAX_FRAMES = 200
 
 def as_python_error(fault: ExecutionError, classes: Mapping[str, type[BaseException]]) -> BaseException:
     kind, args = _class_and_arguments(fault.message, {**_BUILT_IN, **classes})
-    if kind is CompileError:
-        return CompileError(args[0], fault.span)
+    if kind in (CompileError, ExecutionError):
+        return kind(args[0], fault.span)
     if fault.span and function_around(fault.span) is None:  # it is in a loaded model
         return fault
     error = kind(*args)

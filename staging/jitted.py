@@ -20,7 +20,8 @@ from ..frontend.python.reader import Call, Translation, read
 from ..frontend.python.samples import Samples
 from ..frontend.python.scopes import NeedsConstantError
 from ..frontend.python.sources import definition_of
-from .specialisation import Misfit, Specialisation, checked_module
+from .lowering import lowered
+from .specialisation import Misfit, Specialisation
 
 _KEPT_SPECIALISATIONS = 64  # for one way to pass the arguments
 _Arguments = Mapping[Hashable, Any]  # by position or by keyword
@@ -131,12 +132,10 @@ class Jitted:
 
     def lower(self, /, *args: Any, **named: Any) -> Module:
         """The program for such arguments. The globals that it reads are bound to their present values."""
-        from .lowering import with_globals_bound
-
         arguments = dict(enumerate(args)) | named
         names = self._names(arguments)
         _, translation = self._translated(arguments, names, self._observed(Samples(), arguments, names))
-        return Module(with_globals_bound(checked_module(translation), translation))
+        return lowered(translation)
 
     def compiled_callee(self) -> tuple[Any, ...]:
         """What other compiled code calls in its place."""

@@ -10,7 +10,6 @@ from ..frontend.python.forms import Form
 from ..frontend.python.kinds import Items
 from ..frontend.python.reader import Call, Translation
 from ..frontend.python.samples import Samples
-from ..ir.module import Module
 from ..passes.pipeline import CHECKING, run_passes, verification_is_on
 from ..vm.boundary.context import borrowed_context
 from ..vm.boundary.crossing import Crossing
@@ -34,10 +33,6 @@ class _Machine(NativeExecutor):
     keeps_references = True
 
 
-def checked_module(translation: Translation) -> Module:
-    return run_passes(translation.module, CHECKING, verification_is_on())
-
-
 class Specialisation:
     def __init__(self, call: Call, samples: Samples, translation: Translation, kind: str) -> None:
         self.call, self.samples, self._translation = call, samples, translation
@@ -47,7 +42,7 @@ class Specialisation:
         self._is_in_two_steps = bool(translation.changes) and kind == "vm"
         entries = ["attempt", "changes"] if self._is_in_two_steps else ["main"]
         self._executor = (_Machine if kind == "vm" else EXECUTORS[kind])(
-            checked_module(translation), entries, verification_is_on()
+            run_passes(translation.module, CHECKING, verification_is_on()), entries, verification_is_on()
         )
         self._executor.checks_leaks = False
         self._make_plans(entries[0])

@@ -38,6 +38,8 @@ class Executable:
     that nobody calls.
     """
 
+    has_compiled_callees = True  # `batonvm.jit` may look its functions up
+
     def __init__(self, module: Module, kind: str, verify: bool, compiled: tuple[Compiled, ...] = ()) -> None:
         """With `compiled`, the module need hold no more than `_interface` leaves of it."""
         self.module, self._kind, self._verify, self._compiled = module, kind, verify, compiled

@@ -17,11 +17,12 @@ from .names import Comprehension, assigned_in
 from .numbers import negation
 from .operations import OPERATIONS, attribute, may_be_false, may_be_true, truth
 from .records import Unfinished, all_fields, is_record, new_dict
-from .scopes import here, refusal, within
+from .scopes import FinalError, here, refusal, within
 from .table import function_for, public_class
 from .values import Display, End, Parts, each, entering, forked, is_known, merged, narrowed
 from .variables import Variables, present_value
 
+_MAX_DEPTH = 1200  # each level takes some of the C stack
 _UNSUPPORTED = {
     ast.Yield: ("a generator", "append to a list, and return that"),
     ast.Try: ("`try`", "test for the case before it fails"),
@@ -42,7 +43,13 @@ class Expressions(Variables):
         if (method := getattr(self, f"_{type(node).__name__.lower()}", None)) is None:
             what, advice = _UNSUPPORTED.get(type(node), (f"Python's {type(node).__name__}", None))
             raise refusal(f"{what} is not supported", advice)
-        result = method(node)
+        if reading.depth > _MAX_DEPTH:
+            raise FinalError("the code and its calls nest too deeply to be compiled", reading.span)
+        reading.depth += 1
+        try:
+            result = method(node)
+        finally:
+            reading.depth -= 1
         reading.span, reading.site = outer
         return result
 

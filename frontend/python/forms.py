@@ -14,7 +14,7 @@ from ...base.ordering import reached
 from ...ir.expr import Constructor
 from ...ir.types import UNIT, DataType, TensorType, TupleType, Type
 from .instances import Layout
-from .kinds import NONE, UNBOUND, Array, Items, Kind, List, Number, Record, Static, Text, Union, members_of
+from .kinds import NONE, UNBOUND, Array, Items, Kind, List, Number, Opaque, Record, Static, Text, Union, members_of
 from .program import SMALL, kinds_within
 from .scopes import here
 from .table import is_library, public_class
@@ -76,7 +76,7 @@ def can_cross(kind: Kind) -> bool:
     if isinstance(kind, Items):
         is_constant = all(isinstance(each, List | Static) for each in kind.items)
         return kind.python_class is tuple or (is_table(kind) and is_constant)
-    return kind != Static(UNBOUND)
+    return kind != Static(UNBOUND) and not isinstance(kind, Opaque)
 
 
 class Forms:
@@ -86,11 +86,12 @@ class Forms:
         self._known: dict[Any, Form] = {}
 
     def of(self, kind: Any) -> Form:
-        if kind not in self._known:
+        key = frozenset(kind.members) if isinstance(kind, Union) and kind.family else kind  # as it has no tag
+        if key not in self._known:
             is_choice = isinstance(kind, Record | Union) or _holds_itself(kind)
-            self._known[kind] = form = Form(kind)
+            self._known[key] = form = Form(kind)
             (self._fill_choice if is_choice else self._fill)(form)
-        return self._known[kind]
+        return self._known[key]
 
     def _fill(self, form: Form) -> Form:
         match kind := form.kind:

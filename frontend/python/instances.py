@@ -16,6 +16,7 @@ from .kinds import is_number_class
 
 MAX_FIXED_KEYS = 64
 _MAX_STATIC_ITEMS = 256
+_IS_WRITTEN_IN_PYTHON = 1 << 9  # of a class: Py_TPFLAGS_HEAPTYPE
 _STATIC_CLASSES = (type, ModuleType, BuiltinFunctionType, np.ufunc, np.dtype, enum.Enum, np.finfo, np.iinfo)
 
 
@@ -29,7 +30,12 @@ class Layout(NamedTuple):
 
 def is_foreign(definition: Any) -> bool:
     """Whether a class or a function is Python's or NumPy's, as opposed to the user's."""
-    module = sys.modules.get(getattr(definition, "__module__", None) or "builtins")
+    home = getattr(definition, "__module__", None) or "builtins"
+    if home == "builtins" and (
+        isinstance(definition, FunctionType) or getattr(definition, "__flags__", 0) & _IS_WRITTEN_IN_PYTHON
+    ):
+        return False  # it was run with no module around it
+    module = sys.modules.get(home)
     top = getattr(module, "__name__", "").partition(".")[0]
     is_standard = top in sys.stdlib_module_names and getattr(module, "__file__", sys.base_prefix).startswith(
         sys.base_prefix
@@ -40,7 +46,13 @@ def is_foreign(definition: Any) -> bool:
 def is_opaque(value: Any) -> bool:
     """Whether the program can only tell it from others, call it, or look up its attributes."""
     is_routine = callable(value) and is_foreign(value if isinstance(value, FunctionType | MethodType) else type(value))
-    return value is None or value is Ellipsis or isinstance(value, _STATIC_CLASSES) or is_routine
+    return (
+        value is None or value is Ellipsis or isinstance(value, _STATIC_CLASSES) or is_routine or is_executable(value)
+    )
+
+
+def is_executable(value: Any) -> bool:
+    return hasattr(type(value), "has_compiled_callees")
 
 
 def is_constant(value: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ...adt.value import ADT
 from ...base.errors import Span
 from ...ir.dtypes import INDEX, NAMES
 from ...ir.types import DataType, RefType, TensorType, Type
@@ -278,6 +279,21 @@ class Record(Kind):
     @property
     def sort(self) -> Hashable:
         return self.of
+
+
+@dataclass(frozen=True)
+class Opaque(Kind):
+    """A data value or a function that a loaded model gave, and that only a model can take."""
+
+    python_class: ClassVar[type] = ADT
+    type: Type
+
+    def types(self) -> list[Type]:
+        return [self.type]
+
+    @property
+    def sort(self) -> Hashable:
+        return self.type
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ import numpy as np
 
 from . import numbers
 from .calls import call, lifted, name_of, outside, plain
-from .instances import is_foreign, is_generator
+from .instances import is_executable, is_foreign, is_generator
 from .kinds import BOOL, NONE, Array, Kind, Static, members_of
 from .numbers import COMPARISONS, evaluated, is_number, is_python_number, negation
 from .records import Unfinished, as_tuple, field_of, is_record, set_field
-from .scopes import failure, refusal
+from .scopes import failure, here, refusal
 from .table import converts, entries, function_for, is_library, public_class
 from .values import Parts, Value, class_of, each, is_among, is_known, kind_of
 
@@ -224,6 +224,8 @@ def get_item(value: Any, key: Any) -> Any:
         is_known(value) and is_known(key) and isinstance(value, str | tuple) and not isinstance(key, tuple)
     ):
         return lifted(evaluated(operator.getitem, plain(value), key))
+    if is_executable(value) and isinstance(key, str):
+        return here().program.once((value, key), partial(evaluated, operator.getitem, value, key))
     return special("__getitem__", value, key, lack="'{}' object is not subscriptable")
 
 

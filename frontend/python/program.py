@@ -81,7 +81,7 @@ class Program:
     errors: dict[str, type[BaseException]] = field(default_factory=dict)  # by the name that starts a message
     copies: dict[Span, tuple[Place, Place]] = field(default_factory=dict)  # that NumPy may make as views instead
     given: set[ListPlace] = field(default_factory=set)  # of the lists among the arguments
-    models: dict[int, Any] = field(default_factory=dict)
+    joined: Module = field(default_factory=lambda: Module(types=pmap(definitions())))  # the models that it calls
     is_settled: bool = False  # whether a list that has no elements by now will never have any
     awaits_settling: bool = False
     _once: dict[Hashable, Any] = field(default_factory=dict)
@@ -234,10 +234,9 @@ class Program:
         functions = {
             key[1]: function for key, function in made.items() if isinstance(key, tuple) and key[0] is Function
         }
-        module = Module(pmap(functions), pmap({"List": definitions()["List"]} | types))
+        module, types = self.joined.with_functions(functions), self.joined.types.update(types)
         return replace(
-            module,
-            types=pmap({name: module.types[name] for name in data_types_used(functions.values(), (), module.types)}),
+            module, types=pmap({name: types[name] for name in data_types_used(module.functions.values(), (), types)})
         )
 
 

@@ -12,6 +12,7 @@ from pyrsistent import pvector
 from ...base.contexts import setting
 from ...base.errors import CompileError
 from ...base.forks import new_lock
+from ...base.names import NameSupply
 from ...ir import expr
 from ...ir.expr import Binding, Global, Var
 from ...ir.limits import deep_recursion
@@ -147,6 +148,7 @@ class _Round:
         kinds = [*self._kinds.values(), *[program.slot(need.key).kind for need in needs]]
         held = [*self._held.values(), *[self._instance.outsides[need.key] for need in needs]]
         names = [*[self._call.names[root] for root in self._kinds], *[need.name for need in needs]]
+        names = list(map(NameSupply().fresh, names))
         forms = list(map(entry.forms.of, kinds))
         params = [Var(name, form.type, span=self._span) for name, form in zip(names, forms, strict=True)]
         may_change = any(form.may_change for form in forms)

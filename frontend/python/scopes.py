@@ -88,7 +88,7 @@ class Reading:
         self.program, self.span, self.scope = program, span, Scope()
         self.site: Hashable = ()
         self.is_stale = False  # a fact has changed on which code of this round was built
-        self.bindings = 0
+        self.bindings = self.depth = 0
         self.parts: dict[Expr, tuple[Var, int]] = {}  # for each projection
         self.made: dict[Hashable, Any] = {}  # functions and constructors
 

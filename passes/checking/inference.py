@@ -17,6 +17,7 @@ from ...ir.expr import (
     Binding,
     Block,
     Call,
+    CallKernel,
     Construct,
     ConstructorPattern,
     Expr,
@@ -43,6 +44,7 @@ from ...ir.types import (
     FuncType,
     Hole,
     RefType,
+    TensorType,
     TupleType,
     Type,
     TypeTooLargeError,
@@ -223,6 +225,12 @@ class _Inference:
                 return self._branches([clause.body for clause in clauses])
             case Function():
                 return self._function(value)
+            case CallKernel(shapes=shapes, dtypes=dtypes):  # of a Relax model, where it was checked
+                types = [
+                    TensorType(self.solver.resolve(self._use(shape)).sizes, dtype)
+                    for shape, dtype in zip(shapes, dtypes, strict=True)
+                ]
+                return types[0] if len(types) == 1 else TupleType(tuple(types))
         return self._declared(value)
 
     def _branches(self, blocks: Sequence[Block]) -> Type:

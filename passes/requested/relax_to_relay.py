@@ -29,12 +29,17 @@ from ..optimising.drop_dead_code import drop_dead_code
 from ..type_rules.data_values import flat_pattern
 
 
-def relax_to_relay(module: Module) -> Module:
-    """The result is typed and in normal form. What Relay cannot express is a `CompileError`."""
+def relax_to_relay(module: Module, keeps_kernels: bool = False) -> Module:
+    """The result is typed and in normal form. What Relay cannot express is a `CompileError`.
+
+    With `keeps_kernels` it may call the user's kernels. It then runs, but has no text.
+    """
     rewrite = partial(_by_symbols, module)
     relax = lower_relax(module.map_functions(lambda function: map_nodes(function, Binding, rewrite)))
     lowered = replace(relax, is_relax=False)
-    return drop_dead_code(lowered.map_functions(lambda function: _Translation(lowered, function).function(function)))
+    return drop_dead_code(
+        lowered.map_functions(lambda function: _Translation(lowered, function, keeps_kernels).function(function))
+    )
 
 
 def _by_symbols(module: Module, binding: Binding) -> Binding:
@@ -57,7 +62,8 @@ def _relay_type(type: Type, subject: str, span: Span | None) -> Type:
 
 
 class _Translation:
-    def __init__(self, module: Module, function: Function) -> None:
+    def __init__(self, module: Module, function: Function, keeps_kernels: bool) -> None:
+        self._keeps_kernels = keeps_kernels
         self._module, free = module, FreeVariables()
         self._captured = {var for node in walk(function) if isinstance(node, Function) for var in free.of(node)}
         self._atoms: dict[Expr, Expr] = {}
@@ -115,6 +121,9 @@ class _Translation:
                 return replace(value, args=self._all_as(args, constructor.fields_at(type), out))
             case expr.If() | expr.Match():
                 return self._branching(value, type)
+            case expr.CallKernel() if self._keeps_kernels:
+                shapes = [_borrowed_shape(self._sizes(shape, out), value.span, out) for shape in value.shapes]
+                return map_children(replace(value, shapes=pvector(shapes)), self._atom)
             case expr.Tuple() | expr.Projection():
                 return map_children(value, self._atom)
         if not isinstance(value, expr.ATOMS):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,8 +11,10 @@ import numpy as np
 from ...adt.value import ADT, LIST_CONSTRUCTORS
 from ...base.errors import counted
 from ...ir.dtypes import DTYPES, NAMES
+from ...ir.expr import Constructor
 from ...ir.types import (
     ANY,
+    UNIT,
     DataType,
     FuncType,
     Hole,
@@ -23,6 +27,7 @@ from ...ir.types import (
     substitute,
 )
 from ...kernels.abi import Holding
+from ...ops.python.texts import CHARACTER, code_points
 from ...passes.lowering.size_code import erased
 from ...passes.type_rules.unification import MismatchError
 from ..bytecode.layouts import Kind, Text
@@ -39,6 +44,7 @@ from .tensor_arguments import MisfitError, as_tensor, described, own_type, shape
 if TYPE_CHECKING:
     from .crossing import Crossing
 
+_TEXT = TensorType((None,), CHARACTER)
 Adapted = tuple[Any, Plan | Case]
 
 
@@ -57,9 +63,11 @@ def adapted(crossing: Crossing, value: Any, plan: Plan) -> Adapted:
     if plan.plans.conventions.module.is_relax:
         return _of_relax(crossing, value, plan, type)
     if isinstance(type, TensorType):
-        return _tensor(crossing, value, plan, type)
+        return _tensor(crossing, code_points(value) if isinstance(value, str) and type is _TEXT else value, plan, type)
     if isinstance(type, TupleType) and isinstance(value, tuple) and len(value) == len(type.fields):
         return tuple(value), plan
+    if type is UNIT and value is None:
+        return (), plan
     raise _misfit(value, type)
 
 
@@ -145,8 +153,10 @@ def _data(crossing: Crossing, value: Any, plan: Plan, type: DataType) -> Adapted
         return _kept(crossing, handle, plan)
     if type.name == "Option" and plan.plans.conventions.has_bare_options:
         value = _as_option(value)
-    if isinstance(value, list) and constructors.keys() == set(LIST_CONSTRUCTORS):
-        value = _as_chain(value)
+    if isinstance(value, list | tuple | set | dict) and constructors.keys() == set(LIST_CONSTRUCTORS):
+        value = _as_chain(list(value.items() if isinstance(value, dict) else value))
+    elif not isinstance(value, ADT):
+        value = _by_its_class(value, constructors)
     if not isinstance(value, ADT) or not isinstance(value.constructor, str):
         raise MisfitError(f"expected an ADT of type {type}, but got {described(value)}")
     if (constructor := constructors.get(value.constructor)) is None:
@@ -154,6 +164,18 @@ def _data(crossing: Crossing, value: Any, plan: Plan, type: DataType) -> Adapted
     if len(constructor.fields_at(type)) != len(fields := tuple(value.fields)):
         raise MisfitError(f"`{value.constructor}` has {counted(len(constructor.fields), 'field')}, not {len(fields)}")
     return fields, plan.case(plan.plans.conventions.layouts.of(constructor, len(fields)))
+
+
+def _by_its_class(value: Any, constructors: Mapping[str, Constructor]) -> Any:
+    """An object stands for the constructor that has the name of its class, as in what `batonvm.jit` lowers to."""
+    from ...frontend.python.instances import fields_of, layout_of  # on first use, to keep start-up short
+
+    name = "None" if value is None else value.name if isinstance(value, Enum) else type(value).__name__
+    if name not in constructors:
+        return value
+    if value is None or isinstance(value, Enum):
+        return ADT(name)
+    return ADT(name, fields_of(value, layout) if (layout := layout_of(value)) else (value,))
 
 
 def _takes_kept(crossing: Crossing, handle: Any, plan: Plan, type: Type) -> bool:

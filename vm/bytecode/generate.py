@@ -30,7 +30,7 @@ from .outlines import head_of
 from .program import Origin, Program, Routine
 from .python_callers import python_callers
 from .recipes import kernel_call
-from .references import with_direct_references
+from .references import with_lent_contents, with_updates_in_place
 from .reuse import with_reuse
 from .variants import with_variants
 
@@ -55,8 +55,9 @@ class _Generator:
         routines = [_Writer(self, self.results[name]).function(name, f) for name, f in functions.items()]
         for arity, (function, callee) in python_callers(module, entries).items():
             self.program.python_callers[arity] = self.closure(function, [callee])
-        routines = [with_direct_references(each, self.program, self.kernel) for each in routines + self._closures]
+        routines = [with_updates_in_place(each, self.program, self.kernel) for each in routines + self._closures]
         routines = [with_early_moves(each, self.program.layouts, not keeps_references) for each in routines]
+        routines = [with_lent_contents(each, self.program) for each in routines]
         self.program.routines = [with_reuse(each, self.program.kernels) for each in with_variants(routines)]
 
     def site(self, *spans: Span | None) -> int:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 
+from ...base.errors import known_as
 from . import instructions as op
 from .instructions import Code, Instruction, Reg, Role
-from .layouts import OBJECT, Kind, Layouts
+from .layouts import OBJECT, Kind, Layout, Layouts
 from .program import Routine
 
 _HORIZON = 64  # instructions in which the write to a reference is looked for
@@ -17,53 +17,43 @@ _LOOKS = op.ReadRef, op.WriteRef, op.Unshare, op.Call, op.CallClosure, op.CallHo
 
 def with_early_moves(routine: Routine, layouts: Layouts, empties_references: bool) -> Routine:
     """Takes code without counts."""
-    registers, later = list(routine.registers), _projections(routine)
+    registers, groups = list(routine.registers), _projections(routine)
 
-    def rewritten(code: Code, hoisted: dict[Reg, list[op.GetField]]) -> Code:
+    def rewritten(code: Code) -> Code:
         done: list[Instruction] = []
         for at, instruction in enumerate(code):
             if branches := instruction.operands(Role.BRANCHES):
-                done.append(instruction.with_branches([rewritten(branch, hoisted) for branch in branches]))
-            elif isinstance(instruction, op.GetField) and instruction.obj in later:
-                done += [] if instruction.obj in hoisted else later[instruction.obj]
-                hoisted[instruction.obj] = later[instruction.obj]
+                done.append(instruction.with_branches(map(rewritten, branches)))
             else:
-                done.append(instruction)
-            if (
-                empties_references
-                and isinstance(instruction, op.ReadRef)
-                and _is_replaced_unseen(instruction, code[at + 1 : at + _HORIZON])
-            ):
+                done += groups.get(instruction, [instruction])
+            is_read = empties_references and isinstance(instruction, op.ReadRef)
+            if is_read and _is_replaced_unseen(read := known_as(op.ReadRef, instruction), code[at + 1 : at + _HORIZON]):
                 done.append(op.Make(unit := len(registers), layouts.of(Kind.TUPLE, 0), (), 0))
-                done.append(op.WriteRef(instruction.ref, unit, may_cycle=False))
+                done.append(op.WriteRef(read.ref, unit, may_cycle=False))
                 registers.append(OBJECT)
         return tuple(done)
 
-    code = rewritten(routine.code, {})
+    code = rewritten(routine.code)
     return replace(routine, code=code, registers=tuple(registers))
 
 
-def _projections(routine: Routine) -> dict[Reg, list[op.GetField]]:
-    """For a tuple whose first projection comes before all the others on every path: all of them."""
-    found: defaultdict[Reg, list[op.GetField]] = defaultdict(list)
-    scattered: set[Reg] = set()
+def _projections(routine: Routine) -> dict[Instruction, list[Instruction]]:
+    """What takes the place of each. The first on a path stands for all that follow it there."""
+    groups: dict[Instruction, list[Instruction]] = {}
 
-    def visit(code: Code, in_scope: set[Reg]) -> None:
-        opened: list[Reg] = []
+    def visit(code: Code, firsts: dict[tuple[Reg, Layout], Instruction]) -> None:
+        opened = len(firsts)
         for instruction in code:
             if isinstance(instruction, op.GetField) and instruction.layout.head is Kind.TUPLE:
-                if instruction.obj not in in_scope:
-                    scattered.update([instruction.obj] * (instruction.obj in found))
-                    in_scope.add(instruction.obj)
-                    opened.append(instruction.obj)
-                found[instruction.obj].append(instruction)
+                groups[instruction] = []  # one of another layout is behind a cast that will fail
+                groups[firsts.setdefault((instruction.obj, instruction.layout), instruction)].append(instruction)
             for branch in instruction.operands(Role.BRANCHES):
-                visit(branch, in_scope)
-        in_scope.difference_update(opened)
+                visit(branch, firsts)
+        while len(firsts) > opened:
+            firsts.popitem()
 
-    visit(routine.code, set())
-    scattered.update(reg for reg, gets in found.items() if len({get.layout for get in gets}) > 1)  # a cast will fail
-    return {reg: gets for reg, gets in found.items() if reg not in scattered}
+    visit(routine.code, {})
+    return groups
 
 
 def _is_replaced_unseen(read: op.ReadRef, following: Code) -> bool:

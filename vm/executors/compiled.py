@@ -60,6 +60,7 @@ class CompiledExecutor(Executor):
     ) -> None:
         super().__init__(module, entries)
         self._verify, self._passes, self._saved = verify, tuple(passes), compiled
+        self.is_saved = compiled is not None
         self._variants: dict[str | Operator, Recent[Entry | str]] = {}
         self._is_linked, self._linking = False, new_lock()
         if not all(_waits_for_arguments(function, module) for function in self.entries.values()):

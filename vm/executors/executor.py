@@ -97,6 +97,7 @@ class Executor:
     """Runs the functions `entries` of a module."""
 
     checks_leaks = False
+    is_saved = False  # then its module has only the signatures
 
     def __init__(self, module: Module, entries: Sequence[str]) -> None:
         self._module = module
@@ -319,6 +320,12 @@ class Entry:
         with deep_recursion(), borrowed_context() as context:
             _send_arguments(crossing := Crossing(checker, context, plans), arguments, tuple(args), self._role)
             return tuple([crossing.receive(plans.of(None), context.frame + 8 + 8 * at) for at in range(len(args))])
+
+    def compiled_callee(self) -> tuple[Any, ...]:
+        """What `batonvm.jit` calls in its place, and the first argument of that."""
+        from ...frontend.python.functions.models import Model, call_model  # which only that needs
+
+        return call_model, Model(None if self.executor.is_saved else self.executor._module, self.name)
 
     def __repr__(self) -> str:
         return f"<@{self.name}: {self._type}>"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 from ...base import progress
 from ...ir.dtypes import DTYPES, FLOATS, bits
@@ -56,13 +56,12 @@ class NativeModule:
         self.text = ModuleText()
         self.messages: dict[str, int] = {}
         self.kernels: list[Kernel] = []
-        self._opened: list[dict[object, bool]] = []
+        self._opened = cache(lambda number: opened_params(self.kernels[number]))
         self.checking_kernels: set[int] = set()  # those that can fail
         with deep_recursion(), targeting(vector_unit()):
             for number, recipe in enumerate(program.kernels):
                 progress.now(f"kernel {number + 1} of {len(program.kernels)}")
                 self.kernels.append(kernel := lower(recipe))
-                self._opened.append(opened_params(kernel))
                 kernel = with_unit_strides(kernel) if isinstance(recipe, Recipe) else kernel
                 write_kernel(self.text, f"kernel{number}", kernel, partial(self._kernel_message, number), check_bounds)
 
@@ -75,7 +74,7 @@ class NativeModule:
 
     def operands(self, opener: Opener, number: int, site: str, args: Mapping[int, str]) -> list[str]:
         """The text of these arguments of a kernel, by their positions."""
-        params, opened = self.kernels[number].params, self._opened[number]
+        params, opened = self.kernels[number].params, self._opened(number)
         return [
             opener.arguments(arg, len(param.shape), opened[param], site)  # type: ignore[union-attr]
             if (param := params[at]) in opened
