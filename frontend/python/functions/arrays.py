@@ -11,12 +11,25 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....ir import expr
-from ....ir.dtypes import INDEX, NAMES, TABLE
+from ....ir.dtypes import INDEX, NAMES
 from ....ir.expr import Expr
 from ....ir.types import UNIT
 from ..calls import call
-from ..kinds import INT, Array, Number
-from ..numbers import as_index, atom_of, cast, constant_index, converted, dtype_of, evaluated, is_number, times
+from ..kinds import INT, Array, Number, is_number_class
+from ..numbers import (
+    as_index,
+    atom_of,
+    both,
+    cast,
+    constant_index,
+    converted,
+    dtype_of,
+    equal,
+    evaluated,
+    is_number,
+    require,
+    times,
+)
 from ..operations import is_array
 from ..records import as_tuple
 from ..scopes import NeedsConstantError, apply, emit, failure, here, refusal, type_of, within
@@ -101,10 +114,11 @@ def widest_dtype(*operands: Any) -> str:
 
 
 def named_dtype(dtype: Any, default: str) -> str:
-    name = default if dtype is None else NAMES[evaluated(np.dtype, known(dtype, "a dtype"))]
-    if name not in TABLE:
-        raise refusal(f"arrays of {np.dtype(dtype)} are not supported")
-    return name
+    if dtype is None:
+        return default
+    if not is_number_class((found := evaluated(np.dtype, known(dtype, "a dtype"))).type) or found.kind not in "biuf":
+        raise refusal(f"arrays of {found} are not supported", "use bools, integers or floats")
+    return NAMES[found]
 
 
 def known(value: Any, role: str) -> Any:
@@ -204,9 +218,28 @@ def update(array: Value, changed: Callable[[Expr], Expr]) -> None:
 
 def write(array: Value, values: Expr) -> None:
     """`array[...] = values`, which have its dtype."""
-    if not array.kind.base_type.shape:
-        return update(array, lambda _: apply("reshape", values, newshape=()))
     start, sizes, strides = layout_of(array)
     while len(type_of(values).shape) > len(sizes):
         values = apply("squeeze", values, axis=0)
-    update(array, lambda base: apply("py.with_view", base, *indices([start]), indices(sizes), indices(strides), values))
+
+    def changed(base: Expr) -> Expr:
+        if not type_of(base).shape:
+            return apply("reshape", changed(apply("reshape", base, newshape=(1,))), newshape=())
+        return apply("py.with_view", base, *indices([start]), indices(sizes), indices(strides), values)
+
+    update(array, changed)
+
+
+@converts()
+def into(out: Any, result: Any) -> Any:
+    """What a function gives for its parameter `out`, which has the shape of its result."""
+    if out is None:
+        return result
+    if not is_array(out):
+        raise failure(TypeError, "output must be an array")
+    fits = rank_of(out) == rank_of(result) and reduce(both, map(equal, sizes_of(out), sizes_of(result)), True)
+    require(fits, ValueError, "the output array does not have the shape of the result")
+    if dtype_in(out) != dtype_in(result):
+        raise refusal(f"`out` must have the dtype of the result, {dtype_in(result)}", "write `out[...] = ` instead")
+    write(out, tensor_of(result))
+    return out

@@ -45,10 +45,12 @@ def _constant(array: np.ndarray) -> Value:
 
 
 @converts(np.array, np.copy)
-def _array(source: Any, /, dtype: Any = None, *, copy: Any = True) -> Any:
+def _array(source: Any, /, dtype: Any = None, *, copy: Any = True, ndmin: Any = 0) -> Any:
+    if known(ndmin, "`ndmin`"):
+        return call(function_for(np.array, "of a rank"), ndmin, _array(source, dtype, copy=copy))
     if is_array(source):
         is_same = (wanted := named_dtype(dtype, dtype_in(source))) == dtype_in(source)
-        return source if is_same and copy is not True else new_array(apply("copy", tensor_of(source, wanted)))
+        return source if is_same and not known(copy, "`copy`") else new_array(apply("copy", tensor_of(source, wanted)))
     if is_known(source):
         return _constant(evaluated(np.array, plain(source), None if dtype is None else named_dtype(dtype, "")))
     if is_number(source):
@@ -73,7 +75,7 @@ def _stacked(dtype: Any, *operands: Any) -> Value:
     return new_array(apply("stack", [tensor_of(operand, common) for operand in operands]))
 
 
-@converts(np.asarray, np.asanyarray, np.ascontiguousarray)
+@converts(np.asarray, np.asanyarray)
 def _as_array(a: Any, dtype: Any = None) -> Any:
     return _array(a, dtype, copy=None)
 
@@ -126,9 +128,11 @@ for _name, _value in (("zeros", 0), ("empty", 0), ("ones", 1)):
 @numpy_function(np.arange)
 def _range(start: ArrayLike, stop: ArrayLike = None, step: ArrayLike = None, dtype: Any = None) -> Value:
     bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
+    if any(map(rank_of, bounds)):
+        raise refusal("the bounds of a range must be numbers", "take an element, or call `.item()`")
     common = NAMES[np.result_type(INDEX, *map(dtype_in, bounds))]
     if (wanted := named_dtype(dtype, common)) not in FLOATS and common in FLOATS:
-        raise refusal("a range of floats cannot be made as integers")
+        raise refusal("a range of floats cannot be made as integers", "call `.astype` on it")
     require(truth(bounds[2]), ZeroDivisionError, "division by zero")
     first, last, stride = [tensor_of(bound, common) for bound in bounds]
     if common == INDEX:  # the operator refuses to count up to a negative number
@@ -151,7 +155,7 @@ def _declare_triangle(name: str) -> None:
     @numpy_function(getattr(np, name))
     def triangle(m: ArrayLike, k: Any = 0) -> Value:
         if rank_of(m) < 2:
-            raise refusal(f"`{name}` is only supported for matrices")
+            raise refusal(f"`{name}` is only supported for matrices", "give it two axes")
         return new_array(apply(f"relax.{name}", tensor_of(m), *indices([as_index(k)])))
 
 
@@ -163,6 +167,12 @@ _declare_triangle("triu")
 def _result_type(*operands: Any) -> np.dtype:
     dtypes = [weak_dtype(each) if is_array(each) or is_number(each) else np.dtype(each) for each in operands]
     return np.result_type(*[each() if isinstance(each, type) else each for each in dtypes])
+
+
+@converts(np.can_cast)
+def _can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    source = dtype_in(from_) if is_array(from_) else known(from_, "a dtype")
+    return evaluated(np.can_cast, source, known(to, "a dtype"), known(casting, "`casting`"))
 
 
 @converts()

@@ -4,20 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....base.errors import CompileError
 from ....ir.dtypes import INDEX
 from ....ir.expr import Expr
 from ....ops.python.elements import OUT_OF_BOUNDS
 from ..calls import call
+from ..iteration import unpacked
 from ..kinds import INT, List
-from ..numbers import Stretch, as_index, as_int, equal, is_integer, is_number, plus, position_in, require, times
-from ..operations import is_array
+from ..numbers import (
+    Stretch,
+    as_index,
+    as_int,
+    both,
+    equal,
+    is_integer,
+    is_number,
+    negation,
+    plus,
+    position_in,
+    require,
+    times,
+)
+from ..operations import is_array, length_of
 from ..records import as_tuple
 from ..scopes import apply, failure, refusal, scalar, type_of
-from ..table import converts
+from ..table import converts, function_for
 from ..values import Parts, Value, base_of, class_of, each, kind_of, tensor_in
 from .arrays import (
     ArrayLike,
@@ -42,19 +58,22 @@ _VALID = "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) 
 _MASK_MISFITS = "boolean index did not match indexed array along axis {}; size of axis is {} but size of mask is {}"
 
 
-def _with_parts(key: Any, compute: Callable[..., Any]) -> Any:
-    """A list among the parts of the key stands for an array."""
+@converts()
+def positions_in(part: Any) -> Any:
+    """A list among the parts of a key stands for an array, of integers even if it is empty."""
+    if not issubclass(class_of(part), list | tuple | range):
+        return part
+    holds_ints = isinstance(kind := kind_of(part), List) and kind.place.element.kind in (None, INT)
+    is_whole = holds_ints or class_of(part) is range or (isinstance(part, tuple) and not part)
+    return call(np.asarray, part, dtype=INDEX) if is_whole else as_operand(part)
 
-    def part(value: Any) -> Any:
-        if not issubclass(class_of(value), list | tuple | range):
-            return value
-        holds_ints = isinstance(kind := kind_of(value), List) and kind.place.element.kind in (None, INT)
-        is_whole = holds_ints or class_of(value) is range or (isinstance(value, tuple) and not value)
-        return call(np.asarray, value, dtype=INDEX) if is_whole else as_operand(value)
 
+def _with_parts(array: Value, key: Any, compute: Callable[..., Any]) -> Any:
     if class_of(key := as_tuple(key)) is tuple and not isinstance(key, tuple):
-        raise refusal("the length of a tuple of indices must be known before the run")
-    return each(compute, *[each(part, value) for value in (key if type(key) is tuple else (key,))])
+        message = "a tuple of indices whose length only the run gives must have one for each axis: write them out"
+        require(equal(length_of(key), rank_of(array)), CompileError, message)
+        key = unpacked(key, rank_of(array))
+    return each(compute, *[each(positions_in, part) for part in (key if type(key) is tuple else (key,))])
 
 
 def _is_mask(part: Any) -> bool:
@@ -186,7 +205,16 @@ def _picking(array: Value, written: Sequence[Any], parts: Sequence[Any]) -> _Pic
     others, rank = [at for at in range(len(parts)) if at not in axes], max(rank_of(parts[at]) for at in axes)
     before = axes[0] if given[-1] - given[0] < len(given) else 0
     result_order = (*range(rank, rank + before), *range(rank), *range(rank + before, rank + len(others)))
+    _require_keys_broadcast([parts[at] for at in axes])
     return _Picking(view, (*axes, *others), [tensor_of(parts[at], INDEX) for at in axes], result_order)
+
+
+def _require_keys_broadcast(keys: Sequence[Any]) -> None:
+    """The operator would raise a ValueError."""
+    for first, second in combinations(map(sizes_of, keys), 2):
+        for ours, theirs in zip(first[::-1], second[::-1], strict=False):
+            differ = reduce(both, [negation(equal(*pair)) for pair in ((ours, theirs), (ours, 1), (theirs, 1))])
+            require(negation(differ), IndexError, "shape mismatch: indexing arrays could not be broadcast together")
 
 
 def transposed(tensor: Expr, order: Sequence[int]) -> Expr:
@@ -210,7 +238,7 @@ def _get(array: Value, key: Any) -> Any:
         picked = apply("relax.index_tensor", transposed(tensor_in(view), order), keys)
         return result_of(transposed(picked, result_order))
 
-    return _with_parts(key, get)
+    return _with_parts(array, key, get)
 
 
 def _assigned(value: Any, dtype: str) -> Expr:
@@ -234,13 +262,15 @@ def _set(array: Value, key: Any, new: Any) -> None:
         _scatter(_picking(array, parts, full), tensor_of(value, dtype), accumulate=False)
 
     values = new if is_array(new) or is_number(new) else call(np.asarray, new, dtype=dtype)
-    each(lambda value: _with_parts(key, partial(put, value)), values)
+    each(lambda value: _with_parts(array, key, partial(put, value)), values)
 
 
 def _set_element(array: Value, parts: Sequence[Any], value: Any) -> None:
     if rank_of(value):
         raise failure(ValueError, "setting an array element with a sequence.")
     element = _assigned(value, dtype_in(array))
+    if not array.kind.base_type.shape:
+        return write(sliced(array, parts), element)
     if array.kind.is_view:
         position = _flat_position(array, parts)
         return update(array, lambda base: apply("py.with_view", base, position, [], [], element))
@@ -267,11 +297,17 @@ def _scatter(picking: _Picking, values: Expr, accumulate: bool) -> None:
 
 @numpy_function((np.ufunc, "at"))
 def _at(ufunc: np.ufunc, a: Value, key: Any, b: ArrayLike, /) -> None:
-    if ufunc not in (np.add, np.subtract) or not is_array(a) or not np.can_cast(dtype_in(b), dtype_in(a), "same_kind"):
-        raise refusal("`at` is only supported for `np.add` and `np.subtract`, with values of the array's kind")
-    values = tensor_of(b, dtype_in(a))
-    values = values if ufunc is np.add else apply("negative", values)
-    _with_parts(key, lambda *parts: _scatter(_picking(a, parts, _spelt_out(a, parts)), values, accumulate=True))
+    if not is_array(a):
+        raise failure(TypeError, "first operand must be array")
+    if ufunc is not np.add or not np.can_cast(dtype_in(b), dtype_in(a), "same_kind") or dtype_in(a) == "bool":
+        return call(function_for(np.ufunc, "at, one by one"), ufunc, a, key, b)
+
+    def add(*parts: Any) -> None:
+        if not any(map(_picks, full := _spelt_out(a, parts))):
+            return call(function_for(np.ufunc, "at, one by one"), ufunc, a, key, b)
+        _scatter(_picking(a, parts, full), tensor_of(b, dtype_in(a)), accumulate=True)
+
+    _with_parts(a, key, add)
 
 
 @numpy_function("fill")

@@ -10,7 +10,7 @@ import numpy as np
 from ....ir.dtypes import FLOATS, INDEX, NAMES
 from ....ir.expr import Expr
 from ..calls import call
-from ..numbers import constant_index, equal, less, require
+from ..numbers import cast, constant_index, equal, less, require
 from ..scopes import apply, failure, fields_of, refusal, type_of
 from ..table import converts
 from ..values import Value, each
@@ -21,6 +21,7 @@ from .arrays import (
     axis_of,
     doubtful_copy,
     dtype_in,
+    into,
     known,
     named_dtype,
     new_array,
@@ -36,8 +37,14 @@ from .arrays import (
 from .shapes import flat_tensor
 
 
+def _reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """NumPy lets a scalar be reduced along its first or last axis."""
+    return axes_of(None if not rank and axis in (0, -1) else axis, rank)
+
+
 def _reduced(name: str, tensor: Expr, axis: Any, keepdims: Any) -> Value:
-    axes, keeps = axes_of(axis, len(type_of(tensor).shape)), bool(known(keepdims, "`keepdims`"))
+    rank, keeps = len(type_of(tensor).shape), bool(known(keepdims, "`keepdims`"))
+    axes = _reduced_axes(axis, rank)
     return result_of(apply(name, tensor, axis=axes, keepdims=keeps) if axes else apply("copy", tensor))
 
 
@@ -45,7 +52,7 @@ def _reduced(name: str, tensor: Expr, axis: Any, keepdims: Any) -> Value:
 def count_along(a: Any, axis: Any) -> Any:
     """The number of elements in each total."""
     sizes = sizes_of(a)
-    return product([sizes[each] for each in axes_of(axis, len(sizes))])
+    return product([sizes[each] for each in _reduced_axes(axis, len(sizes))])
 
 
 def _total_dtype(a: Any, dtype: Any) -> str:
@@ -63,24 +70,24 @@ def _along(a: Any, axis: Any, dtype: str | None = None) -> tuple[Expr, int]:
 
 def _declare_total(name: str) -> None:
     @numpy_function(getattr(np, name), name)
-    def total(a: ArrayLike, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Value:
-        return _reduced(name, tensor_of(a, _total_dtype(a, dtype)), axis, keepdims)
+    def total(a: ArrayLike, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> Value:
+        return into(out, _reduced(name, tensor_of(a, _total_dtype(a, dtype)), axis, keepdims))
 
     @numpy_function(getattr(np, f"cum{name}"), f"cum{name}")
-    def running(a: ArrayLike, axis: Any = None, dtype: Any = None) -> Value:
+    def running(a: ArrayLike, axis: Any = None, dtype: Any = None, out: Any = None) -> Value:
         tensor, axis = _along(a, axis, _total_dtype(a, dtype))
-        return new_array(apply(f"cum{name}", tensor, axis=axis))
+        return into(out, new_array(apply(f"cum{name}", tensor, axis=axis)))
 
 
 def _declare_extreme(name: str) -> None:
     @numpy_function(getattr(np, name), getattr(np, f"a{name}"), name)
-    def extreme(a: ArrayLike, axis: Any = None, *, keepdims: Any = False, initial: Any = None) -> Value:
+    def extreme(a: ArrayLike, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None) -> Value:
         if initial is not None:
             bound = call(np.dtype(dtype_in(a)).type, initial)
-            return call(getattr(np, f"{name}imum"), _reduced(name, tensor_of(a), axis, keepdims), bound)
+            return call(getattr(np, f"{name}imum"), _reduced(name, tensor_of(a), axis, keepdims), bound, out=out)
         message = f"zero-size array to reduction operation {name}imum which has no identity"
         require(less(0, count_along(a, axis)), ValueError, message)
-        return _reduced(name, tensor_of(a), axis, keepdims)
+        return into(out, _reduced(name, tensor_of(a), axis, keepdims))
 
     @numpy_function(getattr(np, f"arg{name}"), f"arg{name}")
     def position(a: ArrayLike, axis: Any = None, *, keepdims: Any = False) -> Value:
@@ -101,8 +108,10 @@ for _declare, _names in {_declare_total: "sum prod", _declare_extreme: "max min"
 
 
 @numpy_function(np.mean, "mean")
-def _mean(a: ArrayLike, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Value:
-    return _reduced("mean", tensor_of(a, named_dtype(dtype, _real_dtype(a))), axis, keepdims)
+def _mean(a: ArrayLike, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False) -> Value:
+    if (wanted := named_dtype(dtype, _real_dtype(a))) not in FLOATS:
+        raise refusal(f"a mean cannot be taken in {wanted}", "call `.astype` on the result")
+    return into(out, _reduced("mean", tensor_of(a, wanted), axis, keepdims))
 
 
 # Sorting
@@ -138,7 +147,7 @@ def _unique(ar: ArrayLike, return_index: Any = False, return_inverse: Any = Fals
     flags = {"return_index": return_index, "return_inverse": return_inverse, "return_counts": return_counts}
     flags = {name: bool(known(flag, f"`{name}`")) for name, flag in flags.items()}
     if flags["return_inverse"] and rank_of(ar) != 1:
-        raise refusal("`return_inverse` is only supported for a vector")
+        raise refusal("`return_inverse` is only supported for a vector", "flatten it first")
     found = apply("relax.unique", flat_tensor(ar), **flags)
     if not any(flags.values()):
         return new_array(found)
@@ -151,13 +160,21 @@ def _unique(ar: ArrayLike, return_index: Any = False, return_inverse: Any = Fals
 @converts(np.einsum)
 def _einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> Any:
     if not isinstance(known(subscripts, "the subscripts"), str):
-        raise refusal("the subscripts of `einsum` must be a string")
+        raise refusal("the subscripts of `einsum` must be a string", 'write them as in "ij,jk->ik"')
 
     def contracted(*arrays: Any) -> Value:
-        tensor = apply("einsum", [tensor_of(array, widest_dtype(*arrays)) for array in arrays], equation=subscripts)
-        return doubtful_copy(arrays[0], tensor) if len(arrays) == 1 and type_of(tensor).shape else result_of(tensor)
+        dtype = widest_dtype(*arrays)
+        tensors = [tensor_of(array, "float32" if dtype == "bool" else dtype) for array in arrays]
+        tensor = cast(apply("einsum", tensors, equation=subscripts), dtype)
+        may_be_view = len(arrays) == 1 and type_of(tensor).shape and not _sums(subscripts)
+        return doubtful_copy(arrays[0], tensor) if may_be_view else result_of(tensor)
 
     return each(contracted, *as_operands(operands))
+
+
+def _sums(subscripts: str) -> bool:
+    given, arrow, kept = subscripts.partition("->")
+    return any(letter not in kept if arrow else given.count(letter) > 1 for letter in given if letter.isalpha())
 
 
 @numpy_function(np.tensordot)
@@ -178,4 +195,6 @@ def _tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Any:
 
 @numpy_function(np.linalg.det)
 def _determinant(a: ArrayLike) -> Value:
+    is_square = rank_of(a) > 1 and equal(*sizes_of(a)[-2:])
+    require(is_square, np.linalg.LinAlgError, "Last 2 dimensions of the array must be square")
     return result_of(apply("relax.onnx.det", tensor_of(a, _real_dtype(a))))

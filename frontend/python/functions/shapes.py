@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
@@ -31,10 +32,10 @@ from ..numbers import (
     select,
     times,
 )
-from ..operations import is_array
+from ..operations import get_item, is_array
 from ..scopes import apply, failure, refusal
 from ..table import converts, function_for
-from ..values import Display, Parts, Value, each
+from ..values import Display, Parts, Value, each, either
 from .arrays import (
     ArrayLike,
     as_array,
@@ -45,6 +46,7 @@ from .arrays import (
     doubtful_copy,
     dtype_in,
     integers_of,
+    known,
     layout_of,
     named_dtype,
     new_array,
@@ -72,8 +74,8 @@ def _rank(a: ArrayLike) -> int:
 
 
 @numpy_function(np.size, "size", is_attribute=True)
-def _size(a: ArrayLike) -> Any:
-    return product(sizes_of(a))
+def _size(a: ArrayLike, axis: Any = None) -> Any:
+    return product([sizes_of(a)[each] for each in axes_of(axis, rank_of(a))])
 
 
 @numpy_function("dtype", is_attribute=True)
@@ -99,7 +101,9 @@ def _truth(array: Value) -> Value:
 
 
 @numpy_function("item")
-def _item(operand: ArrayLike) -> Any:
+def _item(operand: ArrayLike, *at: Any) -> Any:
+    if at:
+        operand = get_item(_ravel(operand) if is_integer(key := at if at[1:] else at[0]) else operand, key)
     element = _only_element(operand, "can only convert an array of size 1 to a Python scalar")
     return call({"b": bool, "f": float}.get(np.dtype(dtype_in(operand)).kind, int), element)
 
@@ -110,9 +114,9 @@ def _copy(a: ArrayLike) -> Any:
 
 
 @numpy_function("astype")
-def _as_type(a: ArrayLike, dtype: Any, copy: Any = True) -> Any:
+def _as_type(a: ArrayLike, dtype: Any, *, copy: Any = True) -> Any:
     if (dtype := named_dtype(dtype, "float64")) == dtype_in(a):
-        return a if copy is False else _copy(a)
+        return _copy(a) if known(copy, "`copy`") else a
     return (new_array if is_array(a) else result_of)(tensor_of(a, dtype))
 
 
@@ -187,13 +191,56 @@ def _reshape(a: ArrayLike, /, shape: Any) -> Value:
     unknown = reduce(plus, [select(less(size, 0), 1, 0) for size in wanted], 0)
     message = f"cannot reshape array of size {{}} into shape ({','.join(['{}'] * len(sizes))})"
     require(both(equal(product(sizes), total), at_most(unknown, least(given, 1))), ValueError, message, total, *wanted)
+    return _regrouped(array, sizes, must_be_compact=False)
+
+
+def _regrouped(array: Value, sizes: tuple[Any, ...], must_be_compact: bool) -> Value:
+    """A view where NumPy makes one, which only the run may tell, and else a copy. That shows only after a write."""
 
     def derive(tensor: Expr) -> Expr:
         return apply("relax.reshape", tensor, shape_atom(sizes))
 
-    if not array.kind.is_compact:
-        return doubtful_copy(array, derive(tensor_of(array)))
-    return new_view(array, (layout_of(array)[0], sizes, compact_strides(sizes)), derive, is_compact=True)
+    def view() -> Value:
+        strides = tuple([_offset_of(array, count) for count in compact_strides(sizes)])
+        return new_view(array, (layout_of(array)[0], sizes, strides), None, must_be_compact)
+
+    def copy() -> Value:
+        return new_view(_packed(array), (0, sizes, compact_strides(sizes)), derive, must_be_compact)
+
+    if array.kind.is_compact or not array.kind.base_type.shape:
+        return new_view(array, (layout_of(array)[0], sizes, compact_strides(sizes)), derive, is_compact=True)
+    return either(_can_show(array, sizes, must_be_compact), view, copy) if array.kind.place.is_written else copy()
+
+
+def _packed(view: Value) -> Value:
+    """A copy of its elements that has the kind of its base, so that the two can meet."""
+    rank = len(view.kind.base_type.shape)
+    tensor = apply("relax.reshape", tensor_of(view), shape_atom([*[1] * (rank - 1), product(sizes_of(view))]))
+    copy = new_array(tensor, _packed)
+    view.kind.place.unite(copy.kind.place)
+    return Value(replace(copy.kind, place=view.kind.place), copy.atoms)
+
+
+def _offset_of(array: Value, count: Any) -> Any:
+    """Of the element that has so many before it. The array is not empty."""
+    _, sizes, strides = layout_of(array)
+    offset = 0
+    for size, stride in zip(sizes[::-1], strides[::-1], strict=True):
+        count, before = quotient(count, greatest(size, 1)), count
+        offset = plus(offset, times(minus(before, times(count, size)), stride))
+    return offset
+
+
+def _can_show(array: Value, wanted: Sequence[Any], must_be_compact: bool) -> Any:
+    """Whether strides can show it in another shape: wherever its elements jump, an axis of that must end too."""
+    _, sizes, strides = layout_of(array)
+    ends = () if must_be_compact else (1, *compact_strides(wanted))
+    holds, expected = less(0, product(sizes)), 1
+    for size, stride, count in [*zip(sizes, strides, compact_strides(sizes), strict=True)][::-1]:
+        excuses = [equal(size, 1), equal(stride, expected), *[equal(count, end) for end in ends]]
+        holds = both(holds, negation(reduce(both, map(negation, excuses))))
+        expected = select(equal(size, 1), expected, times(stride, size))
+    return holds
 
 
 @numpy_function("reshape")
@@ -203,7 +250,13 @@ def _reshape_method(a: ArrayLike, *shape: Any) -> Value:
 
 @numpy_function(np.ravel, "ravel")
 def _ravel(a: ArrayLike) -> Value:
-    return a if rank_of(a) == 1 and a.kind.is_compact else _reshape(a, -1)
+    is_flat = rank_of(a) == 1 and a.kind.is_compact
+    return a if is_flat else _regrouped(as_array(a), (product(sizes_of(a)),), must_be_compact=True)
+
+
+@converts(np.ascontiguousarray)
+def _contiguous(a: Any, dtype: Any = None) -> Any:
+    return each(lambda array: _regrouped(array, sizes_of(array) or (1,), True), call(np.asarray, a, dtype))
 
 
 @numpy_function("flatten")
@@ -223,10 +276,22 @@ def _broadcast_to(array: ArrayLike, shape: Any) -> Value:
     )
 
 
+@numpy_function(np.lib.stride_tricks.sliding_window_view)
+def _windows(x: ArrayLike, window_shape: Any, axis: Any = None) -> Value:
+    (start, sizes, strides), widths = layout_of(x := as_array(x)), integers_of(window_shape, "a shape")
+    if len(axes := axes_of(axis, rank_of(x))) != len(widths):
+        raise failure(ValueError, "there must be one size of the window for each axis")
+    counts = list(sizes)
+    for at, width in zip(axes, widths, strict=True):
+        require(both(at_most(0, width), at_most(width, sizes[at])), ValueError, "the window does not fit the array")
+        counts[at] = plus(minus(sizes[at], width), 1)
+    return new_view(x, (start, (*counts, *widths), (*strides, *[strides[at] for at in axes])), None)
+
+
 @numpy_function(np.diagonal, "diagonal")
 def _diagonal(a: ArrayLike, offset: Any = 0) -> Value:
     if rank_of(a) != 2:
-        raise refusal("`diagonal` is only supported for a matrix")
+        raise refusal("`diagonal` is only supported for a matrix", "index it with two ranges")
     (start, (rows, columns), (down, right)), offset = layout_of(a), as_index(offset)
     row, column = greatest(minus(0, offset), 0), greatest(offset, 0)
     length = greatest(least(minus(rows, row), minus(columns, column)), 0)
@@ -267,6 +332,18 @@ def part_of(array: Any, axis: Any, part: Any) -> Any:
 
 
 @converts()
+def picked_along(array: Any, axis: Any, key: Any) -> Any:
+    """For the library: any index along one axis."""
+    return get_item(array, (*[WHOLE] * axis_of(axis, rank_of(array)), key))
+
+
+@converts()
+def stretched(a: Any, shape: Any) -> Any:
+    """`np.broadcast_to` for the library, which makes a copy."""
+    return call(np.full, shape, a)
+
+
+@converts()
 def with_size(shape: tuple[Any, ...], axis: Any, *sizes: Any) -> tuple[Any, ...]:
     """These sizes in the place of one."""
     at = axis_of(axis, len(shape))
@@ -280,12 +357,14 @@ def _joined(name: str, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> A
         if name == "concatenate" and axis is not None and not rank_of(operands[0]):
             raise failure(ValueError, "zero-dimensional arrays cannot be concatenated")
         common = named_dtype(dtype, widest_dtype(*operands))
+        if not np.can_cast(widest_dtype(*operands), common, "same_kind"):
+            raise failure(TypeError, f"Cannot cast array data to {common} according to the rule 'same_kind'")
         tensors = [(flat_tensor if axis is None else tensor_of)(operand, common) for operand in operands]
         at = 0 if axis is None else axis_of(axis, rank_of(operands[0]) + (name == "stack"))
         return new_array(apply(name, tensors, axis=at))
 
-    if (known := known_items(iterable(arrays))) is not None:
-        return each(join, *as_operands(known))
+    if (items := known_items(iterable(arrays))) is not None:
+        return each(join, *as_operands(items))
     return call(function_for(getattr(np, name), "of a list"), arrays, axis, dtype)
 
 

@@ -86,6 +86,23 @@ def _logical(name: str, *operands: Expr) -> Expr:
     return apply(name, *[cast(x, "bool") for x in operands])
 
 
+def _product(a: Expr, b: Expr) -> Expr:
+    """The operator takes no bools, so their matches are counted."""
+    return apply("relax.matmul", *[cast(x, "float32") if type_of(x).dtype == "bool" else x for x in (a, b)])
+
+
+def _step(x: Expr, at_zero: Expr) -> Expr:
+    beside = apply("maximum", apply("sign", x), _like(0, x))
+    return apply("where", apply("equal", x, _like(0, x)), at_zero, beside)
+
+
+def _compared_exactly(ufunc: np.ufunc, a: Expr, b: Expr) -> Expr:
+    """An int64 and a uint64, in either order."""
+    signed, of_negative = (a, ufunc(-1, 0)) if type_of(a).dtype == INDEX else (b, ufunc(0, -1))
+    unsigned = apply(ufunc.__name__, cast(a, "uint64"), cast(b, "uint64"))
+    return apply("where", _is_negative(signed), scalar(of_negative, "bool"), unsigned)
+
+
 def _of_floats(name: str, x: Expr) -> Expr:
     return apply(name, x if _is_float(x) else cast(x, "float32"))
 
@@ -106,7 +123,6 @@ _OTHER_NAMES = {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh
     "logaddexp": "relax.log_add_exp",
     "log1p": "relax.onnx.log1p",
     "expm1": "relax.onnx.expm1",
-    "matmul": "relax.matmul",
     "float_power": "power",
 }
 # Each takes its operands in the dtypes that NumPy has chosen.
@@ -120,6 +136,8 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "fmod": partial(_dividing, "mod", "mod"),
     "reciprocal": lambda x: _dividing("divide", "divide", _like(1, x), x),
     "power": _power,
+    "matmul": _product,
+    "heaviside": _step,
     "exp2": lambda x: apply("power", _like(2, x), x),
     "cbrt": lambda x: _with_sign(apply("power", apply("abs", x), _like(1 / 3, x)), x),
     "signbit": _is_negative,
@@ -133,25 +151,30 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
 
 
 @converts(np.ufunc, takes_unions=True)
-def _ufunc(ufunc: np.ufunc, /, *operands: Any, out: Any = None, dtype: Any = None) -> Any:
+def _ufunc(ufunc: np.ufunc, /, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
     if ufunc.__name__ not in _FORMULAS or getattr(np, ufunc.__name__) is not ufunc:
-        raise refusal(f"the ufunc `{ufunc.__name__}` is not supported in compiled code")
+        raise refusal(f"the ufunc `{ufunc.__name__}` is not supported in compiled code", "write it with others")
     if len(operands) not in (ufunc.nin, ufunc.nin + 1):
         raise failure(TypeError, f"{ufunc.__name__}() takes {ufunc.nin} operands, but is given {len(operands)}")
     out = operands[-1] if len(operands) > ufunc.nin else out
-    return each(partial(_applied, ufunc, dtype), out, *as_operands(operands[: ufunc.nin]))
+    if where is not True and out is None:
+        raise refusal("`where` needs `out`, whose other elements stay", "pass `out`, or use `np.where`")
+    out = out[0] if type(out) is tuple and len(out) == 1 else out
+    return each(partial(_applied, ufunc, dtype), out, *as_operands([where, *operands[: ufunc.nin]]))
 
 
-def _applied(ufunc: np.ufunc, dtype: Any, out: Any, *operands: Any) -> Any:
+def _applied(ufunc: np.ufunc, dtype: Any, out: Any, where: Any, *operands: Any) -> Any:
     if out is not None and not is_array(out):
         raise failure(TypeError, "return arrays must be of ArrayType")
     dtypes = _loop_dtypes(ufunc, operands, dtype, out)
-    result = cast(_FORMULAS[ufunc.__name__](*map(tensor_of, operands, dtypes)), dtypes[-1])
+    formula = _FORMULAS[ufunc.__name__] if len(set(dtypes[:-1])) == 1 else partial(_compared_exactly, ufunc)
+    result = cast(formula(*map(tensor_of, operands, dtypes)), dtypes[-1])
     if out is None:
         return result_of(result)
     if len(type_of(result).shape) > rank_of(out):
         raise failure(ValueError, "non-broadcastable output operand")
-    write(out, cast(result, dtype_in(out)))
+    result = cast(result, dtype_in(out))
+    write(out, result if where is True else apply("where", tensor_of(where, "bool"), result, tensor_of(out)))
     return out
 
 
@@ -159,14 +182,18 @@ def _loop_dtypes(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, out: An
     """Those of the operands and of the result. NumPy compares any int exactly with an integer of its own."""
     given = list(map(weak_dtype, operands))
     if ufunc in COMPARISONS and any(each is int for each in given) and all(np.dtype(x).kind in "biu" for x in given):
-        given = [np.dtype("uint64" if "uint64" in map(dtype_in, operands) else INDEX)] * 2
+        given = [np.dtype("uint64" if _needs_uint64(each) else INDEX) for each in operands]
     elif all(isinstance(each, type) for each in given):
         given = list(map(np.dtype, given))
     wanted = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(named_dtype(dtype, "")))}
     found = evaluated(ufunc.resolve_dtypes, (*given, None if out is None else np.dtype(dtype_in(out))), **wanted)
-    if len(set(found[:-1])) > 1:
+    if len(set(found[:-1])) > 1 and ufunc not in COMPARISONS:
         raise refusal(f"`{ufunc.__name__}` of {found[0]} and {found[1]} is not supported", "give them one dtype")
     return [NAMES[each] for each in found]
+
+
+def _needs_uint64(operand: Any) -> bool:
+    return dtype_in(operand) == "uint64" or (isinstance(operand, int) and operand >= 2**63)
 
 
 @converts(np.generic)

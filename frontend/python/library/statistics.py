@@ -1,4 +1,4 @@
-"""NumPy's statistics, searches and linear algebra, as far as they are made of other functions."""
+"""NumPy's statistics and searches, as far as they are made of other functions."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..functions.builtin import index, is_constant, refuse
+from ....base.errors import CompileError
+from ..functions.builtin import index, refuse
+from ..functions.indexing import positions_in
 from ..functions.reductions import count_along
-from ..functions.shapes import part_of
-from ..table import implements, outlined
+from ..table import implements
 
 _TOTALS = (np.add, np.sum), (np.multiply, np.prod), (np.maximum, np.max), (np.minimum, np.min)
 
@@ -19,7 +20,7 @@ _TOTALS = (np.add, np.sum), (np.multiply, np.prod), (np.maximum, np.max), (np.mi
 def _variance(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     array = np.asarray(a)
     distances = array - array.mean(axis, keepdims=True)
-    return (distances * distances).sum(axis, keepdims=keepdims) / max(count_along(array, axis) - ddof, 0)
+    return (distances * distances).sum(axis, keepdims=keepdims) / float(max(count_along(array, axis) - ddof, 0))
 
 
 @implements(np.std, (np.ndarray, "std"))
@@ -32,19 +33,94 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     if weights is None:
         return np.mean(a, axis)
     array, weights = np.asarray(a), np.asarray(weights)
-    if weights.ndim != array.ndim:
+    if weights.shape != array.shape and axis is None:
+        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+    if weights.shape != array.shape and weights.shape != (array.shape[axis],):
+        raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
+    weights = weights.astype(np.result_type(array, weights, np.float16 if array.dtype.kind == "f" else np.float64))
+    if axis is not None and weights.ndim != array.ndim:
         array, axis = np.moveaxis(array, axis, -1), -1
     if np.any((total := weights.sum(axis)) == 0):
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
     return (array * weights).sum(axis) / total
 
 
+def _sorted_along(a: Any, axis: Any) -> Any:
+    """That axis comes first."""
+    if isinstance(axis, tuple):
+        refuse("this function takes one axis in compiled code", "reshape the array first")
+    return np.sort(a, None) if axis is None else np.moveaxis(np.sort(a, axis), axis, 0)
+
+
+@implements(np.quantile)
+def _quantile(a: Any, q: Any, axis: Any = None) -> Any:
+    ordered, shares = _sorted_along(a, axis), np.asarray(q, float)
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
+    places = shares * (len(ordered) - 1)
+    below = places.astype(int)
+    low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
+    dtype = np.result_type(ordered, q if type(q) in (int, float) else np.asarray(q), 1.0)
+    weights = np.reshape(places - below, shares.shape + (1,) * (ordered.ndim - 1)).astype(dtype)
+    between = np.where(weights < 0.5, low + (high - low) * weights, high - (high - low) * (1 - weights))
+    return np.where(np.isnan(ordered[-1]), np.nan, between)[()]
+
+
+@implements(np.percentile)
+def _percentile(a: Any, q: Any, axis: Any = None) -> Any:
+    return np.quantile(a, q / 100 if type(q) in (int, float) else np.divide(q, 100), axis)
+
+
+@implements(np.cov)
+def _covariance(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    rows = _variables(m, rowvar) if y is None else np.concatenate((_variables(m, rowvar), _variables(y, rowvar)))
+    rows = rows - rows.mean(1, keepdims=True)
+    products = rows @ rows.T / max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    if y is None and np.ndim(m) < 2:
+        return products.reshape(())
+    if len(products) == 1:
+        raise CompileError("a covariance of one variable has no axes: pass that variable as a vector")
+    return products
+
+
+def _variables(m: Any, are_rows: bool) -> Any:
+    array = np.asarray(m, float)
+    return np.atleast_2d(array if are_rows else array.T)
+
+
+@implements(np.corrcoef)
+def _correlation(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    if not (products := np.cov(x, y, rowvar)).ndim:
+        return products / products
+    deviations = np.sqrt(products.diagonal())
+    return np.clip(products / deviations[:, None] / deviations, -1, 1)
+
+
+@implements(np.trapezoid)
+def _trapezoid(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
+    heights = np.moveaxis(y, axis, -1)
+    widths = dx if x is None else np.diff(x if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+    return (widths * (heights[..., 1:] + heights[..., :-1]) / 2.0).sum(-1)
+
+
+@implements(np.gradient)
+def _gradient(f: Any, spacing: Any = 1.0, /, *, axis: Any = None) -> Any:
+    if np.ndim(spacing) or isinstance(axis, tuple):
+        refuse("`np.gradient` takes one number as its spacing, and one axis", "write the differences with slices")
+    if axis is None and np.ndim(f) > 1:
+        return tuple(np.gradient(f, spacing, axis=each) for each in range(np.ndim(f)))
+    rows = np.moveaxis(f, axis or 0, 0) * 1.0
+    if len(rows) < 2:
+        raise ValueError("Shape of array too small to calculate a numerical gradient")
+    steps = np.concatenate((rows[1:2] - rows[:1], (rows[2:] - rows[:-2]) / 2, rows[-1:] - rows[-2:-1]))
+    return np.moveaxis(steps / float(spacing), 0, axis or 0)
+
+
 @implements(np.median)
 def _median(a: Any, axis: Any = None) -> Any:
-    ordered, along = np.sort(a, axis), axis or 0
-    count = ordered.shape[along]
-    middle = part_of(ordered, along, slice((count - 1) // 2, count // 2 + 1)).mean(along)
-    return np.where(np.isnan(ordered).any(along), np.nan, middle)[()]
+    ordered = _sorted_along(a, axis)
+    middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean(0)
+    return np.where(np.isnan(ordered).any(0), np.nan, middle)[()]
 
 
 @implements(np.ptp)
@@ -63,15 +139,27 @@ def _mean_of_numbers(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any
     return total / (~np.isnan(a)).sum(axis, total.dtype, keepdims=keepdims)
 
 
+def _extreme_of_numbers(extreme: Any, worst: float, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    if (array := np.asarray(a)).dtype.kind != "f":
+        return extreme(array, axis, keepdims=keepdims)
+    found = extreme(np.where(np.isnan(array), worst, array), axis, keepdims=keepdims)
+    return np.where(np.isnan(array).all(axis, keepdims=keepdims), np.nan, found)[()]
+
+
+implements(np.nanmax)(partial(_extreme_of_numbers, np.max, -np.inf))
+implements(np.nanmin)(partial(_extreme_of_numbers, np.min, np.inf))
+
+
 @implements((np.ufunc, "reduce"))
 def _reduce(ufunc: Any, array: Any, axis: Any = 0) -> Any:
     for own, total in _TOTALS:
         if ufunc is own:
             return total(array, axis)
     rows = np.ravel(array) if axis is None else np.moveaxis(array, axis, 0)
-    if not len(rows):
-        raise ValueError("in compiled code, `reduce` needs at least one element")
-    total = rows[0].copy()
+    dtype = ufunc(rows[:0], rows[:0]).dtype
+    if not len(rows) and ufunc.identity is None:
+        raise ValueError("zero-size array to a reduction that has no identity")
+    total = rows[0].astype(dtype) if len(rows) else np.full(rows.shape[1:], ufunc.identity or 0).astype(dtype)[()]
     for row in rows[1:]:
         total = ufunc(total, row)
     return total
@@ -108,8 +196,10 @@ def _arg_where(a: Any) -> Any:
 
 @implements(np.bincount)
 def _bin_count(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
-    bins = np.asarray(x)
-    if bins.dtype.kind == "f" and len(bins):
+    bins = np.asarray(positions_in(x))
+    if bins.ndim != 1:
+        raise ValueError("the bins must be a vector")
+    if bins.dtype.kind == "f":
         raise TypeError("Cannot cast array data to dtype('int64') according to the rule 'safe'")
     if bins.min(initial=0) < 0 or (weights is not None and len(weights) != len(bins)):
         raise ValueError("the bins must not be negative, and must be as many as the weights")
@@ -118,128 +208,79 @@ def _bin_count(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     return counts
 
 
+@implements(np.digitize)
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    edges, side = np.asarray(bins), "left" if right else "right"
+    if (edges[1:] >= edges[:-1]).all():
+        return np.searchsorted(edges, x, side)
+    if not (edges[1:] <= edges[:-1]).all():
+        raise ValueError("bins must be monotonically increasing or decreasing")
+    return len(edges) - np.searchsorted(edges[::-1], x, side)
+
+
+@implements(np.histogram)
+def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    if isinstance(bins, str):
+        refuse("`np.histogram` does not choose its bins in compiled code", "give their number, or their edges")
+    values = np.ravel(a)
+    edges = np.array(bins) if np.ndim(bins) else _even_edges(values, index(bins), range)
+    if (edges[1:] < edges[:-1]).any():
+        raise ValueError("`bins` must increase monotonically, when an array")
+    is_inside = (values >= edges[0]) & (values <= edges[-1])
+    at = np.searchsorted(edges[1:-1], values[is_inside], "right")
+    counts = np.zeros(len(edges) - 1, int if weights is None else np.asarray(weights).dtype)
+    np.add.at(counts, at, 1 if weights is None else np.ravel(weights)[is_inside])
+    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
+
+
+def _even_edges(values: Any, count: int, bounds: Any) -> Any:
+    if bounds is not None:
+        low, high = bounds
+    else:
+        low, high = (values.min(), values.max()) if len(values) else (values.dtype.type(0), values.dtype.type(1))
+    if count < 1 or not (np.isfinite(low) and np.isfinite(high) and low <= high):
+        raise ValueError("there must be at least one bin, and a finite range")
+    margin = 0.5 if low == high else 0.0
+    return np.linspace(low - margin, high + margin, count + 1, dtype=np.result_type(low, high, values, 1.0))
+
+
+@implements(np.lexsort)
+def _lexical_order(keys: Any) -> Any:
+    if np.ndim(keys[0]) != 1:
+        refuse("`np.lexsort` takes vectors in compiled code", "sort each row by itself")
+    order = np.arange(len(keys[0]))
+    for key in keys:
+        if len(key) != len(order):
+            raise ValueError("all keys need to be the same shape")
+        order = order[np.argsort(np.asarray(key)[order], stable=True)]
+    return order
+
+
+@implements(np.union1d)
+def _union(ar1: Any, ar2: Any) -> Any:
+    return np.unique(np.concatenate((ar1, ar2), None))
+
+
+@implements(np.intersect1d)
+def _intersection(ar1: Any, ar2: Any) -> Any:
+    both = np.sort(np.concatenate((np.unique(ar1), np.unique(ar2))))
+    return both[1:][both[1:] == both[:-1]]
+
+
+@implements(np.setdiff1d)
+def _difference(ar1: Any, ar2: Any) -> Any:
+    distinct = np.unique(ar1)
+    return distinct[~np.isin(distinct, ar2)]
+
+
 def _partitioned(sort: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
     """NumPy leaves the order within each part open."""
     ordered = sort(a, axis)
-    if not -(size := ordered.shape[axis or 0]) <= kth < size:
+    size = ordered.shape[axis or 0]
+    if size and np.any((np.asarray(kth) < -size) | (np.asarray(kth) >= size)):
         raise ValueError("kth is out of bounds")
     return ordered
 
 
 implements(np.partition)(partial(_partitioned, np.sort))
 implements(np.argpartition, (np.ndarray, "argpartition"))(partial(_partitioned, np.argsort))
-
-
-# Products
-
-
-@implements(np.dot, (np.ndarray, "dot"))
-def _dot(a: Any, b: Any) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
-    if not a.ndim or not b.ndim:
-        return a * b
-    return a @ b if b.ndim <= 2 else np.tensordot(a, b, (-1, -2))
-
-
-@implements(np.inner)
-def _inner(a: Any, b: Any, /) -> Any:
-    return np.tensordot(a, b, (-1, -1))[()] if np.ndim(a) and np.ndim(b) else np.dot(a, b)
-
-
-@implements(np.vdot)
-def _flat_dot(a: Any, b: Any, /) -> Any:
-    return np.asarray(a).flatten() @ np.asarray(b).flatten()
-
-
-@implements(np.outer)
-def _outer(a: Any, b: Any) -> Any:
-    return np.asarray(a).flatten()[:, None] * np.asarray(b).flatten()
-
-
-@implements(np.cross)
-def _cross(a: Any, b: Any) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
-    if a.shape[-1] != 3 or b.shape[-1] != 3:
-        raise ValueError("in compiled code, a cross product needs vectors of 3")
-    return a[..., [1, 2, 0]] * b[..., [2, 0, 1]] - a[..., [2, 0, 1]] * b[..., [1, 2, 0]]
-
-
-@implements(np.trace, (np.ndarray, "trace"))
-def _trace(a: Any, offset: int = 0) -> Any:
-    return np.diagonal(a, offset).sum()
-
-
-@implements(np.convolve)
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    a, v = np.asarray(a), np.asarray(v)
-    if not len(a) or not len(v):
-        raise ValueError("a and v cannot be empty")
-    full = np.zeros(len(a) + len(v) - 1, np.result_type(a, v))
-    for at, weight in enumerate(v):
-        full[at : at + len(a)] += weight * a
-    short, long = min(len(a), len(v)), max(len(a), len(v))
-    return full if mode == "full" else full[short - 1 : long] if mode == "valid" else full[(short - 1) // 2 :][:long]
-
-
-def _as_real(a: Any) -> Any:
-    return array if (array := np.asarray(a)).dtype.kind == "f" else array.astype(float)
-
-
-@implements(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    array = _as_real(x)
-    is_matrix = isinstance(axis, tuple) or (axis is None and array.ndim != 1)
-    if ord is None or ord == "fro" or (ord == 2 and not is_matrix):
-        return np.sqrt((array * array).sum(axis, keepdims=keepdims))
-    sizes = np.abs(array)
-    if is_matrix:
-        if not is_constant(ord) or ord not in (1, np.inf) or axis is not None or keepdims:
-            refuse("of a matrix, `norm` only has the orders None, 1 and `np.inf` in compiled code")
-        return sizes.sum(0 if ord == 1 else 1).max()
-    if abs(ord) == np.inf:
-        return sizes.max(axis, keepdims=keepdims, initial=0) if ord > 0 else sizes.min(axis, keepdims=keepdims)
-    if ord == 0:
-        return (sizes != 0).sum(axis, array.dtype, keepdims=keepdims)
-    return (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
-
-
-@implements(np.linalg.solve)
-def _solve(a: Any, b: Any) -> Any:
-    a, b = _as_real(a), _as_real(b)
-    if a.ndim != 2 or b.ndim > 2:
-        refuse("`solve` and `inv` take one matrix in compiled code")
-    if a.shape[0] != a.shape[1]:
-        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
-    solved = _eliminated(np.column_stack((a, b)).astype(float)).astype(np.result_type(a, b))
-    return solved if b.ndim == 2 else solved[:, 0].copy()
-
-
-@outlined
-def _eliminated(rows: Any) -> Any:
-    """Gauss's method with the largest pivots, on a matrix beside its right-hand sides."""
-    size, width = rows.shape
-    for at in range(size):
-        pivot = at
-        for row in range(at + 1, size):
-            pivot = row if abs(rows[row, at]) > abs(rows[pivot, at]) else pivot
-        if rows[pivot, at] == 0:
-            raise np.linalg.LinAlgError("Singular matrix")
-        for column in range(at, width):
-            rows[at, column], rows[pivot, column] = rows[pivot, column], rows[at, column]
-        for row in range(at + 1, size):
-            _subtract_row(rows, row, at, rows[row, at] / rows[at, at], at)
-    for at in reversed(range(size)):
-        rows[at, size:] /= rows[at, at]
-        for row in range(at):
-            _subtract_row(rows, row, at, rows[row, at], size)
-    return rows[:, size:]
-
-
-def _subtract_row(rows: Any, row: int, other: int, factor: Any, start: int) -> None:
-    for column in range(start, rows.shape[1]):
-        rows[row, column] -= factor * rows[other, column]
-
-
-@implements(np.linalg.inv)
-def _inverse(a: Any) -> Any:
-    return np.linalg.solve(a, np.eye(len(a), dtype=_as_real(a).dtype))
