@@ -8,10 +8,10 @@ from functools import partial
 from ..base.errors import CompileError, printable
 from ..frontend.relax.printer import chained_if, member_names, print_relax
 from ..frontend.relax.python_syntax import literal_text
-from ..ir.expr import If, Node
+from ..ir.expr import Apply, If, Node
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
-from ..ir.traversal import children, used_by
+from ..ir.traversal import children, nodes_in, used_by
 from ..passes.lowering.compile_matches import compile_matches
 from ..passes.lowering.specialise import specialise
 from ..passes.optimising.inline_primitives import inline_primitives
@@ -52,6 +52,7 @@ def exported(module: Module, verify: bool, unguarded: Differences | None) -> Mod
     """The module as stock TVM can build it. Given `unguarded`, it has no guards, and what differs is noted there."""
     if is_relay := not module.is_relax:
         module = run_passes(used_by(own_functions(module), module), (inline_primitives, compile_matches), verify)
+    _require_kernels(module)
     library = Library(module)
     steps = [
         *([] if is_relay else [specialise, compile_matches]),
@@ -67,6 +68,13 @@ def exported(module: Module, verify: bool, unguarded: Differences | None) -> Mod
     ]
     module = run_passes(module, steps)
     return run_passes(module, (infer_purity, form_dataflow), verify)
+
+
+def _require_kernels(module: Module) -> None:
+    for apply in nodes_in(module, Apply):
+        if apply.operator.runs_in_python:
+            advice = "take out what prints, or makes or converts a string at run time, as in an exception's message"
+            raise CompileError(f"`{apply.operator.name}` runs in Python, so it cannot be exported", apply.span, advice)
 
 
 def export_script(module: Module, verify: bool = False, plain: bool = False) -> str:
