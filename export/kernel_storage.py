@@ -53,6 +53,29 @@ def _is_narrow_sum(value: Any) -> bool:
     return isinstance(value, Primitive) and value.name == "accumulate" and value.dtype == "float32"
 
 
+def without_flat_views(body: Body) -> Body:
+    """A script has one shape for each buffer, so a position in a flat view is taken apart into its index."""
+    views = [each for each in walk(*body) if isinstance(each, loops.View)]
+    shown = {each.buffer: each.param for each in views if len(each.buffer.shape) == 1 < len(each.param.shape)}
+
+    def index_in(view: Buffer, position: Scalar) -> tuple[Scalar, ...]:
+        position, inner = rewritten(position), ()
+        for size in reversed(shown[view].shape[1:]):
+            divisor = max(size, 1) if isinstance(size, int) else size
+            position, inner = position // divisor, (position % divisor, *inner)
+        return position, *inner
+
+    def rewritten(node: Any) -> Any:
+        match node:
+            case Load(buffer, (position,), dtype) if buffer in shown:
+                return Load(shown[buffer], index_in(buffer, position), dtype)
+            case loops.Store(buffer, (position,), value) if buffer in shown:
+                return loops.Store(shown[buffer], index_in(buffer, position), rewritten(value))
+        return with_parts(node, rewritten)
+
+    return tuple(map(rewritten, body)) if shown else body
+
+
 def with_zeroing(body: Body, params: Collection[Any] = (), also: Collection[Buffer] = ()) -> Body:
     """Loops for the buffers that start as zeros, and for those in `also`. The caller allocates `params`."""
     done: list[Statement] = []

@@ -27,6 +27,7 @@ from .kernel_storage import (
     with_late_buffers_in_place,
     with_wide_totals,
     with_zeroing,
+    without_flat_views,
 )
 
 
@@ -93,7 +94,7 @@ def _parameters(kernel: Kernel, types: Sequence[Type], names: Sequence[str]) -> 
 
 
 def _user_kernel(params: Sequence[Any], body: Sequence[Statement]) -> UserKernel:
-    body = with_wide_totals(tuple(body))
+    body = with_wide_totals(without_flat_views(tuple(body)))
     body = with_choices_stored(guarded(tuple(params), with_zeroing(body, also=scattered_buffers(body)), is_users=False))
     return UserKernel(tuple(params), with_late_buffers_in_place(body, None), (), pmap(), True, None)
 

@@ -118,7 +118,8 @@ class Stretch(Slicing):
     def ranges(self, x: Operand, start: Operand, length: Operand, step: Operand) -> list[Range]:
         axis = axis_of(self.axis, x.rank)
         (count,) = _view_shape(TensorSpec([x.shape[axis]], x.dtype), start, (length,), (step,))
-        taken = Range(*sizes_of((start,)), count, *sizes_of((step,)))
+        first, stride = sizes_of((start, step))
+        taken = Range(first, count, stride)
         return [taken if each == axis else Range(0, size) for each, size in enumerate(x.shape)]
 
     def reference(self, x: Array, start: Array, length: Array, step: Array) -> Array:

@@ -60,7 +60,8 @@ class CheckedArithmetic(Operator):
 
     def element(self, at: Index, first: Operand, second: Operand) -> Scalar:
         a, b = let(first[()]), let(second[()])
-        result = let({"add": a + b, "subtract": a - b, "multiply": a * b}[self.operation])
+        x, y = cast(a, "uint64"), cast(b, "uint64")  # in an export, TVM takes it that signed numbers never wrap
+        result = let(cast({"add": x + y, "subtract": x - y, "multiply": x * y}[self.operation], INDEX))
         require(self._is_exact(a, b, result), TOO_LARGE)
         return result
 
