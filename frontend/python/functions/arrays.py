@@ -27,6 +27,7 @@ from ..numbers import (
     equal,
     evaluated,
     is_number,
+    is_python_number,
     require,
     times,
 )
@@ -44,13 +45,15 @@ def numpy_function(*names: Hashable, **options: bool) -> Callable[[Callable[...,
 
     def declare(function: Callable[..., Any]) -> Callable[..., Any]:
         signature = inspect.signature(function)
-        operands = [name for name, param in signature.parameters.items() if param.annotation == "ArrayLike"]
+        defaults = {
+            name: param.default for name, param in signature.parameters.items() if param.annotation == "ArrayLike"
+        }
 
         @converts(*[(np.ndarray, name) if isinstance(name, str) else name for name in names], **options)
         @wraps(function)
         def converter(*args: Any, **named: Any) -> Any:
             bound = signature.bind(*args, **named)
-            given = [name for name in operands if bound.arguments.get(name) is not None]
+            given = [name for name, default in defaults.items() if bound.arguments.get(name, default) is not default]
 
             def applied(*values: Any) -> Any:
                 bound.arguments.update(zip(given, values, strict=True))
@@ -201,6 +204,11 @@ def new_view(array: Value, layout: Layout, derive: Callable[[Expr], Expr] | None
 
 def as_array(operand: Any) -> Value:
     return operand if is_array(operand) else new_array(tensor_of(operand), "operand")
+
+
+def of_numpy(operand: Any) -> Any:
+    """Some functions give a scalar of NumPy's back as it is, and one of Python's as an array."""
+    return as_array(operand) if is_python_number(operand) else operand
 
 
 def doubtful_copy(source: Any, tensor: Expr) -> Value:

@@ -165,7 +165,7 @@ _declare_triangle("triu")
 
 @converts(np.result_type)
 def _result_type(*operands: Any) -> np.dtype:
-    dtypes = [weak_dtype(each) if is_array(each) or is_number(each) else np.dtype(each) for each in operands]
+    dtypes = [weak_dtype(x) if is_array(x) or is_number(x) else np.dtype(named_dtype(x, "float64")) for x in operands]
     return np.result_type(*[each() if isinstance(each, type) else each for each in dtypes])
 
 

@@ -37,6 +37,7 @@ from ..table import converts, function_for
 from ..values import Parts, Value, base_of, class_of, each, kind_of, tensor_in
 from .arrays import (
     ArrayLike,
+    as_array,
     as_operand,
     dtype_in,
     indices,
@@ -105,7 +106,7 @@ def _spelt_out(array: Value, parts: Sequence[Any]) -> list[Any]:
     return found
 
 
-def _require_mask_fits(array: Value, mask: Value, first: int) -> None:
+def _require_mask_fits(array: Value, mask: Any, first: int) -> None:
     for axis, (size, own) in enumerate(zip(sizes_of(array)[first:], sizes_of(mask), strict=False), first):
         require(equal(size, own), IndexError, _MASK_MISFITS, axis, size, own)
 
@@ -162,7 +163,13 @@ def sliced(array: Value, parts: Sequence[Any]) -> Value:
             steps.append(partial(_row_of, len(kept), taken.start))
         start = plus(start, times(taken.start, stride))
     layout = start, tuple([size for size, _ in kept]), tuple([stride for _, stride in kept])
-    return new_view(array, layout, partial(reduce, lambda x, step: step(x), steps), _stays_compact(array, parts))
+    return new_view(array, layout, partial(_after_each, steps), _stays_compact(array, parts))
+
+
+def _after_each(steps: Sequence[Callable[[Expr], Expr]], tensor: Expr) -> Expr:
+    for step in steps:
+        tensor = step(tensor)
+    return tensor
 
 
 def _row_of(axis: int, position: Any, tensor: Expr) -> Expr:
@@ -241,6 +248,11 @@ def _get(array: Value, key: Any) -> Any:
     return _with_parts(array, key, get)
 
 
+@converts((np.generic, "__getitem__"))
+def _get_of_scalar(number: Any, key: Any) -> Any:
+    return _get(as_array(number), key)
+
+
 def _assigned(value: Any, dtype: str) -> Expr:
     """A scalar of NumPy's goes into a signed integer as `int` takes it, with a check."""
     is_checked = is_number(value) and np.dtype(dtype).kind == "i" and not np.can_cast(dtype_in(value), dtype)
@@ -312,4 +324,4 @@ def _at(ufunc: np.ufunc, a: Value, key: Any, b: ArrayLike, /) -> None:
 
 @numpy_function("fill")
 def _fill(array: Value, value: ArrayLike) -> None:
-    write(array, _assigned(value, dtype_in(array)))
+    write(as_array(array), _assigned(value, dtype_in(array)))

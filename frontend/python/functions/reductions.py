@@ -130,7 +130,7 @@ def _sort_in_place(a: Value, axis: Any = -1, kind: Any = None, *, stable: Any = 
 
 @numpy_function(np.argsort, "argsort")
 def _argsort(a: ArrayLike, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    tensor, axis = _along(a, axis)
+    tensor, axis = _along(a, axis if rank_of(a) else None)
     return new_array(apply("argsort", tensor, axis=axis, dtype=INDEX))
 
 

@@ -52,6 +52,7 @@ from .arrays import (
     new_array,
     new_view,
     numpy_function,
+    of_numpy,
     product,
     rank_of,
     result_of,
@@ -135,7 +136,7 @@ def _permuted(operand: Any, order: Sequence[int]) -> Any:
 def _transpose(a: ArrayLike, axes: Any = None) -> Any:
     if len(order := axes_of(axes, rank_of(a))) != rank_of(a):
         raise failure(ValueError, "axes don't match array")
-    return _permuted(a, order[::-1] if axes is None else order)
+    return _permuted(of_numpy(a), order[::-1] if axes is None else order)
 
 
 @numpy_function("transpose")
@@ -174,18 +175,22 @@ def _squeeze(a: ArrayLike, axis: Any = None) -> Any:
         elif axis is None:
             message = "`squeeze` meets a size of 1 that was not known before the run: name the axis"
             require(negation(equal(size, 1)), CompileError, message)
-    return sliced(a, [0 if at in axes else WHOLE for at in range(len(sizes))]) if axes else a
+    return sliced(a, [0 if at in axes else WHOLE for at in range(len(sizes))]) if axes else of_numpy(a)
 
 
 @numpy_function(np.flip)
 def _flip(m: ArrayLike, axis: Any = None) -> Any:
     axes, backwards = axes_of(axis, rank_of(m)), Parts(slice, (None, None, -1))
-    return sliced(m, [backwards if at in axes else WHOLE for at in range(rank_of(m))]) if axes else m
+    return (
+        sliced(m, [backwards if at in axes else WHOLE for at in range(rank_of(m))])
+        if axes
+        else get_item(as_array(m), ())
+    )
 
 
 @numpy_function(np.reshape)
 def _reshape(a: ArrayLike, /, shape: Any) -> Value:
-    array, wanted = as_array(a), integers_of(shape, "a shape")
+    array, wanted = as_array(a), sizes_of(a) if shape is None else integers_of(shape, "a shape")
     total, given = product(sizes_of(array)), product([select(less(size, 0), 1, size) for size in wanted])
     sizes = tuple([select(less(size, 0), quotient(total, greatest(given, 1)), size) for size in wanted])
     unknown = reduce(plus, [select(less(size, 0), 1, 0) for size in wanted], 0)

@@ -177,3 +177,57 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any) -> Any:
         refuse("the function must give a number or a vector in compiled code", "write a loop")
     results = results.reshape(rows.shape[:-1] + results.shape[1:])
     return np.moveaxis(results, -1, axis) if results.ndim == rows.ndim else results
+
+
+@implements(np.ndindex)
+def _all_indices(*shape: Any) -> Any:
+    sizes, count = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape, 1
+    for size in sizes:
+        if size < 0:
+            raise ValueError("negative dimensions are not allowed")
+        count *= index(size)
+    return map(partial(_coordinates, sizes), range(count))
+
+
+def _coordinates(sizes: Any, at: int) -> Any:
+    if not sizes:
+        return ()
+    return *_coordinates(sizes[:-1], at // index(sizes[-1])), at % index(sizes[-1])
+
+
+@implements(np.ndenumerate)
+def _all_elements(arr: Any) -> Any:
+    return map(partial(_with_element, array := np.asarray(arr)), np.ndindex(array.shape))
+
+
+def _with_element(array: Any, at: Any) -> Any:
+    return at, array[at]
+
+
+@implements((type(np.r_), "__getitem__"))
+def _joined_rows(_: Any, key: Any) -> Any:
+    return np.concatenate(_pieces(np.atleast_1d, key))
+
+
+@implements((type(np.c_), "__getitem__"))
+def _joined_columns(_: Any, key: Any) -> Any:
+    return np.concatenate(_pieces(_as_columns, key), -1)
+
+
+def _as_columns(piece: Any) -> Any:
+    return np.column_stack([piece])
+
+
+def _pieces(shaped: Any, key: Any) -> Any:
+    """Python's numbers give way to the dtypes of the others."""
+    parts = tuple(_spelt_out(part) for part in (key if isinstance(key, tuple) else (key,)))
+    dtype = np.result_type(*parts)
+    return tuple(shaped(np.asarray(part, dtype)) for part in parts)
+
+
+def _spelt_out(part: Any) -> Any:
+    if isinstance(part, str):
+        refuse("`np.r_` and `np.c_` take no string in compiled code", "call `np.concatenate`")
+    if isinstance(part, slice):
+        return np.arange(0 if part.start is None else part.start, part.stop, part.step)
+    return part if isinstance(part, (int, float)) else np.asarray(part)

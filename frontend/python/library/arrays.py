@@ -68,7 +68,9 @@ def _concatenated(items: Any, axis: Any, dtype: Any) -> Any:
     if not len(items):
         raise ValueError("need at least one array to concatenate")
     arrays, along, start = [np.ravel(item) if axis is None else np.asarray(item) for item in items], axis or 0, 0
-    shape = with_size(arrays[0].shape, along, sum(array.shape[along] for array in arrays))
+    if not arrays[0].ndim:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    shape = with_size(arrays[0].shape, along, sum(np.size(array, along) for array in arrays))
     made = np.empty(shape, _widest(arrays, dtype).dtype)
     for array in arrays:
         if with_size(array.shape, along) != with_size(shape, along):
@@ -141,7 +143,7 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
 @implements(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     array, axis = (np.ravel(arr), 0) if axis is None else (np.asarray(arr), axis)
-    stays = np.ones(array.shape[axis], bool)
+    stays = np.ones(np.size(array, axis), bool)
     stays[obj] = False
     return np.take(array, np.flatnonzero(stays), axis)
 
@@ -180,6 +182,8 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     array, axis = (np.ravel(a), 0) if axis is None else (np.asarray(a), axis)
     if np.any(np.asarray(repeats) < 0):
         raise ValueError("repeats may not contain negative values.")
+    if isinstance(repeats, int):
+        return np.take(array, np.arange(np.size(array, axis) * repeats) // repeats, axis)
     ends = np.cumsum(stretched(repeats, array.shape[axis]), dtype=np.int64)
     return np.take(array, np.searchsorted(ends, np.arange(ends[-1] if len(ends) else 0), side="right"), axis)
 
@@ -200,11 +204,12 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     array = np.asarray(a)
     if axis is None:
         return np.roll(array.flatten(), shift, 0).reshape(array.shape)
-    if isinstance(axis, tuple):
+    if isinstance(axis, (tuple, list)):
+        shifts = stretched(shift, len(axis))
         for at, each in enumerate(axis):
-            array = np.roll(array, shift[at] if isinstance(shift, tuple) else shift, each)
+            array = np.roll(array, shifts[at], each)
         return array
-    cut = -index(shift) % max(array.shape[axis], 1)
+    cut = -int(np.sum(shift)) % max(np.size(array, axis), 1)
     return np.concatenate((part_of(array, axis, slice(cut, None)), part_of(array, axis, slice(cut))), axis)
 
 
@@ -312,7 +317,9 @@ def _logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base:
 
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> Any:
-    rest, found = np.asarray(indices)[()], ()
+    if np.asarray(indices).dtype.kind == "f":
+        raise TypeError("only int indices permitted")
+    rest, found = np.asarray(indices, np.int64)[()], ()
     if np.any((rest < 0) | (rest >= np.prod(shape))):
         raise ValueError("index is out of bounds for array of this shape")
     for size in reversed(shape):
@@ -341,6 +348,8 @@ def _within_dtype(bound: Any, dtype: Any, is_low: bool) -> Any:
 @implements(*_both("round"), np.around)
 def _round(a: Any, decimals: int = 0) -> Any:
     array, scale = np.asarray(a), 10.0 ** abs(decimals)
+    if array.dtype.kind == "b":
+        return np.rint(array)
     if array.dtype.kind != "f":
         return (array if decimals >= 0 else (np.rint(array / scale) * scale).astype(array.dtype)).copy()[()]
     return np.rint(array * scale) / scale if decimals >= 0 else np.rint(array / scale) * scale
@@ -376,7 +385,10 @@ def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = N
 
 @implements(np.isin)
 def _is_in(element: Any, test_elements: Any) -> Any:
-    return np.asarray((np.asarray(element)[..., None] == np.ravel(test_elements)).any(-1))
+    array, known = np.asarray(element), np.sort(test_elements, None)
+    if not len(known):
+        return np.zeros(array.shape, bool)
+    return np.asarray(known[np.searchsorted(known[:-1], array)] == array)
 
 
 @implements(np.diff)

@@ -73,7 +73,7 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 
 @implements(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     if len(a) < len(v):
         return np.convolve(v, np.flip(a), mode)[::-1].copy()
     return np.convolve(a, np.flip(v), mode)

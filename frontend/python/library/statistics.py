@@ -48,7 +48,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
 def _sorted_along(a: Any, axis: Any) -> Any:
     """That axis comes first."""
     if isinstance(axis, tuple):
-        refuse("this function takes one axis in compiled code", "reshape the array first")
+        return refuse("this function takes one axis in compiled code", "reshape the array first")
     return np.sort(a, None) if axis is None else np.moveaxis(np.sort(a, axis), axis, 0)
 
 
@@ -60,6 +60,8 @@ def _quantile(a: Any, q: Any, axis: Any = None) -> Any:
     places = shares * (len(ordered) - 1)
     below = places.astype(int)
     low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
+    if np.asarray(q).dtype.kind != "f":
+        return np.where(np.isnan(ordered[-1]), ordered[-1], low)[()]
     dtype = np.result_type(ordered, q if type(q) in (int, float) else np.asarray(q), 1.0)
     weights = np.reshape(places - below, shares.shape + (1,) * (ordered.ndim - 1)).astype(dtype)
     between = np.where(weights < 0.5, low + (high - low) * weights, high - (high - low) * (1 - weights))
