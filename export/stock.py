@@ -115,7 +115,7 @@ class _Narrowing:
         result = self._block(function.body)
         if self._type(result) is UNIT:
             result = self._cast(result, ANY, "unit")
-        elif fit(self._type(result), wanted := _plain(function.result_type)) != Fit.ALWAYS:
+        elif (wanted := _plain(function.result_type)) is not UNIT and fit(self._type(result), wanted) != Fit.ALWAYS:
             result = self._as(result, wanted)
         done = self._out.finish_function(replace(declared, result_type=ANY), result, outer, function.body.span)
         return replace(done, result_type=_all_or_none(_plain(done.result_type)))
@@ -327,6 +327,8 @@ class _Narrowing:
         use = Use(apply, self._members.module)
         if runs_in_tvms_runtime(apply.operator):
             return apply
+        if name == "vm.make_shape":
+            return self._shape_of_scalars(self._fields(apply.args[0]))
         self._require_sizes(use.result, types)
         hides_temporaries = name == "linear" and self._branches  # TVM makes three operators of it: see `planning.py`
         has_plain_sizes = not use.result.has_unknown_dim and not doubtful_divisors([use.result])
@@ -341,6 +343,13 @@ class _Narrowing:
             return self._own_kernel(apply, use.result)
         function = self._members.add(call[0], f"{guard.prefix}_{name.removeprefix('nn.')}")
         return expr.Call(Global(function), pvector(call[1]))
+
+    def _shape_of_scalars(self, sizes: list[Expr]) -> Expr:
+        if not sizes:
+            return expr.ShapeExpr(ShapeType(()))
+        stack = expr.Apply(RELAX_OPERATORS["stack"](), pvector([expr.Tuple(pvector(sizes))]))
+        vector = self._bind(self._own_kernel(stack, TensorType((len(sizes),), INDEX)))
+        return expr.Apply(TensorToShape(), pvector([vector]))
 
     def _own_kernel(self, apply: expr.Apply, result: Type) -> Expr:
         operands = [

@@ -11,15 +11,15 @@ def test_tvm_computes_the_same():
     pytest.importorskip("tvm")
 
     def smoothed(given, count):
-        a = given.copy()
+        a = np.zeros((count, 2))
         for at in range(count):
-            a[at, 1] += at * count
+            a[at, 1] += at * given[0]
         a[0] = a[:, 1].sum() // 0.3
         return a
 
-    matrix = np.arange(6.0).reshape(3, 2)
-    module = batonvm.jit(smoothed).lower(matrix, 3)
-    report = verify_export(unwrap(module), batonvm.to_relax(module), "main", [matrix, np.int64(3)])
+    given = np.ones(1)
+    module = batonvm.jit(smoothed).lower(given, 3)
+    report = verify_export(unwrap(module), batonvm.to_relax(module), "main", [given, np.int64(3)])
     assert report, report
     assert "both fail" not in str(report)
 
