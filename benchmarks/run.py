@@ -26,6 +26,7 @@ import growth
 import networks
 import numpy as np
 from batonvm import ADT
+from programs import loops
 
 ROUNDS = 9
 CALLS_IN_A_TURN = 5  # where threads must first wake up
@@ -151,6 +152,27 @@ def on_logits(body, baseline, target):
     return cost_of([partial(main, x), partial(baseline, x)], "NumPy", target, 100)
 
 
+def plain_python(name, target):
+    """On its largest example. A program that changes its arguments starts by setting them."""
+    program = importlib.import_module(f"programs.{name}")
+    sides = [partial(main, *program.EXAMPLES[-1]) for main in (batonvm.jit(program.main), program.main)]
+    np.testing.assert_allclose(*[numbers_in(side()) for side in sides], 1e-8)
+    return cost_of(sides, "undecorated", target, 1)
+
+
+def numbers_in(result):
+    if isinstance(result, list | tuple):
+        return [number for part in result for number in numbers_in(part)]
+    return [result if np.isscalar(result) else hash(result)]
+
+
+def against_numba(function):
+    import numba
+
+    sides = numba.njit(boundscheck=True)(function), batonvm.jit(function)
+    return Contest("Numba", 1, *[partial(side, *loops.CASES[function]) for side in sides])
+
+
 def start_up():
     def python(*words):
         return lambda: (
@@ -181,6 +203,12 @@ WORKLOADS = {
     "kept_closure": lambda: cost_of(calls.kept_closure(), "a small one", 0.8, 1000),
     "row_updates": lambda: cost_of(calls.row_updates(), "a small table", 0.8, 10),
     "appended_rows": lambda: cost_of(calls.appended_rows(), "ten short runs", 0.7, 10),
+    "algebra": lambda: plain_python("algebra", 20),
+    "shortest_paths": lambda: plain_python("shortest_paths", 50),
+    "adaptive_solver": lambda: plain_python("adaptive_solver", 5),
+    "tree_lstm": lambda: plain_python("tree_lstm", 5),
+    "beam_search": lambda: plain_python("beam_search", 3),
+    **{function.__name__: partial(against_numba, function) for function in loops.CASES},
     "treelstm": treelstm,
     "lstm": lstm,
     "dense": lambda: dense(1024, 1024, 1024),
@@ -235,20 +263,22 @@ def run(name):
     theirs, ours = np.min([[time_baseline(), turn(contest.ours, contest.has_threads)] for _ in range(ROUNDS)], axis=0)
     holds = theirs / ours >= (contest.target or 0)
     verdict = f"at least {contest.target}: {'holds' if holds else 'MISSED'}" if contest.target else ""
-    print(f"{name:15}{contest.baseline_name:16}{theirs * 1e3:9.2f}{ours * 1e3:9.2f}{theirs / ours:8.2f}  {verdict}")
+    print(f"{name:16}{contest.baseline_name:16}{theirs * 1e3:9.2f}{ours * 1e3:9.2f}{theirs / ours:8.2f}  {verdict}")
     return holds
 
 
 def main(names):
     if unknown := set(names) - {*WORKLOADS, "growth"}:
         sys.exit(f"no benchmark {', '.join(sorted(unknown))}; there are {', '.join(WORKLOADS)} and growth")
-    print(f"{'workload':15}{'baseline':16}{'its ms':>9}{'our ms':>9}{'ratio':>8}")
+    print(f"{'workload':16}{'baseline':16}{'its ms':>9}{'our ms':>9}{'ratio':>8}")
     holds = []
     for name in [name for name in WORKLOADS if name in names or not names]:
         if name in NEED_TORCH and not importlib.util.find_spec("torch"):
-            print(f"{name:15}skipped: its baseline needs torch, from the extra `bench`")
+            print(f"{name:16}skipped: its baseline needs torch, from the extra `bench`")
+        elif hasattr(loops, name) and not importlib.util.find_spec("numba"):
+            print(f"{name:16}skipped: its baseline needs numba, from the extra `bench`")
         elif name.startswith("ocaml") and not shutil.which("ocamlopt"):
-            print(f"{name:15}skipped: its baseline needs ocamlopt")
+            print(f"{name:16}skipped: its baseline needs ocamlopt")
         else:
             holds.append(run(name))
     if "growth" in names or not names:

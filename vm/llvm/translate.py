@@ -92,7 +92,7 @@ def _unchecked_callees(program: Program) -> list[set[int]]:
 
 
 def _kept_apart(program: Program, loops: Sequence[TightLoop | None]) -> set[int]:
-    """The loops that are not inlined, since LLVM's time grows faster than a function does, and a call costs them little."""
+    """Loops that are not inlined: a call costs them little, and LLVM is slow on a long function."""
 
     def is_apart(number: int, routine: Routine) -> bool:
         is_small = sum(1 for _ in routine.instructions()) <= _MAX_INLINED_LOOP
