@@ -87,9 +87,10 @@ class Forms:
 
     def of(self, kind: Any) -> Form:
         if kind not in self._known:
-            is_choice = isinstance(kind, Record | Union) or _holds_itself(kind)
-            self._known[kind] = form = Form(kind)
-            (self._fill_choice if is_choice else self._fill)(form)
+            if isinstance(kind, Record | Union) or _holds_itself(kind):
+                self._fill_choice(self._known.setdefault(kind, Form(kind)))
+            else:  # it has no type until its parts have theirs, and a choice among them may lead back to it
+                self._known.setdefault(kind, self._fill(Form(kind)))
         return self._known[kind]
 
     def _fill(self, form: Form) -> Form:
