@@ -26,7 +26,7 @@ from .numbers import equal, less, minus, negation, require
 from .operations import attribute
 from .program import CHANGED, NUMBER, SMALL
 from .records import all_fields, bit_for, new_record, opened, read_cell, write_cell
-from .scopes import apply, bundled_type, emit, failure, fields_of, here, packed, scalar, type_of, unbundled
+from .scopes import apply, bundled_type, emit, failure, fields_of, here, packed, scalar, type_of, unbundled, within
 from .table import function_for, public_class
 from .values import (
     Parts,
@@ -213,7 +213,8 @@ class Entry:
                 if issubclass(value.python_class, set)
                 else "in_order"
             )
-            value = call(attribute(value, name))
+            with within(form.kind):
+                value = call(list, call(attribute(value, name)))
         args = [lists.length(value).atom, nil, *value.atoms]
         return self._helper(value.kind, "give_items", args, form.type, partial(self._give_items, form, value.kind))
 
