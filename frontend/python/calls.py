@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import inspect
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -29,10 +30,11 @@ from .table import Entry, entries, function_for, is_library
 from .values import Display, Meeting, Parts, Value, atoms_of, each, is_known, kind_of, value_in, variables
 
 _MAX_ACTIVE = 12  # instances of one function that call each other
+_MAX_INLINED = 24  # calls of one function that are read within each other
 _MAX_WITH_CONSTANTS = 4  # instances of one function for different numbers
 _PURE_BUILTINS = ("abs", "bool", "chr", "divmod", "float", "format", "int", "len", "max", "min", "ord", "pow", "round")
 _PURE = {
-    *[getattr(builtins, name) for name in (*_PURE_BUILTINS, "repr", "str", "callable")],
+    *[getattr(builtins, name) for name in (*_PURE_BUILTINS, "repr", "str", "ascii", "callable", "issubclass")],
     np.dtype,
     np.finfo,
     np.iinfo,
@@ -80,6 +82,8 @@ def _call(callee: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
         return call(function_for(object, "call"), callee, *args, **named)
     if _is_pure(callee) and all(map(_is_plain_data, (*args, *named.values()))):
         return lifted(evaluated(callee, *map(plain, args), **{name: plain(each) for name, each in named.items()}))
+    if _is_pure(callee) and any(map(_is_one_of_several_members, args)):
+        return each(lambda *members: _call(callee, members, named), *args)
     if entry := entries().get(callee):
         return _call_entry(entry, callee, args, named)
     if isinstance(callee, np.ufunc) or (isinstance(callee, type) and issubclass(callee, np.generic)):
@@ -90,13 +94,23 @@ def _call(callee: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
 
 
 def _call_unlisted(callee: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    if isinstance(callee, FunctionType) and (is_library(callee) or not is_foreign(callee)):
+    if isinstance(callee, FunctionType) and (is_library(callee) or not is_foreign(callee) or _is_ordering(callee)):
         return _call_function(callee, args, named)
+    if args and isinstance(owner := getattr(callee, "__objclass__", None), type):  # such as `str.lower`
+        return call(function_for(object, "unbound"), owner, callee.__name__, *args, **named)
+    if hasattr(callee, "cache_info"):
+        advice = "define it within the compiled function, or keep its results in a dict"
+        raise refusal(f"the cache of `{callee.__name__}` is Python's, which compiled code cannot use", advice)
     if hasattr(type(callee), "compiled_callee"):
         return call(*callee.compiled_callee(), *args, **named)
     if isinstance(callee, type) and (issubclass(callee, BaseException) or not is_foreign(callee)):
         return function_for(object, "construct")(callee, *args, **named)
     raise refusal(f"`{name_of(callee)}` is not supported in compiled code", "call it outside, and pass in its result")
+
+
+def _is_ordering(function: FunctionType) -> bool:
+    """Those that `total_ordering` adds are plain Python."""
+    return function.__module__ == "functools" and "_from_" in function.__code__.co_name
 
 
 def name_of(callee: Any) -> str:
@@ -115,6 +129,11 @@ def _is_pure(callee: Any) -> bool:
         or isinstance(callee, np.ufunc)
         or (isinstance(callee, type) and is_number_class(callee))
     )
+
+
+def _is_one_of_several_members(value: Any) -> bool:
+    kind = value.kind if isinstance(value, Value) else None
+    return isinstance(kind, Union) and any(issubclass(each.python_class, enum.Enum) for each in kind.members)
 
 
 def _is_plain_data(value: Any) -> bool:
@@ -139,7 +158,8 @@ def lifted(value: Any) -> Any:
     if isinstance(value, range):
         return Parts(range, (value.start, value.stop, value.step))
     if isinstance(value, complex | np.complexfloating | bytes):
-        raise refusal(f"{type(value).__name__} values are not supported")
+        advice = "use a string or a list of ints" if isinstance(value, bytes) else "keep the two parts as floats"
+        raise refusal(f"{type(value).__name__} values are not supported", advice)
     if type(value) in (list, tuple):
         return (Display if isinstance(value, list) else tuple)(map(lifted, value))
     return value
@@ -182,12 +202,29 @@ def _call_function(function: FunctionType, args: Sequence[Any], named: Mapping[s
         definition, defaults = library_definition(function), lifted(tuple(defaults_of(function)))
         is_inlined = not hasattr(function, "is_outlined")
     closure, values = Closure(definition, function), bound(definition, args, named, defaults)
-    if not is_inlined:
-        return call_instance(closure, values)
-    with within((function, here().span, *map(_label, values.values()))):
-        span = here().span
-        result, here().span = here().program.frame(closure, values).result(), span
-        return result
+    return _inlined(closure, values) if is_inlined else call_instance(closure, values)
+
+
+def _inlined(closure: Closure, values: dict[str, Any]) -> Any:
+    reading, function = here(), closure.function
+    span, running, owner = reading.span, reading.made.setdefault(Closure, []), None
+    if not is_library(function):
+        owner = next(iter(values.values()))
+        if not isinstance(owner, Unfinished) or (function, owner) in running:
+            return call_instance(closure, values)
+        for name in list(values)[1:]:
+            with within((function, name)):
+                values[name] = stored(values[name])
+    if sum(each is function for each, _ in running) >= _MAX_INLINED:
+        advice = "let a plain function do the recursion"
+        raise FinalError(f"`{function.__qualname__}` leads back to itself without end", span, advice)
+    running.append((function, owner))
+    try:
+        with within((function, span, *map(_label, values.values()))):
+            result, reading.span = reading.program.frame(closure, values).result(), span
+            return result
+    finally:
+        running.pop()
 
 
 def _label(value: Any) -> Hashable:

@@ -20,7 +20,7 @@ from .records import Unfinished, all_fields, is_record, new_dict
 from .scopes import here, refusal, within
 from .table import function_for, public_class
 from .values import Display, End, Parts, each, entering, forked, is_known, merged, narrowed
-from .variables import Variables, present_value
+from .variables import Variables
 
 _UNSUPPORTED = {
     ast.Yield: ("a generator", "append to a list, and return that"),
@@ -28,8 +28,10 @@ _UNSUPPORTED = {
     ast.With: ("`with`", "put it around the call of the compiled function"),
     ast.Global: ("assigning a global", "return the new value, or keep it in an array or a list"),
     ast.ClassDef: ("a class within a compiled function", "define it outside"),
-    ast.Starred: ("`*` here", None),
+    ast.Starred: ("`*` here", "write the items out"),
 }
+_TAKE_UNFINISHED = ("__init__", "__post_init__", "__setattr__", "setattr")
+_HARMLESS: dict[Any, Any] = {each.__name__: each for each in (len, abs, min, max, int, float, str, bool, round)}
 
 
 class Expressions(Variables):
@@ -40,7 +42,9 @@ class Expressions(Variables):
         if self.is_library:  # whose nodes all have one span
             reading.site = reading.site, node
         if (method := getattr(self, f"_{type(node).__name__.lower()}", None)) is None:
-            what, advice = _UNSUPPORTED.get(type(node), (f"Python's {type(node).__name__}", None))
+            what, advice = _UNSUPPORTED.get(
+                type(node), (f"Python's {type(node).__name__}", "do it outside the compiled function")
+            )
             raise refusal(f"{what} is not supported", advice)
         result = method(node)
         reading.span, reading.site = outer
@@ -58,21 +62,29 @@ class Expressions(Variables):
         return lifted(node.value)
 
     def _name(self, node: ast.Name) -> Any:
-        return self.look_up(node.id)
+        return value.whole() if isinstance(value := self.look_up(node.id), Unfinished) else value
+
+    def owner(self, node: ast.expr) -> Any:
+        """Of an attribute. It may be an instance that is not yet made."""
+        is_unfinished = isinstance(node, ast.Name) and isinstance(self.env.get(node.id), Unfinished)
+        return self.env[getattr(node, "id", "")] if is_unfinished else self.visit(node)
 
     def _namedexpr(self, node: ast.NamedExpr) -> Any:
         self.assign(node.target.id, value := self.value(node.value), node)
         return value
 
     def _attribute(self, node: ast.Attribute) -> Any:
-        return each(partial(attribute, name=self.unmangled(node.attr)), self.visit(node.value))
+        return each(partial(attribute, name=self.unmangled(node.attr)), self.owner(node.value))
 
     def unmangled(self, name: str) -> str:
         """Within a class, Python puts its name before a private one."""
-        known = [
-            each for each in self.closure.function.__code__.co_names if each.endswith(name) and each.startswith("_")
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        *outer, _ = self.closure.function.__code__.co_qualname.split(".")
+        classes = [
+            each for each, inner in zip(outer, [*outer[1:], ""], strict=False) if "<locals>" not in (each, inner)
         ]
-        return known[0] if name.startswith("__") and not name.endswith("__") and known else name
+        return f"_{classes[-1].lstrip('_')}{name}" if classes else name
 
     def _subscript(self, node: ast.Subscript) -> Any:
         return operations.get_item(self.visit(node.value), self.visit(node.slice))
@@ -140,8 +152,17 @@ class Expressions(Variables):
 
         return self.choose(node, self.test(node.test), partial(side, True), partial(side, False))
 
-    def choose(self, node: ast.AST, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-        root, before, ends, names = here().scope, self.env, [], sorted(assigned_in(node) - self.names.cells)
+    def choose(
+        self,
+        node: ast.AST,
+        condition: Any,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any],
+        kept: Sequence[str] = (),
+    ) -> Any:
+        """`kept` are the variables that the arms assign beside those of `node`."""
+        root, before, ends = here().scope, self.env, []
+        names = sorted(assigned_in(node).union(kept) - self.names.cells)
         for arm, holds in forked(condition):
             with entering(arm):
                 self.env = dict(before)
@@ -206,14 +227,14 @@ class Expressions(Variables):
 
     def _keywords(self, node: ast.expr) -> dict[str, Any]:
         if not is_record(value := self.visit(node), dict):
-            raise refusal("`**` needs a dict whose keys are strings that are known before the run")
+            raise refusal("`**` needs a dict whose keys are strings that are known before the run", "use `update`")
         return dict(zip(value.kind.of.fields, all_fields(value), strict=True))
 
     def _listcomp(self, node: ast.ListComp) -> Any:
         return self._comprehension(node, list)
 
     def _setcomp(self, node: ast.SetComp) -> Any:
-        return call(set, self._comprehension(node, list))
+        return call(set, self._comprehension(node, list, in_any_order=True))
 
     def _dictcomp(self, node: ast.DictComp) -> Any:
         return dict_of(self._comprehension(node, tuple))
@@ -224,23 +245,55 @@ class Expressions(Variables):
             "write a list comprehension",
         )
 
-    def _comprehension(self, node: Comprehension, consumer: Any, start: Callable[[], Any] = lambda: None) -> Any:
-        if any(each.is_async for each in node.generators) or any(
-            isinstance(each, ast.NamedExpr) for each in ast.walk(node)
+    def _comprehension(
+        self, node: Comprehension, consumer: Any, start: Callable[[], Any] = lambda: None, in_any_order: bool = False
+    ) -> Any:
+        """Where the order of its results does not matter and it has no effects, it may go through a set."""
+        source = self.taken_at_once(node.generators[0].iter)
+        if (
+            in_any_order
+            and isinstance(source, Parts)
+            and issubclass(source.python_class, set)
+            and self._is_harmless(node)
         ):
-            raise refusal("`:=` and `async` within a comprehension are not supported", "write a loop")
-        first = iterable(self.taken_at_once(node.generators[0].iter))
+            source = call(attribute(source, "members"))
+        first = iterable(source)
         known = known_items(first, with_ranges=True) if consumer is tuple and not node.generators[1:] else None
         if consumer is tuple and known is None:
             return call(tuple, self._inlined(node, list, first, None))
         return self._inlined(node, consumer, first if known is None else known, start())
 
+    def _is_harmless(self, node: Comprehension) -> bool:
+        outer = set(ast.walk(node.generators[0].iter))
+        callees = [each.func for each in ast.walk(node) if isinstance(each, ast.Call) and each not in outer]
+        names = [getattr(each, "id", None) for each in callees]
+        return all(
+            name in _HARMLESS and name not in self.env and self._global(name) is _HARMLESS[name] for name in names
+        )
+
+    def step_of(self, node: ast.GeneratorExp, item: Any) -> Any:
+        """What it yields for one item, or UNBOUND."""
+        return self._inlined(node, next, (item,), Parts(partial, (function_for(next, "nothing"), (), (), ())))
+
     def _inlined(self, node: Comprehension, consumer: Any, first: Any, start: Any) -> Any:
         key: Any = node, consumer
+        if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+            self._require_private_names(node)
         definition = self.definition.inner(key, partial(as_function, node, consumer))
         values = self.captured(definition.names.free) | {FIRST: first, START: start, PUSH: function_for(list, "push")}
         with within(key):
             return here().program.frame(Closure(definition, self.closure.function), values).result()
+
+    def _require_private_names(self, node: Comprehension) -> None:
+        """What `:=` assigns within a comprehension stays within it here, so nothing else may use the name."""
+        inside = set(ast.walk(node))
+        names = {each.target.id for each in inside if isinstance(each, ast.NamedExpr)}
+        outside = [each for statement in self.definition.body for each in ast.walk(statement) if each not in inside]
+        used = {each.id for each in outside if isinstance(each, ast.Name)}.union(self.names.params, self.env)
+        if shared := sorted(names & used):
+            raise refusal(
+                f"`{shared[0]}` is assigned within a comprehension and used outside it", "give it another name"
+            )
 
     def taken_at_once(self, node: ast.expr) -> Any:
         """For an iterable whose items are all taken before anything else happens."""
@@ -250,24 +303,29 @@ class Expressions(Variables):
 
     def _call(self, node: ast.Call) -> Any:
         callee = self.visit(node.func)
-        if callee is super and not node.args:
-            return Parts(super, (self._global("__class__"), present_value(self.env[self.names.params[0]])))
-        is_generator = bool(node.args) and isinstance(node.args[0], ast.GeneratorExp)
-        if is_generator and is_known(callee) and callee in CONSUMERS and not node.keywords:
-            return self._consumed(node.args[0], callee, node.args[1:])  # type: ignore[arg-type]
+        if callee is super:
+            return self._super(node.args)
+        match node.args:
+            case [ast.GeneratorExp() as generator, *others] if is_known(callee) and not node.keywords:
+                if callee in CONSUMERS:
+                    return self._consumed(generator, callee, others)
+                if callee in (sorted, min, max, set) and not others:
+                    return call(callee, self._comprehension(generator, list, in_any_order=True))
         args = [value for each in node.args for value in self._argument(each, callee)]
         named: dict[str, Any] = {}
         for each in node.keywords:  # noqa: F402
             named |= {each.arg: self.visit(each.value)} if each.arg else self._keywords(each.value)
-        if (
-            any(isinstance(arg, Unfinished) for arg in args)
-            and callee not in (object.__setattr__, setattr)
-            and getattr(callee, "__name__", "") != "__init__"
-        ):
-            raise refusal("`self` cannot be passed on before its initialiser has ended", "pass its fields")
         return call(callee, *args, **named)
 
+    def _super(self, args: Sequence[ast.expr]) -> Parts:
+        if args:
+            return Parts(super, (self.visit(args[0]), self.owner(args[-1])))
+        held = self.env[name := self.names.params[0]]
+        return Parts(super, (self._global("__class__"), held if isinstance(held, Unfinished) else self.look_up(name)))
+
     def _argument(self, node: ast.expr, callee: Any) -> Sequence[Any]:
+        if isinstance(node, ast.Name) and getattr(callee, "__name__", "") in _TAKE_UNFINISHED:
+            return [self.owner(node)]
         if not isinstance(node, ast.Starred):
             function = callee.parts[0] if isinstance(callee, Parts) else callee
             is_builtin = is_known(function) and is_foreign(function) and not hasattr(type(function), "compiled_callee")
@@ -287,7 +345,7 @@ class Expressions(Variables):
                 return Parts(partial, (function_for(next, "default"), tuple(given), (), ()))
             return given[0] if given else 0
 
-        return self._comprehension(generator, consumer, start)
+        return self._comprehension(generator, consumer, start, in_any_order=consumer in (sum, any, all))
 
 
 def _compared(op: type[ast.cmpop], left: Any, right: Any) -> Any:
@@ -308,4 +366,11 @@ def dict_of(pairs: Any) -> Any:
         and 0 < len(pairs) <= MAX_FIXED_KEYS
         and all(isinstance(pair, tuple) and type(pair[0]) is str for pair in pairs)
     )
-    return new_dict(dict(pairs)) if is_fixed else call(function_for(dict, "table"), pairs)
+    if is_fixed and tuple(dict(pairs)) not in changing_keys():
+        return new_dict(dict(pairs))
+    return call(function_for(dict, "table"), pairs)
+
+
+def changing_keys() -> set[tuple[str, ...]]:
+    """A dict that starts with one of these has been seen to get or lose keys, so it is a table from the start."""
+    return here().program.once(changing_keys, set)

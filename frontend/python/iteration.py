@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
@@ -11,9 +12,9 @@ from .calls import call
 from .kinds import Array, List, Number, Text, general
 from .numbers import at_most, atom_of, both, equal, length_between, less, minus, negation, plus, require, times
 from .operations import get_item, length_of, method_of, type_name
-from .records import as_tuple, is_record
+from .records import all_fields, as_tuple, is_record
 from .scopes import UnreachableError, apply, failure, refusal, scalar
-from .table import converts, is_library
+from .table import converts, function_for, is_library
 from .values import Parts, Value, class_of, each, either, kind_of
 
 _MAX_KNOWN_RANGE = 64
@@ -29,9 +30,41 @@ class Stepping:
     def __next__(self) -> None: ...
 
 
-@converts(iter)
-def _iterator(value: Any) -> Any:
-    raise refusal("`iter` is not supported", "use a `for` loop, or an index")
+class Walking:
+    """Of `Parts`: the lists of a table's keys, values and slots, the class of the view, and its length at the start."""
+
+
+KEYS, VALUES, ITEMS = [type(view) for view in ({}.keys(), {}.values(), {}.items())]  # of `Parts`, which is the dict
+
+
+def is_view_of_record(value: Any) -> bool:
+    return isinstance(value, Parts) and value.python_class in (VALUES, ITEMS) and is_record(value.parts[0])
+
+
+def _entries(view: type, table: Any) -> Any:
+    if not is_record(table):
+        call(function_for(dict, "close_gaps"), table)
+        keys, values, _, slots = table.parts[:4]
+        return Parts(Walking, (keys, values, slots, view, lists.length(keys)))
+    names = tuple(table.kind.of.fields)
+    if view is KEYS:
+        return names
+    return all_fields(table) if view is VALUES else tuple(zip(names, all_fields(table), strict=True))
+
+
+def _has_entry(walk: Parts, at: Any) -> Any:
+    keys, _, slots, _, length = walk.parts
+    live = lists.get(slots, minus(lists.length(slots), 1))
+    is_same = both(equal(live, length), equal(lists.length(keys), length))
+    require(is_same, RuntimeError, "dictionary changed size during iteration")
+    return less(at, length)
+
+
+def _entry_at(walk: Parts, at: Any) -> Any:
+    keys, values, _, view, _ = walk.parts
+    if view is ITEMS:
+        return lists.get(keys, at), lists.get(values, at)
+    return lists.get(keys if view is KEYS else values, at)
 
 
 @converts(takes_unions=True)
@@ -44,14 +77,20 @@ def _iterable(value: Any) -> Any:
     if python_class is range:
         start, stop, step = value.parts
         return Parts(Counting, (start, step, length_between(start, stop, step)))
-    if is_record(value, dict):
-        return tuple(kind.of.fields)
+    if python_class in (KEYS, VALUES, ITEMS):
+        return each(partial(_entries, python_class), value.parts[0])
+    if issubclass(python_class, dict):
+        return _entries(KEYS, value)
+    if isinstance(value, enum.EnumType):
+        return tuple(value)
     if isinstance(kind, Array) and not kind.rank:
         raise failure(TypeError, "iteration over a 0-d array")
     if isinstance(value, tuple | str) or isinstance(kind, Array | List | Text) or python_class in _TAKEN_BY_POSITION:
         return value
     if is_library(python_class):
         return iterable(call(method_of(value, "in_order")))
+    if is_record(value) and hasattr(python_class, "__iter__") and not hasattr(python_class, "__next__"):
+        return iterable(call(method_of(value, "__iter__")))
     if hasattr(python_class, "__iter__") or hasattr(python_class, "__getitem__"):
         raise refusal(
             f"a `{type_name(value)}` cannot be iterated over in compiled code", "loop over a list, or by index"
@@ -59,14 +98,14 @@ def _iterable(value: Any) -> Any:
     raise failure(TypeError, f"'{type_name(value)}' object is not iterable")
 
 
-_TAKEN_BY_POSITION = (Counting, Stepping, zip, enumerate, reversed, map)
+_TAKEN_BY_POSITION = (Counting, Stepping, Walking, zip, enumerate, reversed, map)
 
 
 def known_items(items: Any, with_ranges: bool = False) -> tuple[Any, ...] | None:
     """Of an iterable whose length is known, and whose items take no call."""
     if isinstance(items, tuple | str):
         return tuple(items)
-    if not isinstance(items, Parts) or items.python_class is map:
+    if not isinstance(items, Parts) or items.python_class in (map, Walking):
         return None
     if items.python_class is Counting:
         start, step, count = items.parts
@@ -91,6 +130,8 @@ def has_item(items: Any, at: Any) -> Any:
     if not isinstance(items, Parts) or items.python_class in (Counting, reversed):
         # That it is not negative tells LLVM that no index needs to wrap.
         return both(at_most(0, at), less(at, items.parts[-1] if isinstance(items, Parts) else length_of(items)))
+    if items.python_class is Walking:
+        return _has_entry(items, at)
     if items.python_class is enumerate:
         return each(has_item, items.parts[0], at)
     found = [each(has_item, part, at) for part in items.parts[items.python_class is map :]]
@@ -111,6 +152,8 @@ def item_at(items: Any, at: Any) -> Any:
     parts, inner = items.parts, partial(each, item_at)
     if items.python_class is Counting:
         return plus(parts[0], times(at, parts[1]))
+    if items.python_class is Walking:
+        return _entry_at(items, at)
     if items.python_class is enumerate:
         return plus(parts[1], at), inner(parts[0], at)
     if items.python_class is reversed:

@@ -16,7 +16,7 @@ from ...base.errors import Span
 from ...ir.dtypes import INDEX, NAMES
 from ...ir.types import DataType, RefType, TensorType, Type
 from ...ops.python.texts import CHARACTER
-from .scopes import bundled_type, here
+from .scopes import bundled_type, here, refusal
 
 PYTHON_DTYPES = {bool: "bool", int: INDEX, float: "float64"}
 TAG = COUNT = TensorType((), "int32")  # small enough to lie in a reference without a box
@@ -359,6 +359,8 @@ def general(kind: Any, for_the_heap: bool = False) -> Any:
             return TEXT if type(value) is str else Number(type(value))
         case Items(python_class, items) if python_class in (tuple, range, slice):
             return Items(python_class, tuple([general(each, for_the_heap) for each in items]))
+        case Items(python_class) if for_the_heap and hasattr(python_class, "__next__"):
+            raise refusal("an iterator cannot be kept, since it may be used only once", "keep `list(...)` of it")
         case Union(members):
             return Union(tuple([general(each, for_the_heap) for each in members]))
         case Array() if for_the_heap and not kind.place.is_written:

@@ -23,6 +23,7 @@ from .scopes import UnreachableError, apply, bundled_type, emit, here, scalar, u
 from .values import (
     Display,
     Parts,
+    Pending,
     Value,
     atoms_of,
     either,
@@ -45,6 +46,8 @@ def stored(value: Any) -> Any:
     """As a variable holds it."""
     if isinstance(value, Display):
         return filled(List(list, here().program.list_place((here().site, here().span, _depth(value)))), value)
+    if isinstance(value, Pending):
+        return value.whole()
     if isinstance(value, Parts):
         return Parts(value.python_class, stored(value.parts))
     return tuple(map(stored, value)) if type(value) is tuple else value

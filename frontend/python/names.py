@@ -107,7 +107,7 @@ class Names:
 
     def _may_follow(self, binding: Any, closure: Any, loops: Sequence[ast.AST]) -> bool:
         if binding is closure:
-            return False
+            return bool(closure.decorator_list)  # which give its name another value
         stores = [
             node for node in self._nodes if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr)
         ]
@@ -164,11 +164,13 @@ class Names:
     def _before_loop(self, loop: Loop, after: _Live, jumps: tuple[_Live, _Live]) -> _Live:
         opening = loop.target if isinstance(loop, ast.For) else loop.test
         head = self._live_before(loop.orelse, after, jumps) | read_in(opening)
+        if isinstance(items := getattr(loop, "iter", None), ast.GeneratorExp):  # which runs a step in each round
+            head |= _inner_names(items).free
         killed = assigned_in(opening) if isinstance(loop, ast.For) else frozenset()
         while not (inside := self._live_before(loop.body, head, (after, head)) - killed) <= head:
             head |= inside
         self.live_at[loop] = head
-        return head | read_in(getattr(loop, "iter", None))
+        return head | read_in(items)
 
 
 def _set_from_within(node: ast.AST) -> set[str]:

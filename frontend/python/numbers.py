@@ -164,6 +164,8 @@ def arithmetic(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     is_float = float in (class_of(a), class_of(b))
     if ufunc in _BITWISE and is_float:
         return NotImplemented
+    if ufunc in COMPARISONS and is_float and (_may_round(a) or _may_round(b)):
+        return _compared_exactly(ufunc, a, b)
     dtype = "float64" if is_float else "bool" if ufunc in _BITWISE and class_of(a) is class_of(b) is bool else INDEX
     x, y = atom_of(a, dtype), atom_of(b, dtype)
     if ufunc in _BY_ZERO:
@@ -178,6 +180,20 @@ def arithmetic(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     names = {np.floor_divide: "py.floor_divide" if is_float else "floor_divide", np.remainder: "floor_mod"}
     atom = apply(names.get(ufunc, ufunc.__name__), x, y)
     return Value({"bool": BOOL, INDEX: INT, "float64": FLOAT}[type_of(atom).dtype], (atom,))
+
+
+def _may_round(number: Any) -> bool:
+    """Whether it is an int that a float may not hold."""
+    return class_of(number) is int and (isinstance(number, Value) or 2**53 < abs(number) < 2**63)
+
+
+def _compared_exactly(ufunc: np.ufunc, a: Any, b: Any) -> Value:
+    """The int's high bits are taken from both sides. Floats hold both its parts, and a close difference is exact."""
+    whole, real = (a, b) if class_of(a) is int else (b, a)
+    low = apply("mod", whole := atom_of(whole, INDEX), scalar(2048, INDEX))
+    rest = apply("subtract", atom_of(real, "float64"), cast(apply("subtract", whole, low), "float64"))
+    sides = (cast(low, "float64"), rest) if class_of(a) is int else (rest, cast(low, "float64"))
+    return Value(BOOL, (apply(ufunc.__name__, *sides),))
 
 
 class Stretch(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import enum
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -18,11 +19,14 @@ from .instances import is_foreign, is_generator
 from .kinds import BOOL, NONE, Array, Kind, Static, members_of
 from .numbers import COMPARISONS, evaluated, is_number, is_python_number, negation
 from .records import Unfinished, as_tuple, field_of, is_record, set_field
-from .scopes import failure, refusal
+from .scopes import NeedsConstantError, failure, refusal
 from .table import converts, entries, function_for, is_library, public_class
 from .values import Parts, Value, class_of, each, is_among, is_known, kind_of
 
-_MAX_KNOWN_BITS = 4096  # of a power or a repetition that is worked out while the program is read
+_OUTSIDE = "write it with simpler operations, or do it outside the compiled function"
+_MAX_KNOWN_BITS = 4096  # of a power that is worked out while the program is read
+_MAX_KNOWN_REPEATS = 16
+_BY_METHOD = (np.power, np.left_shift, np.right_shift, np.matmul)
 
 
 class Operation(NamedTuple):
@@ -93,7 +97,7 @@ def _bound(value: Any, kind: type, base: type, name: str) -> Any:
     if base is str and not isinstance(value, Value):
         return Parts(MethodType, (member, value))
     if is_foreign(base) and not is_library(base):
-        raise refusal(f"`{name_of(base)}.{name}` is not supported in compiled code")
+        raise refusal(f"`{name_of(base)}.{name}` is not supported in compiled code", _OUTSIDE)
     get = partial(vars(base).get, name)
     if isinstance(member, staticmethod | classmethod | property | FunctionType) and not is_library(base):
         outside((base, name), name, lambda: _function_in(get()))
@@ -117,9 +121,12 @@ def _function_in(member: Any) -> Any:
 
 def _generated(name: str, member: Any) -> Any:
     """The entry for a method that `dataclass` or `namedtuple` wrote."""
-    code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
-    is_written_by_them = code and (code.co_qualname.startswith(("__create_fn__", "namedtuple")))
-    return entries().get((dataclasses.dataclass, name)) if is_written_by_them else None
+    return entries().get((dataclasses.dataclass, name)) if is_generated(member) else None
+
+
+def is_generated(method: Any) -> bool:
+    code = getattr(getattr(method, "__wrapped__", method), "__code__", None)
+    return code is not None and code.co_qualname.startswith(("__create_fn__", "namedtuple"))
 
 
 def method_of(value: Any, name: str) -> Any:
@@ -130,11 +137,13 @@ def method_of(value: Any, name: str) -> Any:
 @converts(getattr)
 def attribute(value: Any, name: str, *default: Any) -> Any:
     if isinstance(name, Value):
-        raise refusal("the name of an attribute must be known before the run")
+        raise NeedsConstantError("the name of an attribute")
+    if isinstance(value, Unfinished) and value.record is not None:
+        value = value.whole()
     if is_record(value) and class_of(value) not in (dict, FunctionType) and name in value.kind.of.fields:
         return field_of(value, name)
     if isinstance(value, Unfinished):
-        found = value.finished()[name] if name in value.fields else member_of(value, name, value.python_class)
+        found = value.read(name) if name in value.fields else member_of(value, name, value.python_class)
     elif isinstance(value, Parts) and value.python_class is super:
         found = member_of(value.parts[1], name, _real_class(value.parts[1]), after=value.parts[0])
     elif (isinstance(value, Value | Parts | tuple | str) and not hasattr(value, "_value_")) or _is_plain_number(value):
@@ -143,7 +152,7 @@ def attribute(value: Any, name: str, *default: Any) -> Any:
         found = _attribute_of_known(value, name)
     if found is NotImplemented and not default:
         for missing in {name, "__getattr__"}.intersection(dir(public_class(class_of(value)))):
-            raise refusal(f"`{type_name(value)}.{missing}` is not supported in compiled code")
+            raise refusal(f"`{type_name(value)}.{missing}` is not supported in compiled code", _OUTSIDE)
         raise failure(AttributeError, f"'{type_name(value)}' object has no attribute '{name}'")
     return default[0] if found is NotImplemented else found
 
@@ -179,14 +188,18 @@ def _attribute_of_known(value: Any, name: str) -> Any:
 def set_attribute(value: Any, name: str, new: Any) -> None:
     kind = _real_class(value)
     if not (is_record(value) or isinstance(value, Unfinished)) or is_foreign(kind):
-        raise refusal(f"an attribute of a `{kind.__name__}` cannot be assigned in compiled code")
+        raise refusal(
+            f"an attribute of a `{kind.__name__}` cannot be assigned in compiled code", "return the new value"
+        )
     if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
         raise failure(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
     if issubclass(kind, tuple):
         raise failure(AttributeError, "can't set attribute")
     if kind.__setattr__ is not object.__setattr__:
-        raise refusal(f"`{kind.__name__}.__setattr__` is not supported")
-    if isinstance(member := getattr(kind, name, None), property) and member.fset:
+        raise refusal(f"`{kind.__name__}.__setattr__` is not supported", "use a property")
+    if isinstance(member := getattr(kind, name, None), property):
+        if member.fset is None:
+            raise failure(AttributeError, f"property '{name}' of '{kind.__name__}' object has no setter")
         return call(member.fset, value, new)
     if isinstance(value, Unfinished):
         return value.assign(name, new)
@@ -208,7 +221,7 @@ def special(name: str, value: Any, *args: Any, lack: str) -> Any:
 
 @converts((object, "call"), takes_unions=True)
 def call_instance_of_class(value: Any, /, *args: Any, **named: Any) -> Any:
-    if not is_record(value) or (method := method_of(value, "__call__")) is None:
+    if not (is_record(value) or is_library(class_of(value))) or (method := method_of(value, "__call__")) is None:
         raise failure(TypeError, f"'{type_name(value)}' object is not callable")
     return call(method, *args, **named)
 
@@ -220,9 +233,10 @@ def length_of(value: Any) -> Any:
 
 @converts(operator.getitem, takes_unions=True)
 def get_item(value: Any, key: Any) -> Any:
-    if isinstance(value, type) or (
-        is_known(value) and is_known(key) and isinstance(value, str | tuple) and not isinstance(key, tuple)
-    ):
+    if isinstance(value, enum.EnumType) and not is_known(key):
+        return call(function_for(enum.Enum, "by_name"), value, key)
+    is_at_hand = isinstance(value, str | tuple) and is_known((value, key)) and not isinstance(key, tuple)
+    if is_at_hand or isinstance(value, type):
         return lifted(evaluated(operator.getitem, plain(value), key))
     return special("__getitem__", value, key, lack="'{}' object is not subscriptable")
 
@@ -266,11 +280,11 @@ def may_be_false(kind: Kind) -> bool:
 
 
 def is_identical(a: Any, b: Any) -> Any:
-    if isinstance(b, Value | Parts | tuple):
+    if isinstance(b, Value | Parts | tuple) or a is None:
         a, b = b, a
     if isinstance(b, bool):
         return each(lambda one: class_of(one) is bool and binary(OPERATIONS[ast.Eq], one, b), a)
-    if not isinstance(b, Value | Parts | tuple | str) and not is_number(b):
+    if isinstance(b, enum.Enum) or not (isinstance(b, Value | Parts | tuple | str) or is_number(b)):
         return is_among(a, lambda kind: kind == Static(b))
     if all(isinstance(kind, Static) and kind.sort is kind for kind in members_of(kind_of(b))):
         return each(lambda one: is_identical(a, one), b)
@@ -296,17 +310,15 @@ def unary(node: type[ast.AST], value: Any) -> Any:
 
 
 def binary(operation: Operation, a: Any, b: Any) -> Any:
-    if (
-        operation.ufunc in (np.equal, np.not_equal)
-        and (a is None or b is None)
-        and _compares_plainly(a if b is None else b)
-    ):
+    if operation.ufunc not in (np.equal, np.not_equal):
+        return each(partial(_binary, operation), a, b)
+    if (a is None or b is None) and _compares_plainly(a if b is None else b):
         same = is_identical(a, b)
-        return same if operation.ufunc is np.equal else negation(same)
-    if operation.ufunc in (np.equal, np.not_equal) and _compare_by_fields(a) and _compare_by_fields(b):
+    elif _compare_by_fields(a) and _compare_by_fields(b):
         same = call(function_for(dataclasses.dataclass, "__eq__"), a, b)
-        return same if operation.ufunc is np.equal else negation(same)
-    return each(partial(_binary, operation), a, b)
+    else:
+        return each(partial(_binary, operation), a, b)
+    return same if operation.ufunc is np.equal else negation(same)
 
 
 def _compare_by_fields(value: Any) -> bool:
@@ -319,17 +331,14 @@ def _compare_by_fields(value: Any) -> bool:
 
 def _compares_plainly(value: Any) -> bool:
     classes = [kind.python_class for kind in members_of(kind_of(value))]
-    return all(kind is not np.ndarray and (is_foreign(kind) or dataclasses.is_dataclass(kind)) for kind in classes)
+    return all(kind is not np.ndarray and (is_foreign(kind) or is_generated(kind.__eq__)) for kind in classes)
 
 
 def _binary(operation: Operation, a: Any, b: Any) -> Any:
-    if is_known(a) and is_known(b) and not _is_huge(operation, a, b):
+    if is_known(a) and is_known(b) and _can_be_worked_out(operation, a, b):
         return lifted(evaluated(getattr(operator, f"__{operation.name}__"), plain(a), plain(b)))
-    if (
-        is_python_number(a)
-        and is_python_number(b)
-        and operation.ufunc not in (np.power, np.left_shift, np.right_shift, np.matmul)
-    ):
+    a, b = _plain_member(a), _plain_member(b)
+    if is_python_number(a) and is_python_number(b) and operation.ufunc not in _BY_METHOD:
         result = numbers.arithmetic(operation.ufunc, a, b)
     elif _goes_to_numpy(operation, a, b):
         result = call(operation.ufunc, a, b)
@@ -338,11 +347,21 @@ def _binary(operation: Operation, a: Any, b: Any) -> Any:
     return _without_method(operation, a, b) if result is NotImplemented else result
 
 
-def _is_huge(operation: Operation, a: Any, b: Any) -> bool:
-    is_repetition = operation.ufunc is np.multiply and (isinstance(a, tuple) or isinstance(b, tuple))
-    counts = [abs(each) for each in (a, b)[not is_repetition :] if isinstance(each, int)]
-    limit = 16 if is_repetition else _MAX_KNOWN_BITS
-    return (is_repetition or operation.ufunc in (np.power, np.left_shift)) and any(count > limit for count in counts)
+def _plain_member(value: Any) -> Any:
+    """A member of an enum of ints or strings works as its value."""
+    return value.value if isinstance(value, enum.Enum) and isinstance(value, int | str) else value
+
+
+def _can_be_worked_out(operation: Operation, a: Any, b: Any) -> bool:
+    """Not if it is huge, nor if it repeats a list, which must stay one list."""
+    if operation.ufunc is np.multiply and (isinstance(a, tuple) or isinstance(b, tuple)):
+        items, count = (a, b) if isinstance(a, tuple) else (b, a)
+        return not any(isinstance(item, tuple) for item in items) and not _is_beyond(count, _MAX_KNOWN_REPEATS)
+    return operation.ufunc not in (np.power, np.left_shift) or not _is_beyond(b, _MAX_KNOWN_BITS)
+
+
+def _is_beyond(count: Any, limit: int) -> bool:
+    return isinstance(count, int | np.integer) and abs(int(count)) > limit
 
 
 def _goes_to_numpy(operation: Operation, a: Any, b: Any) -> bool:
@@ -364,14 +383,13 @@ def _by_method(value: Any, name: str, other: Any) -> Any:
     if name == "ne" and class_of(value).__ne__ in (object.__ne__, *[each.__ne__ for each in (list, tuple, dict, set)]):
         same = _by_method(value, "eq", other)
         return same if same is NotImplemented else negation(truth(same))
-    is_ours = isinstance(value, Value | Parts | tuple | str) and not is_number(value) and not is_array(value)
-    if (
-        not is_ours
-        and (class_of(value), f"__{name}__") not in entries()
-        and not (class_of(value) is bool and name != "eq" and (int, f"__{name}__") in entries())
-    ):
-        return NotImplemented
-    return NotImplemented if (method := method_of(value, f"__{name}__")) is None else call(method, other)
+    method = f"__{name}__"
+    if is_number(value) or is_array(value):  # which have only the methods that the library gives them
+        is_ours = (int if class_of(value) is bool else class_of(value), method) in entries()
+    else:
+        is_ours = isinstance(value, Value | Parts | tuple | str | enum.Enum)
+    found = method_of(value, method) if is_ours else None
+    return NotImplemented if found is None else call(found, other)
 
 
 def _without_method(operation: Operation, a: Any, b: Any) -> Any:
@@ -404,7 +422,12 @@ def in_place(operation: Operation, a: Any, b: Any) -> Any:
 def contains(container: Any, item: Any) -> Any:
     if is_known(container) and is_known(item):
         return evaluated(operator.contains, plain(container), plain(item))
-    return truth(special("__contains__", container, item, lack="argument of type '{}' is not iterable"))
+
+    def applied(one: Any) -> Any:
+        method = None if isinstance(one, enum.EnumType) else method_of(one, "__contains__")
+        return call(function_for(list, "__contains__"), one, item) if method is None else call(method, item)
+
+    return truth(each(applied, container))
 
 
 def _operator_function(operation: Operation) -> Callable[[Any, Any], Any]:

@@ -12,7 +12,8 @@ from ...ir import expr
 from ...ir.expr import Binding, Function, Var
 from ...ir.types import FuncType
 from .kinds import UNBOUND, general
-from .scopes import Scope, UnreachableError, emit, here
+from .lists import stored
+from .scopes import Scope, UnreachableError, emit, here, within
 from .values import End, Meeting, atoms_of, cases, entering, finish, kind_of, merged, value_in, variables
 from .variables import Environment, present_value, whole_value
 
@@ -35,9 +36,16 @@ class Path(NamedTuple):
 Live = Mapping[Exit, Collection[str]]  # the variables that are needed after each way to leave
 
 
+def _carried(env: Environment, name: str) -> Any:
+    """A parameter of the library may still be a list that was written out."""
+    with within(name):
+        return stored(present_value(env.get(name, UNBOUND)))
+
+
 def _ends(paths: Sequence[Path], names: Collection[str], live: Live) -> list[End]:
     def needed(path: Path) -> dict[Hashable, Any]:
-        own = {name: present_value(path.env.get(name, UNBOUND)) for name in names if name in live.get(path.exit, ())}
+        here().scope = path.scope
+        own = {name: _carried(path.env, name) for name in names if name in live.get(path.exit, ())}
         return {Exit: path.exit, **own, **({"": path.result} if path.exit is Exit.RETURN else {})}
 
     return [End(path.scope, needed(path)) for path in paths]
@@ -72,7 +80,7 @@ def loop(
     slots = {name: reading.program.slot((reading.site, name)) for name in sorted(assigned) if name in live[Exit.NEXT]}
 
     def state(env: Environment) -> dict[str, Any]:
-        values = {name: present_value(env.get(name, UNBOUND)) for name in slots}
+        values = {name: _carried(env, name) for name in slots}
         for name, value in values.items():
             slots[name].widen(general(kind_of(value)))
         return values

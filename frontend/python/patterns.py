@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from .numbers import at_most, equal
 from .operations import OPERATIONS, attribute, binary, contains, get_item, is_identical, length_of, truth
 from .records import as_tuple
 from .scopes import failure, refusal
+from .table import public_class
 from .values import Parts, each, either, is_among, narrowed
 
 _MATCH_THEMSELVES = (bool, int, float, str, list, tuple, dict, set)
@@ -43,10 +45,10 @@ class Patterns:
 
     def kind_test(self, pattern: Any) -> Callable[[Kind], bool]:
         """Of a class, a sequence or a mapping."""
-        wanted = {ast.MatchSequence: (list, tuple, range), ast.MatchMapping: dict}.get(type(pattern)) or self._evaluate(
-            pattern.cls
-        )
-        return lambda kind: issubclass(kind.python_class, wanted)
+        wanted = {ast.MatchSequence: (list, tuple, range, deque), ast.MatchMapping: dict}.get(
+            type(pattern)
+        ) or self._evaluate(pattern.cls)
+        return lambda kind: issubclass(public_class(kind.python_class), wanted)
 
     def _fits_parts(self, pattern: ast.pattern, value: Any) -> Any:
         def all_fit(tests: Sequence[Callable[[], Any]]) -> Any:
@@ -70,7 +72,7 @@ class Patterns:
             return _items(pattern.patterns, as_tuple(value))
         if isinstance(pattern, ast.MatchMapping):
             if pattern.rest:
-                raise refusal("`**` in a pattern is not supported")
+                raise refusal("`**` in a pattern is not supported", "take the other keys with a comprehension")
             return [
                 (inner, partial(get_item, value, self._evaluate(key)))
                 for key, inner in zip(pattern.keys, pattern.patterns, strict=True)

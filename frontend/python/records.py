@@ -3,40 +3,103 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from pyrsistent import pvector
 
-from ...base.errors import CompileError, Span
+from ...base.errors import CompileError
 from ...ir import expr
 from ...ir.types import UNIT
-from .instances import Layout
-from .kinds import Cell, Class, Record, Slot, general
+from .instances import Layout, object_layout
+from .kinds import UNBOUND, Cell, Class, Record, Slot, Static, general, members_of
 from .lists import stored
+from .numbers import negation, require
 from .program import CHANGED, NUMBER, SMALL
-from .scopes import Scope, UnreachableError, apply, bundled, bundled_type, emit, here, scalar, unbundled
-from .values import Value, atoms_of, kind_of, record_cases, value_in
+from .scopes import Scope, UnreachableError, apply, bundled, bundled_type, emit, here, refusal, scalar, unbundled
+from .values import Pending, Value, atoms_of, is_among, kind_of, narrowed, record_cases, value_in
+
+_NOT_GIVEN = np.int32(0)
 
 
-class Unfinished:
-    """An instance whose `__init__` or `__post_init__` is running."""
+@dataclass
+class _Plan:
+    """What earlier rounds have found out about the initialisers of a class."""
+
+    in_cells: set[str] = field(default_factory=set)  # the fields that are assigned within a branch or a loop
+    made_with: set[str] | None = None  # the fields that there are when `self` is first passed on
+
+
+class Unfinished(Pending):
+    """An instance whose `__init__` or `__post_init__` is running.
+
+    Its record is made as late as possible, since a field that is assigned after that costs a reference.
+    """
 
     def __init__(self, python_class: type) -> None:
-        self.python_class = python_class
-        self.fields: dict[str, Any] = {}
-        self._scopes: dict[Scope, Span] = {}
+        self.python_class, self._plan = python_class, here().program.once((_Plan, python_class), _Plan)
+        self.fields: dict[str, tuple[Any, Scope]] = {}
+        self.record: Value | None = None
+        self._scope, self._cells = here().scope, dict[str, Value]()
+        for name in sorted(self._plan.in_cells):
+            self._cells[name] = new_cell(here().program.slot((here().site, python_class, name)), UNBOUND)
+        self._make_if_due()
 
     def assign(self, name: str, value: Any) -> None:
-        self.fields[name], self._scopes[here().scope] = stored(value), here().span
+        if self.record is not None:
+            if name not in self.record.kind.of.fields:
+                message = f"`{name}` is first assigned after `self` has been passed on"
+                raise refusal(message, f"start with `self.{name} = None`")
+            return set_field(self.whole(), name, value)
+        if name in self._cells:
+            write_cell(self._cells[name], value)
+        elif name in self.fields and not here().scope.lies_within(self.fields[name][1]):
+            self._move_to_cell(name)
+        self.fields[name] = None if name in self._cells else stored(value), here().scope
+        self._make_if_due()
 
-    def finished(self) -> dict[str, Any]:
-        """The fields, if each was assigned on every path to here."""
-        for scope, span in self._scopes.items():
-            if not here().scope.lies_within(scope):
-                message = "an initialiser cannot assign a field within a branch or a loop"
-                raise CompileError(message, span, "work it out in a variable first")
-        return self.fields
+    def _make_if_due(self) -> None:
+        if self._plan.made_with == self.fields.keys():
+            self.finished()
+
+    def _move_to_cell(self, name: str) -> None:
+        self._plan.in_cells.add(name)
+        here().is_stale = True
+
+    def read(self, name: str, error: type[Exception] = AttributeError) -> Any:
+        if name in self._cells:
+            message = f"this `{self.python_class.__name__}` has no `{name}`: assign it on every path of the initialiser"
+            return assigned(read_cell(self._cells[name]), error, message)
+        value, scope = self.fields[name]
+        if not here().scope.lies_within(scope):
+            self._move_to_cell(name)
+        return value
+
+    def finished(self) -> Value:
+        if self.record is None:
+            layout = object_layout(self.python_class, list(self.fields))
+            if missing := [name for name in layout.fields if name not in self.fields]:
+                advice = "assign it before `self` is passed on or returned"
+                raise refusal(f"this `{self.python_class.__name__}` has no `{missing[0]}`", advice)
+            values = {name: self.read(name, CompileError) for name in layout.fields}
+            self.record, self._scope = new_record(here().program.class_for(layout), values), here().scope
+        return self.whole()
+
+    def whole(self) -> Value:
+        if self.record is not None and here().scope.lies_within(self._scope):
+            return self.record
+        if self._plan.made_with is None:
+            self._plan.made_with, here().is_stale = set(self.fields), True
+        raise refusal("`self` cannot be passed on here", "first assign all its fields, outside any branch or loop")
+
+
+def assigned(value: Any, error: type[Exception], message: str) -> Any:
+    """Of a variable or a field that may have no value."""
+    if Static(UNBOUND) not in members_of(kind_of(value)):
+        return value
+    require(negation(is_among(value, Static(UNBOUND).__eq__)), error, message)
+    return narrowed(value, Static(UNBOUND).__ne__)
 
 
 def new_cell(content: Slot, value: Any) -> Value:
@@ -60,7 +123,7 @@ def write_cell(cell: Value, value: Any) -> None:
     emit(expr.RefWrite, cell.atom, _held(cell.kind.content, value), type=UNIT)
 
 
-def new_record(of: Class, values: Mapping[str, Any], number: Any = np.int32(0)) -> Value:  # noqa: B008
+def new_record(of: Class, values: Mapping[str, Any], number: Any = _NOT_GIVEN) -> Value:
     """A closure keeps the constants that it has captured."""
     values, of.is_made = {name: stored(values[name]) for name in of.fields}, True
     for name, slot in of.fields.items():

@@ -11,8 +11,8 @@ from typing import Any
 from . import lists, operations
 from .calls import call
 from .expressions import Expressions
-from .iteration import has_item, item_at, iterable, known_items, unpacked
-from .kinds import UNBOUND, Array, general, members_of
+from .iteration import has_item, is_view_of_record, item_at, iterable, known_items, unpacked
+from .kinds import UNBOUND, Array, Static, members_of
 from .names import Loop, assigned_in, jumps_out
 from .numbers import plus
 from .operations import OPERATIONS, attribute, get_item, set_attribute, set_item
@@ -20,7 +20,7 @@ from .paths import Exit, Live, Path, loop, rejoined
 from .patterns import Patterns, names_in
 from .scopes import here, refusal, within
 from .table import function_for
-from .values import End, each, entering, forked, kind_of, merged, narrowed
+from .values import End, each, either, entering, forked, is_among, kind_of, merged, narrowed
 from .variables import Environment
 
 _MAX_UNROLLED, _MAX_UNROLLED_ALIKE = 256, 3
@@ -40,8 +40,11 @@ class Frame(Expressions):
 
     def result(self) -> Any:
         """For a function that is read in the place of its call."""
-        root = here().scope
-        return merged(root, self.ends())[""]
+        ends = self.ends()
+        root = ends[0].scope if ends else here().scope
+        while root.outer and not all(end.scope.lies_within(root) for end in ends):  # what all paths share stays in reach
+            root = root.outer
+        return merged(root, ends)[""]
 
     def _path(self, exit: Exit = Exit.NEXT, result: Any = None) -> list[Path]:
         return [Path(here().scope, self.env, exit, result)]
@@ -96,7 +99,7 @@ class Frame(Expressions):
 
     def _raise(self, node: ast.Raise) -> None:
         if node.exc is None:
-            raise refusal("a bare `raise` is not supported")
+            raise refusal("a bare `raise` is not supported", "name the exception")
         call(function_for(BaseException, "raise"), self.visit(node.exc))
 
     def _assert(self, node: ast.Assert) -> list[Path] | None:
@@ -127,8 +130,6 @@ class Frame(Expressions):
 
     def _functiondef(self, node: ast.FunctionDef) -> None:
         decorators, value = [self.visit(each) for each in node.decorator_list], self._lambda(node)
-        if decorators and node.name in self.definition.inner(node).names.free:
-            raise refusal("a local function that calls itself cannot have a decorator", "keep its results in a dict")
         for decorator in reversed(decorators):
             value = call(decorator, value)
         self.assign(node.name, value)
@@ -155,7 +156,7 @@ class Frame(Expressions):
             case ast.Subscript(whole, key):
                 set_item(self.visit(whole), self.visit(key), value)
             case ast.Attribute(whole, name):
-                _set_attribute(self.visit(whole), self.unmangled(name), value)
+                _set_attribute(self.owner(whole), self.unmangled(name), value)
             case ast.Tuple(targets) | ast.List(targets):
                 starred = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
                 for inner, item in zip(targets, unpacked(value, len(targets), starred), strict=True):
@@ -170,7 +171,7 @@ class Frame(Expressions):
         if isinstance(target, ast.Name):
             old, store = self.look_up(target.id), partial(self.assign, target.id)
         elif isinstance(target, ast.Attribute):
-            whole, name = self.visit(target.value), self.unmangled(target.attr)
+            whole, name = self.owner(target.value), self.unmangled(target.attr)
             old, store = each(partial(attribute, name=name), whole), partial(_set_attribute, whole, name)
         else:
             whole, key = self.visit(target.value), self.visit(target.slice)
@@ -187,7 +188,9 @@ class Frame(Expressions):
             elif isinstance(target, ast.Name):
                 self.assign(target.id, UNBOUND)
             else:
-                raise refusal("this `del` is not supported")
+                raise refusal(
+                    "this `del` is not supported", "delete one variable or item at a time, and set a field to None"
+                )
 
     # Branches
 
@@ -206,6 +209,9 @@ class Frame(Expressions):
             return self._path()
         case, patterns = cases[0], Patterns(self.visit)
         names, variable = names_in(case.pattern), getattr(node.subject, "id", "")
+        condition: Any = case.guard
+        if any(variable in assigned_in(each.pattern, each.guard or each.pattern) for each in node.cases if each.guard):
+            variable = ""  # it may no longer be the subject
 
         def enter() -> None:
             self.at(case.pattern)
@@ -215,13 +221,14 @@ class Frame(Expressions):
 
         def guard() -> Any:
             enter()
-            return self.test(case.guard)  # type: ignore[arg-type]
+            return self.test(condition)
 
         def side(holds: bool) -> list[Path]:
             if holds:
-                enter()
+                if not kept:
+                    enter()
                 return self.block(case.body)
-            if case.guard:
+            if condition:
                 return self._cases(node, subject, cases[1:])
             self.narrow(variable, patterns.may_miss(case.pattern))
             return self._cases(node, narrowed(subject, patterns.may_miss(case.pattern)), cases[1:])
@@ -229,11 +236,15 @@ class Frame(Expressions):
         self.at(case.pattern)
         with within(case):
             fits = patterns.fits(case.pattern, subject)
-        if case.guard and (leaking := sorted(self.names.live_at[case].intersection(names))):
-            raise refusal(
-                f"`{leaking[0]}` would keep this pattern's value after its guard has failed", "give it another name"
-            )
-        return self._fork(self.choose(case.guard, fits, guard, bool) if case.guard else fits, side)
+        # It is cheaper to take the subject apart again after the guard, unless that could be told.
+        must_keep = condition and (self.names.live_at[case].intersection(names) or self._may_write(condition))
+        kept = names if must_keep else []
+        return self._fork(self.choose(condition, fits, guard, bool, kept) if condition else fits, side)
+
+    def _may_write(self, guard: ast.expr) -> bool:
+        callees = [each.func for each in ast.walk(guard) if isinstance(each, ast.Call)]
+        is_local = [not isinstance(each, ast.Name) or each.id in self.env for each in callees]
+        return any(is_local) or bool(assigned_in(guard))
 
     # Loops
 
@@ -248,14 +259,33 @@ class Frame(Expressions):
         return self._loop(node, assigned_in(node.test, *node.body), read_round, lambda env: env)
 
     def _for(self, node: ast.For) -> list[Path]:
-        items, counter = iterable(self.taken_at_once(node.iter)), f"#at{id(node)}"
-        if (known := known_items(items)) is not None and _is_unrolled(node, known):
-            return self._unrolled(node, known)
+        (source, sift), counter = self._source_of(node.iter), f"#at{id(node)}"
+        items = iterable(source)
+
+        def present() -> Any:
+            """The body may assign the values of a dict of fixed keys."""
+            return iterable(source) if is_view_of_record(source) else items
+
+        if not sift and (known := known_items(items)) is not None and _is_unrolled(node, known):
+            return self._unrolled(
+                node, len(known), lambda at: present()[at] if is_view_of_record(source) else known[at]
+            )
+
+        def run_body(item: Any, is_kept: bool) -> list[Path]:
+            if not is_kept:
+                return self._path(Exit.CONTINUE)
+            self._store(node.target, narrowed(item, Static(UNBOUND).__ne__) if sift else item, node)
+            return self.block(node.body)
 
         def side(holds: bool) -> list[Path]:
-            if holds:
-                self._store(node.target, each(item_at, items, self.env[counter]), node)
-            return self.block(node.body) if holds else self._path(Exit.END)
+            if not holds:
+                return self._path(Exit.END)
+            item = each(item_at, present(), self.env[counter])
+            if not sift:
+                return run_body(item, True)
+            return self._fork(
+                is_among(item := sift(lists.stored(item)), Static(UNBOUND).__ne__), partial(run_body, item)
+            )
 
         def read_round() -> list[Path]:
             return self._fork(each(has_item, items, self.env[counter]), side)
@@ -265,13 +295,23 @@ class Frame(Expressions):
             node, assigned_in(node.target, *node.body), read_round, lambda env: env | {counter: plus(env[counter], 1)}
         )
 
-    def _unrolled(self, node: ast.For, items: Sequence[Any]) -> list[Path]:
+    def _source_of(self, node: ast.expr) -> tuple[Any, Callable[[Any], Any] | None]:
+        """A generator or a filter takes turns with the body. Its function gives UNBOUND for an item that it leaves out."""
+        match node:
+            case ast.GeneratorExp(_, [generator]):
+                return self.taken_at_once(generator.iter), partial(self.step_of, node)
+            case ast.Call(ast.Name("filter") as callee, [test, items], []) if self.visit(callee) is filter:
+                holds = bool if (given := self.value(test)) is None else given
+                return self.taken_at_once(items), partial(_if_kept, holds)
+        return self.taken_at_once(node), None
+
+    def _unrolled(self, node: ast.For, count: int, item: Callable[[int], Any]) -> list[Path]:
         def one_round(at: int) -> list[Path]:
             with within((node, at)):
-                self._store(node.target, items[at], node)
+                self._store(node.target, item(at), node)
                 return self.block(node.body)
 
-        rounds: list[_Step] = [(node, partial(one_round, at), self.names.live_at[node]) for at in range(len(items))]
+        rounds: list[_Step] = [(node, partial(one_round, at), self.names.live_at[node]) for at in range(count)]
         return self._in_turn([*rounds, *[(node, partial(self.block, node.orelse), ())] * bool(node.orelse)])
 
     def _loop(
@@ -311,6 +351,10 @@ class Frame(Expressions):
         return []
 
 
+def _if_kept(test: Any, item: Any) -> Any:
+    return either(operations.truth(call(test, item)), lambda: item, lambda: UNBOUND)
+
+
 def _set_attribute(whole: Any, name: str, value: Any) -> None:
     value = lists.stored(value)
     each(lambda one: set_attribute(one, name, value), whole)
@@ -326,7 +370,6 @@ def _is_stored_again(target: ast.expr, whole: Any, old: Any) -> bool:
 
 def _is_unrolled(loop: ast.For, items: Sequence[Any]) -> bool:
     """Items of different kinds, and keys, are best known in each round."""
-    kinds = {general(kind_of(item)) for item in items}
-    differ = len({each.sort for each in kinds}) > 1 or any(not isinstance(item, int | float) for item in items)
+    differ = any(not isinstance(item, int | float) for item in items) or len(set(map(type, items))) > 1
     limit = _MAX_UNROLLED if getattr(loop, "is_unrolled", False) else 16 if differ else _MAX_UNROLLED_ALIKE
     return len(items) <= limit and not jumps_out(loop)

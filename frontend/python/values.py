@@ -75,6 +75,13 @@ class Display(tuple[Any, ...]):
     """A list that was just written out and that nothing else holds, so its items can still be told apart."""
 
 
+class Pending:
+    """What stands for a value that is not yet made."""
+
+    def whole(self) -> Value:
+        raise NotImplementedError
+
+
 def kind_of(value: Any) -> Any:
     if isinstance(value, Value):
         return value.kind

@@ -10,14 +10,13 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from .calls import Closure, lifted, outside, require_lasting, watch
-from .kinds import UNBOUND, Cell, Class, Kind, Static, members_of
+from .kinds import UNBOUND, Cell, Class, Kind, members_of
 from .lists import stored
 from .names import FunctionNode
-from .numbers import negation, require
-from .records import new_cell, new_record, opened, read_cell, write_cell
+from .records import Unfinished, assigned, new_cell, new_record, opened, read_cell, write_cell
 from .scopes import failure, here, refusal
 from .table import is_library
-from .values import is_among, kind_of, narrowed
+from .values import kind_of, narrowed
 
 Environment = dict[str, Any]
 _MISSING: Any = object()
@@ -67,12 +66,10 @@ class Variables:
         if name not in self.env and name not in self.names.locals:
             return self._global(name)
         value = present_value(self.env.get(name, UNBOUND))
-        value = read_cell(value) if isinstance(kind_of(value), Cell) else value
-        if Static(UNBOUND) not in members_of(kind_of(value)):
-            return value
+        if isinstance(value, Unfinished) and value.record is not None:
+            return value.whole()
         message = f"cannot access local variable '{name}' where it is not associated with a value"
-        require(negation(is_among(value, Static(UNBOUND).__eq__)), UnboundLocalError, message)
-        return narrowed(value, Static(UNBOUND).__ne__)
+        return assigned(read_cell(value) if isinstance(kind_of(value), Cell) else value, UnboundLocalError, message)
 
     def _global(self, name: str) -> Any:
         function = self.closure.function
@@ -93,10 +90,9 @@ class Variables:
         value = stored(value)
         if not self.is_library:
             require_lasting(value, self.definition, name, statement)
-        if isinstance(kind_of(held := self.env.get(name)), Cell) and (
-            name in self.names.cells or name in self.names.nonlocals
-        ):
-            write_cell(held, value)  # type: ignore[arg-type]
+        held: Any = self.env.get(name)
+        if isinstance(kind_of(held), Cell) and (name in self.names.cells or name in self.names.nonlocals):
+            write_cell(held, value)
         elif name in self.names.nonlocals:
             raise refusal(
                 f"`{name}` belongs to a function that is not compiled, and cannot be assigned", "return the new value"

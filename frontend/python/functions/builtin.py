@@ -18,7 +18,7 @@ from ..kinds import UNBOUND, Array
 from ..lists import stored
 from ..numbers import as_index, equal, is_number, negation, plus, require, times
 from ..operations import attribute, get_item, length_of, special, type_name, unary
-from ..scopes import UnreachableError, failure, refusal
+from ..scopes import NeedsConstantError, UnreachableError, failure, refusal
 from ..table import converts, function_for, public_class
 from ..values import Display, Parts, Value, class_of, each, is_among, is_known, kind_of
 
@@ -26,7 +26,7 @@ from ..values import Display, Parts, Value, class_of, each, is_among, is_known, 
 @converts(isinstance, takes_unions=True)
 def _is_instance(value: Any, classes: Any) -> Any:
     if not is_known(classes):
-        raise refusal("the classes in `isinstance` must be known before the run")
+        raise NeedsConstantError("the classes in `isinstance`", "name them in the call")
     if isinstance(value, Display):
         return issubclass(list, classes)
     return is_among(value, lambda kind: is_instance(kind, classes))
@@ -184,10 +184,12 @@ def _item_of_range(whole: Parts, key: Any) -> Any:
 @converts(zip, takes_unions=True)
 def _zip(*iterables: Any, strict: Any = False) -> Any:
     if isinstance(strict, Value):
-        raise refusal("`strict` must be known before the run")
+        raise NeedsConstantError("`strict`", "write True or False")
     if any(isinstance(each, Parts) and each.python_class is ast.Starred for each in iterables):
         if len(iterables) > 1:
-            raise refusal("`zip` cannot take other arguments beside a `*` of unknown length")
+            raise refusal(
+                "`zip` cannot take other arguments beside a `*` of unknown length", "put them all in one list"
+            )
         return call(function_for(zip, "columns"), iterables[0].parts[0])
     return Parts(Stepping if strict else zip, tuple(map(_lasting, iterables)))
 
@@ -221,3 +223,15 @@ def _map(function: Any, first: Any, /, *others: Any) -> Parts:
 @converts((next, "default"), takes_unions=True)
 def _default(*given: Any) -> Any:
     return given[0] if given else call(function_for(BaseException, "raise"), StopIteration)
+
+
+converts((next, "nothing"))(lambda: UNBOUND)
+
+
+@converts((object, "unbound"))
+def _call_unbound(owner: type, name: str, value: Any, /, *args: Any, **named: Any) -> Any:
+    if not issubclass(public_class(class_of(value)), owner):
+        raise failure(TypeError, f"descriptor '{name}' doesn't apply to a '{type_name(value)}' object")
+    if public_class(class_of(value)) is not owner:
+        raise refusal(f"`{owner.__name__}.{name}` cannot be given a `{type_name(value)}`", "call its own method")
+    return call(attribute(value, name), *args, **named)

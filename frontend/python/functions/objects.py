@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any
 
 from ..calls import call, outside
-from ..instances import Layout, object_layout
+from ..instances import Layout, is_foreign
 from ..lists import stored
 from ..numbers import evaluated
-from ..operations import attribute, member_of, set_attribute
-from ..records import Unfinished, all_fields, field_of, is_record, new_record
-from ..scopes import failure, here, refusal, within
-from ..table import converts
+from ..operations import attribute, is_generated, member_of, set_attribute, type_name
+from ..records import Unfinished, all_fields, field_of, is_record, new_record, set_field
+from ..scopes import NeedsConstantError, failure, here, refusal, within
+from ..table import converts, function_for
 from ..values import Parts, Value, class_of, each, either, is_among, is_known, narrowed
 
 
@@ -26,29 +26,25 @@ def construct(kind: Any, /, *args: Any, **named: Any) -> Any:
         if named:
             raise refusal("an exception can only be given arguments by position")
         return Parts(kind, stored(args))
-    if issubclass(kind, enum.Enum) and is_known(args):
-        return evaluated(kind, *args)
+    if issubclass(kind, enum.Enum):
+        return evaluated(kind, *args) if is_known(args) else call(function_for(enum.Enum, "by_value"), kind, *args)
     if issubclass(kind, tuple) and _is_written_for(kind, "__new__", "namedtuple"):
-        return _new(Layout(kind, kind._fields), _arguments(kind, kind.__new__, args, named))  # type: ignore[attr-defined]
+        layout = Layout(kind, getattr(kind, "_fields", ()))
+        return new_record(here().program.class_for(layout), _arguments(kind, kind.__new__, args, named))
     if kind.__new__ is not object.__new__:
         raise refusal(f"a `{kind.__name__}` cannot be made, since it has its own `__new__`", "make it a dataclass")
+    if inspect.isabstract(kind):
+        raise failure(TypeError, f"Can't instantiate abstract class {kind.__name__}")
     instance = Unfinished(kind)
     if (initialiser := member_of(instance, "__init__", kind)) is not NotImplemented:
         call(initialiser, *args, **named)
     elif args or named:
         raise failure(TypeError, f"{kind.__name__}() takes no arguments")
-    layout = object_layout(kind, list(fields := instance.finished()))
-    if missing := [name for name in layout.fields if name not in fields]:
-        raise refusal(f"the initialiser of `{kind.__name__}` must assign `{missing[0]}`")
-    return _new(layout, fields)
+    return instance.finished()
 
 
 def _is_written_for(kind: type, name: str, writer: str) -> bool:
     return (getattr(getattr(kind, name), "__module__", None) or "").startswith(writer)
-
-
-def _new(layout: Layout, fields: dict[str, Any]) -> Value:
-    return new_record(here().program.class_for(layout), fields)
 
 
 def _arguments(kind: Any, function: Any, args: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
@@ -72,27 +68,35 @@ def _arguments(kind: Any, function: Any, args: Sequence[Any], named: dict[str, A
 
 
 @converts((dataclasses.dataclass, "__init__"), takes_unions=True)
-def _initialise(kind: Any, instance: Unfinished, /, *args: Any, **named: Any) -> None:
+def _initialise(kind: Any, instance: Any, /, *args: Any, **named: Any) -> None:
     values = _arguments(kind, kind.__init__, args, named)
     for field in dataclasses.fields(kind):
         with within((kind, name := field.name)):
             if field.init:
-                instance.assign(name, values.pop(name))
+                _assign_plainly(instance, name, values.pop(name))
             elif field.default_factory is not dataclasses.MISSING:
-                instance.assign(name, call(field.default_factory))
+                _assign_plainly(instance, name, call(field.default_factory))
             elif field.default is not dataclasses.MISSING:
-                instance.assign(name, outside((kind, name), name, partial(getattr, field, "default")))
+                _assign_plainly(instance, name, outside((kind, name), name, partial(getattr, field, "default")))
     if hasattr(kind, "__post_init__"):
         call(attribute(instance, "__post_init__"), *values.values())
 
 
-@converts(setattr, object.__setattr__, takes_unions=True)
+@converts(setattr, takes_unions=True)
 def _assign(instance: Any, name: Any, value: Any) -> None:
     if not isinstance(name, str):
-        raise refusal("the name of an attribute must be known before the run")
-    if isinstance(instance, Unfinished):
-        return instance.assign(name, value)
+        raise NeedsConstantError("the name of an attribute")
     each(lambda one: set_attribute(one, name, value), instance)
+
+
+@converts(object.__setattr__, takes_unions=True)
+def _assign_plainly(instance: Any, name: Any, value: Any) -> None:
+    """It passes over the guard of a frozen dataclass."""
+    if isinstance(instance, Unfinished) and isinstance(name, str):
+        return instance.assign(name, value)
+    if is_record(instance) and name in instance.kind.of.fields and not is_foreign(class_of(instance)):
+        return set_field(instance, name, stored(value))
+    _assign(instance, name, value)
 
 
 @converts(dataclasses.replace, (dataclasses.dataclass, "_replace"), takes_unions=True)
@@ -143,3 +147,21 @@ def are_alike(a: Any, b: Any, test: Any) -> Any:
         return either(is_among(b, is_alike), lambda: each(partial(call, test, one), narrowed(b, is_alike)), bool)
 
     return each(given, a)
+
+
+@converts()
+def hashed_fields(record: Any) -> tuple[Any, ...]:
+    kind = class_of(record)
+    if kind.__hash__ is None:
+        raise failure(TypeError, f"unhashable type: '{type_name(record)}'")
+    if not (is_record(record) and is_generated(kind.__hash__)):
+        raise refusal(
+            f"a `{type_name(record)}` cannot be a key", "use a number, a string, a tuple or a frozen dataclass"
+        )
+    return fields_with(record, "compare")
+
+
+@converts()
+def members_by_name(kind: Any) -> tuple[Any, ...]:
+    """Of an enum."""
+    return tuple(kind.__members__.items())

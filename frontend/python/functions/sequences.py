@@ -10,13 +10,13 @@ from typing import Any
 from ....base.errors import CompileError
 from .. import lists, numbers
 from ..calls import call
-from ..expressions import dict_of
-from ..iteration import item_at, iterable, known_items
+from ..expressions import changing_keys, dict_of
+from ..iteration import ITEMS, KEYS, VALUES, item_at, iterable, known_items
 from ..kinds import List
 from ..numbers import as_index, evaluated, position_in
 from ..operations import OPERATIONS, binary, truth
-from ..records import all_fields, as_tuple, field_of, is_record, new_dict, set_field
-from ..scopes import failure, refusal, within
+from ..records import all_fields, as_tuple, field_of, is_record, set_field
+from ..scopes import failure, here, within
 from ..table import converts, function_for
 from ..values import Display, Parts, Value, class_of, each, either, is_known, kind_of
 
@@ -67,6 +67,12 @@ def changing(sequence: Any) -> Any:
     """The list, for a change that the user asks for."""
     lists.note_change(sequence := lists.stored(sequence))
     return sequence
+
+
+@converts()
+def may_have_changed(sequence: Any) -> bool:
+    """Whether the program has `changing` of it anywhere."""
+    return sequence.kind.place.is_written
 
 
 @converts()
@@ -142,36 +148,44 @@ def _count(record: Value) -> int:
     return len(record.kind.of.fields)
 
 
-@converts((dict, "keys"))
+for _name, _view in {"keys": KEYS, "values": VALUES, "items": ITEMS}.items():
+    converts((dict, _name))(partial(lambda view, table: Parts(view, (table,)), _view))
+
+
 def _keys(record: Value) -> tuple[str, ...]:
     return tuple(record.kind.of.fields)
 
 
-@converts((dict, "values"))
-def _values(record: Value) -> tuple[Any, ...]:
-    return all_fields(record)
-
-
-@converts((dict, "items"))
 def _items(record: Value) -> tuple[Any, ...]:
     return tuple(zip(record.kind.of.fields, all_fields(record), strict=True))
 
 
 @converts((dict, "copy"))
 def _copy(record: Value) -> Value:
-    return new_dict(dict(_items(record)))
+    return dict_of(_items(record))
 
 
 @converts((dict, "__or__"))
 def _merged(record: Value, other: Any) -> Any:
-    if not is_record(other, dict):
-        raise refusal("`|` needs two dicts whose keys are strings that are known before the run")
-    return new_dict(dict(_items(record) + _items(other)))
+    if is_record(other, dict):
+        return dict_of(_items(record) + _items(other))
+    if not issubclass(class_of(other), dict):
+        return NotImplemented
+    return call(function_for(dict, "table"), _items(record), Parts(ITEMS, (other,)))
+
+
+@converts(*[(dict, name) for name in ("__delitem__", "pop", "popitem", "clear")], takes_unions=True)
+def _change_keys(record: Value, *_: Any) -> Any:
+    """The next round makes such dicts as tables. A record that is still there then was given to the function."""
+    here().is_stale |= _keys(record) not in changing_keys()
+    changing_keys().add(_keys(record))
+    message = "a dict that is passed in with strings as its keys cannot get or lose keys: work on `dict(...)` of it"
+    raise failure(CompileError, message)
 
 
 def _by_key(names: Sequence[str], key: Any, found: Callable[[str], Any], missing: Callable[[], Any]) -> Any:
     if not isinstance(key, Value):
-        return found(key) if isinstance(key, str) and key in names else missing()
+        return found(names[names.index(key)]) if isinstance(key, str) and key in names else missing()
     if not names:
         return missing()
     is_first = truth(binary(OPERATIONS[ast.Eq], key, names[0]))
@@ -198,11 +212,10 @@ def _has_field(record: Value, key: Any) -> Any:
 
 @converts((dict, "__setitem__"), takes_unions=True)
 def _set_field(record: Value, key: Any, value: Any) -> None:
-    def missing() -> Any:
-        message = "a dict that was made with strings as its keys cannot get further ones"
-        if isinstance(key, Value):
-            raise failure(CompileError, message)
-        raise refusal(message, "give it all its keys when it is made, or start with `{}`")
-
     value = lists.stored(value)
-    _by_key(_keys(record), key, lambda name: set_field(record, name, value), missing)
+    _by_key(_keys(record), key, lambda name: set_field(record, name, value), partial(_change_keys, record))
+
+
+@converts((dict, "setdefault"), takes_unions=True)
+def _field_or_new(record: Value, key: Any, default: Any = None, /) -> Any:
+    return _by_key(_keys(record), key, partial(field_of, record), partial(_change_keys, record))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import itertools
+import operator
 import re
 import string
 import sys
@@ -29,12 +31,13 @@ from ..numbers import (
     require,
 )
 from ..operations import OPERATIONS, is_array, method_of, truth, type_name
-from ..scopes import UnreachableError, apply, failure, here, refusal, require_atom, scalar, type_of
+from ..scopes import NeedsConstantError, UnreachableError, apply, failure, here, refusal, require_atom, scalar, type_of
 from ..table import converts, function_for
 from ..values import Parts, Value, atoms_of, class_of, each, is_known, tensor_in
 from .sequences import stretch
 
 _PERCENT = re.compile(r"%(-?)([+ ]?0?\d*(?:\.\d+)?)([a-zA-Z%])")
+_PERCENT_READERS = {"s": str, "r": repr, "d": int, **dict.fromkeys("xXo", operator.index)}
 
 
 def _codes(text: Any) -> Expr:
@@ -102,7 +105,7 @@ for _operation in OPERATIONS.values():
 def by_python(method: str, /, *texts: Any) -> Any:
     """What needs Unicode's tables, or Python's way to read a number."""
     if not all(map(_is_text, texts)):
-        raise refusal(f"`{method}` can only be given strings")
+        raise refusal(f"`{method}` can only be given strings", "leave out the other arguments")
     atom = apply("py.text", list(map(_codes, texts)), method=method)
     return Value({"bool": BOOL, INDEX: INT, "float64": FLOAT, CHARACTER: TEXT}[type_of(atom).dtype], (atom,))
 
@@ -163,7 +166,7 @@ def _repr(value: Any, /) -> Any:
 @converts((str, "format"), takes_unions=True)
 def _format_fields(template: Any, /, *args: Any, **named: Any) -> Any:
     if not isinstance(template, str):
-        raise refusal("the string that `format` fills must be known before the run")
+        raise NeedsConstantError("the string that `format` fills", "write an f-string")
     pieces, given, unnamed = [], {str(at): arg for at, arg in enumerate(args)} | named, iter(range(len(template)))
     for literal, name, spec, conversion in string.Formatter().parse(template):
         pieces.append(literal)
@@ -180,14 +183,14 @@ def _percent(template: Any, args: Any) -> Any:
     values = args if type(args) is tuple else (args,)
     is_plain = isinstance(template, str) and "%" not in _PERCENT.sub("", template)
     letters = [letter for *_, letter in _PERCENT.findall(template) if letter != "%"] if is_plain else ["?"]
-    if len(letters) != len(values) or not set(letters) <= set("srdfeg"):
+    if len(letters) != len(values) or not set(letters) <= set("srdfegxXo"):
         raise refusal("this use of `%` on a string is not supported", "write an f-string")
 
     def field(match: re.Match[str]) -> str:
         side = "<" if match[1] else ">" * (match[3] in "sr")
         return "%" if match[3] == "%" else f"{{:{side}{match[2]}{match[3].strip('sr')}}}"
 
-    readers = [{"s": str, "r": repr, "d": int}.get(letter, float) for letter in letters]
+    readers = [_PERCENT_READERS.get(letter, float) for letter in letters]
     escaped = template.replace("{", "{{").replace("}", "}}")
     return _format_fields(_PERCENT.sub(field, escaped), *map(call, readers, values))
 
@@ -195,17 +198,19 @@ def _percent(template: Any, args: Any) -> Any:
 @converts(print, takes_unions=True)
 def _print(*values: Any, sep: Any = None, end: Any = None, file: Any = None, flush: Any = False) -> None:
     if file not in (None, sys.stdout, sys.stderr) or isinstance(flush := truth(flush), Value):
-        raise refusal("compiled code can only print to `sys.stdout` or `sys.stderr`")
-    separator, pieces = " " if sep is None else sep, []
-    for value in values:
-        if not (isinstance(value, Parts) and value.python_class is ast.Starred):
-            pieces += [separator, call(str, value)]
-        elif len(values) > 1:
-            raise refusal("`print` cannot take other arguments beside a `*` of unknown length", "join them first")
-        else:
-            pieces += [separator, call(function_for(str, "join"), separator, call(map, str, value.parts[0]))]
-    whole = call(concatenated, *pieces[1:], "\n" if end is None else end)
+        raise refusal("compiled code can only print to `sys.stdout` or `sys.stderr`", "return the text")
+    separator = " " if sep is None else sep
+    if any(map(_is_spread, values)):
+        groups = [call(map, str, each.parts[0]) if _is_spread(each) else (call(str, each),) for each in values]
+        pieces = [call(function_for(str, "join"), separator, call(itertools.chain, *groups))]
+    else:
+        pieces = [piece for value in values for piece in (separator, call(str, value))][1:]
+    whole = call(concatenated, *pieces, "\n" if end is None else end)
     apply("py.print", _codes(whole), stream="stderr" if file is sys.stderr else "stdout", flush=flush)
+
+
+def _is_spread(argument: Any) -> bool:
+    return isinstance(argument, Parts) and argument.python_class is ast.Starred
 
 
 @converts((BaseException, "raise"))

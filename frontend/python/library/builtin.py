@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
+import math
 import operator
 from functools import partial
 from typing import Any
 
 from ....base.errors import CompileError
 from ..functions.builtin import refuse
+from ..functions.objects import members_by_name
 from ..functions.sequences import add, is_fixed, mapped, plain_tuple
 from ..iteration import has_item, item_at, iterable
 from ..table import ABSENT, implements
@@ -130,7 +133,7 @@ def _product(*parts: Any, repeat: int = 1) -> Any:
 
 def _combined(parts: Any) -> Any:
     if not is_fixed(parts):
-        refuse("`repeat` must be a small number that is known before the run")
+        refuse("`repeat` must be a small number that is known before the run", "write the loops out")
     if not parts:
         return [()]
     return [(*others, item) for others in _combined(parts[:-1]) for item in parts[-1]]
@@ -139,3 +142,112 @@ def _combined(parts: Any) -> Any:
 @implements(itertools.count)
 def _count(start: int = 0, step: int = 1) -> Any:
     return _once(range(start, 1 << 62 if step > 0 else -1 << 62, step))
+
+
+@implements(iter)
+def _iterator(items: Any, /) -> Any:
+    return _once(items)
+
+
+@implements(next, takes_unions=True)
+def _next(iterator: Any, default: Any = ABSENT, /) -> Any:
+    """It is at its start, since a program may use it only once."""
+    if not isinstance(iterator, (map, zip, enumerate, reversed)):
+        refuse("`next` needs a generator, or an iterator that is used only here", "use a `for` loop, or an index")
+    for item in iterator:
+        return item
+    if default is ABSENT:
+        raise StopIteration
+    return default
+
+
+@implements(itertools.chain.from_iterable)
+def _flattened(parts: Any, /) -> Any:
+    return _once([item for part in parts for item in part])
+
+
+@implements(itertools.repeat, takes_unions=True)
+def _repeated(item: Any, times: int = 1 << 62) -> Any:
+    return map(partial(_first, item), range(times))
+
+
+def _first(item: Any, _: int) -> Any:
+    return item
+
+
+@implements(itertools.islice)
+def _part(items: Any, first: Any, /, *others: Any) -> Any:
+    bounds = slice(first, *others)
+    start, step, kept = bounds.start or 0, 1 if bounds.step is None else bounds.step, []
+    if start < 0 or step < 1 or (bounds.stop or 0) < 0:
+        raise ValueError("the bounds of islice() must not be negative, and its step must be positive")
+    end = 1 << 62 if bounds.stop is None else max(start, bounds.stop)
+    for at, item in zip(range(end), items):  # noqa: B905
+        if at >= start and (at - start) % step == 0:
+            kept.append(item)
+    return _once(kept)
+
+
+@implements(itertools.zip_longest, takes_unions=True)
+def _zip_longest(*parts: Any, fillvalue: Any = None) -> Any:
+    columns, filler = plain_tuple(mapped(list, parts)), fillvalue
+    longest = max([len(column) for column in columns], default=0)
+    return _once([tuple(each[at] if at < len(each) else filler for each in columns) for at in range(longest)])
+
+
+def _selections(may_repeat: bool, iterable: Any, r: int) -> Any:
+    """Those whose positions rise."""
+    pool, found, gap = list(iterable), [], int(not may_repeat)
+    if r < 0:
+        raise ValueError("r must be non-negative")
+    places = [at * gap for at in range(r)]
+    while r == 0 or places[-1] < len(pool):
+        found.append(tuple(pool[places[at]] for at in range(r)))
+        moved = r - 1
+        while moved >= 0 and places[moved] == len(pool) - 1 - (r - 1 - moved) * gap:
+            moved -= 1
+        if moved < 0:
+            break
+        first = places[moved] + 1
+        for at in range(moved, r):
+            places[at] = first + (at - moved) * gap
+    return _once(found)
+
+
+implements(itertools.combinations)(partial(_selections, False))
+implements(itertools.combinations_with_replacement)(partial(_selections, True))
+
+
+@implements(itertools.permutations)
+def _permutations(iterable: Any, r: Any = None) -> Any:
+    """Each is worked out from its number, so a loop that ends early makes only those that it takes."""
+    pool = list(iterable)
+    length = len(pool) if r is None else r
+    return map(partial(_permutation, pool, length), range(math.perm(len(pool), length)))
+
+
+def _permutation(pool: Any, length: int, number: int) -> Any:
+    left, count, taken = list(pool), math.perm(len(pool), length), []
+    for _ in range(length):
+        count //= len(left)
+        taken.append(left.pop(number // count))
+        number %= count
+    return tuple(taken[at] for at in range(length))
+
+
+@implements((enum.Enum, "by_value"))
+def _member_with(kind: Any, value: Any) -> Any:
+    if issubclass(kind, enum.Flag):
+        refuse("a `Flag` cannot be made from a number that only the run gives", "combine its members with `|`")
+    for member in kind:
+        if value is member if isinstance(value, kind) else member.value == value:
+            return member
+    raise ValueError(f"{value!r} is not a valid {kind.__qualname__}")
+
+
+@implements((enum.Enum, "by_name"))
+def _member_called(kind: Any, wanted: Any) -> Any:
+    for name, member in members_by_name(kind):
+        if name == wanted:
+            return member
+    raise KeyError(wanted)

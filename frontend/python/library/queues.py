@@ -99,44 +99,77 @@ for _side in ("left", "right"):
 
 @stands_for(collections.deque)
 class Queue:
-    """Two lists: the front, backwards, and the back."""
+    """Two lists, the front backwards and the back, and then a tuple of the greatest length or None."""
 
     def __len__(self) -> int:
-        front, back = parts_of(self)
+        front, back, _ = parts_of(self)
         return add(len(front), len(back))
 
     def in_order(self) -> list[Any]:
-        front, back = parts_of(self)
+        front, back, _ = parts_of(self)
         return front[::-1] + back
 
     def __contains__(self, item: Any) -> bool:
         return item in self.in_order()
 
-    def __getitem__(self, at: Any) -> Any:
-        front, back = parts_of(self)
+    def _place_of(self, at: Any) -> tuple[Any, int]:
+        front, back, _ = parts_of(self)
         if not -len(self) <= at < len(self):
             raise IndexError("deque index out of range")
         at = index(at) % len(self) - len(front)
-        return front[-1 - at] if at < 0 else back[at]
+        return (front, -1 - at) if at < 0 else (back, at)
+
+    def __getitem__(self, at: Any) -> Any:
+        side, place = self._place_of(at)
+        return side[place]
+
+    def __setitem__(self, at: Any, item: Any) -> None:
+        side, place = self._place_of(at)
+        side[place] = item
+
+    def __eq__(self, other: Any) -> Any:
+        return isinstance(other, collections.deque) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        limit = "" if self.maxlen is None else f", maxlen={self.maxlen}"
+        return f"deque({self.in_order()}{limit})"
+
+    @property
+    def maxlen(self) -> Any:
+        return parts_of(self)[2] and parts_of(self)[2][0]
 
     def append(self, item: Any, /) -> None:
         parts_of(self)[1].append(item)
+        if self.maxlen is not None and len(self) > self.maxlen:
+            self.popleft()
 
     def appendleft(self, item: Any, /) -> None:
         parts_of(self)[0].append(item)
+        if self.maxlen is not None and len(self) > self.maxlen:
+            self.pop()
 
     def extend(self, items: Any, /) -> None:
-        parts_of(self)[1].extend(items)
+        for item in items:
+            self.append(item)
+
+    def rotate(self, n: int = 1, /) -> None:
+        for _ in range(n if self else 0):
+            self.appendleft(self.pop())
+        for _ in range(-n if self else 0):
+            self.append(self.popleft())
+
+    def copy(self) -> Any:
+        return collections.deque(self, self.maxlen)
 
     def pop(self) -> Any:
-        front, back = parts_of(self)
+        front, back, _ = parts_of(self)
         return _pop_from(back, front)
 
     def popleft(self) -> Any:
-        return _pop_from(*parts_of(self))
+        return _pop_from(*parts_of(self)[:2])
 
     def clear(self) -> None:
-        for part in parts_of(self):
+        for part in parts_of(self)[:2]:
             part.clear()
 
 
@@ -154,7 +187,11 @@ def _pop_from(near: Any, far: Any) -> Any:
 
 
 @implements(collections.deque)
-def _queue(iterable: Any = ()) -> Any:
+def _queue(iterable: Any = (), maxlen: Any = None) -> Any:
     front = []
     back = list(iterable)
-    return made_of(Queue, front, back)
+    if maxlen is None:
+        return made_of(Queue, front, back, None)
+    if maxlen < 0:
+        raise ValueError("maxlen must be non-negative")
+    return made_of(Queue, front, back[max(len(back) - maxlen, 0) :], (index(maxlen),))

@@ -176,3 +176,13 @@ def update(table: Any, source: Any = (), /, **named: Any) -> None:
         table[key] = value
     for key, value in named.items():
         table[key] = value
+
+
+@implements((range, "__eq__"))
+def _ranges_equal(a: Any, b: Any) -> bool:
+    return isinstance(b, range) and len(a) == len(b) and all(a[at] == b[at] for at in range(min(len(a), 2)))
+
+
+@implements((range, "__repr__"))
+def _range_text(whole: range) -> str:
+    return f"range({whole.start}, {whole.stop}{'' if whole.step == 1 else f', {whole.step}'})"

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
+import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..functions.builtin import made_of, parts_of, refuse
 from ..functions.maths import bits_of
-from ..functions.objects import fields_with
-from ..functions.sequences import add, changing, push, put, set_length
+from ..functions.objects import hashed_fields
+from ..functions.sequences import add, changing, may_have_changed, push, put, set_length
 from ..functions.texts import code_at
-from ..iteration import item_at
+from ..iteration import ITEMS, KEYS, VALUES, item_at
 from ..table import ABSENT, implements, outlined, stands_for
 from .structures import dict_text, dicts_equal, update
 
@@ -34,6 +37,8 @@ def _raw_hash(key: Any) -> Any:
     """Equal numbers have one hash, whatever their classes."""
     if isinstance(key, (int, float, np.generic)):
         return bits_of(float(key) + 0.0)
+    if isinstance(key, enum.Enum) and isinstance(key, str):
+        return _hash_of_parts(key.value)
     if key is None or isinstance(key, (enum.Enum, type)):
         return np.int64(0)
     if isinstance(key, (list, dict, set, np.ndarray)):
@@ -48,18 +53,9 @@ def _hash_of_parts(key: Any) -> Any:
         for at in range(len(key)):
             total = total * 1_000_003 + code_at(key, at)
     else:
-        for part in key if isinstance(key, tuple) else _hashed_fields(key):
+        for part in key if isinstance(key, tuple) else hashed_fields(key):
             total = (total ^ total >> 29) * _MIXER + _raw_hash(part)
     return total
-
-
-def _hashed_fields(record: Any) -> Any:
-    kind = type(record)
-    if not (
-        hasattr(kind, "__dataclass_params__") and kind.__dataclass_params__.eq and kind.__dataclass_params__.frozen
-    ):
-        refuse("a key must be a number, a string, a tuple or a frozen dataclass")
-    return fields_with(record, "compare")
 
 
 def _new_parts() -> tuple[Any, ...]:
@@ -110,6 +106,7 @@ def _count_up(slots: Any, step: int) -> None:
     put(slots, last := add(len(slots), -1), add(item_at(slots, last), step))
 
 
+@outlined
 def _rebuild(keys: Any, values: Any, hashes: Any, slots: Any) -> None:
     """Without the entries that have gone, and with room for as many again."""
     size, count = 8, 0
@@ -147,7 +144,7 @@ def _set(table: Any, key: Any, value: Any) -> None:
 def _remove(table: Any, entry: int) -> None:
     keys, _, hashes, slots = parts_of(table)[:4]
     changing(keys)
-    put(hashes, entry, _GONE)
+    put(changing(hashes), entry, _GONE)
     _count_up(slots, -1)
 
 
@@ -191,7 +188,9 @@ class Table(_Keyed, dict[Any, Any]):
     def __delitem__(self, key: Any) -> None:
         self.pop(key)
 
-    def __or__(self, other: Any) -> Any:  # type: ignore[override]
+    def __or__(self, other: Any) -> Any:
+        if not isinstance(other, dict):
+            return NotImplemented
         merged = self.copy()
         merged.update(other)
         return merged
@@ -211,20 +210,75 @@ class Table(_Keyed, dict[Any, Any]):
         _remove(self, entry)
         return item_at(parts_of(self)[1], entry)
 
-    def keys(self) -> Any:
-        return _live(self, 0)
+    def popitem(self) -> Any:
+        keys, values, hashes = parts_of(self)[:3]
+        if not self:
+            raise KeyError("popitem(): dictionary is empty")
+        entry = len(keys) - 1
+        while hashes[entry] == _GONE:
+            entry -= 1
+        _remove(self, entry)
+        return keys[entry], values[entry]
 
-    in_order = keys
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+    def keys(self) -> Any:
+        return made_of(KEYS, self)
 
     def values(self) -> Any:
-        return _live(self, 1)
+        return made_of(VALUES, self)
 
     def items(self) -> Any:
-        keys, values, hashes = parts_of(self)[:3]
-        return [(key, value) for key, value, code in zip(keys, values, hashes) if code != _GONE]  # noqa: B905
+        return made_of(ITEMS, self)
 
     def copy(self) -> Any:
         return _table(self.items())
+
+
+@implements((dict, "close_gaps"))
+def _close_gaps(table: Any) -> None:
+    """So that a loop can take the entries by their positions."""
+    if may_have_changed(parts_of(table)[2]) and len(parts_of(table)[0]) != len(table):
+        _rebuild(*parts_of(table)[:4])
+
+
+@implements(dict.fromkeys, takes_unions=True)
+def _from_keys(keys: Any, value: Any = None, /) -> Any:
+    shared = value
+    return {key: shared for key in keys}
+
+
+@implements(*[(view, "__len__") for view in (KEYS, VALUES, ITEMS)])
+def _length_of_view(view: Any) -> int:
+    return len(parts_of(view)[0])
+
+
+@implements(*[(view, "__repr__") for view in (KEYS, VALUES, ITEMS)])
+def _text_of_view(view: Any) -> str:
+    return f"{type(view).__name__}({list(view)})"
+
+
+@implements((KEYS, "__contains__"), takes_unions=True)
+def _has_key(view: Any, key: Any) -> bool:
+    return key in parts_of(view)[0]
+
+
+@implements((ITEMS, "__contains__"), takes_unions=True)
+def _has_pair(view: Any, pair: Any) -> bool:
+    return pair in list(view)
+
+
+def _as_sets(operation: Any, view: Any, other: Any) -> Any:
+    if operation is operator.eq and not isinstance(other, (set, KEYS, ITEMS)):
+        return False
+    return operation(set(view), set(other))
+
+
+for _name in ("eq", "le", "ge", "and", "or", "sub", "xor"):
+    _method = partial(_as_sets, getattr(operator, f"__{_name}__"))
+    implements((KEYS, f"__{_name}__"), (ITEMS, f"__{_name}__"))(_method)
 
 
 @implements((dict, "table"))
@@ -238,20 +292,25 @@ def _table(pairs: Any, more: Any = ()) -> Any:
 
 @stands_for(collections.defaultdict)
 class DefaultTable(Table):
-    """Its fifth part makes a value."""
+    """Its fifth part is a tuple of the function that makes a value."""
 
     def __missing__(self, key: Any) -> Any:
-        value = parts_of(self)[4]()
+        value = parts_of(self)[4][0]()
         self[key] = value
-        return self[key]
+        return value
+
+    def __repr__(self) -> str:
+        return f"defaultdict({parts_of(self)[4][0]!r}, {dict_text(self)})"
 
     def copy(self) -> Any:
         return refuse("a `defaultdict` cannot be copied in compiled code", "write `dict(...)`")
 
 
 @implements(collections.defaultdict)
-def _default_table(default_factory: Any, /) -> Any:
-    return made_of(DefaultTable, *_new_parts(), default_factory)
+def _default_table(default_factory: Any, source: Any = (), /) -> Any:
+    table = made_of(DefaultTable, *_new_parts(), (default_factory,))
+    table.update(source)
+    return table
 
 
 @stands_for(collections.Counter)
@@ -263,11 +322,58 @@ class Counts(Table):
         for key, count in items.items() if isinstance(items, dict) else [(item, 1) for item in items]:
             self[key] += count
 
+    def subtract(self, items: Any = (), /) -> None:
+        for key, count in items.items() if isinstance(items, dict) else [(item, 1) for item in items]:
+            self[key] -= count
+
+    def total(self) -> Any:
+        return sum(self.values())
+
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key, None)
+
+    def __repr__(self) -> str:
+        return f"Counter({dict_text(dict(self.most_common()))})" if self else "Counter()"
+
+    def __eq__(self, other: Any) -> Any:
+        if not isinstance(other, collections.Counter):
+            return dicts_equal(self, other)
+        return all(self[key] == other[key] for counts in (self, other) for key in counts)
+
+    def __add__(self, other: Any) -> Any:
+        return _combined(operator.add, self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return _combined(operator.sub, self, other)
+
+    def __or__(self, other: Any) -> Any:
+        return _combined(max, self, other)
+
+    def __and__(self, other: Any) -> Any:
+        return _combined(min, self, other)
+
+    def __iadd__(self, other: Any) -> Any:
+        return refuse(
+            "a `Counter` cannot be changed by an operator", "call `update` or `subtract`, or write `a = a + b`"
+        )
+
+    __isub__ = __ior__ = __iand__ = __iadd__
+
     def most_common(self, n: Any = None) -> list[Any]:
         return sorted(self.items(), key=_second, reverse=True)[: None if n is None else max(n, 0)]
 
     def copy(self) -> Any:
         return collections.Counter(self)
+
+
+def _combined(operation: Any, ours: Any, theirs: Any) -> Any:
+    if not isinstance(theirs, collections.Counter):
+        return NotImplemented
+    counts = collections.Counter()
+    for key in [*ours, *[each for each in theirs if each not in ours]]:
+        if (count := operation(ours[key], theirs[key])) > 0:
+            counts[key] = count
+    return counts
 
 
 def _second(pair: Any) -> Any:
@@ -302,33 +408,118 @@ class Set(_Keyed, set[Any]):
             _fail_to_find(item)
         self.discard(item)
 
-    def update(self, items: Any, /) -> None:  # type: ignore[override]
-        for item in items.members() if isinstance(items, set) else items:  # type: ignore[attr-defined]
-            self.add(item)
+    def pop(self) -> Any:
+        return refuse("which item `pop` takes from a set is Python's own choice", "take `min(...)` and remove that")
+
+    def __repr__(self) -> str:
+        return self.in_order()
+
+    def update(self, *others: Any) -> None:
+        for other in others:
+            for item in _members(other):
+                self.add(item)
+
+    def difference_update(self, *others: Any) -> None:
+        for other in others:
+            for item in _members(other):
+                self.discard(item)
 
     def copy(self) -> Any:
         return set(self)
 
-    def __ior__(self, other: Any) -> Any:
-        self.update(other)
-        return self
+    def union(self, *others: Any) -> Any:
+        made = set(self)
+        made.update(*others)
+        return made
+
+    def intersection(self, *others: Any) -> Any:
+        kept = self
+        for other in others:
+            wanted = _as_set(other)
+            kept = {item for item in _members(kept) if item in wanted}
+        return kept if others else set(self)
+
+    def difference(self, *others: Any) -> Any:
+        made = set(self)
+        made.difference_update(*others)
+        return made
+
+    def symmetric_difference(self, other: Any, /) -> Any:
+        theirs = _as_set(other)
+        return self.difference(theirs).union(theirs.difference(self))
+
+    def issubset(self, other: Any, /) -> bool:
+        wanted = _as_set(other)
+        return all(item in wanted for item in self.members())
+
+    def issuperset(self, other: Any, /) -> bool:
+        return all(item in self for item in _members(other))
+
+    def isdisjoint(self, other: Any, /) -> bool:
+        return not any(item in self for item in _members(other))
 
     def __or__(self, other: Any) -> Any:
-        return self.copy().__ior__(other)
+        return self.union(other) if _is_set(other) else NotImplemented
 
     def __and__(self, other: Any) -> Any:
-        return {item for item in self.members() if item in other}
+        return self.intersection(other) if _is_set(other) else NotImplemented
 
     def __sub__(self, other: Any) -> Any:
-        return {item for item in self.members() if item not in other}
+        return self.difference(other) if _is_set(other) else NotImplemented
+
+    def __xor__(self, other: Any) -> Any:
+        return self.symmetric_difference(other) if _is_set(other) else NotImplemented
 
     def __le__(self, other: Any) -> bool:
-        return all(item in other for item in self.members())
+        return self.issubset(other) if _is_set(other) else NotImplemented
+
+    def __ge__(self, other: Any) -> bool:
+        return self.issuperset(other) if _is_set(other) else NotImplemented
+
+    def __lt__(self, other: Any) -> bool:
+        return self <= other and len(self) < len(other)
+
+    def __gt__(self, other: Any) -> bool:
+        return self >= other and len(self) > len(other)
 
     def __eq__(self, other: Any) -> bool:
-        return isinstance(other, set) and len(self) == len(other) and self <= other
+        return _is_set(other) and len(self) == len(other) and self <= other
 
-    union, intersection, difference, issubset = __or__, __and__, __sub__, __le__  # type: ignore[assignment]
+    def __ior__(self, other: Any) -> Any:
+        self.update(_operand(other))
+        return self
+
+    def __isub__(self, other: Any) -> Any:
+        self.difference_update(_operand(other))
+        return self
+
+    def __iand__(self, other: Any) -> Any:
+        self.difference_update(self - other)
+        return self
+
+    def __ixor__(self, other: Any) -> Any:
+        shared = self & other
+        self.update(other)
+        self.difference_update(shared)
+        return self
+
+
+def _is_set(value: Any) -> bool:
+    return isinstance(value, (set, KEYS, ITEMS))
+
+
+def _operand(value: Any) -> Any:
+    if not _is_set(value):
+        raise TypeError(f"unsupported operand types: 'set' and '{type(value).__name__}'")
+    return value
+
+
+def _as_set(items: Any) -> Any:
+    return items if isinstance(items, set) else set(items)
+
+
+def _members(items: Any) -> Any:
+    return _live(items, 0) if isinstance(items, set) else items
 
 
 @implements(set)
@@ -336,3 +527,28 @@ def _new_set(items: Any = (), /) -> Any:
     made = made_of(Set, *_new_parts())
     made.update(items)
     return made
+
+
+class _Cached:
+    """A local function, and a table of its results."""
+
+    def __call__(self, *args: Any) -> Any:
+        function, results = parts_of(self)
+        # Python keeps a lone int apart from a float or a bool that equals it.
+        key = (type(args[0]) is int, *args) if len(args) == 1 else args
+        if (entry := _entry_of(results, key)) != _FREE:
+            return item_at(parts_of(results)[1], entry)
+        results[key] = result = function(*args)
+        return result
+
+
+@implements(functools.cache)
+def _cache(function: Any, /) -> Any:
+    return made_of(_Cached, function, {})
+
+
+@implements(functools.lru_cache)
+def _recent_cache(maxsize: Any = 128) -> Any:
+    if maxsize is not None:
+        refuse("a cache that forgets is not supported", "write `@functools.cache`")
+    return functools.cache
