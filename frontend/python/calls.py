@@ -47,7 +47,7 @@ class Closure(NamedTuple):
     """What the records of a local function have in common. `function` has its globals."""
 
     definition: Definition
-    function: FunctionType
+    function: Any
     own_name: str = ""  # by which it calls itself
 
 

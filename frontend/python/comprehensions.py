@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from .names import Comprehension
+from .names import Comprehension, parameters
 
 FIRST, START = "first.", "start."  # no variable of the user's can have these names
 
@@ -20,6 +20,7 @@ _FORMS = {
 }
 CONSUMERS = frozenset(_FORMS)
 PUSH = "push."
+_ITEM = "_generated_item_"  # a signature takes only identifiers
 
 
 class _Filling(ast.NodeTransformer):
@@ -43,6 +44,17 @@ def as_function(node: Comprehension, consumer: Any) -> ast.FunctionDef:
             inner = ast.copy_location(ast.If(condition, [inner], []), node)
         items = ast.copy_location(ast.Name(FIRST, ast.Load()), each.iter) if each is node.generators[0] else each.iter
         inner = ast.copy_location(ast.For(each.target, items, [inner], []), node)
-    inner.is_unrolled = consumer is tuple
-    params = ast.arguments([], [ast.arg(name) for name in (FIRST, START, PUSH)], None, [], [], None, [])
-    return ast.copy_location(ast.FunctionDef("comprehension", params, [before, inner, after], []), node)  # type: ignore[call-overload]
+    vars(inner)["is_unrolled"] = consumer is tuple
+    return _function(node, (FIRST, START, PUSH), [before, inner, after])
+
+
+def as_step(node: ast.GeneratorExp) -> ast.FunctionDef:
+    """It gives what a generator of one loop and no condition yields for an item."""
+    item = ast.copy_location(ast.Name(_ITEM, ast.Load()), node)
+    body = [ast.Assign([node.generators[0].target], item), ast.Return(node.elt)]
+    return _function(node, (_ITEM,), [ast.copy_location(each, node) for each in body])
+
+
+def _function(node: Comprehension, params: tuple[str, ...], body: list[Any]) -> ast.FunctionDef:
+    fields: dict[str, Any] = {"name": "comprehension", "args": parameters(*params), "body": body, "decorator_list": []}
+    return ast.copy_location(ast.FunctionDef(**fields), node)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from . import lists, operations
 from .calls import Closure, call, lifted
-from .comprehensions import CONSUMERS, FIRST, PUSH, START, as_function
+from .comprehensions import CONSUMERS, FIRST, PUSH, START, as_function, as_step
 from .instances import MAX_FIXED_KEYS, is_foreign
 from .iteration import iterable, known_items, spread
 from .kinds import Kind, Static
@@ -30,6 +31,7 @@ _UNSUPPORTED = {
     ast.ClassDef: ("a class within a compiled function", "define it outside"),
     ast.Starred: ("`*` here", "write the items out"),
 }
+_TAKE_LAZILY = (zip, enumerate, map, iter, itertools.islice)
 _TAKE_UNFINISHED = ("__init__", "__post_init__", "__setattr__", "setattr")
 _HARMLESS: dict[Any, Any] = {each.__name__: each for each in (len, abs, min, max, int, float, str, bool, round)}
 
@@ -197,13 +199,12 @@ class Expressions(Variables):
 
     def _tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Any:
         whole: Any = ()
-        for each in node.elts:  # noqa: F402
-            is_starred = isinstance(each, ast.Starred)
-            value = self._items(each.value) if is_starred else (self.visit(each),)
+        for item in node.elts:
+            value = self._items(item.value) if isinstance(item, ast.Starred) else (self.visit(item),)
             if isinstance(whole, tuple) and isinstance(value, tuple):
                 whole += tuple(value)
             else:
-                with within(each):
+                with within(item):
                     whole = operations.binary(OPERATIONS[ast.Add], whole, value)
         return whole
 
@@ -241,7 +242,7 @@ class Expressions(Variables):
 
     def _generatorexp(self, node: ast.GeneratorExp) -> Any:
         raise refusal(
-            "a generator can only be given straight to a built-in function or a `for` loop",
+            "this generator cannot be kept or passed on",
             "write a list comprehension",
         )
 
@@ -268,7 +269,7 @@ class Expressions(Variables):
         callees = [each.func for each in ast.walk(node) if isinstance(each, ast.Call) and each not in outer]
         names = [getattr(each, "id", None) for each in callees]
         return all(
-            name in _HARMLESS and name not in self.env and self._global(name) is _HARMLESS[name] for name in names
+            name in _HARMLESS and name not in self.env and self.global_value(name) is _HARMLESS[name] for name in names
         )
 
     def step_of(self, node: ast.GeneratorExp, item: Any) -> Any:
@@ -313,23 +314,26 @@ class Expressions(Variables):
                     return call(callee, self._comprehension(generator, list, in_any_order=True))
         args = [value for each in node.args for value in self._argument(each, callee)]
         named: dict[str, Any] = {}
-        for each in node.keywords:  # noqa: F402
-            named |= {each.arg: self.visit(each.value)} if each.arg else self._keywords(each.value)
+        for keyword in node.keywords:
+            if keyword.arg:
+                named[keyword.arg] = self.visit(keyword.value)
+            else:
+                named |= self._keywords(keyword.value)
         return call(callee, *args, **named)
 
     def _super(self, args: Sequence[ast.expr]) -> Parts:
         if args:
             return Parts(super, (self.visit(args[0]), self.owner(args[-1])))
         held = self.env[name := self.names.params[0]]
-        return Parts(super, (self._global("__class__"), held if isinstance(held, Unfinished) else self.look_up(name)))
+        return Parts(super, (self.global_value("__class__"), held if isinstance(held, Unfinished) else self.look_up(name)))
 
     def _argument(self, node: ast.expr, callee: Any) -> Sequence[Any]:
         if isinstance(node, ast.Name) and getattr(callee, "__name__", "") in _TAKE_UNFINISHED:
             return [self.owner(node)]
+        if isinstance(node, ast.GeneratorExp):
+            return [self._generator_for(callee, node)]
         if not isinstance(node, ast.Starred):
-            function = callee.parts[0] if isinstance(callee, Parts) else callee
-            is_builtin = is_known(function) and is_foreign(function) and not hasattr(type(function), "compiled_callee")
-            return [self.taken_at_once(node) if is_builtin else self.visit(node)]
+            return [self.visit(node)]
         if not isinstance(items := self._items(node.value), tuple):
             if callee is zip or callee is print:
                 return [Parts(ast.Starred, (items,))]
@@ -337,6 +341,16 @@ class Expressions(Variables):
                 "the number of arguments after `*` must be known before the run", "pass them one by one, or as a list"
             )
         return items
+
+    def _generator_for(self, callee: Any, node: ast.GeneratorExp) -> Any:
+        """One without a condition is a `map`, and so runs only as far as it is taken."""
+        function = callee.parts[0] if isinstance(callee, Parts) else callee
+        is_builtin = is_known(function) and is_foreign(function) and not hasattr(type(function), "compiled_callee")
+        match node.generators:
+            case [ast.comprehension(_, items, [])] if not is_builtin or function in _TAKE_LAZILY:
+                step = self.definition.inner((node, map), partial(as_step, node)).node
+                return call(map, self.new_closure(step, ()), self.taken_at_once(items))
+        return self.taken_at_once(node) if is_builtin else self.visit(node)
 
     def _consumed(self, generator: ast.GeneratorExp, consumer: Any, others: Sequence[ast.expr]) -> Any:
         def start() -> Any:

@@ -240,7 +240,7 @@ class Array(Kind):
 
 @dataclass(frozen=True)
 class Items(Kind):
-    """A fixed number of values. Its class is `tuple`, or one whose instances the reader takes apart, such as `range`."""
+    """A fixed number of values. Its class is `tuple`, or one that the reader takes apart, such as `range`."""
 
     python_class: type
     items: tuple[Kind, ...]

@@ -1,4 +1,4 @@
-"""What the syntax of one function tells of its variables: which are its own, which are shared, and where each is live."""
+"""What the syntax of a function tells of its variables: which are its own, which are shared, and where each is live."""
 
 from __future__ import annotations
 
@@ -55,15 +55,20 @@ def read_in(*roots: ast.AST | None) -> _Live:
 
 def _inner_names(node: Any) -> Names:
     """It is noted on the node, since each enclosing scope asks."""
-    if not hasattr(node, "inner_names"):
-        if isinstance(node, FunctionNode):
-            node.inner_names = Names(node.args, node.body if isinstance(node.body, list) else [ast.Return(node.body)])
-        else:
-            parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-            parts += [part for each in node.generators for part in (each.target, *each.ifs)]
-            parts += [each.iter for each in node.generators[1:]]
-            node.inner_names = Names(ast.arguments([], [], None, [], [], None, []), list(map(ast.Expr, parts)))
-    return node.inner_names
+    return vars(node).get("inner_names") or vars(node).setdefault("inner_names", _names_of(node))
+
+
+def _names_of(node: FunctionNode | Comprehension) -> Names:
+    if isinstance(node, FunctionNode):
+        return Names(node.args, node.body if isinstance(node.body, list) else [ast.Return(node.body)])
+    parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+    parts += [part for each in node.generators for part in (each.target, *each.ifs)]
+    parts += [each.iter for each in node.generators[1:]]
+    return Names(parameters(), list(map(ast.Expr, parts)))
+
+
+def parameters(*names: str) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 
 
 class Names:

@@ -18,7 +18,7 @@ from .calls import call, lifted, name_of, outside, plain
 from .instances import is_foreign, is_generator
 from .kinds import BOOL, NONE, Array, Kind, Static, members_of
 from .numbers import COMPARISONS, evaluated, is_number, is_python_number, negation
-from .records import Unfinished, as_tuple, field_of, is_record, set_field
+from .records import Unfinished, as_made, as_tuple, field_of, is_record, set_field
 from .scopes import NeedsConstantError, failure, refusal
 from .table import converts, entries, function_for, is_library, public_class
 from .values import Parts, Value, class_of, each, is_among, is_known, kind_of
@@ -138,8 +138,7 @@ def method_of(value: Any, name: str) -> Any:
 def attribute(value: Any, name: str, *default: Any) -> Any:
     if isinstance(name, Value):
         raise NeedsConstantError("the name of an attribute")
-    if isinstance(value, Unfinished) and value.record is not None:
-        value = value.whole()
+    value = as_made(value)
     if is_record(value) and class_of(value) not in (dict, FunctionType) and name in value.kind.of.fields:
         return field_of(value, name)
     if isinstance(value, Unfinished):
@@ -185,16 +184,19 @@ def _attribute_of_known(value: Any, name: str) -> Any:
     return outside((Static(value), name), name, partial(getattr, value, name, None))
 
 
+def is_frozen(kind: type) -> bool:
+    return issubclass(kind, tuple) or getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+
+
 def set_attribute(value: Any, name: str, new: Any) -> None:
     kind = _real_class(value)
     if not (is_record(value) or isinstance(value, Unfinished)) or is_foreign(kind):
         raise refusal(
             f"an attribute of a `{kind.__name__}` cannot be assigned in compiled code", "return the new value"
         )
-    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
-        raise failure(dataclasses.FrozenInstanceError, f"cannot assign to field '{name}'")
-    if issubclass(kind, tuple):
-        raise failure(AttributeError, "can't set attribute")
+    if is_frozen(kind):
+        error = AttributeError if issubclass(kind, tuple) else dataclasses.FrozenInstanceError
+        raise failure(error, f"cannot assign to field '{name}'")
     if kind.__setattr__ is not object.__setattr__:
         raise refusal(f"`{kind.__name__}.__setattr__` is not supported", "use a property")
     if isinstance(member := getattr(kind, name, None), property):

@@ -151,7 +151,7 @@ class Program:
         if isinstance(leaf, Layout):
             return Record(self.class_for(leaf))
         if isinstance(leaf, tuple):
-            return Array(*leaf, self.place((sample, leaf)))  # type: ignore[call-arg]
+            return Array(leaf[0], leaf[1], self.place((sample, leaf)))
         return leaf if isinstance(leaf, Static) else TEXT if leaf is str else Number(leaf)
 
     # Data types

@@ -94,6 +94,11 @@ class Unfinished(Pending):
         raise refusal("`self` cannot be passed on here", "first assign all its fields, outside any branch or loop")
 
 
+def as_made(value: Any) -> Any:
+    """The record of an instance that has one by now, and any other value as it is."""
+    return value.whole() if isinstance(value, Unfinished) and value.record is not None else value
+
+
 def assigned(value: Any, error: type[Exception], message: str) -> Any:
     """Of a variable or a field that may have no value."""
     if Static(UNBOUND) not in members_of(kind_of(value)):

@@ -6,16 +6,19 @@ import ast
 import importlib
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 from . import lists, operations
 from .calls import call
 from .expressions import Expressions
 from .iteration import has_item, is_view_of_record, item_at, iterable, known_items, unpacked
-from .kinds import UNBOUND, Array, Static, members_of
+from .kinds import UNBOUND, Static, members_of
 from .names import Loop, assigned_in, jumps_out
 from .numbers import plus
-from .operations import OPERATIONS, attribute, get_item, set_attribute, set_item
+from .operations import OPERATIONS, attribute, get_item, is_frozen, set_attribute, set_item
 from .paths import Exit, Live, Path, loop, rejoined
 from .patterns import Patterns, names_in
 from .scopes import here, refusal, within
@@ -28,7 +31,7 @@ _Step = tuple[ast.AST, Callable[[], list[Path] | None], Collection[str]]  # with
 
 
 class Frame(Expressions):
-    _jumps: Live = {}  # noqa: RUF012
+    _jumps: Live = MappingProxyType({})
 
     def ends(self) -> list[End]:
         """Where it returns, and what."""
@@ -39,10 +42,10 @@ class Frame(Expressions):
         return [End(path.scope, {"": path.result}) for path in paths]
 
     def result(self) -> Any:
-        """For a function that is read in the place of its call."""
+        """For a function that is read in the place of its call. What all its paths share stays in reach."""
         ends = self.ends()
         root = ends[0].scope if ends else here().scope
-        while root.outer and not all(end.scope.lies_within(root) for end in ends):  # what all paths share stays in reach
+        while root.outer and not all(end.scope.lies_within(root) for end in ends):
             root = root.outer
         return merged(root, ends)[""]
 
@@ -106,20 +109,16 @@ class Frame(Expressions):
         def side(holds: bool) -> list[Path]:
             self.assume(node.test, holds)
             if not holds:
-                call(
-                    function_for(BaseException, "raise"),
-                    call(AssertionError, *map(self.visit, filter(None, [node.msg]))),
-                )
+                message = [self.visit(node.msg)] if node.msg else []
+                call(function_for(BaseException, "raise"), call(AssertionError, *message))
             return self._path()
 
         return self._fork(self.test(node.test), side) if __debug__ else None
 
     def _import(self, node: ast.Import) -> None:
         for alias in node.names:
-            module = importlib.import_module(alias.name)
-            self.assign(
-                alias.asname or (top := alias.name.partition(".")[0]), module if alias.asname else __import__(top)
-            )
+            module, top = importlib.import_module(alias.name), alias.name.partition(".")[0]
+            self.assign(alias.asname or top, module if alias.asname else importlib.import_module(top))
 
     def _importfrom(self, node: ast.ImportFrom) -> None:
         module = importlib.import_module(
@@ -160,9 +159,7 @@ class Frame(Expressions):
             case ast.Tuple(targets) | ast.List(targets):
                 starred = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
                 for inner, item in zip(targets, unpacked(value, len(targets), starred), strict=True):
-                    self._store(
-                        getattr(inner, "value", inner) if isinstance(inner, ast.Starred) else inner, item, statement
-                    )
+                    self._store(inner.value if isinstance(inner, ast.Starred) else inner, item, statement)
 
     def _augassign(self, node: ast.AugAssign) -> None:
         """What changes in place need not be stored again."""
@@ -296,7 +293,7 @@ class Frame(Expressions):
         )
 
     def _source_of(self, node: ast.expr) -> tuple[Any, Callable[[Any], Any] | None]:
-        """A generator or a filter takes turns with the body. Its function gives UNBOUND for an item that it leaves out."""
+        """A generator or a filter takes turns with the body. Its function gives UNBOUND to leave an item out."""
         match node:
             case ast.GeneratorExp(_, [generator]):
                 return self.taken_at_once(generator.iter), partial(self.step_of, node)
@@ -361,11 +358,13 @@ def _set_attribute(whole: Any, name: str, value: Any) -> None:
 
 
 def _is_stored_again(target: ast.expr, whole: Any, old: Any) -> bool:
-    """Indexing an array with arrays gives a copy."""
-    is_element = isinstance(target, ast.Subscript) and any(
-        isinstance(each, Array) for each in members_of(kind_of(whole))
-    )
-    return is_element and not getattr(kind_of(old), "is_view", False)
+    """Indexing an array with arrays gives a copy. A store may also fail, or run code of the user's."""
+    classes = [each.python_class for each in members_of(kind_of(whole))]
+    if isinstance(target, ast.Attribute):
+        return any(is_frozen(each) or isinstance(getattr(each, target.attr, None), property) for each in classes)
+    if isinstance(target, ast.Name) or all(issubclass(each, list | dict) for each in classes):
+        return False
+    return not (all(each is np.ndarray for each in classes) and getattr(kind_of(old), "is_view", False))
 
 
 def _is_unrolled(loop: ast.For, items: Sequence[Any]) -> bool:

@@ -60,7 +60,7 @@ def is_library(definition: Any) -> bool:
 
 def outlined(function: _F) -> _F:
     """For a library function that is compiled as one of its own, since it is large or may lead back to itself."""
-    function.is_outlined = True  # type: ignore[attr-defined]
+    vars(function)["is_outlined"] = True
     return function
 
 

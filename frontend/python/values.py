@@ -351,7 +351,7 @@ def narrowed(value: Any, holds: Callable[[Kind], bool]) -> Any:
 
 
 def each(compute: Callable[..., Any], *values: Any) -> Any:
-    """`compute(*values)` for values that are no unions. What only some cases refuse is refused when a run gets there."""
+    """`compute(*values)` for values that are no unions. What only some cases refuse is refused by the run."""
     at = next(
         (at for at, value in enumerate(values) if isinstance(value, Value) and isinstance(value.kind, Union)), None
     )

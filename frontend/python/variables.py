@@ -13,7 +13,7 @@ from .calls import Closure, lifted, outside, require_lasting, watch
 from .kinds import UNBOUND, Cell, Class, Kind, members_of
 from .lists import stored
 from .names import FunctionNode
-from .records import Unfinished, assigned, new_cell, new_record, opened, read_cell, write_cell
+from .records import assigned, new_cell, new_record, opened, read_cell, write_cell
 from .scopes import failure, here, refusal
 from .table import is_library
 from .values import kind_of, narrowed
@@ -64,14 +64,13 @@ class Variables:
 
     def look_up(self, name: str) -> Any:
         if name not in self.env and name not in self.names.locals:
-            return self._global(name)
+            return self.global_value(name)
         value = present_value(self.env.get(name, UNBOUND))
-        if isinstance(value, Unfinished) and value.record is not None:
-            return value.whole()
-        message = f"cannot access local variable '{name}' where it is not associated with a value"
-        return assigned(read_cell(value) if isinstance(kind_of(value), Cell) else value, UnboundLocalError, message)
+        error, role = (UnboundLocalError, "local") if name in self.names.locals else (NameError, "free")
+        message = f"cannot access {role} variable '{name}' where it is not associated with a value"
+        return assigned(read_cell(value) if isinstance(kind_of(value), Cell) else value, error, message)
 
-    def _global(self, name: str) -> Any:
+    def global_value(self, name: str) -> Any:
         function = self.closure.function
         if name in function.__code__.co_freevars:
             cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]

@@ -15,11 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("ops", "export")]  # for tables, and for TVM
+sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("ops", "export", "staging")]
 
 from batonvm.tools.literals import result_text
 from checks import FaultError, Trial, check, check_on_tvm, program_of
 from mutations import limit_memory
+from python_checks import check_python, python_summary
+from python_functions import FUNCTIONS, PythonFunctions
 from summary import summary
 
 _PATIENCE = 120  # seconds for one program
@@ -35,8 +37,12 @@ def _serve(connection, options):
     while (seed := connection.recv()) is not None:
         trial, start = Trial(seed), time.process_time()
         try:
-            connection.send(program := program_of(seed, is_harsh=options.tvm))
-            check_on_tvm(program, trial) if options.tvm else check(program, trial, options.everything)
+            program = PythonFunctions(seed).generate() if options.python else program_of(seed, is_harsh=options.tvm)
+            connection.send(program)
+            if options.tvm:
+                check_on_tvm(program, trial)
+            else:
+                (check_python if options.python else check)(program, trial, options.everything)
         except FaultError as fault:
             trial.fault = str(fault)
         except Exception as error:
@@ -101,7 +107,7 @@ def _record(trial, program, options):
     path.with_suffix(".txt").write_text("\n".join([trial.fault, *[f"main{result_text(args)}" for args in calls], ""]))
     if program:
         path.with_suffix(program.suffix).write_text(program.text)
-        if all(isinstance(arg, np.ndarray) for arg in calls[0]):
+        if calls and all(isinstance(arg, np.ndarray) for arg in calls[0]):
             np.savez(path.with_suffix(".npz"), *calls[0])
 
 
@@ -113,6 +119,7 @@ def _options():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--everything", action="store_true", help="give every program every check")
     parser.add_argument("--tvm", action="store_true", help="only run exports on stock TVM, with harsher programs")
+    parser.add_argument("--python", action="store_true", help=f"check `jit`, on {FUNCTIONS} functions a program")
     parser.add_argument("--failures", type=Path, default=Path("build/fuzzing"), help="the folder for failing programs")
     parser.add_argument("--log", type=Path, help="a file that gets a line of JSON for each program")
     return parser.parse_args()
@@ -128,7 +135,7 @@ def main():
                 job.result()
         except KeyboardInterrupt:
             waiting.clear()
-    print(summary(trials))
+    print((python_summary if options.python else summary)(trials))
     return any(trial.fault for trial in trials)
 
 

@@ -59,6 +59,7 @@ class Trial:
     checks: list = field(default_factory=list)
     operators: list = field(default_factory=list)
     instructions: list = field(default_factory=list)
+    refusals: list = field(default_factory=list)
     has_result: bool = False
     fault: str = ""
     seconds: float = 0

@@ -55,18 +55,24 @@ def agrees(function, *calls, executor="vm", messages=False):
     """Each call is a tuple of arguments. Gives the compiled function."""
     compiled = Jitted(function, executor)
     for args in calls or [()]:
-        (want, text, after), (got, printed, left) = outcome(function, args), outcome(compiled, args)
-        if isinstance(got, Exception) and type(got) is not type(want) and not _is_its_base(got, want):
-            raise AssertionError(f"Python gives {want!r}") from got
-        if isinstance(want, Exception):
-            assert isinstance(got, Exception), f"{got!r}, but Python raises {want!r}"
-            assert not messages or got.args == want.args
-        else:
-            assert_same(got, want)
-        assert printed == text
-        if executor == "vm" or not isinstance(want, Exception):  # only machine code can be read after a fault
-            assert_same(left, after, "arguments")
+        assert_agreement(function, compiled, args, executor, messages)
     return compiled
+
+
+def assert_agreement(function, compiled, args, executor, messages=False):
+    """Gives Python's result or exception."""
+    (want, text, after), (got, printed, left) = outcome(function, args), outcome(compiled, args)
+    if isinstance(got, Exception) and type(got) is not type(want) and not _is_its_base(got, want):
+        raise AssertionError(f"Python gives {want!r}") from got
+    if isinstance(want, Exception):
+        assert isinstance(got, Exception), f"{got!r}, but Python raises {want!r}"
+        assert not messages or got.args == want.args, f"{got!r}, not {want!r}"
+    else:
+        assert_same(got, want)
+    assert printed == text, f"it prints {printed!r}, not {text!r}"
+    if executor == "vm" or not isinstance(want, Exception):  # only machine code can be read after a fault
+        assert_same(left, after, "arguments")
+    return want
 
 
 def _is_its_base(got, want):

@@ -31,6 +31,7 @@ from ..numbers import (
     require,
 )
 from ..operations import OPERATIONS, is_array, method_of, truth, type_name
+from ..records import as_tuple
 from ..scopes import NeedsConstantError, UnreachableError, apply, failure, here, refusal, require_atom, scalar, type_of
 from ..table import converts, function_for
 from ..values import Parts, Value, atoms_of, class_of, each, is_known, tensor_in
@@ -180,7 +181,10 @@ def _format_fields(template: Any, /, *args: Any, **named: Any) -> Any:
 
 @converts((str, "__mod__"))
 def _percent(template: Any, args: Any) -> Any:
-    values = args if type(args) is tuple else (args,)
+    if not issubclass(class_of(args), tuple):
+        args = (args,)
+    if not isinstance(values := as_tuple(args), tuple):
+        raise refusal("`%` needs a tuple whose length is known before the run", "write an f-string")
     is_plain = isinstance(template, str) and "%" not in _PERCENT.sub("", template)
     letters = [letter for *_, letter in _PERCENT.findall(template) if letter != "%"] if is_plain else ["?"]
     if len(letters) != len(values) or not set(letters) <= set("srdfegxXo"):

@@ -25,6 +25,8 @@ from ..table import ABSENT, implements, outlined, stands_for
 from .structures import dict_text, dicts_equal, update
 
 _GONE = _FREE = -1
+_DICT: Any = dict  # as bases whose methods need not keep the signatures of Python's own
+_SET: Any = set
 _MIXER = np.int64(0x2545F4914F6CDD1D)
 
 
@@ -133,7 +135,8 @@ def _rebuild(keys: Any, values: Any, hashes: Any, slots: Any) -> None:
 @implements((dict, "fill"), takes_unions=True)
 def _fill(table: Any, key: Any, value: Any) -> None:
     """This is no change of the user's."""
-    _store(*parts_of(table)[:4], key, value)
+    keys, values, hashes, slots = parts_of(table)[:4]
+    _store(keys, values, hashes, slots, key, value)
 
 
 def _set(table: Any, key: Any, value: Any) -> None:
@@ -172,8 +175,10 @@ class _Keyed:
 
 
 @stands_for(dict)
-class Table(_Keyed, dict[Any, Any]):
-    __eq__, __repr__, update = dicts_equal, dict_text, update  # type: ignore[assignment]
+class Table(_Keyed, _DICT):
+    __eq__: Any = dicts_equal
+    __repr__: Any = dict_text
+    update: Any = update
 
     def __getitem__(self, key: Any) -> Any:
         entry = _entry_of(self, key)
@@ -318,7 +323,7 @@ class Counts(Table):
     def __missing__(self, key: Any) -> int:
         return 0
 
-    def update(self, items: Any = (), /) -> None:  # type: ignore[override]
+    def update(self, items: Any = (), /) -> None:
         for key, count in items.items() if isinstance(items, dict) else [(item, 1) for item in items]:
             self[key] += count
 
@@ -388,7 +393,7 @@ def _counter(items: Any = (), /) -> Any:
 
 
 @stands_for(set)
-class Set(_Keyed, set[Any]):
+class Set(_Keyed, _SET):
     def members(self) -> list[Any]:
         """In an order that nothing may depend on."""
         return _live(self, 0)
