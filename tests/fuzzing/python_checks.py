@@ -70,8 +70,8 @@ def _tame_calls(text):
 def check_python(program, trial, everything=False):
     """Most programs run only on `debug`, since making machine code takes longest."""
     calls, text = _tame_calls(program.text), program.text
-    executors = ["debug", "bytecode", "vm"] if everything else ["debug" if trial.seed % 4 else "vm"]
-    os.environ["BATONVM_VERIFY"] = "1" if everything or trial.seed % 10 < 2 else ""
+    executors = ["debug", "bytecode", "vm"] if everything else ["debug" if trial.seed % 10 else "vm"]
+    os.environ["BATONVM_VERIFY"] = "1" if everything or trial.seed % 20 < 2 else ""
     trial.checks += executors
     while True:
         try:

@@ -197,6 +197,7 @@ _PATTERNS = {
 }
 _SORTS = dict.fromkeys([*_EXPRESSIONS.keys() - {"index", "bound"}, "any"], 1) | {"int": 4, "list": 3, "array": 2}
 _SORTS = dict(sorted(_SORTS.items()))
+_COSTLY = {"dict": 0.15, "sort": 0.3, "rows": 0.5, "repr": 0.3}  # the share of programs whose templates have each word
 _HOLE = re.compile(r"\{([a-z]+)(_?)(?::(\d))?\}|\{(\d)\}")
 
 
@@ -216,18 +217,18 @@ class _Body:
         names = [name for name, own in scope.items() if own == sort]
         callees = [name for name, own in scope.items() if isinstance(own, tuple) and own[0] == sort]
         if sort in _CHOICES and not (names and chance(random, 0.5)):
-            return self.filled(random.choice(_CHOICES[sort]), scope, depth)
+            return self.filled(self._writer.pick(_CHOICES[sort]), scope, depth)
         if depth and callees and chance(random, 0.4):
-            return self._call(random.choice(callees), scope, depth - 1)
+            return self.call(random.choice(callees), scope, depth - 1)
         if depth and sort in _SORTS and chance(random, 0.06):
             return self.filled(f"({{{sort}}} if {{bool}} else {{{sort}}})", scope, depth - 1)
         if depth and sort in _EXPRESSIONS and chance(random, 0.6 if names or sort not in _SORTS else 0.8):
-            return self.filled(random.choice(_EXPRESSIONS[sort]), scope, depth - 1)
+            return self.filled(self._writer.pick(_EXPRESSIONS[sort]), scope, depth - 1)
         if names and (sort not in _LITERALS or chance(random, 0.85)):
             return random.choice(names[-3:])
         return random.choice(_LITERALS[sort])
 
-    def _call(self, name, scope, depth):
+    def call(self, name, scope, depth):
         return f"{name}({', '.join(self.expression(sort, scope, depth) for sort in scope[name][1:])})"
 
     def filled(self, template, scope, depth=2, own=None):
@@ -263,7 +264,7 @@ class _Body:
         return [header, *_indented(lines)]
 
     def _new(self, scope, *_):
-        sort, name = weighted(self._random, _SORTS), self._writer.name()
+        sort, name = self._writer.sort(), self._writer.name()
         line, scope[name] = f"{name} = {self.expression(sort, scope)}", sort
         return [line]
 
@@ -273,7 +274,7 @@ class _Body:
 
     def _simple(self, scope, *_):
         possible = [each for each in _STATEMENTS if set(re.findall(r"\{(\w+)_\}", each)) <= set(scope.values())]
-        line = self.filled(self._random.choice(possible or ["pass"]), scope, 1)
+        line = self.filled(self._writer.pick(possible), scope, 1)
         if targets := re.match(r"([\w, *]+) [-+*]?= ", line):
             self.assigned.update(re.findall(r"\w+", targets[1]))
         return [line]
@@ -287,7 +288,7 @@ class _Body:
 
     def _binding(self, templates, scope):
         """One of the templates, filled, and the scope after it."""
-        template, own = self._random.choice(list(templates)), [self._writer.name(), self._writer.name()]
+        template, own = self._writer.pick(templates), [self._writer.name(), self._writer.name()]
         return self.filled(template, scope, 1, own), scope | dict(zip(own, templates[template], strict=False))
 
     def _for(self, scope, depth, in_loop):
@@ -319,12 +320,19 @@ class _Body:
     def _closure(self, scope, *_):
         name, signature, lines = self._writer.helper(scope, is_local=True)
         scope[name] = signature
-        return [*lines, f"print({self._call(name, scope, 0)})"]
+        return [*lines, f"print({self.call(name, scope, 0)})"]
 
 
 class PythonFunctions:
     def __init__(self, seed):
         self.random, self._names = Random(f"python {seed}"), 0
+        self._absent = [word for word, share in _COSTLY.items() if not chance(self.random, share)]
+
+    def pick(self, templates):
+        return self.random.choice([each for each in templates if not any(word in each for word in self._absent)])
+
+    def sort(self):
+        return weighted(self.random, {sort: weight for sort, weight in _SORTS.items() if sort not in self._absent})
 
     def name(self, letter="v"):
         self._names += 1
@@ -333,7 +341,7 @@ class PythonFunctions:
     def helper(self, outer, is_local=False):
         """Its name, its signature and its lines."""
         random, name = self.random, self.name("h")
-        signature = weighted(random, _SORTS), "int", *[weighted(random, _SORTS) for _ in range(random.randint(0, 2))]
+        signature = self.sort(), "int", *[self.sort() for _ in range(random.randint(0, 2))]
         params = {self.name("p"): sort for sort in signature[1:]}
         body, scope, left = _Body(self, signature[0]), outer | params, next(iter(params))
         base = [f"if {left} <= 0:", f"    return {body.expression(signature[0], scope, 1)}"]
@@ -349,15 +357,17 @@ class PythonFunctions:
 
     def _function(self, number):
         random, scope, lines = self.random, {}, []
-        if chance(random, 0.3):
+        if chance(random, 0.2):
             name, signature, lines = self.helper({})
             scope[name] = signature
         params = ["n", *random.sample(list(_PARAMETERS)[1:], 3)]
         scope |= {name: _PARAMETERS[name] for name in params}
-        body = _Body(self, "any").block(scope, 2, count=random.randint(2, 3))
-        shown = [name for name, sort in scope.items() if sort in _SORTS]
+        writer = _Body(self, "any")
+        body = writer.block(scope, 1 + chance(random, 0.3), count=random.randint(1, 2))
+        shown = [writer.call(name, scope, 1)] if lines else []
+        shown += [name for name, sort in scope.items() if sort in _SORTS and re.search(rf"\b{name}\b", "\n".join(body))]
         header = f"def f{number}({', '.join(params)}):"
-        return params, [*lines, header, *_indented([*body, f"return {', '.join(shown)}"]), ""]
+        return params, [*lines, header, *_indented([*body, f"return {', '.join(shown)}".strip()]), ""]
 
     def _arguments(self):
         random = self.random

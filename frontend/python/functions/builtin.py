@@ -14,13 +14,13 @@ from .. import numbers
 from ..calls import call
 from ..expressions import is_instance
 from ..iteration import Counting, Stepping, iterable, known_items
-from ..kinds import UNBOUND, Array
+from ..kinds import UNBOUND, Array, general
 from ..lists import stored
 from ..numbers import as_index, equal, is_number, negation, plus, require, times
 from ..operations import attribute, get_item, length_of, special, type_name, unary
 from ..scopes import NeedsConstantError, UnreachableError, failure, refusal
 from ..table import converts, function_for, public_class
-from ..values import Display, Parts, Value, class_of, each, is_among, is_known, kind_of
+from ..values import Display, Parts, Value, atoms_of, class_of, each, is_among, is_known, kind_of, value_in
 
 
 @converts(isinstance, takes_unions=True)
@@ -99,6 +99,13 @@ def made_of(python_class: type, *parts: Any) -> Any:
 @converts()
 def parts_of(instance: Any) -> Any:
     return instance.parts
+
+
+@converts(takes_unions=True)
+def at_run_time(value: Any) -> Any:
+    """Without its constants, for each of which an outlined function would be compiled anew."""
+    kind = general(kind_of(value := stored(value)))
+    return value if kind == kind_of(value) else value_in(kind, iter(atoms_of(value, kind)))
 
 
 @converts()

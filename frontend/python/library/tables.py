@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..functions.builtin import made_of, parts_of, refuse
+from ..functions.builtin import at_run_time, made_of, parts_of, refuse
 from ..functions.maths import bits_of
 from ..functions.objects import hashed_fields
 from ..functions.sequences import add, changing, may_have_changed, push, put, set_length
@@ -87,6 +87,11 @@ def _search(keys: Any, hashes: Any, slots: Any, key: Any, code: int) -> int:
 
 def _entry_of(table: Any, key: Any) -> int:
     keys, _, hashes, slots = parts_of(table)[:4]
+    return _look_up(keys, hashes, slots, at_run_time(key))
+
+
+@outlined
+def _look_up(keys: Any, hashes: Any, slots: Any, key: Any) -> int:
     return item_at(slots, _search(keys, hashes, slots, key, _hash_of(key)))
 
 
@@ -136,7 +141,7 @@ def _rebuild(keys: Any, values: Any, hashes: Any, slots: Any) -> None:
 def _fill(table: Any, key: Any, value: Any) -> None:
     """This is no change of the user's."""
     keys, values, hashes, slots = parts_of(table)[:4]
-    _store(keys, values, hashes, slots, key, value)
+    _store(keys, values, hashes, slots, at_run_time(key), at_run_time(value))
 
 
 def _set(table: Any, key: Any, value: Any) -> None:
@@ -185,7 +190,7 @@ class Table(_Keyed, _DICT):
         return self.__missing__(key) if entry == _FREE else item_at(parts_of(self)[1], entry)
 
     def __missing__(self, key: Any) -> Any:
-        return _fail_to_find(key)
+        return _fail_to_find(at_run_time(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _set(self, key, value)
