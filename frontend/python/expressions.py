@@ -325,9 +325,8 @@ class Expressions(Variables):
         if args:
             return Parts(super, (self.visit(args[0]), self.owner(args[-1])))
         held = self.env[name := self.names.params[0]]
-        return Parts(
-            super, (self.global_value("__class__"), held if isinstance(held, Unfinished) else self.look_up(name))
-        )
+        instance = held if isinstance(held, Unfinished) else self.look_up(name)
+        return Parts(super, (self.global_value("__class__"), instance))
 
     def _argument(self, node: ast.expr, callee: Any) -> Sequence[Any]:
         if isinstance(node, ast.Name) and getattr(callee, "__name__", "") in _TAKE_UNFINISHED:

@@ -4,6 +4,7 @@ import ast
 import linecache
 import math
 import os
+import re
 import sys
 import warnings
 from collections import Counter
@@ -85,7 +86,7 @@ def check_python(program, trial, everything=False):
 def _without_refused(text, error):
     """The helper of a function stands before it, and a blank line after it."""
     rest = "\n".join(text.split("\n")[: error.line])
-    which = sum(part.startswith(("def f", "def h")) for part in rest.split("\n\n")) - 1
+    which = len(re.findall(r"\n\ndef [fh]\d", rest)) - 1
     if f" if which == {which} " not in text or "def main" in rest:
         raise FaultError(f"the whole program is refused: {error}") from error
     return text.replace(f" if which == {which} ", " if False "), which

@@ -15,6 +15,8 @@ from batonvm.ops.registry import RELAY_OPERATORS
 from batonvm.vm.executors import interpreter
 from batonvm.vm.llvm import translate
 from checks import FaultError, Trial, check, program_of
+from python_checks import check_python
+from python_functions import PythonFunctions
 from samples import Dice, Program
 from support import ROOT, floats
 from updates import Updates
@@ -50,6 +52,29 @@ def test_generated_programs_pass(first, tmp_path):
     assert run.returncode == 0, run.stdout + run.stderr
     assert "50 programs passed" in run.stdout
     assert int(re.search(r"ran to a result: (\d+)", run.stdout)[1]) > 35
+
+
+def test_generated_python_functions_agree_with_cpython(tmp_path):
+    run = campaign("--python", "--first", 7, "--count", 4, "--failures", tmp_path)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "functions that agree: 40" in run.stdout
+    assert "programs on vm: 1" in run.stdout
+
+
+def test_a_python_function_that_differs_is_noticed(monkeypatch):
+    monkeypatch.setenv("BATONVM_VERIFY", "1")  # so that it is put back
+    monkeypatch.setattr(RELAY_OPERATORS["multiply"], "reference", lambda self, a, b: a * b + 1)
+    program = Program("def main(which, x):\n    return x * x\nCALLS = [(1.5,)]\n", ".py", [])
+    with pytest.raises(FaultError, match=r"f0 of CALLS\[0\] on debug"):
+        check_python(program, Trial(1))
+
+
+def test_a_refused_python_function_costs_only_itself(monkeypatch):
+    monkeypatch.setenv("BATONVM_VERIFY", "1")
+    text = PythonFunctions(5).generate().text
+    check_python(Program(re.sub(r"(def f3\(.*\n)", r"\1    n * 1j\n", text), ".py", []), trial := Trial(5))
+    assert trial.refusals == ["complex values are not supported"]
+    assert trial.checks.count("functions") == 9
 
 
 def test_a_crash_costs_only_its_seed_and_leaves_its_program(tmp_path, monkeypatch):

@@ -13,15 +13,28 @@ def _tuples(calls):
 
 
 def same(*calls, messages=False):
-    """It does what Python does. Each call is a tuple of arguments, or the only argument."""
-    return lambda function: _as_test(lambda: agrees(function, *_tuples(calls), messages=messages) and None, function)
+    """It does what Python does. Each call is a tuple of arguments, or the only argument.
+
+    The library reads as many operations, which `debug` takes in a fraction of the time that machine code needs.
+    """
+
+    def declare(function):
+        def test():
+            agrees(function, *_tuples(calls), executor="debug", messages=messages)
+
+        return _as_test(test, function)
+
+    return declare
 
 
 def same_everywhere(*calls):
     """On each executor."""
 
     def declare(function):
-        return _as_test(lambda executor: agrees(function, *_tuples(calls), executor=executor) and None, function)
+        def test(executor):
+            agrees(function, *_tuples(calls), executor=executor)
+
+        return _as_test(test, function)
 
     return declare
 
