@@ -30,6 +30,10 @@ class Stepping:
     def __next__(self) -> None: ...
 
 
+class Watching:
+    """Of `Parts`: a list of the items of a deque, the deque, and its length at the start."""
+
+
 class Walking:
     """Of `Parts`: the lists of a table's keys, values and slots, the class of the view, and its length at the start."""
 
@@ -81,6 +85,8 @@ def _iterable(value: Any) -> Any:
         return each(partial(_entries, python_class), value.parts[0])
     if issubclass(python_class, dict):
         return _entries(KEYS, value)
+    if python_class is filter:
+        return call(function_for(filter, "listed"), *value.parts)
     if isinstance(value, enum.EnumType):
         return tuple(value)
     if isinstance(kind, Array) and not kind.rank:
@@ -88,7 +94,7 @@ def _iterable(value: Any) -> Any:
     if isinstance(value, tuple | str) or isinstance(kind, Array | List | Text) or python_class in _TAKEN_BY_POSITION:
         return value
     if is_library(python_class):
-        return iterable(call(method_of(value, "in_order")))
+        return Parts(Watching, (call(method_of(value, "in_order")), value, length_of(value)))
     if is_record(value) and hasattr(python_class, "__iter__") and not hasattr(python_class, "__next__"):
         return iterable(call(method_of(value, "__iter__")))
     if hasattr(python_class, "__iter__") or hasattr(python_class, "__getitem__"):
@@ -98,14 +104,14 @@ def _iterable(value: Any) -> Any:
     raise failure(TypeError, f"'{type_name(value)}' object is not iterable")
 
 
-_TAKEN_BY_POSITION = (Counting, Stepping, Walking, zip, enumerate, reversed, map)
+_TAKEN_BY_POSITION = (Counting, Stepping, Walking, Watching, zip, enumerate, reversed, map)
 
 
 def known_items(items: Any, with_ranges: bool = False) -> tuple[Any, ...] | None:
     """Of an iterable whose length is known, and whose items take no call."""
     if isinstance(items, tuple | str):
         return tuple(items)
-    if not isinstance(items, Parts) or items.python_class in (map, Walking):
+    if not isinstance(items, Parts) or items.python_class in (map, Walking, Watching):
         return None
     if items.python_class is Counting:
         start, step, count = items.parts
@@ -132,6 +138,9 @@ def has_item(items: Any, at: Any) -> Any:
         return both(at_most(0, at), less(at, items.parts[-1] if isinstance(items, Parts) else length_of(items)))
     if items.python_class is Walking:
         return _has_entry(items, at)
+    if items.python_class is Watching:
+        require(equal(length_of(items.parts[1]), items.parts[2]), RuntimeError, "deque mutated during iteration")
+        return less(at, items.parts[2])
     if items.python_class is enumerate:
         return each(has_item, items.parts[0], at)
     found = [each(has_item, part, at) for part in items.parts[items.python_class is map :]]
@@ -154,6 +163,8 @@ def item_at(items: Any, at: Any) -> Any:
         return plus(parts[0], times(at, parts[1]))
     if items.python_class is Walking:
         return _entry_at(items, at)
+    if items.python_class is Watching:
+        return lists.get(parts[0], at)
     if items.python_class is enumerate:
         return plus(parts[1], at), inner(parts[0], at)
     if items.python_class is reversed:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class Group:
             newer._parent = older
             older._absorb(newer)
 
-    def _absorb(self, other: Self) -> None:
+    def _absorb(self, other: Any) -> None:
         raise NotImplementedError
 
 
@@ -81,7 +81,7 @@ class Place(Group):
         here().is_stale |= not self.is_written
         self.root.written_at = self.root.written_at or here().span
 
-    def _absorb(self, other: Self) -> None:
+    def _absorb(self, other: Any) -> None:
         here().is_stale |= (self.written_at is None) != (other.written_at is None)
         self.written_at = self.written_at or other.written_at
 
@@ -97,7 +97,7 @@ class ListPlace(Place):
     def element(self) -> Slot:
         return self.root._element
 
-    def _absorb(self, other: Self) -> None:
+    def _absorb(self, other: Any) -> None:
         super()._absorb(other)
         here().is_stale = True
         self._element.widen(other._element.kind)
@@ -126,7 +126,7 @@ class Family(Group):
         here().is_stale |= not self.root.has_none
         self.root.has_none = True
 
-    def _absorb(self, other: Self) -> None:
+    def _absorb(self, other: Any) -> None:
         here().is_stale = True
         self.has_none |= other.has_none
 
@@ -204,7 +204,7 @@ class Number(Kind):
 
 @dataclass(frozen=True)
 class Text(Kind):
-    python_class: ClassVar[type] = str
+    python_class = str
 
     def types(self) -> list[Type]:
         return [TensorType((None,), CHARACTER)]
@@ -214,7 +214,7 @@ class Text(Kind):
 class Array(Kind):
     """A view has a start, sizes and strides beside the tensor that it shows, whose rank is `base_rank`."""
 
-    python_class: ClassVar[type] = np.ndarray
+    python_class = np.ndarray
     dtype: str
     rank: int
     place: Place

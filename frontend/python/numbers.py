@@ -164,6 +164,8 @@ def arithmetic(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     is_float = float in (class_of(a), class_of(b))
     if ufunc in _BITWISE and is_float:
         return NotImplemented
+    if ufunc in COMPARISONS and not is_float and (_is_wide(a) or _is_wide(b)):
+        return bool(ufunc(*[(1 if each > 0 else -1) if _is_wide(each) else 0 for each in (a, b)]))
     if ufunc in COMPARISONS and is_float and (_may_round(a) or _may_round(b)):
         return _compared_exactly(ufunc, a, b)
     dtype = "float64" if is_float else "bool" if ufunc in _BITWISE and class_of(a) is class_of(b) is bool else INDEX
@@ -180,6 +182,11 @@ def arithmetic(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     names = {np.floor_divide: "py.floor_divide" if is_float else "floor_divide", np.remainder: "floor_mod"}
     atom = apply(names.get(ufunc, ufunc.__name__), x, y)
     return Value({"bool": BOOL, INDEX: INT, "float64": FLOAT}[type_of(atom).dtype], (atom,))
+
+
+def _is_wide(number: Any) -> bool:
+    """Whether it is a constant beyond 64 bits, so that all ints of the run lie to one side of it."""
+    return isinstance(number, int) and not -(2**63) <= number < 2**63
 
 
 def _may_round(number: Any) -> bool:

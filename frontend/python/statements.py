@@ -23,7 +23,7 @@ from .paths import Exit, Live, Path, loop, rejoined
 from .patterns import Patterns, names_in
 from .scopes import here, refusal, within
 from .table import function_for
-from .values import End, each, either, entering, forked, is_among, kind_of, merged, narrowed
+from .values import End, Parts, each, either, entering, forked, is_among, kind_of, merged, narrowed
 from .variables import Environment
 
 _MAX_UNROLLED, _MAX_UNROLLED_ALIKE = 256, 3
@@ -297,10 +297,9 @@ class Frame(Expressions):
         match node:
             case ast.GeneratorExp(_, [generator]):
                 return self.taken_at_once(generator.iter), partial(self.step_of, node)
-            case ast.Call(ast.Name("filter") as callee, [test, items], []) if self.visit(callee) is filter:
-                holds = bool if (given := self.value(test)) is None else given
-                return self.taken_at_once(items), partial(_if_kept, holds)
-        return self.taken_at_once(node), None
+        if isinstance(source := self.taken_at_once(node), Parts) and source.python_class is filter:
+            return source.parts[1], partial(_if_kept, source.parts[0])
+        return source, None
 
     def _unrolled(self, node: ast.For, count: int, item: Callable[[int], Any]) -> list[Path]:
         def one_round(at: int) -> list[Path]:

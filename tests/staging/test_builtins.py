@@ -120,3 +120,14 @@ def test_combinatorics(xs, r):
 def test_more_itertools(xs):
     longest = list(itertools.zip_longest(xs, "a", fillvalue=0))
     return longest, list(itertools.islice(xs, 1, None)), list(itertools.repeat(xs[0], 2)), next(iter(xs))
+
+
+@same(3)
+def test_a_search_stops_at_what_it_finds(n):
+    first = next(filter(lambda k: 6 // (n - k) > 2, range(9)))
+    return first, next(k for k in itertools.count(n) if k % 7 == 0), [y for k in range(n) if (y := 2 * k) > 1]
+
+
+@same(3)
+def test_an_int_is_compared_with_a_wider_constant(n):
+    return n < 10**30, n == 10**30, -(10**30) >= n, min(n, 10**30)  # noqa: SIM300

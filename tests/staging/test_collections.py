@@ -153,3 +153,17 @@ def test_heaps(xs):
 def test_bisection(xs, x):
     bisect.insort(xs, 4)
     return bisect.bisect_left(xs, x), bisect.bisect(xs, x), bisect.bisect_left(xs, 6, key=lambda v: 2 * v)
+
+
+@same(3)
+def test_a_deque_cannot_grow_within_its_loop(n):
+    queue = deque([n])
+    queue.extend(queue)
+    for item in queue:
+        print(item)
+        queue.append(item)
+
+
+@same([1, 1, 2])
+def test_collections_are_returned_as_their_classes(xs):
+    return Counter(xs), deque(xs), set(xs)

@@ -11,36 +11,35 @@ from functools import partial
 from typing import Any
 
 from ....base.errors import CompileError
-from ..functions.builtin import refuse
+from ..functions.builtin import made_of, refuse
 from ..functions.objects import members_by_name
 from ..functions.sequences import add, is_fixed, mapped, plain_tuple
 from ..iteration import has_item, item_at, iterable
 from ..table import ABSENT, implements
-
-
-def _in_any_order(items: Any) -> Any:
-    return items.members() if isinstance(items, set) else items
+from .tables import in_any_order
 
 
 @implements(sum, takes_unions=True)
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    for item in _in_any_order(items):
+    for item in in_any_order(items):
         start = start + item
     return start
 
 
 @implements(any)
 def _any(items: Any, /) -> bool:
-    return any(item for item in _in_any_order(items))
+    return any(item for item in in_any_order(items))
 
 
 @implements(all)
 def _all(items: Any, /) -> bool:
-    return all(item for item in _in_any_order(items))
+    return all(item for item in in_any_order(items))
 
 
 def _extreme(is_better: Any, name: str, /, *args: Any, key: Any = None, default: Any = ABSENT) -> Any:
-    items = args if len(args) > 1 else iterable(_in_any_order(args[0]) if key is None else args[0])
+    items = args if len(args) != 1 else iterable(in_any_order(args[0]) if key is None else args[0])
+    if not args:
+        raise TypeError(f"{name} expected at least 1 argument, got 0")
     if not has_item(items, 0):
         if default is ABSENT:
             raise ValueError(f"{name}() arg is an empty sequence")
@@ -78,7 +77,13 @@ def _same(item: Any) -> Any:
 
 @implements(filter, takes_unions=True)
 def _filter(test: Any, items: Any, /) -> Any:
-    return _once([item for item in items if (item if test is None else test(item))])
+    return made_of(filter, bool if test is None else test, iterable(items))
+
+
+@implements((filter, "listed"), takes_unions=True)
+def _kept(test: Any, items: Any) -> Any:
+    """A `for` loop does without this, and tests each item as it gets to it."""
+    return [item for item in items if test(item)]
 
 
 @implements((zip, "columns"))
@@ -152,7 +157,7 @@ def _iterator(items: Any, /) -> Any:
 @implements(next, takes_unions=True)
 def _next(iterator: Any, default: Any = ABSENT, /) -> Any:
     """It is at its start, since a program may use it only once."""
-    if not isinstance(iterator, (map, zip, enumerate, reversed)):
+    if not isinstance(iterator, (map, filter, zip, enumerate, reversed)):
         refuse("`next` needs a generator, or an iterator that is used only here", "use a `for` loop, or an index")
     for item in iterator:
         return item

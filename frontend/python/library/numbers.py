@@ -142,7 +142,7 @@ def _divmod(a: Any, b: Any, /) -> tuple[Any, Any]:
 def _round(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return int(number if isinstance(number, (int, np.integer)) else np.rint(number))
-    if isinstance(number, np.generic):
+    if isinstance(number, np.number):
         return np.round(number, ndigits)
     if isinstance(number, int):
         return int(number) if ndigits >= 0 else _rounded_whole(number, _whole_power(10, -ndigits))

@@ -128,7 +128,7 @@ class Queue:
         side[place] = item
 
     def __eq__(self, other: Any) -> Any:
-        return isinstance(other, collections.deque) and list(self) == list(other)
+        return isinstance(other, collections.deque) and self.in_order() == list(other)
 
     def __repr__(self) -> str:
         limit = "" if self.maxlen is None else f", maxlen={self.maxlen}"
@@ -149,7 +149,7 @@ class Queue:
             self.pop()
 
     def extend(self, items: Any, /) -> None:
-        for item in items:
+        for item in list(items):  # it may be the deque itself
             self.append(item)
 
     def rotate(self, n: int = 1, /) -> None:
@@ -159,7 +159,7 @@ class Queue:
             self.append(self.popleft())
 
     def copy(self) -> Any:
-        return collections.deque(self, self.maxlen)
+        return collections.deque(self.in_order(), self.maxlen)
 
     def pop(self) -> Any:
         front, back, _ = parts_of(self)

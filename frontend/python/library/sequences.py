@@ -23,6 +23,7 @@ from ..functions.sequences import (
 )
 from ..iteration import item_at
 from ..table import implements, outlined
+from .tables import in_any_order
 
 
 @implements((list, "collected"))
@@ -238,7 +239,7 @@ def _sort(items: Any, *, key: Any = None, reverse: Any = False) -> None:
 
 @implements(sorted, takes_unions=True)
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    items = _collected(list, iterable.members() if isinstance(iterable, set) and key is None else iterable)
+    items = _collected(list, in_any_order(iterable) if key is None else iterable)
     made = new_sequence(list, len(items))
     for at, source in enumerate(_order_of(items if key is None else _collected(list, map(key, items)), bool(reverse))):
         put(made, at, item_at(items, int(source)))

@@ -426,12 +426,12 @@ class Set(_Keyed, _SET):
 
     def update(self, *others: Any) -> None:
         for other in others:
-            for item in _members(other):
+            for item in in_any_order(other):
                 self.add(item)
 
     def difference_update(self, *others: Any) -> None:
         for other in others:
-            for item in _members(other):
+            for item in in_any_order(other):
                 self.discard(item)
 
     def copy(self) -> Any:
@@ -446,7 +446,7 @@ class Set(_Keyed, _SET):
         kept = self
         for other in others:
             wanted = _as_set(other)
-            kept = {item for item in _members(kept) if item in wanted}
+            kept = {item for item in in_any_order(kept) if item in wanted}
         return kept if others else set(self)
 
     def difference(self, *others: Any) -> Any:
@@ -463,10 +463,10 @@ class Set(_Keyed, _SET):
         return all(item in wanted for item in self.members())
 
     def issuperset(self, other: Any, /) -> bool:
-        return all(item in self for item in _members(other))
+        return all(item in self for item in in_any_order(other))
 
     def isdisjoint(self, other: Any, /) -> bool:
-        return not any(item in self for item in _members(other))
+        return not any(item in self for item in in_any_order(other))
 
     def __or__(self, other: Any) -> Any:
         return self.union(other) if _is_set(other) else NotImplemented
@@ -528,7 +528,7 @@ def _as_set(items: Any) -> Any:
     return items if isinstance(items, set) else set(items)
 
 
-def _members(items: Any) -> Any:
+def in_any_order(items: Any) -> Any:
     return _live(items, 0) if isinstance(items, set) else items
 
 
