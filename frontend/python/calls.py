@@ -69,9 +69,10 @@ def call(callee: Any, /, *args: Any, **named: Any) -> Any:
 
 
 def _call(callee: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    if isinstance(callee, Parts) and callee.python_class is MethodType:
+    wrapper = _wrapper_class(callee)
+    if wrapper is MethodType:
         return call(callee.parts[0], callee.parts[1], *args, **named)
-    if isinstance(callee, Parts) and callee.python_class is partial:
+    if wrapper is partial:
         function, given, names, values = callee.parts
         return call(function, *given, *args, **dict(zip(names, values, strict=True)) | named)
     if is_record(callee, MethodType):
@@ -93,6 +94,10 @@ def _call(callee: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     return _call_unlisted(callee, args, named)
 
 
+def _wrapper_class(callee: Any) -> type | None:
+    return callee.python_class if isinstance(callee, Parts) else None
+
+
 def _call_unlisted(callee: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
     if isinstance(callee, FunctionType) and (is_library(callee) or not is_foreign(callee) or _is_ordering(callee)):
         return _call_function(callee, args, named)
@@ -101,8 +106,8 @@ def _call_unlisted(callee: Any, args: tuple[Any, ...], named: dict[str, Any]) ->
     if hasattr(callee, "cache_info"):
         advice = "define it within the compiled function, or keep its results in a dict"
         raise refusal(f"the cache of `{callee.__name__}` is Python's, which compiled code cannot use", advice)
-    if hasattr(type(callee), "compiled_callee"):
-        return call(*callee.compiled_callee(), *args, **named)
+    if stand_in := getattr(type(callee), "compiled_callee", None):
+        return call(*stand_in(callee), *args, **named)
     if isinstance(callee, type) and (issubclass(callee, BaseException) or not is_foreign(callee)):
         return function_for(object, "construct")(callee, *args, **named)
     raise refusal(f"`{name_of(callee)}` is not supported in compiled code", "call it outside, and pass in its result")
@@ -230,7 +235,7 @@ def _inlined(closure: Closure, values: dict[str, Any]) -> Any:
 def _label(value: Any) -> Hashable:
     """It is the same in every round."""
     if isinstance(value, tuple | Parts):
-        return tuple(map(_label, getattr(value, "parts", value)))
+        return tuple(map(_label, value.parts if isinstance(value, Parts) else value))
     return Unfinished if isinstance(value, Unfinished) else _outline(kind_of(value))
 
 

@@ -145,7 +145,8 @@ class Expressions(Variables):
         def stop() -> Any:
             return not goes_on_if if is_test else narrowed(first, may_be_false if goes_on_if else may_be_true)
 
-        return self.choose(node, truth(first), *[stop, go_on][:: -1 if goes_on_if else 1])
+        then, otherwise = (go_on, stop) if goes_on_if else (stop, go_on)
+        return self.choose(node, truth(first), then, otherwise)
 
     def _ifexp(self, node: ast.IfExp) -> Any:
         def side(holds: bool) -> Any:
@@ -267,7 +268,7 @@ class Expressions(Variables):
     def _is_harmless(self, node: Comprehension) -> bool:
         outer = set(ast.walk(node.generators[0].iter))
         callees = [each.func for each in ast.walk(node) if isinstance(each, ast.Call) and each not in outer]
-        names = [getattr(each, "id", None) for each in callees]
+        names = [getattr(each, "id", "") for each in callees]
         return all(
             name in _HARMLESS and name not in self.env and self.global_value(name) is _HARMLESS[name] for name in names
         )

@@ -115,8 +115,9 @@ def known_items(items: Any, with_ranges: bool = False) -> tuple[Any, ...] | None
         return None
     if items.python_class is Counting:
         start, step, count = items.parts
-        is_short = with_ranges and not isinstance(count, Value) and count <= _MAX_KNOWN_RANGE
-        return tuple([plus(start, times(at, step)) for at in range(count)]) if is_short else None
+        if not with_ranges or isinstance(count, Value) or count > _MAX_KNOWN_RANGE:
+            return None
+        return tuple([plus(start, times(at, step)) for at in range(count)])
     if items.python_class in (enumerate, reversed):
         if (inner := known_items(items.parts[0], with_ranges)) is None:
             return None

@@ -70,7 +70,7 @@ def _attribute_getter(*names: Any) -> Parts:
 @converts()
 def _picked(pick: Any, keys: tuple[Any, ...], value: Any) -> Any:
     found = tuple([call(pick, value, key) for key in keys])
-    return found if len(found) > 1 else found[0]
+    return next(iter(found)) if len(found) == 1 else found
 
 
 for _function, _node in ((operator.neg, ast.USub), (operator.not_, ast.Not), (operator.invert, ast.Invert)):
@@ -197,7 +197,7 @@ def _zip(*iterables: Any, strict: Any = False) -> Any:
             raise refusal(
                 "`zip` cannot take other arguments beside a `*` of unknown length", "put them all in one list"
             )
-        return call(function_for(zip, "columns"), iterables[0].parts[0])
+        return call(function_for(zip, "columns"), next(iter(iterables)).parts[0])
     return Parts(Stepping if strict else zip, tuple(map(_lasting, iterables)))
 
 

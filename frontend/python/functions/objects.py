@@ -92,7 +92,9 @@ def _assign(instance: Any, name: Any, value: Any) -> None:
 @converts(object.__setattr__, takes_unions=True)
 def _assign_plainly(instance: Any, name: Any, value: Any) -> None:
     """It passes over the guard of a frozen dataclass."""
-    if isinstance(instance, Unfinished) and isinstance(name, str):
+    if not isinstance(name, str):
+        raise NeedsConstantError("the name of an attribute")
+    if isinstance(instance, Unfinished):
         return instance.assign(name, value)
     if is_record(instance) and name in instance.kind.of.fields and not is_foreign(class_of(instance)):
         return set_field(instance, name, stored(value))
