@@ -88,9 +88,10 @@ class Forms:
     def of(self, kind: Any) -> Form:
         key = frozenset(kind.members) if isinstance(kind, Union) and kind.family else kind  # as it has no tag
         if key not in self._known:
-            is_choice = isinstance(kind, Record | Union) or _holds_itself(kind)
-            self._known[key] = form = Form(kind)
-            (self._fill_choice if is_choice else self._fill)(form)
+            if isinstance(kind, Record | Union) or _holds_itself(kind):
+                self._fill_choice(self._known.setdefault(key, Form(kind)))
+            else:  # it has no type until its parts have theirs, and a choice among them may lead back to it
+                self._known.setdefault(key, self._fill(Form(kind)))
         return self._known[key]
 
     def _fill(self, form: Form) -> Form:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ...base.errors import Span
 from ...ir.dtypes import INDEX, NAMES
 from ...ir.types import DataType, RefType, TensorType, Type
 from ...ops.python.texts import CHARACTER
-from .scopes import bundled_type, here
+from .scopes import bundled_type, here, refusal
 
 PYTHON_DTYPES = {bool: "bool", int: INDEX, float: "float64"}
 TAG = COUNT = TensorType((), "int32")  # small enough to lie in a reference without a box
@@ -65,7 +65,7 @@ class Group:
             newer._parent = older
             older._absorb(newer)
 
-    def _absorb(self, other: Self) -> None:
+    def _absorb(self, other: Any) -> None:
         raise NotImplementedError
 
 
@@ -82,7 +82,7 @@ class Place(Group):
         here().is_stale |= not self.is_written
         self.root.written_at = self.root.written_at or here().span
 
-    def _absorb(self, other: Self) -> None:
+    def _absorb(self, other: Any) -> None:
         here().is_stale |= (self.written_at is None) != (other.written_at is None)
         self.written_at = self.written_at or other.written_at
 
@@ -98,7 +98,7 @@ class ListPlace(Place):
     def element(self) -> Slot:
         return self.root._element
 
-    def _absorb(self, other: Self) -> None:
+    def _absorb(self, other: Any) -> None:
         super()._absorb(other)
         here().is_stale = True
         self._element.widen(other._element.kind)
@@ -127,7 +127,7 @@ class Family(Group):
         here().is_stale |= not self.root.has_none
         self.root.has_none = True
 
-    def _absorb(self, other: Self) -> None:
+    def _absorb(self, other: Any) -> None:
         here().is_stale = True
         self.has_none |= other.has_none
 
@@ -205,7 +205,7 @@ class Number(Kind):
 
 @dataclass(frozen=True)
 class Text(Kind):
-    python_class: ClassVar[type] = str
+    python_class = str
 
     def types(self) -> list[Type]:
         return [TensorType((None,), CHARACTER)]
@@ -215,7 +215,7 @@ class Text(Kind):
 class Array(Kind):
     """A view has a start, sizes and strides beside the tensor that it shows, whose rank is `base_rank`."""
 
-    python_class: ClassVar[type] = np.ndarray
+    python_class = np.ndarray
     dtype: str
     rank: int
     place: Place
@@ -241,7 +241,7 @@ class Array(Kind):
 
 @dataclass(frozen=True)
 class Items(Kind):
-    """A fixed number of values. Its class is `tuple`, or one whose instances the reader takes apart, such as `range`."""
+    """A fixed number of values. Its class is `tuple`, or one that the reader takes apart, such as `range`."""
 
     python_class: type
     items: tuple[Kind, ...]
@@ -375,6 +375,8 @@ def general(kind: Any, for_the_heap: bool = False) -> Any:
             return TEXT if type(value) is str else Number(type(value))
         case Items(python_class, items) if python_class in (tuple, range, slice):
             return Items(python_class, tuple([general(each, for_the_heap) for each in items]))
+        case Items(python_class) if for_the_heap and hasattr(python_class, "__next__"):
+            raise refusal("an iterator cannot be kept, since it may be used only once", "keep `list(...)` of it")
         case Union(members):
             return Union(tuple([general(each, for_the_heap) for each in members]))
         case Array() if for_the_heap and not kind.place.is_written:

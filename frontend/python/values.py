@@ -75,6 +75,13 @@ class Display(tuple[Any, ...]):
     """A list that was just written out and that nothing else holds, so its items can still be told apart."""
 
 
+class Pending:
+    """What stands for a value that is not yet made."""
+
+    def whole(self) -> Value:
+        raise NotImplementedError
+
+
 def kind_of(value: Any) -> Any:
     if isinstance(value, Value):
         return value.kind
@@ -344,7 +351,7 @@ def narrowed(value: Any, holds: Callable[[Kind], bool]) -> Any:
 
 
 def each(compute: Callable[..., Any], *values: Any) -> Any:
-    """`compute(*values)` for values that are no unions. What only some cases refuse is refused when a run gets there."""
+    """`compute(*values)` for values that are no unions. What only some cases refuse is refused by the run."""
     at = next(
         (at for at, value in enumerate(values) if isinstance(value, Value) and isinstance(value.kind, Union)), None
     )
