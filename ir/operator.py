@@ -32,6 +32,8 @@ class Operator:
     `in_relay`: for one that only Relax declares, once symbols are lowered and a shape is `Scalars`. Relay borrows
         what stays. `in_relay_by_symbols` is asked before that, while the types still show the symbols.
     `spelt_out`: the calls that TVM's Python function of this name makes, if TVM has no such operator.
+
+    `pullback(gradient, result, *operands)` gives the gradients of the operands, as `ops/derivatives.py` describes.
     """
 
     name: ClassVar[str]  # Relay's, unless only Relax declares it
@@ -60,6 +62,7 @@ class Operator:
     infer: ClassVar[Callable[..., Any]]
     reference: ClassVar[Callable[..., Any]]
     element: ClassVar[Callable[..., Any]]
+    pullback: ClassVar[Any] = None
 
     def __init_subclass__(cls) -> None:
         inherited = {name: None for base in cls.__bases__ for name in getattr(base, "defaults", ())}

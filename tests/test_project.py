@@ -33,7 +33,7 @@ ORDERS = {
     "ops": [".", "calls", "pointwise", "reductions", "shapes", "indexing", "products", "layers", "images", "python"],
     "passes": [
         *["type_rules", "graph_patterns", "machinery", "checking", "lowering", "idioms", "optimising", "weights"],
-        *["composites", "requested", "."],
+        *["composites", "gradients", "requested", "."],
     ],
     "vm": ["values", "faults", "bytecode", "runtime", "llvm", "boundary", "saving", "executors", "diagnosis", "."],
 }

@@ -285,7 +285,7 @@ class Record(Kind):
 class Opaque(Kind):
     """A data value or a function that a loaded model gave, and that only a model can take."""
 
-    python_class: ClassVar[type] = ADT
+    python_class = ADT
     type: Type
 
     def types(self) -> list[Type]:

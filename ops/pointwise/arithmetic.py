@@ -24,6 +24,7 @@ from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, TensorSpec, Variable, let, require, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, cast, clamp, const, equal, maximum, minimum, not_equal, primitive, select
+from ..derivatives import Term
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, cast_array, require_dtype, require_rank
@@ -45,6 +46,9 @@ class Add(Elementwise):
     def scalar(self, a: Scalar, b: Scalar) -> Scalar:
         return a + b
 
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        return gradient, gradient
+
 
 @operator(relay="subtract(lhs, rhs)", relax="subtract(x1, x2)")
 class Subtract(Elementwise):
@@ -62,6 +66,9 @@ class Multiply(Elementwise):
 
     def scalar(self, a: Scalar, b: Scalar) -> Scalar:
         return a * b
+
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        return gradient * b, gradient * a
 
 
 _BY_ZERO = "integer division by zero"

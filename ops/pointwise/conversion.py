@@ -8,6 +8,7 @@ from ...ir.loop_builder import Operand, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, primitive
 from ..attributes import DType
+from ..derivatives import is_flat
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, cast_array
@@ -105,6 +106,13 @@ class CastHint(_Annotation):
     """Gives its operand unchanged. `dtype` is advice to TVM's quantiser."""
 
     dtype: DType
+
+
+@operator(relay="stop_gradient")
+class StopGradient(_Annotation):
+    """Gives its operand, and lets no gradient pass."""
+
+    pullback = is_flat
 
 
 @operator(relay="vm.check_shape")

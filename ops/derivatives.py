@@ -1,0 +1,143 @@
+"""What an operator's `pullback` is written with. It gives code, in Relay, for the gradients of the operands.
+
+`pullback(gradient, result, *operands)` is given `Term`s, or tuples of them. For each operand it gives one of:
+
+    a `Term`      the operand's gradient. That of one that `is_elementwise` may still have the result's shape
+    `Added`       for a gradient that is zero but for a few elements
+    `RowProducts` for that of a weight
+    `Refused`     if there is no rule for this operand
+    None          if the result does not vary with the operand, as for an index, or only in steps
+    a tuple       of those, for a tuple
+
+Code that gives a gradient which nobody needs is dropped. All that it uses must have a `pullback` in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..ir.dtypes import INDEX
+from ..ir.expr import Constant, Expr, constant
+
+
+class Writer(Protocol):
+    def call(self, name: str, operands: Sequence[Any], attributes: dict[str, Any]) -> Any: ...
+
+    def size_of(self, x: Term, axis: int) -> Term: ...
+
+
+writer: ContextVar[Writer] = ContextVar("writer of derivatives")
+
+
+def call(name: str, /, *operands: Any, **attributes: Any) -> Any:
+    """An operator by its name in Relay. An operand is a `Term`, or a list of them for a tuple or a shape."""
+    return writer.get().call(name, operands, attributes)
+
+
+def number(value: Any, dtype: str = INDEX) -> Term:
+    """A constant, which may also be an array. A `Term` stays as it is."""
+    return value if isinstance(value, Term) else Term(atom := constant(np.array(value, dtype)), atom.type)
+
+
+def _infix(name: str, is_swapped: bool = False) -> Callable[[Term, Any], Term]:
+    def method(self: Term, other: Any) -> Term:
+        operands = self, number(other, self.dtype)
+        return call(name, *(operands[::-1] if is_swapped else operands))
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A tensor of the program."""
+
+    atom: Expr
+    type: Any
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def known(self) -> np.ndarray | None:
+        return self.atom.value if isinstance(self.atom, Constant) else None
+
+    @property
+    def sizes(self) -> list[Term]:
+        """As int64 scalars. To ask for those of an operand does not keep its elements in memory."""
+        return [writer.get().size_of(self, at) if size is None else number(size) for at, size in enumerate(self.shape)]
+
+    __add__, __radd__ = _infix("add"), _infix("add", True)
+    __sub__, __rsub__ = _infix("subtract"), _infix("subtract", True)
+    __mul__, __rmul__ = _infix("multiply"), _infix("multiply", True)
+    __truediv__, __rtruediv__ = _infix("divide"), _infix("divide", True)
+    __floordiv__, __mod__ = _infix("floor_divide"), _infix("floor_mod")
+    __lt__, __le__ = _infix("less"), _infix("less_equal")
+    __gt__, __ge__ = _infix("greater"), _infix("greater_equal")
+    equals = _infix("equal")
+
+    def __neg__(self) -> Term:
+        return call("negative", self)
+
+    def cast(self, dtype: str) -> Term:
+        return self if dtype == self.dtype else call("cast", self, dtype=dtype)
+
+    def only_if(self, condition: Term) -> Term:
+        """Zero elsewhere, even where it is not finite."""
+        return call("where", condition, self, number(0, self.dtype))
+
+    def reshaped(self, sizes: Sequence[Any]) -> Term:
+        return call("relax.reshape", self, list(map(number, sizes)))
+
+    def stretched(self, sizes: Sequence[Any]) -> Term:
+        return call("relax.broadcast_to", self, list(map(number, sizes)))
+
+    def summed_to(self, operand: Term) -> Term:
+        """Over the axes along which the operand was stretched to this shape."""
+        if self.shape == operand.shape and None not in self.shape:
+            return self
+        return call("relax.collapse_sum_to", self, operand.sizes) if operand.rank else call("sum", self)
+
+
+def zeros(sizes: Sequence[Any], dtype: str) -> Term:
+    return call("relax.zeros", list(map(number, sizes)), dtype=dtype)
+
+
+class Added(NamedTuple):
+    """`to(total)` gives the total with this gradient added. Its last operator should start with that total."""
+
+    to: Callable[[Term], Term]
+
+
+class RowProducts(NamedTuple):
+    """`left.T @ right`, of two matrices. The rows of all the uses of a weight are collected for one product."""
+
+    left: Term
+    right: Term
+
+    def whole(self) -> Term:
+        return call("relax.matmul", call("transpose", self.left), self.right)
+
+
+class Refused(NamedTuple):
+    """It is an error only if the gradient is needed."""
+
+    reason: str
+
+
+def is_flat(self: Any, gradient: Any, result: Any, *operands: Any) -> tuple[None, ...]:
+    """The `pullback` of an operator whose result changes in steps, or with sizes alone."""
+    return (None,) * len(operands)
