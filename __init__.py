@@ -3,7 +3,7 @@
 from .adt.value import ADT
 from .api import Module, compare, compile, create_executor, load, load_executable, parse, to_relax
 from .base.errors import CompileError, Error, ExecutionError
-from .staging.decorator import jit
+from .staging.decorator import grad, jit, stop_gradient, torch_function, value_and_grad
 from .vm.values import KeptTensor, Shape
 
 __all__ = [
@@ -17,9 +17,13 @@ __all__ = [
     "compare",
     "compile",
     "create_executor",
+    "grad",
     "jit",
     "load",
     "load_executable",
     "parse",
+    "stop_gradient",
     "to_relax",
+    "torch_function",
+    "value_and_grad",
 ]

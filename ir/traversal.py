@@ -13,7 +13,7 @@ from pyrsistent import pmap, pvector
 
 from ..base.ordering import finishing_order, reached
 from . import expr
-from .expr import Block, Construct, ConstructorPattern, Function, Global, Node, Var
+from .expr import Block, CallKernel, Construct, ConstructorPattern, Function, Global, Node, Var
 from .module import Module, TypeDefinition
 from .types import DataType, Type
 
@@ -154,6 +154,20 @@ def reachable(roots: Iterable[str], functions: Mapping[str, Function]) -> dict[s
 
 def used_by(roots: Iterable[str], module: Module) -> Module:
     return dataclasses.replace(module, functions=pmap(reachable(roots, module.functions)))
+
+
+def with_names(module: Module, names: Mapping[str, str]) -> Module:
+    """Its functions and kernels under new names, where those are given."""
+
+    def renamed(node: Any) -> Any:
+        field = "name" if isinstance(node, Global) else "kernel"
+        return dataclasses.replace(node, **{field: names.get(old := getattr(node, field), old)})
+
+    functions = {name: map_nodes(each, (Global, CallKernel), renamed) for name, each in module.functions.items()}
+    parts = {"functions": functions, "kernels": module.kernels}
+    return dataclasses.replace(
+        module, **{part: pmap({names.get(old, old): x for old, x in own.items()}) for part, own in parts.items()}
+    )
 
 
 def for_entries(entries: Collection[str], module: Module) -> Module:

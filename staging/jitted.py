@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from ..api import Module
-from ..base.errors import CompileError
+from ..base.errors import CompileError, Span
 from ..base.forks import new_lock
-from ..frontend.python.instances import is_constant
+from ..frontend.python.instances import is_constant, is_foreign
 from ..frontend.python.reader import Call, Translation, read
 from ..frontend.python.samples import Samples
 from ..frontend.python.scopes import NeedsConstantError
 from ..frontend.python.sources import definition_of
+from .derivatives import Derivative
 from .lowering import lowered
 from .specialisation import Misfit, Specialisation
 
@@ -28,9 +29,10 @@ _Arguments = Mapping[Hashable, Any]  # by position or by keyword
 
 
 class Jitted:
-    def __init__(self, function: FunctionType, executor: str = "vm") -> None:
-        functools.update_wrapper(self, function)
-        self._function, self._executor, self._lock = function, executor, new_lock()
+    def __init__(self, function: FunctionType | Derivative, executor: str = "vm") -> None:
+        self._source = _source_of(function)
+        functools.update_wrapper(self, self._source or function, updated=())
+        self._function, self.executor, self._lock = function, executor, new_lock()
         self._specialisations: dict[Hashable, list[Specialisation]] = {}  # the latest used first
         self._volatile: set[Hashable] = set()
 
@@ -75,7 +77,7 @@ class Jitted:
                 current.remove(each)
                 break
         call, translation = self._translated(arguments, names, samples)
-        made = Specialisation(call, samples, translation, self._executor)
+        made = Specialisation(call, samples, translation, self.executor)
         self._specialisations[key] = [made, *current][:_KEPT_SPECIALISATIONS]
         return made
 
@@ -97,13 +99,13 @@ class Jitted:
 
     def _names(self, arguments: _Arguments) -> dict[Hashable, str]:
         """Arguments that Python would refuse are refused in the same way."""
-        signature, count = (
-            inspect.signature(self._function, follow_wrapped=False),
-            sum(type(root) is int for root in arguments),
-        )
+        count = sum(type(root) is int for root in arguments)
+        if not isinstance(function := self._function, FunctionType):
+            function = function.function if not function.request.takes_weights else None
+        signature = inspect.signature(function if isinstance(function, FunctionType) else _any, follow_wrapped=False)
         signature.bind(*range(count), **{root: None for root in arguments if isinstance(root, str)})
         names = [each.name for each in signature.parameters.values() if each.kind <= each.VAR_POSITIONAL]
-        return {root: root if isinstance(root, str) else names[min(root, len(names) - 1)] for root in arguments}  # type: ignore[call-overload]
+        return {root: names[min(root, len(names) - 1)] if isinstance(root, int) else str(root) for root in arguments}
 
     def _translated(
         self, arguments: _Arguments, names: Mapping[Hashable, str], samples: Samples
@@ -111,7 +113,7 @@ class Jitted:
         """It is compiled for the values of as few arguments as it needs."""
 
         def translated(roots: Sequence[Hashable]) -> tuple[Call, Translation]:
-            call = Call(self._function, names, {root: arguments[root] for root in roots})
+            call = Call(self._function, self._span(), names, {root: arguments[root] for root in roots})
             return call, read(call, samples, self._volatile)
 
         try:
@@ -126,9 +128,12 @@ class Jitted:
                 needed.remove(root)
         return found
 
+    def _span(self) -> Span | None:
+        definition = self._source and definition_of(self._source, None)
+        return definition and definition.file.span(definition.node)
+
     def _refusal(self, message: str, help: str | None = None) -> CompileError:
-        definition = definition_of(self._function, None)
-        return CompileError(message, definition.file.span(definition.node), help)
+        return CompileError(message, self._span(), help)
 
     def lower(self, /, *args: Any, **named: Any) -> Module:
         """The program for such arguments. The globals that it reads are bound to their present values."""
@@ -145,13 +150,28 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __repr__(self) -> str:
-        return f"<batonvm.jit of {self._function.__qualname__}>"
+        return f"<batonvm.jit of {getattr(self._function, '__qualname__', self._function)}>"
 
     def __reduce__(self) -> Any:
         """By its name, as a function pickles, if it has taken that of the plain one."""
-        module, name = sys.modules.get(self._function.__module__), self._function.__qualname__
+        module, name = sys.modules.get(self._function.__module__), getattr(self._function, "__qualname__", "")
         is_named = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self
         return name if is_named else (type(self), (self._function,))
+
+
+def _any(*argument: Any, **named: Any) -> None:
+    """Its signature stands for that of what is not a plain function."""
+
+
+def _source_of(callee: Any) -> FunctionType | None:
+    """The user's function that a call of it comes to, for errors to point at."""
+    if isinstance(callee, FunctionType):
+        return None if is_foreign(callee) else callee
+    if isinstance(callee, Jitted):
+        return callee._source
+    inner = [getattr(callee, name, None) for name in ("function", "func", "__func__")]  # of a derivative, and so on
+    found = next(filter(None, [*inner, vars(type(callee)).get("__call__")]), None)
+    return _source_of(found) if found and not inspect.ismethoddescriptor(found) else None
 
 
 def _same_constants(constants: _Arguments, arguments: _Arguments) -> bool:

@@ -276,6 +276,17 @@ def bound(
 
 
 def call_instance(closure: Closure, values: Mapping[str, Any]) -> Any:
+    instance, atoms = instance_and_arguments(closure, values)
+    result = instance.result.kind
+    types = result.types() if result else []
+    whole = emit(expr.Call, Global(instance.name), pvector(atoms), type=bundled_type(types))
+    if result is None:
+        raise UnreachableError
+    return value_in(result, iter(unbundled(whole, len(types))))
+
+
+def instance_and_arguments(closure: Closure, values: Mapping[str, Any]) -> tuple[Instance, list[expr.Expr]]:
+    """The atoms are those of its parameters, in their order, and then those of the globals that it needs."""
     values = {name: stored(value) for name, value in values.items()}
     for name, value in values.items() if not is_library(closure.function) else ():
         require_lasting(value, closure.definition, name, None)
@@ -288,12 +299,7 @@ def call_instance(closure: Closure, values: Mapping[str, Any]) -> Any:
     here().made[instance] = True  # so a further need makes this round stale
     for need in list(instance.needs.values()):
         atoms += atoms_of(_hidden(need), program.slot(need.key).kind)
-    result = instance.result.kind
-    types = result.types() if result else []
-    whole = emit(expr.Call, Global(instance.name), pvector(atoms), type=bundled_type(types))
-    if result is None:
-        raise UnreachableError
-    return value_in(result, iter(unbundled(whole, len(types))))
+    return instance, atoms
 
 
 def require_lasting(value: Any, definition: Definition, name: str, assignment: Any) -> None:

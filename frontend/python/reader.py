@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from types import FunctionType
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pyrsistent import pvector
 
 from ...base.contexts import setting
-from ...base.errors import CompileError
+from ...base.errors import CompileError, Span
 from ...base.forks import new_lock
 from ...base.names import NameSupply
 from ...ir import expr
@@ -20,12 +19,12 @@ from ...ir.module import Module
 from .calls import Instance, active, call, lifted
 from .entry import Entry
 from .forms import Form, can_cross
+from .functions.gradients import with_gradients
 from .kinds import INT, NONE, Items, Kind, List, Slot, general, members_of
 from .lists import stored
 from .program import Outside, Program
 from .samples import Sample, Samples
 from .scopes import Reading, Scope, current, emit, here, packed, refusal
-from .sources import definition_of
 from .statements import Frame
 from .table import entries, public_class
 from .values import End, atoms_of, entering, finish, kind_of, placeholder, value_in, variables
@@ -35,9 +34,10 @@ _lock = new_lock()  # what is known of a function's syntax is shared, and is wor
 
 
 class Call(NamedTuple):
-    """How a function is called. An argument is known by its position or its keyword, which is its root in the samples."""
+    """How a function is called. The position or the keyword of an argument is its root in the samples."""
 
-    function: FunctionType
+    function: Any
+    span: Span | None
     names: Mapping[Hashable, str]  # of the parameters, by argument
     constants: Mapping[Hashable, Any]  # the arguments that it is compiled for
 
@@ -62,15 +62,13 @@ class Translation:
 def read(call: Call, samples: Samples, volatile: Collection[Hashable]) -> Translation:
     """The samples gain those of the globals."""
     with _lock, deep_recursion():
-        definition, _ = definition_of(call.function, None), entries()
+        entries()
         program, needs = Program(samples, set(volatile), Frame, _table_kind), dict[Hashable, Outside]()
         for _ in range(_MAX_ROUNDS):
-            with setting(current, Reading(program, definition.file.span(definition.node))):
+            with setting(current, Reading(program, call.span)):
                 if translation := _Round(call, needs).translation():
                     return translation
-        raise CompileError(
-            f"the kinds of the values in `{definition.name}` do not settle", definition.file.span(definition.node)
-        )
+        raise CompileError("the kinds of the values in this function do not settle", call.span)
 
 
 def _table_kind(collection: type, sample: Sample) -> Kind:
@@ -99,7 +97,7 @@ class _Round:
             if not here().is_stale:
                 raise
             return None
-        return None if here().is_stale else found
+        return None if here().is_stale or not found else replace(found, module=with_gradients(found.module))
 
     def _needs_another(self) -> bool:
         if not here().is_stale and self._program.awaits_settling and not self._program.is_settled:
@@ -137,9 +135,9 @@ class _Round:
                 raise CompileError(message, span, "take a `.copy()` of the source first")
         kind = general(kind_of(ends[0].values[""])) if ends else NONE
         if not any(map(can_cross, members_of(kind))):
+            name = public_class(members_of(kind)[0].python_class).__name__
             raise refusal(
-                f"a `{public_class(members_of(kind)[0].python_class).__name__}` cannot be returned from compiled code",
-                "return what it gives, or a list of that",
+                f"a `{name}` cannot be returned from compiled code", "return what it gives, or a list of that"
             )
         result = entry.forms.of(kind)
         for end in ends:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from pyrsistent import pmap, pvector
+from pyrsistent import pvector
 
 from ....base.errors import CompileError, ExecutionError
 from ....ir import expr
@@ -16,7 +16,7 @@ from ....ir.dtypes import FLOATS
 from ....ir.equality import structurally_equal
 from ....ir.expr import Expr, Function, Global
 from ....ir.module import Module
-from ....ir.traversal import data_types_used, map_nodes, reachable
+from ....ir.traversal import data_types_used, map_nodes, used_by, with_names
 from ....ir.types import DataType, Hole, TensorType, TupleType, Type, substitute
 from ....passes.lowering.specialise import sharpened, specialise, with_parameter_types
 from ....passes.machinery.dedup import fresh_copy
@@ -122,33 +122,21 @@ def _result(atom: Any) -> Any:
 
 def _joined(module: Module, name: str, types: Sequence[Type]) -> tuple[str, Function]:
     """The function's name in the program, and the function."""
-    program, module = here().program, _with_only(module, name)
+    program, module = here().program, used_by([name], module)
     if module.is_relax:
         module = _in_relay(module, name, types)
     names = {old: program.function_names.fresh(old) for old in sorted([*module.functions, *module.kernels])}
     constructors = _shared_constructors(module)
 
     def renamed(node: Any) -> Any:
-        if isinstance(node, Global | expr.CallKernel):
-            return (
-                replace(node, name=names[node.name])
-                if isinstance(node, Global)
-                else replace(node, kernel=names[node.kernel])
-            )
         return replace(node, constructor=constructors[node.constructor])
 
-    for old, function in module.sorted_functions():
-        function = map_nodes(
-            fresh_copy(function), (Global, expr.CallKernel, expr.Construct, expr.ConstructorPattern), renamed
-        )
-        program.joined = program.joined.with_functions({names[old]: function})
-    kernels = {names[old]: kernel for old, kernel in module.kernels.items()}
-    program.joined = replace(program.joined, kernels=program.joined.kernels.update(kernels))
+    module = with_names(module, names).map_functions(
+        lambda function: map_nodes(fresh_copy(function), (expr.Construct, expr.ConstructorPattern), renamed)
+    )
+    joined = program.joined.with_functions(module.functions)
+    program.joined = replace(joined, kernels=joined.kernels.update(module.kernels))
     return names[name], program.joined.functions[names[name]]
-
-
-def _with_only(module: Module, name: str) -> Module:
-    return replace(module, functions=pmap(reachable([name], module.functions)))
 
 
 def _in_relay(module: Module, name: str, types: Sequence[Type]) -> Module:
@@ -159,7 +147,7 @@ def _in_relay(module: Module, name: str, types: Sequence[Type]) -> Module:
     if not _is_of_tensors((module := run_passes(module, [specialise])).functions[name].result_type):
         raise refusal(f"compiled code cannot call @{name}, whose result is {module.functions[name].result_type}")
     try:
-        return relax_to_relay(_with_only(module, name), keeps_kernels=True)
+        return relax_to_relay(used_by([name], module), keeps_kernels=True)
     except CompileError as error:
         raise refusal(f"compiled code cannot call @{name}: at {error.span}, {error.message}") from None
 
