@@ -9,12 +9,13 @@
     None          if the result does not vary with the operand, as for an index, or only in steps
     a tuple       of those, for a tuple
 
-Code that gives a gradient which nobody needs is dropped. All that it uses must have a `pullback` in turn.
+Those at the end that are None may be left out. Code that gives a gradient which nobody needs is dropped.
+All that it uses must have a `pullback` in turn.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -80,6 +81,11 @@ class Term:
         """As int64 scalars. To ask for those of an operand does not keep its elements in memory."""
         return [writer.get().size_of(self, at) if size is None else number(size) for at, size in enumerate(self.shape)]
 
+    @property
+    def dims(self) -> list[Any]:
+        """The sizes, with the static ones as `int`s, so that arithmetic on them stays static."""
+        return [writer.get().size_of(self, at) if size is None else size for at, size in enumerate(self.shape)]
+
     __add__, __radd__ = _infix("add"), _infix("add", True)
     __sub__, __rsub__ = _infix("subtract"), _infix("subtract", True)
     __mul__, __rmul__ = _infix("multiply"), _infix("multiply", True)
@@ -100,10 +106,23 @@ class Term:
         return call("where", condition, self, number(0, self.dtype))
 
     def reshaped(self, sizes: Sequence[Any]) -> Term:
+        if (shape := _static(sizes)) is not None:
+            return self if shape == self.shape else call("reshape", self, newshape=shape, allowzero=0 in shape)
         return call("relax.reshape", self, list(map(number, sizes)))
 
     def stretched(self, sizes: Sequence[Any]) -> Term:
+        if (shape := _static(sizes)) is not None:
+            return self if shape == self.shape else call("broadcast_to", self, shape=shape)
         return call("relax.broadcast_to", self, list(map(number, sizes)))
+
+    def with_axes(self, axes: Iterable[int]) -> Term:
+        """New ones of size 1, as the result counts them."""
+        return call("relax.expand_dims", self, axis=new) if (new := tuple(axes)) else self
+
+    def sliced(self, axis: int, start: Any, length: Any) -> Term:
+        if (bounds := _static([start, length])) is not None and self.shape[axis] is not None:
+            return call("strided_slice", self, begin=bounds[:1], end=[sum(bounds)], axes=[axis])
+        return call("py.slice", self, number(start), number(length), number(1), axis=axis)
 
     def summed_to(self, operand: Term) -> Term:
         """Over the axes along which the operand was stretched to this shape."""
@@ -112,7 +131,19 @@ class Term:
         return call("relax.collapse_sum_to", self, operand.sizes) if operand.rank else call("sum", self)
 
 
+def _static(sizes: Sequence[Any]) -> tuple[int, ...] | None:
+    known: list[Any] = [size.known if isinstance(size, Term) else size for size in sizes]
+    return None if any(size is None for size in known) else tuple(map(int, known))
+
+
+def counting(size: Any, later_axes: int = 0) -> Term:
+    """0, 1, 2 and so on, followed by axes of size 1."""
+    return call("arange", number(0), number(size), number(1), dtype=INDEX).with_axes(range(1, later_axes + 1))
+
+
 def zeros(sizes: Sequence[Any], dtype: str) -> Term:
+    if (shape := _static(sizes)) is not None:
+        return call("zeros", shape=shape, dtype=dtype)
     return call("relax.zeros", list(map(number, sizes)), dtype=dtype)
 
 
