@@ -11,6 +11,7 @@ from ..ir.dtypes import INDEX, NUMBERS
 from ..ir.limits import MAX_ELEMENTS, MAX_RANK
 from ..ir.loop_builder import Operand, let, require
 from ..ir.scalar import Const, Dim, Index, Scalar, all_of, cast, equal, maximum, select
+from .derivatives import Term, call, number
 from .rules import Array, Shape, cast_array, require_dtype, require_rank, static_size
 
 
@@ -29,6 +30,11 @@ def integers_in(vector: Operand, role: str) -> tuple[Dim, ...]:
     length = static_size(vector.shape[0], "{} must have a static length", role)
     require(length <= MAX_RANK, "{} may have at most {} entries, not {}", role, MAX_RANK, length)
     return tuple(integer_at(vector, (position,)) for position in range(length))
+
+
+def integer_terms(vector: Term) -> list[Term]:
+    """What `integers_in` reads, for a derivative."""
+    return [call("py.item", vector, [number(position)]).cast(INDEX) for position in range(vector.dims[0])]
 
 
 def listed(array: Array) -> list:

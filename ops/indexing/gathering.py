@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal, select
 from ..attributes import BoxedInt
+from ..derivatives import Added, Term, call, counting, number
 from ..indices import (
     along_axis,
     as_index,
@@ -49,6 +50,24 @@ class _Gathering(Operator):
 def _common_batch(data: Shape, indices: Shape, count: int) -> Shape:
     misfit = "the data has a batch of shape {}, but the indices one of {}", data[:count], indices[:count]
     return tuple(common_dim(a, b, *misfit) for a, b in zip(data[:count], indices[:count], strict=True))
+
+
+def added_at(keys: Sequence[Term], gradient: Term) -> Added:
+    """The gradient of `x` in NumPy's `x[*keys]`."""
+    if not keys:
+        return Added(lambda total: total + gradient.summed_to(total))
+    return Added(lambda total: call("relax.index_put", total, keys, gradient, accumulate=True))
+
+
+def counters(sizes: Sequence[Any], rank: int) -> list[Term]:
+    """The position on each of the first axes, among `rank` of them."""
+    return [counting(size, rank - 1 - axis) for axis, size in enumerate(sizes)]
+
+
+def coordinate_terms(indices: Term, axis: int, count: int | None = None) -> list[Term]:
+    """From indices that hold coordinates along this axis."""
+    rows = range(indices.dims[axis] if count is None else count)
+    return [call("take", indices, number(row), axis=axis).cast(INDEX) for row in rows]
 
 
 @operator(relay="take(data, indices, axis=None, batch_dims=0, mode='clip')")
@@ -124,6 +143,24 @@ class Take(_Gathering):
         data = use.call("flatten", x) if self.axis is None else x
         return use.call("take", data, indices, self.axis or 0, self.mode)
 
+    def pullback(self, gradient: Term, result: Term, x: Term, indices: Term) -> tuple[Added]:
+        if self.axis is None:
+            position, sizes = self._position_term(indices, number(math.prod(x.dims))), x.dims
+            keys = [position // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
+            return (added_at([position] if x.rank == 1 else keys, gradient),)
+        axis, batch = self.axis % x.rank, self._batch_rank(indices.rank)
+        position = self._position_term(indices, x.sizes[axis]).with_axes(range(batch, axis))
+        return (added_at([*counters(x.dims[:axis], position.rank), position], gradient),)
+
+    def _position_term(self, indices: Term, length: Term) -> Term:
+        if self.mode == "fast":
+            return indices.cast(INDEX)
+        wide = "uint64" if indices.dtype == "uint64" else INDEX
+        indices, length = indices.cast(wide), length.cast(wide)
+        if self.mode == "wrap":
+            return (indices % length).cast(INDEX)
+        return call("minimum", indices.only_if(indices > 0), length - 1).cast(INDEX)
+
 
 @operator(relax="take(x, indices: number, axis=None, mode='fast')")
 class TakeOrFill(Take):
@@ -152,6 +189,14 @@ class TakeOrFill(Take):
     def in_relay(self, use: Usage, x: Expr, indices: Expr) -> Expr | None:
         return None if self.mode == "nan" else use.call("take", x, indices, axis=self.axis, mode=self.mode)
 
+    def pullback(self, gradient: Term, result: Term, x: Term, indices: Term) -> tuple[Added]:
+        if self.mode == "nan":
+            length = math.prod(x.dims) if self.axis is None else x.dims[self.axis]
+            is_inside = self._position_term(indices, number(length)).equals(indices.cast(INDEX))
+            later = 0 if self.axis is None else x.rank - 1 - self.axis % x.rank
+            gradient = gradient.only_if(is_inside.with_axes(range(-later, 0)))
+        return super().pullback(gradient, result, x, indices)
+
 
 @operator(relay="gather(data, axis, indices)", relax="gather_elements(data, indices, axis=0)")
 class Gather(_Gathering):
@@ -171,6 +216,9 @@ class Gather(_Gathering):
 
     def element(self, at: Index, x: Operand, indices: Operand) -> Scalar:
         return x[replaced(at, self.axis % x.rank, from_either_end(indices[at], x.shape[self.axis]))]
+
+    def pullback(self, gradient: Term, result: Term, x: Term, indices: Term) -> tuple[Added]:
+        return (Added(lambda total: call("scatter_add", total, indices, gradient, axis=self.axis)),)
 
 
 @operator(relay="gather_nd(data, indices, batch_dims=0, index_rank=None)")
@@ -204,6 +252,16 @@ class GatherND(_Gathering):
         outer, inner = at[: indices.rank - 1], at[indices.rank - 1 :]
         return x[(*at[: self.batch_dims], *coordinates_at(indices, outer, self._indexed_sizes(x, indices)), *inner)]
 
+    def pullback(self, gradient: Term, result: Term, x: Term, indices: Term) -> tuple[Added]:
+        rows = coordinate_terms(indices, 0, self.index_rank)
+        return (_added_in_batch(rows, gradient, x.dims[: self.batch_dims], indices.rank - 1),)
+
+
+def _added_in_batch(rows: list[Term], gradient: Term, batch: Sequence[Any], rank: int) -> Added:
+    if not rows and rank > len(batch):  # each item of the batch is repeated whole
+        gradient, rank = call("sum", gradient, axis=list(range(len(batch), rank))), len(batch)
+    return added_at([*counters(batch, rank), *rows], gradient)
+
 
 @operator(relay="adv_index(inputs)")
 class AdvancedIndex(_Gathering):
@@ -234,6 +292,9 @@ class AdvancedIndex(_Gathering):
         chosen = [from_either_end(key.broadcast(at[:rank]), size) for key, size in zip(keys, x.shape, strict=False)]
         return (*chosen, *at[rank:])
 
+    def pullback(self, gradient: Term, result: Term, operands: tuple[Term, ...]) -> tuple[list[Added | None]]:
+        return ([added_at(operands[1:], gradient), *[None] * len(operands[1:])],)
+
 
 @operator(relax="index_tensor(data, indices)")
 class IndexTensor(_Gathering):
@@ -250,6 +311,9 @@ class IndexTensor(_Gathering):
         x, keys = operands
         AdvancedIndex().compute(out, (x, *keys))
 
+    def pullback(self, gradient: Term, result: Term, x: Term, keys: tuple[Term, ...]) -> tuple[Added]:
+        return (added_at(keys, gradient),)
+
 
 @operator(relax="gather_nd(data, indices, batch_dims=0)")
 class GatherByRows(Operator):
@@ -265,3 +329,6 @@ class GatherByRows(Operator):
 
     def compute(self, out: Stored, x: Operand, indices: Operand) -> None:
         GatherND(batch_dims=self.batch_dims).compute(out, x, with_last_axis_first(indices))
+
+    def pullback(self, gradient: Term, result: Term, x: Term, indices: Term) -> tuple[Added]:
+        return (_added_in_batch(coordinate_terms(indices, -1), gradient, x.dims[: self.batch_dims], indices.rank - 1),)

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from ...ir.dtypes import INTEGERS
+from ...ir.dtypes import FLOATS, INDEX, INTEGERS, working_dtype
 from ...ir.expr import Expr
 from ...ir.limits import MAX_ELEMENTS
-from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, start_with
+from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, start_with, when
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Index, Scalar, cast, clamp, equal, maximum, minimum, not_equal, select
+from ...ir.scalar import Dim, Index, Scalar, all_of, cast, clamp, equal, maximum, minimum, not_equal, select
 from ..attributes import BoxedInt, Ints
+from ..derivatives import Added, Term, call, number, zeros
 from ..indices import index_array, sole_number
 from ..literals import plain
 from ..registry import operator
 from ..rules import Array, Sizes, axes_of, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
 from ..shapes.shape_values import sizes_of
-from ..sizes import integers_in, listed
+from ..sizes import integer_terms, integers_in, listed
 from ..usage import Scalars, Usage, index
 
 _FAR = 2 * MAX_ELEMENTS  # past the end of any axis, and far from overflow
+_Scalars = tuple[Operand, ...]
 
 
 class Range(NamedTuple):
@@ -79,6 +81,18 @@ def _bounds_in(x: Operand, begin: Operand, end: Operand, strides: Operand) -> li
     return bounds
 
 
+def added_to_slice(gradient: Term, axes: Sequence[int], begin: Sequence[Any], strides: Sequence[Any]) -> Added:
+    """The gradient of what is sliced. A begin of None is the default, and so is all that a short list lacks."""
+    steps = [*strides, *[1] * len(axes)][: len(axes)]
+    starts = [_default_begin(step) if at is None else at for at, step in zip_longest(begin[: len(axes)], steps)]
+    bounds = [list(map(number, each)) for each in (starts, steps)]
+    return Added(lambda total: call("add_to_slice", total, gradient, *bounds, axes=list(axes)))
+
+
+def _default_begin(stride: Any) -> Term:
+    return -(number(stride) < 0).cast(INDEX)
+
+
 class Slicing(Operator):
     """A subclass defines `ranges(x, *others)`, with one `Range` for each axis."""
 
@@ -117,6 +131,9 @@ class _StridedSlicing(Slicing):
             x = np.moveaxis(x, 0, axis)
         return x
 
+    def added(self, gradient: Term, axes: Sequence[int], begin: Sequence[Any], strides: Sequence[Any]) -> tuple[Added]:
+        return (added_to_slice(gradient, axes, begin, strides if self.slice_mode == "end" else ()),)
+
 
 @operator(relay="strided_slice(data, begin, end, strides=None, axes=None, slice_mode='end')")
 class StridedSlice(_StridedSlicing):
@@ -151,6 +168,11 @@ class StridedSlice(_StridedSlicing):
         bounds = [[getattr(each, part) for each in ranges] for part in ("start", "stop", "step")]
         return use.call("strided_slice", x, axes, *bounds)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Added]:
+        strides = self.strides or ()
+        axes = range(max(len(self.begin), len(self.end), len(strides))) if self.axes is None else self.axes
+        return self.added(gradient, axes, self.begin, strides)
+
 
 @operator(relay="dyn.strided_slice", relax="dynamic_strided_slice(x, begin, end, strides)")
 class DynamicStridedSlice(_StridedSlicing):
@@ -161,6 +183,9 @@ class DynamicStridedSlice(_StridedSlicing):
 
     def reference(self, x: Array, begin: Array, end: Array, strides: Array) -> Array:
         return self.by_numpy(x, range(x.ndim), listed(begin), listed(end), listed(strides))
+
+    def pullback(self, gradient: Term, result: Term, x: Term, begin: Term, end: Term, strides: Term) -> tuple[Added]:
+        return self.added(gradient, range(x.rank), integer_terms(begin), integer_terms(strides))
 
 
 @operator(relax="strided_slice(x, axes, begin, end, strides=None, assume_inbound=False)")
@@ -192,6 +217,10 @@ class SymbolicSlice(_StridedSlicing):
             vectors.append(use.vector([by_axis.get(axis) or index(whole) for axis in range(rank)]))
         return use.call("dyn.strided_slice", x, *vectors)
 
+    def pullback(self, gradient: Term, result: Term, x: Term, *shapes: Any) -> tuple[Added]:
+        begin, _, strides, *_ = *[integer_terms(call("relax.shape_to_tensor", shape)) for shape in shapes], ()
+        return self.added(gradient, self.axes, begin, strides)
+
 
 @operator(relay="slice_like(data, shape_like, axes=None)")
 class SliceLike(Slicing):
@@ -212,6 +241,9 @@ class SliceLike(Slicing):
         cut = [axis % x.ndim for axis in self.axes] if self.axes else range(like.ndim)
         return x[tuple(slice(like.shape[axis] if axis in cut else None) for axis in range(x.ndim))]
 
+    def pullback(self, gradient: Term, result: Term, x: Term, like: Term) -> tuple[Added]:
+        return (added_to_slice(gradient, range(x.rank), [0] * x.rank, ()),)
+
 
 @operator(relay="reverse(data, axis)", relax="flip(data, axis)")
 class Reverse(Slicing):
@@ -225,6 +257,9 @@ class Reverse(Slicing):
 
     def reference(self, x: Array) -> Array:
         return np.flip(x, self.axis)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (call("reverse", gradient, axis=self.axis),)
 
 
 @operator(
@@ -258,6 +293,9 @@ class ReverseSequence(Operator):
         length = minimum(cast(lengths[at[self.batch_axis]], "int64"), x.shape[axis])
         return x[replaced(at, axis, select(at[axis] < length, length - 1 - at[axis], at[axis]))]
 
+    def pullback(self, gradient: Term, result: Term, x: Term, lengths: Term) -> tuple[Term]:
+        return (call("reverse_sequence", gradient, lengths, **self.attributes),)
+
 
 @operator(relay="strided_set(data, v, begin: number, end: number, strides: number = (1,))")
 class StridedSet(Operator):
@@ -284,6 +322,18 @@ class StridedSet(Operator):
         with grid(values.shape) as at:
             out[_index_in(ranges, at)] = values[at]
 
+    def pullback(self, gradient: Term, result: Term, x: Term, values: Term, *vectors: Term) -> tuple[Term, Term]:
+        bounds = self.bounds_as_vectors(gradient, *vectors)
+        by_values = call("dyn.strided_slice", gradient, *bounds)
+        return call("strided_set", gradient, zeros(values.sizes, x.dtype), *bounds), by_values
+
+    def bounds_as_vectors(self, x: Term, *vectors: Term) -> Sequence[Term]:
+        """With every end given, since `dyn.strided_slice` has another default for it."""
+        begin, end, strides = vectors
+        ends, steps = integer_terms(end), integer_terms(strides)
+        ends += [call("sign", step) * _FAR for step in steps[len(ends) :]]
+        return begin, call("stack", ends) if ends else end, strides
+
 
 @operator(relax="slice_scatter(input_tensor, src, start: number, end: number, step: number, axis=0)")
 class SliceScatter(StridedSet):
@@ -300,3 +350,74 @@ class SliceScatter(StridedSet):
         result, bounds = x.copy(), [index_array(bound).item() for bound in (begin, end, strides)]
         result[replaced([slice(None)] * x.ndim, self.axis % x.ndim, slice(*bounds))] = values
         return result
+
+    def bounds_as_vectors(self, x: Term, *vectors: Term) -> Sequence[Term]:
+        pairs, axis = zip((0, _FAR, 1), vectors, strict=True), self.axis % x.rank
+        return [call("stack", [*[number(whole)] * axis, bound.reshaped([]).cast(INDEX)]) for whole, bound in pairs]
+
+
+@operator(relay="add_to_slice")
+class AddToSlice(Operator):
+    """A copy of the tensor with `values` added to a slice, which has a begin and a stride on each of `axes`.
+
+    A begin is read as in Python, and the shape of `values` gives the lengths.
+    """
+
+    starts_with_first = True
+    axes: Ints
+
+    def _ranges(self, x: Operand, begin: _Scalars, strides: _Scalars) -> list[Range]:
+        ranges = _whole(x)
+        for axis, start, stride in zip(axes_of(self.axes, x.rank), sizes_of(begin), sizes_of(strides), strict=True):
+            ranges[axis] = _range_to_end(x.shape[axis], start, None, stride)
+        return ranges
+
+    def infer(self, x: Operand, values: Operand, begin: _Scalars, strides: _Scalars) -> TensorSpec:
+        require(len(begin) == len(strides) == len(self.axes), "each of the axes {} needs its two bounds", self.axes)
+        require(all((each.rank, each.dtype) == (0, INDEX) for each in begin + strides), "an int64 scalar is needed")
+        require_dtype(x, FLOATS)
+        require_rank(values, x.rank, "the values")
+        axes, room = axes_of(self.axes, x.rank), [taken.length for taken in self._ranges(x, begin, strides)]
+        pairs = enumerate(zip(values.shape, room, strict=True))
+        fits = all_of(size <= most if axis in axes else equal(size, most) for axis, (size, most) in pairs)
+        require(fits, "values of shape {} do not fit a slice of shape {}", values.shape, tuple(room))
+        return TensorSpec(x.shape, common_dtype(x, values))
+
+    def reference(self, x: Array, values: Array, begin: tuple[Array, ...], strides: tuple[Array, ...]) -> Array:
+        result, key = x.copy(), [slice(None)] * x.ndim
+        for axis, start, stride in zip(self.axes, begin, strides, strict=True):
+            key[axis] = slice(int(start), None, int(stride))
+        result[..., *key][..., *map(slice, values.shape)] += values
+        return result
+
+    def compute(self, out: Stored, x: Operand, values: Operand, begin: _Scalars, strides: _Scalars) -> None:
+        ranges = self._ranges(x, begin, strides)
+        start_with(out, x)
+        for last in by_unit_stride(ranges[-1].stride if ranges else 1):
+            own = [*ranges[:-1], *[taken._replace(stride=last) for taken in ranges[-1:]]]
+            with grid(values.shape) as at:
+                add_to(out, _index_in(own, at), values[at])
+
+    def pullback(self, gradient: Term, result: Term, x: Term, values: Term, *bounds: Any) -> tuple[Term, Term]:
+        part = gradient
+        for axis, start, stride in zip(axes_of(self.axes, x.rank), *bounds, strict=True):
+            size, low = x.sizes[axis], _default_begin(stride)
+            first = call("minimum", call("maximum", start + size.only_if(start < 0), low), size + low)
+            part = call("py.slice", part, first, values.sizes[axis], stride, axis=axis)
+        return gradient, part
+
+
+def by_unit_stride(stride: Dim) -> Iterator[Dim]:
+    """Write the caller's loops twice if the stride may be 1, since only then do they vectorise."""
+    if isinstance(stride, int):
+        yield stride
+        return
+    with when(equal(stride, 1)):
+        yield 1
+    with when(not_equal(stride, 1)):
+        yield stride
+
+
+def add_to(out: Stored, at: Index, value: Scalar) -> None:
+    wide = working_dtype(out.dtype)
+    out[at] = cast(cast(out[at], wide) + cast(value, wide), out.dtype)

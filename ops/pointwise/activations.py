@@ -13,6 +13,7 @@ from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, const, equal, maximum, primitive, select
+from ..derivatives import Term, call, number
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, axis_of, common_dtype, require_dtype
@@ -29,6 +30,9 @@ class Relu(Elementwise):
     def scalar(self, x: Scalar) -> Scalar:
         return maximum(x, 0)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient.only_if(x > 0),)
+
 
 @operator(relay="nn.leaky_relu(data, alpha=0.01)", relax="nn.leakyrelu(data, alpha=0.01)")
 class LeakyRelu(Elementwise):
@@ -42,6 +46,9 @@ class LeakyRelu(Elementwise):
 
     def scalar(self, x: Scalar) -> Scalar:
         return select(x > 0, x, x * self.alpha)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (call("where", x >= 0, gradient, gradient * self.alpha),)
 
 
 @operator(relax="nn.relu6(data)")
@@ -57,15 +64,22 @@ class Relu6(Elementwise):
     def spelt_out(self, use: Usage, x: Expr) -> Expr:
         return use.call("clip", x, 0, 6)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient.only_if(x > 0).only_if(x < 6),)
+
 
 class _Activation(Elementwise):
-    """A subclass defines `on_doubles`, its formula for NumPy."""
+    """A subclass defines `on_doubles`, its formula for NumPy, and `slope`, its derivative."""
 
     accepts = FLOATS
+    slope: ClassVar[Callable[..., Term]]
     on_doubles: ClassVar[Callable[..., Any]]
 
     def reference(self, x: Array) -> Array:
         return np.asarray(self.on_doubles(x.astype("float64"))).astype(x.dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient * self.slope(x),)
 
 
 @operator(relax="nn.gelu(data)")
@@ -78,6 +92,9 @@ class Gelu(_Activation):
     def scalar(self, x: Scalar) -> Scalar:
         return x * (0.5 + 0.5 * primitive("erf", x * math.sqrt(0.5)))
 
+    def slope(self, x: Term) -> Term:
+        return 0.5 + 0.5 * call("erf", x * math.sqrt(0.5)) + x * call("exp", -0.5 * x * x) / math.sqrt(math.tau)
+
 
 @operator(relax="nn.gelu_tanh(data)")
 class GeluTanh(_Activation):
@@ -88,6 +105,11 @@ class GeluTanh(_Activation):
 
     def scalar(self, x: Scalar) -> Scalar:
         return 0.5 * x * (1 + primitive("tanh", math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+
+    def slope(self, x: Term) -> Term:
+        scaled, cubic = math.sqrt(2 / math.pi) * x, 0.044715 * x * x
+        tanh = call("tanh", scaled * (1 + cubic))
+        return 0.5 * (1 + tanh) * (1 + (1 - tanh) * scaled * (1 + 3 * cubic))
 
 
 @operator(relax="nn.silu(data)")
@@ -100,6 +122,10 @@ class Silu(_Activation):
     def scalar(self, x: Scalar) -> Scalar:
         return x / (1 + primitive("exp", -x))
 
+    def slope(self, x: Term) -> Term:
+        gate = call("sigmoid", x)
+        return gate * (1 + x * (1 - gate))
+
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -111,6 +137,10 @@ class Selu(_Activation):
 
     def scalar(self, x: Scalar) -> Scalar:
         return _SELU_SCALE * select(x >= 0, x, _SELU_ALPHA * (primitive("exp", x) - 1))
+
+    def slope(self, x: Term) -> Term:
+        curved = _SELU_ALPHA * call("exp", x.only_if(x <= 0))  # an overflow would spoil the second derivative
+        return _SELU_SCALE * call("where", x > 0, number(1, x.dtype), curved)
 
 
 @operator(relax="nn.softplus(data, beta=1.0, threshold=20.0)")
@@ -127,6 +157,10 @@ class Softplus(_Activation):
         scaled = x * self.beta
         smooth = maximum(scaled, 0) + primitive("log1p", primitive("exp", -primitive("fabs", scaled)))
         return select(scaled > self.threshold, x, smooth / self.beta)
+
+    def slope(self, x: Term) -> Term:
+        scaled = x * self.beta
+        return call("where", scaled > self.threshold, number(1, x.dtype), call("sigmoid", scaled))
 
 
 class PerChannel(Operator):
@@ -177,6 +211,10 @@ class ChannelMap(PerChannel):
         entry = vector.broadcast(self.channel(at, x))
         return cast(self.scalar(cast(x.broadcast(at), wide), cast(entry, wide)), x.dtype)
 
+    def summed_by_channel(self, gradient: Term, vector: Term) -> Term:
+        totals = call("sum", gradient, axis=[self.axis], exclude=True)
+        return totals.summed_to(vector) if vector.shape[0] in (1, None) else totals
+
 
 @operator(relay="nn.bias_add(data, bias, axis=1)")
 class BiasAdd(ChannelMap):
@@ -196,6 +234,9 @@ class BiasAdd(ChannelMap):
         later = list(range(1, use.rank_of(x) - self.axis % use.rank_of(x)))
         return use.call("add", x, use.call("expand_dims", bias, later) if later else bias)
 
+    def pullback(self, gradient: Term, result: Term, x: Term, bias: Term) -> tuple[Term, Term]:
+        return gradient, self.summed_by_channel(gradient, bias)
+
 
 @operator(relay="nn.prelu(data, alpha, axis=1)", relax="nn.prelu(data, alpha, axis=1)")
 class Prelu(ChannelMap):
@@ -208,6 +249,10 @@ class Prelu(ChannelMap):
 
     def scalar(self, x: Scalar, slope: Scalar) -> Scalar:
         return select(x > 0, x, x * slope)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, slope: Term) -> tuple[Term, Term]:
+        sloped = gradient * slope.with_axes(range(1, x.rank - self.axis % x.rank))
+        return call("where", x >= 0, gradient, sloped), self.summed_by_channel((gradient * x).only_if(x < 0), slope)
 
 
 @operator(relay="nn.dropout(data, rate=0.5)", relax="nn.dropout(data, rate=0.5)")
@@ -228,3 +273,6 @@ class Dropout(Operator):
 
     def in_relax(self, use: Usage, x: Expr) -> Expr:
         return use.tuple_of([x, use.call("ones_like", x)])
+
+    def pullback(self, gradient: tuple[Term, Term], result: Any, x: Term) -> tuple[Term]:
+        return gradient[:1]

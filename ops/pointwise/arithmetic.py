@@ -24,7 +24,7 @@ from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, TensorSpec, Variable, let, require, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, cast, clamp, const, equal, maximum, minimum, not_equal, primitive, select
-from ..derivatives import Term
+from ..derivatives import Term, call, is_flat, number
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, cast_array, require_dtype, require_rank
@@ -57,6 +57,9 @@ class Subtract(Elementwise):
 
     def scalar(self, a: Scalar, b: Scalar) -> Scalar:
         return a - b
+
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        return gradient, -gradient
 
 
 @operator(relay="multiply(lhs, rhs)", relax="multiply(x1, x2)")
@@ -101,6 +104,10 @@ class Divide(_Division):
     def on_scalars(self, a: Scalar, b: Scalar) -> Scalar:
         return a / b
 
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Any, ...]:
+        share = gradient / b
+        return share, -(share * result)
+
 
 @operator(relay="mod(lhs, rhs)", relax="mod(x1, x2)")
 class Mod(_Division):
@@ -112,10 +119,15 @@ class Mod(_Division):
     def on_scalars(self, a: Scalar, b: Scalar) -> Scalar:
         return primitive("rem", a, b)
 
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        return gradient, gradient * call("round", (result - a) / b)
+
 
 @operator(relay="floor_divide(lhs, rhs)", relax="floor_divide(x1, x2)")
 class FloorDivide(_Division):
     """On floats this is `floor(a / b)`, as in TVM; Python's `//` differs when the quotient rounds to a whole."""
+
+    pullback = is_flat
 
     def on_arrays(self, a: Array, b: Array) -> Array:
         if not is_float(a):
@@ -139,9 +151,14 @@ class FloorMod(_Division):
         rest = primitive("rem", a, b)
         return select(equal(rest, 0), primitive("copysign", 0, b), select((rest < 0) ^ (b < 0), rest + b, rest))
 
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        return gradient, gradient * call("round", (result - a) / b)
+
 
 @operator(relay="trunc_divide(lhs, rhs)")
 class TruncDivide(Divide):
+    pullback = is_flat
+
     def on_arrays(self, a: Array, b: Array) -> Array:
         if not is_float(a):
             return super().on_arrays(a, b)
@@ -183,6 +200,26 @@ class Power(Elementwise):
         vanishes = (exponent < 0) & not_equal(base, 1) & not_equal(base, -1)
         return let(select(vanishes, 0, result.value))
 
+    def pullback(self, gradient: Term, result: Term, base: Term, exponent: Term) -> tuple[Term, Term]:
+        """At a base of 0, neither `0 * 0 ** -1` nor `0 * log(0)` is formed."""
+        is_zero = base.equals(0)
+        by_exponent = gradient * result * call("log", call("where", is_zero, number(1, base.dtype), base))
+        if exponent.known is not None and np.all(exponent.known == 2):
+            return gradient * (base + base), by_exponent
+        lower = exponent - 1 + call("logical_and", is_zero, exponent.equals(0)).cast(base.dtype)
+        return gradient * exponent * call("power", base, lower), by_exponent
+
+
+def _if_larger(gradient: Term, a: Term, b: Term) -> Term:
+    """The share of `a` in the gradient of `maximum(a, b)`. A tie gives each a half."""
+    return call("where", a.equals(b), gradient * 0.5, gradient.only_if(a > b))
+
+
+def _clip_gradients(gradient: Term, x: Term, low: Term, high: Term) -> tuple[Term, Term, Term]:
+    below = call("minimum", x, high)
+    inner = _if_larger(gradient, below, low)
+    return _if_larger(inner, high, x), _if_larger(gradient, low, below), _if_larger(inner, x, high)
+
 
 @operator(relay="maximum(lhs, rhs)", relax="maximum(x1, x2)")
 class Maximum(Elementwise):
@@ -191,6 +228,9 @@ class Maximum(Elementwise):
 
     def scalar(self, a: Scalar, b: Scalar) -> Scalar:
         return maximum(a, b)
+
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        return _if_larger(gradient, a, b), _if_larger(gradient, b, a)
 
 
 @operator(relay="minimum(lhs, rhs)", relax="minimum(x1, x2)")
@@ -201,6 +241,9 @@ class Minimum(Elementwise):
     def scalar(self, a: Scalar, b: Scalar) -> Scalar:
         return minimum(a, b)
 
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        return _if_larger(gradient, b, a), _if_larger(gradient, a, b)
+
 
 @operator(relay="negative(data)", relax="negative(x)")
 class Negative(Elementwise):
@@ -209,6 +252,9 @@ class Negative(Elementwise):
 
     def scalar(self, x: Scalar) -> Scalar:
         return -x
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (-gradient,)
 
 
 @operator(relay="abs(data)", relax="abs(x)")
@@ -219,9 +265,14 @@ class Abs(Elementwise):
     def scalar(self, x: Scalar) -> Scalar:
         return primitive("fabs", x) if x.dtype in FLOATS else select(x < 0, -x, x) if x.dtype in SIGNED else x
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient * call("sign", x),)
+
 
 @operator(relay="sign(data)", relax="sign(x)")
 class Sign(Elementwise):
+    pullback = is_flat
+
     def reference(self, x: Array) -> Array:
         return _numerically(lambda number: np.sign(number) + 0, x)  # that of -0.0 is 0.0
 
@@ -257,9 +308,16 @@ class Clip(Elementwise):
         is_plain = use.result.dtype in FLOATS and low <= self.a_min <= self.a_max <= high
         return use.call("clip", x, self.a_min, self.a_max) if is_plain else None
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        with np.errstate(over="ignore"):
+            low, high = number(self.a_min, x.dtype), number(self.a_max, x.dtype)
+        return _clip_gradients(gradient, x, low, high)[:1]
+
 
 class _Rounding(Elementwise):
     """Leaves integers as they are. The operator's name is that of the primitive."""
+
+    pullback = is_flat
 
     def reference(self, x: Array) -> Array:
         return self.on_floats(x) if is_float(x) else x
@@ -299,6 +357,8 @@ class Round(_Rounding):
 class RoundToEven(Elementwise):
     """Halves go to the even neighbour."""
 
+    pullback = is_flat
+
     def reference(self, x: Array) -> Array:
         return np.rint(x) if is_float(x) else x
 
@@ -314,6 +374,9 @@ class Square(Elementwise):
     def scalar(self, x: Scalar) -> Scalar:
         return x * x
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient * (x + x),)
+
 
 @operator(relax="ewise_fma(x1, x2, x3)")
 class MultiplyAdd(Elementwise):
@@ -324,6 +387,9 @@ class MultiplyAdd(Elementwise):
 
     def scalar(self, a: Scalar, b: Scalar, c: Scalar) -> Scalar:
         return a * b + c
+
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term, c: Term) -> tuple[Term, ...]:
+        return gradient * b, gradient * a, gradient
 
 
 @operator(relax="clip(x, min: number, max: number)")
@@ -363,3 +429,7 @@ class ClipBetween(Operator):
     def in_relay(self, use: Usage, x: Expr, *bounds: Expr) -> Expr | None:
         low, high = use.numbers(bounds) or (np.nan, np.nan)
         return use.call("clip", x, a_min=low, a_max=high) if use.result.dtype in FLOATS and low <= high else None
+
+    def pullback(self, gradient: Term, result: Term, x: Term, low: Term, high: Term) -> tuple[Term, ...]:
+        by_x, by_low, by_high = _clip_gradients(gradient, x, low.cast(x.dtype), high.cast(x.dtype))
+        return by_x, by_low.cast(low.dtype), by_high.cast(high.dtype)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...ir.dtypes import bits
 from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, primitive
 from ..attributes import DType
-from ..derivatives import is_flat
+from ..derivatives import Refused, Term, is_flat
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, cast_array
@@ -27,6 +29,9 @@ class Cast(Elementwise):
 
     def scalar(self, x: Scalar) -> Scalar:
         return x
+
+    def pullback(self, gradient: Term, result: Term, x: Term, *others: Term) -> tuple[Term]:
+        return (gradient.cast(x.dtype),)
 
 
 @operator(relax="wrap_param(data, dtype='float32')")
@@ -50,6 +55,9 @@ class CastLike(Operator):
     def in_relax(self, use: Usage, x: Expr, like: Expr) -> Expr:
         return use.call("astype", x, use.result.dtype)
 
+    def pullback(self, gradient: Term, result: Term, x: Term, *others: Term) -> tuple[Term]:
+        return (gradient.cast(x.dtype),)
+
 
 @operator(relay="reinterpret(data, dtype)")
 class Reinterpret(Operator):
@@ -68,6 +76,9 @@ class Reinterpret(Operator):
     def element(self, at: Index, x: Operand) -> Scalar:
         return primitive("bitcast", x.broadcast(at), dtype=self.dtype)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term | Refused]:
+        return (gradient if x.dtype == self.dtype else Refused("it reads the bits as another kind of float"),)
+
 
 @operator(relay="copy(data)", relax="vm.copy")
 class Copy(Elementwise):
@@ -80,6 +91,9 @@ class Copy(Elementwise):
     def in_relax(self, use: Usage, x: Expr) -> Expr:
         return x
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient,)
+
 
 class _Annotation(Operator):
     is_identity = True
@@ -89,6 +103,9 @@ class _Annotation(Operator):
 
     def reference(self, x: Array) -> Array:
         return x
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Any, ...]:
+        return (gradient,)
 
 
 @operator(relay="annotation.stop_fusion(data)")
@@ -131,3 +148,6 @@ class CheckShape(Operator):
 
     def reference(self, x: Array) -> Array:
         return x
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient,)

@@ -12,6 +12,7 @@ from ...ir.expr import Expr
 from ...ir.loop_builder import Operand
 from ...ir.relations import rank_of
 from ...ir.scalar import Index, Scalar, cast, equal, not_equal, primitive, select
+from ..derivatives import Term, call, number
 from ..elementwise import Elementwise, Predicate
 from ..registry import operator
 from ..rules import Array, common_dtype
@@ -113,6 +114,9 @@ class Where(Elementwise):
     def scalar(self, condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
         return select(cast(condition, "bool"), then, otherwise)
 
+    def pullback(self, gradient: Term, result: Term, condition: Term, *choices: Term) -> tuple[Term | None, ...]:
+        return None, gradient.only_if(condition), call("where", condition, number(0, gradient.dtype), gradient)
+
 
 @operator(relax="masked_fill(x, mask, value)")
 class MaskedFill(Elementwise):
@@ -130,3 +134,6 @@ class MaskedFill(Elementwise):
     def spelt_out(self, use: Usage, x: Expr, mask: Expr, filler: Expr) -> Expr | None:
         is_scalar = rank_of(use.type_of(filler)) == 0
         return use.call("where", mask, use.call("full_like", x, filler), x) if is_scalar else None
+
+    def pullback(self, gradient: Term, result: Term, x: Term, mask: Term, value: Term) -> tuple[Term | None, ...]:
+        return call("where", mask, number(0, gradient.dtype), gradient), None, gradient.only_if(mask)

@@ -11,12 +11,35 @@ import numpy as np
 from ...ir.dtypes import FLOATS
 from ...ir.loop_builder import let
 from ...ir.scalar import Scalar, const, equal, maximum, primitive, select
+from ..derivatives import Term, call, number
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array
 from ..usage import renamed
 
 _ONLY_IN_RELAY = ("log2", "log10", "fast_exp", "fast_tanh", "fast_erf")
+_SLOPES: dict[str, Callable[[Term, Term], Term]] = {  # from the operand and the result
+    "exp": lambda x, y: y,
+    "log": lambda x, y: 1 / x,
+    "log2": lambda x, y: math.log2(math.e) / x,
+    "log10": lambda x, y: math.log10(math.e) / x,
+    "sqrt": lambda x, y: 0.5 / y,
+    "rsqrt": lambda x, y: -0.5 * y / x,
+    "sin": lambda x, y: call("cos", x),
+    "cos": lambda x, y: -call("sin", x),
+    "tan": lambda x, y: 1 + y * y,
+    "sinh": lambda x, y: call("cosh", x),
+    "cosh": lambda x, y: call("sinh", x),
+    "tanh": lambda x, y: (1 - y) * (1 + y),
+    "asin": lambda x, y: call("rsqrt", (1 - x) * (1 + x)),
+    "acos": lambda x, y: -call("rsqrt", (1 - x) * (1 + x)),
+    "atan": lambda x, y: 1 / (1 + x * x),
+    "asinh": lambda x, y: call("rsqrt", x * x + 1),
+    "acosh": lambda x, y: call("rsqrt", (x - 1) * (x + 1)),
+    "atanh": lambda x, y: 1 / ((1 - x) * (1 + x)),
+    "erf": lambda x, y: 2 / math.sqrt(math.pi) * call("exp", -(x * x)),
+    "sigmoid": lambda x, y: y * (1 - y),
+}
 
 
 def _declare(name: str, on_doubles: Callable[[Array], Any], kernel: Callable[[Scalar], Scalar] | None = None) -> None:
@@ -32,6 +55,9 @@ def _declare(name: str, on_doubles: Callable[[Array], Any], kernel: Callable[[Sc
 
         def scalar(self, x: Scalar) -> Scalar:
             return kernel(x) if kernel else primitive(name, x)
+
+        def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+            return (gradient * _SLOPES[name.removeprefix("fast_")](x, result),)
 
 
 def _sigmoid(x: Scalar) -> Scalar:
@@ -66,6 +92,9 @@ class Log1p(Elementwise):
     def scalar(self, x: Scalar) -> Scalar:
         return primitive("log1p", x)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient / (1 + x),)
+
 
 @operator(relax="onnx.expm1(x)")
 class Expm1(Elementwise):
@@ -82,6 +111,9 @@ class Expm1(Elementwise):
         near = select(equal(power, 1), x, (power - 1) * x / primitive("log", power))
         return select(primitive("fabs", x) < 1, near, power - 1)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient * call("exp", x),)
+
 
 @operator(relax="atan2(x1, x2)")
 class Atan2(Elementwise):
@@ -92,6 +124,10 @@ class Atan2(Elementwise):
 
     def scalar(self, y: Scalar, x: Scalar) -> Scalar:
         return primitive("atan2", y, x)
+
+    def pullback(self, gradient: Term, result: Term, y: Term, x: Term) -> tuple[Term, Term]:
+        share = gradient / (x * x + y * y)
+        return share * x, -(share * y)
 
 
 @operator(relax="log_add_exp(x1, x2)")
@@ -107,3 +143,8 @@ class LogAddExp(Elementwise):
         zero = const(0, a.dtype)
         gap = select(equal(a, b), zero, primitive("fabs", a - b))  # equal infinities have no difference
         return maximum(a, b) + primitive("log1p", primitive("exp", -gap))
+
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        are_same_infinity = call("logical_and", a.equals(b), call("isinf", a))
+        gap = call("where", are_same_infinity, number(0, a.dtype), a - b)
+        return gradient * call("sigmoid", gap), gradient * call("sigmoid", -gap)

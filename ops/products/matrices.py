@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, 
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, equal, product
 from ..attributes import BoxedInt, DType
+from ..derivatives import RowProducts, Term, call
 from ..registry import operator
 from ..rules import Array, Shape, broadcast_shapes, cast_array, common_dtype, require_dtype, require_rank
 from ..shapes.broadcasting import require_stretches
@@ -67,6 +70,49 @@ def matmul_arrays(a: Array, b: Array, dtype: str) -> Array:
 
 def _swapped(entries: Index, is_transposed: bool) -> Index:
     return (*entries[:-2], entries[-1], entries[-2]) if is_transposed else entries
+
+
+def _transposed(x: Term, is_transposed: bool = True) -> Term:
+    return call("transpose", x, axes=_swapped(tuple(range(x.rank)), True)) if is_transposed else x
+
+
+def _rows(x: Term) -> Term:
+    if x.rank <= 2:
+        return x.with_axes(range(2 - x.rank))
+    return x.reshaped([math.prod(x.dims[:-1]), x.dims[-1]])
+
+
+def _in_dtype_of(operand: Term, gradient: Term | RowProducts, dtype: str) -> Term | RowProducts:
+    if operand.dtype == dtype:
+        return gradient
+    return (gradient.whole() if isinstance(gradient, RowProducts) else gradient).cast(operand.dtype)
+
+
+def _by_vector(gradient: Term, a: Term, vector: Term) -> tuple[Term | RowProducts, Term]:
+    """The gradients of `a @ vector`."""
+    if a.rank == 1:
+        return gradient * vector, gradient * a
+    if a.rank == 2:
+        return RowProducts(_rows(gradient), _rows(vector)), call("relax.matmul", gradient, a)
+    return gradient.with_axes([-1]) * vector, call("relax.matmul", call("relax.flatten", gradient), _rows(a))
+
+
+def _by_weight(gradient: Term, a: Term, weight: Term, is_transposed: bool) -> tuple[Term, RowProducts]:
+    if is_transposed:
+        return call("relax.matmul", gradient, weight), RowProducts(_rows(gradient), _rows(a))
+    return call("nn.dense", gradient, weight), RowProducts(_rows(a), _rows(gradient))
+
+
+def _batched(a: Term, b: Term, transpose_a: bool, transpose_b: bool) -> Term:
+    if a.rank == b.rank == 3:
+        return call("nn.batch_matmul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    return call("relax.matmul", _transposed(a, transpose_a), _transposed(b, transpose_b))
+
+
+def _by_batch(gradient: Term, a: Term, b: Term, is_transposed: bool) -> tuple[Term, Term]:
+    rows, gradient = (a, gradient) if a.rank > 1 else (_rows(a), gradient.with_axes([-2]))
+    by_b = _batched(gradient, rows, True, False) if is_transposed else _batched(rows, gradient, True, False)
+    return _batched(gradient, b, False, not is_transposed).summed_to(a), by_b.summed_to(b)
 
 
 class MatrixProduct(Operator):
@@ -138,6 +184,16 @@ class MatrixProduct(Operator):
             for x, is_transposed in zip((a, b), self.transposes, strict=True)
         ]
         return use.call("matmul", *operands)
+
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Any, ...]:
+        (transpose_a, transpose_b), dtype = self.transposes, gradient.dtype
+        left, right = _transposed(a.cast(dtype), transpose_a), b.cast(dtype)
+        if b.rank == 1:
+            by_a, by_b = _by_vector(gradient, left, right)
+        else:
+            by_a, by_b = (_by_weight if b.rank == 2 else _by_batch)(gradient, left, right, transpose_b)
+            by_a = _transposed(by_a, transpose_a)
+        return _in_dtype_of(a, by_a, dtype), _in_dtype_of(b, by_b, dtype)
 
 
 def _lines(x: Stored, runs_down: bool) -> Lines:
@@ -292,6 +348,9 @@ class Linear(NumpyMatmul):
         result = use.call("matmul", a, use.call("permute_dims", b), self.out_dtype)
         return result if bias is None else use.call("add", result, bias)
 
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term, bias: Term | None = None) -> tuple[Any, ...]:
+        return *super().pullback(gradient, result, a, b), bias and gradient.summed_to(bias)
+
 
 class _WithBias(Stored):
     """Adds the bias to what is stored."""
@@ -321,3 +380,6 @@ class Outer(Operator):
     def element(self, at: Index, a: Operand, b: Operand) -> Scalar:
         wide = working_dtype(a.dtype)
         return cast(cast(a[at[0]], wide) * cast(b[at[1]], wide), a.dtype)
+
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
+        return call("relax.matmul", gradient, b), call("relax.matmul", a, gradient)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
 from ...ir.dtypes import INDEX
@@ -9,10 +12,11 @@ from ...ir.limits import MAX_ELEMENTS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, seen_as, start_with
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, any_of, cast, equal, maximum, minimum, select
-from ..indexing.slicing import Range, Slicing
+from ..derivatives import Added, Term, call, number
+from ..indexing.slicing import Range, Slicing, add_to, added_to_slice, by_unit_stride
 from ..indices import unflattened
 from ..registry import operator
-from ..rules import Array, axis_of, common_dtype, require_rank
+from ..rules import Array, axis_of, common_dtype, replaced, require_rank
 from ..shapes.broadcasting import require_stretches
 from ..shapes.creation import valid_sizes
 from ..shapes.shape_values import sizes_of
@@ -33,6 +37,12 @@ def _require_inside(x: Operand, index: _Scalars) -> None:
         require(cast(at, "uint64") < cast(x.shape[axis], "uint64"), OUT_OF_BOUNDS, given, axis, x.shape[axis])
 
 
+def _write(out: Stored, at: Index, value: Scalar, accumulates: bool) -> None:
+    if accumulates:
+        return add_to(out, at, value)
+    out[at] = value
+
+
 @operator(relay="py.item")
 class Item(Operator):
     """`x[i, j, ...]`, for an int64 scalar on each axis."""
@@ -47,12 +57,16 @@ class Item(Operator):
     def element(self, at: Index, x: Operand, index: _Scalars) -> Scalar:
         return x[_from_start(x, index)]
 
+    def pullback(self, gradient: Term, result: Term, x: Term, index: Any) -> tuple[Added]:
+        return (Added(lambda total: call("py.with_item", total, index, gradient, accumulate=True)),)
+
 
 @operator(relay="py.with_item")
 class WithItem(Operator):
-    """A copy of the tensor after `x[i, j, ...] = value`."""
+    """A copy of the tensor after `x[i, j, ...] = value`, or with `accumulate` after `+=`."""
 
     starts_with_first = True
+    accumulate: bool = False
 
     def infer(self, x: Operand, index: _Scalars, value: Operand) -> TensorSpec:
         _require_inside(x, index)
@@ -60,13 +74,18 @@ class WithItem(Operator):
         return TensorSpec(x.shape, common_dtype(x, value))
 
     def reference(self, x: Array, index: tuple[Array, ...], value: Array) -> Array:
-        result = x.copy()
-        result[tuple(map(int, index))] = value
+        result, at = x.copy(), tuple(map(int, index))
+        result[at] = x[at] + value if self.accumulate else value
         return result
 
     def compute(self, out: Stored, x: Operand, index: _Scalars, value: Operand) -> None:
         start_with(out, x)
-        out[_from_start(x, index)] = value[()]
+        _write(out, _from_start(x, index), value[()], self.accumulate)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, index: Any, value: Term) -> tuple[Term | None, ...]:
+        by_value = call("py.item", gradient, index)
+        by_x = gradient if self.accumulate else call("py.with_item", gradient, index, number(0, x.dtype))
+        return by_x, None, by_value
 
 
 def _view_shape(x: TensorSpec, start: Operand, sizes: _Scalars, strides: _Scalars) -> tuple[Dim, ...]:
@@ -108,6 +127,11 @@ class Viewed(Operator):
         with grid(out.shape) as at:
             out[at] = flat[_position(at, start, strides)] if flat else x[unflattened(0, x.shape)]
 
+    def pullback(self, gradient: Term, result: Term, x: Term, *view: Any) -> tuple[Term | Added]:
+        if not x.rank:
+            return (call("sum", gradient),)
+        return (Added(lambda total: call("py.with_view", total, *view, gradient, accumulate=True)),)
+
 
 @operator(relay="py.slice")
 class Stretch(Slicing):
@@ -125,12 +149,24 @@ class Stretch(Slicing):
     def reference(self, x: Array, start: Array, length: Array, step: Array) -> Array:
         return x.take(_positions(start, (length,), (step,)), self.axis)
 
+    def pullback(self, gradient: Term, result: Term, x: Term, start: Term, length: Term, step: Term) -> tuple[Added]:
+        if step.known is not None and step.known != 0:
+            return (added_to_slice(gradient, [self.axis], [start], [step]),)
+        # A step of 0 repeats one element, which only a view can do.
+        axis, strides = self.axis % x.rank, [number(math.prod(x.dims[at + 1 :])) for at in range(x.rank)]
+        view = start * strides[axis], gradient.sizes, replaced(strides, axis, step * strides[axis])
+        return (Added(lambda total: call("py.with_view", total, *view, gradient, accumulate=True)),)
+
 
 @operator(relay="py.with_view")
 class WithViewed(Operator):
-    """A copy of the tensor in which the elements of such a view are `values`, which broadcast."""
+    """A copy of the tensor in which the elements of such a view are `values`, which broadcast.
+
+    With `accumulate` they are added. Without it, the derivative presumes that the view shows no element twice.
+    """
 
     starts_with_first = True
+    accumulate: bool = False
 
     def infer(self, x: Operand, start: Operand, sizes: _Scalars, strides: _Scalars, values: Operand) -> TensorSpec:
         require(x.rank > 0, "a scalar has no view to write to")
@@ -141,7 +177,8 @@ class WithViewed(Operator):
         self, x: Array, start: Array, sizes: tuple[Array, ...], strides: tuple[Array, ...], values: Array
     ) -> Array:
         result, positions = x.flatten(), _positions(start, sizes, strides)
-        np.put(result, positions.ravel(), np.broadcast_to(values, positions.shape).ravel())
+        write = np.add.at if self.accumulate else np.put
+        write(result, positions.ravel(), np.broadcast_to(values, positions.shape).ravel())
         return result.reshape(x.shape)
 
     def compute(
@@ -149,5 +186,13 @@ class WithViewed(Operator):
     ) -> None:
         start_with(out, x)
         flat = seen_as(out, [out.size])
-        with grid(sizes_of(sizes)) as at:
-            flat[_position(at, start, strides)] = values.broadcast(at)
+        for last in by_unit_stride(sizes_of(strides)[-1] if strides else 1):
+            with grid(sizes_of(sizes)) as at:
+                position = _position(at[:-1], start, strides[:-1]) + (at[-1] * last if at else 0)
+                _write(flat, (position,), values.broadcast(at), self.accumulate)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, *others: Any) -> tuple[Term | None, ...]:
+        *view, values = others
+        by_values = call("py.view", gradient, *view).summed_to(values)
+        by_x = gradient if self.accumulate else call("py.with_view", gradient, *view, number(0, x.dtype))
+        return by_x, None, None, None, by_values

@@ -10,6 +10,7 @@ from ...ir.dtypes import FLOATS, INDEX, highest, lowest
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, let, require, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Condition, Const, Index, Scalar, cast, choose, equal, minimum, not_equal, primitive, select
+from ..derivatives import is_flat
 from ..elementwise import Elementwise
 from ..registry import operator
 from ..rules import Array, common_dtype, require_rank
@@ -81,6 +82,7 @@ class ExactFloorDivide(Elementwise):
     """`//` on floats, which goes by the exact remainder."""
 
     accepts = FLOATS
+    pullback = is_flat
 
     def reference(self, a: Array, b: Array) -> Array:
         return np.floor_divide(a, b)

@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, NARROW_FLOATS, highest, is_float, lowest
+from ...ir.dtypes import FLOATS, NARROW_FLOATS, highest, is_float, lowest, working_dtype
 from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, is_one, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, accumulate, cast, not_equal, primitive, product
 from ..attributes import Ints
+from ..derivatives import Term, call, is_flat, number
 from ..registry import operator
 from ..rules import Array, axes_of
 from ..usage import Usage
@@ -52,6 +53,16 @@ class OverAxes(Operator):
         reduced = iter(inner)
         others = iter(index for i, index in enumerate(outer) if not self.keepdims or i not in axes)
         return tuple(next(reduced if axis in axes else others) for axis in range(rank))
+
+    def unfolded(self, reduced: Term, x: Term) -> Term:
+        """What has the result's shape, so that it broadcasts against the operand."""
+        return reduced if self.keepdims or not reduced.rank else reduced.with_axes(self.axes(x.rank))
+
+    def per_element(self, gradient: Term, x: Term, fewer: int = 0) -> Term:
+        """Divided by the `count`, which float16 may not hold."""
+        count = number(math.prod(x.dims[axis] for axis in self.axes(x.rank)) - fewer)
+        wide = working_dtype(gradient.dtype)
+        return self.unfolded((gradient.cast(wide) / count.cast(wide)).cast(gradient.dtype), x)
 
 
 class Reduction(OverAxes):
@@ -115,6 +126,9 @@ class Sum(Reduction):
     def combine(self, total: Scalar, value: Scalar) -> Scalar:
         return total | value if total.dtype == "bool" else accumulate(total, value)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (self.unfolded(gradient, x).stretched(x.sizes),)
+
 
 @operator(relay=f"mean({REDUCING})", relax="mean(x, axis=None, keepdims=False)")
 class Mean(Sum):
@@ -135,6 +149,9 @@ class Mean(Sum):
     def finish(self, total: Scalar, x: Operand) -> Scalar:
         return total / cast(self.count(x), total.dtype)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (self.per_element(gradient, x).stretched(x.sizes),)
+
 
 @operator(relay=f"prod({REDUCING})", relax="prod(x, axis=None, keepdims=False)")
 class Prod(Sum):
@@ -146,6 +163,16 @@ class Prod(Sum):
 
     def combine(self, total: Scalar, value: Scalar) -> Scalar:
         return total & value if total.dtype == "bool" else total * value
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        """By the products before and after each element, since a division would fail at a zero."""
+        gradient = self.unfolded(gradient, x)
+        for axis in self.axes(x.rank):
+            before = call("cumprod", x, axis=axis, exclusive=True)
+            after = call("cumprod", call("reverse", x, axis=axis), axis=axis, exclusive=True)
+            gradient = gradient * before * call("reverse", after, axis=axis)
+            x = call("prod", x, axis=axis, keepdims=True)
+        return (gradient,)
 
 
 @operator(relay=f"max({REDUCING})", relax="max(x, axis=None, keepdims=False)")
@@ -164,6 +191,12 @@ class Max(Reduction):
     def combine(self, total: Scalar, value: Scalar) -> Scalar:
         return primitive("running_max", total, value)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        """Ties share the gradient equally."""
+        is_extreme, wide = x.equals(self.unfolded(result, x)), working_dtype(x.dtype)
+        ties = call("sum", is_extreme.cast(wide), **self.attributes)
+        return (self.unfolded((gradient.cast(wide) / ties).cast(x.dtype), x).only_if(is_extreme),)
+
 
 @operator(relay=f"min({REDUCING})", relax="min(x, axis=None, keepdims=False)")
 class Min(Max):
@@ -181,6 +214,8 @@ class Min(Max):
 
 @operator(relay=f"any({REDUCING})")
 class AnyOf(Reduction):
+    pullback = is_flat
+
     def total_dtype(self, dtype: str) -> str:
         return "bool"
 

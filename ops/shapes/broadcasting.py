@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_o
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal
 from ..attributes import DType, Ints
+from ..derivatives import Term
 from ..reductions.reduction import Sum
 from ..registry import operator
 from ..rules import Array, Shape, Sizes, common_dtype, common_shape
@@ -50,6 +51,9 @@ class _Broadcast(Operator):
     def in_relax(self, use: Usage, x: Expr, *others: Expr) -> Expr | None:
         shape = list(use.result.shape)
         return use.call("broadcast_to", x, shape) if shape and all(shape) and use.are_static(x, *others) else None
+
+    def pullback(self, gradient: Term, result: Term, x: Term, *others: Any) -> tuple[Term]:
+        return (gradient.summed_to(x),)
 
 
 @operator(relay="broadcast_to(data, shape)")
@@ -126,6 +130,9 @@ class _Collapse(Operator):
             totals[target] = summation.combine(totals[target], cast(x[at], totals.dtype))
         with grid(out.shape) as at:
             out[at] = cast(totals[at], out.dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, other: Any) -> tuple[Term]:
+        return (gradient.stretched(x.sizes),)
 
 
 def _collapsed(index: Dim, size: Dim) -> Dim:

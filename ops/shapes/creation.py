@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, const
 from ..attributes import DType, Ints
+from ..derivatives import Term, call, is_flat
 from ..registry import operator
 from ..rules import Array, Shape, Sizes, cast_array, require_dtype, require_rank
 from ..sizes import listed, shape_in
@@ -53,6 +54,7 @@ class _DynamicFilled(Operator):
     dtype: DType
     ignored_attributes = ("shape",)
     fill: ClassVar[int]
+    pullback = is_flat
 
     def infer(self, shape: Operand) -> TensorSpec:
         return TensorSpec(shape_in(shape), self.dtype)
@@ -78,6 +80,7 @@ class _FilledLike(Operator):
     dtype: DType | None = None
     is_elementwise = True
     fill: ClassVar[int]
+    pullback = is_flat
 
     def infer(self, x: Operand) -> TensorSpec:
         return TensorSpec(x.shape, self.dtype or x.dtype)
@@ -111,6 +114,9 @@ class _FilledWithValue(Operator):
 
     def element(self, at: Index, value: Operand, *others: Operand) -> Scalar:
         return cast(value[()], self.dtype or value.dtype)
+
+    def pullback(self, gradient: Term, result: Term, value: Term, *others: Term) -> tuple[Term]:
+        return (call("sum", gradient).cast(value.dtype),)
 
 
 @operator(relay="full(fill_value, shape=(), dtype='')")
@@ -155,6 +161,9 @@ class FullLike(Operator):
     def element(self, at: Index, x: Operand, value: Operand) -> Scalar:
         return cast(value.broadcast(at), self.dtype or x.dtype)
 
+    def pullback(self, gradient: Term, result: Term, like: Any, value: Term) -> tuple[None, Term]:
+        return None, call("sum", gradient).cast(value.dtype)
+
 
 def valid_sizes(shape: tuple[Operand, ...]) -> Shape:
     """The content of a Relax shape that is to be a tensor's."""
@@ -173,6 +182,7 @@ def call_with_shape(use: Usage, name: str, shape: Scalars, *tensors: Expr, **att
 class _FilledShape(Operator):
     dtype: DType
     fill: ClassVar[int]
+    pullback = is_flat
 
     def infer(self, shape: tuple[Operand, ...]) -> TensorSpec:
         return TensorSpec(valid_sizes(shape), self.dtype)
@@ -216,9 +226,13 @@ class FullOfShape(Operator):
     def in_relay(self, use: Usage, shape: Scalars, value: Expr) -> Expr:
         return call_with_shape(use, "full", shape, value, dtype=use.result.dtype)
 
+    def pullback(self, gradient: Term, result: Term, like: Any, value: Term) -> tuple[None, Term]:
+        return None, call("sum", gradient).cast(value.dtype)
+
 
 class _Measure(Operator):
     dtype: DType | None = None
+    pullback = is_flat
 
     @property
     def result_dtype(self) -> str:

@@ -14,6 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, 
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, equal, maximum, minimum
 from ..attributes import BoxedInt, Ints
+from ..derivatives import Added, Term, call, number
 from ..registry import operator
 from ..rules import Array, axis_of, common_dim, common_dtype, common_shape, replaced
 from ..usage import Usage
@@ -53,6 +54,11 @@ class Concatenate(Operator):
                 out[replaced(at, axis, at[axis] + start)] = part[at]
             start = let(start + part.shape[axis])
 
+    def pullback(self, gradient: Term, result: Term, parts: tuple[Term, ...]) -> tuple[list[Term]]:
+        axis = self.axis % gradient.rank
+        lengths = [part.dims[axis] for part in parts]
+        return ([gradient.sliced(axis, *span) for span in zip(accumulate([0, *lengths[:-1]]), lengths, strict=True)],)
+
 
 @operator(relay="stack(data, axis)", relax="stack(tensors, axis=0)")
 class Stack(Operator):
@@ -75,6 +81,9 @@ class Stack(Operator):
         for position, part in enumerate(parts):
             with grid(part.shape) as at:
                 out[(*at[:axis], position, *at[axis:])] = part[at]
+
+    def pullback(self, gradient: Term, result: Term, parts: tuple[Term, ...]) -> tuple[list[Term]]:
+        return ([call("take", gradient, number(position), axis=self.axis) for position in range(len(parts))],)
 
 
 @operator(relay="split(data, indices_or_sections, axis=0)")
@@ -111,6 +120,9 @@ class Split(Operator):
             return None
         cuts = len(sizes) if len(set(sizes)) == 1 else list(accumulate(sizes[:-1]))
         return use.call("split", x, cuts, self.axis % use.rank_of(x))
+
+    def pullback(self, gradient: tuple[Term, ...], result: Any, x: Term) -> tuple[Term]:
+        return (call("concatenate", gradient, axis=self.axis),)
 
 
 def _static_parts(use: Usage, x: Expr, axis: int) -> list[int] | None:
@@ -164,6 +176,20 @@ class UnevenSplit(Operator):
         if not (sizes := _static_parts(use, x, self.axis)):
             return None
         return use.call("split", x, indices_or_sections=list(accumulate(sizes[:-1])), axis=self.axis)
+
+    def pullback(self, gradient: Any, result: Any, x: Term) -> tuple[Term | Added]:
+        if isinstance(gradient, Term):
+            return (gradient,)
+        cuts = self.indices_or_sections
+        if isinstance(cuts, int) or list(cuts) == sorted(cuts):
+            return (call("concatenate", gradient, axis=self.axis),)
+
+        def add_overlapping(total: Term) -> Term:
+            for cut, part in zip((0, *cuts), gradient, strict=True):
+                total = call("add_to_slice", total, part, [number(max(cut, 0))], [number(1)], axes=[self.axis])
+            return total
+
+        return (Added(add_overlapping),)
 
 
 _MAX_SECTIONS = 10_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, 
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, equal
 from ..attributes import BoxedInt, Ints
+from ..derivatives import Term, call
 from ..registry import operator
 from ..rules import Array, axes_of, axis_of, replaced, require_rank
-from ..sizes import checked_product, integers_in, listed, ravel
+from ..sizes import checked_product, integer_terms, integers_in, listed, ravel
 
 
 @dataclass(eq=False)
@@ -77,6 +78,10 @@ class Transpose(_Regrouping):
         old, new = self.factors(x)
         return lambda at: x[_index(old, {factor: index for (factor,), index in zip(new, at, strict=True)})]
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        inverse = np.argsort([axis % x.rank for axis in self.axes]).tolist() if self.axes else None
+        return (call("transpose", gradient, axes=inverse),)
+
 
 def _tiled(x: Operand, reps: Sequence[Dim]) -> tuple[_Axes, _Axes]:
     require(all_of(count >= 0 for count in reps), "the repetitions {} must not be negative", reps)
@@ -85,6 +90,12 @@ def _tiled(x: Operand, reps: Sequence[Dim]) -> tuple[_Axes, _Axes]:
     untouched = len(new) - len(reps)
     repeated = [[_Factor(count), *axis] for count, axis in zip(reps, new[untouched:], strict=True)]
     return old, new[:untouched] + repeated
+
+
+def _summed_over_tiles(gradient: Term, x: Term, reps: Sequence[Any]) -> Term:
+    counts, sizes = ([1] * (gradient.rank - len(each)) + list(each) for each in (reps, x.dims))
+    tiles = gradient.reshaped([size for pair in zip(counts, sizes, strict=True) for size in pair])
+    return call("sum", tiles, axis=list(range(0, tiles.rank, 2))).reshaped(x.sizes)
 
 
 @operator(relay="tile(data, reps)", relax="tile(data, repeats: reps)")
@@ -99,6 +110,9 @@ class Tile(_Regrouping):
     def reference(self, x: Array) -> Array:
         return _tiled_by_numpy(x, self.reps)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (_summed_over_tiles(gradient, x, self.reps),)
+
 
 @operator(relay="dyn.tile")
 class DynamicTile(_Regrouping):
@@ -109,6 +123,9 @@ class DynamicTile(_Regrouping):
 
     def reference(self, x: Array, reps: Array) -> Array:
         return _tiled_by_numpy(x, listed(reps))
+
+    def pullback(self, gradient: Term, result: Term, x: Term, reps: Term) -> tuple[Term]:
+        return (_summed_over_tiles(gradient, x, integer_terms(reps)),)
 
 
 def _tiled_by_numpy(x: Array, reps: Sequence[int]) -> Array:
@@ -137,6 +154,10 @@ class Repeat(_Regrouping):
         if x.size == 0 and self.axis is not None:  # NumPy would count through the repeats
             return np.empty(replaced(x.shape, self.axis % x.ndim, x.shape[self.axis] * self.repeats), x.dtype)
         return np.repeat(x, self.repeats, self.axis)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        after = x.rank if self.axis is None else self.axis % x.rank + 1
+        return (call("sum", gradient.reshaped([*x.dims[:after], self.repeats, *x.dims[after:]]), axis=after),)
 
 
 class _Blocks(_Regrouping):
@@ -187,6 +208,15 @@ class DepthToSpace(_Blocks):
             x = x.reshape(n, depth, side, side, h, w).transpose(0, 1, 4, 2, 5, 3)
         return self.from_nchw(x.reshape(n, depth, h * side, w * side))
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        n, c, h, w = (x.dims[self.layout.index(axis)] for axis in "NCHW")
+        side = self.block_size
+        sizes = {"N": n, "C": c // side**2, "H": h, "W": w, "r": side, "c": side}
+        wide = self.layout.replace("H", "Hr").replace("W", "Wc")
+        deep = self.layout.replace("C", "rcC" if self.mode == "DCR" else "Crc")
+        blocks = gradient.reshaped([sizes[axis] for axis in wide])
+        return (call("transpose", blocks, axes=[wide.index(axis) for axis in deep]).reshaped(x.sizes),)
+
 
 @operator(relay="nn.space_to_depth(data, block_size, layout='NCHW')")
 class SpaceToDepth(_Blocks):
@@ -206,6 +236,9 @@ class SpaceToDepth(_Blocks):
         if x.size:
             x = x.reshape(n, c, h // side, side, w // side, side).transpose(0, 3, 5, 1, 2, 4)
         return self.from_nchw(x.reshape(n, c * side**2, h // side, w // side))
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (call("nn.depth_to_space", gradient, **self.attributes),)
 
 
 @operator(relax="nn.pixel_shuffle(data, upscale_factor)")
@@ -227,3 +260,8 @@ class PixelShuffle(_Regrouping):
         images = x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:])
         spread = DepthToSpace(block_size=self.upscale_factor, mode="CRD").reference(images)
         return spread.reshape(x.shape[:-3] + spread.shape[1:])
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        (*batch, c, h, w), side = x.dims, self.upscale_factor
+        blocks = gradient.reshaped([math.prod([*batch, c // side**2]), h, side, w, side])
+        return (call("transpose", blocks, axes=[0, 2, 4, 1, 3]).reshaped(x.sizes),)

@@ -12,6 +12,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, is_o
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, any_of, equal, maximum, negate, not_equal, product, select
 from ..attributes import BoxedInt, Ints
+from ..derivatives import Term
 from ..literals import plain, repeated
 from ..registry import operator
 from ..rules import Array, Shape, Sizes, replaced
@@ -69,6 +70,9 @@ class Reshaping(Operator):
         if type(x) is Stored:
             return seen_as(x, out.shape).element
         return lambda at: x[unravel(let(ravel(at, out.shape)), x.shape)]
+
+    def pullback(self, gradient: Term, result: Term, x: Term, *others: Any) -> tuple[Term]:
+        return (gradient.reshaped(x.sizes),)
 
 
 def _reshaped_by_numpy(x: Array, codes: Iterable[int], allowzero: bool, direction: int = 1) -> Array:
