@@ -246,6 +246,8 @@ class _Backward:
     def _fitted(self, gradient: Any, operand: Term, operator: Operator) -> Any:
         if isinstance(gradient, Refused):
             raise CompileError(f"`{operator.name}` has no derivative here: {gradient.reason}", self._out.span)
+        if isinstance(gradient, Added) and not operand.rank:  # a scalar's total is not a tensor
+            return gradient.to(number(0, operand.dtype))
         if not isinstance(gradient, Term) or not operator.is_elementwise:
             return gradient
         if not self._presumes_fit:
