@@ -199,6 +199,16 @@ class Tasks(Statement):
 
 
 @immutable
+class Later(Statement):
+    """The body runs at once if no tensor that it touches is waiting, and else in its turn. See `kernels/waiting.py`."""
+
+    body: Body
+    writes: tuple[Buffer, ...]
+    reads: tuple[Buffer, ...]
+    batch: str = ""  # for a product: the kernel that takes the place of the body. It reads the rows first
+
+
+@immutable
 class While(Statement):
     condition: Scalar
     body: Body

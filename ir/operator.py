@@ -115,6 +115,12 @@ class Operator:
         """One that gives the same for these arrays, and whose kernel needs fewer of their sizes to be static."""
         return self
 
+    def for_rows(self, *ranks: int) -> tuple[int, Operator] | None:
+        """If it multiplies each row of one operand with a weight: the position of that operand, and an operator.
+
+        That takes a matrix of the rows of many calls and then the other operands, and gives a row for each.
+        """
+
     def appended_axis(self, rank: int) -> int | None:
         """The one along which the result is longer than the first tensor, with which it starts."""
 

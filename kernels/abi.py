@@ -16,6 +16,7 @@ the address of its header. On a fault it calls `@fail`, which does not return. T
     void @run_tasks(ptr context, ptr function, ptr captures, i64 count)
 
 The last calls `void function(ptr context, ptr captures, i64 task)`, with a context that serves only for polls.
+A kernel that may wait for a batch also uses the functions of `vm/runtime/batches.py` and `vm/runtime/waiting.ll`.
 """
 
 from __future__ import annotations
@@ -35,7 +36,8 @@ class TensorWord(IntEnum):
     GROWTH = 5  # of a window, the axis; of its store, the length that is claimed; else how often it was appended to
     DTYPE = 6  # a position in DTYPES
     RANK = 7
-    DIMS = 8
+    WAITS = 8  # 0 unless kernels that wait for a batch will read or write its data. See `vm/runtime/batches.py`
+    DIMS = 9
 
 
 class Holding(IntEnum):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Collection, MutableMapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -19,6 +19,7 @@ from .elementary import expansion_of
 from .emulation import emulated, is_emulated
 from .llvm import FunctionText, ModuleText, literal, value_type
 from .operands import is_straight, opened_params, size_at, taken_as_compact
+from .outlining import Captures, captured, mirrored_task
 from .polls import with_polls
 from .primitives import with_quotient_hidden, write_primitive
 from .tasks import with_tasks
@@ -36,11 +37,15 @@ def returned_type(kernel: Kernel) -> str:
     return f"{{{', '.join(map(passed_type, kernel.results))}}}"
 
 
+def scheduled(kernel: Kernel) -> Kernel:
+    return with_polls(with_tasks(kernel), kernel)
+
+
 def write_kernel(
     module: ModuleText, symbol: str, kernel: Kernel, message_number: Callable[[str], int], check_bounds: bool = False
 ) -> None:
-    """`check_bounds` tests every access. An operator's kernel never needs that, and the tests hold it to this."""
-    _KernelWriter(module, symbol, with_polls(with_tasks(kernel), kernel), message_number, check_bounds).write()
+    """Of a scheduled kernel. `check_bounds` tests every access, by which the tests hold operators to their bounds."""
+    _KernelWriter(module, symbol, kernel, message_number, check_bounds).write()
 
 
 class _KernelWriter:
@@ -57,6 +62,7 @@ class _KernelWriter:
         self.copies: list[tuple[str, str]] = []  # each operand that had to be compact, as that and as it came
         self.variables: set[Buffer] = set()  # those that live in registers
         self.is_task = False
+        self.may_wait = any(isinstance(statement, loops.Later) for statement in kernel.body)
         self.open_loops = 0
         self.holds_loop = False  # the body that is being written
         self.scopes = self._alias_scopes(kernel.body)
@@ -175,6 +181,8 @@ class _KernelWriter:
                 self._for(loops.For(number, Const(0, INDEX), count, body))
             case loops.Tasks():
                 self._tasks(statement)
+            case loops.Later():
+                self._later(statement)
             case loops.While(condition, body):
                 self._repeat(lambda: self._evaluate(condition), lambda: self._body(body))
             case loops.When(condition, body, ()):
@@ -230,40 +238,51 @@ class _KernelWriter:
 
         self._repeat(continues, one_round, out.module.loop_hint("unroll.disable") if loop.is_rolled else "")
 
-    def _tasks(self, tasks: loops.Tasks) -> None:
-        """The body becomes a function, which finds what it uses from here in a block of words."""
-        out, symbol = self.out, f"{self.symbol}_task{len(self.out.module.definitions)}"
-        task = copy(self)
-        task.out, task.is_task = FunctionText(out.module), True
-        task.locals, task.data = {tasks.number: "%task"}, {}
-        scalars, buffers = _captured(tasks, self._pitches)
-        words = len(scalars) + len(buffers) + 2 * tasks.alternates
-        captures, positions = out.stack_slot(f"[{words} x i64]"), iter(range(words))
-
-        def passed(type: str, value: str) -> str:
-            if not value.startswith("%"):  # a literal
-                return value
-            position = next(positions)
-            out.do(f"store {type} {value}, ptr {out.word_address(captures, position)}")
-            return task.out.value(f"load {type}, ptr {task.out.word_address('%captures', position)}")
-
-        if tasks.alternates:
-            out.module.declare(f"@{symbol}_turn = internal global i64 0")
-            turn = passed("i64", out.value(f"atomicrmw xor ptr @{symbol}_turn, i64 1 monotonic"))
-            task.locals[tasks.number] = _mirrored_task(task.out, turn, passed("i64", self._evaluate(tasks.count)))
-        task.locals.update({local: passed(value_type(local.dtype), self.locals[local]) for local in scalars})
+    def _outlined(self, body: Body, captures: Captures, bound: Collection[Scalar] = ()) -> _KernelWriter:
+        """A writer of the function that `captures` leads to, which knows all that the body uses from here."""
+        inner, (scalars, buffers) = copy(self), captured(body, self._pitches, bound)
+        inner.out, inner.data = captures.function, {}
+        inner.locals = {local: captures.passed(value_type(local.dtype), self.locals[local]) for local in scalars}
         for buffer in buffers:
             if buffer in self.variables:  # which no task writes, so a copy serves, and can stay in a register
                 type = value_type(buffer.dtype)
-                task.data[buffer] = task.out.stack_slot(type)
-                task.out.do(f"store {type} {passed(type, self._load(buffer, []))}, ptr {task.data[buffer]}")
+                inner.data[buffer] = inner.out.stack_slot(type)
+                inner.out.do(f"store {type} {captures.passed(type, self._load(buffer, []))}, ptr {inner.data[buffer]}")
             else:
-                task.data[buffer] = passed("ptr", self.data[buffer])
+                inner.data[buffer] = captures.passed("ptr", self.data[buffer])
+        return inner
+
+    def _tasks(self, tasks: loops.Tasks) -> None:
+        out, symbol = self.out, f"{self.symbol}_task{len(self.out.module.definitions)}"
+        task = self._outlined(tasks.body, captures := Captures(out), [tasks.number])
+        task.is_task, task.locals[tasks.number] = True, "%task"
+        if tasks.alternates:
+            out.module.declare(f"@{symbol}_turn = internal global i64 0")
+            turn = captures.passed("i64", out.value(f"atomicrmw xor ptr @{symbol}_turn, i64 1 monotonic"))
+            task.locals[tasks.number] = mirrored_task(
+                task.out, turn, captures.passed("i64", self._evaluate(tasks.count))
+            )
         task._body(tasks.body)
         task.out.do("ret void")
         header = f"internal void @{symbol}(ptr %context, ptr %captures, i64 %task)"
         task.out.finish(header, self.kernel.name, is_streaming=tasks.is_streaming)
-        out.do(f"call void @run_tasks(ptr %context, ptr @{symbol}, ptr {captures}, i64 {self._evaluate(tasks.count)})")
+        block = captures.stored()
+        out.do(f"call void @run_tasks(ptr %context, ptr @{symbol}, ptr {block}, i64 {self._evaluate(tasks.count)})")
+
+    def _later(self, later: loops.Later) -> None:
+        out, symbol, tensors = self.out, f"{self.symbol}_later", [self.objects[x] for x in later.writes + later.reads]
+        if later.batch:
+            args = ", ".join(f"i64 {tensor}" for tensor in [*tensors, "0"][:4])
+            return out.do(f"call void @join_batch(ptr %context, i32 %site, ptr @{later.batch}, {args})")
+        inner = self._outlined(later.body, captures := Captures(out))
+        inner._body(later.body)
+        inner.out.do("ret void")
+        inner.out.finish(f"internal void @{symbol}(ptr %context, i32 %site, ptr %captures) noinline", self.kernel.name)
+        self._store_words(touched := out.stack_slot(f"[{len(tensors)} x i64]"), 0, tensors)
+        args = (
+            f"ptr {captures.stored()}, i64 {len(captures)}, ptr {touched}, i64 {len(later.writes)}, i64 {len(tensors)}"
+        )
+        out.do(f"call void @run_or_wait(ptr %context, i32 %site, ptr @{symbol}, {args})")
 
     def _check(self, holds: str, message: str, values: tuple[Scalar, ...] = (), origin: int = 0) -> None:
         if len(values) > MAX_FAULT_VALUES:
@@ -280,7 +299,7 @@ class _KernelWriter:
 
     def _allocate(self, buffer: Buffer, origin: int, is_zeroed: bool) -> None:
         out = self.out
-        if not buffer.shape:
+        if not buffer.shape and buffer not in self.kernel.results:
             self.variables.add(buffer)
             self.data[buffer] = out.stack_slot(value_type(buffer.dtype))
             if is_zeroed:
@@ -312,13 +331,19 @@ class _KernelWriter:
         if takeover is None:
             return ["new_tensor", f"i64 {self._dim(product(self._named(dims)))}", *described]
         source, spent = takeover.source and self.objects[takeover.source], self.locals.get(takeover.spent)  # type: ignore[arg-type]
+        later = "_later" * self.may_wait
         match takeover.kind:
             case "view":
                 return ["new_view", f"i64 {source}", described[0]]
             case "update":
-                return ["updated_tensor", f"i64 {spent}", f"i64 {source}"]
+                return [f"updated_tensor{later}", f"i64 {spent}", f"i64 {source}"]
             case "append":
-                return ["extended_tensor", f"i64 {source}", f"i64 {takeover.axis}", f"i64 {dims[takeover.axis]}"]
+                return [
+                    f"extended_tensor{later}",
+                    f"i64 {source}",
+                    f"i64 {takeover.axis}",
+                    f"i64 {dims[takeover.axis]}",
+                ]
         self._store_words(sizes := self.out.stack_slot(f"[{len(dims)} x i64]"), 0, dims)
         return ["reused_tensor", f"i64 {spent}", f"ptr {sizes}", *described]
 
@@ -471,15 +496,6 @@ class _KernelWriter:
         return out.value(f"phi {value_type(choice.dtype)} {', '.join(incoming)}")
 
 
-def _mirrored_task(out: FunctionText, turn: str, count: str) -> str:
-    """On odd turns each half of the tasks is reversed, since the pool's threads start from both ends."""
-    half = out.value(f"lshr i64 {count}, 1")
-    is_low, high_sum = out.value(f"icmp ult i64 %task, {half}"), out.value(f"add i64 {half}, {count}")
-    ends = out.value(f"select i1 {is_low}, i64 {half}, i64 {high_sum}")
-    mirrored = out.value(f"sub i64 {ends}, {out.value('add i64 %task, 1')}")
-    return out.value(f"select i1 {out.value(f'trunc i64 {turn} to i1')}, i64 {mirrored}, i64 %task")
-
-
 def _open_axes(buffer: Buffer) -> list[int]:
     """Those along which there may be gaps."""
     return [axis for axis, size in enumerate(buffer.shape) if axis and not isinstance(size, int)]
@@ -491,20 +507,6 @@ def _memory_type(buffer: Buffer) -> str:
 
 def _bytes(buffer: Buffer) -> Dim:
     return product(buffer.shape) * BYTES[buffer.dtype]
-
-
-def _captured(tasks: loops.Tasks, pitches: Callable[[Buffer], tuple[Dim, ...]]) -> tuple[list[Local], list[Buffer]]:
-    """What the body uses but does not make."""
-    nodes = list(loops.walk(*tasks.body))
-    made = {tasks.number, *loops.set_within(*tasks.body)}
-    made |= {node.buffer for node in nodes if isinstance(node, loops.Allocate)}
-    accesses = Load | loops.Store | loops.Read | loops.Write | loops.Prefetch
-    buffers = dict.fromkeys(node.buffer for node in nodes if isinstance(node, accesses))
-    sizes = loops.walk(
-        *[size for buffer in buffers for size in (*buffer.shape, *pitches(buffer)) if isinstance(size, Scalar)]
-    )
-    scalars = dict.fromkeys(node for node in [*nodes, *sizes] if isinstance(node, Local))
-    return [each for each in scalars if each not in made], [each for each in buffers if each not in made]
 
 
 def _tensors_allocated(body: Body) -> list[Buffer]:

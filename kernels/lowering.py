@@ -54,6 +54,16 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
+class Waiting:
+    """Of a kernel that may meet values which wait for a batch. Only the executor `vm` heeds it."""
+
+    pending: tuple[int, ...]  # the inputs that may wait. A scalar among them is given as an object
+    boxes_results: bool = False  # whether its scalars are objects too
+    batch: int | None = None  # of a product: the number of the kernel for the rows of a whole batch
+    rows: int = 0  # the input that has those
+
+
+@dataclass(frozen=True, slots=True)
 class Recipe:
     """All that decides a kernel's code, so equal recipes share one kernel. The pass `fuse` says what may be in one."""
 
@@ -64,6 +74,7 @@ class Recipe:
     may_share: bool = False  # whether a result may have an input's memory, as nothing overwrites either
     reusable: tuple[int, ...] = ()  # the inputs that the result can be written over, if the call says that one is spent
     overwrites: bool = False  # it has no result, and writes to the input `updated` instead
+    waiting: Waiting | None = None
 
     @property
     def name(self) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir import loops
+from ..ir.dtypes import DTYPES
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.loops import Buffer, Kernel, Takeover
 from .abi import TensorWord
@@ -18,7 +19,8 @@ def is_straight(kernel: Kernel) -> bool:
     """Whether it has no loop and makes no tensor."""
     if loops.outer_loops(kernel.body) or any(isinstance(each, Buffer) for each in kernel.results):
         return False
-    return not any(isinstance(node, loops.Allocate) and node.buffer.shape for node in loops.walk(*kernel.body))
+    nodes = loops.walk(*kernel.body)
+    return not any(isinstance(x, loops.Later) or (isinstance(x, loops.Allocate) and x.buffer.shape) for x in nodes)
 
 
 def opened_params(kernel: Kernel) -> dict[Any, bool]:
@@ -50,6 +52,20 @@ class Opener:
     def __init__(self, out: FunctionText, outer: Opener | None = None) -> None:
         self._out, self._copies = out, list[tuple[str, str]]()
         self._known: dict[tuple[str, bool], str] = dict(outer._known) if outer else {}
+        self._awaited: set[str] = set(outer._awaited) if outer else set()
+
+    def await_value(self, object: str, site: str) -> None:
+        if object not in self._awaited:
+            self._awaited.add(object)
+            self._out.do(f"call void @await(ptr %context, i32 {site}, i64 {object})")
+
+    def as_tensor(self, scalar: str, dtype: str, site: str) -> str:
+        """Of a float that is an object."""
+        tensor = self._out.value(
+            f"call i64 @as_tensor(ptr %context, i32 {site}, i64 {scalar}, i64 {DTYPES.index(dtype)})"
+        )
+        self._copies.append((tensor, scalar))
+        return tensor
 
     def arguments(self, tensor: str, rank: int, is_flat: bool, site: str) -> str:
         if (tensor, is_flat) not in self._known:

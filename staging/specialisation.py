@@ -18,6 +18,7 @@ from ..vm.boundary.tensor_arguments import MisfitError
 from ..vm.bytecode.layouts import Kind
 from ..vm.executable import EXECUTORS
 from ..vm.executors.native import NativeExecutor
+from ..vm.runtime.fields import Field
 from ..vm.runtime.words import word_at, write_words
 from ..vm.values import Record
 from .changes import Target, Watcher, apply_changes
@@ -119,7 +120,8 @@ class Specialisation:
                 result, changes = result
             return result
         finally:
-            if self._is_in_two_steps:
+            # A batch that was interrupted has left results that are only partly there.
+            if self._is_in_two_steps and not crossing.context.words[Field.IS_RUNNING_WAITING]:
                 write_words(frame + 8, [register])
                 self._executor.invoke(crossing, "changes")
                 changes = crossing.receive(self._changes, frame)  # type: ignore[arg-type]

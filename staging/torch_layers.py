@@ -60,7 +60,13 @@ class _Leaves:
 
     def counterparts(self, other: Any) -> Iterator[Any]:
         """In a value of the same structure. Below a None there is None."""
-        found, parts = [other], cache(lambda place: _parts(found[place]))
+        found = [other]
+
+        @cache
+        def parts(place: int) -> Sequence[Any]:
+            """A module gives a `List` for a list."""
+            return list(found[place]) if isinstance(self._nodes[place][0], list) else _parts(found[place])
+
         for _, whole, at in self._nodes[1:]:
             found.append(None if found[whole] is None else parts(whole)[at])
         return (found[place] for place in self._places)

@@ -135,7 +135,7 @@ def packed(atoms: Sequence[Expr]) -> Var:
 
 def bundled(atoms: Sequence[Expr]) -> Expr:
     """One needs no tuple, and neither do the fields of one, which keeps a tail call one."""
-    whole, _ = here().parts.get(atoms[0], (None, 0)) if atoms else (None, 0)
+    whole, _ = here().parts.get(atoms[0], (None, 0)) if len(atoms) > 1 else (None, 0)
     if whole and [here().parts.get(atom) for atom in atoms] == [(whole, at) for at in range(len(whole.type.parts))]:
         return whole
     return atoms[0] if len(atoms) == 1 else packed(atoms)

@@ -63,6 +63,9 @@ class PackedDense(Operator):
         width = strip_width(strips.dtype)
         return View(strips, (self.units, strips.shape[1]), lambda at: (at[0] // width, at[1], at[0] % width))
 
+    def for_rows(self, *ranks: int) -> tuple[int, Operator]:
+        return 0, self
+
     def infer(self, x: Operand, strips: Operand) -> TensorSpec:
         _require_strips(x, strips, 3, self.units)
         return Dense().infer(x, self._weight(strips))

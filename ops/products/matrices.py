@@ -12,7 +12,7 @@ from ...ir.dtypes import FLOATS, INDEX, NUMBERS, working_dtype
 from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, room_of
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, equal, product
+from ...ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, const, equal, product
 from ..attributes import BoxedInt, DType
 from ..derivatives import RowProducts, Term, call
 from ..registry import operator
@@ -124,6 +124,11 @@ class MatrixProduct(Operator):
     @property
     def transposes(self) -> tuple[bool, bool]:
         raise NotImplementedError
+
+    def for_rows(self, *ranks: int) -> tuple[int, Operator] | None:
+        if ranks[:2] == (2, 1) and self.transposes == (False, False):
+            return 1, Dense()
+        return (0, self) if ranks[1] == 2 and not self.transposes[0] and ranks[2:] in ((), (1,)) else None
 
     def product_shape(self, a: Operand, b: Operand) -> Shape:
         left, right = _swapped(a.shape, self.transposes[0]), _swapped(b.shape, self.transposes[1])
@@ -383,3 +388,19 @@ class Outer(Operator):
 
     def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
         return call("relax.matmul", gradient, b), call("relax.matmul", a, gradient)
+
+
+@operator(relay="vm.may_wait", relax="vm.may_wait")
+class MayWait(Operator):
+    """Made by the compiler: whether the product of these should wait for a batch. Only `vm` ever says so."""
+
+    least_bytes: int  # of the weight
+
+    def infer(self, rows: Operand, weight: Operand) -> TensorSpec:
+        return TensorSpec((), "bool")
+
+    def reference(self, rows: Array, weight: Array) -> Array:
+        return np.array(False)
+
+    def element(self, at: Index, rows: Operand, weight: Operand) -> Scalar:
+        return const(False, "bool")

@@ -45,7 +45,7 @@ def with_gradient(
         raise CompileError(f"@{name} is generic, so it has no one gradient", function.span, "annotate its parameters")
     additions = Additions(simplified, function.span, [*module.functions, new_name])
     forward = Forward(additions)
-    forward.activity.spread(function, params, results)
+    forward.activate(function, params, results)
     entry = _Entry(forward).function(name, params, results)
     forward.write_functions()
     added = drop_dead_code(used_by([new_name], additions.module.with_functions({new_name: entry})))

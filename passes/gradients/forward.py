@@ -13,8 +13,8 @@ from ...ir import expr
 from ...ir.expr import Binding, Block, Expr, Function, Global, Var, constant
 from ...ir.traversal import map_children
 from ...ir.types import TupleType
-from ...ops.derivatives import call
-from .activity import Activity
+from ...ops.derivatives import call, is_flat
+from ..machinery.flows import Flows, Leaf
 from .code import Code, term, type_of
 from .dual_types import DualTypes, is_real
 from .steps import Run, Tracked
@@ -30,9 +30,16 @@ class Forward:
         self.additions, self.functions = additions, additions.module.functions
         self.totals, self.tape = Totals(additions), Tape(additions)
         self.types = DualTypes(additions, self.totals)
-        self.activity = Activity(additions.module, self.types.carries)
+        self.active: set[Leaf] = set()
         self._names: dict[str, str] = {}
         self._waiting: list[str] = []
+
+    def activate(self, function: Function, params: Sequence[int], results: Sequence[tuple[int, ...]]) -> None:
+        """A float is *active* if it varies with these parameters, and the result at one of these paths with it."""
+        flows = Flows(self.additions.module, self.types.carries, lambda each: type(each.operator).pullback is is_flat)
+        sinks = [leaf for leaf in flows.leaves(function) if any(leaf[1][: len(path)] == path for path in results)]
+        sources = [leaf for at in params for leaf in flows.leaves(function.params[at])]
+        self.active = flows.after(sources) & flows.before(sinks)
 
     def name_for(self, name: str) -> str | None:
         """None if the function serves as it is. No derivative passes through one whose type has no floats."""
@@ -98,7 +105,7 @@ class _Copier:
     def _opened(self, var: Var, dual: Any, type: Any = None, path: tuple[int, ...] = ()) -> Any:
         if is_real(type := type or var.type):
             atom, total = self._out.fields(dual)
-            return Tracked(atom, self._forward.activity.is_active(var, path), total, whole=dual)
+            return Tracked(atom, (var, path) in self._forward.active, total, whole=dual)
         if not isinstance(type, TupleType):
             return dual
         pairs = enumerate(zip(self._out.fields(dual), type.fields, strict=True))
@@ -218,7 +225,7 @@ class _Copier:
             )
 
         def tracked(atom: Var, *path: int) -> Any:
-            return Tracked(atom, self._forward.activity.is_active(var, path)) if is_real(atom.type) else atom
+            return Tracked(atom, (var, path) in self._forward.active) if is_real(atom.type) else atom
 
         self._run = self._run or Run(self._out.gap(), self._forward.totals)
         operands = [plain(self._value(arg)) for arg in apply.args]
@@ -248,7 +255,7 @@ class _Copier:
             if self._run and self._run.has_exported:
                 self._end_run()
             if is_real(type.content):
-                return Tracked(out.read(first), self._forward.activity.is_active(var), out.read(second))
+                return Tracked(out.read(first), (var, ()) in self._forward.active, out.read(second))
             return self._opened(var, out.read(first))
         if is_real(type.content):
             out.write(first, (tensor := self._value(value.value)).atom)

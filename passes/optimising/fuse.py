@@ -7,6 +7,8 @@ its work, nor changes which fault a run meets first, nor moves it past a write t
 - the group's one anchor, if it `writes_once` and only pointwise operators follow it. They are applied in its store.
 
 What later groups read too becomes a further result, if the group's last loop passes over it anyway.
+
+A group whose product may join a batch gets a second version, in which that product is a kernel marked `Batched`.
 """
 
 from __future__ import annotations
@@ -27,6 +29,7 @@ from ...ir.expr import (
     Expr,
     Function,
     Global,
+    If,
     Projection,
     Tuple,
     Var,
@@ -34,13 +37,14 @@ from ...ir.expr import (
 from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.traversal import FreeVariables, children, map_blocks
-from ...ir.types import TensorType, TupleType
+from ...ir.types import BOOL, TensorType, TupleType
 from ...ops.application import can_fail_on_an_element, needs_python
 from ...ops.sizes import split_axes
 from ..machinery.aliases import Aliases
 from ..machinery.dedup import fresh_copy
 from ..machinery.effects import Effects
 from ..machinery.forms import LOWERED, Form, compiler_pass
+from .batching import batched_products
 
 _MAX_GROUP = 48  # operators; LLVM's time on one loop grows faster than its length
 _MAX_COPIES = 8  # of an operator's code in one kernel
@@ -108,12 +112,14 @@ class _Fusion:
         self.primitives: dict[str, Function] = {}
         self._module, self._effects, self._free = module, Effects(module), FreeVariables()
         self._names, self._aliases = module.name_supply(), Aliases(module)
+        self._batched = batched_products(module)
 
     def rewrite(self, block: Block) -> Block:
-        if sum(isinstance(binding.value, Apply) for binding in block.bindings) < 2:
+        has_batches = any(binding.var in self._batched for binding in block.bindings)
+        if not has_batches and sum(isinstance(binding.value, Apply) for binding in block.bindings) < 2:
             return block
         groups = self._groups(block)
-        if all(len(group.members) == 1 for group in groups):
+        if not has_batches and all(len(group.members) == 1 for group in groups):
             return block
         return replace(block, bindings=pvector([each for group in groups[::-1] for each in self._as_bindings(group)]))
 
@@ -213,22 +219,31 @@ class _Fusion:
 
     def _as_bindings(self, group: _Group) -> list[Binding]:
         members = [binding for unit in reversed(group.members) for binding in unit.bindings]
-        if len(group.members) == 1:
+        product = next((binding for binding in members if binding.var in self._batched), None)
+        if len(group.members) == 1 and not product:
             return members
         last, results, span = group.members[0].binding, group.results, group.members[0].binding.span
         whole = results[0]
         if results != [members[-1].var]:
             whole = Var("", TupleType(tuple(var.type for var in results)), span=span)
             members.append(replace(last, var=whole, value=Tuple(pvector(results), span=span)))
-        call = replace(last, var=whole, value=self._call_of(Block(pvector(members), whole, span=span), whole))
+        body = Block(pvector(members), whole, span=span)
+        call = replace(last, var=whole, value=self._call_of(body, whole))
         fields = [replace(last, var=var, value=Projection(whole, i, span=span)) for i, var in enumerate(results)]
-        return [call] if whole is results[0] else [call, *fields]
+        return [*(self._with_batch(call, body, product) if product else [call]), *fields * (whole is not results[0])]
 
-    def _call_of(self, body: Block, result: Var) -> Call:
+    def _with_batch(self, call: Binding, body: Block, product: Binding) -> list[Binding]:
+        alone = self._call_of(Block(pvector([product]), product.var, span=product.span), product.var, Batched=1)
+        apart = [replace(each, value=alone) if each is product else each for each in body.bindings]
+        waiting, at_once = [fresh_copy(replace(body, bindings=pvector(each))) for each in (apart, [call])]
+        test = Binding(Var("", BOOL, span=product.span), self._batched[product.var], span=product.span)
+        return [test, replace(call, value=If(test.var, self.rewrite(waiting), at_once, span=product.span))]
+
+    def _call_of(self, body: Block, result: Var, **marks: int) -> Call:
         inputs = self._free.of(body)
         operators = [each.value.operator.name for each in body.bindings if isinstance(each.value, Apply)]
         name = self._names.fresh("_".join(["fused", *operators[:4]]).replace(".", "_"))
-        attrs = pmap({"Primitive": 1})
+        attrs = pmap({"Primitive": 1, **marks})
         function = self._module.as_helper(Function(pvector(inputs), body, result.type, attrs=attrs, span=body.span))
         self.primitives[name] = fresh_copy(function)
         return Call(Global(name), pvector(inputs), span=body.span)

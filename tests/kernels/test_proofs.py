@@ -7,7 +7,7 @@ import pytest
 from batonvm.frontend.relax.kernel_printer import kernel_lines
 from batonvm.ir import loops
 from batonvm.kernels import jit
-from batonvm.kernels.codegen import write_kernel
+from batonvm.kernels.codegen import scheduled, write_kernel
 from batonvm.vm.bytecode.program import Program
 from batonvm.vm.llvm.native_module import NativeModule
 from hypothesis import given, settings
@@ -89,7 +89,7 @@ def test_an_elementwise_loop_is_vectorised_without_checks_or_zeroing(size, store
                 {store}""")
     )
     native = NativeModule(Program(layouts=None))
-    write_kernel(native.text, "kernel0", kernel, native.message_number)
+    write_kernel(native.text, "kernel0", scheduled(kernel), native.message_number)
     unit = native.units()[0]
     text = str(jit.optimised(unit._replace(text=unit.text.replace("define internal {", "define {"))))
     assert " x float>" in text

@@ -12,7 +12,7 @@ from batonvm.ir.loop_builder import building, grid
 from batonvm.ir.module import Module
 from batonvm.ir.scalar import as_scalar, const
 from batonvm.kernels.abi import TensorWord
-from batonvm.kernels.codegen import write_kernel
+from batonvm.kernels.codegen import scheduled, write_kernel
 from batonvm.kernels.interpreter import KernelError, run_kernel
 from batonvm.kernels.llvm import FunctionText
 from batonvm.kernels.user import Passing, UserRecipe, lower_user_kernel
@@ -67,7 +67,7 @@ class Compiled:
         program = Program(Layouts(Module()), sites=[None, *kernel.places])
         native = NativeModule(program)
         native.kernels.append(loops.Kernel(plain.name, plain.params, body, plain.results))
-        write_kernel(native.text, "kernel0", native.kernels[0], native.message_number, check_bounds=True)
+        write_kernel(native.text, "kernel0", scheduled(native.kernels[0]), native.message_number, check_bounds=True)
         out = FunctionText(native.text)
         reps = ["int64" if isinstance(param, loops.Buffer) else param.dtype for param in plain.params]
         for position, result in enumerate(native.call_kernel(out, 0, "0", load_words(out, "%frame", reps))):

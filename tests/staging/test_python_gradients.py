@@ -180,7 +180,7 @@ def test_a_whole_training_loop_compiles():
     params, x = {"w": np.zeros(4), "b": 0.0}, random.normal(size=(30, 4))
     loss, slopes = train(params, x, x @ VECTOR + 3)
     assert loss < 1e-20
-    assert_same([params, slopes], [{"w": VECTOR, "b": np.float64(3)}, {"w": np.zeros(4), "b": np.float64(0)}])
+    assert_same([params, slopes], [{"w": VECTOR, "b": 3.0}, {"w": np.zeros(4), "b": 0.0}])
 
 
 def test_a_gradient_lowers_to_a_module_that_prints_and_saves(tmp_path):

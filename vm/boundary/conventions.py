@@ -79,6 +79,8 @@ class Conventions:
         ours, theirs = self.layouts, maker.layouts
         if (self.module.is_relax, ours.stored_scalars) != (maker.module.is_relax, theirs.stored_scalars):
             return False
+        if any(TensorType((), dtype) in types for dtype in theirs.waiting_scalars - ours.waiting_scalars):
+            return False
         return all(ours.header_of(*head) == theirs.of(*head).header for head in heads)
 
     def _trusts_sizes(self, maker: Conventions, types: Collection[Type]) -> bool:

@@ -24,17 +24,16 @@ from ...passes.machinery.aliases import Aliases
 from ...passes.type_rules.kernel_calls import in_kernel_order
 from . import instructions as op
 from .instructions import Code, Instruction, Reg
-from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kernel_rep, pack_of, packed_reps, rep_of
+from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kernel_rep, packed_reps, rep_of
 from .moves import with_early_moves
 from .outlines import head_of
 from .program import Origin, Program, Routine
 from .python_callers import python_callers
 from .recipes import kernel_call
 from .references import with_lent_contents, with_updates_in_place
+from .representations import Representations, kernel_reps
 from .reuse import with_reuse
 from .variants import with_variants
-
-_PACKED_LENGTHS = range(2, 33)
 
 
 def generate(module: Module, entries: Sequence[str], keeps_references: bool = False) -> Program:
@@ -48,8 +47,10 @@ class _Generator:
         self.module, self.free, self.aliases = module, FreeVariables(), Aliases(module)
         functions = {name: f for name, f in reachable(entries, module.functions).items() if not f.is_primitive}
         self.numbers = {name: number for number, name in enumerate(functions)}
-        self.results = _result_reps(functions, module, entries)
+        self.reps = Representations(module)
+        self.results = _result_reps(functions, self.reps, entries)
         self.program = Program(Layouts(module), entries={name: self.numbers[name] for name in entries})
+        self.program.layouts.waiting_scalars = self.reps.waiting_scalars
         self._positions: dict[Hashable, int] = {}  # of kernels and of constants
         self._closures: list[Routine] = []
         routines = [_Writer(self, self.results[name]).function(name, f) for name, f in functions.items()]
@@ -84,7 +85,7 @@ class _Generator:
 
     def closure(self, function: Function, captured: list[Var]) -> Layout:
         code = ClosureCode(len(self.numbers) + len(self._closures), len(function.params))
-        layout = self.program.layouts.add(code, tuple(rep_of(var.type, self.module) for var in captured))
+        layout = self.program.layouts.add(code, tuple(map(self.reps.of, captured)))
         self._closures.append(_Writer(self, OBJECT).closure(function, layout, captured))
         return layout
 
@@ -93,22 +94,12 @@ def _tail_callees(block: Block) -> list[Expr]:
     return [value.callee for value in expr.tail_values(block) if isinstance(value, expr.Call)]
 
 
-def _result_rep(type: Type, module: Module) -> Rep:
-    """For one that is only taken apart."""
-    is_packed = isinstance(type, TupleType) and len(type.fields) in _PACKED_LENGTHS and not type.variables
-    return (
-        pack_of([rep_of(field, module) for field in type.parts])
-        if is_packed and not module.is_relax
-        else rep_of(type, module)
-    )
-
-
-def _result_reps(functions: dict[str, Function], module: Module, entries: Sequence[str]) -> dict[str, Rep]:
+def _result_reps(functions: dict[str, Function], given: Representations, entries: Sequence[str]) -> dict[str, Rep]:
     """A function that tail-calls one that returns an object must return an object too, even for a scalar.
 
     The other way round it calls, boxes and returns. That cannot pile up, as the callee never tail-calls back.
     """
-    reps = {name: (rep_of if name in entries else _result_rep)(f.result_type, module) for name, f in functions.items()}
+    reps = {name: (given.of if name in entries else given.packed)(f) for name, f in functions.items()}
     tail_callers: defaultdict[str | None, list[str]] = defaultdict(list)
     for name, function in functions.items():
         for callee in _tail_callees(function.body):
@@ -175,7 +166,7 @@ class _Writer:
     # Registers
 
     def _rep(self, var: Var) -> Rep:
-        return rep_of(var.type, self._module)
+        return self._generator.reps.of(var)
 
     def _new(self, rep: Rep) -> Reg:
         self._origins[len(self._reps)] = Origin("", self._place)
@@ -198,7 +189,11 @@ class _Writer:
     def _as(self, reg: Reg, rep: Rep) -> Reg:
         if self._reps[reg] == rep:
             return reg
-        return self._define(rep, op.Box, reg, self._site()) if rep == OBJECT else self._define(rep, op.Unbox, reg)
+        if rep == OBJECT:
+            return self._define(rep, op.Box, reg, self._site())
+        if rep in self._layouts.waiting_scalars:
+            self._code.append(op.Await((reg,), self._site()))
+        return self._define(rep, op.Unbox, reg)
 
     def _atom(self, atom: Expr) -> Reg:
         if isinstance(atom, expr.Text):
@@ -221,12 +216,10 @@ class _Writer:
         return self._define(layout.reps[index], op.GetField, obj, layout, index)
 
     def _tuple_field(self, whole: Expr, index: int) -> Reg:
-        type = self._module.type_of(whole)
-        types = held_types(type) or ()
         if whole in self._fields:
-            return self._as(self._fields[whole][index], rep_of(types[index], self._module))
-        field = self._field(self._registers[whole], self._layouts.of(head_of(type), len(types)), index)
-        return self._as(field, rep_of(types[index], self._module))
+            return self._fields[whole][index]
+        type = self._module.type_of(whole)
+        return self._field(self._registers[whole], self._layouts.of(head_of(type), len(held_types(type) or ())), index)
 
     def _make(self, rep: Rep, layout: Layout, fields: Sequence[Reg]) -> Reg:
         converted = tuple([self._as(reg, wanted) for reg, wanted in zip(fields, layout.reps, strict=True)])
@@ -235,7 +228,7 @@ class _Writer:
     def _tuple(self, var: Var, fields: list[Reg]) -> Reg | None:
         if var in self._needed_whole:
             return self._make(OBJECT, self._layouts.of(head_of(var.type), len(fields)), fields)
-        reps = [rep_of(type, self._module) for type in held_types(var.type) or ()]
+        reps = self._generator.reps.of_fields(var)
         self._fields[var] = [self._as(reg, rep) for reg, rep in zip(fields, reps, strict=True)]
         return None
 
@@ -299,16 +292,19 @@ class _Writer:
                 return self._tuple(var, self._sizes(value))
             case expr.PrimValue():
                 return self._tuple(var, [self._atom(value.as_constant())])
+            case expr.Apply(operator, args) if operator.name == "vm.may_wait":
+                return self._may_wait(args, **operator.attributes)
             case expr.Apply():
                 return self._kernel(var, [binding], {})
             case expr.Call(Global(name), args) if (primitive := self._module.functions[name]).is_primitive:
-                return self._kernel(var, list(primitive.body.bindings), dict(zip(primitive.params, args, strict=True)))
+                arguments = dict(zip(primitive.params, args, strict=True))
+                return self._kernel(var, list(primitive.body.bindings), arguments, "Batched" in primitive.attrs)
             case expr.Call(callee):
                 return self._call(value, self._new(self._callee_rep(callee) or OBJECT))
             case expr.If() | expr.Match():
                 return self._branch(
                     value,
-                    self._new(self._rep(var) if var in self._needed_whole else _result_rep(var.type, self._module)),
+                    self._new(self._rep(var) if var in self._needed_whole else self._generator.reps.packed(var)),
                 )
             case expr.Tuple(fields):
                 return self._tuple(var, [self._atom(field) for field in fields])
@@ -331,14 +327,24 @@ class _Writer:
                 return self._tuple(var, [])
         return self._atom(value)
 
-    def _kernel(self, var: Var, bindings: list[Binding], arguments: dict[Any, Expr]) -> Reg | None:
+    def _may_wait(self, args: Sequence[Expr], least_bytes: int) -> Reg:
+        if not all(self._module.type_of(arg).sizes for arg in args):
+            return self._define("bool", op.LoadScalar, np.array(False))
+        return self._define("bool", op.MayWait, *self._atoms(args, [OBJECT, OBJECT]), least_bytes)
+
+    def _kernel(self, var: Var, bindings: list[Binding], arguments: dict[Any, Expr], joins: bool = False) -> Reg | None:
+        """A product may be one that `joins` a batch."""
         call = kernel_call(var, bindings, arguments, self._module, self._generator.aliases)
+        recipe = self._generator.reps.with_waiting(call, var, self._generator.kernel if joins else None)
         args = [self._atom(atom) if index is None else self._tuple_field(atom, index) for atom, index in call.inputs]
-        dsts = self._launch(call.recipe, list(map(self._as, args, map(kernel_rep, call.recipe.inputs))), call.spans)
+        taken, given = kernel_reps(recipe)
+        dsts = self._launch(recipe, list(map(self._as, args, taken)), given, call.spans)
         return dsts[0] if held_types(var.type) is None else self._tuple(var, dsts)
 
-    def _launch(self, recipe: Recipe | UserRecipe, args: list[Reg], spans: Sequence[Span | None]) -> list[Reg]:
-        dsts = [self._new(kernel_rep(type)) for type in recipe.results]
+    def _launch(
+        self, recipe: Recipe | UserRecipe, args: list[Reg], results: Iterable[Rep], spans: Sequence[Span | None]
+    ) -> list[Reg]:
+        dsts = list(map(self._new, results))
         site = self._generator.site(*spans)
         self._code.append(op.CallKernel(tuple(dsts), self._generator.kernel(recipe), tuple(args), site))
         return dsts
@@ -355,7 +361,9 @@ class _Writer:
             words += [self._as(size, INDEX) for size in self._all_fields(shape)]
         words += self._atoms(call.sizes, [kernel_rep(self._module.type_of(size)) for size in call.sizes])
         recipe = UserRecipe(kernel, (*passing, *[Passing.READ] * len(call.sizes)))
-        new = iter(self._launch(recipe, words, [self._place, *kernel.places]))
+        if self._generator.reps.has_batches:
+            self._code.append(op.Await(tuple([reg for reg in words if self._reps[reg] == OBJECT]), self._site()))
+        new = iter(self._launch(recipe, words, map(kernel_rep, recipe.results), [self._place, *kernel.places]))
         results = [next(new) if index < 0 else args[index] for index in call.inplace]
         return results[0] if len(results) == 1 else self._tuple(var, results)
 

@@ -179,6 +179,24 @@ class CallKernel(Instruction):
 
 
 @instruction
+class MayWait(Instruction):
+    """dst := whether the product of these tensors should wait for a batch"""
+
+    dst: Annotated[Reg, Role.DEFINES]
+    rows: Annotated[Reg, Role.BORROWS]
+    weight: Annotated[Reg, Role.BORROWS]
+    least_bytes: int
+
+
+@instruction
+class Await(Instruction):
+    """Run the kernels that wait for a batch, if one of them is still to give one of these values"""
+
+    objs: Annotated[Regs, Role.BORROWS]
+    site: int
+
+
+@instruction
 class CallHost(Instruction):
     """dst := what Python gives for these objects: a registered function, or an operator that is compiled only now"""
 

@@ -145,6 +145,7 @@ class Layouts:
             self.add(dtype, (dtype,))
         # A kernel may overwrite such a scalar, so as an object it is a tensor with a header.
         self.stored_scalars = frozenset(dtype for dtype, rank in module.overwritten if rank == 0)
+        self.waiting_scalars = frozenset[str]()  # such a float may be boxed, or be a tensor that waits for a batch
         for fields in range(_COMMON_TUPLES):
             self.of(Kind.TUPLE, fields)
         if module.is_relax:  # a cast must know every layout that can pass it
@@ -154,9 +155,11 @@ class Layouts:
             self.add(constructor, tuple(rep_of(field, module) for field in constructor.fields))
 
     @classmethod
-    def restored(cls, all: list[Layout], stored_scalars: frozenset[str]) -> Layouts:
+    def restored(
+        cls, all: list[Layout], stored_scalars: frozenset[str], waiting_scalars: frozenset[str] = frozenset()
+    ) -> Layouts:
         layouts = cls(Module())
-        layouts.all, layouts.stored_scalars = all, stored_scalars
+        layouts.all, layouts.stored_scalars, layouts.waiting_scalars = all, stored_scalars, waiting_scalars
         layouts._by_key = {(layout.head, len(layout.reps)): layout for layout in all}
         return layouts
 

@@ -76,6 +76,10 @@ class Program:
         """The instructions that may ask something of Python. The machine code knows them by number."""
         return [each for each in self.instructions() if isinstance(each, CallHost | Expect | Mark)]
 
+    @property
+    def has_batches(self) -> bool:
+        return any(isinstance(recipe, Recipe) and recipe.waiting for recipe in self.kernels)
+
     def closure_routines(self) -> list[int]:
         return [layout.head.function for layout in self.layouts.all if isinstance(layout.head, ClosureCode)]
 

@@ -15,6 +15,7 @@ from .layouts import Kind
 from .program import Program, Routine
 
 _HORIZON = 64  # instructions in which the uses of what is read are looked for
+_ONLY_READ = op.CallKernel, op.Unbox, op.Await, op.MayWait
 _MAY_WRITE = op.WriteRef, op.Unshare, op.Call, op.CallClosure, op.CallHost, op.If, op.Switch
 
 
@@ -70,7 +71,7 @@ class _Rewriter:
         left = self._uses[read.dst]
         for at, each in enumerate(code[start + 1 : start + _HORIZON], start + 1):
             uses = _read_by(each).count(read.dst)
-            if isinstance(each, _MAY_WRITE) or (uses and not isinstance(each, op.CallKernel | op.Unbox)):
+            if isinstance(each, _MAY_WRITE) or (uses and not isinstance(each, _ONLY_READ)):
                 return None
             if uses and not (left := left - uses):
                 return at

@@ -249,6 +249,13 @@ class Interpretation:
 
     # Kernels
 
+    def _may_wait(self, test: op.MayWait, registers: list[Any]) -> None:
+        _read(registers, (test.rows, test.weight))
+        registers[test.dst] = np.array(False)
+
+    def _await(self, instruction: op.Await, registers: list[Any]) -> None:
+        _read(registers, instruction.objs)
+
     def _call_kernel(self, call: op.CallKernel, registers: list[Any]) -> None:
         context, (arguments, results) = self._context, self._executor.kernel_plans[call.kernel]
         crossing, args = Crossing(self._executor, context, arguments.plans), _read(registers, call.args)

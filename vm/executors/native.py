@@ -16,7 +16,7 @@ from ..faults import add_calls
 from ..llvm.machine_code import MachineCode
 from ..llvm.translate import callable_routines, translate
 from ..runtime.fields import Field
-from ..runtime.library import collector
+from ..runtime.library import batches, collector
 from ..runtime.words import ConstantTable, word_at, words_at, write_words
 from ..values import Closure
 from .compiled import CompiledExecutor
@@ -29,12 +29,13 @@ class NativeExecutor(CompiledExecutor):
         may_cycle = any(isinstance(each, WriteRef) and each.may_cycle for each in program.instructions())
         self.checks_leaks = self._verify and not may_cycle
         self._constants = ConstantTable(program.constants)
+        libraries = (collector().symbols if may_cycle else {}) | (batches().symbols if program.has_batches else {})
         self.native = MachineCode(
             program,
             "vm",
             deep_recursion()(lambda: translate(program)),
             [f"enter{number}" for number in callable_routines(program)],
-            {"constants": self._constants.address, **(collector().symbols if may_cycle else {}), **(imports or {})},
+            {"constants": self._constants.address, **libraries, **(imports or {})},
             self._saved,
         )
         self.requests = program.requests()

@@ -74,7 +74,7 @@ def _compiled(native: NativeModule, object_code: Callable[[Unit], bytes]) -> lis
 def _key(program: Program, purpose: str) -> bytes | None:
     """All but the constants and the places in the source, which the code knows only by number."""
     written = io.BytesIO()
-    layouts = program.layouts.all, sorted(program.layouts.stored_scalars)
+    layouts = program.layouts.all, sorted(program.layouts.stored_scalars), sorted(program.layouts.waiting_scalars)
     try:
         _KeyWriter(written).write((purpose, jit.target(), program.routines, program.entries, program.kernels, layouts))
     except pickle.PicklingError:

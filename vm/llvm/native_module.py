@@ -10,15 +10,16 @@ from ...ir.dtypes import DTYPES, FLOATS, bits
 from ...ir.limits import deep_recursion
 from ...ir.loops import Kernel
 from ...ir.vectors import targeting
-from ...kernels.codegen import passed_type, returned_type, write_kernel
+from ...kernels.codegen import passed_type, returned_type, scheduled, write_kernel
 from ...kernels.jit import vector_unit
 from ...kernels.llvm import FunctionText, ModuleText, Unit, value_type
 from ...kernels.lowering import Recipe, lower
 from ...kernels.operands import Opener, opened_params
 from ...kernels.unit_strides import with_unit_strides
+from ...kernels.waiting import Patience, with_waiting
 from ..bytecode.layouts import Rep, packed_reps
 from ..bytecode.program import Program
-from ..runtime.library import runtime
+from ..runtime.library import batches, runtime, template
 
 
 def rep_type(rep: Rep) -> str:
@@ -52,18 +53,26 @@ def store_word(out: FunctionText, pointer: str, index: int, value: str, rep: Rep
 class NativeModule:
     """Starts with the program's kernels, as `@kernel0` and so on. An executor adds its own functions."""
 
-    def __init__(self, program: Program, check_bounds: bool = False) -> None:
+    def __init__(self, program: Program, check_bounds: bool = False, has_batches: bool = False) -> None:
         self.text = ModuleText()
         self.messages: dict[str, int] = {}
         self.kernels: list[Kernel] = []
+        self.patience: dict[int, Patience] = {}  # of those that may meet values which wait for a batch
         self._opened = cache(lambda number: opened_params(self.kernels[number]))
         self.checking_kernels: set[int] = set()  # those that can fail
+        if has_batches:
+            self.text.declare(batches().declarations + template("waiting.ll"))
         with deep_recursion(), targeting(vector_unit()):
             for number, recipe in enumerate(program.kernels):
                 progress.now(f"kernel {number + 1} of {len(program.kernels)}")
-                self.kernels.append(kernel := lower(recipe))
-                kernel = with_unit_strides(kernel) if isinstance(recipe, Recipe) else kernel
+                kernel = scheduled(with_unit_strides(lower(recipe)) if isinstance(recipe, Recipe) else lower(recipe))
+                if has_batches and isinstance(recipe, Recipe) and recipe.waiting:
+                    kernel, self.patience[number] = with_waiting(kernel, recipe.waiting)
+                self.kernels.append(kernel)
                 write_kernel(self.text, f"kernel{number}", kernel, partial(self._kernel_message, number), check_bounds)
+
+    def may_wait(self, number: int) -> bool:
+        return number in self.patience and self.patience[number].may_wait
 
     def _kernel_message(self, kernel: int, message: str) -> int:
         self.checking_kernels.add(kernel)
@@ -74,7 +83,11 @@ class NativeModule:
 
     def operands(self, opener: Opener, number: int, site: str, args: Mapping[int, str]) -> list[str]:
         """The text of these arguments of a kernel, by their positions."""
-        params, opened = self.kernels[number].params, self._opened(number)
+        params, opened, args = self.kernels[number].params, self._opened(number), dict(args)
+        _, boxed, awaited = self.patience.get(number, Patience())
+        for at in filter(args.__contains__, awaited):
+            opener.await_value(args[at], site)
+        args |= {at: opener.as_tensor(args[at], params[at].dtype, site) for at in boxed if at in args}
         return [
             opener.arguments(arg, len(param.shape), opened[param], site)  # type: ignore[union-attr]
             if (param := params[at]) in opened

@@ -6,7 +6,7 @@ and with a poll only now and then, it vectorises a loop over elements as it woul
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..bytecode import instructions as op
@@ -24,7 +24,9 @@ class TightLoop(NamedTuple):
     kernels: list[op.CallKernel]
 
 
-def tight_loop(routine: Routine, number: int) -> TightLoop | None:
+def tight_loop(routine: Routine, number: int, may_wait: Callable[[int], bool]) -> TightLoop | None:
+    """`may_wait` tells the kernels that can leave work for later, which may hold or write to any tensor."""
+
     def repeats(instruction: Instruction) -> bool:
         return isinstance(instruction, op.Call) and instruction.function == number and instruction.dst is None
 
@@ -42,6 +44,8 @@ def tight_loop(routine: Routine, number: int) -> TightLoop | None:
         return None
     body = list(within(routine.code, False))
     if not body or any(isinstance(each, _LEAVES_THE_LOOP) and not repeats(each) for each in body):
+        return None
+    if any(isinstance(each, op.CallKernel) and may_wait(each.kernel) for each in body):
         return None
     calls = [each for each in routine.instructions() if isinstance(each, op.Call) and repeats(each)]
     fixed = {reg for reg in range(routine.params) if all(call.args[reg] == reg for call in calls)}

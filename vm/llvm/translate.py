@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import count
 from typing import NamedTuple
 
 from ...base.errors import known_as
@@ -56,13 +55,16 @@ class _Whole(NamedTuple):
 
 def translate(program: Program) -> NativeModule:
     """Exports `enter<N>` for each routine that Python may call. Imports the table `constants`."""
-    native = NativeModule(program)
+    native = NativeModule(program, has_batches=program.has_batches)
     codes = [f"ptr {_code_of(layout)}" for layout in program.layouts.all]
     native.text.tables["closure_code"] = f"[{len(codes)} x ptr]", f"[{', '.join(codes)}]"
     native.text.declare("@constants = external constant i64")
     requests: dict[op.Instruction, int] = {request: number for number, request in enumerate(program.requests())}
     fallible = _fallible_callees(program, native.checking_kernels)
-    loops, has_drop = list(map(tight_loop, program.routines, count())), drops.write_drop(native.text, program)
+    loops, has_drop = (
+        [tight_loop(routine, number, native.may_wait) for number, routine in enumerate(program.routines)],
+        drops.write_drop(native.text, program),
+    )
     whole = _Whole(
         native, program, Conventions(program), fallible, requests, has_drop, loops, _kept_apart(program, loops)
     )
@@ -133,6 +135,8 @@ def _write_entry(whole: _Whole, number: int) -> None:
     args = whole.conventions.passed(out, number, load_words(out, "%frame", reps, first=1), reps)
     result = out.value(f"call {rep_type(routine.result)} @routine{number}({args}) noinline")
     store_word(out, "%frame", 0, result, routine.result)
+    if whole.native.patience:
+        out.do("call void @await_all(ptr %context, i32 -1)")
     out.do("ret void")
     out.finish(f"void @enter{number}(ptr %context, ptr %frame)", routine.name)
 
@@ -179,6 +183,8 @@ class _Translator:
         self._loop = None if self._is_huge or self._holes else loops[number]
         self._done_ahead: set[op.Instruction] = set()
         self._opener = Opener(self._out)  # ahead of the loop
+        calls = [each for each in self._routine.instructions() if isinstance(each, op.CallKernel)]
+        self._sites_that_may_wait = {call.site for call in calls if self._native.may_wait(call.kernel)}
 
     def write(self) -> None:
         out, reps = self._out, self._param_reps
@@ -274,6 +280,10 @@ class _Translator:
 
     def _unbox(self, unbox: op.Unbox) -> None:
         rep, word = self._rep(unbox.dst), self._values[unbox.src]
+        if rep in self._program.layouts.waiting_scalars:
+            word = self._out.value(f"call i64 @bits_of_float(i64 {word})")
+            self._values[unbox.dst] = from_word(self._out, word, rep)
+            return
         if rep in self._program.layouts.stored_scalars:
             bits = self._out.value(f"load i{8 * BYTES[rep]}, ptr {self._data(word)}")
             word = to_word(self._out, bits, as_bits(rep))
@@ -320,7 +330,8 @@ class _Translator:
         )
         others = [out.value(f"icmp ne i64 {holding}, {each}") for each in (Holding.OWN, Holding.GIVEN_UP)]
         with out.when(out.value(f"or i1 {is_shared}, {out.value(f'and i1 {others[0]}, {others[1]}')}")):
-            out.do(f"call void @unshare(ptr %context, i32 {unshare.site}, i64 {self._values[unshare.ref]}) cold")
+            later = "_later" * (unshare.site in self._sites_that_may_wait)
+            out.do(f"call void @unshare{later}(ptr %context, i32 {unshare.site}, i64 {self._values[unshare.ref]}) cold")
 
     def _pack(self, pack: op.Pack) -> None:
         self._values[pack.dst] = packed(self._out, self._rep(pack.dst), [self._values[reg] for reg in pack.fields])
@@ -355,6 +366,8 @@ class _Translator:
 
     def _ask_host(self, request: op.Expect | op.CallHost | op.Mark, args: Sequence[Reg]) -> None:
         self._call_stack.mend()
+        if self._native.patience and not isinstance(request, op.Mark):
+            self._out.do(f"call void @await_all(ptr %context, i32 {request.site})")
         for position, word in enumerate([str(self._requests[request]), *[self._values[arg] for arg in args]]):
             store_word(self._out, "%context", Field.ARGUMENTS + position, word, OBJECT)
         self._out.do(f"call preserve_mostcc void @pause(ptr %context, i32 {request.site}, i32 {Status.WAITING})")
@@ -362,6 +375,15 @@ class _Translator:
     def _call_host(self, call: op.CallHost) -> None:
         self._ask_host(call, call.args)
         self._values[call.dst] = self._word("%context", Field.ARGUMENTS)
+
+    def _may_wait(self, test: op.MayWait) -> None:
+        operands = f"i64 {self._values[test.rows]}, i64 {self._values[test.weight]}, i64 {test.least_bytes}"
+        has_batches = bool(self._native.patience)
+        self._values[test.dst] = self._out.value(f"call i1 @may_wait(ptr %context, {operands})") if has_batches else "0"
+
+    def _await(self, instruction: op.Await) -> None:
+        for reg in instruction.objs if self._native.patience else ():
+            Opener(self._out).await_value(self._values[reg], str(instruction.site))
 
     def _call_kernel(self, call: op.CallKernel) -> None:
         if call.kernel in self._native.checking_kernels:

@@ -18,6 +18,8 @@ CHUNK_BYTES = 1 << 20
 LARGE_PREFIX = 32
 SPARE_BYTES = min(256 << 20, memory.capacity() // 16)
 LOG_CAPACITY = 1 << 16  # marks of the profiler
+MAX_WEIGHTS, WEIGHT_WORDS = 128, 8  # of the products that wait for a batch
+MAX_LEVELS, LEVEL_WORDS = 4096, 4
 _IDLE_TICKS = 40  # starting a thread takes as long as many a call, so the ticker waits for the next one
 _JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
 
@@ -70,11 +72,21 @@ class Field(IntEnum):
     COLLECTOR = 21  # the function that frees cycles of references, once the call has written to one that can be in any
     COLLECTION_BYTES = 22  # the heap's size from which that runs
     SUSPECTS = 23  # a table of those references, in three words
-    FREE_LISTS = 26  # by size in words
+    RUN_WAITING = 26  # the function that runs the kernels which wait for a batch, once the call has had any
+    LEVELS_IN_USE = 27  # by those. 0 if none waits
+    WEIGHTS_IN_USE = 28
+    IS_RUNNING_WAITING = 29
+    HEAP_BEFORE_WAITING = 30
+    EAGER_PRODUCTS = 31  # how many more run at once, since batches have not paid
+    MISSES = 32  # how often in a row they have not
+    BATCH_LOG = 33  # the profiler's table of a `BatchRow` for each site, or 0
+    FREE_LISTS = 34  # by size in words
     FAULT_VALUES = FREE_LISTS + SMALL_BYTES // 8 + 1
     HOST_REGISTERS = FAULT_VALUES + MAX_FAULT_VALUES
     GUEST_REGISTERS = HOST_REGISTERS + _JUMP_BUFFER_WORDS
-    ARGUMENTS = GUEST_REGISTERS + _JUMP_BUFFER_WORDS  # those that a call does not pass in registers
+    WEIGHTS = GUEST_REGISTERS + _JUMP_BUFFER_WORDS
+    LEVELS = WEIGHTS + WEIGHT_WORDS * MAX_WEIGHTS
+    ARGUMENTS = LEVELS + LEVEL_WORDS * (MAX_LEVELS + 1)  # those that a call does not pass in registers
 
 
 class Status(IntEnum):
@@ -87,6 +99,16 @@ class Status(IntEnum):
     WAITING = -5  # for the answer to the request that is in ARGUMENTS
     POLLED = -6  # by a kernel, whose use of the stack the margin covers
     WANTS_MEMORY = -7
+
+
+class BatchRow(IntEnum):
+    """What the profiler learns of one site."""
+
+    BATCHES = 0
+    ROWS = 1
+    MOST_ROWS = 2
+    NEEDS = 3  # how often the waiting kernels had to run, since it needed a value
+    LIMITS = 4  # or since too much was waiting
 
 
 class Row(IntEnum):

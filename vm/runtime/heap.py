@@ -265,7 +265,7 @@ def empty_heap(context: Pointer, kept_chunks: int) -> None:
         free_large(context, word[context, Field.LARGE_RING] + LARGE_PREFIX)
     if word[context, Field.COLLECTOR]:
         free(word[context, Field.SUSPECTS])
-        memset(context + 8 * Field.COLLECTOR, 0, 8 * (Field.FREE_LISTS - Field.COLLECTOR))
+    memset(context + 8 * Field.COLLECTOR, 0, 8 * (Field.FREE_LISTS - Field.COLLECTOR))
     while word[link] and kept_chunks:
         link, kept_chunks = word[link], kept_chunks - 1
     while chunk := word[link]:

@@ -93,3 +93,4 @@ class Runtime(Library):
 
 runtime = once(Runtime)
 collector = once(lambda: Library([".cycles"], base=runtime()))
+batches = once(lambda: Library([".batches"], base=runtime()))

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from ...ir.dtypes import BYTES, DTYPES
 from ...kernels.abi import Holding, TensorWord
-from .dialect import Int32, Pointer, exchange, half, inlined, native, public, word
+from .dialect import Int32, Pointer, call_at, exchange, half, inlined, native, public, quarter, word
 from .fields import SMALL_BYTES, Field
 from .heap import is_tensor
 from .outside import allocate, memcpy, release, retain
 
 _LOG_BYTES = sum((BYTES[dtype].bit_length() - 1) << 2 * number for number, dtype in enumerate(DTYPES))  # two bits each
+CHEAP_COPY_BYTES = 8192
+# The word WAITS has two quarters and a half: the levels of the last writer and of the last user, and how many use it.
+WRITER_LEVEL, USER_LEVEL, USERS = 4 * TensorWord.WAITS, 4 * TensorWord.WAITS + 1, 2 * TensorWord.WAITS + 1
 _APPENDS_BEFORE_ROOM = 2  # so that what is joined only once or twice stays compact
 
 
@@ -64,6 +67,7 @@ def describe_tensor(tensor: int, dtype: int, rank: int, size: int) -> None:
     word[tensor, TensorWord.DATA] = tensor + header_bytes(rank) + _padding(size) & ~_padding(size)
     word[tensor, TensorWord.DTYPE], word[tensor, TensorWord.RANK] = dtype, rank
     word[tensor, TensorWord.HOLDING], word[tensor, TensorWord.GROWTH] = Holding.OWN, 0
+    word[tensor, TensorWord.WAITS] = 0
 
 
 @public
@@ -75,14 +79,28 @@ def new_tensor(context: Pointer, site: Int32, elements: int, rank: int, dtype: i
 
 
 @inlined
-def _owner_of(tensor: int) -> int:
+def owner_of(tensor: int) -> int:
     return word[tensor, TensorWord.OWNER] if word[tensor, TensorWord.HOLDING] >= Holding.VIEW else tensor
+
+
+@inlined
+def level_of_writer(tensor: int) -> int:
+    """Of the last waiting kernel that writes to its data, or 0."""
+    return quarter[owner_of(tensor), WRITER_LEVEL]
+
+
+@native
+def _settle(context: int, site: int, tensor: int, is_updated: int) -> None:
+    """Run the kernels that wait, if its data is not there yet, or if to copy it for an update would cost more."""
+    is_held = is_updated and word[owner_of(tensor), TensorWord.WAITS] and data_bytes(tensor) > CHEAP_COPY_BYTES
+    if is_held or level_of_writer(tensor):
+        call_at(word[context, Field.RUN_WAITING], context, site)
 
 
 @public
 def new_view(context: Pointer, site: Int32, source: int, rank: int) -> int:
     """It refers to the owner of the data, which is never a view itself."""
-    view, owner = allocate(context, site, header_bytes(rank)), _owner_of(source)
+    view, owner = allocate(context, site, header_bytes(rank)), owner_of(source)
     describe_tensor(view, word[source, TensorWord.DTYPE], rank, 0)
     word[view, TensorWord.HOLDING], word[view, TensorWord.OWNER] = Holding.VIEW, owner
     word[view, TensorWord.DATA] = word[owner, TensorWord.DATA]
@@ -93,7 +111,7 @@ def new_view(context: Pointer, site: Int32, source: int, rank: int) -> int:
 @public
 def copy_elements(target: int, target_dims: int, axis: int, source: int) -> None:
     """To the start of data of these sizes, which are those of `source` but perhaps for a longer `axis`."""
-    dims, rank, owner = dims_of(source), word[source, TensorWord.RANK], _owner_of(source)
+    dims, rank, owner = dims_of(source), word[source, TensorWord.RANK], owner_of(source)
     if not (size := data_bytes(source)):
         return
     source_dims = dims if word[source, TensorWord.DATA] else dims_of(owner)
@@ -120,6 +138,7 @@ def _start_of(run: int, axis: int, dims: int, room: int) -> int:
 @native
 def _copy(context: int, site: int, source: int, axis: int, length: int) -> int:
     """A tensor with its own data that starts with `source`, and has this length along `axis` if that is longer."""
+    _settle(context, site, source, False)
     dims, rank = dims_of(source), word[source, TensorWord.RANK]
     elements = product(dims, 0, axis) * length * product(dims, axis + 1, rank) if length else product(dims, 0, rank)
     copy = new_tensor(context, site, elements, rank, word[source, TensorWord.DTYPE])
@@ -139,7 +158,7 @@ def without_gaps(context: Pointer, site: Int32, window: int, allowed_axes: int) 
 @inlined
 def _is_alone(tensor: int) -> int:
     """Whether the reference in hand is the only way to its data, and that is ours."""
-    owner = _owner_of(tensor)
+    owner = owner_of(tensor)
     return half[tensor] == 1 and half[owner] == 1 and word[owner, TensorWord.HOLDING] == Holding.OWN
 
 
@@ -158,6 +177,8 @@ def reused_tensor(context: Pointer, site: Int32, spent: int, dims: Pointer, rank
 @public
 def updated_tensor(context: Pointer, site: Int32, spent: int, source: int) -> int:
     """A tensor that equals `source` and may be written to. It is `source` itself if that is spent and alone."""
+    if spent == source and word[context, Field.LEVELS_IN_USE]:
+        _settle(context, site, source, True)
     if spent != source or not _is_alone(source) or not word[source, TensorWord.DATA]:
         return _copy(context, site, source, 0, 0)
     half[source] = 2
@@ -210,7 +231,7 @@ def _appends_so_far(source: int, axis: int) -> int:
 def writable(context: Pointer, site: Int32, object: int) -> int:
     """A new reference to an object, or a copy if it is a tensor that a kernel may not overwrite."""
     if not object & 1 and is_tensor(object):
-        owner = _owner_of(object)
+        owner = owner_of(object)
         if (
             half[owner] <= 0
             or word[owner, TensorWord.HOLDING] == Holding.READ_ONLY
@@ -224,6 +245,7 @@ def writable(context: Pointer, site: Int32, object: int) -> int:
 @public
 def unshare(context: Pointer, site: Int32, reference: int) -> None:
     """For a tensor that is not plainly alone."""
-    if not _is_alone(tensor := word[reference, 1]) or not word[tensor, TensorWord.DATA]:
+    _settle(context, site, tensor := word[reference, 1], True)
+    if not _is_alone(tensor) or not word[tensor, TensorWord.DATA]:
         word[reference, 1] = _copy(context, site, tensor, 0, 0)
         release(context, tensor)

@@ -22,7 +22,7 @@ from ...ir.module import Module, TypeDefinition
 from ...ir.operator import Operator
 from ...ir.scalar import Choice, Const, Local, Primitive
 from ...ir.user_kernel import UserKernel
-from ...kernels.lowering import Literal, Recipe, Result, Step
+from ...kernels.lowering import Literal, Recipe, Result, Step, Waiting
 from ...kernels.user import Passing, UserRecipe
 from ...ops.registry import RELAX_OPERATORS, RELAY_OPERATORS
 from ..bytecode import layouts
@@ -41,7 +41,7 @@ _GROUPS: dict[str, Iterable[type]] = {
         *[loops.Load, loops.Divisor, loops.InBounds, loops.Overlap, loops.Read, loops.OnVectors],
     ],
     "user_kernel": [UserKernel],
-    "lowering": [Literal, Result, Step, Recipe],
+    "lowering": [Literal, Result, Step, Waiting, Recipe],
     "user": [Passing, UserRecipe],
     "layouts": [layouts.Kind, layouts.ClosureCode, layouts.Primitive, layouts.Text, layouts.Layout],
     "instructions": [Role, Instruction],
@@ -113,7 +113,9 @@ def kinds() -> dict[type, Kind]:
         symbolic.Operation: _record(
             "symbolic.Operation", ["name", "args"], lambda name, args: symbolic.Operation(name, *args)
         ),
-        layouts.Layouts: _record("layouts.Layouts", ["all", "stored_scalars"], layouts.Layouts.restored),
+        layouts.Layouts: _record(
+            "layouts.Layouts", ["all", "stored_scalars", "waiting_scalars"], layouts.Layouts.restored
+        ),
     }
 
 

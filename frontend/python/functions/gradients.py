@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from ..records import as_tuple
 from ..scopes import UnreachableError, apply, bundled_type, emit, fields_of, here, packed, refusal, unbundled
 from ..sources import library_definition
 from ..table import converts, function_for
-from ..values import Value, atoms_of, finish, kind_of, value_in
+from ..values import Parts, Value, atoms_of, finish, kind_of, value_in
 from .arrays import new_array, rank_of, tensor_of
 
 _MAX_ORDER = 6
@@ -88,7 +89,7 @@ def _called(instance: Instance, atoms: Sequence[expr.Expr], positions: Sequence[
 
     def write_stand_in(_: Any, *given: expr.Var) -> None:
         value = emit(expr.Call, Global(instance.name), pvector(given), type=bundled_type(result.types()))
-        finish([value, packed([given[at] for at in params])])
+        finish([packed([value, packed([given[at] for at in params])])])
 
     whole = TupleType((bundled_type(result.types()), TupleType(tuple([types[at] for at in params]))))
     made = here().program.helper(wanted[:3], "gradient", types, whole, write_stand_in)(*atoms)
@@ -114,6 +115,11 @@ def with_gradients(module: Module) -> Module:
             raise CompileError("this gradient leads back to itself, so its order has no limit", span)
         module = with_gradient(run_passes(module, CHECKING), function, name, params, results)
     return module
+
+
+@converts(takes_unions=True)
+def with_keywords(function: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> Parts:
+    return Parts(partial, (function, (), names, values))
 
 
 @converts()

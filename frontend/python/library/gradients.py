@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..functions.gradients import as_loss, as_pair, stopped_number
+from ..functions.gradients import as_loss, as_pair, stopped_number, with_keywords
 from ..functions.objects import fields_with, holds_fields, with_fields
 from ..functions.sequences import is_fixed
 from ..table import implements, outlined
@@ -14,10 +14,9 @@ from ..table import implements, outlined
 
 @implements((object, "loss"))
 def _loss(function: Any, request: Any, names: Any, keywords: Any, *args: Any) -> Any:
-    named = dict(zip(names, keywords)) if names else {}  # noqa: B905
     if request.takes_weights:
-        return _weighted(function(*args[1:], **named), args[0]), None
-    result = function(*args, **named) if names else function(*args)
+        return _weighted(function(*args[1:]), args[0]), None
+    result = with_keywords(function, names, keywords)(*args)
     loss, aux = as_pair(result) if request.has_aux else (result, None)
     return as_loss(loss), aux
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....kernels.abi import Holding, TensorWord
 from ...runtime.containers import CONTENT, LENGTH, look_up, top
 from ...runtime.dialect import call_at, half, inlined, native, public, scratch, word
-from ...runtime.heap import KEPT_REFERENCES, KEPT_SHARED
+from ...runtime.heap import KEPT_REFERENCES, KEPT_SHARED, is_tensor
 from ...runtime.outside import memcpy
 from ...runtime.tensors import copy_elements, data_bytes, dims_of, element_bytes
 from .cpython import (
@@ -301,7 +301,10 @@ def _new_array(descriptor: int, rank: int, dims: int, data: int) -> int:
 @native
 def _scalar(object: int, plan: int) -> int:
     box, bits = word[plan, PlanWord.BOX], scratch(1)
-    word[bits] = object >> 32 if box & 1 else word[object, 1] if box else object
+    if box and not object & 1 and is_tensor(object):  # a float that has waited for a batch
+        word[bits] = word[word[object, TensorWord.DATA]]
+    else:
+        word[bits] = object >> 32 if box & 1 else word[object, 1] if box else object
     if (comes_as := word[plan, PlanWord.COMES_AS]) == ComesAs.INT:
         return PyLong_FromLongLong(word[bits])
     if comes_as > ComesAs.INT:

@@ -1,13 +1,13 @@
-"""Find the *active* floats: those that vary with a differentiated parameter, and on which the result depends.
+"""Which values of a module may be computed from which others.
 
 The answer errs towards yes. It tells the fields of a tuple apart, but not those of a data value, nor the references of
-one type, nor the closures of one arity.
+one type, nor the closures of one arity. A *leaf* is a variable or a function's result, with a path through its tuples.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from itertools import product
 from typing import Any
 
@@ -18,33 +18,38 @@ from ...ir.module import Module
 from ...ir.relations import outline
 from ...ir.traversal import binders_in
 from ...ir.types import TupleType, Type, TypeVar
-from ...ops.derivatives import is_flat
 
+Leaf = tuple[Any, tuple[int, ...]]
 _Place = tuple[Hashable, tuple[int, ...], Type]  # an owner, a path through tuples, and the type there
 
 
-class Activity:
-    def __init__(self, module: Module, carries: Callable[[Type], bool]) -> None:
-        """`carries` tells whether a value of a type may hold a float."""
-        self._module, self._carries = module, carries
-        self._feeds: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
-        self._needs: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
-        self._active: set[Hashable] = set()
+class Flows:
+    def __init__(
+        self,
+        module: Module,
+        carries: Callable[[Type], bool],
+        stops: Callable[[expr.Apply], bool] = lambda _: False,
+        follows_references: bool = True,
+    ) -> None:
+        """Only values of the types that `carries` accepts count."""
+        self._module, self._carries, self._stops, self._follows_references = module, carries, stops, follows_references
+        self.feeds: defaultdict[Leaf, list[Leaf]] = defaultdict(list)
+        self.needs: defaultdict[Leaf, list[Leaf]] = defaultdict(list)
+        self._pools: dict[Hashable, _Place] = {}
         for function in module.functions.values():
             self._block(function.body, _result_of(function))
+        for generic, other in product([x for x in self._pools.values() if x[2].variables], self._pools.values()):
+            self._mix([generic], other)
+            self._mix([other], generic)
 
-    def spread(self, function: Function, params: Sequence[int], results: Sequence[tuple[int, ...]]) -> None:
-        """`results` are paths into the function's result."""
-        sources = [leaf for at in params for leaf in self._leaves(self._place(function.params[at]))]
-        sinks = [
-            leaf for leaf in self._leaves(_result_of(function)) if any(leaf[1][: len(path)] == path for path in results)
-        ]
-        self._active = set(reached(sources, self._feeds.__getitem__)).intersection(
-            reached(sinks, self._needs.__getitem__)
-        )
+    def leaves(self, owner: Expr) -> list[Leaf]:
+        return self._leaves(_result_of(owner) if isinstance(owner, Function) else self._place(owner))
 
-    def is_active(self, var: Var, path: tuple[int, ...] = ()) -> bool:
-        return (var, path) in self._active
+    def after(self, sources: Iterable[Leaf]) -> set[Leaf]:
+        return set(reached(sources, self.feeds.__getitem__))
+
+    def before(self, sinks: Iterable[Leaf]) -> set[Leaf]:
+        return set(reached(sinks, self.needs.__getitem__))
 
     def _place(self, atom: Any) -> _Place:
         if isinstance(atom, Global):
@@ -67,8 +72,8 @@ class Activity:
 
     def _mix(self, sources: Iterable[_Place], target: _Place) -> None:
         for early, late in product([leaf for source in sources for leaf in self._leaves(source)], self._leaves(target)):
-            self._feeds[early].append(late)
-            self._needs[late].append(early)
+            self.feeds[early].append(late)
+            self.needs[late].append(early)
 
     def _block(self, block: Block, target: _Place) -> None:
         for binding in block.bindings:
@@ -77,7 +82,7 @@ class Activity:
 
     def _value(self, value: Expr, target: _Place) -> None:
         match value:
-            case expr.Apply(operator, args) if type(operator).pullback is not is_flat:
+            case expr.Apply(_, args) if not self._stops(value):
                 self._mix(map(self._place, args), target)
             case expr.CallKernel(_, args):
                 self._mix([self._place(args)], target)
@@ -98,16 +103,18 @@ class Activity:
                     self._block(clause.body, target)
             case expr.Call() | Function():
                 self._call(value, target) if isinstance(value, expr.Call) else self._local_function(value, target)
-            case expr.RefNew() | expr.RefRead() | expr.RefWrite():
+            case expr.RefNew() | expr.RefRead() | expr.RefWrite() if self._follows_references:
                 self._reference(value, target)
-            case Var():
+            case expr.MatchCast(operand):
+                self._flow(self._place(operand), target)
+            case Var() | Global():
                 self._flow(self._place(value), target)
 
     def _reference(self, value: Any, target: _Place) -> None:
         if isinstance(value, expr.RefNew):
             return self._mix([self._place(value.value)], target)
         content = value.ref.type.content
-        written = (expr.RefWrite, _without_sizes(content)), (), content
+        written = self._pools.setdefault(key := _without_sizes(content), ((expr.RefWrite, key), (), content))
         if isinstance(value, expr.RefWrite):
             return self._flow(self._place(value.value), written)
         self._flow(written, target)
@@ -135,7 +142,8 @@ class Activity:
 
 
 def _field(place: _Place, at: int) -> _Place:
-    return place[0], (*place[1], at), place[2].parts[at]
+    owner, path, type = place
+    return (owner, (*path, at), type.fields[at]) if isinstance(type, TupleType) else place
 
 
 def _result_of(function: Function) -> _Place:
@@ -147,13 +155,7 @@ def _closure_places(arity: int) -> list[_Place]:
 
 
 def _without_sizes(type: Type) -> Hashable:
-    return (
-        outline(type)
-        if not type.parts
-        else (type.__class__, *map(_without_sizes, type.parts))
-        if not type.variables
-        else None
-    )
+    return (type.__class__, *map(_without_sizes, type.parts)) if type.parts else outline(type)
 
 
 _ANYTHING = TypeVar("A")
