@@ -12,10 +12,12 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, 
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, cast, equal, not_equal, select
 from ..application import tensors_of
+from ..derivatives import Added, Term, call
 from ..indices import unflattened
 from ..registry import operator
 from ..rules import Array, axis_of, replaced
 from ..views import View
+from .gathering import Take
 from .keys import sort_key
 from .sorter import sorter_for
 
@@ -84,6 +86,11 @@ class Distinct(Operator):
                 found.value += 1
             inverse[position] = inverse[first_equal[position]]
             counts[inverse[position]] += 1
+
+    def pullback(self, gradient: Any, result: Any, x: Term) -> tuple[Added]:
+        """An item's gradient goes to its first appearance."""
+        found = result if self.return_index else call(self.relay_name, x, **self.attributes | {"return_index": True})
+        return Take(axis=self.axis, mode="fast").pullback(tensors_of(gradient)[0], found[0], x, found[1])
 
 
 def _sorted_positions(items: Operand) -> Stored:

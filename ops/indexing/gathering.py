@@ -14,7 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal, select
 from ..attributes import BoxedInt
-from ..derivatives import Added, Term, call, counting, number
+from ..derivatives import Added, Term, call, counting, number, zeros
 from ..indices import (
     along_axis,
     as_index,
@@ -68,6 +68,11 @@ def coordinate_terms(indices: Term, axis: int, count: int | None = None) -> list
     """From indices that hold coordinates along this axis."""
     rows = range(indices.dims[axis] if count is None else count)
     return [call("take", indices, number(row), axis=axis).cast(INDEX) for row in rows]
+
+
+def summed_by_source(gradient: Term, sources: Term, count: Any) -> Term:
+    """For each of `count` sources, the total over the elements that name it."""
+    return added_at([sources], gradient).to(zeros([count], gradient.dtype))
 
 
 @operator(relay="take(data, indices, axis=None, batch_dims=0, mode='clip')")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, loop, req
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, as_scalar, cast, const, equal, maximum, minimum, select
 from ..attributes import DType
+from ..derivatives import Term, call, counting, is_flat, number, zeros
 from ..indices import as_index, index_array, size_in, sole_number
 from ..registry import operator
 from ..rules import Array, axis_of, cast_array, common_dim, common_dtype, replaced, require_rank
 from ..usage import Usage, renamed
+from .gathering import summed_by_source
 
 
 def _comparable(position: Dim, value: Scalar) -> tuple[Scalar, Scalar]:
@@ -45,6 +48,12 @@ class _OneHot(Operator):
         axis, dtype = self.axis % len(at), self.dtype or on.dtype
         is_hot = equal(*_comparable(at[axis], indices[replaced(at, axis)]))
         return select(is_hot, cast(on[()], dtype), cast(off[()], dtype))
+
+    def pullback(self, gradient: Term, result: Term, indices: Term, on: Term, off: Term, *depth: Term) -> Any:
+        marks = number(1, "bool"), number(0, "bool")
+        is_hot = call(self.name, indices, *marks, *depth, **self.attributes | {"dtype": "bool"})
+        by_on, by_off = (call("sum", gradient.only_if(each)) for each in (is_hot, call("logical_not", is_hot)))
+        return None, by_on.cast(on.dtype), by_off.cast(off.dtype)
 
 
 @operator(
@@ -100,6 +109,9 @@ class SequenceMask(Operator):
         step, length = _comparable(at[self.axis], lengths[at[1 - self.axis]])
         return select(step >= length, cast(const(self.mask_value, "float64"), x.dtype), x[at])
 
+    def pullback(self, gradient: Term, result: Term, x: Term, lengths: Term) -> tuple[Term]:
+        return (call("sequence_mask", gradient, lengths, axis=self.axis),)
+
 
 def _matrix_sizes(x: TensorSpec) -> tuple[Dim, Dim]:
     require(x.rank >= 2, "the data must hold matrices, but its shape is {}", x.shape)
@@ -129,6 +141,9 @@ class Trilu(Operator):
     def in_relax(self, use: Usage, x: Expr, k: Expr) -> Expr | None:
         return None if use.number(k) is None else use.call("triu" if self.upper else "tril", x, use.number(k))
 
+    def pullback(self, gradient: Term, result: Term, x: Term, k: Term) -> tuple[Term]:
+        return (call("trilu", gradient, k, upper=self.upper),)
+
 
 @operator(relax="tril(x, k: number = 0)")
 class Tril(Trilu):
@@ -144,6 +159,8 @@ class Triu(Trilu):
 
 class _Diagonal(Operator):
     """Ones on diagonal `k`, which is the last operand, and zeros elsewhere."""
+
+    pullback = is_flat
 
     def by_numpy(self, rows: int, columns: int, k: Array, dtype: Any) -> Array:
         return np.eye(rows, columns, int(np.clip(index_array(k), -rows, columns)), dtype)
@@ -225,3 +242,11 @@ class MatrixSetDiag(Operator):
             source = matrix if self.k1 == self.k2 else (*matrix, number)
             with loop(length) as step:
                 out[(*matrix, row + step, column + step)] = diagonals[(*source, padding + step)]
+
+    def pullback(self, gradient: Term, result: Term, x: Term, diagonals: Term) -> tuple[Term, Term]:
+        """The same operator on numbers from 1 shows where each element went."""
+        count = math.prod(diagonals.dims)
+        numbers = (counting(count) + 1).reshaped(diagonals.sizes)
+        sources = call(self.name, zeros(x.sizes, numbers.dtype), numbers, **self.attributes)
+        by_diagonals = summed_by_source(gradient, sources, count + 1).sliced(0, 1, count).reshaped(diagonals.sizes)
+        return call(self.name, gradient, zeros(diagonals.sizes, x.dtype), **self.attributes), by_diagonals

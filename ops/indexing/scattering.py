@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, Literal
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, working_dtype
+from ...ir.dtypes import FLOATS, INDEX, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, loop, require, start_with, when
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, maximum, minimum, negate
 from ..attributes import BoxedInt, Ints
+from ..derivatives import Refused, Term, call, counting, number, zeros
 from ..indices import (
     along_axis,
     as_index,
@@ -24,12 +27,13 @@ from ..indices import (
     require_coordinates_in_bounds,
     require_in_bounds,
     require_indices,
+    size_in,
 )
 from ..registry import operator
 from ..rules import Array, Shape, common_dtype, replaced, require_rank
 from ..shapes.broadcasting import require_stretches
 from ..views import with_last_axis_first
-from .gathering import AdvancedIndex, IndexTensor
+from .gathering import AdvancedIndex, IndexTensor, coordinate_terms, counters, summed_by_source
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _COMBINATIONS = {
@@ -40,6 +44,18 @@ _COMBINATIONS = {
     "min": minimum,
     "max": maximum,
 }
+
+
+def _of_last_writes(read: Term, keys: Sequence[Term], x: Term) -> Term:
+    """What was read at `x[*keys]`, with zeros where a later update has the same target."""
+    rank = max(key.rank for key in keys)
+    if not rank:
+        return read
+    position, sizes = number(0), [*x.dims, 1][: len(keys)]
+    for key, size in zip(keys, sizes, strict=True):
+        position = position * size + key.cast(INDEX) + number(size).only_if(key < 0)
+    is_last = call("is_last_write", position, number(math.prod(sizes)))
+    return read.only_if(is_last.with_axes(range(rank, read.rank)))
 
 
 class _Scattering(Operator):
@@ -93,6 +109,34 @@ class _Scattering(Operator):
         dtype = working_dtype(old.dtype)
         return cast(_COMBINATIONS[self.combination()](cast(old, dtype), cast(new, dtype)), old.dtype)
 
+    def key_terms(self, x: Term, indices: Term) -> list[Term]:
+        """`numpy_key` for a derivative."""
+        raise NotImplementedError
+
+    def gathered(self, x: Term, indices: Term) -> Term:
+        raise NotImplementedError
+
+    def scattered(self, x: Term, indices: Term, updates: Term, combination: str) -> Term:
+        raise NotImplementedError
+
+    def pullback(self, gradient: Term, result: Term, x: Term, indices: Term, updates: Term) -> tuple[Any, ...]:
+        combination, read = self.combination(), self.gathered(gradient, indices)
+        if combination == "add":
+            return gradient, None, read
+        if combination in ("min", "max"):
+            return self._shared_by_ties(gradient, result, x, indices, updates)
+        by_updates = Refused(f'the updates of a scatter by "{combination}" have none')
+        if combination == "update":
+            by_updates = _of_last_writes(read, self.key_terms(x, indices), x)
+        others = updates if combination == "mul" else zeros(updates.sizes, x.dtype)
+        return self.scattered(gradient, indices, others, combination), None, by_updates
+
+    def _shared_by_ties(self, gradient: Term, result: Term, x: Term, indices: Term, updates: Term) -> tuple[Any, ...]:
+        stays, wins, wide = x.equals(result), updates.equals(self.gathered(result, indices)), working_dtype(x.dtype)
+        ties = self.scattered(stays.cast(wide), indices, wins.cast(wide), "add")
+        share = (gradient.cast(wide) / ties).cast(x.dtype)
+        return share.only_if(stays), None, self.gathered(share, indices).only_if(wins)
+
 
 class _ScatteringAlongAxis(_Scattering):
     axis: BoxedInt = 0
@@ -109,6 +153,15 @@ class _ScatteringAlongAxis(_Scattering):
 
     def target(self, at: Index, x: Operand, indices: Operand) -> Index:
         return replaced(at, self.axis % x.rank, from_either_end(indices[at], x.shape[self.axis]))
+
+    def key_terms(self, x: Term, indices: Term) -> list[Term]:
+        return list(replaced(counters(indices.dims, x.rank), self.axis % x.rank, indices))
+
+    def gathered(self, x: Term, indices: Term) -> Term:
+        return call("gather", x, indices, axis=self.axis)
+
+    def scattered(self, x: Term, indices: Term, updates: Term, combination: str) -> Term:
+        return call("scatter_elements", x, indices, updates, axis=self.axis, reduction=combination)
 
 
 @operator(
@@ -165,6 +218,15 @@ class ScatterND(_Scattering):
         outer, inner = at[: indices.rank - 1], at[indices.rank - 1 :]
         return (*coordinates_at(indices, outer, x.shape[: coordinate_count(indices)]), *inner)
 
+    def key_terms(self, x: Term, indices: Term) -> list[Term]:
+        return coordinate_terms(indices, 0) or [zeros(indices.dims[1:], INDEX)]
+
+    def gathered(self, x: Term, indices: Term) -> Term:
+        return call("gather_nd", x, indices)
+
+    def scattered(self, x: Term, indices: Term, updates: Term, combination: str) -> Term:
+        return call("scatter_nd", x, indices, updates, mode=combination)
+
 
 @operator(relax="scatter_nd(data, indices, updates, reduction: mode = 'update')")
 class ScatterByRows(ScatterND):
@@ -178,6 +240,10 @@ class ScatterByRows(ScatterND):
 
     def compute(self, out: Stored, x: Operand, indices: Operand, updates: Operand) -> None:
         super().compute(out, x, with_last_axis_first(indices), updates)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, indices: Term, updates: Term) -> tuple[Any, ...]:
+        columns = call("transpose", indices, axes=[-1, *range(indices.rank - 1)])
+        return super().pullback(gradient, result, x, columns, updates)
 
 
 @operator(relax="index_put(data, indices, values, accumulate=False)")
@@ -205,6 +271,40 @@ class IndexPut(Operator):
         with grid(indexing.infer((x, *keys)).shape) as at:
             target, value = indexing.place(at, x, keys), values.broadcast(at)
             out[target] = cast(cast(out[target], wide) + cast(value, wide), x.dtype) if self.accumulate else value
+
+    def pullback(self, gradient: Term, result: Term, x: Term, keys: Any, values: Term) -> tuple[Term | None, ...]:
+        read = call("relax.index_tensor", gradient, keys)
+        if self.accumulate:
+            return gradient, None, read.summed_to(values)
+        by_values = _of_last_writes(read, keys, x).summed_to(values)
+        return call("relax.index_put", gradient, keys, number(0, x.dtype)), None, by_values
+
+
+@operator(relay="is_last_write")
+class IsLastWrite(Operator):
+    """Whether no later element holds the same position. Each is from 0 up to `size`."""
+
+    def infer(self, positions: Operand, size: Operand) -> TensorSpec:
+        require_indices(positions, "the positions")
+        size_in(size, "the size")
+        return TensorSpec(positions.shape, "bool")
+
+    def reference(self, positions: Array, size: Array) -> Array:
+        backwards = in_bounds(positions, int(size), may_be_negative=False).ravel()[::-1]
+        is_last = np.isin(np.arange(positions.size), np.unique(backwards, return_index=True)[1])
+        return is_last[::-1].reshape(positions.shape).copy()
+
+    def compute(self, out: Stored, positions: Operand, size: Operand) -> None:
+        """Only the marks at the positions are touched, so the time does not grow with `size`."""
+        is_free = allocate([size_in(size, "the size")], "bool")
+        require_in_bounds(positions, is_free.size, may_be_negative=False)
+        with grid(out.shape) as at:
+            is_free[as_index(positions[at])] = True
+        with grid(out.shape) as from_end:
+            at = [length - 1 - index for length, index in zip(out.shape, from_end, strict=True)]
+            position = as_index(positions[at])
+            out[at] = is_free[position]
+            is_free[position] = False
 
 
 @operator(relay="sparse_to_dense(sparse_indices, output_shape, sparse_values, default_value)")
@@ -238,6 +338,13 @@ class SparseToDense(Operator):
             target = [as_index(indices[(row, axis)[: indices.rank]]) for axis in range(out.rank)]
             with when(all_of((index >= 0) & (index < size) for index, size in zip(target, out.shape, strict=True))):
                 out[target] = values[(row,)[: values.rank]]
+
+    def pullback(self, gradient: Term, result: Term, indices: Term, values: Term, default: Term) -> tuple[Any, ...]:
+        """The same operator on numbers from 1 shows where each value went."""
+        count = math.prod(values.dims)
+        sources = call(self.name, indices, (counting(count) + 1).reshaped(values.sizes), number(0), **self.attributes)
+        totals = summed_by_source(gradient, sources, count + 1)
+        return None, totals.sliced(0, 1, count).reshaped(values.sizes), call("py.item", totals, [number(0)])
 
 
 @operator(relay="invert_permutation(data)")

@@ -14,6 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, is_o
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, select
 from ..attributes import DType
+from ..derivatives import is_flat
 from ..indices import as_index, index_array, require_countable, require_indices
 from ..reductions.reduction import REDUCING, OverAxes
 from ..registry import operator
@@ -141,6 +142,7 @@ class SearchSorted(Operator):
 
     right: bool = False
     dtype: DType = "int32"
+    pullback = is_flat
 
     def infer(self, sequence: Operand, values: Operand) -> TensorSpec:
         require(sequence.rank > 0, "the sequence must have at least one axis")

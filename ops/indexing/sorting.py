@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir.dtypes import INDEX
+from ...ir.dtypes import INDEX, INTEGERS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, cast, equal, minimum, not_equal, select
 from ...ir.vectors import vector_unit
 from ..application import tensors_of
 from ..attributes import BoxedInt, DType
+from ..derivatives import Added, Term, call, counting, is_flat, zeros
 from ..indices import index_array, require_countable, sole_number, unflattened
 from ..literals import plain
 from ..reductions.reduction import OverAxes
@@ -75,6 +76,20 @@ class _Sorting(Operator):
                 if self.outputs() != "values":
                     results[-1][at] = cast(position, results[-1].dtype)
 
+    def pullback(self, gradient: Any, result: Any, x: Term, *k: Term) -> tuple[Added | None]:
+        if self.outputs() == "indices":
+            return (None,)
+        if self.outputs() == "both" and result[1].dtype in INTEGERS:
+            return (_added_along(self.axis, result[1], gradient[0]),)
+        return (_added_along(self.axis, self.order(x, *k), tensors_of(gradient)[0]),)
+
+    def order(self, x: Term, *k: Term) -> Term:
+        return call("argsort", x, axis=self.axis, is_ascend=self.is_ascend, dtype=INDEX)
+
+
+def _added_along(axis: int, indices: Term, gradient: Term) -> Added:
+    return Added(lambda total: call("scatter_add", total, indices, gradient, axis=axis))
+
 
 class _WholeSorting(_Sorting):
     def infer(self, x: Operand) -> Any:
@@ -112,6 +127,8 @@ class Sort(_WholeSorting):
 class Argsort(_WholeSorting):
     """The indices that sort an axis, as `dtype` or else int32. Equal elements keep their order."""
 
+    pullback = is_flat
+
     def outputs(self) -> str:
         return "indices"
 
@@ -122,6 +139,9 @@ class _Top(_Sorting):
 
     def outputs(self) -> str:
         return self.ret_type
+
+    def order(self, x: Term, *k: Term) -> Term:
+        return call(self.relay_name, x, *k, **self.attributes | {"ret_type": "indices", "dtype": INDEX})
 
 
 @operator(relay="topk(data, k=1, axis=-1, ret_type='both', is_ascend=False, dtype='int32')")
@@ -191,6 +211,16 @@ class Median(OverAxes):
             for index in indices:
                 index[at] = position
 
+    def pullback(self, gradient: Any, result: Any, x: Term) -> tuple[Term | Added]:
+        if self.axis is None:
+            flat = call("relax.flatten", x)
+            position = call("relax.median", flat, axis=0)[1]
+            by_flat = call("py.with_item", zeros(flat.sizes, x.dtype), [position], gradient.reshaped([]))
+            return (by_flat.reshaped(x.sizes),)
+        axes = self.axes(x.rank)
+        indices, values = (each.with_axes(() if self.keepdims else axes) for each in (result[1], gradient[0]))
+        return (_added_along(axes[0], indices, values),)
+
 
 @operator(relay="unique(data, is_sorted: sorted = True, return_counts=False)")
 class Unique(Operator):
@@ -235,6 +265,10 @@ class Unique(Operator):
             for count in counts:
                 count[cast(inverse[position], INDEX)] += 1
         total[0] = cast(found.value, "int32")
+
+    def pullback(self, gradient: Any, result: Any, x: Term) -> tuple[Added]:
+        """A value's gradient goes to its first appearance."""
+        return (_added_along(0, result[1], gradient[0].only_if(counting(x.dims[0]) < result[3].cast(INDEX))),)
 
 
 def _first_equals(x: Operand, sorter: Sorter) -> Stored:

@@ -11,6 +11,7 @@ from ...ir.loop_builder import Operand, TensorSpec, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, clamp, equal, maximum, primitive, select
 from ..attributes import DType
+from ..derivatives import Term, call
 from ..registry import operator
 from ..rules import Array, axis_of, broadcast_shapes, cast_array, require_dtype
 
@@ -112,3 +113,23 @@ class Dequantize(_Affine):
         scale, zero = (cast(self.entry(vector, at, x.rank), dtype) for vector in vectors)
         value = (cast(x.broadcast(at), dtype) - zero) * scale
         return cast(value if self.in_float32 else clamp(value, -largest, largest), self.out_dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, scale: Term, zero: Term) -> tuple[Term, ...]:
+        wide = "float32" if self.in_float32 else "float64"
+        if not self.in_float32:
+            gradient = gradient.only_if(call("abs", result) < finite_range(self.out_dtype)[1])
+        factor, offset = (self._spread(vector, x).cast(wide) for vector in (scale, zero))
+        by_x, by_scale = gradient.cast(wide) * factor, gradient.cast(wide) * (x.cast(wide) - offset)
+        return by_x.cast(x.dtype), self._collected(by_scale, scale, x), self._collected(-by_x, zero, x)
+
+    def _spread(self, vector: Term, x: Term) -> Term:
+        if self.axis is None:
+            return vector
+        if vector.rank != 1 or not x.rank:
+            return vector.reshaped([])
+        return vector.with_axes(range(1, x.rank - self.axis % x.rank))
+
+    def _collected(self, gradient: Term, vector: Term, x: Term) -> Term:
+        if self.axis is not None:
+            gradient = gradient.summed_to(self._spread(vector, x)).reshaped(vector.sizes)
+        return gradient.cast(vector.dtype)

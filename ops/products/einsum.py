@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from functools import reduce
 from operator import mul
-from typing import NamedTuple, TypeAlias
+from string import ascii_letters
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,14 +16,16 @@ from ...ir.dtypes import FLOATS, NAMES, NUMBERS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, room_of
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, cast, equal, product
+from ..derivatives import Added, Term, call, zeros
+from ..indexing.gathering import added_at, counters
 from ..reductions.totals import sums
 from ..registry import operator
-from ..rules import Array, broadcast_shapes, common_dtype, require_dtype
+from ..rules import Array, broadcast_shapes, common_dtype, replaced, require_dtype
 from .product_loops import write_product
 from .tiles import Lines, Product, in_memory, ravelled, unravelled, uses_tiles
 
 Label: TypeAlias = str | int  # a letter, or an axis of the ellipsis counted from its end
-Term: TypeAlias = list[Label]
+Labels: TypeAlias = list[Label]
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 _EQUATION = re.compile(rf"{_TERM}(?:,{_TERM})*(?:->{_TERM})?")
@@ -30,11 +33,11 @@ _MOST = 31  # operands, and labels: NumPy, which is the reference, takes no more
 
 
 class _Equation(NamedTuple):
-    inputs: list[Term]
-    output: Term
+    inputs: list[Labels]
+    output: Labels
 
 
-def _spelt_out(term: str, ellipsis_rank: int) -> Term:
+def _spelt_out(term: str, ellipsis_rank: int) -> Labels:
     before, ellipsis, after = term.partition("...")
     return [*before, *range(-ellipsis_rank if ellipsis else 0, 0), *after]
 
@@ -60,7 +63,7 @@ def _parse(equation: str, ranks: list[int]) -> _Equation:
     return _Equation(inputs, output)
 
 
-def _sizes(inputs: list[Term], operands: tuple[Operand, ...]) -> dict[Label, Dim]:
+def _sizes(inputs: list[Labels], operands: tuple[Operand, ...]) -> dict[Label, Dim]:
     """A size of 1 broadcasts between operands, but not within one."""
     sizes: dict[Label, Dim] = {}
     for term, x in zip(inputs, operands, strict=True):
@@ -71,7 +74,7 @@ def _sizes(inputs: list[Term], operands: tuple[Operand, ...]) -> dict[Label, Dim
     return sizes
 
 
-def _is_matrix_product(inputs: list[Term], output: Term) -> bool:
+def _is_matrix_product(inputs: list[Labels], output: Labels) -> bool:
     """Two operands that share the one label that is summed."""
     if len(inputs) != 2 or not output or any(len(set(term)) < len(term) for term in inputs):
         return False
@@ -79,19 +82,19 @@ def _is_matrix_product(inputs: list[Term], output: Term) -> bool:
     return len(summed) == 1 and all(summed <= set(term) for term in inputs)
 
 
-def _write_tiled(out: Stored, output: Term, factors: list[tuple[Term, Operand]], sizes: dict[Label, Dim]) -> None:
+def _write_tiled(out: Stored, output: Labels, factors: list[tuple[Labels, Operand]], sizes: dict[Label, Dim]) -> None:
     (left, _), (right, _) = factors
     (summed,) = set(left) - set(output)
     batch = [label for label in output if label in left and label in right]
     rows, columns = [label for label in output if label not in right], [label for label in output if label not in left]
 
-    def shape(labels: Term) -> Index:
+    def shape(labels: Labels) -> Index:
         return tuple(sizes[label] for label in labels)
 
-    def located(labels: Term, flat: Dim) -> dict[Label, Dim]:
+    def located(labels: Labels, flat: Dim) -> dict[Label, Dim]:
         return dict(zip(labels, unravelled(flat, shape(labels)), strict=True))
 
-    def lines(term: Term, x: Operand, own: Term) -> Lines:
+    def lines(term: Labels, x: Operand, own: Labels) -> Lines:
         room = room_of(in_memory(x, out.dtype))
 
         def offset(place: dict[Label, Dim]) -> Dim:
@@ -154,3 +157,28 @@ class Einsum(Operator):
         with grid(out.shape) as at:
             place = dict(zip(output, at, strict=True))
             out[at] = cast(totals[tuple(place.get(label, 0) for label in order)], out.dtype)
+
+    def pullback(self, gradient: Term, result: Term, operands: Any) -> tuple[list[Term | Added]]:
+        inputs, output = self.parsed(operands)
+        factors = list(zip(inputs, operands, strict=True))
+        return ([_by_factor(*each, [(output, gradient), *replaced(factors, at)]) for at, each in enumerate(factors)],)
+
+
+def _contracted(factors: list[tuple[Labels, Term]], output: Labels) -> Term:
+    """A label of the output that no factor has gets a size of 1."""
+    terms = [*[term for term, _ in factors], output]
+    letters = dict(zip(dict.fromkeys(label for term in terms[:-1] for label in term), ascii_letters, strict=False))
+    *left, right = ("".join(letters.get(label, "") for label in term) for term in terms)
+    total = call("einsum", [x for _, x in factors], equation=f"{','.join(left)}->{right}")
+    return total.with_axes(axis for axis, label in enumerate(output) if label not in letters)
+
+
+def _by_factor(term: Labels, x: Term, others: list[tuple[Labels, Term]]) -> Term | Added:
+    sizes = dict(zip(term, x.dims, strict=True))
+    found, like = _contracted(others, list(sizes)), zeros(list(sizes.values()), x.dtype)
+    if found.shape != like.shape or None in like.shape:  # a size of 1, on either side, may have stretched
+        found = (found + like).summed_to(like)
+    if len(sizes) == len(term):
+        return found
+    diagonal = dict(zip(sizes, counters(list(sizes.values()), len(sizes)), strict=True))
+    return added_at([diagonal[label] for label in term], found)

@@ -8,8 +8,11 @@ from ...ir.dtypes import FLOATS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, cast, equal, not_equal, primitive, select
+from ..derivatives import Term, call
 from ..registry import operator
 from ..rules import Array, require_dtype
+
+_SINGULAR = "a singular matrix has no inverse"
 
 
 @operator(relax="onnx.det(x)")
@@ -40,6 +43,58 @@ class Determinant(Operator):
                 _eliminate(matrix, step)
             out[item] = cast(result.value + 0.0, out.dtype)  # which turns -0.0 into 0.0
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        """It fails for a singular matrix."""
+        return ((gradient * result).with_axes([-2, -1]) * _transposed(call("matrix_inverse", x)),)
+
+
+@operator(relay="matrix_inverse")
+class Inverse(Operator):
+    """Of each matrix in the last two axes, by elimination in float64. It fails for a singular one."""
+
+    def infer(self, x: Operand) -> TensorSpec:
+        Determinant().infer(x)
+        return TensorSpec(x.shape, x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        wide = x.astype("float64")
+        require(bool(np.all(np.linalg.slogdet(wide)[0] != 0)), _SINGULAR)
+        return np.linalg.inv(wide).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        size = x.shape[-1]
+        matrix = allocate([size, let(2 * size)], "float64")  # with the identity beside it
+        with grid(out.shape[:-2]) as item:
+            with grid((size, size)) as (row, column):
+                matrix[row, column] = cast(x[*item, row, column], "float64")
+                matrix[row, size + column] = cast(equal(row, column), "float64")
+            with loop(size) as step:
+                _exchange(matrix, step, _pivot_row(matrix, step))
+                require(not_equal(matrix[step, step], 0.0), _SINGULAR)
+                _eliminate(matrix, step)
+            _substitute_back(matrix)
+            with grid((size, size)) as (row, column):
+                out[*item, row, column] = cast(matrix[row, size + column], out.dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        transposed = _transposed(result)
+        return (-call("relax.matmul", call("relax.matmul", transposed, gradient), transposed),)
+
+
+def _transposed(x: Term) -> Term:
+    return call("transpose", x, axes=[*range(x.rank - 2), -1, -2])
+
+
+def _substitute_back(matrix: Stored) -> None:
+    """Solve for the right half, given a left half that is triangular."""
+    size, width = matrix.shape
+    with loop(size) as from_end:
+        row = let(size - 1 - from_end)
+        with loop(size, row + 1) as later, loop(width, size) as column:
+            matrix[row, column] -= matrix[row, later] * matrix[later, column]
+        with loop(width, size) as column:
+            matrix[row, column] /= matrix[row, row]
+
 
 def _pivot_row(matrix: Stored, step: Dim) -> Scalar:
     best = Variable(step)
@@ -50,7 +105,7 @@ def _pivot_row(matrix: Stored, step: Dim) -> Scalar:
 
 
 def _exchange(matrix: Stored, step: Dim, row: Dim) -> None:
-    with loop(matrix.shape[0], step) as column:
+    with loop(matrix.shape[1], step) as column:
         matrix[step, column], matrix[row, column] = let(matrix[row, column]), let(matrix[step, column])
 
 
@@ -58,5 +113,5 @@ def _eliminate(matrix: Stored, step: Dim) -> None:
     size, pivot = matrix.shape[0], let(matrix[step, step])
     with when(not_equal(pivot, 0.0)), loop(size, step + 1) as row:
         multiple = let(matrix[row, step] / pivot)
-        with loop(size, step + 1) as column:
+        with loop(matrix.shape[1], step + 1) as column:
             matrix[row, column] -= multiple * matrix[step, column]

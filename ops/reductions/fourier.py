@@ -10,6 +10,8 @@ from ...ir.dtypes import FLOATS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, cast, choose, equal, not_equal, primitive, select
+from ..derivatives import Added, Term, call
+from ..indexing.slicing import added_to_slice
 from ..indices import size_in
 from ..registry import operator
 from ..rules import Array, axis_of, replaced, require_dtype
@@ -54,6 +56,14 @@ class Fourier(Operator):
                 total = transform.sides[side, frequency, part]
                 value = total / cast(length, "float64") if self.inverse else total
                 out[*replaced(row, axis, frequency), part] = cast(value, out.dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, length: Term) -> tuple[Added]:
+        """The adjoint is the opposite transform, but for its scale."""
+        axis, count = self.axis % x.rank, length.cast("float64")
+        opposite = call("relax.onnx.dft", gradient, length, axis=axis, inverse=not self.inverse)
+        scaled = (opposite.cast("float64") * (1 / count if self.inverse else count)).cast(x.dtype)
+        given = scaled.sliced(axis, 0, call("minimum", x.sizes[axis], scaled.sizes[axis])).sliced(-1, 0, x.dims[-1])
+        return (added_to_slice(given, [axis], [0], ()),)
 
 
 class _Transform:

@@ -11,6 +11,7 @@ import numpy as np
 from ...ir.dtypes import FLOATS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, maximum, primitive, product
+from ..derivatives import Term, call
 from ..registry import operator
 from ..rules import Array, Shape, common_dtype, require_dtype
 from .reduction import OverAxes
@@ -45,6 +46,10 @@ class Variance(OverAxes):
         with grid(out.shape) as at:
             out[at] = cast(squares[self.merged(at, (0,) * len(axes), x.rank)] / count, out.dtype)
 
+    def pullback(self, gradient: Term, result: Term, x: Term, mean: Term) -> tuple[Term, Term]:
+        by_x = self.per_element(gradient * 2, x, int(self.unbiased)) * (x - mean)
+        return by_x, -by_x.summed_to(mean)
+
 
 @operator(relax="variance(x, axis=None, keepdims=False)")
 class OwnVariance(OverAxes):
@@ -68,6 +73,10 @@ class OwnVariance(OverAxes):
         with grid(out.shape) as at:
             variance = variances[self.merged(at, (0,) * len(axes), x.rank)]
             out[at] = cast(primitive("sqrt", variance) if self.is_root else variance, out.dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        mean = call("mean", x, **self.attributes | {"keepdims": True})
+        return (self.per_element(gradient / result if self.is_root else gradient * 2, x) * (x - mean),)
 
 
 @operator(relax="std(x, axis=None, keepdims=False)")

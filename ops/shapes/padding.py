@@ -14,9 +14,11 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, all_of, cast, clamp, const, equal, maximum, minimum, select
 from ..attributes import Ints
+from ..derivatives import Term, call, counting, number, zeros
+from ..indexing.gathering import added_at, counters
 from ..registry import operator
-from ..rules import Array, cast_array
-from ..sizes import checked_product, integer_at, listed, only_element
+from ..rules import Array, cast_array, replaced
+from ..sizes import checked_product, integer_at, integer_terms, listed, only_element
 from ..usage import Usage
 
 Widths = Sequence[Sequence[Dim]]  # for each axis, what goes before it and what after
@@ -103,6 +105,36 @@ class _Padding(Operator):
         repeated = int(self.border == "symmetric")
         return select(index < 0, -index - repeated, select(index < size, index, 2 * (size - 1) + repeated - index))
 
+    def by_data(self, gradient: Term, x: Term, widths: Sequence[Sequence[Any]]) -> Term:
+        if self.border == "constant":
+            return _padded_term(gradient, [[-width for width in pair] for pair in widths])
+        for axis, pair in enumerate(widths):
+            if tuple(pair) != (0, 0):
+                sources = _padded_term(counting(x.dims[axis]), [pair], self.border)
+                added = added_at([*counters(gradient.dims[:axis], axis + 1), sources], gradient)
+                gradient = added.to(zeros(replaced(gradient.dims, axis, x.dims[axis]), x.dtype))
+        return gradient
+
+    def by_value(self, gradient: Term, x: Term, widths: Sequence[Sequence[Any]], value: Term) -> Term | None:
+        if self.border != "constant":
+            return None
+        is_data = _padded_term(number(1, "bool").stretched(x.sizes), widths)
+        return call("sum", gradient.only_if(call("logical_not", is_data))).cast(value.dtype).reshaped(value.sizes)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, *value: Term) -> tuple[Term | None, ...]:
+        widths = self.widths(x)
+        return self.by_data(gradient, x, widths), *[self.by_value(gradient, x, widths, each) for each in value]
+
+
+def _padded_term(x: Term, widths: Sequence[Sequence[Any]], border: str = "constant") -> Term:
+    flat = [width for pair in widths for width in pair]
+    if any(isinstance(width, Term) for width in flat):
+        pairs = call("stack", flat).reshaped([x.rank, 2])
+        return call("relax.onnx.pad", x, pairs, number(0, x.dtype), pad_mode=border)
+    if border == "symmetric":
+        return call("nn.mirror_pad", x, pad_width=widths)
+    return call("relax.nn.pad", x, pad_width=flat, pad_mode="circular" if border == "wrap" else border)
+
 
 def _copy_inside(out: Stored, x: Operand, widths: Widths) -> None:
     cuts = [let(maximum(-before, 0)) for before, _ in widths]
@@ -162,6 +194,12 @@ class DynamicPad(_PaddingByMode):
 
     def reference(self, x: Array, widths: Array, value: Array) -> Array:
         return self.by_numpy(x, listed(widths), value)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, *others: Term) -> tuple[Term | None, ...]:
+        given, value = others
+        flat = integer_terms(given.reshaped([2 * x.rank]))
+        widths = list(zip(flat[::2], flat[1::2], strict=True))
+        return self.by_data(gradient, x, widths), None, self.by_value(gradient, x, widths, value)
 
 
 @operator(relax="onnx.pad(x, widths, value, pad_mode='constant')")
@@ -250,3 +288,6 @@ class Dilate(Operator):
         _fill(out, number_as(self.dilation_value, x.dtype))
         with grid(x.shape) as at:
             out[[index * stride for index, stride in zip(at, self.strides, strict=True)]] = x[at]
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (call("strided_slice", gradient, begin=[0] * x.rank, end=[MAX_ELEMENTS] * x.rank, strides=self.strides),)

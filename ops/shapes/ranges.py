@@ -28,6 +28,7 @@ from ...ir.scalar import (
     select,
 )
 from ..attributes import DType
+from ..derivatives import Term, call, counting, number
 from ..indices import size_in
 from ..registry import operator
 from ..rules import Array, cast_array, common_dtype, require_dtype, require_rank
@@ -66,6 +67,15 @@ class Arange(Operator):
     def element(self, at: Index, start: Operand, stop: Operand, step: Operand) -> Scalar:
         wide = "float64" if self.dtype in FLOATS else self.dtype
         return cast(cast(start[()], wide) + cast(at[0], wide) * cast(step[()], wide), self.dtype)
+
+    def pullback(self, gradient: Term, result: Term, start: Term, stop: Term, step: Term) -> tuple[Term | None, ...]:
+        return _range_gradients(gradient, start, step)
+
+
+def _range_gradients(gradient: Term, start: Term, step: Term) -> tuple[Term, None, Term]:
+    wide = gradient.cast("float64")
+    by_step = call("sum", wide * counting(wide.dims[0]).cast("float64"))
+    return call("sum", wide).cast(start.dtype), None, by_step.cast(step.dtype)
 
 
 @operator(relax="arange(start: number, end: number = None, step: number = 1, dtype=None)")
@@ -114,6 +124,9 @@ class NumberRange(Operator):
         with grid(out.shape) as at:
             out[at] = cast(cast(start[()], wide) + cast(at[0], wide) * cast(step[()], wide), out.dtype)
 
+    def pullback(self, gradient: Term, result: Term, start: Term, stop: Term, step: Term) -> tuple[Term | None, ...]:
+        return _range_gradients(gradient, start, step)
+
 
 @operator(relax="hamming_window(window_size: number, periodic: number, alpha: number, beta: number, dtype)")
 class HammingWindow(Operator):
@@ -122,8 +135,8 @@ class HammingWindow(Operator):
     dtype: DType
 
     def infer(self, size: Operand, *others: Operand) -> TensorSpec:
-        for number in others:
-            require_rank(number, 0, "each of `periodic`, `alpha` and `beta`")
+        for other in others:
+            require_rank(other, 0, "each of `periodic`, `alpha` and `beta`")
         result = TensorSpec([size_in(size, "the size")], self.dtype)
         require_dtype(result, FLOATS)
         return result
@@ -138,6 +151,16 @@ class HammingWindow(Operator):
             cosine = primitive("cos", 2 * math.pi * cast(at[0], "float64") / steps)
             value = cast(alpha[()], "float64") - cast(beta[()], "float64") * cosine
             out[at] = cast(select(equal(out.size, 1), 1.0, value), out.dtype)
+
+    def pullback(self, gradient: Term, result: Term, size: Term, periodic: Term, *factors: Term) -> tuple[Any, ...]:
+        """It is linear in `alpha` and `beta`, but for a window of one element."""
+
+        def by_factor(factor: Term, *units: float) -> Term:
+            bounds = [number(unit, "float64") for unit in units]
+            window = call("relax.hamming_window", size, periodic, *bounds, dtype=self.dtype)
+            return call("sum", gradient * window).only_if(size > 1).cast(factor.dtype)
+
+        return None, None, by_factor(factors[0], 1, 0), by_factor(factors[1], 0, 1)
 
 
 def _known_length(start: float, stop: float, step: float) -> int:
@@ -187,3 +210,7 @@ class Meshgrid(Operator):
         for result, vector, axis in zip(out, vectors, self.axes(len(vectors)), strict=True):
             with grid(result.shape) as at:
                 result[at] = vector[at[axis : axis + vector.rank]]
+
+    def pullback(self, gradient: tuple[Term, ...], result: Any, vectors: tuple[Term, ...]) -> tuple[list[Term]]:
+        parts = zip(gradient, vectors, self.axes(len(vectors)), strict=True)
+        return ([call("sum", grid, axis=[axis][: vector.rank], exclude=True) for grid, vector, axis in parts],)

@@ -15,6 +15,9 @@ def together(names, arguments):
 
 
 ELEMENTWISE = [
+    case("(R.onnx.log1p(R.abs(a)), R.onnx.expm1(a))", (4,)),
+    case("R.dequantize(a, b, c, axis=0, out_dtype='float32')", (2, 3), (2,), ()),
+    case("R.dequantize(a, b, c, axis=None, out_dtype='float32')", (2, 3), (3,), (2, 1)),
     case(together("add subtract multiply divide maximum minimum", "a, b"), (2, 3), (3,), dtypes=BOTH),
     case(together("mod floor_divide floor_mod", "a, b"), (2, 3), (3,), dtypes=BOTH),
     case(together("equal not_equal less less_equal greater greater_equal", "a, b"), (2, 3), (3,), dtypes=INT),
@@ -63,6 +66,7 @@ ELEMENTWISE = [
 ]
 
 CREATION = [
+    case("R.hamming_window(5, True, a, b, 'float32')", (), ()),
     case(
         "(R.zeros((n2, n3 + 1), 'int8'), R.ones(R.shape([n3]), 'bool'), R.full((n2,), R.const(2.5), 'int32'))", (2, 3)
     ),
@@ -82,6 +86,8 @@ CREATION = [
 ]
 
 MANIPULATION = [
+    case("R.split(a, [3, 1])", (4, 2)),
+    case("R.onnx.pad(a, b, R.const(0.0), 'wrap')", (2, 3), i64([[3, 1], [-1, 2]])),
     case("(R.reshape(a, (-1, 2)), R.reshape(a, (0, -1)), R.reshape(a, R.shape([n4, n2 * n3])))", (2, 3, 4)),
     case("R.reshape(a, R.shape([0, 3, 0]))", (0, 2), expect=np.zeros((0, 3, 0), "float32")),
     case("R.reshape(a, (5, -1))", (2, 3), fails="cannot be reshaped"),
@@ -106,6 +112,8 @@ MANIPULATION = [
 ]
 
 INDEXING = [
+    case("R.index_put(a, (b, c), d)", (3, 2, 2), i64([[1], [-2]]), i64([0, 1]), (2, 2, 1)),
+    case("(R.unique(a), R.unique(a, False, True, axis=1))", (2, 3)),
     case("(R.take(a, b, axis=1), R.take(a, R.prim_value(1), 0))", (2, 3), i64([[2, 0]])),
     case("(R.take(a, b, 1, 'clip'), R.take(a, b, 1, 'wrap'), R.take(a, b, 1, 'nan'))", (2, 3), i64([-1, 1, 4])),
     case("R.take(a, b)", (3,), i32([3]), fails="out of bounds"),
@@ -126,6 +134,8 @@ INDEXING = [
 ]
 
 STATISTICS = [
+    case("R.onnx.det(a)", (2, 3, 3)),
+    case("(R.onnx.dft(a, 3), R.onnx.dft(b, 5, 0, True))", (2, 4, 2), (3, 2, 1)),
     case(together("sum mean prod max min variance std argmax argmin median", "a"), (2, 3)),
     case(together("sum mean max variance std", "a, axis=[0, -1], keepdims=True"), (2, 3, 4)),
     case(together("min variance argmax argmin cumsum cumprod", "a, axis=1"), (2, 3, 4)),

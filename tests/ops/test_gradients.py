@@ -1,7 +1,9 @@
 """Each operator's `pullback` against central differences in float64, on the rows of the operator tables."""
 
+import os
 import re
 from dataclasses import replace
+from zlib import crc32
 
 import batonvm
 import numpy as np
@@ -10,27 +12,48 @@ import relax_cases
 import test_operators
 import test_relax_operators
 from batonvm.api import checked, unwrap
-from batonvm.ir.dtypes import is_float
 from batonvm.ops.application import tensors_of
 from batonvm.ops.derivatives import call, number
+from batonvm.ops.registry import RELAY_OPERATORS
 from batonvm.passes.gradients.code import Code, term
 from batonvm.passes.gradients.entries import with_gradient
 from batonvm.passes.requested.relax_to_relay import relax_to_relay
+from table import assert_same, f32
 
 STEP = 1e-6
 ROWS = [(family, case) for family, cases in test_operators.TABLE.items() for case in cases]
 ROWS += [("relax", case) for case in relax_cases.CASES]
+WITHOUT_FLOATS = """
+    equal not_equal less less_equal greater greater_equal isnan isinf isfinite logical_and logical_or logical_xor
+    logical_not bitwise_and bitwise_or bitwise_xor bitwise_not left_shift right_shift relax.quantize zeros ones
+    argmax argmin relax.argmax relax.argmin argwhere relax.nonzero relax.bucketize unravel_index invert_permutation
+    is_last_write py.format py.text py.print py.raise py.require py.checked py.compare relax.shape_of
+    relax.tensor_to_shape relax.shape_to_tensor relax.vm.make_shape relax.vm.size_of relax.vm.rank_of relax.vm.combine
+    relax.vm.expect_size relax.vm.require relax.vm.truth
+"""  # among their operands, or else among their results
+WITHOUT_RULE = {"relax.vm.make_prim": "a primitive value is no tensor"}
+UNCHECKED = {  # by a part of the row's text
+    "stop_gradient(": "differences pass through it",
+    "vm.packed_": "the shape of its weight depends on the dtype",
+    "log(%a)": "some operands are outside its domain",
+    "power(%a, %b)": "some operands are outside its domain",
+    "R.quantize(": "it works in float32",
+    'scatter_nd(%a, %b, %c, mode="mul")': "its updates are refused",
+}
 
 
 def is_differentiable(case):
     """Rows with their own floats test edges, such as ties, infinities and empty axes."""
-    return not case.fails and "float32" in case.dtypes and any(isinstance(each, tuple) for each in case.operands)
+    if case.fails or any(part in case.text for part in UNCHECKED):
+        return False
+    return "float32" in case.dtypes and any(isinstance(each, tuple) for each in case.operands)
 
 
 def in_float64(family, case):
     """Each variant's module, in Relay, and its arguments."""
     operands = [x.astype("float64") if getattr(x, "dtype", None) == "float32" else x for x in case.operands]
     text = re.sub(r"(\d)f\b", r"\1f64", case.text.replace("float32", "float64"))
+    text = re.sub(r"R\.const\((\d+\.\d+)\)", r"R.const(\1, 'float64')", text)
     wide = replace(case, text=text, operands=tuple(operands), dtypes=("float64",))
     for text, args in (test_relax_operators if family == "relax" else test_operators).variants(wide):
         if family == "relax":
@@ -40,38 +63,107 @@ def in_float64(family, case):
             yield unwrap(batonvm.parse(f"def @main{text}")), args
 
 
-def with_loss(module, results, random):
-    """`@loss` sums the floats of `@main`, each with a weight of its own."""
-    main, out = module.functions["main"], Code(None)
-    params = main.params.transform([lambda _: True], replace)
+def with_loss(module, name, results, random):
+    """Adds a function that sums the finite floats of `name`. It is curved, so the gradient depends on them too."""
+    function, out = module.functions[name], Code(None)
+    params = function.params.transform([lambda _: True], replace)
 
     def weighted(atom, value):
         if isinstance(value, tuple):
             return sum(map(weighted, out.fields(atom), value), number(0, "float64"))
-        weights = number(random.normal(size=value.shape), "float64")
-        return call("sum", term(atom).cast("float64") * weights) if is_float(value) else number(0, "float64")
+        if value.dtype != "float64":  # differences of narrower floats are mostly rounding
+            return number(0, "float64")
+        is_finite = np.isfinite(value)
+        x = term(atom) if is_finite.all() else term(atom).only_if(number(is_finite, "bool"))
+        return call("sum", x * (x * 0.125 + random.normal(size=value.shape)))
 
     with out.writing():
-        loss = weighted(out.invoke("main", params, main.result_type), results).atom
-    return module.with_functions({"loss": replace(main, params=params, body=out.block(loss), result_type=loss.type)})
+        loss = weighted(out.invoke(name, params, function.result_type), results).atom
+    loss = replace(function, params=params, body=out.block(loss), result_type=loss.type)
+    return module.with_functions({f"{name}_loss": loss})
 
 
 def functions(module, kind="debug"):
     return batonvm.create_executor(checked(module, None, "main"), kind)
 
 
-@pytest.mark.parametrize(
-    ("family", "case"),
-    [pytest.param(*row, id=f"{row[0]}:{row[1].text[:70]}") for row in ROWS if is_differentiable(row[1])],
-)
+def check_gradient(module, name, args, positions):
+    """Gives the module with `<name>_gradient`, and that function's result."""
+    random, loss = np.random.default_rng(0), f"{name}_loss"
+    module = with_loss(module, name, functions(module)[name](*args), random)
+    both = functions(module := with_gradient(module, loss, f"{name}_gradient", positions))
+    value, gradients = result = both[f"{name}_gradient"](*args)
+    for at, gradient in zip(positions, tensors_of(gradients), strict=True):
+        direction = random.normal(size=args[at].shape)
+        ends = [both[loss](*args[:at], args[at] + step * direction, *args[at + 1 :]) for step in (STEP, -STEP)]
+        slope = (ends[0] - ends[1]) / (2 * STEP)
+        assert gradient.shape == args[at].shape
+        np.testing.assert_allclose(np.sum(gradient * direction), slope, 1e-5, 1e-6 + 1e-9 * abs(value), equal_nan=False)
+    return module, result
+
+
+def positions_of(case):
+    return [at for at, each in enumerate(case.operands) if isinstance(each, tuple)]
+
+
+def rows(one_in=1, offset=0):
+    """`BATONVM_ALL_GRADIENTS=1` asks for every row. Otherwise a row's text decides, whatever rows are added."""
+    share = 1 if os.environ.get("BATONVM_ALL_GRADIENTS") else one_in
+    chosen = [row for row in ROWS if is_differentiable(row[1]) and (crc32(row[1].text.encode()) + offset) % share == 0]
+    params = [pytest.param(family, case, id=f"{family}:{case.text[:70]}") for family, case in chosen]
+    return pytest.mark.parametrize(("family", "case"), params)
+
+
+@rows()
 def test_a_gradient_agrees_with_central_differences(family, case):
-    random = np.random.default_rng(0)
     for module, args in in_float64(family, case):
-        module = with_loss(module, functions(module)["main"](*args), random)
-        positions = [at for at, each in enumerate(case.operands) if isinstance(each, tuple)]
-        both = functions(with_gradient(module, "loss", "gradient", positions))
-        for at, gradient in zip(positions, tensors_of(both["gradient"](*args)[1]), strict=True):
-            direction = random.normal(size=args[at].shape)
-            ends = [both["loss"](*args[:at], args[at] + step * direction, *args[at + 1 :]) for step in (STEP, -STEP)]
-            assert gradient.shape == args[at].shape
-            np.testing.assert_allclose(np.sum(gradient * direction), (ends[0] - ends[1]) / (2 * STEP), 1e-5, 1e-6)
+        check_gradient(module, "main", args, positions_of(case))
+
+
+@rows(one_in=16)
+def test_a_second_derivative_agrees_with_central_differences(family, case):
+    *_, (module, args) = in_float64(family, case)
+    module, _ = check_gradient(module, "main", args, positions_of(case))
+    check_gradient(module, "main_gradient", args, positions_of(case))
+
+
+@rows(one_in=24, offset=1)
+def test_a_compiled_gradient_agrees_with_the_reference(family, case):
+    *_, (module, args) = in_float64(family, case)
+    module, expected = check_gradient(module, "main", args, positions_of(case))
+    assert_same(functions(module, "vm")["main_gradient"](*args), expected, case.text)
+
+
+def gradient_of(text, values):
+    module = unwrap(batonvm.parse(f"def @main(%a: Tensor[({len(values)}), float32]) {{ sum({text}) }}"))
+    return functions(with_gradient(module, "main", "gradient", [0]))["gradient"](f32(values))[1][0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "expected"),
+    [
+        ("max(%a) + min(%a)", [2, 2, 1], [0.5, 0.5, 1]),
+        ("maximum(%a, 1f) + minimum(%a, 2f)", [1, 2], [1.5, 1.5]),
+        ("clip(%a, a_min=0f, a_max=1f)", [-1, 0, 0.5, 1], [0, 0.5, 1, 0.5]),
+        ("abs(%a) + nn.relu(%a) + relax.nn.relu6(%a)", [0, 6], [0, 2]),
+        ("nn.leaky_relu(%a)", [0], [1]),
+        ("power(%a, 0f) + power(%a, 1f) + power(%a, 2f) + power(%a, 2.5f)", [0], [1]),
+        ("power(0f, %a)", [0, 2], [0, 0]),
+        ("prod(%a)", [2, 0, 3], [0, 6, 0]),
+        ("prod(%a)", [0, 0, 3], [0, 0, 0]),
+        ("relax.log_add_exp(%a, %a)", [-np.inf], [1]),
+        ("stop_gradient(%a) * %a + floor(%a)", [3], [3]),
+    ],
+)
+def test_conventions_where_there_is_no_one_slope(text, values, expected):
+    assert gradient_of(text, values) == expected
+
+
+def test_the_updates_of_a_multiplying_scatter_are_refused():
+    with pytest.raises(batonvm.CompileError, match='the updates of a scatter by "mul" have none'):
+        gradient_of('scatter_elements(%a, zeros_like(cast(%a, dtype="int32")), %a, reduction="mul")', [1, 2])
+
+
+def test_the_operators_without_a_rule_are_those_listed():
+    lacking = {name for name in RELAY_OPERATORS.with_borrowed() if RELAY_OPERATORS[name].pullback is None}
+    assert lacking == {*WITHOUT_FLOATS.split(), *WITHOUT_RULE}

@@ -35,4 +35,5 @@ CASES = [
     case("adv_index((%a, %b, %c))", (10, 11, 3), (5, 1), (1, 3), dtypes=["int64", "uint8"]),
     case("(adv_index((%a, 1)), adv_index((%a, %b, 0)))", (2, 3), i32([]), dtypes=["float16"]),
     case("adv_index((%a, %b, %c))", (2, 3), i32([]), i32([3]), fails="the index 3 is out of bounds for a size of 3"),
+    case("adv_index((%a, %b, %c))", (3, 4, 2), i32([[0], [-1]]), i64([1, 1, -2])),
 ]

@@ -37,4 +37,5 @@ CASES = [
     case("matrix_set_diag(%a, %b)", (0, 3), (0,)),
     case("matrix_set_diag(%a, %b)", (2, 3), (3,), fails="the diagonals must have shape (2), not (3)"),
     case("matrix_set_diag(%a, %b, k2=3)", (2, 3), (4, 2), fails="lacks some of the diagonals 0 to 3"),
+    case("dyn.one_hot(%a, %b, %c, %d, axis=0)", i32([1, 5, 0]), (), (), i32(3)),
 ]

@@ -42,4 +42,13 @@ CASES = [
     case("invert_permutation(%a)", (0,), dtypes=["uint8"]),
     case("invert_permutation(%a)", i64([0, 2, 2, 0]), fails="it holds 2 twice"),
     case("invert_permutation(%a)", i64([0, 0, 3]), fails="the index 3 is out of bounds"),
+    case("(scatter(%a, %b, %c, axis=1), scatter_add(%a, %b, %c, axis=1))", (3, 3), i32([[2, -1], [0, 1]]), (2, 2)),
+    case('(scatter_nd(%a, %b, %c), scatter_nd(%a, %b, %c, mode="max"))', (3, 2), i32([[2, 0, -1]]), (3, 2)),
+    case('scatter_elements(%a, %b, %c, reduction="min")', (3,), i32([2, 0, 2]), (3,)),
+    case('scatter_elements(%a, %b, %c, reduction="mul")', (3,), i32([2, 0, 2]), f32([2, 0, 3])),
+    case('scatter_elements(%a, %b, %c, reduction="mean")', (3,), i32([2, 0, 2]), f32([2, 0, 3])),
+    case("sparse_to_dense(%a, %b, %c, output_shape=[4])", i32([1, 7, 1, 3]), (4,), ()),
+    case("sparse_to_dense(%a, %b, %c, output_shape=[2, 2])", i32([[1, 0], [0, 0]]), (), ()),
+    case("is_last_write(%a, 3)", i32([[2, 0], [2, 1]]), expect=np.array([[False, True], [True, True]])),
+    case("is_last_write(%a, %b)", i32([3]), i64(3), fails="the index 3 is out of bounds for a size of 3"),
 ]

@@ -1,4 +1,4 @@
-from table import case, i32, i64
+from table import case, f32, i32, i64
 
 DIGITS = i32(range(10))
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -28,4 +28,11 @@ CASES = [
     ),
     case("strided_set(%a, %b, %c, %d, %e)", (4, 5), (2, 5), i32([1]), i32([9]), i32([2])),
     case("strided_set(%a, %b, %c, %d, %c)", (4,), (2,), i32([1]), i32([4]), fails="the shapes (3) and (2) differ"),
+    case("(slice_like(%a, %b), slice_like(%a, %b, axes=[1]))", (3, 4), (2, 2)),
+    case("add_to_slice(%a, %b, (-1i64,), (-2i64,), axes=[0])", f32([1, 2, 3]), f32([10, 20]), expect=f32([21, 2, 13])),
+    case("add_to_slice(%a, %b, (1i64,), (%c,), axes=[-1])", (2, 5), (2, 3), i64(1), dtypes=("float32", "float16")),
+    case("add_to_slice(%a, %b, (9i64, -3i64), (-1i64, %c), axes=[0, 2])", (3, 2, 4), (2, 2, 2), i64(2)),
+    case("add_to_slice(%a, %b, (), (), axes=[])", (), ()),
+    case("add_to_slice(%a, %b, (%c,), (1i64,), axes=[0])", (4,), (3,), i64(2), fails="do not fit a slice"),
+    case("strided_set(%a, %b, %c, %d, %e)", (3, 4), (2, 4), i64([1, 3]), i64([3]), i64([1, -1])),
 ]

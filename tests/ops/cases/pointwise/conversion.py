@@ -7,4 +7,6 @@ CASES = [
     case('reinterpret(%a, dtype="uint16")', (2, 3), dtypes=["float16", "int16"]),
     case("annotation.checkpoint(annotation.stop_fusion(%a + %a) * annotation.stop_fusion(%b))", (3,), ()),
     case('annotation.cast_hint(%a, dtype="int8")', f32([0.5]), expect=f32([0.5])),
+    case("(stop_gradient(%a), %a)", (3,)),
+    case('(reinterpret(%a, dtype="float32"), annotation.cast_hint(%a, dtype="int8"), cast_like(%a, %b))', (3,), (2,)),
 ]

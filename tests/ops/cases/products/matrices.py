@@ -1,5 +1,5 @@
 import numpy as np
-from table import case, i32
+from table import case, f32, i32
 
 CASES = [
     case("nn.dense(%a, %b, units=7)", (3, 37), (7, 37), dtypes=["float32", "float16", "float64", "int8"]),
@@ -16,4 +16,7 @@ CASES = [
     case('nn.batch_matmul(%a, %b, transpose_b=True, out_dtype="int32")', (2, 3, 5), (1, 6, 5), dtypes=["int8"]),
     case("nn.batch_matmul(%a, %a, transpose_a=True)", i32([[[1, 2]]]), expect=i32([[[1, 2], [2, 4]]])),
     case("nn.batch_matmul(%a, %b)", (2, 1, 1), (3, 1, 1), fails="do not broadcast"),
+    case("matrix_inverse(%a)", f32([[0, 2], [4, 0]]), expect=f32([[0, 0.25], [0.5, 0]])),
+    case("matrix_inverse(%a)", (2, 3, 3)),
+    case("matrix_inverse(%a)", f32([[1, 2], [2, 4]]), fails="a singular matrix has no inverse"),
 ]

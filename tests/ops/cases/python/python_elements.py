@@ -27,4 +27,8 @@ CASES = [
     case("(py.with_view(%a, 0i64, (2i64, 2i64), (3i64, 2i64), %b), %a)", (2, 3), (1,), dtypes=ANY),
     case("py.with_view(%a, %b, (), (), 0)", GRID, i64(5), expect=i32([[1, 2, 3], [4, 5, 0]])),
     case("py.with_view(%a, %b, (2i64,), (1i64,), %c)", (3,), i64(2), np.float32(0), fails="a view leaves a tensor"),
+    case("py.with_item(%a, (1i64, -1i64), %b, accumulate=True)", (2, 3), (), dtypes=("float32", "float16", "int32")),
+    case("py.with_view(%a, 1i64, (2i64, 3i64), (1i64, %c), %b, accumulate=True)", (2, 3), (2, 3), i64(1)),
+    case("py.with_view(%a, 0i64, (3i64,), (0i64,), 2, accumulate=True)", i32([1, 1]), expect=i32([7, 1])),
+    case("(py.slice(%a, 2i64, 2i64, %b, axis=1), py.slice(%a, 1i64, 3i64, 0i64, axis=0))", (2, 3, 2), i64(-2)),
 ]

@@ -10,4 +10,9 @@ CASES = [
     case("(cumsum(%a), cumprod(%b, axis=0, exclusive=True), cumsum(%b))", (), (0, 3)),
     case("cumprod(%a, axis=-1, exclusive=True)", GRID, expect=i32([[1, 1, 2], [1, 4, 20]])),
     case("cumprod(%a, axis=-1)", (3, 9), dtypes=["float64", "int8", "bool"]),
+    case("(cumprod(%a * %b, axis=0), cumprod(%a * %b, exclusive=True), prod(%a * %b))", (2, 3), f32([1, 0, 1])),
+    case("linear_scan(%a, %b)", f32([9, 2, 3]), f32([1, 1, 1]), expect=f32([1, 3, 10])),
+    case("linear_scan(%a, %b, backwards=True)", f32([9, 2, 3]), f32([1, 1, 1]), expect=f32([9, 4, 1])),
+    case("(linear_scan(%a, %b, axis=-1), linear_scan(%a, %b, backwards=True))", (3, 4), (3, 4)),
+    case("linear_scan(%a, %a)", (0, 2), dtypes=("float32", "float16")),
 ]

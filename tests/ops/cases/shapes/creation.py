@@ -14,4 +14,5 @@ CASES = [
     case('(shape_of(%a, dtype="int64"), shape_of(%b))', (2, 0, 3), (), expect=(i64([2, 0, 3]), i32([]))),
     case('(ndarray_size(%a, dtype="float32"), ndarray_size(%b))', (2, 3), (), expect=(f32(6), i32(1))),
     case('shape_of(%a, dtype="int8")', (128,), fails="int8 cannot hold the sizes (128)"),
+    case("(full(%a, shape=[2, 3]), dyn.full(%a, %b))", (), i64([2, 2])),
 ]

@@ -19,4 +19,6 @@ CASES = [
     case('nn.mirror_pad(%a, mode="REFLECT", pad_width=[[1, 1], [0, 2]])', (2, 3)),
     case("nn.dilate(%a, strides=[2], dilation_value=-1f)", f32([1, 2]), expect=f32([1, -1, 2])),
     case("(nn.dilate(%a, strides=[3, 1]), nn.dilate(%b, strides=[4]))", (3, 2), (0,), dtypes=["float16", "uint8"]),
+    case("nn.dilate(%a, strides=[2, 3], dilation_value=1f)", (2, 3)),
+    case("nn.pad(%a, %b, pad_width=[[1, -1], [0, 2]])", (2, 3), ()),
 ]

@@ -12,4 +12,5 @@ CASES = [
     case('arange(0i64, %a, 1i64, dtype="int64")', i64(2**62), fails="the range is too long"),
     case("meshgrid((%a, %b))", i32([1, 2]), i32(3), expect=(i32([[1], [2]]), i32([[3], [3]]))),
     case('meshgrid((%a, %b, %a), indexing="xy")', (2,), (3,), dtypes=["float32", "bool"]),
+    case('arange(%a, 9f, %b + 3f, dtype="float32")', (), ()),
 ]
