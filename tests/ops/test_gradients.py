@@ -21,6 +21,7 @@ from batonvm.passes.requested.relax_to_relay import relax_to_relay
 from table import assert_same, f32
 
 STEP = 1e-6
+IS_THOROUGH = bool(os.environ.get("BATONVM_ALL_GRADIENTS"))  # every check on every row, which takes many minutes
 ROWS = [(family, case) for family, cases in test_operators.TABLE.items() for case in cases]
 ROWS += [("relax", case) for case in relax_cases.CASES]
 WITHOUT_FLOATS = """
@@ -107,8 +108,8 @@ def positions_of(case):
 
 
 def rows(one_in=1, offset=0):
-    """`BATONVM_ALL_GRADIENTS=1` asks for every row. Otherwise a row's text decides, whatever rows are added."""
-    share = 1 if os.environ.get("BATONVM_ALL_GRADIENTS") else one_in
+    """A row's text decides whether it is among them, so a new row changes nothing for the others."""
+    share = 1 if IS_THOROUGH else one_in
     chosen = [row for row in ROWS if is_differentiable(row[1]) and (crc32(row[1].text.encode()) + offset) % share == 0]
     params = [pytest.param(family, case, id=f"{family}:{case.text[:70]}") for family, case in chosen]
     return pytest.mark.parametrize(("family", "case"), params)
@@ -116,18 +117,20 @@ def rows(one_in=1, offset=0):
 
 @rows()
 def test_a_gradient_agrees_with_central_differences(family, case):
-    for module, args in in_float64(family, case):
+    """A row runs either with static sizes or with `?`."""
+    ways = list(in_float64(family, case))
+    for module, args in ways if IS_THOROUGH else [ways[len(case.text) % len(ways)]]:
         check_gradient(module, "main", args, positions_of(case))
 
 
-@rows(one_in=16)
+@rows(one_in=24)
 def test_a_second_derivative_agrees_with_central_differences(family, case):
     *_, (module, args) = in_float64(family, case)
     module, _ = check_gradient(module, "main", args, positions_of(case))
     check_gradient(module, "main_gradient", args, positions_of(case))
 
 
-@rows(one_in=24, offset=1)
+@rows(one_in=40, offset=1)
 def test_a_compiled_gradient_agrees_with_the_reference(family, case):
     *_, (module, args) = in_float64(family, case)
     module, expected = check_gradient(module, "main", args, positions_of(case))

@@ -62,6 +62,7 @@ CASES = [
     case('cast(%a, dtype="int64")', f32([1e30, -1e30]), expect=i64([2**63 - 1, -(2**63)])),
     case('cast(%a, dtype="int8")', i32([200, -129]), expect=np.array([-56, 127], "int8")),
     case("(log(%a * %a + 1f), log2(%a * %a + 1f), log10(%a * %a + 1f), sqrt(%a + 3f), rsqrt(%a + 3f))", (3,)),
+    case("(fast_exp(%a), fast_tanh(%a), fast_erf(%a))", (3,)),
     case("(asin(%a / 3f), acos(%a / 3f), atanh(%a / 3f), acosh(%a + 4f))", (3,)),
     case("(power(%a + 3f, %b), power(%a, 2f), power(%a, 3f))", (2, 3), (3,)),
 ]
