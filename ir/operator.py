@@ -62,7 +62,7 @@ class Operator:
     infer: ClassVar[Callable[..., Any]]
     reference: ClassVar[Callable[..., Any]]
     element: ClassVar[Callable[..., Any]]
-    pullback: ClassVar[Any] = None
+    pullback: ClassVar[Callable[..., Any]] = None  # type: ignore[assignment]
 
     def __init_subclass__(cls) -> None:
         inherited = {name: None for base in cls.__bases__ for name in getattr(base, "defaults", ())}

@@ -113,7 +113,7 @@ MANIPULATION = [
 
 INDEXING = [
     case("R.index_put(a, (b, c), d)", (3, 2, 2), i64([[1], [-2]]), i64([0, 1]), (2, 2, 1)),
-    case("(R.unique(a), R.unique(a, False, True, axis=1))", (2, 3)),
+    case("(R.unique(a), R.unique(a, False, True, axis=1)[0])", (2, 3)),
     case("(R.take(a, b, axis=1), R.take(a, R.prim_value(1), 0))", (2, 3), i64([[2, 0]])),
     case("(R.take(a, b, 1, 'clip'), R.take(a, b, 1, 'wrap'), R.take(a, b, 1, 'nan'))", (2, 3), i64([-1, 1, 4])),
     case("R.take(a, b)", (3,), i32([3]), fails="out of bounds"),

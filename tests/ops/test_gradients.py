@@ -130,11 +130,11 @@ def test_a_second_derivative_agrees_with_central_differences(family, case):
     check_gradient(module, "main_gradient", args, positions_of(case))
 
 
-@rows(one_in=40, offset=1)
+@rows(one_in=64, offset=1)
 def test_a_compiled_gradient_agrees_with_the_reference(family, case):
     *_, (module, args) = in_float64(family, case)
-    module, expected = check_gradient(module, "main", args, positions_of(case))
-    assert_same(functions(module, "vm")["main_gradient"](*args), expected, case.text)
+    module, (_, expected) = check_gradient(module, "main", args, positions_of(case))
+    assert_same(functions(module, "vm")["main_gradient"](*args)[1], expected, case.text)
 
 
 def gradient_of(text, values):

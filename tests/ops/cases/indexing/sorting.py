@@ -30,5 +30,6 @@ CASES = [
     case("unique(%a, sorted=False, return_counts=True)", (41,), dtypes=["int8", "bool"]),
     case("unique(%a, return_counts=True)", AWKWARD),
     case("unique(%a)", (0,), dtypes=["float16"]),
-    case("(unique(%a), unique(concatenate((%a, %a)), sorted=False))", (4,)),
+    case("unique(%a)", (4,)),
+    case("unique(concatenate((%a, %a)), sorted=False)", (4,)),
 ]

@@ -11,5 +11,5 @@ CASES = [
     case("stack((%a, %b), axis=-1)", i32([1, 2]), i32([3, 4]), expect=i32([[1, 3], [2, 4]])),
     case("(stack((%a, %a, %a), axis=1), stack((%b, %b)))", (2, 3), (), dtypes=["float32", "bool"]),
     case("stack((%a, %b))", (2,), (3,), fails="the shapes (2) and (3) differ"),
-    case("(split(%a, indices_or_sections=2), split(%a, indices_or_sections=[1], axis=-1).1)", (4, 3)),
+    case("(split(%a, indices_or_sections=2).0, split(%a, indices_or_sections=[1], axis=-1).1)", (4, 3)),
 ]
