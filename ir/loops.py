@@ -205,7 +205,7 @@ class Later(Statement):
     body: Body
     writes: tuple[Buffer, ...]
     reads: tuple[Buffer, ...]
-    batch: str = ""  # for a product: the kernel that takes the place of the body. It reads the rows first
+    batch: tuple[int, ...] = ()  # of a product, whose first read is of its rows: the kernels that serve for the body
 
 
 @immutable

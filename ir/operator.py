@@ -5,11 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 from .loop_builder import grid
 
 REQUIRED: Any = object()
+
+
+class Batching(NamedTuple):
+    rows: int  # the position of the operand that has them
+    by_columns: bool = False  # whether each row of the weight is a column of the product
+    packed_columns: int | None = None  # if the weight is in strips already
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -50,6 +56,7 @@ class Operator:
     # Elementwise in its first operand and first result. Its formula reads through `broadcast`, so it stretches too.
     keeps_positions: ClassVar[bool] = False
     only_moves: ClassVar[bool] = False  # its formulas pick elements of the first operand, and check nothing
+    reads_memory: ClassVar[bool] = False  # and that operand cannot be computed on demand
     keeps_order: ClassVar[bool] = False  # the result is the first operand's memory under another shape
     # `compute` begins with `start_with(out, first)`, and reads no element of that operand. So it can work in place.
     starts_with_first: ClassVar[bool] = False
@@ -115,11 +122,8 @@ class Operator:
         """One that gives the same for these arrays, and whose kernel needs fewer of their sizes to be static."""
         return self
 
-    def for_rows(self, *ranks: int) -> tuple[int, Operator] | None:
-        """If it multiplies each row of one operand with a weight: the position of that operand, and an operator.
-
-        That takes a matrix of the rows of many calls and then the other operands, and gives a row for each.
-        """
+    def batching(self, *ranks: int) -> Batching | None:
+        """If it multiplies each row of one of its first two operands with the other. A third is a bias."""
 
     def appended_axis(self, rank: int) -> int | None:
         """The one along which the result is longer than the first tensor, with which it starts."""

@@ -272,8 +272,9 @@ class _KernelWriter:
     def _later(self, later: loops.Later) -> None:
         out, symbol, tensors = self.out, f"{self.symbol}_later", [self.objects[x] for x in later.writes + later.reads]
         if later.batch:
-            args = ", ".join(f"i64 {tensor}" for tensor in [*tensors, "0"][:4])
-            return out.do(f"call void @join_batch(ptr %context, i32 %site, ptr @{later.batch}, {args})")
+            kernels = [*[f"ptr @kernel{number}" for number in later.batch], "ptr null"][:2]
+            args = ", ".join([*kernels, *[f"i64 {tensor}" for tensor in [*tensors, "0"][:4]]])
+            return out.do(f"call void @join_batch(ptr %context, i32 %site, {args})")
         inner = self._outlined(later.body, captures := Captures(out))
         inner._body(later.body)
         inner.out.do("ret void")

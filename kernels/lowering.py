@@ -59,7 +59,7 @@ class Waiting:
 
     pending: tuple[int, ...]  # the inputs that may wait. A scalar among them is given as an object
     boxes_results: bool = False  # whether its scalars are objects too
-    batch: int | None = None  # of a product: the number of the kernel for the rows of a whole batch
+    batch: tuple[int, ...] = ()  # of a product: the kernel for a whole batch, and any that packs its weight
     rows: int = 0  # the input that has those
 
 

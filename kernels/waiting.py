@@ -28,7 +28,7 @@ class Patience(NamedTuple):
 def with_waiting(kernel: Kernel, waiting: Waiting) -> tuple[Kernel, Patience]:
     boxed = tuple([at for at in waiting.pending if isinstance(kernel.params[at], Local)])
     kernel = _with_boxes(kernel, boxed, waiting.boxes_results)
-    if waiting.batch is not None:
+    if waiting.batch:
         return _joining_a_batch(kernel, waiting), Patience(may_wait=True)
     head, tail = _split(kernel)
     # An access to one element stays inlined in its loop, unless a scalar is waiting too.
@@ -59,7 +59,7 @@ def _joining_a_batch(kernel: Kernel, waiting: Waiting) -> Kernel:
     (head, _), (*others,) = _split(kernel), kernel.params
     operands: Any = (others.pop(waiting.rows), *others)
     head = [each for each in head if getattr(each, "buffer", None) in (None, *kernel.results)]
-    return replace(kernel, body=(*head, Later((), kernel.results, operands, f"kernel{waiting.batch}")))  # type: ignore[arg-type]
+    return replace(kernel, body=(*head, Later((), kernel.results, operands, waiting.batch)))  # type: ignore[arg-type]
 
 
 def _nodes(statement: Statement) -> list[Any]:

@@ -154,7 +154,7 @@ def _reader_of(layout: Layout) -> Callable[[Any], Any] | None:
         return lambda value: tuple(value.values()) if tuple(value) == names else None
     if is_foreign(kind):
         return lambda value: fields_of(value, layout) if layout_of(value) == layout else None
-    get = attrgetter(*names) if len(names) > 1 else (lambda value: (getattr(value, names[0]),)) if names else _nothing
+    get = attrgetter(*names, *names[:1]) if names else _nothing  # one more, so that it gives a tuple
     if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False) or not kind.__dictoffset__:
         return get
     return lambda value: get(value) if len(vars(value)) <= len(names) else None

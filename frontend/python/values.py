@@ -177,6 +177,8 @@ def tensor_in(array: Value) -> Expr:
     if isinstance(array, Derived):
         return array.tensor()
     _, start, *numbers = array.atoms
+    if array.kind.is_compact and numbers:
+        numbers[-1] = scalar(1, INDEX)
     return apply("py.view", base_of(array), start, numbers[: array.kind.rank], numbers[array.kind.rank :])
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from ...ir.dtypes import FLOATS, INDEX, NUMBERS, working_dtype
 from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, room_of
-from ...ir.operator import Operator
-from ...ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, const, equal, product
+from ...ir.operator import Batching, Operator
+from ...ir.scalar import Dim, Index, Scalar, Value, accumulate, cast, equal, product
 from ..attributes import BoxedInt, DType
 from ..derivatives import RowProducts, Term, call
 from ..registry import operator
@@ -125,10 +125,11 @@ class MatrixProduct(Operator):
     def transposes(self) -> tuple[bool, bool]:
         raise NotImplementedError
 
-    def for_rows(self, *ranks: int) -> tuple[int, Operator] | None:
+    def batching(self, *ranks: int) -> Batching | None:
         if ranks[:2] == (2, 1) and self.transposes == (False, False):
-            return 1, Dense()
-        return (0, self) if ranks[1] == 2 and not self.transposes[0] and ranks[2:] in ((), (1,)) else None
+            return Batching(1, by_columns=True)
+        is_fit = ranks[1] == 2 and not self.transposes[0] and ranks[2:] in ((), (1,))
+        return Batching(0, by_columns=self.transposes[1]) if is_fit else None
 
     def product_shape(self, a: Operand, b: Operand) -> Shape:
         left, right = _swapped(a.shape, self.transposes[0]), _swapped(b.shape, self.transposes[1])
@@ -151,10 +152,10 @@ class MatrixProduct(Operator):
         depth = _swapped(a.shape, transpose_a)[-1]
         if not uses_tiles((*out.shape, depth), out.dtype):
             return self._write_plain_loops(out, a, b)
-        right = _lines(in_memory(b, out.dtype), runs_down=not transpose_b)
+        right = lines_of(in_memory(b, out.dtype), runs_down=not transpose_b)
         if b.rank <= 2 and not transpose_a:
             return write_rows_times(out, a, right)
-        left = _lines(in_memory(a, out.dtype), runs_down=transpose_a)
+        left = lines_of(in_memory(a, out.dtype), runs_down=transpose_a)
 
         def row_writer(batch: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
             return lambda column, total: out.__setitem__((*batch, row, column), cast(total, out.dtype))
@@ -201,7 +202,7 @@ class MatrixProduct(Operator):
         return _in_dtype_of(a, by_a, dtype), _in_dtype_of(b, by_b, dtype)
 
 
-def _lines(x: Stored, runs_down: bool) -> Lines:
+def lines_of(x: Stored, runs_down: bool) -> Lines:
     """The rows of the matrices in `x`, or else their columns."""
     room = room_of(x)
     *leading, height, width = room.shape
@@ -388,19 +389,3 @@ class Outer(Operator):
 
     def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
         return call("relax.matmul", gradient, b), call("relax.matmul", a, gradient)
-
-
-@operator(relay="vm.may_wait", relax="vm.may_wait")
-class MayWait(Operator):
-    """Made by the compiler: whether the product of these should wait for a batch. Only `vm` ever says so."""
-
-    least_bytes: int  # of the weight
-
-    def infer(self, rows: Operand, weight: Operand) -> TensorSpec:
-        return TensorSpec((), "bool")
-
-    def reference(self, rows: Array, weight: Array) -> Array:
-        return np.array(False)
-
-    def element(self, at: Index, rows: Operand, weight: Operand) -> Scalar:
-        return const(False, "bool")

@@ -35,6 +35,14 @@ def write_product(each: Product) -> None:
             Tiling(each, unit).write()
 
 
+def write_thin_product(each: Product) -> None:
+    """Whatever its rows, nothing is packed."""
+    unit, right = vector_unit(), each.right
+    assert unit is not None
+    assert isinstance(right, Lines)
+    _write_scaled_rows(each, right) if right.are_adjacent else _write_dots(each, right, unit)
+
+
 def _at_once(size: Dim, most: int, if_unknown: int) -> int:
     return divided_up(size, divided_up(size, most)) if isinstance(size, int) else if_unknown
 

@@ -260,7 +260,11 @@ class _Task:
         with rolled_loop(tiling.bundles) as bundle, rolled_loop(tiling.pieces) as piece:
             chunk = self._chunk(bundle, piece)
             if isinstance(self.product.right, Lines):
-                self._pack(self.product.right, chunk)
+                columns = self.product.columns, let(self.first_strip * tiling.width), tiling.panel_strips
+                target = self.packed, lambda strip: strip * self.strip_size
+                Packing(self.product.right, self.batch, *columns, chunk.first, chunk.length, *target).write(
+                    tiling.lanes
+                )
             with rolled_loop(extent(self.first_tile, tiling.block_tiles, tiling.tiles)) as tile:
                 self._write_tile(tile, chunk)
 
@@ -341,45 +345,57 @@ class _Task:
         following = self._strip_start(tile % tiling.panel_strips, chunk) + chunk.segments * chunk.length * tiling.width
         return let(following + cast(chunk.is_last, "int64") * self.strip_size * (tiling.panel_strips - 1))
 
-    # Packing. Columns beyond the last repeat it.
 
-    def _pack(self, right: Lines, chunk: _Chunk) -> None:
-        tiling, lanes = self.tiling, self.tiling.lanes
-        if right.are_adjacent:
-            return self._pack_adjacent(right, chunk)
-        squares = let(chunk.length // lanes) if is_one(right.step) else 0
-        with rolled_loop(tiling.panel_width // lanes) as vector:
+@dataclass(frozen=True)
+class Packing:
+    """Of some columns of `right`, from `first` along the depth, into strips. Columns beyond the last repeat it."""
+
+    right: Lines
+    batch: Index
+    columns: Dim
+    first_column: Dim
+    strips: int
+    first: Dim
+    length: Dim
+    packed: Stored
+    place: Callable[[Dim], Dim]  # the offset of one of these strips
+
+    def write(self, lanes: int) -> None:
+        if self.right.are_adjacent:
+            return self._write_adjacent(lanes)
+        right, width = self.right, strip_width(self.packed.dtype)
+        squares = let(self.length // lanes) if is_one(right.step) else 0
+        with rolled_loop(self.strips * width // lanes) as vector:
             column = let(vector * lanes)
-            target = let(column // tiling.width * self.strip_size + column % tiling.width)
+            target = let(self.place(column // width) + column % width)
             if is_one(right.step):
-                starts = [self._column_start(right, column + lane, chunk) for lane in range(lanes)]
+                starts = [self._column_start(column + lane) for lane in range(lanes)]
                 with loop(squares) as square:
                     lines = transposed([read(right.memory, start + square * lanes, lanes) for start in starts])
                     for k, line in enumerate(lines):
-                        write(self.packed, target + (square * lanes + k) * tiling.width, line)
+                        write(self.packed, target + (square * lanes + k) * width, line)
             with rolled_loop(lanes) as lane:
-                start = self._column_start(right, column + lane, chunk)
-                with loop(chunk.length, squares * lanes) as k:
-                    self.packed[target + k * tiling.width + lane] = read(right.memory, start + k * right.step)
+                start = self._column_start(column + lane)
+                with loop(self.length, squares * lanes) as k:
+                    write(self.packed, target + k * width + lane, read(right.memory, start + k * right.step))
 
-    def _pack_adjacent(self, right: Lines, chunk: _Chunk) -> None:
-        tiling, lanes = self.tiling, self.tiling.lanes
-        start = self._column_start(right, 0, chunk)
-        count = extent(self.first_strip * tiling.width, tiling.panel_width, self.product.columns)
-        with loop(chunk.length) as k:
-            for column in range(0, tiling.panel_width, lanes):
+    def _write_adjacent(self, lanes: int) -> None:
+        right, width, start = self.right, strip_width(self.packed.dtype), self._column_start(0)
+        count = extent(self.first_column, self.strips * width, self.columns)
+        with loop(self.length) as k:
+            for column in range(0, self.strips * width, lanes):
                 source = let(start + k * right.step + column)
-                target = k * tiling.width + (column // tiling.width * self.strip_size + column % tiling.width)
-                if column % tiling.width == 0:
+                target = k * width + (self.place(column // width) + column % width)
+                if column % width == 0:
                     prefetch(right.memory, source + _PREFETCHED_ROWS * right.step)
                 with when(count >= column + lanes):
                     write(self.packed, target, read(right.memory, source, lanes))
                 with when(count < column + lanes):
                     write(self.packed, target, read(right.memory, source, lanes, count - column))
 
-    def _column_start(self, right: Lines, column: Dim, chunk: _Chunk) -> Dim:
-        column = let(minimum(self.first_strip * self.tiling.width + column, self.product.columns - 1))
-        return let(right.start(self.batch, column) + chunk.first * right.step)
+    def _column_start(self, column: Dim) -> Dim:
+        column = let(minimum(self.first_column + column, self.columns - 1))
+        return let(self.right.start(self.batch, column) + self.first * self.right.step)
 
 
 def _at_most(size: Dim, bound: int) -> int:

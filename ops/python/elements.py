@@ -116,16 +116,17 @@ def _positions(start: Array, sizes: tuple[Array, ...], strides: tuple[Array, ...
 class Viewed(Operator):
     """The elements at `start + i * strides[0] + ...` of the flattened tensor, for each index within `sizes`."""
 
+    only_moves = reads_once = reads_memory = True
+
     def infer(self, x: Operand, start: Operand, sizes: _Scalars, strides: _Scalars) -> TensorSpec:
         return TensorSpec(_view_shape(x, start, sizes, strides), x.dtype)
 
     def reference(self, x: Array, start: Array, sizes: tuple[Array, ...], strides: tuple[Array, ...]) -> Array:
         return x.ravel()[_positions(start, sizes, strides)]
 
-    def compute(self, out: Stored, x: Operand, start: Operand, sizes: _Scalars, strides: _Scalars) -> None:
+    def formulas(self, out: TensorSpec, x: Operand, start: Operand, sizes: _Scalars, strides: _Scalars) -> Any:
         flat = seen_as(x, [x.size]) if isinstance(x, Stored) and x.rank else None
-        with grid(out.shape) as at:
-            out[at] = flat[_position(at, start, strides)] if flat else x[unflattened(0, x.shape)]
+        return lambda at: flat[_position(at, start, strides)] if flat else x[unflattened(0, x.shape)]
 
     def pullback(self, gradient: Term, result: Term, x: Term, *view: Any) -> tuple[Term | Added]:
         if not x.rank:

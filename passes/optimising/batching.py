@@ -41,18 +41,18 @@ def _test_for(binding: Binding, module: Module) -> Apply | None:
 
 
 def _rows_operand(apply: Apply, result: Var, module: Module) -> int | None:
-    if type(apply.operator).for_rows is Operator.for_rows:
+    if type(apply.operator).batching is Operator.batching:
         return None
     types: list[Any] = [result.type, *map(module.type_of, apply.args)]
     if not all(isinstance(type, TensorType) and type.dtype == types[0].dtype in BATCHED_DTYPES for type in types):
         return None
-    found = apply.operator.for_rows(*[len(type.shape) for type in types[1:]])
+    found = apply.operator.batching(*[len(type.shape) for type in types[1:]])
     if not found or len(set(apply.args)) < len(apply.args):
         return None
-    leading, weight = types[1 + found[0]].shape[:-1], types[2 - found[0]]
+    leading, weight = types[1 + found.rows].shape[:-1], types[2 - found.rows]
     has_few_rows = leading == (None,) or (None not in leading and prod(leading) <= _MOST_STATIC_ROWS)
     is_large = None in weight.shape or prod(weight.shape) * BYTES[weight.dtype] >= LEAST_WEIGHT_BYTES
-    return found[0] if has_few_rows and is_large else None
+    return found.rows if has_few_rows and is_large else None
 
 
 class CallGraph:

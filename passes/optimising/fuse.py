@@ -206,7 +206,7 @@ class _Fusion:
         apply, operator = unit.apply, unit.operator
         if operator.is_elementwise:
             return site if _shape(operand) == _shape(unit.binding.var) else _Site(unit, site.copies, repeats=True)
-        if operand in apply.args[1:] or (operand is not apply.args[0] and not unit.tupling):
+        if operator.reads_memory or operand in apply.args[1:] or (operand is not apply.args[0] and not unit.tupling):
             return None
         if operator.keeps_positions:
             return site if _is_on_demand(unit) else None

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ...ir.dtypes import INDEX
 from ...ir.expr import Function, Var
 from ...ir.module import Module
 from ...ir.traversal import binders_in
 from ...ir.types import TensorType, TupleType, Type, held_types
 from ...kernels.lowering import Recipe, Step, Waiting
+from ...ops.registry import RELAY_OPERATORS
 from ...passes.machinery.flows import Flows, Leaf
 from ...passes.optimising.batching import BATCHED_DTYPES, CallGraph
 from .layouts import OBJECT, Rep, kernel_rep, pack_of, rep_of
@@ -103,8 +105,14 @@ class Representations:
 
 
 def _for_batch(recipe: Recipe, number_of: Callable[[Recipe], int]) -> Waiting:
-    (step,), (result,), others = recipe.steps, recipe.results, list(recipe.inputs)
-    rows, operator = step.operator.for_rows(*[len(type.shape) for type in others])  # type: ignore[misc]
-    matrix, results = [type.with_sizes([None, type.shape[-1]]) for type in (others.pop(rows), result)]
-    batch = Recipe((matrix, *others), (Step(operator, tuple(range(len(recipe.inputs)))),), (results,))
-    return Waiting((), batch=number_of(batch), rows=rows)
+    """All products of one dtype and layout share their kernels, unless the weight is packed already."""
+    (step,), others, dtype = recipe.steps, list(recipe.inputs), recipe.results[0].dtype
+    rows, by_columns, units = step.operator.batching(*[len(type.shape) for type in others])  # type: ignore[misc]
+    del others[rows]
+    weight, *bias = [type if units else type.with_sizes([None] * len(type.shape)) for type in others]
+    strips = weight if units else TensorType((None,) * 3, dtype)
+    inputs = TensorType((None,), dtype), TensorType((None, 2), INDEX), weight, strips, *bias
+    product = Step(RELAY_OPERATORS["vm.batch_product"](by_columns=by_columns, units=units), tuple(range(len(inputs))))
+    packing = Recipe((weight,), (Step(RELAY_OPERATORS["vm.strips"](by_columns=by_columns), (0,)),), (strips,))
+    kernels = Recipe(inputs, (product,), (), overwrites=True), *[packing] * (not units)
+    return Waiting((), batch=tuple(map(number_of, kernels)), rows=rows)

@@ -9,11 +9,13 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from ...ir.dtypes import DTYPES, INDEX
+from ...ir.limits import MAX_ELEMENTS
 from ...kernels.abi import Holding, TensorWord
 from .dialect import Flag, Int32, Pointer, address_of, call_at, half, inlined, native, public, quarter, scratch, word
-from .fields import LEVEL_WORDS, MAX_LEVELS, MAX_WEIGHTS, WEIGHT_WORDS, BatchRow, Field
+from .fields import LEVEL_WORDS, MAX_LEVELS, MAX_WEIGHTS, MEDIUM_BYTES, NOTHING, WEIGHT_WORDS, BatchRow, Field
 from .heap import heap_bytes, is_tensor
-from .outside import allocate, deallocate, memcpy, release, retain
+from .outside import allocate, deallocate, memcpy, memset, prefetch, release, retain
 from .tensors import (
     CHEAP_COPY_BYTES,
     USER_LEVEL,
@@ -32,9 +34,14 @@ from .tensors import (
 )
 
 _MAX_WAITING_BYTES = 32 << 20
+# Small batches stay in the cache, and large ones fetch their weights less often.
+_LEAST_ROOM, _ROOM_PER_WEIGHT_BYTE = 1 << 18, 4
 _MAX_OWN_ROWS = 16  # a product with more is efficient as it is
 _MAX_BATCH_ROWS = 512
+_LEAST_PACKED_ROWS = 4
+_ALL_ELEMENTS, _INDEX, _HEADER_WORDS = 2 * MAX_ELEMENTS, DTYPES.index(INDEX), TensorWord.DIMS + 3
 _MAX_MISSES = 3
+_LINE_BYTES, _FETCHED_LINES = 64, 6
 _BATCH_ROW_BYTES = 8 * len(BatchRow)
 
 
@@ -69,6 +76,8 @@ class _Weight(IntEnum):
     DEPTH = 3
     COLUMNS = 4
     PRODUCTS = 5  # of the level that is running
+    PACKER = 6  # a kernel, or 0 if it is packed already
+    STRIPS = 7  # what that has made, or 0
 
 
 @inlined
@@ -110,11 +119,13 @@ def _new_record(context: int, site: int, code: int, words: int, tensors: int) ->
 
 
 @inlined
-def _hold(record: int, tensor: int, level: int, is_written: int) -> None:
+def _hold(context: int, record: int, tensor: int, level: int, is_written: int) -> None:
     """What is never freed never changes either, and other threads may be reading it."""
     if half[owner := owner_of(tensor)] > 0:
         word[record, _Record.TENSORS] += 1
         word[record + word[record, _Record.BYTES], -word[record, _Record.TENSORS]] = owner
+        if not half[owner, USERS] and word[owner, TensorWord.BYTES] <= MEDIUM_BYTES:
+            word[context, Field.WAITING_ROOM] -= word[owner, TensorWord.BYTES]
         half[owner] += 1
         half[owner, USERS] += 1
         quarter[owner, USER_LEVEL] = max(quarter[owner, USER_LEVEL], level)
@@ -125,9 +136,12 @@ def _hold(record: int, tensor: int, level: int, is_written: int) -> None:
 @inlined
 def _keep_within_limits(context: int, site: int) -> None:
     is_deep = word[context, Field.LEVELS_IN_USE] == MAX_LEVELS or word[context, Field.WEIGHTS_IN_USE] == MAX_WEIGHTS
-    if is_deep or heap_bytes(context) - word[context, Field.HEAP_BEFORE_WAITING] > _MAX_WAITING_BYTES:
+    has_grown = heap_bytes(context) - word[context, Field.HEAP_BEFORE_WAITING] > _MAX_WAITING_BYTES
+    if is_deep or has_grown or word[context, Field.WAITING_ROOM] < 0:
         _log(context, site, BatchRow.LIMITS, 1)
         _run_all(context)
+    if is_deep or has_grown:
+        _forget_weights(context)
 
 
 @public
@@ -156,7 +170,7 @@ def run_in_turn(
     for at in range(words):
         word[record, _Record.CAPTURES + at] = word[captures, at]
     for at in range(count):
-        _hold(record, word[tensors, at], level, at < written)
+        _hold(context, record, word[tensors, at], level, at < written)
     word[word[_level_at(context, level), _Level.LAST_LINK]] = record
     word[_level_at(context, level), _Level.LAST_LINK] = record
     _keep_within_limits(context, site)
@@ -181,6 +195,11 @@ def _are_one(tensor: int, other: int) -> int:
     return is_alike and word[tensor, TensorWord.DATA] == word[other, TensorWord.DATA]
 
 
+@inlined
+def _make_room_for(context: int, weight: int) -> None:
+    word[context, Field.WAITING_ROOM] += _ROOM_PER_WEIGHT_BYTE * data_bytes(weight)
+
+
 @native
 def _weight_for(context: int, kernel: int, tensor: int, bias: int) -> int:
     for number in range(word[context, Field.WEIGHTS_IN_USE]):
@@ -191,9 +210,10 @@ def _weight_for(context: int, kernel: int, tensor: int, bias: int) -> int:
     weight = _weight_at(context, word[context, Field.WEIGHTS_IN_USE])
     word[context, Field.WEIGHTS_IN_USE] += 1
     word[weight, _Weight.TENSOR], word[weight, _Weight.BIAS], word[weight, _Weight.KERNEL] = tensor, bias, kernel
-    word[weight, _Weight.PRODUCTS] = 0
+    word[weight, _Weight.PRODUCTS] = word[weight, _Weight.STRIPS] = 0
+    _make_room_for(context, tensor)
     retain(tensor)
-    retain(bias if bias else 1)
+    retain(bias if bias else NOTHING)
     return weight
 
 
@@ -201,7 +221,9 @@ def _weight_for(context: int, kernel: int, tensor: int, bias: int) -> int:
 def _open_level(context: int) -> None:
     if not word[context, Field.LEVELS_IN_USE]:
         word[context, Field.RUN_WAITING] = address_of(await_all)
-        word[context, Field.HEAP_BEFORE_WAITING] = heap_bytes(context)
+        word[context, Field.HEAP_BEFORE_WAITING], word[context, Field.WAITING_ROOM] = heap_bytes(context), _LEAST_ROOM
+        for number in range(word[context, Field.WEIGHTS_IN_USE]):
+            _make_room_for(context, word[_weight_at(context, number), _Weight.TENSOR])
     word[context, Field.LEVELS_IN_USE] += 1
     level = _level_at(context, word[context, Field.LEVELS_IN_USE])
     word[level, _Level.PRODUCTS] = word[level, _Level.OTHERS] = 0
@@ -209,21 +231,24 @@ def _open_level(context: int) -> None:
 
 
 @public
-def join_batch(context: Pointer, site: Int32, kernel: Pointer, result: int, rows: int, tensor: int, bias: int) -> None:
-    """`kernel` takes a matrix of rows, the weight, and the bias if there is one."""
+def join_batch(
+    context: Pointer, site: Int32, kernel: Pointer, packer: Pointer, result: int, rows: int, tensor: int, bias: int
+) -> None:
+    """The kernels are those of `vm.batch_product` and of `vm.strips`."""
     record = _new_record(context, site, 0, _Product.END - _Record.CAPTURES, 4)
     level = 1 + max(level_of_writer(rows), level_of_writer(bias) if bias else 0)
     if level > word[context, Field.LEVELS_IN_USE]:
         _open_level(context)
     weight = word[record, _Record.CODE] = _weight_for(context, kernel, tensor, bias)
     word[weight, _Weight.DEPTH], word[weight, _Weight.COLUMNS] = _last_size(rows), _last_size(result)
+    word[weight, _Weight.PACKER] = packer
     word[record, _Product.SOURCE], word[record, _Product.ROWS] = word[rows, TensorWord.DATA], _rows_of(rows)
     word[record, _Product.TARGET] = word[result, TensorWord.DATA]
-    _hold(record, result, level, True)
-    _hold(record, rows, level, False)
-    _hold(record, tensor, level, False)
+    _hold(context, record, result, level, True)
+    _hold(context, record, rows, level, False)
+    _hold(context, record, tensor, level, False)
     if bias:
-        _hold(record, bias, level, False)
+        _hold(context, record, bias, level, False)
     word[record, _Record.NEXT] = word[_level_at(context, level), _Level.PRODUCTS]
     word[_level_at(context, level), _Level.PRODUCTS] = record
     _keep_within_limits(context, site)
@@ -244,6 +269,18 @@ def await_all(context: Pointer, site: Int32) -> None:
     if word[context, Field.LEVELS_IN_USE]:
         _log(context, site, BatchRow.NEEDS, 1)
         _run_all(context)
+    _forget_weights(context)
+
+
+@native
+def _forget_weights(context: int) -> None:
+    """Until then nothing can update them in place, so their strips stay right."""
+    for number in range(word[context, Field.WEIGHTS_IN_USE]):
+        weight = _weight_at(context, number)
+        release(context, word[weight, _Weight.TENSOR])
+        release(context, word[weight, _Weight.BIAS] if word[weight, _Weight.BIAS] else NOTHING)
+        release(context, word[weight, _Weight.STRIPS] if word[weight, _Weight.STRIPS] else NOTHING)
+    word[context, Field.WEIGHTS_IN_USE] = 0
 
 
 @inlined
@@ -260,6 +297,17 @@ def _finish(context: int, record: int) -> int:
     return following
 
 
+@inlined
+def _fetch_ahead(record: int) -> None:
+    """The records of a level lie far apart, and so do their tensors."""
+    if record:
+        prefetch(word[record, _Record.NEXT])
+        prefetch(word[record, _Record.NEXT] + _LINE_BYTES)
+        for at in range(word[record, _Record.TENSORS]):
+            for line in range(_FETCHED_LINES):
+                prefetch(word[record + word[record, _Record.BYTES], -1 - at] + line * _LINE_BYTES)
+
+
 @native
 def _run_all(context: int) -> None:
     levels, products, batches = word[context, Field.LEVELS_IN_USE], 0, 0
@@ -272,12 +320,10 @@ def _run_all(context: int) -> None:
                 batches += 1
         record = word[_level_at(context, number), _Level.OTHERS]
         while record:
+            _fetch_ahead(word[record, _Record.NEXT])
             call_at(word[record, _Record.CODE], context, word[record, _Record.SITE], record + 8 * _Record.CAPTURES)
             record = _finish(context, record)
-    for at in range(word[context, Field.WEIGHTS_IN_USE]):
-        release(context, word[_weight_at(context, at), _Weight.TENSOR])
-        release(context, bias if (bias := word[_weight_at(context, at), _Weight.BIAS]) else 1)
-    word[context, Field.WEIGHTS_IN_USE] = word[context, Field.IS_RUNNING_WAITING] = 0
+    word[context, Field.IS_RUNNING_WAITING] = False
     _learn(context, products, batches)
 
 
@@ -299,29 +345,51 @@ def _sort_by_weight(record: int) -> int:
     return count
 
 
+@inlined
+def _all_of_memory(header: int, is_there: int) -> int:
+    """A tensor in which every row lies, so that a batch needs no copies. Or else one that is empty."""
+    memset(header, 0, 8 * _HEADER_WORDS)
+    word[header, TensorWord.DATA], word[dims_of(header)] = _LINE_BYTES, is_there * _ALL_ELEMENTS
+    return header
+
+
+@inlined
+def _places(context: int, site: int, weight: int, record: int, last: int, rows: int) -> int:
+    """Of each row and of its result, in that tensor."""
+    places, size = new_tensor(context, site, 2 * rows, 2, _INDEX), _element_bytes_of(weight)
+    word[dims_of(places)], word[dims_of(places), 1], pair = rows, 2, word[places, TensorWord.DATA]
+    while record != last:
+        for row in range(word[record, _Product.ROWS]):
+            word[pair] = (word[record, _Product.SOURCE] - _LINE_BYTES) // size + row * word[weight, _Weight.DEPTH]
+            word[pair, 1] = (word[record, _Product.TARGET] - _LINE_BYTES) // size + row * word[weight, _Weight.COLUMNS]
+            pair += 16
+        record = word[record, _Record.NEXT]
+    return places
+
+
+@inlined
+def _element_bytes_of(weight: int) -> int:
+    return element_bytes(word[word[weight, _Weight.TENSOR], TensorWord.DTYPE])
+
+
 @native
 def _run_batch(context: int, weight: int) -> None:
     """Of the first products that wait for this weight."""
     first = last = word[weight, _Weight.PRODUCTS]
-    site, dtype, rows = word[first, _Record.SITE], word[word[weight, _Weight.TENSOR], TensorWord.DTYPE], 0
+    site, rows = word[first, _Record.SITE], 0
     while last and rows < _MAX_BATCH_ROWS:
         rows, last = rows + word[last, _Product.ROWS], word[last, _Record.NEXT]
-    word[weight, _Weight.PRODUCTS], depth = last, word[weight, _Weight.DEPTH]
-    matrix = new_tensor(context, site, rows * depth, 2, dtype)
-    word[dims_of(matrix)], word[dims_of(matrix), 1] = rows, depth
-    record, place = first, word[matrix, TensorWord.DATA]
-    while record != last:
-        memcpy(place, word[record, _Product.SOURCE], size := word[record, _Product.ROWS] * depth * element_bytes(dtype))
-        record, place = word[record, _Record.NEXT], place + size
-    kernel = word[weight, _Weight.KERNEL]
-    results = call_at(kernel, context, site, matrix, word[weight, _Weight.TENSOR], word[weight, _Weight.BIAS])
-    record, place = first, word[results, TensorWord.DATA]
-    while record != last:
-        size = word[record, _Product.ROWS] * word[weight, _Weight.COLUMNS] * element_bytes(dtype)
-        memcpy(word[record, _Product.TARGET], place, size)
-        record, place = _finish(context, record), place + size
-    release(context, matrix)
-    release(context, results)
+    word[weight, _Weight.PRODUCTS], tensor = last, word[weight, _Weight.TENSOR]
+    if word[weight, _Weight.PACKER] and not word[weight, _Weight.STRIPS] and rows >= _LEAST_PACKED_ROWS:
+        word[weight, _Weight.STRIPS] = call_at(word[weight, _Weight.PACKER], context, site, tensor)
+    strips = word[weight, _Weight.STRIPS] if word[weight, _Weight.PACKER] else tensor
+    memory, places = _all_of_memory(scratch(_HEADER_WORDS), 1), _places(context, site, weight, first, last, rows)
+    strips = strips if strips else _all_of_memory(scratch(_HEADER_WORDS), 0)
+    call_at(word[weight, _Weight.KERNEL], context, site, memory, places, tensor, strips, word[weight, _Weight.BIAS])
+    release(context, places)
+    while first != last:
+        _fetch_ahead(word[first, _Record.NEXT])
+        first = _finish(context, first)
     _log(context, site, BatchRow.BATCHES, 1)
     _log(context, site, BatchRow.ROWS, rows)
     _log(context, site, BatchRow.MOST_ROWS, rows)

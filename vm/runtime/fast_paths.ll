@@ -52,7 +52,7 @@ small:
   store ptr %object, ptr %list
   ret void
 large:
-  call void @free_large(ptr %context, ptr %object)
+  call void @free_slowly(ptr %context, ptr %object, i64 %bytes)
   ret void
 }
 
@@ -176,6 +176,11 @@ define internal i64 @room_of(i64 %tensor) alwaysinline #0 {
   %has_gaps = icmp eq ptr %data, null
   %room = select i1 %has_gaps, i64 %owner, i64 %tensor
   ret i64 %room
+}
+
+define internal void @prefetch(ptr %address) alwaysinline #0 {
+  call void @llvm.prefetch.p0(ptr %address, i32 1, i32 3, i32 1)
+  ret void
 }
 
 define internal ptr @fault_values(ptr %context) alwaysinline #0 {

@@ -13,7 +13,9 @@ from ...kernels.abi import MAX_FAULT_VALUES
 from .threads import MAX_THREADS
 
 NOTHING = 1  # an immediate, for a field that holds no object
-SMALL_BYTES = 512  # the largest size class
+SMALL_BYTES = 512  # up to this there is a size class for each number of words
+MEDIUM_BYTES, MEDIUM_STEP = 1 << 14, 128  # and up to this one for each step
+SIZE_CLASSES = SMALL_BYTES // 8 + (MEDIUM_BYTES - SMALL_BYTES) // MEDIUM_STEP
 CHUNK_BYTES = 1 << 20
 LARGE_PREFIX = 32
 SPARE_BYTES = min(256 << 20, memory.capacity() // 16)
@@ -77,11 +79,12 @@ class Field(IntEnum):
     WEIGHTS_IN_USE = 28
     IS_RUNNING_WAITING = 29
     HEAP_BEFORE_WAITING = 30
-    EAGER_PRODUCTS = 31  # how many more run at once, since batches have not paid
-    MISSES = 32  # how often in a row they have not
-    BATCH_LOG = 33  # the profiler's table of a `BatchRow` for each site, or 0
-    FREE_LISTS = 34  # by size in words
-    FAULT_VALUES = FREE_LISTS + SMALL_BYTES // 8 + 1
+    WAITING_ROOM = 31  # bytes that their small results may still take
+    EAGER_PRODUCTS = 32  # how many more run at once, since batches have not paid
+    MISSES = 33  # how often in a row they have not
+    BATCH_LOG = 34  # the profiler's table of a `BatchRow` for each site, or 0
+    FREE_LISTS = 35  # by size class
+    FAULT_VALUES = FREE_LISTS + SIZE_CLASSES + 1
     HOST_REGISTERS = FAULT_VALUES + MAX_FAULT_VALUES
     GUEST_REGISTERS = HOST_REGISTERS + _JUMP_BUFFER_WORDS
     WEIGHTS = GUEST_REGISTERS + _JUMP_BUFFER_WORDS

@@ -19,7 +19,20 @@ from .dialect import (
     public,
     word,
 )
-from .fields import CHUNK_BYTES, LARGE_PREFIX, NOTHING, ROW_BYTES, SMALL_BYTES, SPARE_BYTES, Field, Row, Status
+from .fields import (
+    CHUNK_BYTES,
+    LARGE_PREFIX,
+    MEDIUM_BYTES,
+    MEDIUM_STEP,
+    NOTHING,
+    ROW_BYTES,
+    SIZE_CLASSES,
+    SMALL_BYTES,
+    SPARE_BYTES,
+    Field,
+    Row,
+    Status,
+)
 from .outside import (
     block_size,
     count_down,
@@ -113,14 +126,25 @@ def _allocate_large(context: int, size: int) -> int:
     return block + LARGE_PREFIX
 
 
+@inlined
+def _class_of(size: int) -> int:
+    return size // 8 if size <= SMALL_BYTES else (size - SMALL_BYTES - 1) // MEDIUM_STEP + SMALL_BYTES // 8 + 1
+
+
+@inlined
+def _size_of_class(number: int) -> int:
+    return 8 * number if number <= SMALL_BYTES // 8 else SMALL_BYTES + (number - SMALL_BYTES // 8) * MEDIUM_STEP
+
+
 @public
 def try_to_allocate(context: Pointer, size: int) -> Pointer:
     """Gives 0 if memory is lacking, or the host's leave to take it."""
-    if size > SMALL_BYTES:
+    if size > MEDIUM_BYTES:
         return _allocate_large(context, size)
-    if cell := word[context + size, Field.FREE_LISTS]:
-        word[context + size, Field.FREE_LISTS] = word[cell]
+    if cell := word[context, Field.FREE_LISTS + _class_of(size)]:
+        word[context, Field.FREE_LISTS + _class_of(size)] = word[cell]
         return cell
+    size = _size_of_class(_class_of(size))
     if size > _uncarved_bytes(context):
         return _carve_from_next_chunk(context, size)
     word[context, Field.NEXT_BYTE] += size
@@ -155,8 +179,12 @@ def detach(context: Pointer, object: Pointer) -> Pointer:
 
 
 @public
-def free_large(context: Pointer, object: Pointer) -> None:
-    free_block(detach(context, object))
+def free_slowly(context: Pointer, object: Pointer, size: int) -> None:
+    if size > MEDIUM_BYTES:
+        free_block(detach(context, object))
+    else:
+        word[object] = word[context, Field.FREE_LISTS + _class_of(size)]
+        word[context, Field.FREE_LISTS + _class_of(size)] = object
 
 
 @inlined
@@ -199,7 +227,7 @@ def _free(context: int, object: int, size: int) -> None:
         deallocate(context, object, size)
     else:
         add_kept_bytes(-size)
-        if size > SMALL_BYTES:
+        if size > MEDIUM_BYTES:
             free_block(object - LARGE_PREFIX)
         else:
             free(object)
@@ -248,21 +276,21 @@ def release_kept(layouts: int, object: int) -> None:
 @public
 def bytes_in_use(context: Pointer) -> int:
     total = heap_bytes(context) - _uncarved_bytes(context)
-    for words in range(1, SMALL_BYTES // 8 + 1):
-        cell = context + 8 * (Field.FREE_LISTS + words)
+    for number in range(1, SIZE_CLASSES + 1):
+        cell = context + 8 * (Field.FREE_LISTS + number)
         while cell := word[cell]:
-            total -= 8 * words
+            total -= _size_of_class(number)
     return total
 
 
 @public
 def empty_heap(context: Pointer, kept_chunks: int) -> None:
     """Whatever it holds. Up to `kept_chunks` stay, which spares the next call their page faults."""
-    memset(context + 8 * Field.FREE_LISTS, 0, SMALL_BYTES + 8)
+    memset(context + 8 * Field.FREE_LISTS, 0, 8 * (SIZE_CLASSES + 1))
     word[context, Field.NEXT_BYTE] = word[context, Field.CHUNK_END] = word[context, Field.CARVED_BYTES] = 0
     link = word[context, Field.CHUNK_LINK] = context + 8 * Field.FIRST_CHUNK
     while word[context, Field.LARGE_RING] != context + 8 * Field.LARGE_RING:
-        free_large(context, word[context, Field.LARGE_RING] + LARGE_PREFIX)
+        free_block(detach(context, word[context, Field.LARGE_RING] + LARGE_PREFIX))
     if word[context, Field.COLLECTOR]:
         free(word[context, Field.SUSPECTS])
     memset(context + 8 * Field.COLLECTOR, 0, 8 * (Field.FREE_LISTS - Field.COLLECTOR))

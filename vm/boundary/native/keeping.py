@@ -9,7 +9,7 @@ from __future__ import annotations
 from ....kernels.abi import Holding, TensorWord
 from ...runtime.containers import CONTENT, LENGTH, look_up, top
 from ...runtime.dialect import half, inlined, native, public, scratch, word
-from ...runtime.fields import LARGE_PREFIX, NOTHING, ROW_BYTES, SMALL_BYTES, SPARE_BYTES, Row
+from ...runtime.fields import LARGE_PREFIX, MEDIUM_BYTES, NOTHING, ROW_BYTES, SPARE_BYTES, Row
 from ...runtime.heap import (
     BLOCK_BYTES,
     KEPT,
@@ -59,11 +59,11 @@ def _retained(kept: int) -> int:
 def _new_kept(size: int) -> int:
     if not has_room(size):
         return 0
-    whole = block_size(size + LARGE_PREFIX) if size > SMALL_BYTES else size
-    if is_refused() or not (block := take_block(whole, SPARE_BYTES) if size > SMALL_BYTES else malloc(size)):
+    whole = block_size(size + LARGE_PREFIX) if size > MEDIUM_BYTES else size
+    if is_refused() or not (block := take_block(whole, SPARE_BYTES) if size > MEDIUM_BYTES else malloc(size)):
         return PyErr_NoMemory()
     add_kept_bytes(size)
-    if size <= SMALL_BYTES:
+    if size <= MEDIUM_BYTES:
         return block
     word[block, BLOCK_BYTES] = whole
     return block + LARGE_PREFIX
@@ -82,7 +82,7 @@ def taken_from_heap(walk: int, tensor: int) -> int:
 def _copied_tensor(walk: int, tensor: int) -> int:
     """Of one that is no view."""
     is_movable = word[walk, CONTEXT] and word[tensor, TensorWord.HOLDING] == Holding.OWN
-    if is_movable and word[tensor, TensorWord.BYTES] > SMALL_BYTES:
+    if is_movable and word[tensor, TensorWord.BYTES] > MEDIUM_BYTES:
         return taken_from_heap(walk, tensor)
     rank, size = word[tensor, TensorWord.RANK], data_bytes(tensor)
     if copy := _new_kept(tensor_bytes(rank, size)):

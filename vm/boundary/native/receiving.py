@@ -5,6 +5,7 @@ from __future__ import annotations
 from ....kernels.abi import Holding, TensorWord
 from ...runtime.containers import CONTENT, LENGTH, look_up, top
 from ...runtime.dialect import call_at, half, inlined, native, public, scratch, word
+from ...runtime.fields import MEDIUM_BYTES
 from ...runtime.heap import KEPT_REFERENCES, KEPT_SHARED, is_tensor
 from ...runtime.outside import memcpy
 from ...runtime.tensors import copy_elements, data_bytes, dims_of, element_bytes
@@ -62,7 +63,6 @@ _SOURCE, _CASE, _ITEMS, _DONE, _COUNT = range(5)
 _IS_SOLE = 5  # whether nothing else can reach the kept source
 _CELL = 6  # of a whole list, the one with the next item
 _FRAME_BYTES = 56
-_COPIED_BYTES = 1 << 14  # a larger result keeps its memory, and is not copied out
 _SCALARS_AT_ONCE = 256
 _OBJECT_BYTES = 256  # about what Python takes for one part of a value
 
@@ -332,7 +332,7 @@ def _array(walk: int, tensor: int, gives: int, is_sole: int) -> int:
     if (descriptor := numbered_entry(known(Known.DESCRIPTORS), word[tensor, TensorWord.DTYPE])) < 0:
         return 0
     is_ours = is_sole and _has_one_reference(tensor) if is_kept(tensor) else word[walk, CONTEXT]
-    if is_ours and holding == Holding.OWN and size > _COPIED_BYTES:
+    if is_ours and holding == Holding.OWN and size > MEDIUM_BYTES:  # it has a block of its own
         return _array_over(walk, tensor, descriptor)
     if has_room(size) and (array := _new_array(descriptor, word[tensor, TensorWord.RANK], dims_of(tensor), 0)):
         copy_elements(word[array, ARRAY_DATA], dims_of(tensor), 0, tensor)

@@ -193,7 +193,9 @@ def _put_instance(walk: int, value: int, case: int, target: int) -> int:
         return _put_list(walk, value, case, target)
     if not (fields := _read(walk, value, case) if word[case, CaseWord.READER] else value):
         return False
-    if not (fields == value or _is_of(fields, Known.TUPLE)) or PyTuple_Size(fields) != word[case, CaseWord.COUNT]:
+    if not (fields == value or _is_of(fields, Known.TUPLE)):
+        return _UNUSUAL
+    if fields == value and PyTuple_Size(fields) != word[case, CaseWord.COUNT]:  # what a reader gives is long enough
         return _UNUSUAL
     return _put_fields(walk, fields, case, target, value if word[value, REFERENCES] > 1 else 0)
 
