@@ -127,7 +127,7 @@ class Sort(_WholeSorting):
 class Argsort(_WholeSorting):
     """The indices that sort an axis, as `dtype` or else int32. Equal elements keep their order."""
 
-    pullback = is_flat
+    pullback = is_flat  # type: ignore[assignment]
 
     def outputs(self) -> str:
         return "indices"

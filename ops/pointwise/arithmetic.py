@@ -104,7 +104,7 @@ class Divide(_Division):
     def on_scalars(self, a: Scalar, b: Scalar) -> Scalar:
         return a / b
 
-    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Any, ...]:
+    def pullback(self, gradient: Term, result: Term, a: Term, b: Term) -> tuple[Term, Term]:
         share = gradient / b
         return share, -(share * result)
 
@@ -157,7 +157,7 @@ class FloorMod(_Division):
 
 @operator(relay="trunc_divide(lhs, rhs)")
 class TruncDivide(Divide):
-    pullback = is_flat
+    pullback = is_flat  # type: ignore[assignment]
 
     def on_arrays(self, a: Array, b: Array) -> Array:
         if not is_float(a):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...ir.dtypes import bits
 from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, TensorSpec, require
@@ -104,7 +102,7 @@ class _Annotation(Operator):
     def reference(self, x: Array) -> Array:
         return x
 
-    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Any, ...]:
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
         return (gradient,)
 
 
@@ -129,7 +127,7 @@ class CastHint(_Annotation):
 class StopGradient(_Annotation):
     """Gives its operand, and lets no gradient pass."""
 
-    pullback = is_flat
+    pullback = is_flat  # type: ignore[assignment]
 
 
 @operator(relay="vm.check_shape")

@@ -32,7 +32,14 @@ WITHOUT_FLOATS = """
     relax.tensor_to_shape relax.shape_to_tensor relax.vm.make_shape relax.vm.size_of relax.vm.rank_of relax.vm.combine
     relax.vm.expect_size relax.vm.require relax.vm.truth
 """  # among their operands, or else among their results
-WITHOUT_RULE = {"relax.vm.make_prim": "a primitive value is no tensor"}
+WITHOUT_RULE = {
+    "relax.vm.make_prim": "a primitive value is no tensor",
+    "relax.onnx.roi_align": "only imported detectors use it",
+    "relax.onnx.suppress_boxes": "only imported detectors use it",
+    "relax.vm.grid_sample_grid_gradient": "it is needed only for a second derivative by the grid",
+    "vm.packed_dense": "weights are packed after differentiation",
+    "vm.packed_conv": "weights are packed after differentiation",
+}
 UNCHECKED = {  # by a part of the row's text
     "stop_gradient(": "differences pass through it",
     "vm.packed_": "the shape of its weight depends on the dtype",
