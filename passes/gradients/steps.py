@@ -127,12 +127,20 @@ class _Step:
         self._saved = {_atom_of(x) for each in applications for x in _leaves([each.operands, each.result])}
         self._saved -= {tensor.atom for tensor in self.repeated}
         self._sizes: dict[tuple[Expr, int], Term] = {}
+        updates = [each for each in applications if each.operator.starts_with_first]
+        self._updated = {_atom_of(each.operands[0]): _atom_of(each.result) for each in updates}
+
+    def _last_version(self, x: Term) -> Term:
+        """It has the same sizes. To ask an earlier one at the end of the run would make its update copy it."""
+        while x.atom in self._updated:
+            x = term(self._updated[x.atom])
+        return x
 
     def saved_size(self, x: Term, axis: int) -> Any:
         """Or None, for a tensor that the step itself makes."""
         if x.atom in self._saved and (x.atom, axis) not in self._sizes:
             self._sizes[x.atom, axis] = (
-                self._forward.size_of(x, axis) if x.shape[axis] is None else number(x.shape[axis])
+                self._forward.size_of(self._last_version(x), axis) if x.shape[axis] is None else number(x.shape[axis])
             )
         return self._sizes.get((x.atom, axis))
 
