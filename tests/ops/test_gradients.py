@@ -46,6 +46,7 @@ UNCHECKED = {  # by a part of the row's text
     "log(%a)": "some operands are outside its domain",
     "power(%a, %b)": "some operands are outside its domain",
     "R.quantize(": "it works in float32",
+    "R.onnx.roi_align(": "it has no rule",
     'scatter_nd(%a, %b, %c, mode="mul")': "its updates are refused",
 }
 
