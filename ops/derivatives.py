@@ -160,7 +160,7 @@ class RowProducts(NamedTuple):
     right: Term
 
     def whole(self) -> Term:
-        return call("relax.matmul", call("transpose", self.left), self.right)
+        return call("nn.matmul", self.left, self.right, transpose_a=True)
 
 
 class Refused(NamedTuple):

@@ -86,6 +86,29 @@ class Stack(Operator):
         return ([call("take", gradient, number(position), axis=self.axis) for position in range(len(parts))],)
 
 
+@operator(relay="vm.together")
+class Together(Operator):
+    """Made by the compiler: gives its tensors, which have one shape. What computes them then shares one loop."""
+
+    reads_once = True
+
+    def infer(self, parts: tuple[Operand, ...]) -> tuple[TensorSpec, ...]:
+        require(len(parts) > 0, "there is nothing to give")
+        shape = tuple(map(let, reduce(common_shape, [part.shape for part in parts])))
+        return tuple(TensorSpec(shape, part.dtype) for part in parts)
+
+    def reference(self, parts: tuple[Array, ...]) -> tuple[Array, ...]:
+        return parts
+
+    def compute(self, out: tuple[Stored, ...], parts: tuple[Operand, ...]) -> None:
+        with grid(out[0].shape) as at:
+            for result, value in zip(out, [let(part[at]) for part in parts], strict=True):
+                result[at] = value
+
+    def pullback(self, gradient: tuple[Term, ...], result: Any, parts: tuple[Term, ...]) -> tuple[list[Term]]:
+        return (list(gradient),)
+
+
 @operator(relay="split(data, indices_or_sections, axis=0)")
 class Split(Operator):
     """Cuts into a number of equal sections, or at the given indices."""

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import zip_longest
+from itertools import product, zip_longest
 from typing import Any
 
 from pyrsistent import pvector
@@ -23,9 +23,12 @@ from ...ir.loop_builder import OperatorError
 from ...ir.operator import Operator
 from ...ir.types import UNIT
 from ...ops.derivatives import Added, Refused, RowProducts, Term, call, is_flat, number, writer, zeros
+from ...ops.registry import RELAY_OPERATORS
 from ..machinery.liveness import without_dead_bindings
 from .code import Code, term, type_of
 from .totals import STEP, Tape, Totals, with_static_sizes
+
+_MOST_TOGETHER = 8  # as fusion allows
 
 
 @dataclass(eq=False)
@@ -197,16 +200,41 @@ def _outputs_of(part: Sequence[_Application]) -> list[Tracked]:
     return [tensor for each in part for tensor in tracked_in(each.result) if tensor.total and tensor.is_active]
 
 
+def _waves(part: Sequence[_Application]) -> list[list[_Application]]:
+    """From the last to the first, with as many elementwise ones in a row as can be. Those have the even numbers."""
+    latest, waves = dict[Tracked, int](), defaultdict[int, list[_Application]](list)
+    for application in reversed(part):
+        number = max([latest.get(tensor, 0) for tensor in tracked_in(application.result)], default=0)
+        waves[number := number + (number % 2 == application.operator.is_elementwise)].append(application)
+        latest |= {tensor: max(number, latest.get(tensor, 0)) for tensor in tracked_in(application.operands)}
+    return [waves[number] for number in sorted(waves)]
+
+
+def _of_one_shape(wave: Sequence[_Application]) -> list[list[Tracked]]:
+    """Groups of its operands, as long as no `?` stretches."""
+    edges = defaultdict[Tracked, list[Tracked]](list)
+    for each in wave:
+        for result, operand in product(tracked_in(each.result), tracked_in(each.operands)):
+            if type_of(result.atom).shape == type_of(operand.atom).shape:
+                edges[result].append(operand)
+                edges[operand].append(result)
+    return strong_components(edges)
+
+
 class _Backward:
     """Writes the gradients of one part. It is the writer of the terms of their rules."""
 
     def __init__(self, step: _Step, out: Code, presumes_fit: bool) -> None:
         self._step, self._out, self._presumes_fit = step, out, presumes_fit
         self._terms: dict[Tracked, Term] = {}
+        self._unstored: set[Expr] = set()  # results of elementwise operators
         self._gradients: defaultdict[Tracked, list[Any]] = defaultdict(list)
 
     def call(self, name: str, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        return self._out.call(name, operands, attributes)
+        made = self._out.call(name, operands, attributes)
+        if RELAY_OPERATORS[name].is_elementwise and made.rank:
+            self._unstored.add(made.atom)
+        return made
 
     def size_of(self, x: Term, axis: int) -> Term:
         return self._step.saved_size(x, axis) or self._out.size_of(x, axis)
@@ -229,11 +257,25 @@ class _Backward:
                 self._gradients[tensor].append(self._step.totals.take(self._out, tensor.total, saved.type, saved.sizes))
             for application in part:  # in order, so that a long chain takes no deep recursion
                 self._term(application.result)
-            for application in reversed(part):
-                self._out.span = application.span
-                self._pull_back(application)
+            for wave in _waves(part):
+                for application in wave:
+                    self._out.span = application.span
+                    self._pull_back(application)
+                if self._presumes_fit and wave[0].operator.is_elementwise:
+                    self._share_loops(wave)
             for tensor, gradients in self._gradients.items():
                 self._hand_over(tensor, gradients)
+
+    def _share_loops(self, wave: Sequence[_Application]) -> None:
+        """The gradients that it leaves have much in common, but fusion cannot see that they have one shape."""
+        for tensors in _of_one_shape(wave):
+            found = [term for x in tensors for term in self._gradients.get(x, ()) if isinstance(term, Term)]
+            terms = list({term.atom: term for term in found if term.atom in self._unstored}.values())
+            for some in [terms[at : at + _MOST_TOGETHER] for at in range(0, len(terms) - 1, _MOST_TOGETHER)]:
+                stored = dict(zip([term.atom for term in some], call("vm.together", some), strict=True))
+                for tensor in filter(self._gradients.__contains__, tensors):
+                    self._gradients[tensor] = [stored.get(getattr(x, "atom", None), x) for x in self._gradients[tensor]]
+        self._unstored.clear()
 
     def _pull_back(self, application: _Application) -> None:
         if not any(tensor in self._gradients for tensor in tracked_in(application.result)):

@@ -114,7 +114,7 @@ class Flows:
         if isinstance(value, expr.RefNew):
             return self._mix([self._place(value.value)], target)
         content = value.ref.type.content
-        written = self._pools.setdefault(key := _without_sizes(content), ((expr.RefWrite, key), (), content))
+        written = self._pools.setdefault(key := without_sizes(content), ((expr.RefWrite, key), (), content))
         if isinstance(value, expr.RefWrite):
             return self._flow(self._place(value.value), written)
         self._flow(written, target)
@@ -154,8 +154,8 @@ def _closure_places(arity: int) -> list[_Place]:
     return [((arity, at), (), _ANYTHING) for at in range(arity + 1)]
 
 
-def _without_sizes(type: Type) -> Hashable:
-    return (type.__class__, *map(_without_sizes, type.parts)) if type.parts else outline(type)
+def without_sizes(type: Type) -> Hashable:
+    return (type.__class__, *map(without_sizes, type.parts)) if type.parts else outline(type)
 
 
 _ANYTHING = TypeVar("A")

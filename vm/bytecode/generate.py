@@ -15,14 +15,15 @@ from ...ir.expr import Binding, Block, Constant, Expr, Function, Global, Var, ta
 from ...ir.limits import deep_recursion
 from ...ir.module import Module
 from ...ir.operator import Operator
-from ...ir.traversal import FreeVariables, children, reachable, types_within
-from ...ir.types import ANY, AnyType, DataType, FuncType, RefType, TupleType, Type, held_types
+from ...ir.traversal import FreeVariables, children, reachable
+from ...ir.types import ANY, DataType, TupleType, Type, held_types
 from ...kernels.lowering import Recipe
 from ...kernels.user import Passing, UserRecipe, argument_passing
 from ...ops.application import needs_python
 from ...passes.machinery.aliases import Aliases
 from ...passes.type_rules.kernel_calls import in_kernel_order
 from . import instructions as op
+from .cycles import Cycles
 from .instructions import Code, Instruction, Reg
 from .layouts import OBJECT, ClosureCode, Kind, Layout, Layouts, Rep, Text, kernel_rep, packed_reps, rep_of
 from .moves import with_early_moves
@@ -47,7 +48,7 @@ class _Generator:
         self.module, self.free, self.aliases = module, FreeVariables(), Aliases(module)
         functions = {name: f for name, f in reachable(entries, module.functions).items() if not f.is_primitive}
         self.numbers = {name: number for number, name in enumerate(functions)}
-        self.reps = Representations(module)
+        self.reps, self.cycles = Representations(module), Cycles(module, self.free)
         self.results = _result_reps(functions, self.reps, entries)
         self.program = Program(Layouts(module), entries={name: self.numbers[name] for name in entries})
         self.program.layouts.waiting_scalars = self.reps.waiting_scalars
@@ -75,13 +76,6 @@ class _Generator:
         if (number := self._positions.setdefault(key, len(table))) == len(table):
             table.append(item)
         return number
-
-    def may_cycle(self, content: Type) -> bool:
-        """Whether a value of this type may lead back to a reference that holds it."""
-        within = types_within([content], self.module.types)
-        is_recursive = any(isinstance(type, DataType) for type in within)
-        hiding = AnyType | FuncType | RefType if is_recursive else AnyType | FuncType
-        return bool(content.variables) or any(isinstance(type, hiding) for type in within)
 
     def closure(self, function: Function, captured: list[Var]) -> Layout:
         code = ClosureCode(len(self.numbers) + len(self._closures), len(function.params))
@@ -322,7 +316,7 @@ class _Writer:
                 return self._define(OBJECT, op.ReadRef, self._atom(ref))
             case expr.RefWrite(ref, content):
                 cell, new = self._atoms([ref, content], [OBJECT, OBJECT])
-                may_cycle = self._generator.may_cycle(self._module.type_of(content))
+                may_cycle = self._generator.cycles.may_pass(self._module.type_of(content))
                 self._code.append(op.WriteRef(cell, new, may_cycle, self._site()))
                 return self._tuple(var, [])
         return self._atom(value)
