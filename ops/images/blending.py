@@ -8,6 +8,8 @@ from ...ir.dtypes import INDEX
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, loop, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, clamp, equal, select
+from ..derivatives import Term, call, number, zeros
+from ..layers.axis_terms import laid_along, permuted, summed_onto
 from ..registry import operator
 from ..rules import Array, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
 
@@ -57,3 +59,13 @@ class Blend(Operator):
                     source, weight = tap(number)
                     with grid(out.shape[axis + 1 :]) as inner:
                         out[*outer, step, *inner] += term(source, weight, inner)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, sources: Term, weights: Term) -> tuple[Term | None, ...]:
+        axis = self.axis % x.rank
+        order = [axis, *replaced(range(x.rank), axis)]
+        rows, by_tap = permuted(x, order), call("expand_dims", permuted(gradient, order), axis=1)
+        places = call("minimum", call("maximum", sources, number(0)), x.sizes[axis] - 1)
+        terms, start = by_tap * laid_along(weights, [0, 1], by_tap.rank), zeros([x.sizes[at] for at in order], x.dtype)
+        total = call("scatter_nd", start, call("expand_dims", places, axis=0), terms, mode="add")
+        of_weights = summed_onto(by_tap * call("take", rows, places, axis=0), [0, 1])
+        return permuted(total, np.argsort(order).tolist()), None, of_weights

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, is_one, let, require
 from ...ir.scalar import Condition, Dim, Index, Scalar, all_of, cast, equal, select
 from ...ir.vectors import vector_unit
 from ..attributes import BoxedInt, DType, Ints
-from ..registry import operator
+from ..derivatives import Term
+from ..registry import RELAY_OPERATORS, operator
 from ..rules import Array, Shape, cast_array, common_dtype, require_dtype
+from .convolution_gradients import DataGradient, WeightGradient
 from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise, write_depthwise
 from .convolution_tiles import (
     packed_filters,
@@ -44,6 +47,7 @@ class Convolution(Windowed):
     """In the standard order, the weight's axes are O, I and the spatial ones. Operands are cast to `out_dtype`."""
 
     writes_once = has_weight = True
+    is_transposed: ClassVar[bool] = False
     strides: Ints
     padding: Ints
     dilation: Ints
@@ -137,6 +141,9 @@ class Convolution(Windowed):
     def compute(self, out: Stored, x: Operand, weight: Operand) -> None:
         self.write_loops(*self.described(out, x, weight))
 
+    def pullback(self, gradient: Term, result: Term, x: Term, weight: Term) -> tuple[Term, Term]:
+        return DataGradient.of(self, gradient, x, weight), WeightGradient.of(self, gradient, x, weight)
+
     def described(self, out: Stored, x: Operand, weight: Operand) -> tuple[Sizes, Access]:
         images, channels, *data = self.data_order.standard(x.shape)
         _, produced, *result = self.result_order.standard(out.shape)
@@ -212,6 +219,7 @@ class Convolution(Windowed):
 class TransposedConvolution(Convolution):
     """Each element of the data adds a window to the result. `padding` crops that, and `output_padding` extends it."""
 
+    is_transposed = True
     output_padding: Ints
 
     @cached_property
@@ -318,3 +326,6 @@ def _declare_transposed(axes: int) -> None:
 
 for _axes in (1, 2, 3):
     _declare_transposed(_axes)
+    for _name in (f"conv{_axes}d", f"conv{_axes}d_transpose"):
+        DataGradient.declare(RELAY_OPERATORS[f"nn.{_name}"], relax=f"vm.{_name}_data_gradient")
+        WeightGradient.declare(RELAY_OPERATORS[f"nn.{_name}"], relax=f"vm.{_name}_weight_gradient")

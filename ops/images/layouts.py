@@ -10,6 +10,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, 
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, choose, const, equal
 from ..attributes import Ints
+from ..derivatives import Term, call
 from ..registry import operator
 from ..rules import Array, cast_array
 from ..shapes.padding import number_as, require_pairs
@@ -84,6 +85,10 @@ class LayoutTransform(Operator):
         uneven = [axis for axis, inner in new.splits.items() if equal(sizes[axis] % inner, 0) is not True]
         return choose(all_of(whole[axis] < sizes[axis] for axis in uneven), x[source], const(0, x.dtype))
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        back = call(self.name, gradient, src_layout=self.dst_layout, dst_layout=self.src_layout)
+        return (call("slice_like", back, x) if _Layout(self.dst_layout).splits else back,)
+
 
 class _BatchBlocks(Operator):
     """The axes after the first are cut into blocks. In the batch, the place in the block varies slowest."""
@@ -133,6 +138,9 @@ class SpaceToBatch(_BatchBlocks):
             batch = ravel(outer, (*self.block_shape, x.shape[0]))
             out[(batch, *at)] = choose(inside, x[(outer[-1], *source, *at[count:])], value)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (call("nn.batch_to_space_nd", gradient, block_shape=self.block_shape, crops=self.paddings),)
+
 
 @operator(relay="nn.batch_to_space_nd(data, block_shape, crops)")
 class BatchToSpace(_BatchBlocks):
@@ -166,3 +174,6 @@ class BatchToSpace(_BatchBlocks):
         source = [index // block for index, block in zip(uncropped, blocks, strict=True)]
         batch = ravel((*places, at[0]), (*blocks, x.shape[0] // math.prod(blocks)))
         return x[(batch, *source, *at[len(blocks) + 1 :])]
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (call("nn.space_to_batch_nd", gradient, block_shape=self.block_shape, paddings=self.crops),)

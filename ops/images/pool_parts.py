@@ -13,7 +13,9 @@ from ...ir.dtypes import FLOATS, NAMES, NUMBERS, finite_range, is_float, lowest,
 from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let, loop, require, when
 from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, clamp, const, maximum, minimum, select
 from ..attributes import Ints
+from ..derivatives import Term
 from ..rules import Array, replaced, require_dtype
+from .pool_gradients import AverageGradient, MaximumGradient
 from .windows import (
     Layout,
     Slide,
@@ -217,6 +219,9 @@ class Maximum(Pool):
             largest = np.where(_along(axis, each.starts < each.stops, x.ndim), largest, least)
         return largest
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (MaximumGradient.of(self, gradient, x),)
+
 
 def _sum_dtype(dtype: str) -> str:
     return "float64" if dtype in FLOATS else "uint64" if dtype == "uint64" else "int64"
@@ -242,6 +247,9 @@ class Average(Pool):
             divisors = _along(axis, np.maximum(each.divisors, 1).astype(total.dtype), x.ndim)
             total = total / divisors if is_float(x) else (total - np.fmod(total, divisors)) // divisors
         return total
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (AverageGradient.of(self, gradient, x),)
 
 
 class Sliding(Pool):

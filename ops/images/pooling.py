@@ -7,6 +7,7 @@ from typing import ClassVar
 from ...ir.expr import Expr
 from ..registry import operator
 from ..usage import Usage
+from .pool_gradients import AverageGradient, MaximumGradient
 from .pool_parts import Adaptive, Average, Dividing, Maximum, Sliding, SlidingAverage
 from .windows import spatial_letters
 
@@ -23,6 +24,13 @@ def _sliding_in_relay(kind: str, rank: int) -> str:
     window = f"pool_size={(1,) * rank}, strides=..., dilation=..., padding=..."
     counting = ", count_include_pad=False" if kind == "avg" else ""
     return f"nn.{kind}_pool{rank}d(data, {window}, layout=..., out_layout='', ceil_mode=False{counting})"
+
+
+def _gradient(kind: str, rank: int) -> str:
+    """TVM has a name for it only over two axes."""
+    if rank != 2:
+        return f"vm.{kind}_pool{rank}d_gradient"
+    return _sliding(kind, rank).replace("nn.", "grad.").replace("(data", "_backward(output_grad, data")
 
 
 def _declare(axes: int) -> None:
@@ -57,6 +65,11 @@ def _declare(axes: int) -> None:
 
         rank, layout = axes, standard
 
+    MaximumGradient.declare(MaxPool, relax=_gradient("max", axes))
+    AverageGradient.declare(AvgPool, relax=_gradient("avg", axes))
+    MaximumGradient.declare(AdaptiveMaxPool, relax=f"vm.adaptive_max_pool{axes}d_gradient")
+    AverageGradient.declare(AdaptiveAvgPool, relax=f"vm.adaptive_avg_pool{axes}d_gradient")
+
 
 for _axes in (1, 2, 3):
     _declare(_axes)
@@ -84,3 +97,7 @@ class GlobalAvgPool2D(_Global, Average):
     """The mean over H and W, which remain with size 1."""
 
     reduction = "mean"
+
+
+MaximumGradient.declare(GlobalMaxPool2D, relax="vm.global_max_pool2d_gradient")
+AverageGradient.declare(GlobalAvgPool2D, relax="vm.global_avg_pool2d_gradient")

@@ -16,12 +16,13 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Const, Dim, Scalar, as_dim, cast, const, equal, primitive
 from ..attributes import DType, Ints
+from ..derivatives import Refused, Term, call, number
 from ..literals import plain, repeated
 from ..registry import operator
-from ..rules import Array, Sizes, replaced, require_dtype, require_rank
+from ..rules import Array, Sizes, axes_of, common_shape, replaced, require_dtype, require_rank
 from ..shapes.shape_values import sizes_of
 from ..usage import Scalars, Usage
-from .sampling import Mode, Rounding, Sampling, Stretch, resample, resample_array
+from .sampling import Mode, Rounding, Sampling, Stretch, resample, resample_array, spread, spread_array
 from .windows import spatial_letters
 
 Method: TypeAlias = Literal["nearest_neighbor", "linear", "bilinear", "trilinear", "cubic", "bicubic", "tricubic"]
@@ -87,6 +88,66 @@ class Resampling(Operator):
 
     def compute(self, out: Stored, x: Operand, *others: Operand) -> None:
         resample(self.sampling(), out, x, self._stretches([out.shape[axis] for axis in self.axes()], others))
+
+    def region_term(self, *others: Term) -> Term:
+        return number(self.region(), "float32")
+
+    def pullback(self, gradient: Term, result: Term, x: Term, *others: Term) -> tuple[Any, ...]:
+        how = {name: getattr(self.sampling(), name) for name in ResampleLike.sampled_by}
+        operands = gradient.cast(x.dtype), x, self.region_term(*others)
+        back = call(ResampleLike.relay_name, *operands, axes=self.axes(), is_transposed=True, **how)
+        return back, *[None] * len(others)
+
+
+@operator(relax="vm.resample_like")
+class ResampleLike(Operator):
+    """Made for gradients: resamples `axes` to the sizes of `like`, or is the transpose of resampling from those."""
+
+    sampled_by: ClassVar = ("method", "mode", "rounding_method", "cubic_alpha", "cubic_exclude")
+    axes: Ints
+    is_transposed: bool = False
+    method: Literal["nearest_neighbor", "linear", "cubic"] = "linear"
+    mode: Mode = "half_pixel"
+    rounding_method: Rounding | Literal["round_to_even"] = ""
+    cubic_alpha: float = -0.5
+    cubic_exclude: bool = False
+
+    @property
+    def _sampling(self) -> Sampling:
+        return Sampling(**self.attributes_named(*self.sampled_by))
+
+    def infer(self, x: Operand, like: Operand, region: Operand) -> TensorSpec:
+        require_dtype(region, FLOATS)
+        require_rank(like, x.rank, "the tensor that gives the sizes")
+        require(bool(self.axes) and min(self.axes) >= 0, "the axes {} must count from the start", self.axes)
+        common_shape(region.shape, (2 * len(axes_of(self.axes, x.rank)),))
+        require_dtype(x, NUMBERS)
+        old, new = (like, x) if self.is_transposed else (x, like)
+        for axis in self.axes:
+            size, target = old.shape[axis], new.shape[axis]
+            require((size > 0) | equal(target, 0), "an empty axis cannot be resized to {}", target)
+        return TensorSpec([(like if axis in self.axes else x).shape[axis] for axis in range(x.rank)], x.dtype)
+
+    def _stretches(self, x: Any, like: Any, region: Any) -> list[Stretch]:
+        new, count = x if self.is_transposed else like, len(self.axes)
+        return [Stretch(axis, new.shape[axis], region[at], region[count + at]) for at, axis in enumerate(self.axes)]
+
+    def reference(self, x: Array, like: Array, region: Array) -> Array:
+        if not self.is_transposed:
+            return resample_array(self._sampling, x, self._stretches(x, like, region), x.dtype.name)
+        shape = [(like if axis in self.axes else x).shape[axis] for axis in range(x.ndim)]
+        return spread_array(self._sampling, x, self._stretches(x, like, region), shape)
+
+    def compute(self, out: Stored, x: Operand, like: Operand, region: Operand) -> None:
+        (spread if self.is_transposed else resample)(self._sampling, out, x, self._stretches(x, like, region))
+
+    def pullback(self, gradient: Term, result: Term, x: Term, like: Term, region: Term) -> tuple[Any, ...]:
+        attributes = self.attributes | {"is_transposed": not self.is_transposed}
+        return call(self.relay_name, gradient, x, region, **attributes), None, _region_gradient(self._sampling)
+
+
+def _region_gradient(how: Sampling) -> Refused | None:
+    return Refused("there is no rule for the region of a crop") if how.crops and not how.is_nearest else None
 
 
 class SizedByAttributes(Resampling):
@@ -193,6 +254,12 @@ class DynamicResize2d(Resize):
 
     def reference(self, x: Array, size: Array, roi: Array) -> Array:
         return self.resampled(x, size, roi)
+
+    def region_term(self, *others: Term) -> Term:
+        return others[1]
+
+    def pullback(self, gradient: Term, result: Term, x: Term, *others: Term) -> tuple[Any, ...]:
+        return super().pullback(gradient, result, x, *others)[0], None, _region_gradient(self.sampling())
 
 
 def _signature(rank: int, rounding: str) -> str:

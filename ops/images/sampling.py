@@ -15,8 +15,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ...ir.dtypes import INDEX
-from ...ir.loop_builder import Operand, Stored, allocate, grid, let, loop
-from ...ir.scalar import Dim, Index, Scalar, any_of, cast, clamp, const, equal, maximum, primitive, select
+from ...ir.loop_builder import Operand, Stored, allocate, grid, let, loop, when
+from ...ir.scalar import Dim, Index, Scalar, any_of, cast, clamp, const, equal, maximum, negate, primitive, select
+from ..backward import clear
 from ..rules import Array, cast_array, replaced
 
 Mode: TypeAlias = Literal[
@@ -73,19 +74,41 @@ def resample_array(how: Sampling, x: Array, stretches: Sequence[Stretch], dtype:
     result = x if how.is_nearest else x.astype(_interpolation_dtype(x.dtype.name, dtype))
     outside = np.zeros((), bool)
     for stretch in reversed(stretches):
-        size, column = x.shape[stretch.axis], (stretch.target,) + (1,) * (x.ndim - 1 - stretch.axis)
-        places = _coordinate_array(how.mode, size, stretch)
-        outside = outside | ((places < 0) | (places > np.float32(size - 1))).reshape(column)
-        if how.is_nearest:
-            result = np.take(result, _nearest_array(how.rounding, places).clip(0, size - 1), stretch.axis)
-            continue
-        taps = cast_array(np.floor(places), INDEX) + np.array(_TAPS[how.method])[:, None]
-        weights = _weight_array(how, (places - np.floor(places)).astype(result.dtype), (taps >= 0) & (taps < size))
-        rows = [np.take(result, tap.clip(0, size - 1), stretch.axis) for tap in taps]
+        column = (stretch.target,) + (1,) * (x.ndim - 1 - stretch.axis)
+        taps, weights, is_outside = _table_arrays(how, x.shape[stretch.axis], stretch, result.dtype)
+        outside = outside | is_outside.reshape(column)
+        rows = [np.take(result, tap, stretch.axis) for tap in taps]
         result = reduce(np.add, [row * weight.reshape(column) for row, weight in zip(rows, weights, strict=True)])
     return np.where(
         outside & how.crops, cast_array(np.array(how.extrapolation_value), dtype), cast_array(result, dtype)
     )
+
+
+def spread_array(how: Sampling, x: Array, stretches: Sequence[Stretch], shape: Sequence[int]) -> Array:
+    """The transpose of `resample_array` from `shape`."""
+    if not x.size:
+        return np.zeros(shape, x.dtype)
+    result = x.astype("float64")
+    for stretch in stretches:
+        taps, weights, is_outside = _table_arrays(how, shape[stretch.axis], stretch, _interpolation_dtype(x.dtype.name))
+        kept, rows = ~(is_outside & how.crops), np.moveaxis(result, stretch.axis, -1)
+        total = np.zeros((*rows.shape[:-1], shape[stretch.axis]))
+        for tap, weight in zip(taps, weights, strict=True):
+            np.add.at(total, (..., tap[kept]), (rows * weight)[..., kept])
+        result = np.moveaxis(total, -1, stretch.axis)
+    return result.astype(x.dtype)
+
+
+def _table_arrays(how: Sampling, size: int, stretch: Stretch, dtype: Any) -> tuple[Array, Array, Array]:
+    """The old positions and their weights, by tap and new position, and which new positions lie outside."""
+    places = _coordinate_array(how.mode, size, stretch)
+    if how.is_nearest:
+        taps = _nearest_array(how.rounding, places)[None]
+        weights = np.ones(taps.shape, dtype)
+    else:
+        taps = cast_array(np.floor(places), INDEX) + np.array(_TAPS[how.method])[:, None]
+        weights = _weight_array(how, (places - np.floor(places)).astype(dtype), (taps >= 0) & (taps < size))
+    return taps.clip(0, size - 1), weights, (places < 0) | (places > np.float32(size - 1))
 
 
 def _coordinate_array(mode: Mode, size: int, stretch: Stretch) -> Array:
@@ -131,15 +154,40 @@ def _weight_array(how: Sampling, fractions: Array, inside: Array) -> Array:
 
 def resample(how: Sampling, out: Stored, x: Operand, stretches: Sequence[Stretch]) -> None:
     wide = _interpolation_dtype(x.dtype, out.dtype)
-    is_empty = any_of(equal(size, 0) for size in out.shape)  # then a size may be huge, and needs no table
-    needed = [stretch._replace(target=let(select(is_empty, 0, stretch.target))) for stretch in stretches]
-    tables = [_Table(how, x.shape[stretch.axis], stretch, wide) for stretch in needed]
+    tables = _tables(how, x, out, stretches, wide)
     with grid(out.shape) as at:
         value = cast(_sample(lambda place: x[place] if how.is_nearest else cast(x[place], wide), at, tables), out.dtype)
         if how.crops:
             outside = any_of(table.outside[at[table.axis]] for table in tables)
             value = select(outside, cast(how.extrapolation_value, out.dtype), value)
         out[at] = value
+
+
+def spread(how: Sampling, out: Stored, x: Operand, stretches: Sequence[Stretch]) -> None:
+    """The transpose of `resample`."""
+    wide, apart = _interpolation_dtype(x.dtype), min(stretch.axis for stretch in stretches)
+    tables = _tables(how, out, x, stretches, wide)
+    clear(out)
+    with grid(x.shape[:apart], parallel=True) as outer, grid(x.shape[apart:]) as rest:
+        at = outer + rest
+        with when(negate(how.crops and any_of(table.outside[at[table.axis]] for table in tables))):
+            _spread(out, let(cast(x[at], wide)), at, tables)
+
+
+def _spread(out: Stored, share: Scalar, at: Index, tables: Sequence[_Table]) -> None:
+    if not tables:
+        out[at] = cast(cast(out[at], share.dtype) + share, out.dtype)
+        return
+    table, *later = tables
+    for tap, sources in enumerate(table.sources):
+        part = let(share * table.weights[tap][at[table.axis]]) if table.weights else share
+        _spread(out, part, replaced(at, table.axis, let(sources[at[table.axis]])), later)
+
+
+def _tables(how: Sampling, old: Operand, new: Operand, stretches: Sequence[Stretch], dtype: str) -> list[_Table]:
+    is_empty = any_of(equal(size, 0) for size in new.shape)  # then a size may be huge, and needs no table
+    needed = [stretch._replace(target=let(select(is_empty, 0, stretch.target))) for stretch in stretches]
+    return [_Table(how, old.shape[stretch.axis], stretch, dtype) for stretch in needed]
 
 
 class _Table:

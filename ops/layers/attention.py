@@ -41,6 +41,7 @@ from ...ir.scalar import (
     select,
 )
 from ..attributes import Ints
+from ..derivatives import Term, call, number
 from ..products.matrices import add_scaled_rows, dot_products
 from ..products.product_loops import write_product
 from ..products.tiles import Lines, Product, divided_up, extent, in_memory, ravelled, unravelled, uses_tiles
@@ -49,6 +50,7 @@ from ..rules import Array, common_dtype, require_dtype, require_rank
 from ..shapes.broadcasting import require_stretches
 from ..usage import Usage
 from ..views import View
+from .axis_terms import permuted, positions, sum_over, widened
 from .normalization import Softmax
 
 _BLOCK_QUERIES = 192
@@ -206,9 +208,62 @@ class Attention(Operator):
             values = value.lines(lambda at, k: (item, start, at[0] // sharing, k), runs_down=True)
             write_product(Product((heads,), rows, width, span, weights, values, store_result))
 
+    def pullback(self, gradient: Term, result: Term, *operands: Term) -> tuple[Term, ...]:
+        """The weights are computed again, which takes less than keeping them would."""
+        orders = [(0, 1, 2, 3) if first else (0, 2, 1, 3) for first in self.heads_first]
+        query, key, value, gradient = map(permuted, map(widened, (*operands[:3], gradient)), orders)
+        scale = 1 / call("sqrt", query.sizes[3].cast(query.dtype)) if self.scale is None else self.scale
+        heads = _SharedHeads(query, key)
+        scores = heads.apart(_products(heads.joined(query), key)) * scale
+        weights = self._weights(scores + widened(operands[3]) if operands[3:] else scores)
+        mean = sum_over(gradient * permuted(widened(result), orders[3]), [3])
+        of_scores = weights * (heads.apart(_products(heads.joined(gradient), value)) - mean)
+        of_query = heads.apart(call("relax.matmul", heads.joined(of_scores), key)) * scale
+        of_key = _products_down(heads.joined(of_scores), heads.joined(query)) * scale
+        of_value = _products_down(heads.joined(weights), heads.joined(gradient))
+        found = [*map(permuted, (of_query, of_key, of_value), orders), *map(of_scores.summed_to, operands[3:])]
+        return tuple(each.cast(result.dtype) for each in found)
+
+    def _weights(self, scores: Term) -> Term:
+        if self.causal_mask is not None:
+            surplus = call("abs", scores.sizes[3] - scores.sizes[2]) if self.causal_mask == "BottomRight" else 0
+            age = positions(scores, 2) + surplus - positions(scores, 3)
+            is_seen = age >= 0 if self.window_size is None else call("logical_and", age >= 0, age < self.window_size)
+            masked = call("where", is_seen, scores, number(-math.inf, scores.dtype))
+            weights = call("nn.softmax", masked).only_if(is_seen)
+        else:
+            weights = call("nn.softmax", scores)
+        return weights.only_if(weights.equals(weights)) if self.drops_nan else weights
+
     def spelt_out(self, use: Usage, *operands: Expr) -> Expr | None:
         is_misnamed = len(operands) == 4 and self.name == "nn.attention"
         return use.call("nn.attention_bias", *operands, **self.attributes) if is_misnamed else None
+
+
+class _SharedHeads:
+    """The heads that share a key count as one with more queries. Tensors have their heads first."""
+
+    def __init__(self, query: Term, key: Term) -> None:
+        self._are_shared = query.shape[1] is None or query.shape[1] != key.shape[1]
+        self._query, self._groups = query.sizes[:3], key.sizes[1]
+
+    def joined(self, x: Term) -> Term:
+        batch, heads, queries = self._query
+        rows = heads // call("maximum", self._groups, number(1)) * queries
+        return x.reshaped([batch, self._groups, rows, x.sizes[3]]) if self._are_shared else x
+
+    def apart(self, x: Term) -> Term:
+        return x.reshaped([*self._query, x.sizes[3]]) if self._are_shared else x
+
+
+def _products(left: Term, right: Term) -> Term:
+    """Of each row with each."""
+    return call("relax.matmul", left, permuted(right, (0, 1, 3, 2)))
+
+
+def _products_down(left: Term, right: Term) -> Term:
+    """Of each column with each. The result is what is transposed, as the left operand is the large one."""
+    return permuted(call("relax.matmul", permuted(right, (0, 1, 3, 2)), left), (0, 1, 3, 2))
 
 
 def _is_finite(x: Stored) -> Scalar:

@@ -6,13 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, SIGNED, working_dtype
+from ...ir.dtypes import FLOATS, INDEX, SIGNED, working_dtype
 from ...ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, Variable, grid, let, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import Scalar, accumulate, all_of, as_dim, cast, const, equal, not_equal, primitive
+from ..derivatives import Term, call, number
 from ..registry import operator
 from ..rules import Array, common_dtype, common_shape, replaced, require_dtype, require_rank
 from ..views import View, with_unit_axis
+from .axis_terms import laid_along, positions, summed_onto, widened
 
 _NO_SUCH_CLASS = "the target {} is not one of {} classes"
 
@@ -62,6 +64,24 @@ class NllLoss(Operator):
         if self.reduction != "none":
             out[()] = cast(total.value if self.reduction == "sum" else total.value / total_weight.value, out.dtype)
 
+    def pullback(
+        self, gradient: Term, result: Term, predictions: Term, targets: Term, weights: Term | None = None
+    ) -> tuple[Term | None, ...]:
+        axis, share, targets = min(targets.rank, 1), -widened(gradient), targets.cast(INDEX)
+        counts = call("not_equal", targets, number(self.ignore_index))
+        used = number(1, share.dtype) if weights is None else call("take", widened(weights), targets, mode="clip")
+        if self.reduction == "mean":
+            share = share / call("sum", used.only_if(counts))
+        chosen = call("expand_dims", call("where", counts, targets, number(-1)), axis=axis)
+        is_target = positions(predictions, axis).equals(chosen)
+
+        def by_class(x: Term) -> Term:
+            return call("expand_dims", x, axis=axis) if x.rank else x
+
+        scores = widened(predictions) + widened(result) if self.reduction == "mean" else widened(predictions)
+        of_weights = summed_onto((by_class(share) * scores).only_if(is_target), [axis])
+        return by_class(share * used).only_if(is_target).cast(result.dtype), None, of_weights.cast(result.dtype)
+
 
 @operator(relax="nn.nll_loss(predictions, targets, weights=None, reduction='mean', ignore_index=-100)")
 class NllLossOfAnyWeights(NllLoss):
@@ -108,6 +128,10 @@ class CrossEntropyWithLogits(Operator):
             total.value = accumulate(total.value, cast(logarithm, "float64"), cast(targets[at], "float64"))
         out[()] = cast(-total.value / cast(x.shape[0], "float64"), out.dtype)
 
+    def pullback(self, gradient: Term, result: Term, x: Term, targets: Term) -> tuple[Term, Term]:
+        share = -gradient / x.sizes[0].cast(x.dtype) if x.rank > 1 else -gradient
+        return share * targets, share * x
+
 
 @operator(relay="nn.cross_entropy(predictions, targets)")
 class CrossEntropy(CrossEntropyWithLogits):
@@ -118,6 +142,10 @@ class CrossEntropy(CrossEntropyWithLogits):
 
     def logarithm(self, x: Scalar) -> Scalar:
         return primitive("log", x)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, targets: Term) -> tuple[Term, Term]:
+        of_logarithms, of_targets = super().pullback(gradient, result, call("log", x), targets)
+        return of_logarithms / x, of_targets
 
 
 @operator(relax="nn.cross_entropy_with_logits(predictions, labels)")

@@ -15,6 +15,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let,
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, maximum, minimum, primitive, product
 from ..attributes import Ints
+from ..derivatives import Term, call, number
 from ..pointwise.activations import PerChannel
 from ..reductions.totals import Totals, by_rows, double, squared, sums
 from ..reductions.variance import mean_array, means_of, moments
@@ -22,6 +23,9 @@ from ..registry import operator
 from ..rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype
 from ..usage import Usage, renamed
 from ..views import View
+from .axis_terms import Standardised, laid_along, mean_over, sum_over, summed_onto, widened
+
+_MAX_REACH = 2**30 - 1  # of a pool's window to either side
 
 
 def _widened(value: Scalar) -> Scalar:
@@ -67,6 +71,9 @@ class Softmax(AlongAxis):
         with grid(x.shape) as at:
             out[at] = cast(powers[at] * factors[at], out.dtype)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (result * (gradient - sum_over(gradient * result, [self.axis % x.rank])),)
+
 
 @operator(relay="nn.fast_softmax(data, axis=-1)")
 class FastSoftmax(Softmax):
@@ -88,6 +95,9 @@ class LogSoftmax(Softmax):
         with grid(x.shape) as at:
             out[at] = cast(shifted(at) - logs[at], out.dtype)
 
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        return (gradient - call("exp", result) * sum_over(gradient, [self.axis % x.rank]),)
+
 
 class Normalization(PerChannel):
     """Standardises, then multiplies by `gamma` if `scale` is on and adds `beta` if `center` is."""
@@ -106,6 +116,18 @@ class Normalization(PerChannel):
 
     def inverse_deviation(self, variance: Scalar) -> Scalar:
         return 1 / primitive("sqrt", double(variance) + self.epsilon)
+
+    def parameter_axes(self, rank: int) -> Sequence[int]:
+        return [self.axis % rank]
+
+    def pull_back_affine(self, gradient: Term, standard: Term, gamma: Term) -> tuple[Term, Term | None, Term | None]:
+        """The gradients of the standardised data, which stays in the working dtype, of `gamma` and of `beta`."""
+        axes, gradient = self.parameter_axes(gradient.rank), widened(gradient)
+        return (
+            gradient * laid_along(widened(gamma), axes, gradient.rank) if self.scale else gradient,
+            summed_onto(gradient * standard, axes).cast(gamma.dtype) if self.scale else None,
+            summed_onto(gradient, axes).cast(gamma.dtype) if self.center else None,
+        )
 
     def namesake(self, use: Usage, operands: Sequence[Expr], **attributes: object) -> Expr:
         """The other language's norm of this name."""
@@ -141,6 +163,15 @@ class BatchNorm(Normalization):
             return self.affine(standard, channel, gamma, beta)
 
         return normalized, mean.broadcast, variance.broadcast
+
+    def pullback(self, gradients: tuple[Term, ...], result: Any, x: Term, *vectors: Term) -> tuple[Term | None, ...]:
+        (gamma, _, mean, variance), axes = vectors, self.parameter_axes(x.rank)
+        factor = 1 / call("sqrt", widened(variance) + self.epsilon)
+        standard = (widened(x) - laid_along(widened(mean), axes, x.rank)) * laid_along(factor, axes, x.rank)
+        inner, of_gamma, of_beta = self.pull_back_affine(gradients[0], standard, gamma)
+        of_mean = gradients[1] - (summed_onto(inner, axes) * factor).cast(x.dtype)
+        of_variance = gradients[2] - (summed_onto(inner * standard, axes) * factor * factor / 2).cast(x.dtype)
+        return (inner * laid_along(factor, axes, x.rank)).cast(x.dtype), of_gamma, of_beta, of_mean, of_variance
 
     def in_relax(self, use: Usage, *operands: Expr) -> Expr:
         return self.namesake(use, operands, axis=self.axis % use.rank_of(operands[0]), training=False)
@@ -184,6 +215,17 @@ class SelfNormalization(Normalization):
                 place = self.ungrouped(in_whole(at), shape)
                 standard = cast((double(data[at]) - means[at]) * factors[at], working_dtype(x.dtype))
                 out[place] = self.affine(standard, self.parameter_index(place), gamma, beta)
+
+    def grouped_term(self, x: Term) -> Term:
+        return x
+
+    def ungrouped_term(self, x: Term) -> Term:
+        return x
+
+    def pullback(self, gradient: Term, result: Term, x: Term, gamma: Term, beta: Term) -> tuple[Term | None, ...]:
+        standard = Standardised(self.grouped_term(x), self.axes(x.rank), self.epsilon)
+        inner, of_gamma, of_beta = self.pull_back_affine(gradient, self.ungrouped_term(standard.value), gamma)
+        return self.ungrouped_term(standard.pull_back(self.grouped_term(inner))).cast(x.dtype), of_gamma, of_beta
 
 
 @operator(relay="nn.layer_norm(data, gamma, beta, axis=-1, epsilon=1e-05, center=True, scale=True)")
@@ -230,6 +272,13 @@ class GroupNorm(SelfNormalization):
         axis = self.axis % (len(shape) - 1)
         return (*at[:axis], at[axis] * shape[axis + 1] + at[axis + 1], *at[axis + 2 :])
 
+    def grouped_term(self, x: Term) -> Term:
+        """By the codes of Relay's `reshape`, which keep the sizes that are static."""
+        return call("reshape", x, newshape=[*[0] * (self.axis % x.rank), -4, self.num_groups, -1, -2])
+
+    def ungrouped_term(self, x: Term) -> Term:
+        return call("reshape", x, newshape=[*[0] * (self.axis % (x.rank - 1)), -3, -2])
+
 
 @operator(relay="nn.l2_normalize(data, eps, axis=None)")
 class L2Normalize(Operator):
@@ -255,6 +304,13 @@ class L2Normalize(Operator):
         factors = squares.map(lambda total: 1 / primitive("sqrt", maximum(total, self.eps)), "float64")
         with grid(x.shape) as at:
             out[at] = cast(double(x[at]) * factors[at], out.dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        axes, gradient, result = self.axes(x.rank), widened(gradient), widened(result)
+        squares = sum_over(widened(x) * widened(x), axes)
+        along = sum_over(gradient * result, axes).only_if(squares > self.eps)
+        length = call("sqrt", call("maximum", squares, number(self.eps, squares.dtype)))
+        return (((gradient - result * along) / length).cast(x.dtype),)
 
 
 @operator(relay="nn.lrn(data, size=5, axis=1, bias=2, alpha=1e-05, beta=0.75)")
@@ -292,6 +348,19 @@ class LocalResponseNorm(AlongAxis):
                 base = cast(self.bias + window[inner] * (self.alpha / self.size), working_dtype(x.dtype))
                 at = (*outer, channel, *inner)
                 out[at] = cast(_widened(x[at]) / primitive("pow", base, self.beta), out.dtype)
+
+    def _window_means(self, x: Term) -> Term:
+        """Its own transpose, since the window is symmetric."""
+        layout = "".join("W" if axis == self.axis % x.rank else chr(ord("A") + axis) for axis in range(x.rank))
+        reach = min(self.size // 2, _MAX_REACH)
+        window = {"pool_size": [2 * reach + 1], "padding": [reach], "count_include_pad": True, "layout": layout}
+        return call("nn.avg_pool1d", x, **window) * ((2 * reach + 1) / self.size)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        data = widened(x)
+        base = self.bias + self.alpha * self._window_means(data * data)
+        direct = widened(gradient) / call("power", base, number(self.beta, base.dtype))
+        return ((direct - 2 * self.alpha * self.beta * data * self._window_means(direct * data / base)).cast(x.dtype),)
 
 
 @operator(
@@ -334,6 +403,18 @@ class TrainingBatchNorm(BatchNorm):
             with loop(old.size) as channel:
                 blend = (1 - self.momentum) * double(old[channel]) + self.momentum * new[(channel,) * x.rank]
                 moved[channel] = cast(blend, x.dtype)
+
+    def pullback(self, gradients: tuple[Term, ...], result: Any, x: Term, *vectors: Term) -> tuple[Term | None, ...]:
+        if not self.training:
+            return super().pullback(gradients, result, x, *vectors)
+        standard = Standardised(x, self._others(x.rank), self.epsilon)
+        inner, of_gamma, of_beta = self.pull_back_affine(gradients[0], standard.value, vectors[0])
+        count = math.prod([x.sizes[axis] for axis in self._others(x.rank)], start=number(1)).cast(inner.dtype)
+        by_mean, by_variance = (
+            laid_along(widened(each) * self.momentum / count, [self.axis % x.rank], x.rank) for each in gradients[1:]
+        )
+        of_data = standard.pull_back(inner) + by_mean + 2 * by_variance * standard.centred
+        return of_data.cast(x.dtype), of_gamma, of_beta, *[each * (1 - self.momentum) for each in gradients[1:]]
 
     def in_relay(self, use: Usage, *operands: Expr) -> Expr | None:
         return None if self.training else self.namesake(use, operands, axis=self.axis)
@@ -379,6 +460,9 @@ class LayerNormOverAxes(_OverNamedAxes):
 
     def parameter_index(self, at: Index) -> Index:
         return tuple(at[axis] for axis in self.named_axes)
+
+    def parameter_axes(self, rank: int) -> Sequence[int]:
+        return self.axes(rank)
 
     def in_relay(self, use: Usage, *operands: Expr) -> Expr | None:
         return self.namesake(use, operands, axis=self.named_axes[0]) if len(self.named_axes) == 1 else None
@@ -439,3 +523,9 @@ class RmsNorm(Operator):
         factors = squares.map(lambda mean: 1 / primitive("sqrt", mean + self.epsilon), working_dtype(x.dtype))
         with grid(x.shape) as at:
             out[at] = cast(_widened(x[at]) * factors[at] * _widened(weight[[at[i] for i in self.axes]]), x.dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, weight: Term) -> tuple[Term, Term]:
+        axes, gradient = axes_of(self.axes, x.rank), widened(gradient)
+        standard = Standardised(x, axes, self.epsilon, is_centred=False)
+        of_data = standard.pull_back(gradient * laid_along(widened(weight), axes, x.rank))
+        return of_data.cast(x.dtype), summed_onto(gradient * standard.value, axes).cast(x.dtype)

@@ -10,11 +10,13 @@ from ...ir.dtypes import FLOATS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, cast, primitive, product
+from ..derivatives import Term
 from ..reductions.totals import by_rows, double, squared, sums
 from ..reductions.variance import mean_array
 from ..registry import operator
 from ..rules import Array, require_dtype
 from ..views import View
+from .axis_terms import Standardised, widened
 
 
 @operator(relax="vm.rms_norm")
@@ -54,6 +56,10 @@ class OverRootMeanSquare(Operator):
             factors = sums(part, axes, lambda at: squared(centred(at))).map(factor, wide)
             with grid(part) as at:
                 out[in_whole(at)] = cast(cast(centred(at), wide) * factors[at], x.dtype)
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
+        standard = Standardised(x, list(range(x.rank - self.last_axes, x.rank)), self.epsilon, self.is_centred)
+        return (standard.pull_back(widened(gradient)).cast(x.dtype),)
 
 
 @operator(relax="vm.layer_norm")
