@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, when
-from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, maximum, minimum, negate, product, select
+from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, negate, select
 from ..backward import Backward, clear
 from ..derivatives import Term
 from ..rules import Array, require_dtype
@@ -52,7 +51,11 @@ class _PoolGradient(Backward):
         counts, order = pool.result_order.standard(gradient.shape), pool.result_order.stored(range(x.rank))
         apart = min(map(order.index, range(pool.rank)))  # windows along the axes before this never overlap
         clear(out)
-        with when(x.size > 0), grid(gradient.shape[:apart], parallel=True) as outer, grid(gradient.shape[apart:]) as rest:
+        with (
+            when(x.size > 0),
+            grid(gradient.shape[:apart], parallel=True) as outer,
+            grid(gradient.shape[apart:]) as rest,
+        ):
             at = pool.result_order.standard(outer + rest)
             windows = [pool.window(axis, at[axis], data.shape[axis], counts[axis]) for axis in range(pool.rank)]
             with when(all_of(window.length > 0 for window in windows)):
@@ -64,7 +67,7 @@ class _PoolGradient(Backward):
     def taps(self, windows: Sequence[Any]) -> Iterator[list[Dim]]:
         """Writes its caller's loop for each element of the windows. A small whole window is written out."""
         sizes = getattr(self.forward, "pool_size", ())
-        is_small = 0 < len(sizes) and math.prod(sizes) <= _MAX_WRITTEN_OUT
+        is_small = len(sizes) > 0 and math.prod(sizes) <= _MAX_WRITTEN_OUT
         is_whole = is_small and let(all_of(map(equal, [window.length for window in windows], sizes)))
         if is_small:
             with when(is_whole):

@@ -26,11 +26,14 @@ def _sliding_in_relay(kind: str, rank: int) -> str:
     return f"nn.{kind}_pool{rank}d(data, {window}, layout=..., out_layout='', ceil_mode=False{counting})"
 
 
-def _gradient(kind: str, rank: int) -> str:
-    """TVM has a name for it only over two axes."""
+def _gradient(kind: str, rank: int) -> dict[str, str]:
+    """Its signatures. TVM has it only over two axes."""
     if rank != 2:
-        return f"vm.{kind}_pool{rank}d_gradient"
-    return _sliding(kind, rank).replace("nn.", "grad.").replace("(data", "_backward(output_grad, data")
+        return {"relax": f"vm.{kind}_pool{rank}d_gradient"}
+    return {
+        "relay": _sliding_in_relay(kind, rank).replace("(data", "_grad(out_grad, data").replace(" dilation=...,", ""),
+        "relax": _sliding(kind, rank).replace("nn.", "grad.").replace("(data", "_backward(output_grad, data"),
+    }
 
 
 def _declare(axes: int) -> None:
@@ -65,8 +68,8 @@ def _declare(axes: int) -> None:
 
         rank, layout = axes, standard
 
-    MaximumGradient.declare(MaxPool, relax=_gradient("max", axes))
-    AverageGradient.declare(AvgPool, relax=_gradient("avg", axes))
+    MaximumGradient.declare(MaxPool, **_gradient("max", axes))
+    AverageGradient.declare(AvgPool, **_gradient("avg", axes))
     MaximumGradient.declare(AdaptiveMaxPool, relax=f"vm.adaptive_max_pool{axes}d_gradient")
     AverageGradient.declare(AdaptiveAvgPool, relax=f"vm.adaptive_avg_pool{axes}d_gradient")
 

@@ -11,7 +11,21 @@ import numpy as np
 from ...ir.dtypes import FLOATS, INDEX
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require, when
 from ...ir.operator import Operator
-from ...ir.scalar import Condition, Dim, Index, Scalar, all_of, cast, choose, clamp, equal, maximum, minimum, primitive, select
+from ...ir.scalar import (
+    Condition,
+    Dim,
+    Index,
+    Scalar,
+    all_of,
+    cast,
+    choose,
+    clamp,
+    equal,
+    maximum,
+    minimum,
+    primitive,
+    select,
+)
 from ..backward import Backward, clear
 from ..derivatives import Term, call, number
 from ..literals import repeated

@@ -14,9 +14,9 @@ from ..derivatives import Term, call, number
 from ..registry import operator
 from ..rules import Array, common_dtype, common_shape, replaced, require_dtype, require_rank
 from ..views import View, with_unit_axis
-from .axis_terms import laid_along, positions, summed_onto, widened
+from .axis_terms import positions, summed_onto, widened
 
-_NO_SUCH_CLASS = "the target {} is not one of {} classes"
+NO_SUCH_CLASS = "the target {} is not one of {} classes"
 
 
 @operator(relay="nn.nll_loss(predictions, targets, weights, reduction='mean', ignore_index=-100)")
@@ -42,7 +42,7 @@ class NllLoss(Operator):
         counted = targets.astype("int64") != self.ignore_index
         classes = targets[counted].astype("int64")
         for stray in classes[(classes < 0) | (classes >= len(weights))]:
-            require(False, _NO_SUCH_CLASS, int(stray), len(weights))
+            require(False, NO_SUCH_CLASS, int(stray), len(weights))
         rows = np.moveaxis(predictions, min(targets.ndim, 1), -1)[counted]
         used, losses = weights[classes].astype("float64"), np.zeros(targets.shape)
         losses[counted] = -rows[np.arange(len(classes)), classes] * used
@@ -54,7 +54,7 @@ class NllLoss(Operator):
         with grid(targets.shape) as at:
             target, loss = let(as_dim(targets[at])), Variable(0.0)
             with when(not_equal(target, self.ignore_index)):
-                require((target >= 0) & (target < classes), _NO_SUCH_CLASS, target, classes)
+                require((target >= 0) & (target < classes), NO_SUCH_CLASS, target, classes)
                 weight = let(cast(weights[target], "float64"))
                 loss.value = -cast(predictions[*at[:1], target, *at[1:]], "float64") * weight
                 total_weight.value += weight
@@ -87,12 +87,12 @@ class NllLoss(Operator):
 class NllLossOfAnyWeights(NllLoss):
     """`-predictions[n, target, ...] * weights[target]`, where the weights are 1 unless given."""
 
-    def _weights(self, predictions: Operand, weights: Operand | None) -> Operand:
+    def weights_or_ones(self, predictions: Operand, weights: Operand | None) -> Operand:
         ones = View(ScalarOperand(const(1, predictions.dtype)), predictions.shape[:2][-1:], lambda at: ())
         return weights or ones
 
     def infer(self, predictions: Operand, targets: Operand, weights: Operand | None = None) -> TensorSpec:
-        return super().infer(predictions, targets, self._weights(predictions, weights))
+        return super().infer(predictions, targets, self.weights_or_ones(predictions, weights))
 
     def reference(self, predictions: Array, targets: Array, weights: Array | None = None) -> Array:
         return super().reference(
@@ -100,7 +100,7 @@ class NllLossOfAnyWeights(NllLoss):
         )
 
     def compute(self, out: Stored, predictions: Operand, targets: Operand, weights: Operand | None = None) -> None:
-        super().compute(out, predictions, targets, self._weights(predictions, weights))
+        super().compute(out, predictions, targets, self.weights_or_ones(predictions, weights))
 
 
 @operator(relay="nn.cross_entropy_with_logits(predictions, targets)")

@@ -23,7 +23,7 @@ from ..registry import operator
 from ..rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype
 from ..usage import Usage, renamed
 from ..views import View
-from .axis_terms import Standardised, laid_along, mean_over, sum_over, summed_onto, widened
+from .axis_terms import Standardised, laid_along, sum_over, summed_onto, widened
 
 _MAX_REACH = 2**30 - 1  # of a pool's window to either side
 
