@@ -101,6 +101,11 @@ class Run:
             function = Function(pvector(), out.block(out.tuple([])), UNIT, span=end.span)
             tape.push(end, tape_atom, end.bind(without_dead_bindings(function, _has_effects), STEP, "step"))
 
+    def pull_back_here(self, target: Tracked, wanted: Sequence[Tracked], presumes_fit: bool) -> dict[Tracked, Term]:
+        """In place of `finish`, for a run that is all there is. The gradients go where it starts, with no step."""
+        backward = _Backward(_Step([], self._totals, self._start), self._start, presumes_fit)
+        return backward.sums_for([each for each in self._applications if each.is_active], target, wanted)
+
     def _independent_parts(self) -> list[list[_Application]]:
         """One that no gradient has reached is skipped, as its infinities would turn zeros into NaNs."""
         active = [each for each in self._applications if each.is_active]
@@ -226,6 +231,19 @@ class _Backward:
                 self._pull_back(application)
             for tensor, gradients in self._gradients.items():
                 self._hand_over(tensor, gradients)
+
+    def sums_for(self, part: Sequence[_Application], target: Tracked, wanted: Sequence[Tracked]) -> dict[Tracked, Term]:
+        found: dict[Tracked, Term] = {}
+        with setting(writer, self):
+            self._gradients[target].append(number(1, self._term(target).dtype))
+            for application in reversed(part):
+                self._out.span = application.span
+                for tensor in tracked_in(application.result):
+                    if tensor in wanted and tensor in self._gradients:
+                        found[tensor] = self._sum_for(tensor)
+                        self._gradients[tensor].append(found[tensor])
+                self._pull_back(application)
+            return found | {tensor: self._sum_for(tensor) for tensor in wanted if tensor not in found}
 
     def _pull_back(self, application: _Application) -> None:
         if not any(tensor in self._gradients for tensor in tracked_in(application.result)):
