@@ -33,6 +33,7 @@ from .._core.numbers import viewed
 from .._core.objects import Array, Attrs, Object, Views, blamed, here, refused, unwrapped
 from .._core.truth import no_truth, truth_by_type, truth_of_constant
 from .._core.values import DataType, NDArray
+from .generated import Generated
 from .types import Constructor, TensorType, TypeData, annotation_view, as_type, type_view, type_views
 
 _EXPR = "relay relay.expr"
@@ -161,7 +162,8 @@ class RelayExpr(Expr):
         return IRModule({name: Function._of(self._as_function())})
 
     def _added_to(self, module: Module, name: str) -> Module:
-        return module.with_functions({name: self._as_function()})
+        function = self._as_function()
+        return Generated.supply(module, function).with_functions({name: function})
 
     def _compared(self) -> Any:
         return normal_function(self._node if isinstance(self, Function) else Function([], self)._node)
