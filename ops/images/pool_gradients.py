@@ -16,7 +16,6 @@ from ..backward import Backward, clear
 from ..derivatives import Term
 from ..rules import Array, require_dtype
 from ..views import View
-from .windows import Windowed
 
 _MAX_WRITTEN_OUT = 27  # taps
 
@@ -26,7 +25,8 @@ class _PoolGradient(Backward):
     def complete_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
         return cls._forward_class.complete_arguments(given)
 
-    restore_arguments: Any = Windowed.restore_arguments
+    def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
+        return self.forward.restore_arguments(written)
 
     def infer(self, gradient: Operand, *operands: Operand) -> TensorSpec:
         require_dtype(gradient, FLOATS)

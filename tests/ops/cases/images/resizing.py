@@ -49,4 +49,9 @@ CASES = [
     case("dyn.nn.upsampling(%a, %b, %b)", IMAGE, f32(np.nan), fails="a scale must be positive"),
     case("dyn.nn.upsampling(%a, %b, %b)", IMAGE, f32(np.inf), fails="a scale must be positive"),
     case('dyn.nn.upsampling3d(%a, %b, %b, %c, layout="NDHWC")', (1, 2, 3, 2, 2), f32(2), f32(1.5)),
+    case(
+        'relax.vm.resample_like(%a, %b, %c, axes=[1, 2], mode="tf_crop_and_resize", is_transposed=True)',
+        *((2, 5, 7), (2, 4, 3), f32([0, -0.5, 1, 1])),
+    ),
+    case('relax.vm.resample_like(%a, %b, %c, axes=[0], method="cubic")', (4, 2), (7, 2), f32([0, 0]), dynamic=False),
 ]
