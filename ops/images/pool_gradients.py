@@ -5,16 +5,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, when
+from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, negate, select
 from ..backward import Backward, clear
 from ..derivatives import Term
-from ..rules import Array, require_dtype
+from ..rules import Array, Shape, common_dtype, common_shape, require_dtype
 from ..views import View
 
 _MAX_WRITTEN_OUT = 27  # taps
@@ -36,30 +38,43 @@ class _PoolGradient(Backward):
         pool = self.forward
         if not (x.size and gradient.size):
             return np.zeros_like(x)
-        data, shares = pool.data_order.standard_array(x), pool.result_order.standard_array(gradient).astype("float64")
-        windows = [pool.reference_windows(axis, data.shape[axis], shares.shape[axis]) for axis in range(pool.rank)]
-        frame = [(0, int(axis < pool.rank)) for axis in range(x.ndim)]  # for taps beyond their window
-        total = self.spread_array(shares, np.pad(data.astype("float64"), frame, constant_values=-np.inf), windows)
+        shares = pool.result_order.standard_array(gradient).astype("float64")
+        total = self.spread_array(shares, self.framed(x, -np.inf), self.window_arrays(x, shares.shape))
         return pool.data_order.stored_array(total[(slice(-1),) * pool.rank]).astype(x.dtype)
+
+    def framed(self, x: Array, fill: float) -> Array:
+        """In the standard order, and with one more element on each spatial axis, for taps beyond their window."""
+        frame = [(0, int(axis < self.forward.rank)) for axis in range(x.ndim)]
+        return np.pad(self.forward.data_order.standard_array(x).astype("float64"), frame, constant_values=fill)
+
+    def window_arrays(self, x: Array, counts: Sequence[int]) -> list[Any]:
+        sizes = self.forward.data_order.standard(x.shape)
+        return [self.forward.reference_windows(axis, sizes[axis], counts[axis]) for axis in range(self.forward.rank)]
 
     def spread_array(self, shares: Array, framed: Array, windows: Sequence[Any]) -> Array:
         raise NotImplementedError
 
     def compute(self, out: Stored, gradient: Operand, x: Operand) -> None:
-        pool = self.forward
-        total, data = (View(each, pool.data_order.standard(x.shape), pool.data_order.stored) for each in (out, x))
-        counts, order = pool.result_order.standard(gradient.shape), pool.result_order.stored(range(x.rank))
-        apart = min(map(order.index, range(pool.rank)))  # windows along the axes before this never overlap
         clear(out)
-        with (
-            when(x.size > 0),
-            grid(gradient.shape[:apart], parallel=True) as outer,
-            grid(gradient.shape[apart:]) as rest,
-        ):
+        with self.each_window(gradient.shape, x) as (at, windows, others):
+            share = cast(gradient[at], working_dtype(x.dtype))
+            self.spread(self.standard(out), self.standard(x), share, windows, others)
+
+    def standard(self, x: Operand) -> View:
+        return View(x, self.forward.data_order.standard(x.shape), self.forward.data_order.stored)
+
+    @contextmanager
+    def each_window(self, shape: Shape, x: Operand) -> Iterator[tuple[Index, list[Any], Index]]:
+        """That covers any data. Gives its index in the pool's result, its extents, and where it is on other axes."""
+        pool = self.forward
+        sizes, counts = pool.data_order.standard(x.shape), pool.result_order.standard(shape)
+        order = pool.result_order.stored(range(x.rank))
+        apart = min(map(order.index, range(pool.rank)))  # windows along the axes before this never overlap
+        with when(x.size > 0), grid(shape[:apart], parallel=True) as outer, grid(shape[apart:]) as rest:
             at = pool.result_order.standard(outer + rest)
-            windows = [pool.window(axis, at[axis], data.shape[axis], counts[axis]) for axis in range(pool.rank)]
+            windows = [pool.window(axis, at[axis], sizes[axis], counts[axis]) for axis in range(pool.rank)]
             with when(all_of(window.length > 0 for window in windows)):
-                self.spread(total, data, cast(gradient[outer + rest], working_dtype(x.dtype)), windows, at[pool.rank :])
+                yield outer + rest, windows, at[pool.rank :]
 
     def spread(self, total: Stored, data: Operand, share: Scalar, windows: Sequence[Any], others: Index) -> None:
         raise NotImplementedError
@@ -93,28 +108,71 @@ def _add(total: Stored, at: Sequence[Dim], share: Scalar) -> None:
     total[at] = cast(cast(total[at], share.dtype) + share, total.dtype)
 
 
+def _winner_array(framed: Array, windows: Sequence[Any], shape: Sequence[int]) -> Array:
+    """The flat index of each window's first largest element."""
+    numbers = np.arange(framed.size).reshape(framed.shape)
+    best, winners = np.full(shape, -np.inf), np.full(shape, -1)
+    for count, met in enumerate(_tap_arrays(windows)):
+        wins = (framed[met] > best) | (np.isnan(framed[met]) & ~np.isnan(best)) | (count == 0)
+        best, winners = np.where(wins, framed[met], best), np.where(wins, numbers[met], winners)
+    return winners
+
+
 class MaximumGradient(_PoolGradient):
     """The gradient of the data of a pool of maxima. That of a window goes to its first largest element."""
 
+    @classmethod
+    def declare(cls, forward: type[Operator], *, relay: str = "", relax: str = "") -> None:
+        super().declare(forward, relay=relay, relax=relax)
+        if cls is MaximumGradient:
+            _AtMaxima.declare(forward, relax=f"vm.{forward.name.removeprefix('nn.')}_choice")
+
     def spread_array(self, shares: Array, framed: Array, windows: Sequence[Any]) -> Array:
-        numbers = np.arange(framed.size).reshape(framed.shape)
-        best, winners = np.full(shares.shape, -np.inf), np.full(shares.shape, -1)
-        for count, met in enumerate(_tap_arrays(windows)):
-            wins = (framed[met] > best) | (np.isnan(framed[met]) & ~np.isnan(best)) | (count == 0)
-            best, winners = np.where(wins, framed[met], best), np.where(wins, numbers[met], winners)
         total = np.zeros(framed.size)
-        np.add.at(total, winners, shares)
+        np.add.at(total, _winner_array(framed, windows, shares.shape), shares)
         return total.reshape(framed.shape)
 
-    def spread(self, total: Stored, data: Operand, share: Scalar, windows: Sequence[Any], others: Index) -> None:
-        first = [window.first for window in windows]
-        best, winner = Variable(cast(data[*first, *others], share.dtype)), [Variable(at, INDEX) for at in first]
+    def winner(self, data: Operand, windows: Sequence[Any], others: Index) -> Index:
+        first, wide = [window.first for window in windows], working_dtype(data.dtype)
+        best, winner = Variable(cast(data[*first, *others], wide)), [Variable(at, INDEX) for at in first]
         for place in self.taps(windows):
-            value = let(cast(data[*place, *others], share.dtype))
+            value = let(cast(data[*place, *others], wide))
             wins = let(negate(value <= best.value) & equal(best.value, best.value))
             for held, new in zip((best, *winner), (value, *place), strict=True):
                 held.value = select(wins, new, held.value)
-        _add(total, [*[let(each.value) for each in winner], *others], share)
+        return *[let(each.value) for each in winner], *others
+
+    def spread(self, total: Stored, data: Operand, share: Scalar, windows: Sequence[Any], others: Index) -> None:
+        _add(total, self.winner(data, windows, others), share)
+
+    def pullback(self, outer: Term, result: Term, gradient: Term, x: Term) -> Any:
+        return (_AtMaxima.of(self.forward, outer, x),)
+
+
+class _AtMaxima(MaximumGradient):
+    """The transpose of that gradient: the first operand, at each window's first largest element of the second."""
+
+    def infer(self, gradient: Operand, *operands: Operand) -> TensorSpec:
+        require_dtype(gradient, FLOATS)
+        common_dtype(gradient, *operands)
+        common_shape(gradient.shape, operands[0].shape)
+        return self.forward.infer(*operands)
+
+    def reference(self, gradient: Array, x: Array) -> Array:
+        order, result = self.forward.result_order, np.zeros_like(self.forward.reference(x))
+        if not (x.size and result.size):
+            return result
+        shape = order.standard(result.shape)
+        winners = _winner_array(self.framed(x, -np.inf), self.window_arrays(x, shape), shape)
+        return order.stored_array(self.framed(gradient, 0).ravel()[winners]).astype(x.dtype)
+
+    def compute(self, out: Stored, gradient: Operand, x: Operand) -> None:
+        clear(out)
+        with self.each_window(out.shape, x) as (at, windows, others):
+            out[at] = self.standard(gradient)[self.winner(self.standard(x), windows, others)]
+
+    def pullback(self, outer: Term, result: Term, gradient: Term, x: Term) -> Any:
+        return (MaximumGradient.of(self.forward, outer, x),)
 
 
 class AverageGradient(_PoolGradient):

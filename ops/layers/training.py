@@ -11,7 +11,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let,
 from ...ir.operator import Operator
 from ...ir.scalar import as_dim, cast, not_equal
 from ..backward import Backward, clear
-from ..derivatives import Term, is_flat
+from ..derivatives import Refused, Term, is_flat
 from ..indexing.gathering import TakeOrFill
 from ..indices import as_index, unflattened
 from ..registry import operator
@@ -72,6 +72,9 @@ class _NllLossGradient(Backward):
         with grid(targets.shape) as at, when(not_equal(target := let(as_dim(targets[at])), loss.ignore_index)):
             share = -cast(gradient[at[: gradient.rank]], "float64") * cast(used[target], "float64")
             out[*at[:1], target, *at[1:]] = cast(share / total.value if loss.reduction == "mean" else share, out.dtype)
+
+    def pullback(self, outer: Term, result: Term, gradient: Term, predictions: Term, *others: Term) -> tuple[Any, ...]:
+        return self.again(outer, *others), None, None, Refused("there is no rule for its weights")
 
 
 class _TakeGradient(Backward):
