@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX, working_dtype
-from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, when
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, when
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, negate, select
 from ..backward import Backward, clear
 from ..derivatives import Term
-from ..rules import Array, Shape, common_dtype, common_shape, require_dtype
+from ..products.tiles import divided_up, extent, ravelled
+from ..rules import Array, Shape, common_dtype, common_shape, replaced, require_dtype
 from ..views import View
 
 _MAX_WRITTEN_OUT = 27  # taps
+_LANES = 64  # channels that are compared together
 
 
 class _PoolGradient(Backward):
@@ -108,6 +110,11 @@ def _add(total: Stored, at: Sequence[Dim], share: Scalar) -> None:
     total[at] = cast(cast(total[at], share.dtype) + share, total.dtype)
 
 
+def _beats(value: Scalar, best: Scalar) -> Scalar:
+    """The first NaN beats all."""
+    return let(negate(value <= best) & equal(best, best))
+
+
 def _winner_array(framed: Array, windows: Sequence[Any], shape: Sequence[int]) -> Array:
     """The flat index of each window's first largest element."""
     numbers = np.arange(framed.size).reshape(framed.shape)
@@ -132,12 +139,27 @@ class MaximumGradient(_PoolGradient):
         np.add.at(total, _winner_array(framed, windows, shares.shape), shares)
         return total.reshape(framed.shape)
 
+    def compute(self, out: Stored, gradient: Operand, x: Operand) -> None:
+        last, own = (order.stored(range(x.rank))[-1] for order in (self.forward.result_order, self.forward.data_order))
+        if last != own or last < self.forward.rank:
+            return super().compute(out, gradient, x)
+        clear(out)
+        with self.each_window((*gradient.shape[:-1], divided_up(x.shape[-1], _LANES)), x) as (at, windows, others):
+            first, axis = let(at[-1] * _LANES), last - self.forward.rank
+
+            def place(tap: Index, lane: Dim) -> Index:
+                return self.forward.data_order.stored((*_placed(windows, tap), *replaced(others, axis, first + lane)))
+
+            shares = View(gradient, [extent(first, _LANES, x.shape[-1])], lambda lane: (*at[:-1], first + lane[0]))
+            shape = (*[window.length for window in windows], shares.size)
+            _spread_lanes(*[View(each, shape, lambda at: place(at[:-1], at[-1])) for each in (out, x)], shares)
+
     def winner(self, data: Operand, windows: Sequence[Any], others: Index) -> Index:
         first, wide = [window.first for window in windows], working_dtype(data.dtype)
         best, winner = Variable(cast(data[*first, *others], wide)), [Variable(at, INDEX) for at in first]
         for place in self.taps(windows):
             value = let(cast(data[*place, *others], wide))
-            wins = let(negate(value <= best.value) & equal(best.value, best.value))
+            wins = _beats(value, best.value)
             for held, new in zip((best, *winner), (value, *place), strict=True):
                 held.value = select(wins, new, held.value)
         return *[let(each.value) for each in winner], *others
@@ -147,6 +169,20 @@ class MaximumGradient(_PoolGradient):
 
     def pullback(self, outer: Term, result: Term, gradient: Term, x: Term) -> Any:
         return (_AtMaxima.of(self.forward, outer, x),)
+
+
+def _spread_lanes(total: Stored, data: Operand, shares: Operand) -> None:
+    """For one window of neighbouring channels, which are the last axis. Vector loops can run along that."""
+    window, wide = data.shape[:-1], working_dtype(data.dtype)
+    best, winners = allocate([_LANES], wide), allocate([_LANES], INDEX)
+    with loop(shares.size) as lane:
+        best[lane], winners[lane] = -math.inf, 0
+    with grid(window) as tap, loop(shares.size) as lane:
+        wins = _beats(value := let(cast(data[*tap, lane], wide)), best[lane])
+        winners[lane] = select(wins, ravelled(tap, window), winners[lane])
+        best[lane] = select(wins, value, best[lane])
+    with grid(window) as tap, loop(shares.size) as lane:
+        _add(total, (*tap, lane), select(equal(winners[lane], ravelled(tap, window)), cast(shares[lane], wide), 0))
 
 
 class _AtMaxima(MaximumGradient):

@@ -14,6 +14,7 @@ CASES = [
         dtypes=["float32", "float16"],
     ),
     case("relax.vm.adaptive_max_pool1d_gradient(%a, %b, output_size=[3])", (2, 2, 3), (2, 2, 5), dynamic=False),
+    case('nn.max_pool2d_grad(%a, %b, pool_size=[2, 2], padding=[1, 0], layout="NHWC")', (1, 3, 2, 70), (1, 2, 3, 70)),
     case("relax.vm.max_pool1d_choice(%a, %b, pool_size=[2], padding=[2, 0])", (2, 2, 5), (2, 2, 5), dynamic=False),
     case("nn.avg_pool2d_grad(%a, %a, pool_size=[2, 2])", (1, 1, 3, 3), fails="differ"),
 ]
