@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,11 +13,14 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, 
 from ...ir.operator import Operator
 from ...ir.scalar import Condition, Dim, Scalar, cast, clamp, equal, maximum, minimum, negate, primitive, select
 from ..attributes import Ints
+from ..backward import Backward, clear
+from ..derivatives import Refused, Term
 from ..indexing.sorter import Sorter
 from ..registry import operator
 from ..rules import Array, Sizes, common_dtype, common_shape, require_dtype, require_rank
 from ..shapes.shape_values import sizes_of
 from ..sizes import only_element
+from ..views import View
 from .windows import checked_extents
 
 _WIDE_FLOATS = ("float32", "float64")
@@ -129,6 +134,17 @@ class _Bin(NamedTuple):
         return is_near, [(low, let(1 - fraction)), (let(minimum(low + 1, self.size - 1)), fraction)]
 
 
+@contextmanager
+def _near_samples(image: Dim, down: _Bin, across: _Bin) -> Iterator[list[tuple[Any, Scalar]]]:
+    """Loop over those of a bin that are not outside the image. Gives the four pixels around one, and their weights."""
+    with loop(down.samples) as row:
+        is_row_near, rows = down.taps(row)
+        with when(is_row_near), loop(across.samples) as column:
+            is_near, columns = across.taps(column)
+            with when(is_near):
+                yield [((image, i, j), let(a * b)) for i, a in rows for j, b in columns]
+
+
 @operator(relax="onnx.roi_align(x, regions, images, bins, samples=0, mode='avg')")
 class RoiAlign(Operator):
     """Pools bilinear samples in the `bins` of each region, which is (top, left, height, width) in pixels.
@@ -154,30 +170,44 @@ class RoiAlign(Operator):
 
     def reference(self, x: Array, regions: Array, images: Array) -> Array:
         result = np.zeros((len(regions), *self.bins, x.shape[3]), x.dtype)
+        for cell, pixels, weights, count in self.bin_arrays(x, regions, images):
+            terms = x[pixels] * weights
+            if self.mode == "avg":
+                result[cell] = terms.sum((0, 1)) / count
+            else:
+                result[cell] = terms.max((0, 1), initial=0 if weights.size < 4 * count else -np.inf)
+        return result
+
+    def bin_arrays(self, x: Array, regions: Array, images: Array) -> Iterator[tuple[Any, Any, Array, int]]:
+        """For each bin that reads any pixels: its index, theirs, their weights, and its number of samples."""
         extents = regions[:, 2:] / np.array(self.bins, x.dtype)
         counts = np.full(extents.shape, self.samples) if self.samples else np.fmax(np.ceil(extents), 0)
         for at, image in enumerate(images.tolist()):
             require(0 <= image < len(x), _NO_IMAGE, at, image, len(x))
             require(bool(counts[at].max() <= _MAX_SAMPLES), _TOO_LARGE, at)
-        for at, *cell in np.ndindex(result.shape[:3]) if result.size else ():
+        for at, *cell in np.ndindex(len(regions), *self.bins) if x.shape[3] else ():
             starts = regions[at, :2] + np.array(cell, x.dtype) * extents[at]
             (rows, down), (columns, across) = map(_tap_arrays, starts, extents[at], counts[at], x.shape[1:3])
-            terms = x[images[at]][np.ix_(rows, columns)] * np.outer(down, across)[..., None]
-            if terms.size and self.mode == "avg":
-                result[at, *cell] = terms.sum((0, 1)) / counts[at].prod()
-            elif terms.size:
-                has_outside = len(rows) * len(columns) < 4 * int(counts[at, 0]) * int(counts[at, 1])
-                result[at, *cell] = terms.max((0, 1), initial=0 if has_outside else -np.inf)
-        return result
+            if len(rows) and len(columns):
+                count = int(counts[at, 0]) * int(counts[at, 1])
+                yield (at, *cell), (images[at], *np.ix_(rows, columns)), np.outer(down, across)[..., None], count
 
     def compute(self, out: Stored, x: Operand, regions: Operand, images: Operand) -> None:
-        with loop(out.shape[0]) as at:
+        self.check_regions(x, regions, images)
+        with grid(out.shape[:3], parallel=True) as cell:
+            self._pool(out, cell, x, let(images[cell[0]]), *self.bins_at(x, regions, cell))
+
+    def pullback(self, gradient: Term, result: Term, x: Term, regions: Term, images: Term) -> tuple[Term, Refused]:
+        return _RoiAlignGradient.of(self, gradient, x, regions, images), Refused("there is no rule for its regions")
+
+    def bins_at(self, x: Operand, regions: Operand, cell: tuple[Dim, ...]) -> list[_Bin]:
+        return [self._bin(x, regions, cell[0], axis, cell[1 + axis]) for axis in range(2)]
+
+    def check_regions(self, x: Operand, regions: Operand, images: Operand) -> None:
+        with loop(regions.shape[0]) as at:
             require((images[at] >= 0) & (images[at] < x.shape[0]), _NO_IMAGE, at, images[at], x.shape[0])
             down, across = (self._bin(x, regions, at, axis, 0) for axis in range(2))
             require(maximum(down.samples, across.samples) <= _MAX_SAMPLES, _TOO_LARGE, at)
-        with grid(out.shape[:3], parallel=True) as cell:
-            down, across = (self._bin(x, regions, cell[0], axis, cell[1 + axis]) for axis in range(2))
-            self._pool(out, cell, x, let(images[cell[0]]), down, across)
 
     def _bin(self, x: Operand, regions: Operand, at: Dim, axis: int, number: Dim) -> _Bin:
         extent = let(regions[at, 2 + axis] / self.bins[axis])
@@ -188,13 +218,9 @@ class RoiAlign(Operator):
         is_mean, count, near = self.mode == "avg", let(down.samples * across.samples), Variable(0)
         with loop(out.shape[3]) as channel:
             out[*cell, channel] = 0 if is_mean else -np.inf
-        with loop(down.samples) as row:
-            is_row_near, rows = down.taps(row)
-            with when(is_row_near), loop(across.samples) as column:
-                is_near, columns = across.taps(column)
-                with when(is_near):
-                    near.value += 1
-                    self._add_sample(out, cell, x, [((image, i, j), let(a * b)) for i, a in rows for j, b in columns])
+        with _near_samples(image, down, across) as taps:
+            near.value += 1
+            self._add_sample(out, cell, x, taps)
         least = let(cast(select(equal(near.value, maximum(count, 1)), -np.inf, 0.0), x.dtype))
         with loop(out.shape[3]) as channel:
             total = out[*cell, channel]
@@ -207,6 +233,56 @@ class RoiAlign(Operator):
                 term = x[*pixel, channel] * weight
                 total = total + term if self.mode == "avg" else maximum(total, term)
             out[*cell, channel] = total
+
+
+class _RoiAlignGradient(Backward):
+    """The gradient of the data of `onnx.roi_align`."""
+
+    def reference(self, gradient: Array, x: Array, regions: Array, images: Array) -> Array:
+        total = np.zeros_like(x)
+        for cell, pixels, weights, count in self.forward.bin_arrays(x, regions, images):
+            if self.forward.mode == "avg":
+                np.add.at(total, pixels, weights * gradient[cell] / count)
+                continue
+            terms = (x[pixels] * weights).reshape(weights.size, -1)
+            is_largest = np.arange(weights.size)[:, None] == terms.argmax(0)
+            counts = is_largest & ((terms >= 0) | (weights.size == 4 * count))  # or a sample outside is larger
+            np.add.at(total, pixels, np.where(counts.reshape(*weights.shape[:2], -1), weights * gradient[cell], 0))
+        return total
+
+    def compute(self, out: Stored, gradient: Operand, x: Operand, regions: Operand, images: Operand) -> None:
+        self.forward.check_regions(x, regions, images)
+        clear(out)
+        with grid(gradient.shape[:3]) as cell:
+            image, (down, across) = let(images[cell[0]]), self.forward.bins_at(x, regions, cell)
+            shares = View(gradient, gradient.shape[3:], lambda at: (*cell, *at))
+            if self.forward.mode == "max":
+                _hand_to_largest(out, shares, x, image, down, across)
+            else:
+                _hand_to_all(out, shares, image, down, across)
+
+
+def _hand_to_all(out: Stored, shares: Operand, image: Dim, down: _Bin, across: _Bin) -> None:
+    with _near_samples(image, down, across) as taps, loop(shares.size) as channel:
+        share = let(shares[channel] / cast(down.samples * across.samples, out.dtype))
+        for pixel, weight in taps:
+            out[*pixel, channel] += weight * share
+
+
+def _hand_to_largest(out: Stored, shares: Operand, x: Operand, image: Dim, down: _Bin, across: _Bin) -> None:
+    with loop(shares.size) as channel:
+        best, factor = Variable(-np.inf, x.dtype), Variable(0, x.dtype)
+        row, column, near = Variable(0), Variable(0), Variable(0)
+        with _near_samples(image, down, across) as taps:
+            near.value += 1
+            for pixel, weight in taps:
+                with when((term := let(x[*pixel, channel] * weight)) > best.value):
+                    best.value, factor.value, row.value, column.value = term, weight, *pixel[1:]
+        with when((best.value >= 0) | equal(near.value, maximum(down.samples * across.samples, 1))):
+            out[image, row.value, column.value, channel] += factor.value * shares[channel]
+
+
+_RoiAlignGradient.declare(RoiAlign, relax="vm.roi_align_gradient")
 
 
 def _tap_arrays(start: Any, extent: Any, count: Any, size: int) -> tuple[Array, Array]:

@@ -1,12 +1,18 @@
 import numpy as np
-from table import case
+from table import case, filled
 
 CONVOLUTION = "vm.packed_conv(%a, %b, kernel_size=[3], strides=[2], padding=[1, 0], dilation=[1], groups=2, filters=5)"
 STRIP = np.arange(32, dtype="int32").reshape(1, 2, 16)
 
+
+def noise(*shapes):
+    """The width of a strip holds for one dtype only."""
+    return [filled(shape, "float32", np.random.default_rng(0)) for shape in shapes]
+
+
 CASES = [
-    case("vm.packed_dense(%a, %b, units=19)", (7, 21), (2, 21, 16), dynamic=False),
+    case("vm.packed_dense(%a, %b, units=19)", *noise((7, 21), (2, 21, 16))),
     case("vm.packed_dense(%a, %b, units=2)", np.array([1, 10], "int32"), STRIP, expect=np.array([160, 171], "int32")),
     case("vm.packed_dense(%a, %b, units=40)", (1, 3), (2, 3, 16), fails="does not hold 40 columns"),
-    case(CONVOLUTION, (1, 9, 4), (2, 1, 6, 16), dynamic=False),
+    case(CONVOLUTION, *noise((1, 9, 4), (2, 1, 6, 16))),
 ]

@@ -9,7 +9,7 @@ CASES = [
     case('nn.nll_loss(%a, %b, %c, reduction="sum", ignore_index=0)', SCORES, i32([1, 0, 1]), WEIGHTS, expect=f32(-24)),
     case('nn.nll_loss(%a, %b, %c, reduction="none")', SCORES, i32([1, -100, 0]), WEIGHTS, expect=f32([-6, 0, -5])),
     case("nn.nll_loss(%a, %b, %a)", WEIGHTS, i32(1), expect=f32(-3)),
-    case("nn.nll_loss(%a, %b, %c)", (0, 2), i32([]), WEIGHTS, expect=f32(np.nan)),
+    case("nn.nll_loss(%a, %b, %c)", SCORES[:0], i32([]), WEIGHTS, expect=f32(np.nan)),
     case("nn.nll_loss(%a, %b, %c)", SCORES, i32([1, -1, 2]), WEIGHTS, fails="the target -1 is not one of 2 classes"),
     case("nn.nll_loss(%a, %b, %c)", (3, 2), i32([0]), WEIGHTS, fails="the targets of shape (1) do not fit"),
     case("nn.cross_entropy(abs(%a), %b)", (3, 11), (3, 11), dtypes=["float32", "float16", "float64"]),
