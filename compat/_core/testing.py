@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -145,3 +145,41 @@ class TempDirectory:
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
+
+
+def central_differences(function: Callable[..., Any], inputs: Sequence[Any], at: int, step: float) -> np.ndarray:
+    """The slopes of the sum of the result, by each element of one input."""
+    slopes = np.zeros(np.shape(inputs[at]))
+    for index in np.ndindex(slopes.shape):
+        ends = [np.array(inputs[at]) for _ in range(2)]
+        ends[0][index] += step
+        ends[1][index] -= step
+        high, low = (np.asarray(function(*inputs[:at], end, *inputs[at + 1 :]), "float64") for end in ends)
+        slopes[index] = np.sum(high - low) / (2 * step)
+    return slopes
+
+
+@offered(_TESTING)
+def check_numerical_grads(
+    function: Callable[..., Any],
+    input_values: Any,
+    grad_values: Any,
+    function_value: Any = None,
+    delta: float = 1e-3,
+    atol: float = 1e-2,
+    rtol: float = 0.1,
+) -> None:
+    """Values are in lists, or in dicts by the function's parameters. The tolerances hold for a gradient's length."""
+    inputs, claimed = (
+        each if isinstance(each, dict) else dict(enumerate(each)) for each in (input_values, grad_values)
+    )
+
+    def by_position(*args: Any) -> Any:
+        return function(**dict(zip(inputs, args, strict=True))) if inputs is input_values else function(*args)
+
+    for key, gradient in claimed.items():
+        slopes = central_differences(by_position, list(inputs.values()), list(inputs).index(key), delta)
+        np.testing.assert_equal(np.shape(gradient), slopes.shape)
+        distance, allowed = np.linalg.norm(slopes - gradient), atol * slopes.size**0.5 + rtol * np.linalg.norm(slopes)
+        if not distance <= allowed:
+            raise AssertionError(f"the gradient of input {key} is {distance} away from its central differences")

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ...base.errors import CompileError
 from ...ir.module import Module
 from ...passes.gradients.adjoints import with_adjoint
 from ...passes.pipeline import CHECKING
 from ...passes.requested.append_loss import append_loss
 from .._core.modules import IRModule
 from .._core.namespaces import offered
-from .._core.objects import refused, unwrapped
+from .._core.objects import here, refused, unwrapped
 from .._core.passes import Pass, PassContext, PassInfo, core_pass
 from .._core.values import NDArray, array
 from .expressions import Var
@@ -76,6 +77,10 @@ class SetupTrainer(Pass):
         return mod.with_attr("input_num", inputs)
 
 
+class UnsetError(CompileError, RuntimeError):
+    pass
+
+
 class _Values:
     """Of the parameters, or of the states."""
 
@@ -100,7 +105,7 @@ class _Values:
 
     def all(self) -> list[NDArray]:
         if lacking := [name for name, value in self.by_name().items() if value is None]:
-            raise RuntimeError(f"the {self._kind} `{lacking[0]}` has no value yet: load or initialise it")
+            raise UnsetError(f"the {self._kind} `{lacking[0]}` has no value yet", here(), "load or initialise it")
         return self.held
 
 

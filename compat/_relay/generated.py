@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...ir.expr import Function
+from ...ir.expr import Function, Global
 from ...ir.module import Module
-from ...ir.traversal import data_types_used, globals_used, reachable
+from ...ir.traversal import data_types_used, globals_used, map_nodes, reachable
 
 
 class Generated:
@@ -22,10 +22,18 @@ class Generated:
         return replace(module, functions=own.functions.update(module.functions), types=own.types.update(module.types))
 
     @classmethod
-    def keep(cls, after: Module, before: Module) -> None:
-        functions = {name: each for name, each in after.functions.items() if name not in before.functions}
+    def keep(cls, after: Module, before: Module, entry: str) -> Module:
+        """Those that `after` adds for `entry`. Gives it with names for them that no script is likely to use."""
+        prefix = f"_gradient{len(cls.module.functions)}_"
+        names = {name: prefix + name for name in after.functions if name != entry and name not in before.functions}
+
+        def renamed(function: Function) -> Function:
+            return map_nodes(function, Global, lambda each: replace(each, name=names.get(each.name, each.name)))
+
+        functions = {new: renamed(after.functions[old]) for old, new in names.items()}
         types = {name: each for name, each in after.types.items() if name not in before.types}
         cls.module = replace(cls.module.with_functions(functions), types=cls.module.types.update(types))
+        return replace(after, functions=before.functions.update({**functions, entry: renamed(after.functions[entry])}))
 
     @classmethod
     def supply(cls, module: Module, function: Function) -> Module:

@@ -152,7 +152,8 @@ class MaximumGradient(_PoolGradient):
 
             shares = View(gradient, [extent(first, _LANES, x.shape[-1])], lambda lane: (*at[:-1], first + lane[0]))
             shape = (*[window.length for window in windows], shares.size)
-            _spread_lanes(*[View(each, shape, lambda at: place(at[:-1], at[-1])) for each in (out, x)], shares)
+            total, data = (View(each, shape, lambda at: place(at[:-1], at[-1])) for each in (out, x))
+            _spread_lanes(total, data, shares)
 
     def winner(self, data: Operand, windows: Sequence[Any], others: Index) -> Index:
         first, wide = [window.first for window in windows], working_dtype(data.dtype)

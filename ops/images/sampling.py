@@ -94,7 +94,7 @@ def spread_array(how: Sampling, x: Array, stretches: Sequence[Stretch], shape: S
         kept, rows = ~(is_outside & how.crops), np.moveaxis(result, stretch.axis, -1)
         total = np.zeros((*rows.shape[:-1], shape[stretch.axis]))
         for tap, weight in zip(taps, weights, strict=True):
-            np.add.at(total, (..., tap[kept]), (rows * weight)[..., kept])
+            np.add.at(total.T, tap[kept], (rows * weight).T[kept])
         result = np.moveaxis(total, -1, stretch.axis)
     return result.astype(x.dtype)
 

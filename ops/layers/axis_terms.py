@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir.dtypes import INDEX, working_dtype
-from ..derivatives import Term, call, number
+from ...ir.dtypes import working_dtype
+from ..derivatives import Term, call, counting
 
 
 def widened(x: Term) -> Term:
@@ -28,10 +28,7 @@ def permuted(x: Term, order: Sequence[int]) -> Term:
 
 def laid_along(parameter: Term, axes: Sequence[int], rank: int) -> Term:
     """Shaped to broadcast against data of this rank, with one axis of its own for each of `axes`."""
-    laid = permuted(parameter, np.argsort(axes).tolist())
-    for axis in range(rank):
-        laid = laid if axis in axes else call("expand_dims", laid, axis=axis)
-    return laid
+    return permuted(parameter, np.argsort(axes).tolist()).with_axes(axis for axis in range(rank) if axis not in axes)
 
 
 def summed_onto(x: Term, axes: Sequence[int]) -> Term:
@@ -42,10 +39,7 @@ def summed_onto(x: Term, axes: Sequence[int]) -> Term:
 
 def positions(x: Term, axis: int) -> Term:
     """The indices along an axis, shaped to broadcast against `x`."""
-    size = x.shape[axis]
-    if size is not None:
-        return number(np.arange(size).reshape(size, *[1] * (x.rank - 1 - axis)))
-    return laid_along(call("arange", number(0), x.sizes[axis], number(1), dtype=INDEX), [axis], x.rank)
+    return counting(x.sizes[axis], x.rank - 1 - axis)
 
 
 class Standardised:

@@ -28,7 +28,7 @@ class _Mark(Operator):
     def reference(self, x: Array) -> Array:
         return x
 
-    def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term | None, ...]:
+    def pullback(self, gradient: Term, result: Term, *operands: Term) -> tuple[Term | None, ...]:
         return (gradient,)
 
 

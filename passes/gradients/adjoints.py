@@ -17,7 +17,8 @@ from ...ir.expr import Binding, Block, Expr, Flow, Function, Var
 from ...ir.module import Module
 from ...ir.traversal import FreeVariables, walk
 from ...ir.types import TensorType, TupleType, Type
-from ...ops.derivatives import call
+from ...ops.derivatives import Term, call
+from ...ops.pointwise.activations import Relu
 from ...ops.pointwise.conversion import Copy
 from ..lowering.size_code import erased
 from ..machinery.builder import BlockBuilder
@@ -111,6 +112,13 @@ def _as_gradient_of(var: Var, gradient: Any) -> Binding:
     return Binding(Var(f"{var.name}_adjoint", var.type, span=var.span), value, span=var.span)
 
 
+class _ReluOfTvm(Relu):
+    """Its slope at 0 is 1. TVM's trainer starts from zeros, and would otherwise never leave them."""
+
+    def pullback(self, gradient: Term, result: Term, x: Term) -> Any:
+        return (gradient.only_if(x >= 0),)
+
+
 class _Recording:
     """Gives each variable a value as a `Run` takes them: a `Tracked`, an atom, or a tuple of those."""
 
@@ -170,6 +178,7 @@ class _Recording:
         if True in [each.type.is_open for each in (var, *FreeVariables().of(value))]:
             raise CompileError("a gradient cannot pass through a value whose rank or dtype is not known", value.span)
         if isinstance(value, expr.Apply):
+            value = replace(value, operator=_ReluOfTvm()) if type(value.operator) is Relu else value
             self._run.record(value, list(map(self._value, value.args)), result)
         elif isinstance(value, Var | expr.Tuple | expr.Projection | expr.MatchCast):
             self._copy(self._value(value.value if isinstance(value, expr.MatchCast) else value), result)

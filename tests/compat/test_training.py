@@ -72,6 +72,25 @@ def test_relay_gradients_go_through_recursion_and_share_a_module(executor):
     assert run(module, "second", np.float32(2), kind=executor) == [12, [12]]
 
 
+@pytest.mark.parametrize(("mode", "slope"), [("first_order", 3), ("higher_order", 2)])
+def test_the_modes_seed_a_tuple_as_in_tvm_and_an_integer_gets_zero(mode, slope):
+    x, n = relay.var("x", shape=()), relay.var("n", shape=(), dtype="int32")
+    backward = relay.transform.gradient(relay.Function([x, n], relay.Tuple([x + x, x])), mode=mode)
+    assert run(tvm.IRModule({"backward": backward}), "backward", np.float32(1), 7)[1] == [slope, 0]
+
+
+def test_an_adjoint_lets_a_gradient_through_relu_at_zero():
+    x = relax.Var("x", R.Tensor((), "float32"))
+    module = relax.transform.Gradient("main")(tvm.IRModule({"main": relax.Function([x], R.nn.relu(x))}))
+    assert run(module, "main_adjoint", np.float32(0)) == [0, [1]]
+
+
+def test_check_numerical_grads_takes_lists_and_dicts():
+    tvm.testing.check_numerical_grads(lambda x: np.sum(x * x), [X], [2 * X])
+    with pytest.raises(AssertionError, match="input x"):
+        tvm.testing.check_numerical_grads(lambda x: np.sum(x * x), {"x": X}, {"x": X})
+
+
 def test_check_grad_notices_a_gradient_that_is_cut():
     x = relay.var("x", shape=(1, 1, 3, 3), dtype="float64")
     relay.testing.check_grad(relay.Function([x], relay.nn.avg_pool2d(x * x, (2, 2))), scale=1)
