@@ -72,6 +72,12 @@ def _with_symbols(type: Type, hint: str) -> Type:
     return type.with_sizes(sizes).with_parts([_with_symbols(part, hint) for part in type.parts])
 
 
+def _written_out(operand: Expr, type: Type) -> Expr:
+    """TVM's operators cannot take a shape that a cast has given its sizes."""
+    is_known = isinstance(operand, Var) and isinstance(type, ShapeType) and not type.is_open and None not in type.sizes
+    return expr.ShapeExpr(known_as(ShapeType, type)) if is_known else operand
+
+
 def _declaration(function: Function) -> Function:
     """TVM's machine fails on a call whose result is known to be `()`."""
     params = [
@@ -324,6 +330,7 @@ class _Narrowing:
         if any(type.is_open for type in types):
             advice = "give the operands a rank and a dtype, in the signature or with R.match_cast"
             raise CompileError(f"TVM cannot build {name} for an operand of unknown rank or dtype", self._span, advice)
+        apply = replace(apply, args=pvector(map(_written_out, apply.args, types)))
         use = Use(apply, self._members.module)
         if runs_in_tvms_runtime(apply.operator):
             return apply
