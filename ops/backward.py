@@ -23,7 +23,8 @@ class Backward(Operator):
     @classmethod
     def declare(cls, forward: type[Operator], *, relay: str = "", relax: str = "") -> None:
         """Make the operator for `forward`, which has the same attributes."""
-        members = {"__annotations__": annotations_of(forward), "__doc__": cls.__doc__, "_forward_class": forward}
+        members = {"__annotations__": annotations_of(forward), "_forward_class": forward}
+        members |= {"__doc__": cls.__doc__, "__module__": cls.__module__}
         made = operator(relay=relay, relax=relax)(type(cls.__name__, (cls,), members | forward.defaults))
         cls._declared[cls, forward] = made.relay_name
 

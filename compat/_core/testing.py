@@ -175,7 +175,8 @@ def check_numerical_grads(
     )
 
     def by_position(*args: Any) -> Any:
-        return function(**dict(zip(inputs, args, strict=True))) if inputs is input_values else function(*args)
+        named = dict(zip(map(str, inputs), args, strict=True))
+        return function(**named) if inputs is input_values else function(*args)
 
     for key, gradient in claimed.items():
         slopes = central_differences(by_position, list(inputs.values()), list(inputs).index(key), delta)

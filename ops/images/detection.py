@@ -261,6 +261,10 @@ class _RoiAlignGradient(Backward):
             else:
                 _hand_to_all(out, shares, image, down, across)
 
+    def pullback(self, outer: Term, result: Term, gradient: Term, x: Term, *places: Term) -> tuple[Any, ...]:
+        refusal = Refused('there is no rule for its regions, or for the mode "max"')
+        return self.again(outer, *places) if self.forward.mode == "avg" else refusal, None, refusal
+
 
 def _hand_to_all(out: Stored, shares: Operand, image: Dim, down: _Bin, across: _Bin) -> None:
     with _near_samples(image, down, across) as taps, loop(shares.size) as channel:
