@@ -6,24 +6,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...base.errors import known_as
 from ...ir.dtypes import INDEX
-from ...ir.loop_builder import Operand, Stored, TensorSpec, let, loop, require, shared_loop, start_with, when
+from ...ir.loop_builder import Operand, Stored, TensorSpec, let, loop, require, start_with, when
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, const, equal
-from ...ir.vectors import VectorUnit, vector_unit
+from ...ir.vectors import vector_unit
 from ..registry import operator
 from ..rules import Array, Shape, common_dtype, require_dtype, require_rank
 from .matrices import lines_of
 from .product_loops import write_product, write_thin_product
-from .tiles import LINE_BYTES, TILED_DTYPES, Lines, Packing, Product, Strips, divided_up, strip_width
+from .tiles import TILED_DTYPES, Lines, Product, Strips, divided_up, strip_width, write_strips
 
 _OUTSIDE = "a row lies outside the memory"
 
 
-def _required_unit() -> VectorUnit:
-    require((unit := vector_unit()) is not None, "only batonvm's own machine code can run it")
-    return known_as(VectorUnit, unit)
+def _require_vectors() -> None:
+    require(vector_unit() is not None, "only batonvm's own machine code can run it")
 
 
 @operator(relay="vm.may_wait")
@@ -66,11 +64,8 @@ class InStrips(_OfWeight):
         return filled.reshape(len(filled) // width, width, matrix.shape[1]).swapaxes(1, 2)
 
     def compute(self, out: Stored, weight: Stored) -> None:
-        (columns, depth), (strips, _, width) = self.columns_and_depth(weight), out.shape
-        right, lanes = lines_of(weight, runs_down=not self.by_columns), _required_unit().bytes * width // LINE_BYTES
-        with shared_loop(strips, out.size) as strip:
-            first = let(strip * width)
-            Packing(right, (), columns, first, 1, 0, depth, out, lambda _: first * depth).write(lanes)
+        _require_vectors()
+        write_strips(out, lines_of(weight, runs_down=not self.by_columns), *self.columns_and_depth(weight))
 
 
 @operator(relay="vm.batch_product")
@@ -114,7 +109,7 @@ class BatchProduct(_OfWeight):
     def compute(
         self, out: Stored, memory: Operand, places: Operand, weight: Stored, strips: Stored, bias: Operand | None = None
     ) -> None:
-        _required_unit()
+        _require_vectors()
         start_with(out, memory)
         (columns, depth), rows = self.columns_and_depth(weight), places.shape[0]
         with loop(rows) as row:

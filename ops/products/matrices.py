@@ -21,9 +21,10 @@ from ..shapes.broadcasting import require_stretches
 from ..usage import Usage
 from ..views import with_unit_axis
 from .product_loops import write_product
-from .tiles import Lines, Product, Strips, in_memory, ravelled, unravelled, uses_tiles
+from .tiles import Lines, Product, Strips, in_memory, packed_lines, ravelled, unravelled, uses_tiles
 
 _COLUMNS_AT_ONCE = 4  # dot products that share each load of the left row
+_LEAST_COLUMNS_FOR_PACKED_ROWS = 128
 _ROWS_AT_ONCE = 4  # rows of the right matrix that share each load and store of the totals
 
 
@@ -156,6 +157,9 @@ class MatrixProduct(Operator):
         if b.rank <= 2 and not transpose_a:
             return write_rows_times(out, a, right)
         left = lines_of(in_memory(a, out.dtype), runs_down=transpose_a)
+        columns = out.shape[-1]
+        if transpose_a and a.rank == 2 and not (isinstance(columns, int) and columns < _LEAST_COLUMNS_FOR_PACKED_ROWS):
+            left = packed_lines(left, out.shape[-2], depth)
 
         def row_writer(batch: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
             return lambda column, total: out.__setitem__((*batch, row, column), cast(total, out.dtype))

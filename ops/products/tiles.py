@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...base.errors import known_as
 from ...ir.dtypes import BYTES, working_dtype
 from ...ir.loop_builder import (
     Operand,
@@ -396,6 +397,23 @@ class Packing:
     def _column_start(self, column: Dim) -> Dim:
         column = let(minimum(self.first_column + column, self.columns - 1))
         return let(self.right.start(self.batch, column) + self.first * self.right.step)
+
+
+def write_strips(out: Stored, lines: Lines, count: Dim, depth: Dim) -> None:
+    """All the lines of one matrix, by strip, depth and lane."""
+    (strips, _, width), unit = out.shape, known_as(VectorUnit, vector_unit())
+    with shared_loop(strips, out.size) as strip:
+        first = let(strip * width)
+        Packing(lines, (), count, first, 1, 0, depth, out, lambda _: first * depth).write(
+            unit.bytes // BYTES[out.dtype]
+        )
+
+
+def packed_lines(lines: Lines, count: Dim, depth: Dim) -> Lines:
+    """A copy of lines whose elements lie far apart, in which a tile finds them close together."""
+    width = strip_width(lines.memory.dtype)
+    write_strips(strips := allocate([divided_up(count, width), depth, width], lines.memory.dtype), lines, count, depth)
+    return Lines(strips, lambda batch, line: line // width * (depth * width) + line % width, width)
 
 
 def _at_most(size: Dim, bound: int) -> int:

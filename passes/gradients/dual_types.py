@@ -14,7 +14,7 @@ from ...ir.dtypes import FLOATS
 from ...ir.expr import Constructor
 from ...ir.module import TypeDefinition
 from ...ir.traversal import types_within
-from ...ir.types import BOOL, DataType, RefType, TensorType, TupleType, Type, TypeVar
+from ...ir.types import BOOL, DataType, PrimType, RefType, TensorType, TupleType, Type, TypeVar
 from .totals import Additions, Totals
 
 
@@ -28,7 +28,7 @@ class DualTypes:
         self._names: dict[str, str] = {}
         self._constructors: dict[Constructor, Constructor] = {}
         self.of, self.within = cache(self._of), cache(lambda type: types_within([type], self._definitions))
-        self.carries = cache(lambda type: bool(type.variables) or self.has_floats(type))
+        self.carries = cache(lambda type: bool(type.variables) or self.has_floats(type) or isinstance(type, PrimType))
 
     def has_floats(self, type: Type) -> bool:
         return any(map(is_real, self.within(type)))
