@@ -12,6 +12,7 @@ test: .venv-test/ready
 fuzz: .venv-test/ready
 	.venv-test/bin/python tests/fuzzing/campaign.py
 	.venv-test/bin/python tests/fuzzing/campaign.py --python --count 1000
+	.venv-test/bin/python tests/fuzzing/campaign.py --smooth --count 300
 	.venv-test/bin/python tests/fuzzing/mutations.py --count 100000
 
 campaign: .venv-campaign/ready

@@ -153,6 +153,18 @@ class Added(NamedTuple):
     to: Callable[[Term], Term]
 
 
+def added_at(keys: Sequence[Term], gradient: Term) -> Added:
+    """The gradient of `x` in NumPy's `x[*keys]`."""
+    if not keys:
+        return Added(lambda total: total + gradient.summed_to(total))
+    return Added(lambda total: call("relax.index_put", total, keys, gradient, accumulate=True))
+
+
+def counters(sizes: Sequence[Any], rank: int) -> list[Term]:
+    """The position on each of the first axes, among `rank` of them."""
+    return [counting(size, rank - 1 - axis) for axis, size in enumerate(sizes)]
+
+
 class RowProducts(NamedTuple):
     """`left.T @ right`, of two matrices. The rows of all the uses of a weight are collected for one product."""
 

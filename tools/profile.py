@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from typing import Any
 
-from ..base.errors import printable
-from ..vm.diagnosis.profiling import Event, Part, Profile
+import numpy as np
+
+from ..base.errors import Span, counted, printable
+from ..vm.diagnosis.profiling import Event, Profile
+from ..vm.runtime.fields import BatchRow
 
 _NAME_WIDTH = 44
 
 
-def _place(part: Part) -> str:
-    span = part.span
+def _place(span: Span | None) -> str:
     return "" if span is None else f"{span.source.name}:{span.line}" if span.line else span.source.name
 
 
@@ -34,7 +37,9 @@ def profile_table(profile: Profile, most: int) -> str:
         figures = f"{time / 1e6:10.3f}{time / total:7.1%}{profile.calls[at]:12,}{_size(profile.peak_bytes[at]):>12}"
         figures += f"{_size(copied) if (copied := profile.copied_bytes[at]) else '':>12}"
         lines.append(
-            printable(f"{figures}  {'kernel' if part.is_kernel else 'function':9}{name:{_NAME_WIDTH}}  {_place(part)}")
+            printable(
+                f"{figures}  {'kernel' if part.is_kernel else 'function':9}{name:{_NAME_WIDTH}}  {_place(part.span)}"
+            )
         )
     share = profile.nanoseconds[left_out].sum() / total
     hidden = f", of which {len(left_out)} more rows took {share:.1%}" if left_out else ""
@@ -42,14 +47,33 @@ def profile_table(profile: Profile, most: int) -> str:
         [
             *lines,
             f"{total / 1e6:10.3f} ms in all{hidden}; the heap's peak is {_size(profile.peak_bytes.max(initial=0))}",
+            *batch_report(profile),
         ]
     )
+
+
+def batch_report(profile: Profile) -> list[str]:
+    """A line for the batches of each product, and for each place that made them run before the end of the call."""
+    lines, by_place = [], defaultdict[str, list[Any]](list)
+    for site in profile.batches.any(axis=1).nonzero()[0]:
+        by_place[printable(_place(profile.sites[site]))].append(profile.batches[site])
+    for place, found in by_place.items():
+        total, most = np.sum(found, 0), np.max(found, 0)[BatchRow.MOST_ROWS]
+        if count := total[BatchRow.BATCHES]:
+            sizes = f"{total[BatchRow.ROWS] / count:.1f} rows on average and {most:,} at most"
+            lines.append(f"{place}: {count:,} {'batch' if count == 1 else 'batches'}, of {sizes}")
+        for column, cause in (
+            (BatchRow.NEEDS, "a value was needed"),
+            (BatchRow.LIMITS, "the room for waiting was full"),
+        ):
+            lines += [f"{place}: batches ran early {counted(total[column], 'time')}, as {cause}"] * bool(total[column])
+    return lines
 
 
 def profile_trace(profile: Profile) -> bytes:
     """A trace that was cut short, or whose run failed, ends what was still running."""
     events: list[dict[str, Any]] = []
-    places = [_place(part) for part in profile.parts]
+    places = [_place(part.span) for part in profile.parts]
     rows, running = profile.events.tolist(), []
 
     def end(time: int) -> None:

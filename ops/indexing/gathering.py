@@ -14,7 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, as_scalar, cast, clamp, equal, select
 from ..attributes import BoxedInt
-from ..derivatives import Added, Term, call, counting, number, zeros
+from ..derivatives import Added, Term, added_at, call, counters, number, zeros
 from ..indices import (
     along_axis,
     as_index,
@@ -50,18 +50,6 @@ class _Gathering(Operator):
 def _common_batch(data: Shape, indices: Shape, count: int) -> Shape:
     misfit = "the data has a batch of shape {}, but the indices one of {}", data[:count], indices[:count]
     return tuple(common_dim(a, b, *misfit) for a, b in zip(data[:count], indices[:count], strict=True))
-
-
-def added_at(keys: Sequence[Term], gradient: Term) -> Added:
-    """The gradient of `x` in NumPy's `x[*keys]`."""
-    if not keys:
-        return Added(lambda total: total + gradient.summed_to(total))
-    return Added(lambda total: call("relax.index_put", total, keys, gradient, accumulate=True))
-
-
-def counters(sizes: Sequence[Any], rank: int) -> list[Term]:
-    """The position on each of the first axes, among `rank` of them."""
-    return [counting(size, rank - 1 - axis) for axis, size in enumerate(sizes)]
 
 
 def coordinate_terms(indices: Term, axis: int, count: int | None = None) -> list[Term]:

@@ -13,7 +13,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, loop
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, maximum, minimum, negate
 from ..attributes import BoxedInt, Ints
-from ..derivatives import Refused, Term, call, counting, number, zeros
+from ..derivatives import Refused, Term, call, counters, counting, number, zeros
 from ..indices import (
     along_axis,
     as_index,
@@ -33,7 +33,7 @@ from ..registry import operator
 from ..rules import Array, Shape, common_dtype, replaced, require_rank
 from ..shapes.broadcasting import require_stretches
 from ..views import with_last_axis_first
-from .gathering import AdvancedIndex, IndexTensor, coordinate_terms, counters, summed_by_source
+from .gathering import AdvancedIndex, IndexTensor, coordinate_terms, summed_by_source
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _COMBINATIONS = {

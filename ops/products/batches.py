@@ -11,6 +11,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, let, loop, require, 
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, const, equal
 from ...ir.vectors import vector_unit
+from ..derivatives import is_flat
 from ..registry import operator
 from ..rules import Array, Shape, common_dtype, require_dtype, require_rank
 from .matrices import lines_of
@@ -29,6 +30,7 @@ class MayWait(Operator):
     """Made by the compiler: whether the product of these should wait for a batch. Only `vm` ever says so."""
 
     least_bytes: int  # of the weight
+    pullback = is_flat
 
     def infer(self, rows: Operand, weight: Operand) -> TensorSpec:
         return TensorSpec((), "bool")

@@ -16,8 +16,7 @@ from ...ir.dtypes import FLOATS, NAMES, NUMBERS, working_dtype
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, room_of
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, cast, equal, product
-from ..derivatives import Added, Term, call, zeros
-from ..indexing.gathering import added_at, counters
+from ..derivatives import Added, Term, added_at, call, counters, zeros
 from ..reductions.totals import sums
 from ..registry import operator
 from ..rules import Array, broadcast_shapes, common_dtype, replaced, require_dtype

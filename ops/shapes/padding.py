@@ -14,8 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, all_of, cast, clamp, const, equal, maximum, minimum, select
 from ..attributes import Ints
-from ..derivatives import Term, call, counting, number, zeros
-from ..indexing.gathering import added_at, counters
+from ..derivatives import Term, added_at, call, counters, counting, number, zeros
 from ..registry import operator
 from ..rules import Array, cast_array, replaced
 from ..sizes import checked_product, integer_at, integer_terms, listed, only_element

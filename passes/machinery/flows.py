@@ -35,6 +35,7 @@ class Flows:
         self._module, self._carries, self._stops, self._follows_references = module, carries, stops, follows_references
         self.feeds: defaultdict[Leaf, list[Leaf]] = defaultdict(list)
         self.needs: defaultdict[Leaf, list[Leaf]] = defaultdict(list)
+        self._locals: dict[Expr, Function] = {}  # by the variables that name them
         self._pools: dict[Hashable, _Place] = {}
         for function in module.functions.values():
             self._block(function.body, _result_of(function))
@@ -51,9 +52,12 @@ class Flows:
     def before(self, sinks: Iterable[Leaf]) -> set[Leaf]:
         return set(reached(sinks, self.needs.__getitem__))
 
+    def _named_by(self, atom: Expr) -> Function | None:
+        return self._module.functions.get(atom.name) if isinstance(atom, Global) else self._locals.get(atom)
+
     def _place(self, atom: Any) -> _Place:
-        if isinstance(atom, Global):
-            self._as_closure(self._module.functions[atom.name])
+        if function := self._named_by(atom):
+            self._as_closure(function)
         return atom, (), self._module.type_of(atom)
 
     def _leaves(self, place: _Place) -> list[Any]:
@@ -77,7 +81,11 @@ class Flows:
 
     def _block(self, block: Block, target: _Place) -> None:
         for binding in block.bindings:
-            self._value(binding.value, self._place(binding.var))
+            if isinstance(function := binding.value, Function):
+                self._locals[binding.var] = function
+                self._block(function.body, _result_of(function))
+            else:
+                self._value(binding.value, self._place(binding.var))
         self._flow(self._place(block.result), target)
 
     def _value(self, value: Expr, target: _Place) -> None:
@@ -101,8 +109,8 @@ class Flows:
                     for var in binders_in(clause.pattern):
                         self._mix([self._place(matched)], self._place(var))
                     self._block(clause.body, target)
-            case expr.Call() | Function():
-                self._call(value, target) if isinstance(value, expr.Call) else self._local_function(value, target)
+            case expr.Call():
+                self._call(value, target)
             case expr.RefNew() | expr.RefRead() | expr.RefWrite() if self._follows_references:
                 self._reference(value, target)
             case expr.MatchCast(operand):
@@ -120,10 +128,6 @@ class Flows:
         self._flow(written, target)
         self._mix([self._place(value.ref)], target)
 
-    def _local_function(self, function: Function, target: _Place) -> None:
-        self._block(function.body, _result_of(function))
-        self._as_closure(function)
-
     def _as_closure(self, function: Function) -> None:
         *params, result = _closure_places(len(function.params))
         for shared, param in zip(params, function.params, strict=True):
@@ -131,8 +135,7 @@ class Flows:
         self._mix([_result_of(function)], result)
 
     def _call(self, call: expr.Call, target: _Place) -> None:
-        if isinstance(call.callee, Global):
-            function = self._module.functions[call.callee.name]
+        if function := self._named_by(call.callee):
             *params, result = *map(self._place, function.params), _result_of(function)
         else:
             *params, result = _closure_places(len(call.args))

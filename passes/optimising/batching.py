@@ -10,7 +10,7 @@ from pyrsistent import pvector
 
 from ...base.ordering import strong_components
 from ...ir.dtypes import BYTES
-from ...ir.expr import Apply, Binding, Block, Call, Function, Global, InvokeClosure, Var, global_called, tail_values
+from ...ir.expr import Apply, Binding, Block, Call, Function, Global, Var, tail_values
 from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.traversal import children, nodes_in
@@ -56,39 +56,52 @@ def _rows_operand(apply: Apply, result: Var, module: Module) -> int | None:
 
 
 class CallGraph:
+    """Its nodes are the names of global functions, the variables of local ones, and one for any closure."""
+
     def __init__(self, module: Module) -> None:
-        self._module = module
-        self.callees: dict[str, list[str]] = {_CLOSURE: [], **{name: [] for name in module.functions}}
-        self.bindings: list[tuple[str, Binding]] = []  # each with the name of its function
+        self._module, self.functions = module, dict[Any, Function](module.functions)
+        self.callees: dict[Any, list[Any]] = {_CLOSURE: [], **{name: [] for name in module.functions}}
+        self.bindings: list[tuple[Any, Binding]] = []  # each with its function
         for name, function in module.functions.items():
             self._visit(name, function.body)
         self.groups = strong_components(self.callees)  # callees first
 
-    def _visit(self, owner: str, body: Block) -> None:
-        waiting: list[tuple[str, Any]] = [(owner, body)]
+    def _callee(self, node: Any) -> Any:
+        key = node.name if isinstance(node, Global) else node
+        return key if key in self.functions else _CLOSURE
+
+    def _visit(self, owner: Any, body: Block) -> None:
+        waiting: list[tuple[Any, Any]] = [(owner, body)]
         while waiting:
             name, node = waiting.pop()
-            if isinstance(node, Binding):
+            parts = node.args if isinstance(node, Call) else children(node)
+            if isinstance(node, Binding) and isinstance(node.value, Function):
+                name, parts = node.var, [node.value.body]
+                self.functions[name], self.callees[name] = node.value, []
+            elif isinstance(node, Binding):
                 self.bindings.append((name, node))
-            elif isinstance(node, Call | InvokeClosure):
-                self.callees[name].append(global_called(node) or _CLOSURE)
-            elif isinstance(node, Global) and node.name in self.callees:
-                self.callees[_CLOSURE].append(node.name)
-            parts = node.args if global_called(node) else children(node)
-            waiting += [(_CLOSURE if isinstance(node, Function) else name, part) for part in parts]
+            elif isinstance(node, Call):
+                self.callees[name].append(self._callee(node.callee))
+            elif (escaped := self._callee(node)) is not _CLOSURE:
+                self.callees[_CLOSURE].append(escaped)
+            waiting += [(name, part) for part in reversed(parts)]
 
-    def is_cycle(self, group: list[str]) -> bool:
+    def is_cycle(self, group: list[Any]) -> bool:
         return len(group) > 1 or group[0] in self.callees[group[0]]
 
-    def _is_one_loop(self, group: list[str]) -> bool:
+    def _is_one_loop(self, group: list[Any]) -> bool:
         """Whether each call of it makes at most one more."""
         if len(group) > 1 or group == [_CLOSURE]:
             return False
-        tails = [x for x in tail_values(self._module.functions[group[0]].body) if global_called(x) == group[0]]
+        tails = [
+            x
+            for x in tail_values(self.functions[group[0]].body)
+            if isinstance(x, Call) and self._callee(x.callee) == group[0]
+        ]
         return self.callees[group[0]].count(group[0]) in (1, len(tails))
 
     @cached_property
-    def _nesting(self) -> dict[str, int]:
+    def _nesting(self) -> dict[Any, int]:
         """How many loops a function runs within. A recursion that branches counts twice."""
         found = dict.fromkeys(self.callees, 0)
         for group in reversed(self.groups):
@@ -105,6 +118,6 @@ class CallGraph:
         edges = {leaf: feeds.get(leaf, []) for leaf in [*feeds, *[late for each in feeds.values() for late in each]]}
         return {owner for group in strong_components(edges) if len(group) > 1 for owner, _ in group}
 
-    def repeats_freely(self, name: str, var: Var) -> bool:
+    def repeats_freely(self, name: Any, var: Var) -> bool:
         """Whether the function may compute this value twice, with neither waiting for the other."""
         return self._nesting[name] > 1 or (self._nesting[name] == 1 and var not in self._chained)

@@ -22,10 +22,19 @@ from checks import FaultError, Trial, check, check_on_tvm, program_of
 from mutations import limit_memory
 from python_checks import check_python, python_summary
 from python_functions import FUNCTIONS, PythonFunctions
+from smooth_functions import check_smooth, smooth_program
 from summary import summary
 
 _PATIENCE = 120  # seconds for one program
 _PROGRAMS_FOR_A_PROCESS = 500  # LLVM never gives all its memory back
+
+
+def _program_and_check(seed, options):
+    if options.python:
+        return PythonFunctions(seed).generate(), check_python
+    if options.smooth:
+        return smooth_program(seed), check_smooth
+    return program_of(seed, is_harsh=options.tvm), check_on_tvm if options.tvm else check
 
 
 def _serve(connection, options):
@@ -37,12 +46,9 @@ def _serve(connection, options):
     while (seed := connection.recv()) is not None:
         trial, start = Trial(seed), time.process_time()
         try:
-            program = PythonFunctions(seed).generate() if options.python else program_of(seed, is_harsh=options.tvm)
+            program, checked = _program_and_check(seed, options)
             connection.send(program)
-            if options.tvm:
-                check_on_tvm(program, trial)
-            else:
-                (check_python if options.python else check)(program, trial, options.everything)
+            checked(program, trial, options.everything)
         except FaultError as fault:
             trial.fault = str(fault)
         except Exception as error:
@@ -120,6 +126,7 @@ def _options():
     parser.add_argument("--everything", action="store_true", help="give every program every check")
     parser.add_argument("--tvm", action="store_true", help="only run exports on stock TVM, with harsher programs")
     parser.add_argument("--python", action="store_true", help=f"check `jit`, on {FUNCTIONS} functions a program")
+    parser.add_argument("--smooth", action="store_true", help="check batches and gradients, on smooth functions")
     parser.add_argument("--failures", type=Path, default=Path("build/fuzzing"), help="the folder for failing programs")
     parser.add_argument("--log", type=Path, help="a file that gets a line of JSON for each program")
     return parser.parse_args()

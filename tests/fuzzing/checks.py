@@ -1,6 +1,7 @@
 """What must hold of the program of a seed. Every program gets the cheap checks, and a share of them each dear one."""
 
 import gc
+import re
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -8,13 +9,16 @@ from random import Random
 from unittest import mock
 
 import batonvm
+import numpy as np
 from batonvm.api import unwrap
 from batonvm.export.encode import tags_of
 from batonvm.export.verify import encoded
 from batonvm.ir.expr import Apply
 from batonvm.ir.traversal import walk
 from batonvm.kernels import jit
+from batonvm.passes.gradients.entries import with_gradient
 from batonvm.passes.pipeline import COMPILING, COMPILING_UNFOLDED
+from batonvm.passes.requested.relax_to_relay import relax_to_relay
 from batonvm.vm.boundary.bridge import bridge
 from batonvm.vm.diagnosis.differences import difference_of_values
 from batonvm.vm.diagnosis.profiling import ProfilingExecutor
@@ -23,7 +27,7 @@ from batonvm.vm.executable import Executable, restored
 from batonvm.vm.executors.debug import DebugExecutor
 from batonvm.vm.executors.interpreter import BytecodeExecutor
 from batonvm.vm.executors.native import NativeExecutor
-from batonvm.vm.runtime.library import collector, runtime
+from batonvm.vm.runtime.library import batches, collector, runtime
 from long_loops import LongLoops
 from relax_graphs import RelaxGraph
 from relay_functions import RelayFunctions
@@ -41,9 +45,11 @@ SHARES = {
     "read back after a pass": 0.15,
     "saved and loaded": 0.04,
     "profiled": 0.03,  # which also does without inlining
+    "differentiated": 0.1,
 }
 CHAINED = "calls with kept values"
 _MOST_INTERPRETED = 2000  # elements of arguments, for an export: `debug` runs its kernels in Python
+_MAY_FAIL = re.compile("singular matrix|cannot change a list")  # a gradient, where its function does not
 _BEYOND_TVM = "for an operand of unknown rank or dtype"  # the one refusal that an export may give here
 
 
@@ -83,7 +89,7 @@ def check(program, trial, everything=False):
     stages = _check_vm(unwrap(module), program, expected, trial)
     for name, executor in _OTHER_EXECUTORS.items():
         if name in trial.checks:
-            with _quick_code():
+            with quick_code():
                 _require_same(expected, _run_compiled(executor(unwrap(module)), program.calls, trial), name)
     if "read back after a pass" in trial.checks:
         name, stage = random.choice(stages)
@@ -91,6 +97,37 @@ def check(program, trial, everything=False):
         _require_same(expected, _outcomes(_read_back(text), program.calls), f"the text after {name}", places=False)
     if "export" in trial.checks:
         _check_export(module, program.calls, expected, trial)
+    if "differentiated" in trial.checks:
+        _check_gradient(unwrap(module), program.calls, expected, trial)
+
+
+def _check_gradient(module, calls, expected, trial):
+    """Of the sum of all floats. Kinks and huge values defeat differences, which `smooth_functions.py` takes."""
+    try:
+        relay = relax_to_relay(module) if module.is_relax else module
+        both = with_gradient(relay, "main", "gradient", range(len(relay.functions["main"].params)))
+    except batonvm.CompileError as error:
+        trial.refusals.append(error.message)
+        return trial.checks.remove("differentiated")
+    both = unwrap(batonvm.parse(batonvm.Module(both).astext()))
+    with quick_code():
+        executors = DebugExecutor(both, ["gradient"]), NativeExecutor(both, ["gradient"], verify=True)
+    for args, wanted in zip(calls, expected, strict=True):
+        ours, theirs = [_outcome(each["gradient"], *args) for each in executors]
+        if isinstance(wanted, tuple) and isinstance(ours, tuple) and not module.is_relax:
+            _require_same([wanted[0]], [ours[0]], "the value beside the gradient")
+        if isinstance(ours, tuple) != isinstance(theirs, tuple) or _has_only_tame_floats((args, ours)):
+            _require_same([ours], [theirs], "the gradient on vm", places=False)
+        if isinstance(wanted, tuple) and not isinstance(ours, tuple) and not _MAY_FAIL.search(ours.message):
+            raise FaultError(f"the gradient fails: {ours.message}")
+
+
+def _has_only_tame_floats(value):
+    """Where a gradient has cancelled or overflowed, rounding decides what it is."""
+    if isinstance(value, tuple | batonvm.ADT):
+        return all(map(_has_only_tame_floats, getattr(value, "fields", value)))
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind not in "biu"
+    return not is_float or (value.dtype.itemsize > 2 and bool(np.all(np.abs(value) < 1e3)))
 
 
 def _require_as_generated(program, outcomes):
@@ -108,7 +145,7 @@ def _require_as_generated(program, outcomes):
 def _check_vm(module, program, expected, trial):
     """Gives the module after each pass."""
     stages, steps = [], COMPILING_UNFOLDED if "without constant folding" in trial.checks else COMPILING
-    with nullcontext() if "optimised by LLVM" in trial.checks else _quick_code():
+    with nullcontext() if "optimised by LLVM" in trial.checks else quick_code():
         native = NativeExecutor(module, ["main"], verify=True, passes=[_recording(step, stages) for step in steps])
         native.linked()  # which an entry of open type would put off
         _require_same(expected, _run_compiled(native, program.calls, trial), "vm")
@@ -185,9 +222,9 @@ def _recording(step, stages):
 
 
 @contextmanager
-def _quick_code():
+def quick_code():
     """LLVM's quick code generator, for all but the run-time library."""
-    bridge(), collector(), jit.float16_imports()
+    bridge(), collector(), batches(), jit.float16_imports()
     object_code = jit.object_code
     with mock.patch.object(jit, "object_code", lambda unit: object_code(unit._replace(is_optimised=False))):
         yield
@@ -199,7 +236,7 @@ def _operators_in(module):
     return {f"R.{each.relax_name}" if module.is_relax else each.name for each in operators}
 
 
-def check_on_tvm(program, trial):
+def check_on_tvm(program, trial, everything=False):
     """Only the export, on stock TVM. It copies arguments, so what a kernel does to those is not compared."""
     module = batonvm.parse(program.text)
     expected, tags = _outcomes(DebugExecutor(unwrap(module), ["main"]), program.calls), tags_of(unwrap(module))
@@ -231,7 +268,7 @@ def _check_export(module, calls, expected, trial):
         return trial.checks.remove("export")
     tags = tags_of(unwrap(module))
     is_large = sum(getattr(arg, "size", 0) for arg in calls[0]) > _MOST_INTERPRETED
-    with _quick_code():
+    with quick_code():
         exported = _read_back(script, NativeExecutor if is_large else DebugExecutor)
         actual = _outcomes(exported, [encoded(args, tags) for args in calls])
     wanted = [each if isinstance(each, batonvm.ExecutionError) else encoded(each, tags) for each in expected]

@@ -237,4 +237,23 @@ FOR_ONNX_IMAGES = [
     ),
 ]
 
-CASES = [*ELEMENTWISE, *CREATION, *MANIPULATION, *INDEXING, *STATISTICS, *PRODUCTS, *LAYERS, *IMAGES, *FOR_ONNX_IMAGES]
+GRADIENTS = [
+    case("(R.grad.end_checkpoint(R.grad.start_checkpoint(a)), R.grad.no_grad(b))", (3,), f32([1, 2])),
+    case("R.grad.max_pool2d_backward(a, b, (2, 2), (2, 2))", (1, 2, 2, 2), (1, 2, 4, 5), dynamic=False),
+    case("R.grad.avg_pool2d_backward(a, b, (2, 2), (2, 2))", (1, 2, 2, 2), (1, 2, 4, 5), dynamic=False),
+    case("R.grad.nll_loss_backward(a, b, c)", (), (2, 3), i64([2, 0])),
+    case("R.grad.take_backward(a, b, c, 0)", (2, 3), (4, 3), i64([1, 1])),
+]
+
+CASES = [
+    *GRADIENTS,
+    *ELEMENTWISE,
+    *CREATION,
+    *MANIPULATION,
+    *INDEXING,
+    *STATISTICS,
+    *PRODUCTS,
+    *LAYERS,
+    *IMAGES,
+    *FOR_ONNX_IMAGES,
+]

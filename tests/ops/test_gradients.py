@@ -34,9 +34,10 @@ WITHOUT_FLOATS = """
 """  # among their operands, or else among their results
 WITHOUT_RULE = {
     "relax.vm.make_prim": "a primitive value is no tensor",
-    "relax.onnx.roi_align": "only imported detectors use it",
     "relax.onnx.suppress_boxes": "only imported detectors use it",
     "relax.vm.grid_sample_grid_gradient": "it is needed only for a second derivative by the grid",
+    "vm.strips": "batches are made after differentiation",
+    "vm.batch_product": "batches are made after differentiation",
     "vm.packed_dense": "weights are packed after differentiation",
     "vm.packed_conv": "weights are packed after differentiation",
 }
@@ -46,7 +47,9 @@ UNCHECKED = {  # by a part of the row's text
     "log(%a)": "some operands are outside its domain",
     "power(%a, %b)": "some operands are outside its domain",
     "R.quantize(": "it works in float32",
-    "R.onnx.roi_align(": "it has no rule",
+    "vm.may_wait(": "it gives a bool",
+    "vm.strips(": "batches are made after differentiation",
+    "vm.batch_product(": "batches are made after differentiation",
     'scatter_nd(%a, %b, %c, mode="mul")': "its updates are refused",
 }
 

@@ -59,7 +59,7 @@ class Representations:
             if any(callee in reaching for name in group for callee in calls.callees[name]):
                 reaching.update(group)
             elif calls.is_cycle(group):
-                functions = [self._module.functions[name] for name in group if name]
+                functions = [calls.functions[name] for name in group if name]
                 found.update(functions, *map(binders_in, functions))
         return found
 

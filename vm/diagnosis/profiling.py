@@ -15,12 +15,14 @@ from ...ir.module import Module
 from ...kernels.user import UserRecipe
 from ...passes.optimising.inline_calls import inline_calls
 from ...passes.pipeline import COMPILING
+from ..boundary.crossing import Crossing
 from ..bytecode import instructions as op
 from ..bytecode.instructions import Code, Instruction
 from ..bytecode.program import Program, Routine
 from ..executors.native import NativeExecutor
 from ..faults import MAX_INTERPRETED_DEPTH, TOO_DEEP
-from ..runtime.fields import LOG_CAPACITY
+from ..runtime.fields import LOG_CAPACITY, BatchRow, Field
+from ..values import Closure
 
 MAX_TRACED_EVENTS = 500_000
 
@@ -45,8 +47,9 @@ class Profile:
     the bytes that it copied since it could not update a tensor, append to it or read it where it was.
     """
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self.parts = list(parts)
+    def __init__(self, parts: Sequence[Part], sites: Sequence[Span | None]) -> None:
+        self.parts, self.sites = list(parts), sites
+        self.batches = np.zeros((len(sites), len(BatchRow)), "int64")  # by site
         self.calls, self.nanoseconds, self.peak_bytes, self.copied_bytes = np.zeros((4, len(parts)), "int64")
         self.events = np.zeros((0, 3), "int64")  # the first ones, as (part, event, time)
         self.is_whole = True  # whether those are all
@@ -81,9 +84,13 @@ class ProfilingExecutor(NativeExecutor):
         marking = _Marking(self.program)
         self.program.rewrite(marking.marked)
         self.program.routines = [replace(each, code=marking.entered(each)) for each in self.program.routines]
-        self.profile, self._lost = Profile(list(marking.parts)), 0
+        self.profile, self._lost = Profile(list(marking.parts), self.program.sites), 0
         self._log = np.zeros((1 + LOG_CAPACITY, 4), "int64")  # its first word counts the rows after the first
         super()._link({"mark_log": self._log.ctypes.data})
+
+    def invoke(self, crossing: Crossing, callee: str | Closure) -> None:
+        crossing.context.words[Field.BATCH_LOG] = self.profile.batches.ctypes.data  # until the heap is emptied
+        super().invoke(crossing, callee)
 
     def empty_log(self) -> None:
         start = time.monotonic_ns()

@@ -35,7 +35,7 @@ from .tensors import (
 
 _MAX_WAITING_BYTES = 32 << 20
 # Small batches stay in the cache, and large ones fetch their weights less often.
-_LEAST_ROOM, _ROOM_PER_WEIGHT_BYTE = 1 << 18, 4
+_LEAST_ROOM, _ROOM_PER_WEIGHT_BYTE = 1 << 18, 2
 _MAX_OWN_ROWS = 16  # a product with more is efficient as it is
 _MAX_BATCH_ROWS = 512
 _LEAST_PACKED_ROWS = 4

@@ -1,6 +1,7 @@
 from table import case, i32
 
 CASES = [
+    case("vm.together((exp(%a), exp(%a) * %b))", (2, 5), (2, 5)),
     case("concatenate((%a, %b, %a), axis=-1)", (2, 3), (2, 0), dtypes=["float32", "bool", "int64"]),
     case("concatenate((%a, %b))", i32([[1, 2]]), i32([[3, 4]]), expect=i32([[1, 2], [3, 4]])),
     case("concatenate((%a, %b))", (2, 3), (2, 4), fails="may differ only on axis 0"),
