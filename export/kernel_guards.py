@@ -33,8 +33,8 @@ from ..ir.scalar import (
     primitive,
     select,
 )
-from ..kernels.arithmetic import function_of, number
 from ..kernels.emulation import bits_of, emulated, is_emulated
+from ..kernels.prim_funcs.arithmetic import function_of, number
 from .wrapping import TOP_BIT, wrapping, wrapping_cast
 
 _RING = ("add", "sub", "mul")

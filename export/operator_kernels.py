@@ -18,7 +18,7 @@ from ..ir.scalar import Local, as_scalar
 from ..ir.types import PrimType, TensorType, Type, held_types
 from ..ir.user_kernel import UserKernel
 from ..kernels.lowering import Literal, Recipe, Step, lower
-from ..kernels.signature import allocation_checks
+from ..kernels.prim_funcs.signature import allocation_checks
 from ..ops.application import map_tensors, operands_of
 from .kernel_guards import guarded
 from .kernel_storage import (

@@ -13,7 +13,7 @@ from ..ir.scalar import Local
 from ..ir.traversal import map_children
 from ..ir.user_kernel import UserKernel, standing_alone
 from ..kernels.independence import has_independent_rounds
-from ..kernels.safety import made_safe
+from ..kernels.prim_funcs.safety import made_safe
 from ..passes.machinery.module_builder import ModuleBuilder
 from ..passes.type_rules.kernel_calls import argument_types
 from .kernel_guards import guarded

@@ -11,9 +11,9 @@ from ..ir.loops import Allocate, Buffer, Kernel, Load, Statement, Store, View
 from ..ir.scalar import Local
 from ..ir.types import TensorType
 from ..ir.user_kernel import UserKernel
-from .hoisting import with_checks_hoisted
-from .safety import made_safe
-from .signature import allocation_checks, given_shapes, signature_checks
+from .prim_funcs.hoisting import with_checks_hoisted
+from .prim_funcs.safety import made_safe
+from .prim_funcs.signature import allocation_checks, given_shapes, signature_checks
 
 
 class Passing(Enum):

@@ -13,8 +13,8 @@ from batonvm.ir.module import Module
 from batonvm.ir.scalar import as_scalar, const
 from batonvm.kernels.abi import TensorWord
 from batonvm.kernels.codegen import scheduled, write_kernel
-from batonvm.kernels.interpreter import KernelError, run_kernel
 from batonvm.kernels.llvm import FunctionText
+from batonvm.kernels.prim_funcs.interpreter import KernelError, run_kernel
 from batonvm.kernels.user import Passing, UserRecipe, lower_user_kernel
 from batonvm.vm.boundary.context import borrowed_context
 from batonvm.vm.bytecode.layouts import Layouts

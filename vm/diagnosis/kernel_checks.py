@@ -12,8 +12,8 @@ from ...ir.loop_builder import OperatorError
 from ...ir.loops import Buffer
 from ...ir.module import EMPTY_RELAX
 from ...ir.operator import Operator
-from ...kernels.interpreter import KernelError, new_buffer, run_kernel
 from ...kernels.lowering import Literal, Recipe, Result
+from ...kernels.prim_funcs.interpreter import KernelError, new_buffer, run_kernel
 from ...kernels.user import Passing, UserRecipe
 from ...ops.application import evaluate, map_tensors, tensors_of
 from ..bytecode import instructions as op

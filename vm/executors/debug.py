@@ -18,7 +18,7 @@ from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
 from ...ir.traversal import FreeVariables, used_by
 from ...ir.types import ShapeType, Type
-from ...kernels.interpreter import KernelError, new_buffer, run_kernel
+from ...kernels.prim_funcs.interpreter import KernelError, new_buffer, run_kernel
 from ...ops.application import evaluate, map_tensors
 from ...passes.lowering.guard_shapes import may_have_false_sizes
 from ...passes.pipeline import REFERENCE, run_passes

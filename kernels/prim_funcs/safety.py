@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..ir import loops
-from ..ir.dtypes import INDEX
-from ..ir.limits import MAX_ELEMENTS
-from ..ir.loops import Body, Buffer, Divisor, InBounds, Load, Statement, with_parts
-from ..ir.scalar import Choice, Const, Local, Primitive, Scalar, as_scalar
-from ..ir.symbolic import Size, Symbol, coefficient_of, symbols_in
+from ...ir import loops
+from ...ir.dtypes import INDEX
+from ...ir.limits import MAX_ELEMENTS
+from ...ir.loops import Body, Buffer, Divisor, InBounds, Load, Statement, with_parts
+from ...ir.scalar import Choice, Const, Local, Primitive, Scalar, as_scalar
+from ...ir.symbolic import Size, Symbol, coefficient_of, symbols_in
 from .facts import Facts
 from .signature import allocation_checks
 

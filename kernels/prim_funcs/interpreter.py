@@ -13,14 +13,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..base.errors import InternalError
-from ..base.memory import require_room
-from ..ir import loops
-from ..ir.dtypes import BYTES, FLOATS, INDEX, highest, lowest, wrapped
-from ..ir.limits import deep_recursion
-from ..ir.loops import BY_ZERO, Buffer, Divisor, Load, Statement
-from ..ir.scalar import Choice, Const, Local, Primitive, Scalar, as_scalar
-from ..ir.user_kernel import UserKernel
+from ...base.errors import InternalError
+from ...base.memory import require_room
+from ...ir import loops
+from ...ir.dtypes import BYTES, FLOATS, INDEX, highest, lowest, wrapped
+from ...ir.limits import deep_recursion
+from ...ir.loops import BY_ZERO, Buffer, Divisor, Load, Statement
+from ...ir.scalar import Choice, Const, Local, Primitive, Scalar, as_scalar
+from ...ir.user_kernel import UserKernel
 from .arithmetic import function_of, number
 from .signature import GivenShapes, allocation_checks, given_shapes, signature_checks
 

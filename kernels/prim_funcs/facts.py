@@ -10,11 +10,11 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 
-from ..ir.bounds import Bounds, hull, limits_of
-from ..ir.dtypes import FLOATS, highest
-from ..ir.loops import Divisor
-from ..ir.scalar import Choice, Const, Local, Primitive, Scalar
-from ..ir.symbolic import ARITHMETIC, COMPARISONS, MAX_PARTS, Size, SizeTooLargeError, Symbol, exactly
+from ...ir.bounds import Bounds, hull, limits_of
+from ...ir.dtypes import FLOATS, highest
+from ...ir.loops import Divisor
+from ...ir.scalar import Choice, Const, Local, Primitive, Scalar
+from ...ir.symbolic import ARITHMETIC, COMPARISONS, MAX_PARTS, Size, SizeTooLargeError, Symbol, exactly
 
 _MAX_PARTS = MAX_PARTS // 5  # of a value, so that sums of a few are still sizes
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..ir.dtypes import INDEX
-from ..ir.limits import MAX_ELEMENTS
-from ..ir.loops import Buffer, Check, Let, Statement
-from ..ir.scalar import Dim, Local, Scalar, all_of, as_scalar, cast, equal, maximum, product
-from ..ir.user_kernel import UserKernel, standing_alone
+from ...ir.dtypes import INDEX
+from ...ir.limits import MAX_ELEMENTS
+from ...ir.loops import Buffer, Check, Let, Statement
+from ...ir.scalar import Dim, Local, Scalar, all_of, as_scalar, cast, equal, maximum, product
+from ...ir.user_kernel import UserKernel, standing_alone
 
 GivenShapes = Mapping[Buffer, tuple[Local, ...]]
 

@@ -10,12 +10,12 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ..ir import loops
-from ..ir.bounds import Interval, interval_of
-from ..ir.dtypes import INDEX, INTEGERS, highest, lowest
-from ..ir.loop_builder import building, let
-from ..ir.loops import Body, Divisor, InBounds, Statement, walk, with_parts
-from ..ir.scalar import (
+from ...ir import loops
+from ...ir.bounds import Interval, interval_of
+from ...ir.dtypes import INDEX, INTEGERS, highest, lowest
+from ...ir.loop_builder import building, let
+from ...ir.loops import Body, Divisor, InBounds, Statement, walk, with_parts
+from ...ir.scalar import (
     Choice,
     Condition,
     Const,

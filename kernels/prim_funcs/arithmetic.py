@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import EMULATED_FLOATS, FLOATS, bits, highest, lowest
-from ..ir.scalar import Primitive
-from ..ir.symbolic import ARITHMETIC, COMPARISONS, FUNCTIONS
+from ...ir.dtypes import EMULATED_FLOATS, FLOATS, bits, highest, lowest
+from ...ir.scalar import Primitive
+from ...ir.symbolic import ARITHMETIC, COMPARISONS, FUNCTIONS
 
 Function = Callable[..., Any]
 
