@@ -165,7 +165,7 @@ class Attention(Operator):
         wide = working_dtype(out.dtype)
         scores, totals = allocate([keys], wide), allocate(out.shape[3:], wide)
         with grid((batch, heads, queries)) as (item, head, row):
-            group, (first, count) = let(head // maximum(heads // groups, 1)), self._seen(row, queries, keys)
+            group, (first, count) = let(head // maximum(heads // maximum(groups, 1), 1)), self._seen(row, queries, keys)
             products = dot_products(
                 lambda k: query[item, row, head, k], lambda j, k: key[item, first + j, group, k], count, depth, wide
             )
@@ -181,7 +181,7 @@ class Attention(Operator):
         query, key, value = operands
         (batch, queries, heads, depth), (_, keys, groups, width) = query.shape, value.shape
         height = let(minimum(queries, _BLOCK_QUERIES))
-        scores, sharing = allocate((heads, height, keys), query.dtype), let(maximum(heads // groups, 1))
+        scores, sharing = allocate((heads, height, keys), query.dtype), let(maximum(heads // maximum(groups, 1), 1))
         with grid((batch, divided_up(queries, _BLOCK_QUERIES))) as (item, block):
             top = let(block * _BLOCK_QUERIES)
             rows = extent(top, height, queries)

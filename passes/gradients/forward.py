@@ -229,6 +229,7 @@ class _Copier:
 
         self._run = self._run or Run(self._out.gap(), self._forward.totals)
         operands = [plain(self._value(arg)) for arg in apply.args]
+        before = self._out.gap()
         made = self._out.add(Binding(replace(var), replace(apply, args=pvector(map(atom, operands))), span=apply.span))
         is_tuple = isinstance(var.type, TupleType)
         result = (
@@ -236,7 +237,7 @@ class _Copier:
             if is_tuple
             else tracked(made)
         )
-        self._run.record(apply, operands, result)
+        self._run.record(apply, operands, result, before)
         return _Fields(result) if is_tuple else result
 
     def _reference(self, var: Var, value: Any) -> Any:

@@ -49,6 +49,7 @@ class _Application:
     result: Any
     span: Span | None
     is_active: bool
+    before: Code  # a gap just ahead of it
 
 
 _Axis = tuple[Expr, int]
@@ -77,7 +78,7 @@ class Run:
         tensor.total = tensor.total or self._totals.new(self._start, type_of(tensor.atom))
         return tensor.total
 
-    def record(self, apply: Apply, operands: list[Any], result: Any) -> None:
+    def record(self, apply: Apply, operands: list[Any], result: Any, before: Code | None = None) -> None:
         inputs, outputs = [[each for each in tracked_in(part) if each.is_active] for part in (operands, result)]
         if type(apply.operator).pullback is is_flat:
             inputs = []
@@ -91,7 +92,10 @@ class Run:
                 tensor.run.total_of(tensor)
         for tensor in outputs:
             tensor.is_active, tensor.run = bool(inputs), self
-        self._applications.append(_Application(apply.operator, operands, result, apply.span, bool(inputs and outputs)))
+        is_active = bool(inputs and outputs)
+        self._applications.append(
+            _Application(apply.operator, operands, result, apply.span, is_active, before or self._start)
+        )
 
     def finish(self, end: Code, tape: Tape, tape_atom: Expr) -> None:
         """Once all code after it has asked for its totals. `end` is where it ends."""
@@ -135,21 +139,25 @@ class _Step:
         self._saved = {_atom_of(x) for each in applications for x in _leaves([each.operands, each.result])}
         self._saved -= {tensor.atom for tensor in self.repeated}
         self._sizes: dict[tuple[Expr, int], Term] = {}
-        updates = [each for each in applications if each.operator.starts_with_first]
-        self._updated = {_atom_of(each.operands[0]): _atom_of(each.result) for each in updates}
+        # Where each tensor is asked for its sizes. At the end of the run, that would keep it from an update in place.
+        self._asked: dict[Expr, tuple[Code, Expr]] = {}
+        made = {_atom_of(x) for each in applications for x in _leaves(each.result)}
+        for each in applications:
+            operands = list(map(_atom_of, _leaves(each.operands)))
+            for atom in operands:
+                if atom not in made or (atom is operands[0] and each.operator.starts_with_first):
+                    self._asked.setdefault(atom, (each.before, atom))
+            if each.operator.starts_with_first:
+                self._asked[_atom_of(each.result)] = self._asked[operands[0]]
 
-    def _last_version(self, x: Term) -> Term:
-        """It has the same sizes. To ask an earlier one at the end of the run would make its update copy it."""
-        while x.atom in self._updated:
-            x = term(self._updated[x.atom])
-        return x
+    def _size_of(self, x: Term, axis: int) -> Term:
+        code, atom = self._asked.get(x.atom, (self._forward, x.atom))
+        return code.size_of(term(atom), axis)
 
     def saved_size(self, x: Term, axis: int) -> Any:
         """Or None, for a tensor that the step itself makes."""
         if x.atom in self._saved and (x.atom, axis) not in self._sizes:
-            self._sizes[x.atom, axis] = (
-                self._forward.size_of(self._last_version(x), axis) if x.shape[axis] is None else number(x.shape[axis])
-            )
+            self._sizes[x.atom, axis] = self._size_of(x, axis) if x.shape[axis] is None else number(x.shape[axis])
         return self._sizes.get((x.atom, axis))
 
     def write(self, out: Code, part: Sequence[_Application]) -> None:

@@ -20,6 +20,10 @@ from samples import chance, random_dtype
 from table import case, filled
 
 _LARGEST_NUMBER = 400  # in an attribute or a shape
+_UNRULY = (
+    "matrix_inverse",
+    "vm.batch_product",
+)  # near a singular matrix, or where rows overlap, no result is the right one
 _IMAGE, _CHANNELS = (1, 8, 5, 6), (8,)
 
 # The passes for networks act only on operands that are larger than those of the tables.
@@ -70,7 +74,7 @@ class Catalogue:
         self.operators, self._is_relax, self._rows = operators, is_relax, {}
         for row in rows:
             for name in dict.fromkeys(re.findall(r"(?:R\.)?([\w.]+)\(", row.text)):
-                if name in operators and not row.fails:
+                if name in operators and not row.fails and name not in _UNRULY:
                     self._rows.setdefault(name, []).append(row)
         self.names = sorted(self._rows)
         self._examples = {}

@@ -50,7 +50,7 @@ SHARES = {
 CHAINED = "calls with kept values"
 _MOST_INTERPRETED = 2000  # elements of arguments, for an export: `debug` runs its kernels in Python
 _MAY_FAIL = re.compile("singular matrix|cannot change a list")  # a gradient, where its function does not
-_BEYOND_TVM = "for an operand of unknown rank or dtype"  # the one refusal that an export may give here
+_BEYOND_TVM = re.compile("of unknown rank or dtype|runs in Python|only batonvm's own")  # what an export may refuse here
 
 
 class FaultError(Exception):
@@ -258,7 +258,7 @@ def _exported(module):
     try:
         return batonvm.to_relax(module)
     except batonvm.CompileError as error:
-        if _BEYOND_TVM not in error.message:
+        if not _BEYOND_TVM.search(error.message):
             raise
         return None
 

@@ -49,7 +49,7 @@ class RelayGraph(Graph):
 
     def application(self, operator, operands):
         attributes = [f"{name}={_attribute(value)}" for name, value in operator.attributes.items()]
-        return self._bound(f"{operator.name}({', '.join([*map(_operand, operands), *attributes])})")
+        return self._bound(f"{operator.relay_name}({', '.join([*map(_operand, operands), *attributes])})")
 
     def reshaped(self, value, shape):
         text = self._bound(f"reshape({value.text}, newshape={shape})")

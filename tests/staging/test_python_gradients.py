@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import runpy
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,9 +12,12 @@ import batonvm
 import numpy as np
 import pytest
 from batonvm import CompileError, grad, stop_gradient, value_and_grad
+from batonvm.api import unwrap
 from batonvm.frontend.python.instances import builder_of, fields_of, layout_of
 from batonvm.staging.jitted import Jitted
+from batonvm.vm.diagnosis.profiling import ProfilingExecutor
 from plain import assert_same
+from support import ROOT
 
 random = np.random.default_rng(0)
 VECTOR, MATRIX = random.normal(size=4), random.normal(size=(4, 4))
@@ -133,6 +137,12 @@ def test_a_gradient_passes_through(call):
         check(*call)
 
 
+def test_a_table_that_is_filled_in_place_is_not_copied():
+    executor = ProfilingExecutor(unwrap(grad(written_in_place).lower(np.ones(30))), ["main"])
+    executor["main"](np.ones(30))
+    assert executor.profile.copied_bytes.sum() < 4 * np.ones((30, 30)).nbytes
+
+
 def scaled(x, y, scale=1.0):
     return scale * x * y * y, {"sum": x + y}
 
@@ -247,3 +257,8 @@ class Module:
     main = batonvm.compile(module)["main"]
     assert_same(grad(main)(x), 2 * x)
     assert_same(grad(lambda y: main(3 * y))(x), 18 * x)
+
+
+def test_the_example_learns():
+    losses = runpy.run_path(str(ROOT / "examples/train_tree.py"))["train"](400)
+    assert np.mean(losses[-20:]) < np.mean(losses[:20]) / 3

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from ...kernels.lowering import Recipe
 from . import instructions as op
 from .instructions import Code, Instruction, Reg, Role
-from .layouts import Kind
+from .layouts import OBJECT, Kind
 from .program import Program, Routine
 
 _HORIZON = 64  # instructions in which the uses of what is read are looked for
@@ -21,54 +21,65 @@ _MAY_WRITE = op.WriteRef, op.Unshare, op.Call, op.CallClosure, op.CallHost, op.I
 
 def with_updates_in_place(routine: Routine, program: Program, number_of: Callable[[Recipe], int]) -> Routine:
     """Takes code without counts. `number_of` adds a kernel."""
-    return _Rewriter(routine).each_read(partial(_update, program, number_of))
+    rewriter = _Rewriter(routine)
+    return rewriter.each_read(partial(_update, program, number_of, rewriter))
 
 
 def with_lent_contents(routine: Routine, program: Program) -> Routine:
-    return _Rewriter(routine).each_read(lambda read, code, _: [_lending(read, program), *code])
+    return _Rewriter(routine).each_read(lambda read, code: [_lending(read.dst, read.ref, program), *code])
 
 
-def _lending(read: op.ReadRef, program: Program) -> op.GetField:
-    return op.GetField(read.dst, read.ref, program.layouts.of(Kind.REFERENCE, 1), 0)
+def _lending(dst: Reg, ref: Reg, program: Program) -> op.GetField:
+    return op.GetField(dst, ref, program.layouts.of(Kind.REFERENCE, 1), 0)
 
 
 def _update(
-    program: Program, number_of: Callable[[Recipe], int], read: op.ReadRef, code: list[Any], uses: Mapping[Reg, int]
+    program: Program, number_of: Callable[[Recipe], int], rewriter: _Rewriter, read: op.ReadRef, code: list[Any]
 ) -> list[Instruction]:
     *others, call, write = code
-    is_put_back = isinstance(write, op.WriteRef) and write.ref == read.ref and uses[write.src] == uses[read.dst] == 1
-    if is_put_back and isinstance(call, op.CallKernel) and call.dsts == (write.src,):
-        recipe = program.kernels[call.kernel]
-        if isinstance(recipe, Recipe) and recipe.updated is not None and call.args[recipe.updated] == read.dst:
-            in_place = replace(call, dsts=(), kernel=number_of(recipe.in_place()))
-            return [*others, op.Unshare(read.ref, call.site), _lending(read, program), in_place]
-    return [read, *code]
+    is_put_back = isinstance(write, op.WriteRef) and write.ref == read.ref and rewriter.uses[write.src] == 1
+    if not (is_put_back and isinstance(call, op.CallKernel) and call.dsts == (write.src,)):
+        return [read, *code]
+    recipe, args = program.kernels[call.kernel], list(call.args)
+    if not isinstance(recipe, Recipe) or [at for at, reg in enumerate(args) if reg == read.dst] != [recipe.updated]:
+        return [read, *code]
+    own = args[args.index(read.dst)] = rewriter.new_register()
+    in_place = replace(call, dsts=(), kernel=number_of(recipe.in_place()), args=tuple(args))
+    earlier = [_lending(read.dst, read.ref, program)] * (rewriter.uses[read.dst] > 1)
+    return [*earlier, *others, op.Unshare(read.ref, call.site), _lending(own, read.ref, program), in_place]
 
 
 class _Rewriter:
     def __init__(self, routine: Routine) -> None:
-        self._routine = routine
+        self._routine, self._registers = routine, list(routine.registers)
 
     @cached_property
-    def _uses(self) -> Counter[Reg]:
+    def uses(self) -> Counter[Reg]:
         return Counter([reg for each in self._routine.instructions() for reg in _read_by(each)])
 
-    def each_read(self, change: Callable[[op.ReadRef, list[Any], Mapping[Reg, int]], list[Instruction]]) -> Routine:
-        """`change` also gets what follows, to one past the last use. It gives as many instructions in their place."""
+    def new_register(self) -> Reg:
+        self._registers.append(OBJECT)
+        return len(self._registers) - 1
+
+    def each_read(self, change: Callable[[op.ReadRef, list[Any]], list[Instruction]]) -> Routine:
+        """`change` also gets what follows, to one past the last use. It gives the instructions for all of those."""
 
         def rewritten(code: Code) -> Code:
-            done = [each.with_branches(map(rewritten, each.operands(Role.BRANCHES))) for each in code]
-            for at in range(len(done)):
+            done, at = [each.with_branches(map(rewritten, each.operands(Role.BRANCHES))) for each in code], 0
+            while at < len(done):
                 if isinstance(read := done[at], op.ReadRef) and (end := self._last_use(read, done, at)):
-                    done[at : end + 2] = change(read, done[at + 1 : end + 2], self._uses)
+                    done[at : end + 2] = change(read, done[at + 1 : end + 2])
+                at += done[at] is read or not isinstance(done[at], op.ReadRef)
             return tuple(done)
 
-        has_reads = any(isinstance(each, op.ReadRef) for each in self._routine.instructions())
-        return replace(self._routine, code=rewritten(self._routine.code)) if has_reads else self._routine
+        if not any(isinstance(each, op.ReadRef) for each in self._routine.instructions()):
+            return self._routine
+        code = rewritten(self._routine.code)
+        return replace(self._routine, code=code, registers=tuple(self._registers))
 
     def _last_use(self, read: op.ReadRef, code: list[Instruction], start: int) -> int | None:
         """If only kernels use it, before anything can change the reference."""
-        left = self._uses[read.dst]
+        left = self.uses[read.dst]
         for at, each in enumerate(code[start + 1 : start + _HORIZON], start + 1):
             uses = _read_by(each).count(read.dst)
             if isinstance(each, _MAY_WRITE) or (uses and not isinstance(each, _ONLY_READ)):
