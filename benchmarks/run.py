@@ -80,7 +80,7 @@ def treelstm():
     main = compiled("treelstm", params)
     phrases = [baselines.fold(tree, lambda x: ADT("Word", (x,)), lambda *pair: ADT("Pair", pair)) for tree in trees]
     baseline = baselines.treelstm_torch(params, trees)
-    return Contest("PyTorch eager", 2.5, baseline, lambda: [main(p) for p in phrases], has_threads=True)
+    return Contest("PyTorch eager", 8, baseline, lambda: [main(p) for p in phrases], has_threads=True)
 
 
 def lstm():

@@ -60,10 +60,8 @@ def step(weights: dict[str, np.ndarray], batch: list[tuple[Formula, bool]]) -> n
 def train(steps: int) -> list[float]:
     random = np.random.default_rng(0)
     shapes = {"symbols": (5, 2 * WIDTH), "parts": (2 * WIDTH, WIDTH), "truth": (WIDTH,)}
-    weights = {
-        name: random.normal(0, 1 if name == "symbols" else 0.1, shape).astype("float32")
-        for name, shape in shapes.items()
-    }
+    weights = {name: random.normal(0, 0.1, shape).astype("float32") for name, shape in shapes.items()}
+    weights["symbols"] *= 10
     batches = ([random_formula(random, 3) for _ in range(BATCH)] for _ in range(steps))
     return [float(step(weights, batch)) for batch in track(batches, "Training", total=steps, transient=True)]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir.loop_builder import OperatorError
@@ -18,6 +18,11 @@ def elements_in(type: Type) -> int:
     if isinstance(type, TensorType):
         return math.prod(size if isinstance(size, int) else 0 for size in type.shape)
     return sum(map(elements_in, type.parts))
+
+
+def derived(make: Callable[..., Any], *operands: Any) -> Any:
+    """A weight that is made of others. `make` is a function of a module, and an operand an array or a plain value."""
+    return make(*operands)
 
 
 def folded(operator: Operator, operands: Sequence[Any], result: Type) -> Any:
