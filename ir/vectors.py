@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from . import loops
 from .dtypes import INDEX
@@ -21,6 +21,7 @@ from .scalar import Dim, Scalar, Value, as_scalar
 class VectorUnit(NamedTuple):
     bytes: int  # of a register
     registers: int
+    byte_products: Literal["", "in pairs", "in fours"] = ""  # how an instruction can add up those of unlike signs
 
     @property
     def for_sweeps(self) -> VectorUnit:
@@ -57,6 +58,11 @@ def read(memory: Stored, offset: Dim, lanes: int = 1, count: Dim | None = None) 
     return loops.Read(memory.buffer, as_scalar(offset, INDEX), limit, _vector_of(memory.dtype, lanes))
 
 
+def read_words(memory: Stored, offset: Dim, lanes: int = 1) -> Scalar:
+    """Narrow integers, four bytes at a time. The offset counts elements, and is on a multiple of four bytes."""
+    return loops.Read(memory.buffer, as_scalar(offset, INDEX), None, _vector_of("int32", lanes))
+
+
 def write(memory: Stored, offset: Dim, value: Scalar) -> None:
     emit(loops.Write(memory.buffer, as_scalar(offset, INDEX), value))
 
@@ -71,6 +77,41 @@ def splat(value: Value, dtype: str, lanes: int) -> Scalar:
 
 def multiply_add(left: Scalar, right: Scalar, total: Scalar) -> Scalar:
     return loops.OnVectors("multiply_add", (left, right, total), total.dtype)
+
+
+def lanewise(name: Literal["add", "mul", "and", "shr"], left: Scalar, right: Scalar | int) -> Scalar:
+    """A shift brings in zeros."""
+    other = right if isinstance(right, Scalar) else splat(right, *lanes_of(left.dtype))
+    return loops.OnVectors(name, (left, other), left.dtype)
+
+
+def converted(vector: Scalar, dtype: str) -> Scalar:
+    """To a dtype that is at least as wide."""
+    element, lanes = lanes_of(vector.dtype)
+    return vector if element == dtype else loops.OnVectors("convert", (vector,), _vector_of(dtype, lanes))
+
+
+# These take and give vectors of int32, and see each as four bytes or as two halves of 16 bits.
+
+
+def pair_of_bytes(words: Scalar, which: int, are_signed: bool) -> Scalar:
+    """The first two bytes of each word or the last two, as its halves."""
+    return loops.OnVectors("signed_pair" if are_signed else "unsigned_pair", (words,), words.dtype, bytes([which]))
+
+
+def sum_of_halves(left: Scalar, right: Scalar) -> Scalar:
+    """Of the two products of signed halves."""
+    return loops.OnVectors("half_products", (left, right), left.dtype)
+
+
+def add_byte_products(unsigned: Scalar, signed: Scalar, total: Scalar) -> Scalar:
+    """Only for a unit that adds them in fours."""
+    return loops.OnVectors("byte_products", (total, unsigned, signed), total.dtype)
+
+
+def add_byte_pairs(unsigned: Scalar, signed: Scalar, halves: Scalar) -> Scalar:
+    """Only for a unit that adds them in pairs. Each half gains two products, and must stay within 16 bits."""
+    return loops.OnVectors("byte_pairs", (halves, unsigned, signed), halves.dtype)
 
 
 def sum_of_lanes(vector: Scalar) -> Scalar:

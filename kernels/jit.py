@@ -82,7 +82,10 @@ def vector_unit() -> VectorUnit:
     if not target()[0].startswith("x86_64"):
         return VectorUnit(16, 32)
     present = _x86_features()
-    return VectorUnit(64, 32) if "avx512f" in present else VectorUnit(32 if "avx" in present else 16, 16)
+    size = 64 if "avx512f" in present else 32 if "avx" in present else 16
+    in_fours, in_pairs = {64: ("avx512vnni", "avx512bw"), 32: ("avxvnni", "avx2"), 16: ("", "ssse3")}[size]
+    byte_products = "in fours" if in_fours in present else "in pairs" if in_pairs in present else ""
+    return VectorUnit(size, 32 if size == 64 else 16, byte_products)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ..ir.dtypes import BYTES, FLOATS, bits
+from ..ir.dtypes import BYTES, FLOATS, SIGNED, bits
 from ..ir.loops import OnVectors
 from ..ir.vectors import lanes_of
 from .llvm import FunctionText, value_type
@@ -47,11 +47,56 @@ def write_on_vectors(out: FunctionText, operation: OnVectors, args: Sequence[str
             return out.value(f"select <{lanes} x i1> {wins}, {type} {args[0]}, {type} {args[1]}")
         case "min" | "max":
             return out.call(type, f"llvm.s{operation.name}.{_suffix(dtype)}", typed)
+        case "add" | "mul" | "and" | "shr":
+            name = "lshr" if operation.name == "shr" else "f" * (element in FLOATS) + operation.name
+            return out.value(f"{name} {type} {args[0]}, {args[1]}")
+        case "convert":
+            return _converted(out, args[0], dtype, operation.dtype)
+        case "signed_pair" | "unsigned_pair" | "half_products" | "byte_products" | "byte_pairs":
+            return _on_parts_of_words(out, operation, args, lanes)
         case "below":
             flags = out.value(f"icmp slt {type} {args[0]}, {args[1]}")
             return out.value(f"zext i{lanes} {out.value(f'bitcast <{lanes} x i1> {flags} to i{lanes}')} to i64")
     order = _numbers(operation.order)
     return out.value(f"shufflevector {type} {args[0]}, {type} {args[1]}, <{lanes} x i32> {order}")
+
+
+def _converted(out: FunctionText, vector: str, source: str, target: str) -> str:
+    (old, lanes), (new, _), given = lanes_of(source), lanes_of(target), f"{value_type(source)} {vector}"
+    if old == "bfloat16":  # whose bits are the high ones of a float32
+        wide = out.value(f"zext {given} to <{lanes} x i32>")
+        moved = out.value(f"shl <{lanes} x i32> {wide}, {_splat(out, '16', 'i32', lanes)}")
+        return out.value(f"bitcast <{lanes} x i32> {moved} to {value_type(target)}")
+    sign = "s" if old in SIGNED else "u"
+    instruction = "fpext" if old in FLOATS else f"{sign}itofp" if new in FLOATS else "sext" if sign == "s" else "zext"
+    return out.value(f"{instruction} {given} to {value_type(target)}")
+
+
+def _on_parts_of_words(out: FunctionText, operation: OnVectors, args: Sequence[str], lanes: int) -> str:
+    words, halves, octets, wide = [f"<{n * lanes} x i{size}>" for n, size in ((1, 32), (2, 16), (4, 8), (2, 32))]
+
+    def seen_as(type: str, value: str, source: str = words) -> str:
+        return out.value(f"bitcast {source} {value} to {type}")
+
+    def picked(type: str, value: str, places: Sequence[int]) -> str:
+        return out.value(f"shufflevector {type} {value}, {type} poison, <{len(places)} x i32> {_numbers(places)}")
+
+    if operation.name == "byte_products":
+        return out.call(words, f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", [(words, arg) for arg in args])
+    if operation.name == "byte_pairs":
+        name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[lanes]
+        pairs = out.call(halves, f"llvm.x86.{name}", [(octets, seen_as(octets, arg)) for arg in args[1:]])
+        return seen_as(words, out.value(f"add {halves} {seen_as(halves, args[0])}, {pairs}"), halves)
+    if operation.name == "half_products":  # in the form that LLVM knows as one instruction
+        left, right = [out.value(f"sext {halves} {seen_as(halves, arg)} to {wide}") for arg in args]
+        products = out.value(f"mul {wide} {left}, {right}")
+        even, odd = [picked(wide, products, range(first, 2 * lanes, 2)) for first in (0, 1)]
+        return out.value(f"add {words} {even}, {odd}")
+    # Each byte goes to the top of its half, so no byte crosses to another part of the register.
+    places = [4 * (at // 4) + 2 * operation.order[0] + at // 2 % 2 for at in range(4 * lanes)]
+    tops = seen_as(halves, picked(octets, seen_as(octets, args[0]), places), octets)
+    shift = "ashr" if operation.name == "signed_pair" else "lshr"
+    return seen_as(words, out.value(f"{shift} {halves} {tops}, {_splat(out, '8', 'i16', 2 * lanes)}"), halves)
 
 
 def alignment(dtype: str) -> str:

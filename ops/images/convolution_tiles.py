@@ -24,6 +24,8 @@ from ...ir.scalar import (
 )
 from ..products.product_loops import write_product
 from ..products.tiles import (
+    PLAIN,
+    Arithmetic,
     Lines,
     Product,
     Strips,
@@ -87,7 +89,7 @@ def _padded(sizes: Sizes, access: Access, slides: Sequence[Slide]) -> Stored:
     return padded
 
 
-def write_tiled(sizes: Sizes, access: Access, slides: Sequence[Slide], filters: Stored) -> None:
+def write_tiled(sizes: Sizes, access: Access, slides: Sequence[Slide], filters: Stored, arithmetic: Arithmetic = PLAIN) -> None:
     """A product with a row for each position of the result, which reads its window straight from the data."""
     data, positions = _padded(sizes, access, slides), (sizes.images, *sizes.result)
     taps, run = sizes.window, sizes.channels
@@ -109,10 +111,10 @@ def write_tiled(sizes: Sizes, access: Access, slides: Sequence[Slide], filters: 
         image, *position = unravelled(row, positions)
         return lambda each, total: access.store((image, batch[0] * sizes.filters + each, *position), total)
 
-    segments, left = let(select(run > 0, product(taps), 1)), Lines(data, window_start)
+    segments, left = let(select(run > 0, product(taps), 1)), Lines(data, window_start, arithmetic.depth)
     rows = let(product(positions))
     write_product(
-        Product((sizes.groups,), rows, sizes.filters, run, left, Strips(filters), row_writer, segments, tap_start)
+        Product((sizes.groups,), rows, sizes.filters, run // arithmetic.depth, left, Strips(filters), row_writer, segments, tap_start, arithmetic)
     )
 
 

@@ -27,7 +27,7 @@ from ...ir.loop_builder import (
     when,
 )
 from ...ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, equal, maximum, minimum, negate, product
-from ...ir.vectors import VectorUnit, multiply_add, prefetch, read, splat, transposed, vector_unit, write
+from ...ir.vectors import VectorUnit, converted, multiply_add, prefetch, read, splat, transposed, vector_unit, write
 from ..rules import Shape
 
 TILED_DTYPES = ("float32", "float64", "int32")
@@ -64,6 +64,28 @@ class Strips:
     memory: Stored
 
 
+class Arithmetic:
+    """How a line of strips meets the left operand. Strips may be narrower than that, and are widened as they are read."""
+
+    depth = 1  # elements of a row that one line meets
+    parts = 1  # of a line, which are multiplied in turn
+
+    def sums_for(self, left: str) -> str:
+        return left
+
+    def factor(self, strips: Stored, offset: Dim, lanes: int, part: int, dtype: str) -> Scalar:
+        return converted(read(strips, offset, lanes), dtype)
+
+    def element(self, left: Stored, offset: Dim, part: int) -> Scalar:
+        return read(left, offset)
+
+    def multiply_add(self, element: Scalar, factor: Scalar, total: Scalar) -> Scalar:
+        return multiply_add(element, factor, total)
+
+
+PLAIN = Arithmetic()
+
+
 @dataclass(frozen=True)
 class Product:
     """A row is made of `segments` runs of elements, as a convolution's window is. Only `Strips` can have several."""
@@ -77,10 +99,11 @@ class Product:
     row_writer: Callable[[Index, Dim], Callable[[Dim, Scalar], None]]  # what stores a column's sum in this row
     segments: Dim = 1
     segment_start: Callable[[Dim], Dim] = lambda segment: 0
+    arithmetic: Arithmetic = PLAIN
 
     @property
     def dtype(self) -> str:
-        return self.left.memory.dtype
+        return self.arithmetic.sums_for(self.left.memory.dtype)
 
     @property
     def work(self) -> Dim:
@@ -328,15 +351,20 @@ class _Task:
             shift = let(self.product.segment_start(chunk.first_segment + segment) + chunk.first * left.step)
             with rolled_loop(chunk.length) as k:
                 line = let((segment * self.product.run + k) * tiling.width)
-                factors = [let(read(self.packed, vector + line, lanes)) for vector in vectors]
                 if upcoming is not None:
                     prefetch(self.packed, upcoming + line)
-                for start, of_row in zip(starts, totals, strict=True):
-                    element = let(splat(read(left.memory, start + shift + k * left.step), dtype, lanes))
-                    for factor, total in zip(factors, of_row, strict=True):
-                        total.value = multiply_add(element, factor, total.value)
+                self._add_line([vector + line for vector in vectors], [x + shift + k * left.step for x in starts], totals)
         for total, offset in places.items():
             write(self.totals, offset, total.value)
+
+    def _add_line(self, vectors: list[Dim], elements: list[Dim], totals: list[list[Variable]]) -> None:
+        arithmetic, lanes, dtype = self.product.arithmetic, self.tiling.lanes, self.product.dtype
+        for part in range(arithmetic.parts):
+            factors = [let(arithmetic.factor(self.packed, vector, lanes, part, dtype)) for vector in vectors]
+            for offset, of_row in zip(elements, totals, strict=True):
+                element = let(splat(arithmetic.element(self.product.left.memory, offset, part), dtype, lanes))
+                for factor, total in zip(factors, of_row, strict=True):
+                    total.value = arithmetic.multiply_add(element, factor, total.value)
 
     def _upcoming(self, chunk: _Chunk, tile: Dim) -> Dim | None:
         """Weights come from far away, so each tile fetches one strip of the chunk or the panel that follows."""

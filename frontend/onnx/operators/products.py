@@ -15,7 +15,9 @@ def matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 def _as_deep_as(left: Tensor, right: Tensor) -> Tensor:
     """Weights are packed only for a product of static depth."""
-    if not left.type.shape or right.array is None or right.rank != 2 or isinstance(left.shape[-1], int):
+    if not left.type.shape or len(right.type.shape or ()) != 2 or not isinstance(right.shape[0], int):
+        return left
+    if isinstance(left.shape[-1], int):
         return left
     return left.with_shape([*left.shape[:-1], right.shape[0]])
 

@@ -1,0 +1,300 @@
+"""Products with a weight of 4 or 8 bits, in which each *block* of the depth has a scale and a zero point.
+
+The levels are packed as words, by strip, depth and lane. A word of 4-bit levels has four steps of the depth in the low
+halves of its bytes, and the next four in the high ones. Scales and zero points are by strip, block and lane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ...ir.dtypes import NARROW_FLOATS
+from ...ir.loop_builder import (
+    Operand,
+    Stored,
+    TensorSpec,
+    Variable,
+    allocate,
+    grid,
+    let,
+    loop,
+    require,
+    rolled_loop,
+    shared_loop,
+    when,
+)
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, minimum, primitive, product, select
+from ...ir.vectors import (
+    VectorUnit,
+    add_byte_pairs,
+    add_byte_products,
+    converted,
+    lanewise,
+    multiply_add,
+    pair_of_bytes,
+    prefetch,
+    read,
+    read_words,
+    splat,
+    sum_of_halves,
+    vector_unit,
+    write,
+)
+from ..registry import operator
+from ..rules import Array, require_dtype, require_rank
+from .byte_products import WIDTH, WORD_BYTES
+from .tiles import divided_up, extent, in_memory, packed, ravelled, unpacked, unravelled
+
+_TOP_LEVEL = 127  # of the data, where that is quantised
+_UNROLLED_DEPTH = 32  # as many products of a 4-bit level with such data fit the two halves of a word
+_PANEL_STRIPS, _BLOCK_ROWS = 4, 64  # of a task
+_FETCHED_AHEAD = 512  # words
+_LOW_NIBBLES, _ONES = 0x0F0F0F0F, 0x00010001
+
+
+def levels_in_words(levels: Array, bits: int) -> Array:
+    """From bytes by column and depth. Those of 4 bits come two to a byte, the earlier in its low half."""
+    if bits == 4:
+        pairs = levels.reshape(len(levels), -1, 2, 2)
+        early, late = [np.stack([half & 15, half >> 4], -1) for half in (pairs[:, :, 0], pairs[:, :, 1])]
+        levels = (early | late << 4).reshape(levels.shape)
+    return packed(np.ascontiguousarray(levels).view("int32"))
+
+
+def by_block(numbers: Array) -> Array:
+    """From column and block."""
+    return packed(numbers, WIDTH)
+
+
+@operator(relay="vm.block_dense", relax="vm.block_dense")
+class BlockDense(Operator):
+    """Made by the compiler: `nn.dense` with the weight `(level - zero) * scale`, packed. A zero is by default midway.
+
+    With `quantises`, each block of the data is first rounded to multiples of a 127th of its largest magnitude.
+    """
+
+    writes_once = True
+    units: int
+    bits: Literal[4, 8]
+    block: int
+    quantises: bool = False
+
+    def infer(self, x: Operand, words: Operand, scales: Operand, zeros: Operand | None = None) -> TensorSpec:
+        require(self.block > 0 and self.block % 8 == 0 and self.units >= 0, "a block must be a multiple of 8 long")
+        require(x.rank > 0, "the data needs an axis")
+        for operand, dtypes in ((x, ["float32"]), (words, ["int32"]), (scales, ["float32", *NARROW_FLOATS])):
+            require_dtype(operand, dtypes)
+        strips, blocks = divided_up(self.units, WIDTH), divided_up(x.shape[-1], self.block)
+        for operand, depth in ((words, blocks * self.block * self.bits // 32), (scales, blocks), (zeros or scales, blocks)):
+            require_rank(operand, 3, "a packed operand")
+            fits = all_of(map(equal, operand.shape, (strips, depth, WIDTH)))
+            require(fits, "data of shape {} does not fit a packed operand of shape {}", x.shape, operand.shape)
+        require_dtype(zeros or scales, ["uint8", scales.dtype])
+        return TensorSpec((*x.shape[:-1], self.units), x.dtype)
+
+    def reference(self, x: Array, words: Array, scales: Array, zeros: Array | None = None) -> Array:
+        octets = np.ascontiguousarray(unpacked(words, self.units)).view("uint8").reshape(self.units, words.shape[1], 4)
+        levels = np.concatenate([octets & 15, octets >> 4], -1) if self.bits == 4 else octets
+        zero = 1 << self.bits - 1 if zeros is None else unpacked(zeros, self.units)[..., None].astype("float32")
+        centred = levels.reshape(self.units, scales.shape[1], self.block).astype("float32") - zero
+        weight = (centred * unpacked(scales, self.units)[..., None].astype("float32")).reshape(self.units, -1)
+        data = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % self.block)])
+        data = _rounded_by_block(data, self.block) if self.quantises else data
+        return (data.astype("float64") @ weight.T).astype("float32")
+
+    def compute(self, out: Stored, x: Operand, words: Stored, scales: Stored, zeros: Stored | None = None) -> None:
+        unit = vector_unit()
+        in_bytes = unit is not None and unit.byte_products in ("in fours", *["in pairs"] * (self.bits == 4))
+        data = _quantised(x, self.block, "int8" if in_bytes else "int16") if self.quantises else _padded(x, self.block)
+        if unit is None:
+            return self._write_plain_loops(out, data, words, scales, zeros)
+        _Tiles(self, unit, data, words, scales, zeros).write(out)
+
+    def _write_plain_loops(self, out: Stored, data: _Data, words: Stored, scales: Stored, zeros: Stored | None) -> None:
+        with grid(out.shape) as (*at, column):
+            total, strip, lane, each = Variable(0, "float32"), column // WIDTH, column % WIDTH, 32 // self.bits
+            with loop(data.values.shape[-1]) as k:
+                shift, block = k % WORD_BYTES * 8 + k % each // WORD_BYTES * 4, k // self.block
+                level = words[strip, k // each, lane] >> cast(shift, "int32") & (1 << self.bits) - 1
+                zero = 1 << self.bits - 1 if zeros is None else cast(zeros[strip, block, lane], "float32")
+                weight = (cast(level, "float32") - zero) * cast(scales[strip, block, lane], "float32")
+                value = cast(data.values[*at, k], "float32")
+                total.value += weight * (value * data.steps[*at, block] if data.steps else value)
+            out[*at, column] = total.value
+
+
+def _rounded_by_block(data: Array, block: int) -> Array:
+    blocks = data.reshape(*data.shape[:-1], data.shape[-1] // block, block)
+    steps = np.abs(blocks).max(-1, keepdims=True) / np.float32(_TOP_LEVEL)
+    levels = np.rint(blocks / steps)
+    return (np.where(np.abs(levels) <= _TOP_LEVEL, levels, 0) * steps).reshape(data.shape)
+
+
+@dataclass(frozen=True)
+class _Data:
+    """In whole blocks. If it is quantised, each has a step, and the sum of its levels."""
+
+    values: Stored
+    steps: Stored | None = None
+    sums: Stored | None = None
+
+
+def _padded(x: Operand, block: int) -> _Data:
+    depth = x.shape[-1]
+    if isinstance(depth, int) and depth % block == 0:
+        return _Data(in_memory(x, x.dtype))
+    copy = allocate((*x.shape[:-1], divided_up(depth, block) * block), x.dtype)
+    with grid(x.shape[:-1]) as at:
+        with loop(depth) as k:
+            copy[*at, k] = x[*at, k]
+        with loop(copy.shape[-1], depth) as k:
+            copy[*at, k] = 0
+    return _Data(copy)
+
+
+def _quantised(x: Operand, block: int, dtype: str) -> _Data:
+    floats = _padded(x, block).values
+    shape = (*x.shape[:-1], divided_up(x.shape[-1], block))
+    levels, steps, sums = allocate(floats.shape, dtype), allocate(shape, "float32"), allocate(shape, "int32")
+    with grid(shape, parallel=True) as (*row, number):
+        peak, total = Variable(0, "int32"), Variable(0, "int32")
+        with rolled_loop(block) as k:  # the bits of magnitudes are ordered as those are, with NaN last
+            bits = primitive("bitcast", floats[*row, number * block + k], dtype="int32")
+            peak.value = primitive("max", peak.value, bits & 0x7FFFFFFF)
+        steps[*row, number] = step = let(primitive("bitcast", peak.value, dtype="float32") / _TOP_LEVEL)
+        with rolled_loop(block) as k:
+            ratio = let(primitive("roundeven", floats[*row, number * block + k] / step))
+            level = let(cast(select(primitive("fabs", ratio) <= _TOP_LEVEL, ratio, 0), "int32"))
+            levels[*row, number * block + k], total.value = cast(level, dtype), total.value + level
+        sums[*row, number] = total.value
+    return _Data(levels, steps, sums)
+
+
+class _Tiles:
+    """A task takes a few strips and a block of rows. A tile keeps its sums in registers over the whole depth."""
+
+    def __init__(
+        self, product: BlockDense, unit: VectorUnit, data: _Data, words: Stored, scales: Stored, zeros: Stored | None
+    ) -> None:
+        self._product, self._unit, self._data = product, unit, data
+        self._words, self._scales, self._zeros = words, scales, zeros
+        self._lanes, self._blocks = unit.bytes // WORD_BYTES, scales.shape[1]
+        self._run = next(size for size in (_UNROLLED_DEPTH, 16, 8) if product.block % size == 0)
+        self._in_pairs = data.values.dtype == "int8" and unit.byte_products == "in pairs"
+
+    def write(self, out: Stored) -> None:
+        leading, units, width = out.shape[:-1], self._product.units, _PANEL_STRIPS * WIDTH
+        rows, height = let(product(leading)), 4
+        shape = divided_up(units, width), divided_up(rows, _BLOCK_ROWS)
+        with shared_loop(product(shape), units * self._data.values.shape[-1] * (rows + 4) // 16) as task:
+            panel, group = unravelled(task, shape)
+            totals, count = allocate([height * width], "float32"), extent(group * _BLOCK_ROWS, _BLOCK_ROWS, rows)
+            columns, done = extent(panel * width, width, units), Variable(0)
+            for tall in [height, 1] if not isinstance(rows, int) or rows >= height else [1]:
+                with rolled_loop(let((count - done.value) // tall)):
+                    first = let(group * _BLOCK_ROWS + done.value)
+                    self._write_tiles(totals, [first + row for row in range(tall)], panel, columns)
+                    with rolled_loop(tall) as row:
+                        at = unravelled(let(first + row), leading)
+                        with loop(columns) as column:
+                            out[*at, panel * width + column] = totals[row * width + column]
+                    done.value += tall
+
+    def _write_tiles(self, totals: Stored, rows: list[Dim], panel: Dim, columns: Dim) -> None:
+        """Side by side. One row has no other work to hide its waits, and so takes more vectors."""
+        lanes, width = self._lanes, _PANEL_STRIPS * WIDTH
+        count = min(width // lanes, 4 if len(rows) == 1 else self._unit.registers // 16 + self._in_pairs)
+        with rolled_loop(divided_up(columns, count * lanes)) as part:
+            starts = [let(part * (count * lanes) + vector * lanes) for vector in range(count)]
+            places = [(minimum(panel * _PANEL_STRIPS + x // WIDTH, self._words.shape[0] - 1), x % WIDTH) for x in starts]
+            sums = self._sums(rows, [(let(strip), let(lane)) for strip, lane in places])
+            for row, of_row in enumerate(sums):
+                for start, total in zip(starts, of_row, strict=True):
+                    write(totals, row * width + start, total.value)
+
+    def _zeros_for(self, rows: Sequence[Any], vectors: Sequence[Any], dtype: str) -> list[list[Variable]]:
+        return [[Variable(splat(0, dtype, self._lanes)) for _ in vectors] for _ in rows]
+
+    def _sums(self, rows: list[Dim], vectors: list[tuple[Dim, Dim]]) -> list[list[Variable]]:
+        """A vector is a strip and its first lane there."""
+        totals, block, runs = self._zeros_for(rows, vectors, "float32"), self._product.block, self._product.block // self._run
+        with rolled_loop(self._blocks) as number:
+            offsets = [let((strip * self._blocks + number) * WIDTH + lane) for strip, lane in vectors]
+            if self._data.steps is None:
+                scales, zeros = self._parameters(offsets)
+                with rolled_loop(runs * self._run // 8) as run:
+                    self._add_floats(totals, rows, vectors, number * block + run * 8, scales, zeros)
+            else:
+                sums = self._zeros_for(rows, vectors, "int32")
+                with rolled_loop(runs) as run:
+                    self._add_levels(sums, rows, vectors, number * block + run * self._run)
+                self._add_scaled(totals, sums, [row * self._blocks + number for row in rows], offsets)
+        return totals
+
+    def _parameters(self, offsets: Sequence[Dim]) -> tuple[list[Scalar], list[Scalar]]:
+        """The scales, and the zero points with their signs turned."""
+        lanes, middle = self._lanes, splat(1 << self._product.bits - 1, "float32", self._lanes)
+        zeros = [converted(read(self._zeros, at, lanes), "float32") if self._zeros else middle for at in offsets]
+        scales = [let(converted(read(self._scales, at, lanes), "float32")) for at in offsets]
+        return scales, [let(lanewise("mul", zero, -1)) for zero in zeros]
+
+    def _words_at(self, vectors: list[tuple[Dim, Dim]], k: Dim, ahead: int) -> list[Scalar]:
+        """Four levels to a word, from `k + ahead` in the depth. `k` is a multiple of 8."""
+        each = 32 // self._product.bits
+        starts = [(strip * self._words.shape[1] + (k // each + ahead // each)) * WIDTH + lane for strip, lane in vectors]
+        for start in starts[:: WIDTH // self._lanes] if ahead % each == 0 else ():
+            prefetch(self._words, start + _FETCHED_AHEAD)
+        words = [read(self._words, start, self._lanes) for start in starts]
+        if each == 8:
+            words = [lanewise("and", lanewise("shr", word, ahead % each), _LOW_NIBBLES) for word in words]
+        return list(map(let, words))
+
+    def _add_floats(
+        self, totals: Any, rows: list[Dim], vectors: Any, k: Dim, scales: list[Scalar], zeros: list[Scalar]
+    ) -> None:
+        values = self._data.values
+        for ahead in (0, WORD_BYTES):
+            words = self._words_at(vectors, k, ahead)
+            for at in range(WORD_BYTES):
+                levels = [converted(lanewise("and", lanewise("shr", word, 8 * at), 255), "float32") for word in words]
+                triples = zip(levels, zeros, scales, strict=True)
+                weights = [let(lanewise("mul", lanewise("add", level, zero), scale)) for level, zero, scale in triples]
+                for row, of_row in zip(rows, totals, strict=True):
+                    value = let(splat(read(values, row * values.shape[-1] + k + (ahead + at)), "float32", self._lanes))
+                    for weight, total in zip(weights, of_row, strict=True):
+                        total.value = multiply_add(value, weight, total.value)
+
+    def _add_levels(self, sums: list[list[Variable]], rows: list[Dim], vectors: Any, k: Dim) -> None:
+        values, lanes = self._data.values, self._lanes
+        targets, in_halves = self._zeros_for(rows, vectors, "int32") if self._in_pairs else sums, values.dtype == "int16"
+        for ahead in range(0, self._run, WORD_BYTES):
+            words = self._words_at(vectors, k, ahead)
+            for part in range(1 + in_halves):
+                factors = [let(pair_of_bytes(word, part, are_signed=False)) for word in words] if in_halves else words
+                for row, of_row in zip(rows, targets, strict=True):
+                    value = let(splat(read_words(values, row * values.shape[-1] + k + (ahead + 2 * part)), "int32", lanes))
+                    for factor, total in zip(factors, of_row, strict=True):
+                        total.value = self._with_products(factor, value, total.value)
+        for of_row, pairs in zip(sums, targets, strict=True) if self._in_pairs else ():
+            for total, halves in zip(of_row, pairs, strict=True):
+                total.value = lanewise("add", total.value, sum_of_halves(halves.value, splat(_ONES, "int32", lanes)))
+
+    def _with_products(self, levels: Scalar, values: Scalar, total: Scalar) -> Scalar:
+        if self._data.values.dtype == "int16":
+            return lanewise("add", total, sum_of_halves(levels, values))
+        return (add_byte_pairs if self._in_pairs else add_byte_products)(levels, values, total)
+
+    def _add_scaled(self, totals: Any, sums: list[list[Variable]], places: list[Dim], offsets: list[Dim]) -> None:
+        (scales, zeros), data, lanes = self._parameters(offsets), self._data, self._lanes
+        assert data.steps and data.sums
+        for place, of_row, sums_of_row in zip(places, totals, sums, strict=True):
+            step = let(splat(read(data.steps, place), "float32", lanes))
+            level_sum = let(converted(splat(read(data.sums, place), "int32", lanes), "float32"))
+            for total, own, scale, zero in zip(of_row, sums_of_row, scales, zeros, strict=True):
+                centred = multiply_add(zero, level_sum, converted(own.value, "float32"))
+                total.value = multiply_add(centred, lanewise("mul", scale, step), total.value)

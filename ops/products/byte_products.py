@@ -1,0 +1,180 @@
+"""Exact products of 8-bit integers, on the tiles of `tiles.py`.
+
+A weight is packed as *words*: int32s that each hold four signed bytes of one column, for four steps of the depth. With
+an instruction for their products, the data is unsigned bytes. Without one it is widened to 16 bits, since the
+instructions that add bytes in pairs saturate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require
+from ...ir.operator import Operator
+from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, product
+from ...ir.vectors import add_byte_products, lanewise, pair_of_bytes, read, read_words, sum_of_halves, vector_unit
+from ..registry import operator
+from ..rules import Array, require_dtype, require_rank
+from ..views import View
+from .matrices import Dense
+from .product_loops import write_product
+from .tiles import Arithmetic, Lines, Product, Strips, divided_up, packed, ravelled, strip_width, unpacked, unravelled
+
+BYTE_DTYPES = ("int8", "uint8")
+WORD_BYTES = 4
+WIDTH = strip_width("int32")
+
+
+class _OfBytes(Arithmetic):
+    depth, left_dtype = WORD_BYTES, "uint8"
+
+    def sums_for(self, left: str) -> str:
+        return "int32"
+
+    def element(self, left: Stored, offset: Dim, part: int) -> Scalar:
+        return read_words(left, offset + 2 * part)
+
+    def multiply_add(self, element: Scalar, factor: Scalar, total: Scalar) -> Scalar:
+        return add_byte_products(element, factor, total)
+
+
+class _OfHalves(_OfBytes):
+    parts, left_dtype = 2, "int16"
+
+    def factor(self, strips: Stored, offset: Dim, lanes: int, part: int, dtype: str) -> Scalar:
+        return pair_of_bytes(read(strips, offset, lanes), part, are_signed=True)
+
+    def multiply_add(self, element: Scalar, factor: Scalar, total: Scalar) -> Scalar:
+        return lanewise("add", total, sum_of_halves(element, factor))
+
+
+def byte_arithmetic() -> _OfBytes:
+    return _OfBytes() if (unit := vector_unit()) and unit.byte_products == "in fours" else _OfHalves()
+
+
+def signed_offset(dtype: str) -> int:
+    """What is taken from such a level to make it signed."""
+    return 128 * (dtype == "uint8")
+
+
+def in_words(columns: Array) -> Array:
+    """From bytes by column and depth, to words by strip, depth and lane."""
+    signed = (columns ^ np.array(signed_offset(columns.dtype.name), columns.dtype)).view("int8")
+    filled = np.pad(signed, [(0, 0)] * (signed.ndim - 1) + [(0, -signed.shape[-1] % WORD_BYTES)])
+    return packed(np.ascontiguousarray(filled).view("int32"))
+
+
+def in_bytes(words: Array, columns: int) -> Array:
+    return np.ascontiguousarray(unpacked(words, columns)).view("int8")
+
+
+def byte_at(word: Scalar, position: Dim) -> Scalar:
+    return word << cast(24 - 8 * (position % WORD_BYTES), "int32") >> 24
+
+
+def as_unsigned(level: Scalar, dtype: str) -> Scalar:
+    """Of a level of this dtype, or of its zero point."""
+    return cast(level, "int32") + (128 - signed_offset(dtype))
+
+
+class ByteWeighted(Operator):
+    """Its operands are the data, its zero point, the words, and a table with two rows, of a number for each column.
+
+    The first is the weight's zero point, and the second the sum of its levels less that.
+    """
+
+    writes_once = True
+    is_symmetric: bool = False  # whether all those zero points are 0
+
+    def require_operands(self, x: Operand, zero: Operand, words: Operand, table: Operand, columns: Dim) -> None:
+        require_dtype(x, BYTE_DTYPES)
+        require_rank(zero, 0, "the zero point")
+        require(all(each.dtype == "int32" for each in (zero, words, table)), "the packed operands must be int32")
+        fits = table.rank == 2 and all_of(map(equal, table.shape, (2, columns)))
+        require(fits, "a table of shape {} does not fit {} columns", table.shape, columns)
+
+    def centred_sum(self, total: Scalar, zero: Scalar, table: Operand, column: Dim, row_sum: Callable[[], Any]) -> Scalar:
+        """From that of the products of unsigned levels, whose zero point this is, with the bytes."""
+        total -= zero * table[1, column]
+        return total if self.is_symmetric else total - table[0, column] * row_sum()
+
+    def centred_arrays(self, sums: Array, row_sums: Array, zero: Array, dtype: str, table: Array) -> Array:
+        weight_zero = 0 if self.is_symmetric else table[0]
+        return (sums - (int(zero) + 128 - signed_offset(dtype)) * table[1].astype("int64") - weight_zero * row_sums).astype("int32")
+
+
+def unsigned_array(x: Array) -> Array:
+    """As floats, whose sums are exact too, and much faster."""
+    return x.astype("float64") + (128 - signed_offset(x.dtype.name))
+
+
+@operator(relay="vm.byte_dense", relax="vm.byte_dense")
+class ByteDense(ByteWeighted):
+    """Made by the compiler: `nn.dense` of 8-bit levels less their zero points, with a packed weight."""
+
+    units: int
+
+    def infer(self, x: Operand, zero: Operand, words: Operand, table: Operand) -> TensorSpec:
+        self.require_operands(x, zero, words, table, self.units)
+        require(x.rank > 0 and words.rank == 3, "the data needs an axis, and the weight three")
+        wanted = divided_up(self.units, WIDTH), divided_up(x.shape[-1], WORD_BYTES), WIDTH
+        require(all_of(map(equal, words.shape, wanted)), "data of shape {} does not fit words of {}", x.shape, words.shape)
+        return TensorSpec((*x.shape[:-1], self.units), "int32")
+
+    def reference(self, x: Array, zero: Array, words: Array, table: Array) -> Array:
+        levels, weight = unsigned_array(x), in_bytes(words, self.units)[:, : x.shape[-1]]
+        sums, row_sums = levels @ weight.T.astype("float64"), levels.sum(-1, keepdims=True)
+        return self.centred_arrays(sums.astype("int64"), row_sums.astype("int64"), zero, x.dtype.name, table)
+
+    def compute(self, out: Stored, x: Operand, zero: Operand, words: Stored, table: Operand) -> None:
+        leading, depth, arithmetic = x.shape[:-1], x.shape[-1], byte_arithmetic()
+        own_zero, row_sums = let(as_unsigned(zero[()], x.dtype)), None if self.is_symmetric else _row_sums(x)
+
+        def row_writer(batch: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
+            at = unravelled(row, leading)
+            row_sum = row_sums and let(row_sums[at])
+            return lambda column, total: out.__setitem__(
+                (*at, column), self.centred_sum(total, own_zero, table, column, lambda: row_sum)
+            )
+
+        if vector_unit() is None:
+            return self._write_plain_loops(x, words, row_writer)
+        rows = _as_rows(x, arithmetic.left_dtype)
+        left = Lines(rows, lambda batch, row: row * rows.shape[-1], WORD_BYTES)
+        sizes = let(product(leading)), self.units, divided_up(depth, WORD_BYTES)
+        write_product(Product((), *sizes, left, Strips(words), row_writer, arithmetic=arithmetic))
+
+    def _write_plain_loops(self, x: Operand, words: Stored, row_writer: Any) -> None:
+        with grid((*x.shape[:-1], self.units)) as (*at, column):
+            total = Variable(0, "int32")
+            with loop(x.shape[-1]) as k:
+                word = words[column // WIDTH, k // WORD_BYTES, column % WIDTH]
+                total.value += as_unsigned(x[*at, k], x.dtype) * byte_at(word, k)
+            row_writer((), ravelled(tuple(at), x.shape[:-1]))(column, total.value)
+
+
+def _row_sums(x: Operand) -> Stored:
+    sums = allocate(x.shape[:-1] or (), "int32")
+    with grid(x.shape[:-1]) as at:
+        total = Variable(0, "int32")
+        with loop(x.shape[-1]) as k:
+            total.value += as_unsigned(x[*at, k], x.dtype)
+        sums[at] = total.value
+    return sums
+
+
+def _as_rows(x: Operand, dtype: str) -> Stored:
+    """Unsigned, and of whole words. What fills the last word meets zeros."""
+    depth = x.shape[-1]
+    if type(x) is Stored and x.dtype == dtype and isinstance(depth, int) and depth % WORD_BYTES == 0:
+        return x
+    rows = allocate((*x.shape[:-1], divided_up(depth, WORD_BYTES) * WORD_BYTES), dtype)
+    with grid(x.shape[:-1]) as at:
+        with loop(depth) as k:
+            rows[*at, k] = cast(as_unsigned(x[*at, k], x.dtype), dtype)
+        with loop(rows.shape[-1], depth) as k:
+            rows[*at, k] = 0
+    return rows
