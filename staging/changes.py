@@ -134,9 +134,8 @@ def _refuse_overlaps(arrays: Sequence[_Seen]) -> None:
 
 
 def _refusal(first: _Seen, second: _Seen, relation: str) -> CompileError:
-    message = (
-        f"`{_name(first.path)}` and `{_name(second.path)}` {relation}, so this write to one would have to show in both"
-    )
+    names = f"`{_name(first.path)}` and `{_name(second.path)}`"
+    message = f"{names} {relation}, but compiled code takes them as two, which would show here"
     return CompileError(message, first.written_at or second.written_at, "pass a copy for one of them")
 
 

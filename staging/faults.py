@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any
 
 from ..base.errors import CompileError, ExecutionError, Span
-from ..frontend.python.sources import function_around
+from ..frontend.python.sources import function_around, is_in_generator
 from ..vm.faults import TOO_DEEP, out_of_memory
 
 _BUILT_IN = {kind.__name__: kind for kind in (IndexError, OverflowError, TypeError, ValueError)}  # that operators name
@@ -22,6 +22,8 @@ def as_python_error(fault: ExecutionError, classes: Mapping[str, type[BaseExcept
         return kind(args[0], fault.span)
     if fault.span and function_around(fault.span) is None:  # it is in a loaded model
         return fault
+    if issubclass(kind, StopIteration) and any(map(is_in_generator, filter(None, (fault.span, *fault.calls)))):
+        kind, args = RuntimeError, ("generator raised StopIteration",)
     error = kind(*args)
     calls = (
         fault.calls

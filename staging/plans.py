@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..frontend.containers import constructors
-from ..frontend.python.forms import Form, Option
+from ..frontend.python.forms import Form, Option, factory_of
 from ..frontend.python.instances import Layout, builder_of, fields_of, is_foreign, layout_of
 from ..frontend.python.kinds import Array, Number, Static, Text
 from ..ir.dtypes import DTYPES, NAMES
@@ -205,7 +205,7 @@ def _given(number: np.int32) -> Any:
 def _maker_of(form: Form) -> Callable[..., Any]:
     """It takes the items, or nothing."""
     if form.python_class is collections.defaultdict:
-        return partial(collections.defaultdict, form.kind.items[4].value)
+        return partial(collections.defaultdict, factory_of(form.kind))
     if form.python_class is collections.Counter:
         return lambda pairs=(): collections.Counter(dict(pairs))
     return form.python_class

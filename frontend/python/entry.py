@@ -80,7 +80,7 @@ class Entry:
 
     # Inwards
 
-    def inward(self, form: Form, outer: Expr, books: Sequence[Expr]) -> Any:
+    def inward(self, form: Form, outer: Any, books: Sequence[Expr]) -> Any:
         """`books` are the register, and a reference to its length."""
         kind, books = form.kind, books if form.may_change else ()
         if form.is_plain or isinstance(kind, Static):
@@ -96,9 +96,8 @@ class Entry:
         elif form.is_collection:
             value = self._taken_collection(form, outer, books)
         elif isinstance(kind, Items) and kind.python_class is tuple:
-            return tuple(
-                [self.inward(part, field, books) for part, field in zip(form.parts, fields_of(outer), strict=True)]
-            )  # type: ignore[arg-type]
+            fields = zip(form.parts, fields_of(outer), strict=True)
+            return tuple([self.inward(part, field, books) for part, field in fields])
         else:
             raise failure(CompileError, "no argument can hold this")
         if form.written_at:

@@ -6,18 +6,19 @@ import ast
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import GeneratorType
 from typing import Any
 
 from . import lists, operations
 from .calls import Closure, call, lifted
-from .comprehensions import CONSUMERS, FIRST, PUSH, START, as_function, as_step
 from .instances import MAX_FIXED_KEYS, is_foreign
-from .iteration import iterable, known_items, spread
+from .iteration import as_stream, draws_on_stream, iterable, known_items, lasting, spread
 from .kinds import Kind, Static
 from .names import Comprehension, assigned_in
 from .numbers import negation
 from .operations import OPERATIONS, attribute, may_be_false, may_be_true, truth
 from .records import Unfinished, all_fields, is_record, new_dict
+from .rewriting import CONSUMERS, ENDED, FIRST, PUSH, START, as_function, as_step
 from .scopes import FinalError, here, refusal, within
 from .table import function_for, public_class
 from .values import Display, End, Parts, each, entering, forked, is_known, merged, narrowed
@@ -25,9 +26,9 @@ from .variables import Variables
 
 _MAX_DEPTH = 1200  # each level takes some of the C stack
 _UNSUPPORTED = {
-    ast.Yield: ("a generator", "append to a list, and return that"),
+    ast.Yield: ("a `yield` that has a value", "let it be a statement of its own"),
+    ast.YieldFrom: ("a `yield from` that has a value", "let it be a statement of its own"),
     ast.Try: ("`try`", "test for the case before it fails"),
-    ast.With: ("`with`", "put it around the call of the compiled function"),
     ast.Global: ("assigning a global", "return the new value, or keep it in an array or a list"),
     ast.ClassDef: ("a class within a compiled function", "define it outside"),
     ast.Starred: ("`*` here", "write the items out"),
@@ -79,7 +80,7 @@ class Expressions(Variables):
         return self.env[getattr(node, "id", "")] if is_unfinished else self.visit(node)
 
     def _namedexpr(self, node: ast.NamedExpr) -> Any:
-        self.assign(node.target.id, value := self.value(node.value), node)
+        self.assign(node.target.id, value := lasting(self.value(node.value)), node)
         return value
 
     def _attribute(self, node: ast.Attribute) -> Any:
@@ -194,9 +195,9 @@ class Expressions(Variables):
             case ast.Name(name) | ast.NamedExpr(ast.Name(name)):
                 self.narrow(name, may_be_true if holds else may_be_false)
             case ast.Compare(
-                ast.Name(name) | ast.NamedExpr(ast.Name(name)), [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]
-            ):
-                self.narrow(name, lambda kind: (kind == Static(None)) == (isinstance(op, ast.Is) == holds))
+                ast.Name(name) | ast.NamedExpr(ast.Name(name)), [ast.Is() | ast.IsNot() as op], [ast.Constant(marker)]
+            ) if marker is None or marker is ENDED:
+                self.narrow(name, lambda kind: (kind == Static(marker)) == (isinstance(op, ast.Is) == holds))
             case ast.Call(ast.Name("isinstance") as callee, [ast.Name(name), classes]) if (
                 self.visit(callee) is isinstance
             ):
@@ -249,16 +250,23 @@ class Expressions(Variables):
         return dict_of(self._comprehension(node, tuple))
 
     def _generatorexp(self, node: ast.GeneratorExp) -> Any:
-        raise refusal(
-            "this generator cannot be kept or passed on",
-            "write a list comprehension",
-        )
+        if changing := sorted(self.names.assigned_after(node) - self.names.cells - self.names.nonlocals):
+            message = f"this generator reads `{changing[0]}`, which may be assigned before it has run"
+            raise refusal(message, "assign the generator to a variable first, or write a list comprehension")
+        return self._generator(node, self.taken_at_once(node.generators[0].iter))
+
+    def _generator(self, node: ast.GeneratorExp, source: Any) -> Any:
+        return self._inlined(node, GeneratorType, call(as_stream, source), None)
 
     def _comprehension(
         self, node: Comprehension, consumer: Any, start: Callable[[], Any] = lambda: None, in_any_order: bool = False
     ) -> Any:
         """Where the order of its results does not matter and it has no effects, it may go through a set."""
-        source = self.taken_at_once(node.generators[0].iter)
+        return self._from_source(node, self.taken_at_once(node.generators[0].iter), consumer, start, in_any_order)
+
+    def _from_source(
+        self, node: Comprehension, source: Any, consumer: Any, start: Callable[[], Any], in_any_order: bool
+    ) -> Any:
         if (
             in_any_order
             and isinstance(source, Parts)
@@ -305,8 +313,12 @@ class Expressions(Variables):
             )
 
     def taken_at_once(self, node: ast.expr) -> Any:
-        """For an iterable whose items are all taken before anything else happens."""
-        return self._comprehension(node, list) if isinstance(node, ast.GeneratorExp) else self.visit(node)
+        """For an iterable whose items are all taken before anything else happens, unless they come from a stream."""
+        if not isinstance(node, ast.GeneratorExp):
+            return self.visit(node)
+        if draws_on_stream(source := self.taken_at_once(node.generators[0].iter)):
+            return self._generator(node, source)
+        return self._from_source(node, source, list, lambda: None, in_any_order=False)
 
     # Calls
 
@@ -327,11 +339,15 @@ class Expressions(Variables):
                 named[keyword.arg] = self.visit(keyword.value)
             else:
                 named |= self._keywords(keyword.value)
+        if not (self.is_library or _is_builtin(callee)):  # the user's code may use an iterator more than once
+            args, named = list(map(lasting, args)), {name: lasting(value) for name, value in named.items()}
         return call(callee, *args, **named)
 
     def _super(self, args: Sequence[ast.expr]) -> Parts:
         if args:
             return Parts(super, (self.visit(args[0]), self.owner(args[-1])))
+        if not self.names.params:
+            raise refusal("`super()` cannot find its instance here", "write `super(Class, self)`")
         held = self.env[name := self.names.params[0]]
         instance = held if isinstance(held, Unfinished) else self.look_up(name)
         return Parts(super, (self.global_value("__class__"), instance))
@@ -353,10 +369,9 @@ class Expressions(Variables):
 
     def _generator_for(self, callee: Any, node: ast.GeneratorExp) -> Any:
         """One without a condition is a `map`, and so runs only as far as it is taken."""
-        function = callee.parts[0] if isinstance(callee, Parts) else callee
-        is_builtin = is_known(function) and is_foreign(function) and not hasattr(type(function), "compiled_callee")
+        is_builtin = _is_builtin(callee)
         match node.generators:
-            case [ast.comprehension(_, items, [])] if not is_builtin or function in _TAKE_LAZILY:
+            case [ast.comprehension(_, items, [])] if not is_builtin or _function_of(callee) in _TAKE_LAZILY:
                 step = self.definition.inner((node, map), partial(as_step, node)).node
                 return call(map, self.new_closure(step, ()), self.taken_at_once(items))
         return self.taken_at_once(node) if is_builtin else self.visit(node)
@@ -369,6 +384,15 @@ class Expressions(Variables):
             return given[0] if given else 0
 
         return self._comprehension(generator, consumer, start, in_any_order=consumer in (sum, any, all))
+
+
+def _function_of(callee: Any) -> Any:
+    return callee.parts[0] if isinstance(callee, Parts) else callee
+
+
+def _is_builtin(callee: Any) -> bool:
+    function = _function_of(callee)
+    return is_known(function) and is_foreign(function) and not hasattr(type(function), "compiled_callee")
 
 
 def _compared(op: type[ast.cmpop], left: Any, right: Any) -> Any:

@@ -5,6 +5,7 @@ A list is the prelude's, a dict a list of pairs, and a union a data type. `entry
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -42,9 +43,11 @@ class Form:
     @cached_property
     def within(self) -> list[Form]:
         """Itself too."""
-        return list(
-            reached([self], lambda form: [*form.parts, *[part for each in form.options or () for part in each.parts]])
-        )
+
+        def inner(form: Form) -> list[Form]:
+            return [*form.parts, *[part for each in form.options or () for part in each.parts]]
+
+        return list(reached([self], inner))
 
     @cached_property
     def may_change(self) -> bool:
@@ -69,12 +72,19 @@ def is_table(kind: Any) -> bool:
     return isinstance(kind, Items) and is_library(kind.python_class)
 
 
+def factory_of(kind: Any) -> Any:
+    """The function that makes the values of a `defaultdict`, if that is known before the run."""
+    match kind.items:
+        case [*_, Items(_, [Static(factory)])] if public_class(kind.python_class) is defaultdict:
+            return factory
+
+
 def can_cross(kind: Kind) -> bool:
     """The others are local functions, iterators and the like."""
     if isinstance(kind, Record):
         return isinstance(kind.of.origin, Layout) and kind.of.is_made
     if isinstance(kind, Items):
-        is_constant = all(isinstance(each, List | Static) for each in kind.items)
+        is_constant = all(isinstance(each, List | Static) for each in kind.items) or factory_of(kind) is not None
         return kind.python_class is tuple or (is_table(kind) and is_constant)
     return kind != Static(UNBOUND) and not isinstance(kind, Opaque)
 
@@ -105,7 +115,8 @@ class Forms:
                 form.parts = list(map(self.of, items))
                 form.type = TupleType(tuple([part.type for part in form.parts]))
             case Items() | List() if can_cross(kind):
-                form.parts, first = [self.of(_element_of(kind))], kind.items[0] if is_table(kind) else kind
+                first: Any = kind.items[0] if isinstance(kind, Items) else kind
+                form.parts = [self.of(_element_of(kind))]
                 form.type, form.written_at = DataType("List", (form.parts[0].type,)), first.place.root.written_at
         return form
 
@@ -138,9 +149,8 @@ class Forms:
             parts = [self._fill(Form(kind)) if _holds_itself(kind) else self.of(kind)]
             name = public_class(kind.python_class).__name__
         if form.is_plain:
-            constructor = (
-                program.empty_constructor(form.type) if kind == NONE else program.shape_of(kind.of).constructor
-            )
+            shape = program.shape_of(kind.of) if isinstance(kind, Record) else None
+            constructor = shape.constructor if shape else program.empty_constructor(form.type)
         else:
             constructor = program.constructor(form.type, kind, str(name), [part.type for part in parts])
         written = (

@@ -46,9 +46,8 @@ def is_foreign(definition: Any) -> bool:
 def is_opaque(value: Any) -> bool:
     """Whether the program can only tell it from others, call it, or look up its attributes."""
     is_routine = callable(value) and is_foreign(value if isinstance(value, FunctionType | MethodType) else type(value))
-    return (
-        value is None or value is Ellipsis or isinstance(value, _STATIC_CLASSES) or is_routine or is_executable(value)
-    )
+    is_marker = value is None or value is Ellipsis or type(value) is object
+    return is_marker or isinstance(value, _STATIC_CLASSES) or is_routine or is_executable(value)
 
 
 def is_executable(value: Any) -> bool:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 from functools import partial, reduce
+from types import GeneratorType
 from typing import Any
 
+from ...base.ordering import reached
 from . import lists
 from .calls import call
-from .kinds import Array, List, Number, Text, general
+from .kinds import Array, Items, Kind, List, Number, Static, Text, general, members_of
 from .numbers import at_most, atom_of, both, equal, length_between, less, minus, negation, plus, require, times
 from .operations import get_item, length_of, method_of, type_name
-from .records import all_fields, as_tuple, is_record
-from .scopes import UnreachableError, apply, failure, refusal, scalar
-from .table import converts, function_for, is_library
-from .values import Parts, Value, class_of, each, either, kind_of
+from .records import all_fields, as_tuple, is_record, new_cell, read_cell, write_cell
+from .rewriting import ENDED
+from .scopes import UnreachableError, apply, failure, here, refusal, scalar
+from .table import converts, function_for, is_library, stands_for
+from .values import Parts, Value, class_of, each, either, is_among, kind_of, narrowed
 
 _MAX_KNOWN_RANGE = 64
 
@@ -38,6 +41,21 @@ class Walking:
     """Of `Parts`: the lists of a table's keys, values and slots, the class of the view, and its length at the start."""
 
 
+@stands_for(GeneratorType)
+class Generating:
+    """Of `Parts`: a closure that gives the next item, or ENDED."""
+
+
+@stands_for(GeneratorType)
+class Cursor:
+    """Of `Parts`: an iterable, and a cell with the position of the next item, or -1 after the end."""
+
+
+class Taking:
+    """Of `Parts`: a stream, and a cell for the item that `has_item` has taken from it."""
+
+
+STREAMS = (Generating, Cursor)  # the iterators that keep their own state, and so may be used more than once
 KEYS, VALUES, ITEMS = [type(view) for view in ({}.keys(), {}.values(), {}.items())]  # of `Parts`, which is the dict
 
 
@@ -86,7 +104,9 @@ def _iterable(value: Any) -> Any:
     if issubclass(python_class, dict):
         return _entries(KEYS, value)
     if python_class is filter:
-        return call(function_for(filter, "listed"), *value.parts)
+        return iterable(call(function_for(filter, "sifted" if draws_on_stream(value) else "listed"), *value.parts))
+    if python_class in STREAMS:
+        return Parts(Taking, (value, new_cell(here().program.slot((Taking, here().site, here().span)), ENDED)))
     if isinstance(value, enum.EnumType):
         return tuple(value)
     if isinstance(kind, Array) and not kind.rank:
@@ -104,14 +124,84 @@ def _iterable(value: Any) -> Any:
     raise failure(TypeError, f"'{type_name(value)}' object is not iterable")
 
 
-_TAKEN_BY_POSITION = (Counting, Stepping, Walking, Watching, zip, enumerate, reversed, map)
+_TAKEN_BY_POSITION = (Counting, Stepping, Walking, Watching, Taking, zip, enumerate, reversed, map)
+
+
+@converts(takes_unions=True)
+def draws_on_stream(items: Any) -> bool:
+    """Then it may have no end, and to take an item ahead of its turn may show."""
+
+    def sources(kind: Kind) -> Sequence[Kind]:
+        return kind.items if isinstance(kind, Items) and kind.python_class is not tuple else members_of(kind)
+
+    kinds = reached([kind_of(items)], sources)
+    return any(isinstance(kind, Items) and kind.python_class in STREAMS for kind in kinds)
+
+
+converts((GeneratorType, "generator"))(lambda step: Parts(Generating, (step,)))
+
+
+@converts((GeneratorType, "stream"))
+def as_stream(items: Any) -> Any:
+    if class_of(items) in STREAMS:
+        return items
+    if class_of(items) is filter:
+        return call(function_for(filter, "sifted"), *items.parts)
+    return Parts(Cursor, (iterable(lists.stored(items)), new_cell(here().program.slot(Cursor), 0)))
+
+
+def lasting(value: Any) -> Any:
+    """With a stream in the place of each iterator that may be used only once."""
+    if not holds_iterator(kind_of(value)):
+        return value
+    return tuple(map(lasting, value)) if type(value) is tuple else each(_lasting_member, value)
+
+
+def _lasting_member(value: Any) -> Any:
+    return as_stream(value) if hasattr(class_of(value), "__next__") else lasting(value)
+
+
+def holds_iterator(kind: Kind) -> bool:
+    return any(
+        any(map(holds_iterator, each.items)) if each.python_class is tuple else hasattr(each.python_class, "__next__")
+        for each in members_of(kind)
+        if isinstance(each, Items)
+    )
+
+
+@converts((GeneratorType, "advance"))
+def advanced(stream: Parts) -> Any:
+    """Its next item, or ENDED."""
+    if stream.python_class is Generating:
+        return call(stream.parts[0])
+    (items, position), at = stream.parts, read_cell(stream.parts[1])
+
+    def moved(has_more: bool) -> Any:
+        write_cell(position, plus(at, 1) if has_more else -1)
+        return each(item_at, items, at) if has_more else ENDED
+
+    has_more = either(less(at, 0), bool, partial(each, has_item, items, at))
+    return either(has_more, partial(moved, True), partial(moved, False))
+
+
+def _take(stream: Any, taken: Any) -> Any:
+    item = lists.stored(each(advanced, stream))
+    each(lambda cell: write_cell(cell, item), taken)
+    return is_among(item, Static(ENDED).__ne__)
+
+
+def _all_have_item(columns: Sequence[Any], at: Any) -> Any:
+    """Those after the first that has ended are not asked."""
+    if not columns:
+        return True
+    return either(each(has_item, columns[0], at), partial(_all_have_item, columns[1:], at), bool)
 
 
 def known_items(items: Any, with_ranges: bool = False) -> tuple[Any, ...] | None:
     """Of an iterable whose length is known, and whose items take no call."""
     if isinstance(items, tuple | str):
         return tuple(items)
-    if not isinstance(items, Parts) or items.python_class in (map, Walking, Watching):
+    if not isinstance(items, Parts) or items.python_class in (map, Walking, Watching, Taking):
         return None
     if items.python_class is Counting:
         start, step, count = items.parts
@@ -134,6 +224,7 @@ def known_items(items: Any, with_ranges: bool = False) -> tuple[Any, ...] | None
 
 @converts()
 def has_item(items: Any, at: Any) -> Any:
+    """It is asked once for each position, in order."""
     if not isinstance(items, Parts) or items.python_class in (Counting, reversed):
         # That it is not negative tells LLVM that no index needs to wrap.
         return both(at_most(0, at), less(at, items.parts[-1] if isinstance(items, Parts) else length_of(items)))
@@ -144,7 +235,12 @@ def has_item(items: Any, at: Any) -> Any:
         return less(at, items.parts[2])
     if items.python_class is enumerate:
         return each(has_item, items.parts[0], at)
-    found = [each(has_item, part, at) for part in items.parts[items.python_class is map :]]
+    if items.python_class is Taking:
+        return _take(*items.parts)
+    columns = items.parts[items.python_class is map :]
+    if items.python_class is not Stepping and draws_on_stream(items):
+        return _all_have_item(columns, at)
+    found = [each(has_item, part, at) for part in columns]
     whole = reduce(both, found, bool(found))
     if items.python_class is Stepping:
         have_ended = reduce(both, map(negation, found), True)
@@ -162,6 +258,8 @@ def item_at(items: Any, at: Any) -> Any:
     parts, inner = items.parts, partial(each, item_at)
     if items.python_class is Counting:
         return plus(parts[0], times(at, parts[1]))
+    if items.python_class is Taking:
+        return narrowed(each(read_cell, parts[1]), Static(ENDED).__ne__)
     if items.python_class is Walking:
         return _entry_at(items, at)
     if items.python_class is Watching:

@@ -312,7 +312,7 @@ class Cell(Kind):
 
 @dataclass(frozen=True)
 class Union(Kind):
-    """Records and None need one atom. With anything else there is a tag, and then the atoms of each of `groups`."""
+    """Records and None need one atom. With anything else, a tag that numbers the `groups` comes before their atoms."""
 
     members: tuple[Kind, ...]
 
@@ -327,12 +327,20 @@ class Union(Kind):
         records = [each for each in self.members if isinstance(each, Record)]
         return [*([union_of(records)] if records else ()), *[each for each in self.members if each not in records]]
 
+    @property
+    def holders(self) -> dict[Hashable, Kind]:
+        """The groups that have atoms of their own, by `storage_of`."""
+        return {storage_of(group): group for group in self.groups}
+
     def types(self) -> list[Type]:
-        return (
-            [family.type]
-            if (family := self.family)
-            else [TAG, *[type for each in self.groups for type in each.types()]]
-        )
+        if family := self.family:
+            return [family.type]
+        return [TAG, *[type for each in self.holders.values() for type in each.types()]]
+
+
+def storage_of(group: Kind) -> Hashable:
+    """Numbers of one dtype share an atom, so that arithmetic on `float | np.float64` need not look at the tag."""
+    return group.dtype if isinstance(group, Number) else group
 
 
 class _Unbound:

@@ -73,7 +73,7 @@ def parameters(*names: str) -> ast.arguments:
 
 class Names:
     def __init__(self, args: ast.arguments, body: Sequence[ast.stmt]) -> None:
-        self._body, self._nodes = body, list(own_nodes(body))
+        self._body, self._nodes = body, list[Any](own_nodes(body))
         self.params = [
             each.arg for each in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg) if each
         ]
@@ -96,15 +96,22 @@ class Names:
         keys = {node.value for node in self._nodes if isinstance(node, ast.keyword) and node.arg == "key"}
         found = {name for node in self._nodes for name in _set_from_within(node)}
         for closure in self._closures():
-            loops = [] if closure in keys else [loop for loop in self._loops if _holds(loop, closure)]
-            later = [node for node in self._nodes if _bound_by(node) and self._may_follow(node, closure, loops)]
-            found |= _inner_names(closure).free.intersection(name for node in later for name in _bound_by(node))
+            found |= self.assigned_after(closure, outlives_round=closure not in keys)
         return self.locals.intersection(found)
 
+    def assigned_after(self, closure: Any, outlives_round: bool = True) -> _Live:
+        """The variables that it captures, and that may then be assigned."""
+        loops = [loop for loop in self._loops if outlives_round and _holds(loop, closure)]
+        later = [node for node in self._nodes if _bound_by(node) and self._may_follow(node, closure, loops)]
+        return _inner_names(closure).free.intersection(name for node in later for name in _bound_by(node))
+
     def _closures(self) -> list[Any]:
-        """With the comprehensions that make some."""
+        """With the comprehensions that make some, and the generators that are assigned."""
         scopes = [node for node in self._nodes if isinstance(node, FunctionNode | Comprehension)]
-        return [node for node in scopes if isinstance(node, FunctionNode) or _inner_names(node)._closures()]
+        kept = {node.value for node in self._nodes if _keeps_generator(node)}
+        return [
+            node for node in scopes if isinstance(node, FunctionNode) or node in kept or _inner_names(node)._closures()
+        ]
 
     @cached_property
     def _loops(self) -> list[ast.AST]:
@@ -136,7 +143,7 @@ class Names:
         repeated = [
             loop for loop in self._loops if reads and _holds(loop, reads[0]) and not _starts_with(loop, reads[0])
         ]
-        is_own = all(read in self._nodes for read in reads)
+        is_own = name not in self.nonlocals and all(read in self._nodes for read in reads)
         return len(reads) <= 1 and is_own and all(assignment and _holds(loop, assignment) for loop in repeated)
 
     def _live_before(self, body: Sequence[ast.stmt], live: _Live, jumps: tuple[_Live, _Live]) -> _Live:
@@ -159,6 +166,8 @@ class Names:
                     inside = self._live_before(case.body, after, jumps) | read_in(case.guard)
                     live |= read_in(case.pattern) | inside - assigned_in(case.pattern)
                 return live | read_in(subject)
+            case ast.With(items, body):
+                return read_in(*items) | self._live_before(body, after, jumps) - assigned_in(*items)
             case ast.Break() | ast.Continue():
                 return jumps[isinstance(node, ast.Continue)]
             case ast.Return() | ast.Raise():
@@ -176,6 +185,11 @@ class Names:
             head |= inside
         self.live_at[loop] = head
         return head | read_in(items)
+
+
+def _keeps_generator(node: Any) -> bool:
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
+    return any(not isinstance(each, ast.Tuple) for each in targets) and isinstance(node.value, ast.GeneratorExp)
 
 
 def _set_from_within(node: ast.AST) -> set[str]:

@@ -17,8 +17,9 @@ from . import numbers
 from .calls import call, lifted, name_of, outside, plain
 from .instances import is_executable, is_foreign, is_generator
 from .kinds import BOOL, NONE, Array, Kind, Static, members_of
+from .lists import stored
 from .numbers import COMPARISONS, evaluated, is_number, is_python_number, negation
-from .records import Unfinished, as_made, as_tuple, field_of, is_record, set_field
+from .records import Unfinished, are_one, as_made, as_tuple, field_of, has_identity, identity_of, is_record, set_field
 from .scopes import NeedsConstantError, failure, here, refusal
 from .table import converts, entries, function_for, is_library, public_class
 from .values import Parts, Value, class_of, each, is_among, is_known, kind_of
@@ -292,7 +293,20 @@ def is_identical(a: Any, b: Any) -> Any:
         return is_among(a, lambda kind: kind == Static(b))
     if all(isinstance(kind, Static) and kind.sort is kind for kind in members_of(kind_of(b))):
         return each(lambda one: is_identical(a, one), b)
-    raise refusal("`is` can only compare with None, True, False, a class or a member of an enum", "compare with `==`")
+    return each(_are_one_object, stored(a), stored(b))
+
+
+def _are_one_object(a: Any, b: Any) -> Any:
+    if public_class(class_of(a)) is not public_class(class_of(b)):
+        return False
+    if all(isinstance(kind.sort, Static) for kind in map(kind_of, (a, b))):
+        return a is b
+    if class_of(a) is bool:
+        return binary(OPERATIONS[ast.Eq], a, b)
+    ours, theirs = [one.parts[0] if is_library(class_of(one)) else one for one in (a, b)]  # a table is its first list
+    if not all(has_identity(kind_of(one)) for one in (ours, theirs)):
+        raise refusal(f"`is` cannot tell whether two `{type_name(a)}`s are one", "compare with `==`")
+    return ours.kind.sort == theirs.kind.sort and are_one(identity_of(ours), identity_of(theirs))
 
 
 # Operators
@@ -404,6 +418,9 @@ def _without_method(operation: Operation, a: Any, b: Any) -> Any:
             else "unsupported operand type(s) for {0}: '{1}' and '{2}'"
         )
         raise failure(TypeError, form.format(operation.symbol, type_name(a), type_name(b)))
+    if has_identity(kind_of(a)) and class_of(a) is class_of(b):
+        same = is_identical(a, b)
+        return same if operation.ufunc is np.equal else negation(same)
     if class_of(a) is class_of(b) or is_array(a) or is_array(b):
         raise refusal(f"`{operation.symbol}` would compare these `{type_name(a)}`s by identity", "compare their fields")
     return operation.ufunc is np.not_equal

@@ -94,6 +94,11 @@ class Program:
             self._once[key] = make()
         return self._once[key]
 
+    def start_over(self) -> None:
+        """Kinds only widen, so all must be found out again once the samples have lost something."""
+        vars(self).update(vars(Program(self.samples, self.volatile, self.frame, self.tables)))
+        here().is_stale = True
+
     def slot(self, site: Hashable) -> Slot:
         return self.once((Slot, site), lambda: Slot(site))
 

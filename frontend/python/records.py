@@ -12,8 +12,8 @@ from pyrsistent import pvector
 from ...base.errors import CompileError
 from ...ir import expr
 from ...ir.types import UNIT
-from .instances import Layout, object_layout
-from .kinds import UNBOUND, Cell, Class, Record, Slot, Static, general, members_of
+from .instances import Layout, is_foreign, object_layout
+from .kinds import BOOL, COUNT, UNBOUND, Cell, Class, List, Number, Record, Slot, Static, Text, general, members_of
 from .lists import stored
 from .numbers import negation, require
 from .program import CHANGED, NUMBER, SMALL
@@ -178,6 +178,47 @@ def set_field(record: Value, name: str, value: Any) -> None:
 
 def bit_for(of: Class, name: str) -> expr.Expr:
     return scalar(1 << min(list(of.fields).index(name), 29), SMALL.dtype)
+
+
+def has_identity(kind: Any) -> bool:
+    """Whether `identity_of` takes it."""
+    if isinstance(kind, Record):
+        is_users = not is_foreign(kind.python_class) and not issubclass(kind.python_class, tuple)
+        return (is_users or kind.python_class is dict) and bool(kind.of.fields)
+    return isinstance(kind, List) and kind.python_class is list
+
+
+def identity_of(value: Value) -> expr.Expr:
+    """A reference to a small number that only this record or list has.
+
+    To ask for it counts as a write, so an argument goes back as itself, and may not be passed twice.
+    """
+    if isinstance(value.kind, List):
+        value.kind.place.note_write()
+        return value.atom
+    if not (of := value.kind.of).written:
+        of.note_write(min(reversed(of.fields), key=steady_fields(of).__contains__))
+    if CHANGED not in (fields := opened(value)):  # this round is stale
+        raise UnreachableError
+    return fields[CHANGED].atom
+
+
+def steady_fields(of: Class) -> list[str]:
+    """Those that hold numbers or strings and are never assigned, so that the hash of an identity may be theirs."""
+    return [
+        name
+        for name, slot in of.fields.items()
+        if name not in of.written and all(isinstance(each, Number | Text) for each in members_of(slot.kind))
+    ]
+
+
+def are_one(a: expr.Expr, b: expr.Expr) -> Value:
+    """Of two identities. Relay cannot compare references, but a write to one shows in the other if they are one."""
+    ours, theirs = [emit(expr.RefRead, each, type=COUNT) for each in (a, b)]
+    emit(expr.RefWrite, a, apply("bitwise_not", ours), type=UNIT)
+    has_shown = apply("not_equal", emit(expr.RefRead, b, type=COUNT), theirs)
+    emit(expr.RefWrite, a, ours, type=UNIT)
+    return Value(BOOL, (has_shown,))
 
 
 def new_dict(items: Mapping[str, Any]) -> Value:

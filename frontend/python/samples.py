@@ -9,7 +9,7 @@ import types
 import typing
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -25,7 +25,7 @@ COLLECTIONS = (list, tuple, dict, set)
 
 
 class Sample:
-    """Of one parameter, field or element. A leaf is a class of numbers, `str`, a dtype and rank, a `Static` or a layout."""
+    """Of a parameter, field or element. A leaf is a number's class, `str`, a dtype and rank, a `Static` or a layout."""
 
     def __init__(self, depth: int = 0) -> None:
         self.depth = depth
@@ -44,12 +44,24 @@ class Sample:
     def items(self, length: int) -> list[Sample]:
         return self.tuples.get(length) or self.tuples.setdefault(length, [self._inner() for _ in range(length)])
 
+    def absorb(self, other: Sample) -> None:
+        """The parts that only `other` has are shared, since it may hold itself."""
+
+        def merge(pair: tuple[Sample, Sample]) -> list[tuple[Sample, Sample]]:
+            ours, theirs = pair
+            ours.leaves |= theirs.leaves
+            ours.tuples, ours.elements = theirs.tuples | ours.tuples, theirs.elements | ours.elements
+            return _inner_pairs(ours, theirs)
+
+        list(reached([(self, other)], merge))
+
 
 class Samples:
     def __init__(self) -> None:
         self.roots: dict[Hashable, Sample] = {}
         self.fields: dict[Layout, list[Sample]] = {}
         self.functions: dict[Layout, Any] = {}  # one closure of each layout, for its code and its globals
+        self.tables: set[Layout] = set()  # of the dicts that get or lose keys, and so are no records
 
     def _all(self) -> list[Sample]:
         def inner(sample: Sample) -> list[Sample]:
@@ -68,7 +80,25 @@ class Samples:
             new.tuples = {length: [twins[each] for each in items] for length, items in old.tuples.items()}
         made.roots, made.functions = {root: twins[each] for root, each in self.roots.items()}, dict(self.functions)
         made.fields = {layout: [twins[each] for each in own] for layout, own in self.fields.items()}
+        made.tables = set(self.tables)
         return made
+
+    def take_as_tables(self, layout: Layout) -> None:
+        """The dicts of these keys, and all others that stand where they do."""
+        table = Sample()
+        keys, values = table.element(dict).items(2)
+        keys.leaves[str] = None
+        holders = [sample for sample in self._all() if layout in sample.leaves]
+        layouts = dict.fromkeys([layout, *[leaf for each in holders for leaf in each.leaves if _is_dict(leaf)]])
+        self.tables.update(layouts)
+        for field in [field for each in layouts for field in self.fields.pop(each)]:
+            values.absorb(field)
+        self.roots[Sample] = table  # so that the dicts among its own values are found
+        while found := [sample for sample in self._all() if not self.tables.isdisjoint(sample.leaves)]:
+            for sample in found:
+                sample.leaves = {leaf: None for leaf in sample.leaves if leaf not in self.tables}
+                sample.absorb(table)
+        del self.roots[Sample]
 
     def observe(self, root: Hashable, value: Any, name: str) -> None:
         """`name` is for an error."""
@@ -84,7 +114,7 @@ class Samples:
         if (leaf := _leaf(value)) is not None:
             sample.leaves[leaf] = None
             return ()
-        if layout := layout_of(value):
+        if (layout := layout_of(value)) and layout not in self.tables:
             sample.leaves[layout] = None
             self.functions.update({layout: value} if layout.function else {})
             return zip(self._fields_of(layout), fields_of(value, layout), strict=True)
@@ -144,6 +174,10 @@ def _leaf(value: Any) -> Hashable | None:
     if kind is str or is_number_class(kind):
         return kind
     return Static(value) if is_opaque(value) else None
+
+
+def _is_dict(leaf: Hashable) -> TypeGuard[Layout]:
+    return isinstance(leaf, Layout) and leaf.python_class is dict
 
 
 def _described(value: Any) -> str:

@@ -18,6 +18,7 @@ from weakref import WeakValueDictionary
 
 from ...base.errors import CompileError, Source, Span
 from .names import FunctionNode, Names
+from .rewriting import plain_body, yields
 
 # These differ with how the code around a function was compiled, as a notebook does it statement by statement.
 _INCIDENTAL = {"PUSH_NULL", "EXTENDED_ARG", "NOP", "PRECALL", "CACHE"}
@@ -93,10 +94,11 @@ class Definition:
 
     def __init__(self, node: FunctionNode, file: File) -> None:
         self.node, self.file, self.name = node, file, getattr(node, "name", "lambda")
-        self.body = (
-            node.body if isinstance(node, ast.FunctionDef) else [ast.copy_location(ast.Return(node.body), node.body)]
-        )
         self._inner: dict[ast.AST, Definition] = {}
+
+    @cached_property
+    def body(self) -> list[ast.stmt]:
+        return plain_body(self.node)
 
     @cached_property
     def names(self) -> Names:
@@ -136,8 +138,8 @@ _definition = lru_cache(maxsize=4096)(Definition)
 def definition_of(function: FunctionType, span: Span | None) -> Definition:
     """`span` is where it is needed."""
     code, name = function.__code__, function.__qualname__
-    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        raise CompileError(f"`{name}` is a generator or a coroutine", span, "append to a list, and return that")
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise CompileError(f"`{name}` is a coroutine", span, "define it without `async`")
     if not (text := _text_around(function)):
         advice = "define it in a file or in a notebook's cell"
         raise CompileError(f"the source of `{name}` cannot be found, and compiling needs it", span, advice)
@@ -182,10 +184,19 @@ def function_around(span: Span) -> str | None:
     """The name of the innermost one, if the span is of Python that this reader has read."""
     if (file := _files.get(span.source)) is None:
         return None
+    return "<module>" if (node := _node_around(span, file)) is None else getattr(node, "name", "<lambda>")
+
+
+def is_in_generator(span: Span) -> bool:
+    node = (file := _files.get(span.source)) and _node_around(span, file)
+    return isinstance(node, ast.FunctionDef) and yields(*node.body)
+
+
+def _node_around(span: Span, file: File) -> FunctionNode | None:
     nodes = [
         node
         for each in file.functions.values()
         for node in each
         if (own := file.span(node)).start <= span.start < own.end
     ]
-    return getattr(max(nodes, key=lambda node: file.span(node).start), "name", "<lambda>") if nodes else "<module>"
+    return max(nodes, key=lambda node: file.span(node).start, default=None)

@@ -13,8 +13,8 @@ import numpy as np
 
 from . import lists, operations
 from .calls import call
-from .expressions import Expressions
-from .iteration import has_item, is_view_of_record, item_at, iterable, known_items, unpacked
+from .expressions import Expressions, changing_keys
+from .iteration import has_item, is_view_of_record, item_at, iterable, known_items, lasting, unpacked
 from .kinds import UNBOUND, Static, members_of
 from .names import Loop, assigned_in, jumps_out
 from .numbers import plus
@@ -37,9 +37,16 @@ class Frame(Expressions):
         """Where it returns, and what."""
         paths: list[Path] = []
         with entering(here().scope):
+            self._loosen_keywords()
             self.start()
             paths = self.block(self.definition.body)
         return [End(path.scope, {"": path.result}) for path in paths]
+
+    def _loosen_keywords(self) -> None:
+        """`**keywords` come as a record, which cannot get or lose keys."""
+        if (param := self.definition.node.args.kwarg) and tuple(self.env[param.arg].kind.of.fields) in changing_keys():
+            with within(param):
+                self.env[param.arg] = call(dict, self.env[param.arg])
 
     def result(self) -> Any:
         """For a function that is read in the place of its call. What all its paths share stays in reach."""
@@ -133,6 +140,21 @@ class Frame(Expressions):
             value = call(decorator, value)
         self.assign(node.name, value)
 
+    def _with(self, node: ast.With) -> list[Path]:
+        for item in node.items:
+            if not (isinstance(manager := item.context_expr, ast.Call) and self.visit(manager.func) is np.errstate):
+                advice = "put it around the call of the compiled function"
+                raise refusal("`with` is only supported for `np.errstate`", advice)
+            self._require_quiet(manager)
+            if item.optional_vars:
+                self._store(item.optional_vars, None, node)
+        return self.block(node.body)
+
+    def _require_quiet(self, errstate: ast.Call) -> None:
+        """Compiled code warns of nothing, so such a state changes nothing."""
+        if errstate.args or any(self.visit(each.value) not in ("ignore", "warn") for each in errstate.keywords):
+            raise refusal('`np.errstate` can only be given "ignore" or "warn"', "test the result with `np.isfinite`")
+
     # Assignments
 
     def _assign(self, node: ast.Assign | ast.AnnAssign) -> None:
@@ -142,6 +164,7 @@ class Frame(Expressions):
         is_taken_apart = len(targets) == 1 and isinstance(targets[0], ast.Tuple | ast.List)
         is_comprehension = isinstance(node.value, ast.GeneratorExp | ast.ListComp)
         value = (self.value if not is_taken_apart else self._items if is_comprehension else self.visit)(node.value)
+        value = lasting(value) if len(targets) > 1 else value
         for target in targets:
             self._store(target, value, node)
 
@@ -256,7 +279,7 @@ class Frame(Expressions):
         return self._loop(node, assigned_in(node.test, *node.body), read_round, lambda env: env)
 
     def _for(self, node: ast.For) -> list[Path]:
-        (source, sift), counter = self._source_of(node.iter), f"#at{id(node)}"
+        (source, sift), counter = self._source_of(node.iter), _counter_of(node)
         items = iterable(source)
 
         def present() -> Any:
@@ -317,7 +340,7 @@ class Frame(Expressions):
         read_round: Callable[[], list[Path]],
         advanced: Callable[[Environment], Environment],
     ) -> list[Path]:
-        counter = {f"#at{id(node)}"} if isinstance(node, ast.For) else set()
+        counter = {_counter_of(node)} if isinstance(node, ast.For) else set()
         head, after, outer = self.names.live_at[node], self.names.live_after[node], self._jumps
         live = {Exit.NEXT: head | counter, Exit.BREAK: after, Exit.END: head if node.orelse else after}
 
@@ -347,12 +370,17 @@ class Frame(Expressions):
         return []
 
 
+def _counter_of(loop: ast.For) -> str:
+    """The loops of a comprehension share their place, but not that of their targets."""
+    return f"#at{loop.target.lineno}_{loop.target.col_offset}"
+
+
 def _if_kept(test: Any, item: Any) -> Any:
     return either(operations.truth(call(test, item)), lambda: item, lambda: UNBOUND)
 
 
 def _set_attribute(whole: Any, name: str, value: Any) -> None:
-    value = lists.stored(value)
+    value = lasting(lists.stored(value))
     each(lambda one: set_attribute(one, name, value), whole)
 
 

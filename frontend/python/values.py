@@ -200,8 +200,9 @@ def _as_member(value: Any, own: Kind, union: Union) -> list[Expr]:
     if not found:
         raise _misfit()
     atoms: list[Expr] = [scalar(found[0], kinds.TAG.dtype)]
-    for at, group in enumerate(union.groups):
-        atoms += atoms_of(value, group) if at == found[0] else map(placeholder, group.types())
+    group = union.groups[found[0]]
+    for storage, holder in union.holders.items():
+        atoms += atoms_of(value, group) if storage == kinds.storage_of(group) else map(placeholder, holder.types())
     return atoms
 
 
@@ -291,7 +292,8 @@ def record_cases(record: Value) -> list[tuple[Scope, Any]]:
 
 def _groups_of(union: Value) -> list[Any]:
     atoms = iter(union.atoms[1:])
-    return [value_in(group, atoms) for group in union.kind.groups]
+    held = {storage: list(islice(atoms, len(holder.types()))) for storage, holder in union.kind.holders.items()}
+    return [value_in(group, iter(held[kinds.storage_of(group)])) for group in union.kind.groups]
 
 
 def _has_tag(union: Value, tag: int) -> Value:

@@ -9,7 +9,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from .calls import Closure, lifted, outside, require_lasting, watch
+from .calls import Closure, lifted, outside, watch
+from .iteration import holds_iterator, lasting
 from .kinds import UNBOUND, Cell, Class, Kind, members_of
 from .lists import stored
 from .names import FunctionNode
@@ -87,8 +88,8 @@ class Variables:
 
     def assign(self, name: str, value: Any, statement: ast.AST | None = None) -> None:
         value = stored(value)
-        if not self.is_library:
-            require_lasting(value, self.definition, name, statement)
+        if not self.is_library and holds_iterator(kind_of(value)) and not self.names.is_read_once(name, statement):
+            value = lasting(value)
         held: Any = self.env.get(name)
         if isinstance(kind_of(held), Cell) and (name in self.names.cells or name in self.names.nonlocals):
             write_cell(held, value)

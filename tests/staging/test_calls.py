@@ -348,3 +348,14 @@ def test_a_lowered_module_gives_the_changes_beside_its_result(executor):
 
     result, changes = batonvm.create_executor(batonvm.jit(bump).lower(x := np.zeros(2)), executor)["main"](x)
     assert (result, [change.fields[0].tolist() for change in changes], x[0]) == (5, [[1, 0]], 0)
+
+
+def test_the_text_of_a_program_is_the_same_each_time():
+    source = "def total(xs):\n    return [x * y for x in xs for y in xs]\n"
+    texts = []
+    for name in ("<first>", "<other>"):
+        linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+        exec(compile(source, name, "exec"), names := {})
+        texts.append(str(batonvm.jit(names["total"]).lower([1, 2])))
+    assert "%at2_" in texts[0]
+    assert texts[0] == texts[1]

@@ -5,6 +5,7 @@ import heapq
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
+import batonvm
 from cases import same, same_everywhere
 
 PRICES = {"a": 1, "b": 2.5}
@@ -167,3 +168,49 @@ def test_a_deque_cannot_grow_within_its_loop(n):
 @same([1, 1, 2])
 def test_collections_are_returned_as_their_classes(xs):
     return Counter(xs), deque(xs), set(xs)
+
+
+@same_everywhere(({"a": 1.0}, "b"), ({"a": 1.0}, "a"), ({"x": 2, "y": 0.5}, "z"), ({}, "a"))
+def test_a_dict_that_is_passed_in_gets_keys(d, key):
+    d[key] = d.get(key, 0) + PRICES["b"]
+    return d
+
+
+@same(([{"a": 1, "b": 2}, {"b": 3}], "b"), ([{"c": 1}], "b"))
+def test_dicts_that_are_passed_in_lose_keys(rows, key):
+    return [row.pop(key) for row in rows]
+
+
+@same(({"a": {"a": {"a": {}}, "b": {}}}, "abc"), ({"b": {"a": {}}}, "ba"))
+def test_a_trie_that_is_passed_in_grows(trie, word):
+    node = trie
+    for letter in word:
+        node = node.setdefault(letter, {})
+    return len(trie), len(node)
+
+
+def scaled(x, **options):
+    return x * options.pop("by", 2), list(options)
+
+
+@same(3)
+def test_keywords_lose_keys(x):
+    return scaled(x, by=5, other=1), scaled(x)
+
+
+def test_a_global_dict_gets_keys():
+    memo = {"a": 1}
+
+    def length(word):
+        if word not in memo:
+            memo[word] = len(word)
+        return memo[word]
+
+    compiled = batonvm.jit(length)
+    assert [compiled(word) for word in ("abc", "a", "ab")] == [3, 1, 2]
+    assert memo == {"a": 1, "abc": 3, "ab": 2}
+
+
+@same(([{"a": 1}, {"b": 2.5, "a": 0}], "b"))
+def test_methods_of_dicts_with_different_keys(rows, key):
+    return [row.get(key) for row in rows], [row.get("a", key) for row in rows]

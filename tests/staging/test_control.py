@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from cases import same, same_everywhere
 
 
@@ -208,3 +209,12 @@ def test_early_return_from_nested_loops(n):
                 if i * j > 7:
                     return i, j
         n += 1
+
+
+@same_everywhere(np.array([0.5, 2.0]), np.zeros(0))
+def test_numbers_of_one_dtype_keep_their_classes(xs):
+    total, count, seen = 0.0, 0, [1, 1.5, None, True]
+    for at, x in enumerate(xs):
+        total, count = total + x, count + np.int64(at)
+        seen += [total, count, x > 1]
+    return total, count, seen

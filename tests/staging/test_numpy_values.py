@@ -1,5 +1,6 @@
 """What NumPy's functions give. Each test has several expressions, since a compilation costs more than they do."""
 
+import batonvm
 import numpy as np
 import pytest
 from plain import agrees, refusal
@@ -163,3 +164,36 @@ def test_a_refusal_says_what_to_write(function, words):
     error = refusal(function, MATRIX)
     assert words in error.message
     assert error.help
+
+
+def test_the_logarithm_of_a_determinant():
+    def both(a):
+        sign, logarithm = np.linalg.slogdet(a)
+        return sign, logarithm, np.linalg.slogdet(-a).sign, np.linalg.slogdet(a)
+
+    others = [SQUARE[::-1], np.zeros((2, 2)), np.eye(3, dtype=int), np.eye(2, dtype="float32"), MATRIX]
+    agrees(both, *[(a,) for a in (SQUARE, *others)], executor="debug")
+
+
+def test_a_state_of_errors_that_raises_nothing():
+    def logarithms(xs):
+        total = 0.0
+        for x in xs:
+            with np.errstate(divide="ignore"), np.errstate(invalid="warn") as state:
+                if np.isnan(logarithm := np.log(x)):
+                    continue
+            total += logarithm
+        return total, state
+
+    agrees(logarithms, (np.array([2.0, -1.0]),), (np.array([0.0]),), executor="debug")
+
+
+def test_an_array_of_lists_that_may_nest_without_end():
+    def nested(xs, depth):
+        for _ in range(depth):
+            xs = [xs]
+        return np.array(xs)
+
+    compiled = agrees(nested, ([1, 2], 0), executor="debug")
+    with pytest.raises(batonvm.CompileError, match="rank of an array"):
+        compiled([1, 2], 2)

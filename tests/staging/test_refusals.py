@@ -1,9 +1,11 @@
 """What cannot be compiled is refused at the user's line, with what to write instead."""
 
 import functools
+import itertools
 import os
 from collections import defaultdict
 
+import numpy as np
 from cases import refused
 
 total = 0
@@ -29,6 +31,10 @@ def counting(n):
     yield n
 
 
+def echo(n):
+    return (yield n)  # here
+
+
 @refused("`try`", 1)
 def test_try(n):
     try:  # here
@@ -43,21 +49,33 @@ def test_assigning_a_global(n):
     total = n
 
 
-@refused("generator", 1)
-def test_a_generator_function(n):
-    return list(counting(n))  # here
+@refused("has a value", 1)
+def test_a_generator_that_is_sent_values(n):
+    return list(echo(n))
 
 
-@refused("generator", 1)
-def test_a_generator_that_is_kept(n):
-    squares = (i * i for i in range(n))  # here
-    return sum(squares), sum(squares)
+@refused("from a generator", 1)
+def test_a_generator_whose_items_would_be_taken_early(n):
+    return list(itertools.accumulate(counting(n)))  # here
 
 
-@refused("only once", [1])
-def test_an_iterator_that_is_used_twice(xs):
-    pairs = enumerate(xs)  # here
-    return list(pairs), list(pairs)
+@refused("reads `n`", 1)
+def test_a_generator_whose_variable_changes(n):
+    both = [(i * n for i in range(3))]  # here
+    n += 1
+    return list(both[0])
+
+
+@refused("errstate", 1.0)
+def test_errors_of_floats_as_exceptions(x):
+    with np.errstate(divide="raise"):  # here
+        return np.log(x)
+
+
+@refused("`with`", "name")
+def test_another_context(name):
+    with open(name):  # here
+        return 1
 
 
 @refused("only once", [1])
@@ -76,14 +94,14 @@ def test_effects_in_the_order_of_a_set(s):
     return any(print(x) for x in s)  # here
 
 
-@refused("`is`", [1], [1])
-def test_the_identity_of_lists(a, b):
+@refused("`is`", np.ones(1), np.ones(1))
+def test_the_identity_of_arrays(a, b):
     return a is b  # here
 
 
-@refused("identity", 1)
-def test_equality_by_identity(n):
-    return Plain(n) == Plain(n)  # here
+@refused("are one `Plain`", *[Plain(1)] * 2)
+def test_the_identity_of_an_object_that_is_passed_twice(a, b):
+    return a is b  # here
 
 
 @refused("address", 1)
@@ -123,5 +141,5 @@ def test_a_name_that_leaves_its_comprehension(xs):
 
 
 @refused("cannot be returned", 1)
-def test_returning_a_defaultdict(n):  # here
-    return defaultdict(int, {n: 1})
+def test_returning_a_defaultdict_of_a_closure(n):  # here
+    return defaultdict(lambda: n, {n: 1})

@@ -213,7 +213,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Parts:
 
 @converts(reversed)
 def _reversed(sequence: Any, /) -> Parts:
-    if hasattr(class_of(sequence), "__next__"):
+    if hasattr(public_class(class_of(sequence)), "__next__"):
         raise failure(TypeError, f"'{type_name(sequence)}' object is not reversible")
     items = _lasting(sequence)
     is_range = isinstance(items, Parts) and items.python_class is Counting

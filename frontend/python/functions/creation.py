@@ -16,6 +16,7 @@ from ..iteration import iterable, known_items
 from ..kinds import List, Number, members_of
 from ..numbers import as_index, at_most, cast, evaluated, is_number, require
 from ..operations import is_array, truth, type_name
+from ..program import holds_list, kinds_within
 from ..records import new_record
 from ..scopes import UnreachableError, apply, here, refusal, scalar
 from ..table import converts, function_for, is_library
@@ -178,6 +179,13 @@ def _can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 @converts()
 def holds_sequences(items: Any) -> bool:
     return any(not isinstance(kind, Number) for kind in members_of(items.kind.place.element.kind))
+
+
+@converts()
+def may_nest_without_end(item: Any) -> bool:
+    """Whether it is, or holds, a list whose kind holds itself."""
+    kinds = kinds_within([kind_of(item)], opens_records=False)
+    return any(isinstance(kind, List) and holds_list(kind.place.element.kind, kind.place.root) for kind in kinds)
 
 
 @converts(np.random.default_rng)

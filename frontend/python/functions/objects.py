@@ -14,10 +14,20 @@ from ..instances import Layout, is_foreign
 from ..lists import stored
 from ..numbers import evaluated
 from ..operations import attribute, is_generated, member_of, set_attribute, type_name
-from ..records import Unfinished, all_fields, field_of, is_record, new_record, set_field
+from ..records import (
+    Unfinished,
+    all_fields,
+    field_of,
+    has_identity,
+    identity_of,
+    is_record,
+    new_record,
+    set_field,
+    steady_fields,
+)
 from ..scopes import NeedsConstantError, failure, here, refusal, within
 from ..table import converts, function_for
-from ..values import Parts, Value, class_of, each, either, is_among, is_known, narrowed
+from ..values import Parts, Value, class_of, each, either, is_among, is_known, kind_of, narrowed
 
 
 @converts((object, "construct"))
@@ -156,6 +166,9 @@ def hashed_fields(record: Any) -> tuple[Any, ...]:
     kind = class_of(record)
     if kind.__hash__ is None:
         raise failure(TypeError, f"unhashable type: '{type_name(record)}'")
+    if kind.__hash__ is object.__hash__ and has_identity(kind_of(record)):
+        identity_of(record)
+        return tuple([field_of(record, name) for name in steady_fields(record.kind.of)])
     if not (is_record(record) and is_generated(kind.__hash__)):
         raise refusal(
             f"a `{type_name(record)}` cannot be a key", "use a number, a string, a tuple or a frozen dataclass"

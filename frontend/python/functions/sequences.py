@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from ....base.errors import CompileError
 from .. import lists, numbers
-from ..calls import call
+from ..calls import active, call
 from ..expressions import changing_keys, dict_of
 from ..iteration import ITEMS, KEYS, VALUES, item_at, iterable, known_items
 from ..kinds import List
 from ..numbers import as_index, evaluated, position_in
 from ..operations import OPERATIONS, binary, truth
 from ..records import all_fields, as_tuple, field_of, is_record, set_field
-from ..scopes import failure, here, within
+from ..scopes import FinalError, failure, here, within
 from ..table import converts, function_for
 from ..values import Display, Parts, Value, class_of, each, either, is_known, kind_of
 
@@ -174,13 +174,30 @@ def _merged(record: Value, other: Any) -> Any:
     return call(function_for(dict, "table"), _items(record), Parts(ITEMS, (other,)))
 
 
-@converts(*[(dict, name) for name in ("__delitem__", "pop", "popitem", "clear")], takes_unions=True)
+def _dict_method(*names: str) -> Callable[[Callable[..., Any]], Any]:
+    """It is given one record, while its other arguments may be unions."""
+
+    def declare(method: Callable[..., Any]) -> Any:
+        @wraps(method)
+        def for_each(record: Value, *args: Any) -> Any:
+            return each(lambda one: method(one, *args), record)
+
+        return converts(*[(dict, name) for name in names], takes_unions=True)(for_each)
+
+    return declare
+
+
+@_dict_method("__delitem__", "pop", "popitem", "clear")
 def _change_keys(record: Value, *_: Any) -> Any:
-    """The next round makes such dicts as tables. A record that is still there then was given to the function."""
+    """The next round makes such dicts as tables. What still takes them as records is then never run."""
+    if (layout := record.kind.of.origin) in (program := here().program).samples.fields:
+        program.samples.take_as_tables(layout)
+        program.start_over()
+        active()[0].needs.clear()
+        raise FinalError("this dict must be taken as a table", here().span)  # which ends a round that is stale
     here().is_stale |= _keys(record) not in changing_keys()
     changing_keys().add(_keys(record))
-    message = "a dict that is passed in with strings as its keys cannot get or lose keys: work on `dict(...)` of it"
-    raise failure(CompileError, message)
+    raise failure(CompileError, "this dict cannot get or lose keys: work on `dict(...)` of it")
 
 
 def _by_key(names: Sequence[str], key: Any, found: Callable[[str], Any], missing: Callable[[], Any]) -> Any:
@@ -200,7 +217,7 @@ def _field(record: Value, key: Any) -> Any:
     return _by_key(_keys(record), key, partial(field_of, record), missing)
 
 
-@converts((dict, "get"), takes_unions=True)
+@_dict_method("get")
 def _field_or(record: Value, key: Any, default: Any = None, /) -> Any:
     return _by_key(_keys(record), key, partial(field_of, record), lambda: default)
 
@@ -210,12 +227,12 @@ def _has_field(record: Value, key: Any) -> Any:
     return _by_key(_keys(record), key, lambda _: True, bool)
 
 
-@converts((dict, "__setitem__"), takes_unions=True)
+@_dict_method("__setitem__")
 def _set_field(record: Value, key: Any, value: Any) -> None:
     value = lists.stored(value)
     _by_key(_keys(record), key, lambda name: set_field(record, name, value), partial(_change_keys, record))
 
 
-@converts((dict, "setdefault"), takes_unions=True)
+@_dict_method("setdefault")
 def _field_or_new(record: Value, key: Any, default: Any = None, /) -> Any:
     return _by_key(_keys(record), key, partial(field_of, record), partial(_change_keys, record))

@@ -17,7 +17,7 @@ from ....ir.dtypes import INDEX
 from ....ir.expr import Expr
 from ....ops.python.texts import CHARACTER, TEXT_METHODS
 from ..calls import call
-from ..kinds import BOOL, FLOAT, INT, TEXT
+from ..kinds import BOOL, FLOAT, INT, TEXT, Record
 from ..numbers import (
     as_index,
     at_most,
@@ -31,10 +31,11 @@ from ..numbers import (
     require,
 )
 from ..operations import OPERATIONS, is_array, method_of, truth, type_name
+from ..program import kinds_within
 from ..records import as_tuple
 from ..scopes import NeedsConstantError, UnreachableError, apply, failure, here, refusal, require_atom, scalar, type_of
 from ..table import converts, function_for
-from ..values import Parts, Value, atoms_of, class_of, each, is_known, tensor_in
+from ..values import Parts, Value, atoms_of, class_of, each, is_known, kind_of, tensor_in
 from .sequences import stretch
 
 _PERCENT = re.compile(r"%(-?)([+ ]?0?\d*(?:\.\d+)?)([a-zA-Z%])")
@@ -164,6 +165,13 @@ def _repr(value: Any, /) -> Any:
     return call(method)
 
 
+def _text_in_error(value: Any) -> Any:
+    """Its `repr`, unless that may hold an address, for which a program that seldom raises should not be refused."""
+    classes = [kind.python_class for kind in kinds_within([kind_of(value)]) if isinstance(kind, Record)]
+    hidden = next((each for each in classes if each.__repr__ is object.__repr__), None)
+    return f"(<{hidden.__name__} object>)" if hidden else call(repr, value)
+
+
 @converts((str, "format"), takes_unions=True)
 def _format_fields(template: Any, /, *args: Any, **named: Any) -> Any:
     if not isinstance(template, str):
@@ -226,7 +234,7 @@ def _raise(error: Any) -> None:
 
     def raised(*args: Any) -> None:
         name, is_message = here().program.error_name(error.python_class), len(args) == 1 and _is_text(args[0])
-        message = call(concatenated, name, ": " * is_message, args[0] if is_message else call(repr, args))
+        message = call(concatenated, name, ": " * is_message, args[0] if is_message else _text_in_error(args))
         if isinstance(message, str):
             require_atom(scalar(False, "bool"), message)
         else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....base.errors import CompileError
 from ..functions.builtin import index, is_constant, refuse
-from ..functions.creation import holds_sequences, vector_of
+from ..functions.creation import holds_sequences, may_nest_without_end, vector_of
 from ..functions.indexing import positions_in
 from ..functions.sequences import mapped
 from ..functions.shapes import part_of, picked_along, stretched, with_size
@@ -30,7 +30,14 @@ def _of_list(items: Any, dtype: Any) -> Any:
         return vector if dtype is not None or vector.dtype == np.float64 or items else np.zeros(0)
     if not items:
         return _of_no_items(items, dtype)
-    return _stacked([np.asarray(item, dtype) for item in items], 0, dtype)
+    return _stacked([np.asarray(_of_bounded_depth(item), dtype) for item in items], 0, dtype)
+
+
+@implements()
+def _of_bounded_depth(item: Any) -> Any:
+    if may_nest_without_end(item):
+        raise CompileError("the rank of an array of these lists is not known before the run: use `np.stack` on arrays")
+    return item
 
 
 def _of_no_items(items: Any, dtype: Any) -> Any:

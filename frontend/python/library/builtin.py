@@ -8,13 +8,14 @@ import itertools
 import math
 import operator
 from functools import partial
+from types import GeneratorType
 from typing import Any
 
 from ....base.errors import CompileError
 from ..functions.builtin import made_of, refuse
 from ..functions.objects import members_by_name
 from ..functions.sequences import add, is_fixed, mapped, plain_tuple
-from ..iteration import has_item, item_at, iterable
+from ..iteration import draws_on_stream, has_item, item_at, iterable
 from ..table import ABSENT, implements
 from .tables import in_any_order
 
@@ -86,6 +87,20 @@ def _kept(test: Any, items: Any) -> Any:
     return [item for item in items if test(item)]
 
 
+@implements((filter, "sifted"), takes_unions=True)
+def _sifted(test: Any, items: Any) -> Any:
+    for item in items:
+        if test(item):
+            yield item
+
+
+def _in_advance(items: Any) -> Any:
+    """For a function that takes all its items at once, where Python's takes each in its turn."""
+    if draws_on_stream(items):
+        refuse("this cannot take its items from a generator", "pass `list(...)` of it, or write a generator for this")
+    return items
+
+
 @implements((zip, "columns"))
 def _columns(rows: Any) -> Any:
     """`zip(*rows)`"""
@@ -114,19 +129,19 @@ def _reduce(function: Any, sequence: Any, initial: Any = ABSENT, /) -> Any:
 
 @implements(itertools.pairwise)
 def _pairwise(items: Any, /) -> Any:
-    listed = list(items)
+    listed = list(_in_advance(items))
     return zip(listed, listed[1:])  # noqa: B905, RUF007
 
 
 @implements(itertools.chain, takes_unions=True)
 def _chain(*parts: Any) -> Any:
-    return _once([item for part in parts for item in part])
+    return _flattened(parts)
 
 
 @implements(itertools.accumulate, takes_unions=True)
 def _accumulate(items: Any, /, func: Any = operator.add, *, initial: Any = None) -> Any:
     totals = [] if initial is None else [initial]
-    for item in items:
+    for item in _in_advance(items):
         totals.append(func(totals[-1], item) if totals else item)
     return _once(totals)
 
@@ -156,9 +171,9 @@ def _iterator(items: Any, /) -> Any:
 
 @implements(next, takes_unions=True)
 def _next(iterator: Any, default: Any = ABSENT, /) -> Any:
-    """It is at its start, since a program may use it only once."""
-    if not isinstance(iterator, (map, filter, zip, enumerate, reversed)):
-        refuse("`next` needs a generator, or an iterator that is used only here", "use a `for` loop, or an index")
+    """One that is no stream is at its start, since a program may use it only once."""
+    if not isinstance(iterator, (GeneratorType, map, filter, zip, enumerate, reversed)):
+        refuse("`next` needs a generator or an iterator of Python's own", "use a `for` loop, or an index")
     for item in iterator:
         return item
     if default is ABSENT:
@@ -168,7 +183,7 @@ def _next(iterator: Any, default: Any = ABSENT, /) -> Any:
 
 @implements(itertools.chain.from_iterable)
 def _flattened(parts: Any, /) -> Any:
-    return _once([item for part in parts for item in part])
+    return _once([item for part in _in_advance(parts) for item in _in_advance(part)])
 
 
 @implements(itertools.repeat, takes_unions=True)
@@ -183,19 +198,20 @@ def _first(item: Any, _: int) -> Any:
 @implements(itertools.islice)
 def _part(items: Any, first: Any, /, *others: Any) -> Any:
     bounds = slice(first, *others)
-    start, step, kept = bounds.start or 0, 1 if bounds.step is None else bounds.step, []
+    start, step = bounds.start or 0, 1 if bounds.step is None else bounds.step
     if start < 0 or step < 1 or (bounds.stop or 0) < 0:
         raise ValueError("the bounds of islice() must not be negative, and its step must be positive")
     end = 1 << 62 if bounds.stop is None else max(start, bounds.stop)
-    for at, item in zip(range(end), items):  # noqa: B905
-        if at >= start and (at - start) % step == 0:
-            kept.append(item)
-    return _once(kept)
+    return map(operator.itemgetter(1), filter(partial(_is_picked, start, step), zip(range(end), items)))  # noqa: B905
+
+
+def _is_picked(start: int, step: int, numbered: Any) -> bool:
+    return numbered[0] >= start and (numbered[0] - start) % step == 0
 
 
 @implements(itertools.zip_longest, takes_unions=True)
 def _zip_longest(*parts: Any, fillvalue: Any = None) -> Any:
-    columns, filler = plain_tuple(mapped(list, parts)), fillvalue
+    columns, filler = plain_tuple(mapped(list, mapped(_in_advance, parts))), fillvalue
     longest = max([len(column) for column in columns], default=0)
     return _once([tuple(each[at] if at < len(each) else filler for each in columns) for at in range(longest)])
 

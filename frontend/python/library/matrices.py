@@ -9,6 +9,7 @@ import numpy as np
 from ....base.errors import CompileError
 from ..functions.arrays import into
 from ..functions.builtin import index, is_constant, refuse
+from ..functions.objects import construct
 from ..table import implements, outlined
 
 
@@ -123,17 +124,9 @@ def _solve(a: Any, b: Any) -> Any:
 @outlined
 def _eliminated(rows: Any) -> Any:
     """Gauss's method with the largest pivots, on a matrix beside its right-hand sides."""
-    size, width = rows.shape
-    for at in range(size):
-        pivot = at
-        for row in range(at + 1, size):
-            pivot = row if abs(rows[row, at]) > abs(rows[pivot, at]) else pivot
-        if rows[pivot, at] == 0:
-            raise np.linalg.LinAlgError("Singular matrix")
-        for column in range(at, width):
-            rows[at, column], rows[pivot, column] = rows[pivot, column], rows[at, column]
-        for row in range(at + 1, size):
-            _subtract_row(rows, row, at, rows[row, at] / rows[at, at], at)
+    if not _made_triangular(rows):
+        raise np.linalg.LinAlgError("Singular matrix")
+    size = len(rows)
     for at in reversed(range(size)):
         rows[at, size:] /= rows[at, at]
         for row in range(at):
@@ -141,9 +134,42 @@ def _eliminated(rows: Any) -> Any:
     return rows[:, size:]
 
 
+@outlined
+def _made_triangular(rows: Any) -> float:
+    """The sign of the exchanges of rows, or 0 if the matrix is singular."""
+    (size, width), sign = rows.shape, 1.0
+    for at in range(size):
+        pivot = at
+        for row in range(at + 1, size):
+            pivot = row if abs(rows[row, at]) > abs(rows[pivot, at]) else pivot
+        if rows[pivot, at] == 0:
+            return 0.0
+        sign = sign if pivot == at else -sign
+        for column in range(at, width):
+            rows[at, column], rows[pivot, column] = rows[pivot, column], rows[at, column]
+        for row in range(at + 1, size):
+            _subtract_row(rows, row, at, rows[row, at] / rows[at, at], at)
+    return sign
+
+
 def _subtract_row(rows: Any, row: int, other: int, factor: Any, start: int) -> None:
     for column in range(start, rows.shape[1]):
         rows[row, column] -= factor * rows[other, column]
+
+
+_SIGN_AND_LOGARITHM = type(np.linalg.slogdet([[1.0]]))
+
+
+@implements(np.linalg.slogdet)
+def _log_determinant(a: Any) -> Any:
+    if (matrix := _as_real(_square(a))).ndim != 2:
+        refuse("`slogdet` takes one matrix in compiled code", "loop over the stack")
+    rows, scalar = matrix.astype(float), matrix.dtype.type
+    if not (sign := _made_triangular(rows)):
+        return construct(_SIGN_AND_LOGARITHM, scalar(0), scalar(-np.inf))
+    pivots = np.diagonal(rows)
+    sign = -sign if np.count_nonzero(pivots < 0) % 2 else sign
+    return construct(_SIGN_AND_LOGARITHM, scalar(sign), scalar(np.log(np.abs(pivots)).sum()))
 
 
 @implements(np.linalg.inv)
