@@ -33,7 +33,7 @@ _UNSUPPORTED = {
     ast.ClassDef: ("a class within a compiled function", "define it outside"),
     ast.Starred: ("`*` here", "write the items out"),
 }
-_TAKE_LAZILY = (zip, enumerate, map, iter, itertools.islice)
+_TAKE_LAZILY = (zip, enumerate, map, filter, iter, itertools.islice, as_stream)
 _TAKE_UNFINISHED = ("__init__", "__post_init__", "__setattr__", "setattr")
 _HARMLESS: dict[Any, Any] = {each.__name__: each for each in (len, abs, min, max, int, float, str, bool, round)}
 
@@ -253,7 +253,7 @@ class Expressions(Variables):
         if changing := sorted(self.names.assigned_after(node) - self.names.cells - self.names.nonlocals):
             message = f"this generator reads `{changing[0]}`, which may be assigned before it has run"
             raise refusal(message, "assign the generator to a variable first, or write a list comprehension")
-        return self._generator(node, self.taken_at_once(node.generators[0].iter))
+        return self.iterated(node)
 
     def _generator(self, node: ast.GeneratorExp, source: Any) -> Any:
         return self._inlined(node, GeneratorType, call(as_stream, source), None)
@@ -262,7 +262,7 @@ class Expressions(Variables):
         self, node: Comprehension, consumer: Any, start: Callable[[], Any] = lambda: None, in_any_order: bool = False
     ) -> Any:
         """Where the order of its results does not matter and it has no effects, it may go through a set."""
-        return self._from_source(node, self.taken_at_once(node.generators[0].iter), consumer, start, in_any_order)
+        return self._from_source(node, self.iterated(node.generators[0].iter), consumer, start, in_any_order)
 
     def _from_source(
         self, node: Comprehension, source: Any, consumer: Any, start: Callable[[], Any], in_any_order: bool
@@ -312,11 +312,15 @@ class Expressions(Variables):
                 f"`{shared[0]}` is assigned within a comprehension and used outside it", "give it another name"
             )
 
-    def taken_at_once(self, node: ast.expr) -> Any:
-        """For an iterable whose items are all taken before anything else happens, unless they come from a stream."""
+    def iterated(self, node: ast.expr) -> Any:
+        """An iterable that is used up here, so that a generator needs no check of its variables."""
         if not isinstance(node, ast.GeneratorExp):
             return self.visit(node)
-        if draws_on_stream(source := self.taken_at_once(node.generators[0].iter)):
+        return self._generator(node, self.iterated(node.generators[0].iter))
+
+    def _taken_at_once(self, node: ast.GeneratorExp) -> Any:
+        """For a function that takes all its items before anything else happens."""
+        if draws_on_stream(source := self.iterated(node.generators[0].iter)):
             return self._generator(node, source)
         return self._from_source(node, source, list, lambda: None, in_any_order=False)
 
@@ -370,11 +374,14 @@ class Expressions(Variables):
     def _generator_for(self, callee: Any, node: ast.GeneratorExp) -> Any:
         """One without a condition is a `map`, and so runs only as far as it is taken."""
         is_builtin = _is_builtin(callee)
+        is_lazy = not is_builtin or _function_of(callee) in _TAKE_LAZILY
         match node.generators:
-            case [ast.comprehension(_, items, [])] if not is_builtin or _function_of(callee) in _TAKE_LAZILY:
+            case [ast.comprehension(_, items, [])] if is_lazy:
                 step = self.definition.inner((node, map), partial(as_step, node)).node
-                return call(map, self.new_closure(step, ()), self.taken_at_once(items))
-        return self.taken_at_once(node) if is_builtin else self.visit(node)
+                return call(map, self.new_closure(step, ()), self.iterated(items))
+        if is_lazy and is_builtin:
+            return self.iterated(node)
+        return self._taken_at_once(node) if is_builtin else self.visit(node)
 
     def _consumed(self, generator: ast.GeneratorExp, consumer: Any, others: Sequence[ast.expr]) -> Any:
         def start() -> Any:

@@ -8,12 +8,12 @@ from functools import partial, reduce
 from types import GeneratorType
 from typing import Any
 
-from ...base.ordering import reached
 from . import lists
 from .calls import call
 from .kinds import Array, Items, Kind, List, Number, Static, Text, general, members_of
 from .numbers import at_most, atom_of, both, equal, length_between, less, minus, negation, plus, require, times
 from .operations import get_item, length_of, method_of, type_name
+from .program import kinds_within
 from .records import all_fields, as_tuple, is_record, new_cell, read_cell, write_cell
 from .rewriting import ENDED
 from .scopes import UnreachableError, apply, failure, here, refusal, scalar
@@ -130,11 +130,7 @@ _TAKEN_BY_POSITION = (Counting, Stepping, Walking, Watching, Taking, zip, enumer
 @converts(takes_unions=True)
 def draws_on_stream(items: Any) -> bool:
     """Then it may have no end, and to take an item ahead of its turn may show."""
-
-    def sources(kind: Kind) -> Sequence[Kind]:
-        return kind.items if isinstance(kind, Items) and kind.python_class is not tuple else members_of(kind)
-
-    kinds = reached([kind_of(items)], sources)
+    kinds = kinds_within([kind_of(items)], opens_records=False)
     return any(isinstance(kind, Items) and kind.python_class in STREAMS for kind in kinds)
 
 

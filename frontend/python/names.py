@@ -97,7 +97,7 @@ class Names:
         found = {name for node in self._nodes for name in _set_from_within(node)}
         for closure in self._closures():
             found |= self.assigned_after(closure, outlives_round=closure not in keys)
-        return self.locals.intersection(found)
+        return self.locals.intersection(found.union(*map(_changed_under_generators, self._loops)))
 
     def assigned_after(self, closure: Any, outlives_round: bool = True) -> _Live:
         """The variables that it captures, and that may then be assigned."""
@@ -185,6 +185,19 @@ class Names:
             head |= inside
         self.live_at[loop] = head
         return head | read_in(items)
+
+
+def _changed_under_generators(loop: ast.AST) -> _Live:
+    """What the body of a `for` assigns, and the generators that give its items read."""
+    match loop:
+        case ast.For(_, ast.GeneratorExp(_, [only]), body):  # whose steps are read within the loop
+            source = only.iter
+        case ast.For(_, source, body):
+            pass
+        case _:
+            return frozenset()
+    generators = [node for node in own_nodes([source]) if isinstance(node, ast.GeneratorExp)]
+    return assigned_in(loop.target, *body) & frozenset().union(*[_inner_names(each).free for each in generators])
 
 
 def _keeps_generator(node: Any) -> bool:

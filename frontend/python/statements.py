@@ -319,8 +319,8 @@ class Frame(Expressions):
         """A generator or a filter takes turns with the body. Its function gives UNBOUND to leave an item out."""
         match node:
             case ast.GeneratorExp(_, [generator]):
-                return self.taken_at_once(generator.iter), partial(self.step_of, node)
-        if isinstance(source := self.taken_at_once(node), Parts) and source.python_class is filter:
+                return self.iterated(generator.iter), partial(self.step_of, node)
+        if isinstance(source := self.iterated(node), Parts) and source.python_class is filter:
             return source.parts[1], partial(_if_kept, source.parts[0])
         return source, None
 

@@ -1,7 +1,7 @@
 """Generators, and iterators that are used more than once."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from cases import same, same_everywhere
@@ -18,6 +18,11 @@ class Tree:
             yield from self.left
         yield self.value
         yield from self.right or ()
+
+
+@dataclass
+class Tickets:
+    numbers: object = field(default_factory=itertools.count)
 
 
 class Lexer:
@@ -172,3 +177,36 @@ def test_a_generator_that_asks_itself(n):
 
     itself = selfish()
     return next(itself)
+
+
+@same(2)
+def test_generators_see_what_their_loop_assigns(n):
+    seen = []
+    for y in (x + n for x in range(2) for _ in "ab"):
+        seen.append(y)
+        n += 1
+    for at, y in enumerate(x + n for x in range(3)):
+        seen.append(y)
+        n += at
+    return seen
+
+
+@same(3)
+def test_an_endless_source(n):
+    odd = itertools.islice((x for x in itertools.count() if x % 2), n)
+    chained = itertools.chain([7], naturals())
+    return list(odd), next(chained), next(chained), any(y > 2 for y in (6 // x for x in range(n, -1, -1)))
+
+
+@same(1)
+def test_an_iterator_as_the_default_of_a_field(n):
+    tickets = Tickets()
+    return next(tickets.numbers) + n, next(tickets.numbers)
+
+
+@same(2)
+def test_a_generator_that_passes_on_an_endless_expression(n):
+    def multiples():
+        yield from (x for x in itertools.count(1) if x % n == 0)
+
+    return list(itertools.islice(multiples(), 3))

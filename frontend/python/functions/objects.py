@@ -11,6 +11,7 @@ from typing import Any
 
 from ..calls import call, outside
 from ..instances import Layout, is_foreign
+from ..iteration import lasting
 from ..lists import stored
 from ..numbers import evaluated
 from ..operations import attribute, is_generated, member_of, set_attribute, type_name
@@ -104,6 +105,7 @@ def _assign_plainly(instance: Any, name: Any, value: Any) -> None:
     """It passes over the guard of a frozen dataclass."""
     if not isinstance(name, str):
         raise NeedsConstantError("the name of an attribute")
+    value = lasting(value)
     if isinstance(instance, Unfinished):
         return instance.assign(name, value)
     if is_record(instance) and name in instance.kind.of.fields and not is_foreign(class_of(instance)):

@@ -183,7 +183,12 @@ def _next(iterator: Any, default: Any = ABSENT, /) -> Any:
 
 @implements(itertools.chain.from_iterable)
 def _flattened(parts: Any, /) -> Any:
-    return _once([item for part in _in_advance(parts) for item in _in_advance(part)])
+    return _each_item(parts) if draws_on_stream(parts) else _once([item for part in parts for item in part])
+
+
+def _each_item(parts: Any) -> Any:
+    for part in parts:
+        yield from part
 
 
 @implements(itertools.repeat, takes_unions=True)
@@ -211,7 +216,7 @@ def _is_picked(start: int, step: int, numbered: Any) -> bool:
 
 @implements(itertools.zip_longest, takes_unions=True)
 def _zip_longest(*parts: Any, fillvalue: Any = None) -> Any:
-    columns, filler = plain_tuple(mapped(list, mapped(_in_advance, parts))), fillvalue
+    columns, filler = plain_tuple(mapped(list, _in_advance(parts))), fillvalue
     longest = max([len(column) for column in columns], default=0)
     return _once([tuple(each[at] if at < len(each) else filler for each in columns) for at in range(longest)])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import operator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -143,6 +144,8 @@ def _cannot_change(value: Any) -> bool:
 def _copy(x: Any) -> Any:
     if _cannot_change(x) or isinstance(x, tuple):
         return x
+    if isinstance(x, Iterator):
+        return refuse("an iterator cannot be copied in compiled code", "keep `list(...)` of it")
     if hasattr(x, "__copy__") and holds_fields(x):
         return x.__copy__()
     return with_fields(x, _same) if holds_fields(x) else x.copy()
