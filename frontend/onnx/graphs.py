@@ -6,8 +6,7 @@ import inspect
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,11 +21,12 @@ from ..writing.steps import write_in_order
 from ..writing.tensors import Tensor, constant
 from ..writing.values import KIND_NAMES, Maybe, TensorList, Value
 from . import protos
-from .converters import Node, converters
+from .converters import Node, converters, parameters_of
 from .halves import in_singles
 from .input_ranks import with_specified_ranks
 from .listing import Listing, node_name, shown
-from .protos import domain_of, opsets_of, schema_of
+from .protos import domain_of, opsets_of
+from .schemas import full_name, schema_for
 
 _MAX_DEPTH = 64  # of subgraphs and function bodies
 _MAX_CONVERSIONS = 1_000_000  # of nodes, counting each copy of a function and each trial of a loop's types
@@ -112,12 +112,12 @@ class Frame:
         if function := self.model.functions.get((domain_of(node), node.op_type, node.overload)):
             return self._call(function, inputs, attributes)
         opset = self.opsets.get("", 0)
-        if domain_of(node) or (schema := schema_of(node.op_type, opset, "")) is None:
+        if (schema := schema_for(node.op_type, domain_of(node), opset)) is None:
             raise ModelError(f"the operator {shown(node.op_type)} is not supported")
         _check_attributes(attributes, schema)
-        inputs = with_specified_ranks(node.op_type, inputs, getattr(attributes.get("block_size"), "i", 0) != 0)
+        inputs = with_specified_ranks(full_name(schema), inputs, getattr(attributes.get("block_size"), "i", 0) != 0)
         defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
-        if converter := converters().get(node.op_type):
+        if converter := converters().get(full_name(schema)):
             given = {name: _attribute_value(each) for name, each in attributes.items()}
             defaults = {name: protos.attribute_value(each) for name, each in defaults.items()}
             described = Node(node.op_type, opset, tuple(node.output))
@@ -203,6 +203,8 @@ def _attribute_value(attribute: Any) -> Any:
 
 def _check_attributes(attributes: Mapping[str, Any], schema: Any) -> None:
     for name, attribute in attributes.items():
+        if name not in schema.attributes and schema.domain:
+            raise MalformedError(f"its attribute `{shown(name)}` is not supported")
         if name not in schema.attributes:
             raise MalformedError(f"it has no attribute `{shown(name)}` in this opset")
         if getattr(attribute, "type", onnx.AttributeProto.GRAPH) != int(schema.attributes[name].type):
@@ -212,20 +214,11 @@ def _check_attributes(attributes: Mapping[str, Any], schema: Any) -> None:
             raise MalformedError(f"its attribute `{name}` is missing")
 
 
-@cache
-def _parameters(converter: Callable[..., Any]) -> list[inspect.Parameter]:
-    _, *own = inspect.signature(converter).parameters.values()
-    if own and own[-1].kind is inspect.Parameter.VAR_KEYWORD:
-        (table,) = get_args(get_type_hints(converter)[own.pop().name])
-        own += [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in table.__annotations__]
-    return own
-
-
 def _converted(
     converter: Callable[..., Any], node: Node, inputs: list[Any], given: dict[str, Any], defaults: dict[str, Any]
 ) -> Any:
     args, named, rest, attributes = [], {}, list(inputs), defaults | given
-    for parameter in _parameters(converter):
+    for parameter in parameters_of(converter):
         name = parameter.name
         if parameter.kind is parameter.KEYWORD_ONLY:
             named |= {name: attributes[name]} if name in attributes else {}
@@ -236,7 +229,7 @@ def _converted(
             args.append(_of_kind(value, parameter))
     if any(value is not None for value in rest):
         raise MalformedError(f"it takes at most {counted(len(args), 'input')}, but is given {len(inputs)}")
-    for name in given.keys() - {parameter.name for parameter in _parameters(converter)}:
+    for name in given.keys() - {parameter.name for parameter in parameters_of(converter)}:
         if name not in defaults or repr(given[name]) != repr(defaults[name]):
             raise MalformedError(f"its attribute `{name}` is not supported")
     results = converter(node, *args, **named)

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 
 from ...base.errors import Source, Span, printable
-from .protos import all_nodes, text
+from .protos import all_nodes, domain_of, text
 
 _MAX_NAME = 200
 
@@ -28,7 +28,8 @@ def _names(names: Iterable[str]) -> str:
 
 def _line(node: onnx.NodeProto) -> str:
     label = f"{shown(node.name)}: " if node.name else ""
-    return f"{label}{_names(node.output)} = {shown(node.op_type)}({_names(node.input)})"
+    domain = f"{shown(domain_of(node))}." if domain_of(node) else ""
+    return f"{label}{_names(node.output)} = {domain}{shown(node.op_type)}({_names(node.input)})"
 
 
 class Listing:

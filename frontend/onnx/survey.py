@@ -20,10 +20,10 @@ from .protos import (
     function_versions,
     initializers_of,
     opsets_of,
-    schema_of,
     subgraphs,
     tensors_of,
 )
+from .schemas import full_name, schema_for
 
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _RANDOM = ("Bernoulli",)  # it has a function body, which is of no help
@@ -66,12 +66,12 @@ def _unsupported(model: onnx.ModelProto, opsets: Mapping[str, int]) -> Iterator[
 def _in_operator(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
     name, domain = shown(node.op_type), domain_of(node)
     if domain:
-        yield f"the operator {name} of the domain {shown(domain)}"
+        yield from [] if schema_for(name, domain, 0) else [f"the operator {name} of the domain {shown(domain)}"]
     elif not LEAST_OPSET <= (opset := opsets.get("", 0)) <= onnx.defs.onnx_opset_version():
         yield f"opset {opset} (opsets {LEAST_OPSET} to {onnx.defs.onnx_opset_version()} are read)"
-    elif (schema := schema_of(name, opset, "")) is None:
+    elif (schema := schema_for(name, "", opset)) is None:
         yield f"the operator {name}, which opset {opset} does not have"
-    elif name in _RANDOM or not (name in converters() or any(function_versions(schema))):
+    elif name in _RANDOM or not (full_name(schema) in converters() or any(function_versions(schema))):
         yield f"the operator {name}"
 
 
