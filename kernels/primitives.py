@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir.dtypes import FLOATS, NARROW_FLOATS, SIGNED, bits
+from ..ir.dtypes import FLOATS, NARROW_FLOATS, SIGNED, bits, highest, lowest
 from ..ir.scalar import Const, Primitive
 from .llvm import FunctionText, value_type
 
@@ -128,8 +128,7 @@ def convert(out: FunctionText, value: str, source: str, target: str) -> str:
     if (source in NARROW_FLOATS and target != "float32") or (source not in FLOATS and target in NARROW_FLOATS):
         return convert(out, convert(out, value, source, "float32"), "float32", target)
     if source in FLOATS and target not in FLOATS:
-        sign = "s" if target in SIGNED else "u"
-        return out.call(new, f"llvm.fpto{sign}i.sat.{new}.f{bits(source)}", [(old, value)])
+        return _saturated(out, value, old, target)
     if source in FLOATS:
         instruction = "fpext" if bits(target) > bits(source) else "fptrunc"
     elif target in FLOATS:
@@ -137,3 +136,14 @@ def convert(out: FunctionText, value: str, source: str, target: str) -> str:
     else:
         instruction = "trunc" if bits(target) < bits(source) else "sext" if source in SIGNED else "zext"
     return out.value(f"{instruction} {old} {value} to {new}")
+
+
+def _saturated(out: FunctionText, value: str, old: str, target: str) -> str:
+    """NaN gives 0. LLVM has an intrinsic for this, which takes a vector apart."""
+    new, wide = value_type(target), f"i{max(bits(target), 32)}"
+    low, high = int(lowest(target)), int(highest(target))
+    result = out.value(f"fpto{'s' if target in SIGNED or new != wide else 'u'}i {old} {value} to {wide}")
+    for test, bound, limit in (("oge", high + 1, high), ("ole", low, low), ("uno", 0, 0)):
+        holds = out.value(f"fcmp {test} {old} {value}, {bound}.0")
+        result = out.value(f"select i1 {holds}, {wide} {limit}, {wide} {result}")
+    return result if new == wide else out.value(f"trunc {wide} {result} to {new}")

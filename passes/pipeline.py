@@ -30,7 +30,7 @@ from .verification import require_forms
 from .weights.absorb_transposes import absorb_transposes
 from .weights.bind_weights import bind_weights
 from .weights.fold_batch_norms import fold_batch_norms
-from .weights.layout_passes import pack_weights, put_channels_last
+from .weights.layout_passes import delay_widening, pack_narrow_weights, pack_weights, put_channels_last
 
 
 @compiler_pass(needs=CHECKED)
@@ -53,8 +53,10 @@ COMPILING: tuple[Pass, ...] = (
     bind_weights,
     fold_constants,
     absorb_transposes,
+    delay_widening,
     fold_batch_norms,
     put_channels_last,
+    pack_narrow_weights,
     pack_weights,
     share_subexpressions,
     drop_dead_code,

@@ -12,7 +12,7 @@ from pyrsistent import pvector
 
 from ...base.errors import CompileError, known_as
 from ...ir import expr
-from ...ir.dtypes import INDEX, INTEGERS, NAMES
+from ...ir.dtypes import INDEX, INTEGERS, NAMES, NARROW_FLOATS
 from ...ir.expr import Apply, Expr, MatchCast, Projection, ShapeExpr, Var
 from ...ir.loop_builder import OperatorError
 from ...ir.operator import Operator
@@ -116,6 +116,12 @@ class Tensor:
     def array(self) -> np.ndarray | None:
         """The content, if it is constant."""
         return None if self.known is None or self.known.dtype == object else self.known
+
+    @property
+    def narrow(self) -> Tensor:
+        """What it is a cast of, if that is a constant of 16-bit floats, which folding does not widen."""
+        is_cast = self.origin is not None and self.origin.operator.relax_name == "astype" and self.array is None
+        return self.origin.operands[0] if self.origin and is_cast and self.origin.operands[0].dtype in NARROW_FLOATS else self
 
     def expr(self) -> Expr:
         if (atom := self._in_this_case().atom) is not None:

@@ -41,6 +41,7 @@ class Access:
     store: Callable[[Index, Scalar], None]
     source: Callable[[int, Dim, Dim], tuple[Dim, Condition]]  # of an axis, a position and a tap: where, and if at all
     channels_last: Stored | None  # the data, if it lies in memory in that order and has `dtype`
+    border: Scalar | int = 0  # what the tiles take for the padding
 
 
 class TiledProduct:

@@ -85,7 +85,7 @@ def _padded(sizes: Sizes, access: Access, slides: Sequence[Slide]) -> Stored:
             with when(is_inside), loop(channels) as channel:
                 padded[image, *outer, inner, channel] = access.data((image, channel, *source))
             with when(negate(is_inside)), loop(channels) as channel:
-                padded[image, *outer, inner, channel] = 0
+                padded[image, *outer, inner, channel] = access.border
     return padded
 
 

@@ -13,7 +13,8 @@ from ...ir.scalar import Index, all_of, equal, product
 from ...ir.vectors import vector_unit
 from ..attributes import Ints
 from ..products.matrices import Dense, write_rows_times
-from ..products.tiles import LINE_BYTES, TILED_DTYPES, Strips, divided_up, in_memory, ravelled, strip_width, uses_tiles
+from ..products.strips import unpacked
+from ..products.tiles import TILED_DTYPES, Strips, divided_up, in_memory, ravelled, strip_width, uses_tiles
 from ..registry import operator
 from ..rules import Array, common_dtype, require_dtype, require_rank
 from ..views import View
@@ -22,26 +23,6 @@ from .convolution_tiles import suits_tiles, write_tiled
 from .windows import channels_last, checked_extents, spatial_letters
 
 _CONVOLUTIONS = {1: Conv1D, 2: Conv2D, 3: Conv3D}
-
-
-def packed(columns: Array) -> Array:
-    """From the last two axes, column and depth, to strip, depth and lane. The result starts on a cache line."""
-    *batch, count, depth = columns.shape
-    width = strip_width(columns.dtype.name)
-    shape = (*batch, divided_up(count, width), depth, width)
-    memory = np.empty(math.prod(shape) + width, columns.dtype)
-    strips = memory[-memory.ctypes.data % LINE_BYTES // columns.itemsize :][: math.prod(shape)].reshape(shape)
-    whole, by_column = count // width, strips.swapaxes(-1, -2)
-    by_column[..., :whole, :, :] = columns[..., : whole * width, :].reshape(*batch, whole, width, depth)
-    by_column[..., whole:, :, :] = 0
-    by_column[..., whole:, : count % width, :] = columns[..., np.newaxis, whole * width :, :]
-    strips.flags.writeable = False
-    return strips
-
-
-def _unpacked(strips: Array, count: int) -> Array:
-    *batch, number, depth, width = strips.shape
-    return strips.swapaxes(-1, -2).reshape(*batch, number * width, depth)[..., :count, :]
 
 
 def _require_strips(x: Operand, strips: Operand, rank: int, columns: int) -> None:
@@ -71,7 +52,7 @@ class PackedDense(Operator):
         return Dense().infer(x, self._weight(strips))
 
     def reference(self, x: Array, strips: Array) -> Array:
-        return Dense().reference(x, _unpacked(strips, self.units))
+        return Dense().reference(x, unpacked(strips, self.units))
 
     def compute(self, out: Stored, x: Operand, strips: Operand) -> None:
         if not uses_tiles((*out.shape, x.shape[-1]), out.dtype):
@@ -117,7 +98,7 @@ class PackedConvolution(Operator):
 
     def reference(self, x: Array, strips: Array) -> Array:
         shape = (self.groups * self.filters, *self.kernel_size, x.shape[-1] // self.groups)
-        return self._plain.reference(x, _unpacked(strips, self.filters).reshape(shape))
+        return self._plain.reference(x, unpacked(strips, self.filters).reshape(shape))
 
     def compute(self, out: Stored, x: Operand, strips: Operand) -> None:
         sizes, access = self._plain.described(out, x, self._weight(strips))

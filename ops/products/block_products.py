@@ -48,7 +48,8 @@ from ...ir.vectors import (
 from ..registry import operator
 from ..rules import Array, require_dtype, require_rank
 from .byte_products import WIDTH, WORD_BYTES
-from .tiles import divided_up, extent, in_memory, packed, ravelled, unpacked, unravelled
+from .strips import packed, unpacked
+from .tiles import divided_up, extent, in_memory, unravelled
 
 _TOP_LEVEL = 127  # of the data, where that is quantised
 _UNROLLED_DEPTH = 32  # as many products of a 4-bit level with such data fit the two halves of a word
@@ -69,6 +70,20 @@ def levels_in_words(levels: Array, bits: int) -> Array:
 def by_block(numbers: Array) -> Array:
     """From column and block."""
     return packed(numbers, WIDTH)
+
+
+def blocks_of_levels(
+    levels: Array, order: tuple[int, ...], scales: Array, zeros: Array, least: int, bits: int, block: int
+) -> tuple[Array, ...]:
+    """The packed operands, from a byte for each level. `order` puts the column first, and the rest broadcasts."""
+    columns = levels.transpose(order)
+    shape = len(columns), divided_up(columns.shape[1], block)
+    filled = np.zeros((shape[0], shape[1] * block), "uint8")
+    filled[:, : columns.shape[1]] = columns.view("uint8") - np.uint8(least % 256)
+    words = levels_in_words(filled[:, ::2] | filled[:, 1::2] << 4 if bits == 4 else filled, bits)
+    moved = zeros.astype("float32") - least
+    moved = moved.astype("uint8") if np.isin(moved, np.arange(256)).all() else moved
+    return words, *[by_block(np.broadcast_to(each, shape)) for each in (scales, moved)]
 
 
 @operator(relay="vm.block_dense", relax="vm.block_dense")

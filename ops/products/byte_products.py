@@ -7,6 +7,7 @@ instructions that add bytes in pairs saturate.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,8 @@ from ..rules import Array, require_dtype, require_rank
 from ..views import View
 from .matrices import Dense
 from .product_loops import write_product
-from .tiles import Arithmetic, Lines, Product, Strips, divided_up, packed, ravelled, strip_width, unpacked, unravelled
+from .strips import packed, unpacked
+from .tiles import Arithmetic, Lines, Product, Strips, divided_up, ravelled, strip_width, unravelled
 
 BYTE_DTYPES = ("int8", "uint8")
 WORD_BYTES = 4
@@ -60,11 +62,22 @@ def signed_offset(dtype: str) -> int:
     return 128 * (dtype == "uint8")
 
 
-def in_words(columns: Array) -> Array:
-    """From bytes by column and depth, to words by strip, depth and lane."""
-    signed = (columns ^ np.array(signed_offset(columns.dtype.name), columns.dtype)).view("int8")
-    filled = np.pad(signed, [(0, 0)] * (signed.ndim - 1) + [(0, -signed.shape[-1] % WORD_BYTES)])
-    return packed(np.ascontiguousarray(filled).view("int32"))
+def as_signed(levels: Array) -> Array:
+    return (levels ^ np.array(signed_offset(levels.dtype.name), levels.dtype)).view("int8")
+
+
+def in_words(levels: Array, leading: int = 1) -> Array:
+    """The first `leading` axes end with the column, and the others make up the depth. The last is filled with zeros."""
+    filled = np.zeros((*levels.shape[:-1], divided_up(levels.shape[-1], WORD_BYTES) * WORD_BYTES), "int8")
+    filled[..., : levels.shape[-1]] = as_signed(levels)
+    return packed(filled.view("int32").reshape(*levels.shape[:leading], -1))
+
+
+def column_table(levels: Array, zero: Array) -> Array:
+    """The first axis of `levels` is the column."""
+    offset, axes = signed_offset(levels.dtype.name), tuple(range(1, levels.ndim))
+    sums = levels.sum(axes, dtype="int64") - offset * math.prod(levels.shape[1:])
+    return np.stack(np.broadcast_arrays(zero.astype("int64") - offset, sums)).astype("int32")
 
 
 def in_bytes(words: Array, columns: int) -> Array:
@@ -83,7 +96,7 @@ def as_unsigned(level: Scalar, dtype: str) -> Scalar:
 class ByteWeighted(Operator):
     """Its operands are the data, its zero point, the words, and a table with two rows, of a number for each column.
 
-    The first is the weight's zero point, and the second the sum of its levels less that.
+    The first is the zero point of its bytes, and the second their sum.
     """
 
     writes_once = True
@@ -96,19 +109,19 @@ class ByteWeighted(Operator):
         fits = table.rank == 2 and all_of(map(equal, table.shape, (2, columns)))
         require(fits, "a table of shape {} does not fit {} columns", table.shape, columns)
 
-    def centred_sum(self, total: Scalar, zero: Scalar, table: Operand, column: Dim, row_sum: Callable[[], Any]) -> Scalar:
-        """From that of the products of unsigned levels, whose zero point this is, with the bytes."""
+    def centred_sum(self, total: Scalar, zero: Scalar, table: Operand, column: Dim, row_sum: Scalar | None) -> Scalar:
+        """From that of the products of unsigned levels, whose zero point this is. `row_sum` is of centred levels."""
         total -= zero * table[1, column]
-        return total if self.is_symmetric else total - table[0, column] * row_sum()
+        return total if row_sum is None else total - table[0, column] * row_sum
 
-    def centred_arrays(self, sums: Array, row_sums: Array, zero: Array, dtype: str, table: Array) -> Array:
-        weight_zero = 0 if self.is_symmetric else table[0]
-        return (sums - (int(zero) + 128 - signed_offset(dtype)) * table[1].astype("int64") - weight_zero * row_sums).astype("int32")
+    def centred_arrays(self, x: Array, zero: Array, weight: Array, table: Array) -> tuple[Array, Array]:
+        """As floats, whose sums are exact too, and much faster. The first axis of the weight is the column."""
+        weight_zero = 0 if self.is_symmetric else table[0].reshape(-1, *[1] * (weight.ndim - 1))
+        return x.astype("float64") - zero, weight.astype("float64") - weight_zero
 
 
-def unsigned_array(x: Array) -> Array:
-    """As floats, whose sums are exact too, and much faster."""
-    return x.astype("float64") + (128 - signed_offset(x.dtype.name))
+def wrapped(sums: Array) -> Array:
+    return sums.astype("int64").astype("int32")
 
 
 @operator(relay="vm.byte_dense", relax="vm.byte_dense")
@@ -125,19 +138,18 @@ class ByteDense(ByteWeighted):
         return TensorSpec((*x.shape[:-1], self.units), "int32")
 
     def reference(self, x: Array, zero: Array, words: Array, table: Array) -> Array:
-        levels, weight = unsigned_array(x), in_bytes(words, self.units)[:, : x.shape[-1]]
-        sums, row_sums = levels @ weight.T.astype("float64"), levels.sum(-1, keepdims=True)
-        return self.centred_arrays(sums.astype("int64"), row_sums.astype("int64"), zero, x.dtype.name, table)
+        data, weight = self.centred_arrays(x, zero, in_bytes(words, self.units)[:, : x.shape[-1]], table)
+        return wrapped(data @ weight.T)
 
     def compute(self, out: Stored, x: Operand, zero: Operand, words: Stored, table: Operand) -> None:
         leading, depth, arithmetic = x.shape[:-1], x.shape[-1], byte_arithmetic()
-        own_zero, row_sums = let(as_unsigned(zero[()], x.dtype)), None if self.is_symmetric else _row_sums(x)
+        own_zero, row_sums = let(as_unsigned(zero[()], x.dtype)), None if self.is_symmetric else _row_sums(x, zero[()])
 
         def row_writer(batch: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
             at = unravelled(row, leading)
-            row_sum = row_sums and let(row_sums[at])
+            row_sum = None if row_sums is None else let(row_sums[at])
             return lambda column, total: out.__setitem__(
-                (*at, column), self.centred_sum(total, own_zero, table, column, lambda: row_sum)
+                (*at, column), self.centred_sum(total, own_zero, table, column, row_sum)
             )
 
         if vector_unit() is None:
@@ -156,13 +168,13 @@ class ByteDense(ByteWeighted):
             row_writer((), ravelled(tuple(at), x.shape[:-1]))(column, total.value)
 
 
-def _row_sums(x: Operand) -> Stored:
-    sums = allocate(x.shape[:-1] or (), "int32")
+def _row_sums(x: Operand, zero: Scalar) -> Stored:
+    sums = allocate(x.shape[:-1], "int32")
     with grid(x.shape[:-1]) as at:
         total = Variable(0, "int32")
         with loop(x.shape[-1]) as k:
-            total.value += as_unsigned(x[*at, k], x.dtype)
-        sums[at] = total.value
+            total.value += cast(x[*at, k], "int32")
+        sums[at] = total.value - zero * cast(x.shape[-1], "int32")
     return sums
 
 

@@ -25,7 +25,7 @@ from ...ir.operator import Operator
 from ...ir.relations import Fit, fit, outline
 from ...ir.symbolic import Size
 from ...ir.traversal import children, map_blocks, map_children, map_nodes, walk
-from ...ir.types import TensorType
+from ...ir.types import ShapeType, TensorType
 from ...ops.application import can_fail
 from ...ops.registry import RELAX_OPERATORS
 from ..graph_patterns import CallOf, FieldOf, Found, GraphPattern, Matcher, may_match
@@ -105,6 +105,13 @@ class Site:
 
     def constant(self, part: GraphPattern) -> Constant:
         return known_as(Constant, self._rewriter.matcher.value_of(self[part]))
+
+    def known_value(self, atom: Expr) -> Any:
+        """An array, the sizes of a static shape as a tuple of them, or None."""
+        if isinstance(type := self.module.type_of(atom), ShapeType):
+            is_static = not type.is_open and all(isinstance(size, int) for size in type.sizes)
+            return tuple(np.array(size, INDEX) for size in type.sizes) if is_static else None
+        return value.value if isinstance(value := self._rewriter.matcher.value_of(atom), Constant) else None
 
     def tensor(self, atom: Expr) -> TensorType:
         if not isinstance(type := self.module.type_of(atom), TensorType) or type.is_open:

@@ -13,7 +13,8 @@ from ...ir.module import Module
 from ...ir.types import TensorType, Type
 from ...ops.application import can_fail
 from ...ops.images.convolution import Convolution, TransposedConvolution
-from ...ops.images.packed import PackedConvolution, PackedDense, packed
+from ...ops.images.packed import PackedConvolution, PackedDense
+from ...ops.products.strips import packed
 from ...ops.images.windows import channels_last, spatial_letters
 from ...ops.pointwise.arithmetic import Add
 from ...ops.products.matrices import MatrixProduct

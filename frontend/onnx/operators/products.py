@@ -10,10 +10,10 @@ from ..converters import Node, converts
 
 @converts("MatMul")
 def matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    return _as_deep_as(a, b) @ b
+    return as_deep_as(a, b) @ b
 
 
-def _as_deep_as(left: Tensor, right: Tensor) -> Tensor:
+def as_deep_as(left: Tensor, right: Tensor) -> Tensor:
     """Weights are packed only for a product of static depth."""
     if not left.type.shape or len(right.type.shape or ()) != 2 or not isinstance(right.shape[0], int):
         return left
@@ -30,7 +30,7 @@ def gemm(
         raise ModelError(f"its second input must be a matrix, not of the shape {b.shape}")
     left = a.transpose([*range(a.rank - 2), a.rank - 1, a.rank - 2]) if transA and a.rank > 1 else a
     right = b.transpose([1, 0]) if transB else b
-    result = _as_deep_as(left, right) @ right
+    result = as_deep_as(left, right) @ right
     terms = [(alpha, result), *([] if c is None or beta == 0 else [(beta, c)])]
     wide = a.dtype if a.dtype in FLOATS or all(factor == int(factor) for factor, _ in terms) else "float64"
     scaled = [term.astype(wide) if factor == 1 else term.astype(wide) * factor for factor, term in terms]

@@ -13,8 +13,9 @@ from ..converters import Node, converts
 from ..protos import dtype_of
 from .images.convolutions import convolution
 from .images.windows import Placement
+from .products import as_deep_as
 
-_SUMS = "int32"  # the operands are widened to it too, since only such products are tiled
+_SUMS = "int32"
 
 
 def _is_single(parameter: Tensor) -> bool:
@@ -107,6 +108,15 @@ def dequantize(
     return R("dequantize", *operands, None, dtype, in_float32=True).with_shape(x.shape)
 
 
+@converts("DynamicQuantizeLinear")
+def dynamic_quantize(node: Node, x: Tensor) -> list[Tensor]:
+    """The range always holds 0. If it holds nothing else, the scale is 1, as in ONNX Runtime."""
+    least, most = (R(name, R(extreme, x), constant(0, x.dtype)) for name, extreme in (("minimum", "min"), ("maximum", "max")))
+    scale = R("where", R("equal", least, most), constant(1, x.dtype), (most - least) / 255)
+    zero = _levels(-least, scale, constant(0), "uint8")
+    return [_levels(x, scale, zero, "uint8"), scale, zero]
+
+
 def _by_row(parameter: Tensor, matrix: Tensor) -> Tensor:
     return parameter if parameter.rank > 1 else _spread(parameter, matrix, -2)
 
@@ -117,11 +127,12 @@ def _by_column(parameter: Tensor, matrix: Tensor) -> Tensor:
 
 @converts("MatMulInteger")
 def integer_matmul(node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+    a = as_deep_as(a, b)
     left = _centred(a, None if a_zero is None else _by_row(a_zero, a))
     return left @ _centred(b, None if b_zero is None else _by_column(b_zero, b))
 
 
-def _requantized(sums: Tensor, left_scale: Tensor, right_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+def requantized(sums: Tensor, left_scale: Tensor, right_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     left, right, own = (each.astype("float32") for each in (left_scale, right_scale, scale))
     return _levels(sums, left * right / own, zero, zero.dtype, multiplies=True)
 
@@ -142,7 +153,7 @@ def quantized_matmul(
     added = [axis for axis, side in ((-2, a), (-1, b)) if side.rank == 1]
     a, b = (R("expand_dims", side, [axis]) if axis in added else side for axis, side in ((-2, a), (-1, b)))
     sums = integer_matmul(node, a, b, a_zero, b_zero)
-    levels = _requantized(sums, _by_row(a_scale, a), _by_column(b_scale, b), _by_row(scale, sums), _by_row(zero, sums))
+    levels = requantized(sums, _by_row(a_scale, a), _by_column(b_scale, b), _by_row(scale, sums), _by_row(zero, sums))
     return R("squeeze", levels, added) if added else levels
 
 
@@ -180,4 +191,4 @@ def quantized_convolution(
     **placement: Unpack[Placement],
 ) -> Tensor:
     sums = biased(integer_convolution(node, x, w, x_zero, w_zero, group=group, **placement), bias)
-    return _requantized(sums, x_scale.scalar(), _spread(w_scale, sums, 1), scale.scalar(), zero.scalar())
+    return requantized(sums, x_scale.scalar(), _spread(w_scale, sums, 1), scale.scalar(), zero.scalar())
