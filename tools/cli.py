@@ -176,9 +176,9 @@ def profile(
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many rows to show.")] = 30,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a trace for Perfetto.")] = None,
 ) -> None:
-    """Show time, calls and memory by kernel and function. Arguments that are not given are random."""
+    """Show time, calls and memory by operator, kernel and function. Arguments that are not given are random."""
     from ..vm.diagnosis.profiling import MAX_TRACED_EVENTS, ProfilingExecutor
-    from .profile import profile_table, profile_trace
+    from .profile import operator_table, profile_table, profile_trace
 
     call.refuse_overwriting(trace)
     with showing_progress():
@@ -187,7 +187,7 @@ def profile(
     for _ in range(repeat):
         function(*values)
     measured = known_as(ProfilingExecutor, function.executor.specialised(call.function, values)[0]).profile
-    print(profile_table(measured, top))
+    print(operator_table(measured, top), profile_table(measured, top), sep="\n\n")
     if trace:
         write_atomically(trace, lambda stream: stream.write(profile_trace(measured)))
         if not measured.is_whole:

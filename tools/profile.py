@@ -19,6 +19,15 @@ def _place(span: Span | None) -> str:
     return "" if span is None else f"{span.source.name}:{span.line}" if span.line else span.source.name
 
 
+def _origin(span: Span | None) -> str:
+    """A line of a model's listing tells little, so its node follows."""
+    if span is None or not span.line or not span.source.name.lower().endswith(".onnx"):
+        return _place(span)
+    from ..frontend.onnx.listing import node_at  # only a model needs the package
+
+    return f"{_place(span)}  {node_at(span)}"
+
+
 def _size(count: int) -> str:
     return f"{count / 2**20:.1f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"
 
@@ -38,7 +47,7 @@ def profile_table(profile: Profile, most: int) -> str:
         figures += f"{_size(copied) if (copied := profile.copied_bytes[at]) else '':>12}"
         lines.append(
             printable(
-                f"{figures}  {'kernel' if part.is_kernel else 'function':9}{name:{_NAME_WIDTH}}  {_place(part.span)}"
+                f"{figures}  {'kernel' if part.is_kernel else 'function':9}{name:{_NAME_WIDTH}}  {_origin(part.span)}"
             )
         )
     share = profile.nanoseconds[left_out].sum() / total
@@ -50,6 +59,18 @@ def profile_table(profile: Profile, most: int) -> str:
             *batch_report(profile),
         ]
     )
+
+
+def operator_table(profile: Profile, most: int) -> str:
+    """The time of all kernels that count for each operator."""
+    total, by_operator = max(int(profile.nanoseconds.sum()), 1), defaultdict[str, list[int]](list)
+    for at in profile.calls.nonzero()[0].tolist():
+        by_operator[profile.parts[at].operator or "(functions)"].append(at)
+    lines = [f"{'ms':>10}{'share':>7}{'calls':>12}{'rows':>12}  operator"]
+    for name, rows in sorted(by_operator.items(), key=lambda each: -profile.nanoseconds[each[1]].sum())[:most]:
+        time, calls = profile.nanoseconds[rows].sum(), profile.calls[rows].sum()
+        lines.append(f"{time / 1e6:10.3f}{time / total:7.1%}{calls:12,}{len(rows):12,}  {printable(name)}")
+    return "\n".join(lines)
 
 
 def batch_report(profile: Profile) -> list[str]:
@@ -73,7 +94,7 @@ def batch_report(profile: Profile) -> list[str]:
 def profile_trace(profile: Profile) -> bytes:
     """A trace that was cut short, or whose run failed, ends what was still running."""
     events: list[dict[str, Any]] = []
-    places = [_place(part.span) for part in profile.parts]
+    places = [_origin(part.span) for part in profile.parts]
     rows, running = profile.events.tolist(), []
 
     def end(time: int) -> None:

@@ -32,6 +32,12 @@ def _line(node: onnx.NodeProto) -> str:
     return f"{label}{_names(node.output)} = {domain}{shown(node.op_type)}({_names(node.input)})"
 
 
+def node_at(span: Span) -> str:
+    """The operator and the name of the node on a line of a listing. One without a name goes by its outputs."""
+    names, _, call = span.source.text[span.start : span.end].partition(" = ")
+    return f"{call.partition('(')[0]} {names.partition(': ')[0]}".strip()
+
+
 class Listing:
     def __init__(self, model: onnx.ModelProto, name: str) -> None:
         nodes = [*all_nodes(model.graph.node), *[node for each in model.functions for node in all_nodes(each.node)]]

@@ -20,7 +20,7 @@ def @main(%n: int32, %x: Tensor[(?), float32]) { (@count(%n), @"wide\\u001b"(%x)
 def profiled(tmp_path, *words):
     (tmp_path / "p.rly").write_text(TEXT)
     result = CliRunner().invoke(app, ["profile", str(tmp_path / "p.rly"), *words], catch_exceptions=False)
-    return {row[6]: row for line in result.stdout.splitlines()[1:-1] if (row := line.split())}
+    return {row[6]: row for line in result.stdout.partition("\n\n")[2].splitlines()[1:-1] if (row := line.split())}
 
 
 def test_the_table_has_calls_memory_and_lines(tmp_path):
@@ -29,6 +29,17 @@ def test_the_table_has_calls_memory_and_lines(tmp_path):
     assert (rows["sort"][5], rows["sort"][7][-8:]) == ("kernel", "/p.rly:3")
     assert rows["sort"][4] == "MiB" and float(rows["sort"][3]) >= 3 * 1.1
     assert sum(float(row[1].rstrip("%")) for row in rows.values()) == pytest.approx(100, abs=0.5)
+
+
+def test_kernels_count_for_their_main_operator_and_show_its_node(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18]> g (float[4, 4] x) => (float[4, 4] y) {
+        [first] a = MatMul(x, x) [bend] b = Relu(a) c = MatMul(b, x) y = Add(c, x) }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    result = CliRunner().invoke(app, ["profile", str(tmp_path / "m.onnx"), "--repeat", "3"], catch_exceptions=False)
+    summary, kernels = ([line.split() for line in part.splitlines()[1:]] for part in result.stdout.split("\n\n"))
+    assert {row[4]: row[2:4] for row in summary} == {"matmul": ["6", "2"], "(functions)": ["3", "1"]}
+    assert sorted(row[-2:] for row in kernels if "kernel" in row) == [["MatMul", "c"], ["MatMul", "first"]]
 
 
 def test_a_program_may_call_the_c_library(tmp_path):

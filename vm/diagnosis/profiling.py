@@ -12,6 +12,7 @@ import numpy as np
 
 from ...base.errors import ExecutionError, Span
 from ...ir.module import Module
+from ...ir.operator import Operator
 from ...kernels.user import UserRecipe
 from ...passes.optimising.inline_calls import inline_calls
 from ...passes.pipeline import COMPILING
@@ -35,11 +36,15 @@ class Event(IntEnum):
 
 @dataclass(frozen=True)
 class Part:
-    """A function, or a kernel at one place."""
+    """A function, or a kernel at one place: that of the operator which it counts for."""
 
     name: str
     span: Span | None
-    is_kernel: bool
+    operator: str | None = None
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.operator is not None
 
 
 class Profile:
@@ -116,10 +121,10 @@ class _Marking:
         return op.Mark(self.parts.setdefault(part, len(self.parts)) * len(Event) + event, 0)
 
     def entered(self, routine: Routine) -> Code:
-        return self._mark(Part(routine.name, routine.span, is_kernel=False), Event.ENTERS), *routine.code
+        return self._mark(Part(routine.name, routine.span), Event.ENTERS), *routine.code
 
     def marked(self, instruction: Any, routine: Routine) -> list[Instruction]:
-        part = Part(routine.name, routine.span, is_kernel=False)
+        part = Part(routine.name, routine.span)
         is_call = isinstance(instruction, op.Call | op.CallClosure)
         if isinstance(instruction, op.Return) or (is_call and instruction.dst is None):
             return [self._mark(part, Event.LEAVES), instruction]
@@ -137,13 +142,25 @@ class _Marking:
     def _kernel(self, instruction: Instruction) -> Part | None:
         """Arithmetic on scalars counts as its function's own work."""
         if isinstance(instruction, op.CallHost):
-            name = getattr(instruction.callee, "name", instruction.callee)
-            return Part(f"{name} (through Python)", self._program.sites[instruction.site], is_kernel=True)
+            name = instruction.callee if isinstance(instruction.callee, str) else instruction.callee.name
+            return Part(f"{name} (through Python)", self._program.sites[instruction.site], name)
         if not isinstance(instruction, op.CallKernel):
             return None
         recipe = self._program.kernels[instruction.kernel]
-        has_loops = isinstance(recipe, UserRecipe) or any(type.shape for type in (*recipe.inputs, *recipe.results))
-        return Part(recipe.name, self._program.sites[instruction.site], is_kernel=True) if has_loops else None
+        if isinstance(recipe, UserRecipe):
+            return Part(recipe.name, self._program.sites[instruction.site], recipe.name)
+        if not any(type.shape for type in (*recipe.inputs, *recipe.results)):
+            return None
+        at, step = max(enumerate(recipe.steps), key=lambda each: _weight(each[1].operator))
+        return Part(recipe.name, self._program.sites[instruction.site + at], step.operator.name)
+
+
+def _weight(operator: Operator) -> int:
+    """A kernel counts for the first of its operators that weigh most: loops, then arithmetic, then moves."""
+    if operator.only_moves or operator.keeps_order:
+        return 0
+    has_own_loops = type(operator).compute is not Operator.compute or operator.keeps_positions
+    return 2 if has_own_loops else int(operator.is_elementwise)
 
 
 class DepthGauge(ProfilingExecutor):
