@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,44 +13,14 @@ from ...writing.scope import ModelError
 from ...writing.slices import sliced
 from ...writing.tensors import R, Tensor, constant, full, of_sizes
 from ..converters import Node, converts
-
-_Activation = Callable[[Tensor], Tensor]
-
-
-def _clipped(x: Tensor, low: float, high: float) -> Tensor:
-    return R("minimum", R("maximum", x, constant(low, x.dtype)), constant(high, x.dtype))
-
-
-# Each takes the tensor, and then its alpha and beta, whose defaults follow.
-_ACTIVATIONS: dict[str, tuple[Any, ...]] = {
-    "relu": (lambda x: R("nn.relu", x),),
-    "tanh": (lambda x: R("tanh", x),),
-    "sigmoid": (lambda x: R("sigmoid", x),),
-    "softsign": (lambda x: x / (1 + R("abs", x)),),
-    "softplus": (lambda x: R("log_add_exp", x, constant(0, x.dtype)),),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, 1.0, 0.0),
-    "scaledtanh": (lambda x, alpha, beta: R("tanh", x * beta) * alpha, 1.0, 1.0),
-    "hardsigmoid": (lambda x, alpha, beta: _clipped(x * alpha + beta, 0, 1), 0.2, 0.5),
-    "leakyrelu": (lambda x, alpha: R("nn.leakyrelu", x, alpha), 0.01),
-    "thresholdedrelu": (lambda x, alpha: R("where", x > alpha, x, constant(0, x.dtype)), 1.0),
-    "elu": (lambda x, alpha: R("where", x < 0, R("onnx.expm1", x) * alpha, x), 1.0),
-}
-
-
-def _activation(name: str, alphas: Iterator[float], betas: Iterator[float]) -> _Activation:
-    """Only those that have an alpha or a beta take the next one."""
-    if name.lower() not in _ACTIVATIONS:
-        raise ModelError(f"the activation `{name}` is not supported")
-    function, *defaults = _ACTIVATIONS[name.lower()]
-    values = [next(given, default) for given, default in zip((alphas, betas), defaults, strict=False)]
-    return lambda x: function(x, *values)
+from .named_activations import Activation, clipped, named_activation
 
 
 class _Cell(NamedTuple):
     """The weights of one direction. The gates lie side by side along the last axis."""
 
     recurrence: Tensor
-    activations: list[_Activation]
+    activations: list[Activation]
     clip: float | None
     peepholes: Tensor | None
     hidden_bias: Tensor | None  # of a GRU that resets after its product; else it is added to the inputs
@@ -60,7 +30,7 @@ class _Cell(NamedTuple):
         return R("split", x, count, -1)
 
     def activated(self, which: int, x: Tensor) -> Tensor:
-        return self.activations[which](x if self.clip is None else _clipped(x, -self.clip, self.clip))
+        return self.activations[which](x if self.clip is None else clipped(x, -self.clip, self.clip))
 
 
 def _rnn_step(cell: _Cell, hidden: Tensor, x: Tensor) -> list[Tensor]:
@@ -134,7 +104,7 @@ def recurrent(
         for given in (first_hidden, first_memory)[:states]
     ]
     alphas, betas = iter(activation_alpha), iter(activation_beta)
-    functions = [_activation(name, alphas, betas) for name in activations or usual * len(ways)]
+    functions = [named_activation(name, alphas, betas) for name in activations or usual * len(ways)]
     results = []
     for way, is_backwards in enumerate(ways):
 

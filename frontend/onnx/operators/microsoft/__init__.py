@@ -1,0 +1,1 @@
+"""The fused operators of ONNX Runtime's domain `com.microsoft`, as compositions of ours."""
