@@ -3,6 +3,7 @@
 from .adt.value import ADT
 from .api import Module, compare, compile, create_executor, load, load_executable, parse, to_relax
 from .base.errors import CompileError, Error, ExecutionError
+from .base.seeds import seed
 from .staging.decorator import grad, jit, stop_gradient, torch_function, value_and_grad
 from .vm.values import KeptTensor, Shape
 
@@ -22,6 +23,7 @@ __all__ = [
     "load",
     "load_executable",
     "parse",
+    "seed",
     "stop_gradient",
     "to_relax",
     "torch_function",

@@ -73,7 +73,7 @@ def exported(module: Module, verify: bool, unguarded: Differences | None) -> Mod
 def _require_kernels(module: Module) -> None:
     for apply in nodes_in(module, Apply):
         if apply.operator.runs_in_python:
-            advice = "take out what prints, or makes or converts a string at run time, as in an exception's message"
+            advice = apply.operator.export_advice
             raise CompileError(f"`{apply.operator.name}` runs in Python, so it cannot be exported", apply.span, advice)
 
 

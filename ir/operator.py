@@ -63,6 +63,9 @@ class Operator:
     has_weight: ClassVar[bool] = False  # multiplies by its second operand, which is best laid out for that
     is_identity: ClassVar[bool] = False  # the result is the first operand
     runs_in_python: ClassVar[bool] = False  # it has only its reference, which may have effects
+    export_advice: ClassVar[str] = (  # since one that runs in Python cannot be exported
+        "take out what prints, or makes or converts a string at run time, as in an exception's message"
+    )
     types_from_constants: ClassVar[bool] = False  # constant operands make the result's static shape
     result_class: ClassVar[type | None] = None  # `ShapeType` or `PrimType`, if its tuple of scalars stands for that
 

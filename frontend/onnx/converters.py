@@ -19,6 +19,7 @@ from functools import cache
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from ...base.discovery import import_all
+from ..writing.tensors import Tensor
 from . import operators
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -30,6 +31,8 @@ class Node:
     op_type: str  # without its domain
     opset: int  # of ONNX's own domain
     outputs: tuple[str, ...]  # empty where the model does not ask for one
+    path: tuple[str, ...]  # the outputs of the nodes whose graphs or functions it is in
+    seed_of_call: Callable[[], Tensor]
 
     def wants(self, index: int) -> bool:
         return index < len(self.outputs) and bool(self.outputs[index])

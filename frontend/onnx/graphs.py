@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from ...ir.expr import Var
 from ...ir.symbolic import SizeTooLargeError
 from ...ir.types import TypeVar
 from ..writing.lists import content_of
-from ..writing.scope import ModelError, current_scope
+from ..writing.scope import ModelError, Scope, current_scope, entered
 from ..writing.steps import write_in_order
-from ..writing.tensors import Tensor, constant
+from ..writing.tensors import R, Tensor, constant
 from ..writing.values import KIND_NAMES, Maybe, TensorList, Value
 from . import protos
 from .converters import Node, converters, parameters_of
@@ -44,6 +45,13 @@ class Model:
     listing: Listing
     functions: dict[tuple[str, str, str], onnx.FunctionProto]
     conversions: int = 0
+    main_scope: Scope = field(default_factory=current_scope)
+
+    @cached_property
+    def seed_of_call(self) -> Tensor:
+        """It takes a call of Python, so it is drawn once, outside all loops and branches, and only if it is needed."""
+        with entered(self.main_scope):
+            return R("onnx.fresh_seed")
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,15 @@ class Frame:
     values: ChainMap[str, Value | None]
     attributes: Mapping[str, Any]
     depth: int = 0
+    path: tuple[str, ...] = ()  # see `Node`
 
     def inner(self, **changes: Any) -> Frame:
         if self.depth >= _MAX_DEPTH:
             raise MalformedError(f"graphs and functions nest more than {_MAX_DEPTH} deep")
         return replace(self, **{"values": self.values.new_child(), "depth": self.depth + 1} | changes)
+
+    def _inside(self, node: onnx.NodeProto) -> Frame:
+        return replace(self, path=(*self.path, *node.output))
 
     def value(self, name: str) -> Any:
         if name and name not in self.values:
@@ -110,7 +122,7 @@ class Frame:
     def _results(self, node: onnx.NodeProto, inputs: list[Any]) -> Sequence[Any]:
         attributes = self._attributes(node)
         if function := self.model.functions.get((domain_of(node), node.op_type, node.overload)):
-            return self._call(function, inputs, attributes)
+            return self._inside(node)._call(function, inputs, attributes)
         opset = self.opsets.get("", 0)
         if (schema := schema_for(node.op_type, domain_of(node), opset)) is None:
             raise ModelError(f"the operator {shown(node.op_type)} is not supported")
@@ -120,16 +132,18 @@ class Frame:
         if converter := converters().get(full_name(schema)):
             given = {name: _attribute_value(each) for name, each in attributes.items()}
             defaults = {name: protos.attribute_value(each) for name, each in defaults.items()}
-            described = Node(node.op_type, opset, tuple(node.output))
+            described = Node(node.op_type, opset, tuple(node.output), self.path, lambda: self.model.seed_of_call)
             return in_singles(schema, inputs, lambda inputs: _converted(converter, described, inputs, given, defaults))
-        return self._call(_body_of(schema, node, opset, inputs, attributes), inputs, defaults | attributes)
+        body = _body_of(schema, node, opset, inputs, attributes)
+        return self._inside(node)._call(body, inputs, defaults | attributes)
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
         """A graph is closed over this frame at once, since a function may be given it."""
         found = {}
         for each in node.attribute:
             if not each.ref_attr_name:
-                found[each.name] = Subgraph(each.g, self) if each.type == onnx.AttributeProto.GRAPH else each
+                is_graph = each.type == onnx.AttributeProto.GRAPH
+                found[each.name] = Subgraph(each.g, self._inside(node)) if is_graph else each
             elif each.ref_attr_name in self.attributes:
                 found[each.name] = self.attributes[each.ref_attr_name]
         return found

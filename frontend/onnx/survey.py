@@ -26,7 +26,6 @@ from .protos import (
 from .schemas import full_name, schema_for
 
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
-_RANDOM = ("Bernoulli",)  # it has a function body, which is of no help
 _SHOWN_USERS = 10
 
 
@@ -71,7 +70,7 @@ def _in_operator(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[st
         yield f"opset {opset} (opsets {LEAST_OPSET} to {onnx.defs.onnx_opset_version()} are read)"
     elif (schema := schema_for(name, "", opset)) is None:
         yield f"the operator {name}, which opset {opset} does not have"
-    elif name in _RANDOM or not (full_name(schema) in converters() or any(function_versions(schema))):
+    elif not (full_name(schema) in converters() or any(function_versions(schema))):
         yield f"the operator {name}"
 
 

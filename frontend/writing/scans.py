@@ -32,9 +32,10 @@ def collecting(
     Gives the last state, and what `finish` makes of each list of those. That has the rounds as its first axis.
     If the body always fails, only `empty` can tell what to give after no round.
     """
-    symbols, shapes = current_scope().symbols, {}
+    symbols, outer_rounds, shapes = current_scope().symbols, current_scope().rounds, {}
 
     def whole_step(number: Tensor, *rest: Any) -> list[Value]:
+        current_scope().rounds = (*outer_rounds, number)
         results = step(number, *rest[: len(start)])
         outputs = [x for x in results[len(start) :] if isinstance(x, Tensor)]
         if len(results) != len(start) + count or len(outputs) != count:

@@ -40,6 +40,7 @@ class Scope(BlockBuilder):
         self.bounds: SizeBounds = outer.bounds.in_branch() if outer else SizeBounds()
         self.formulas: Formulas = outer.formulas if outer else Formulas()
         self.ranked: PMap[Any, Any] = outer.ranked if outer else pmap()  # tensors of open rank, as they are here
+        self.rounds: tuple[Any, ...] = outer.rounds if outer else ()  # tensors that count those of the loops around it
         self._defined: dict[Var, frozenset[Symbol]] = {}  # by each cast
         self._bodies: dict[Expr, Block] = outer._bodies if outer else {}  # of the local functions
         self._free: FreeVariables = outer._free if outer else FreeVariables()

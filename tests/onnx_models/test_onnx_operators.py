@@ -124,7 +124,6 @@ def test_float16_is_rounded_only_at_the_end():
         ("z = Relu<alpha=1.0>(x)", "no attribute `alpha`"),
         ("z = Concat(x, x)", "`axis` is missing"),
         ("z, w = Relu(x)", "it has no output 2"),
-        ("z = Dropout(x, , a)", "`training_mode` must be a constant"),
         ("s = SequenceConstruct(x) z = Relu(s)", "cannot be a sequence"),
     ],
 )

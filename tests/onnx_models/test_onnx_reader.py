@@ -83,13 +83,13 @@ def test_all_that_is_unsupported_is_listed_at_once():
     error = refusal(
         HEAD
         + """g (float[2] x, string[1] s) => (float[2] y) {
-        [noise] a = RandomNormalLike(x)
+        [image] a = ImageDecoder(x)
         [narrow] b = Cast<to=17>(x)
-        y = If<then_branch = t () => (float[2] c) { [fused] c = com.example.Magic(x) }, else_branch = e () => (float[2] d) { d = RandomNormalLike(x) }>(x) }"""
+        y = If<then_branch = t () => (float[2] c) { [fused] c = com.example.Magic(x) }, else_branch = e () => (float[2] d) { d = ImageDecoder(x) }>(x) }"""
     )
     assert str(error).splitlines()[1:] == [
         "  the dtype string: the value `s`",
-        "  the operator RandomNormalLike: node `noise`, node `d`",
+        "  the operator ImageDecoder: node `image`, node `d`",
         "  the dtype float8e4m3fn: node `narrow`",
         "  the operator Magic of the domain com.example: node `fused`",
     ]

@@ -30,7 +30,7 @@ WITHOUT_FLOATS = """
     argmax argmin relax.argmax relax.argmin argwhere relax.nonzero relax.bucketize unravel_index invert_permutation
     is_last_write py.format py.text py.print py.raise py.require py.checked py.compare relax.shape_of
     relax.tensor_to_shape relax.shape_to_tensor relax.vm.make_shape relax.vm.size_of relax.vm.rank_of relax.vm.combine
-    relax.vm.expect_size relax.vm.require relax.vm.truth
+    relax.vm.expect_size relax.vm.require relax.vm.truth relax.onnx.threefry relax.onnx.fresh_seed
 """  # among their operands, or else among their results
 WITHOUT_RULE = {
     "relax.vm.make_prim": "a primitive value is no tensor",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import ExecutionError
+from ...base.seeds import replaying
 from ...ir.module import Module
 from ..boundary.tensor_arguments import foreign_array
 from ..executors.debug import DebugExecutor
@@ -61,7 +62,8 @@ def caveat(result: Any) -> str:
 
 def outcome(executor: Executor, entry: str, args: Sequence[Any]) -> Any:
     try:
-        return executor[entry](*(with_own_arrays(tuple(args)) if executor.overwrites_arguments else args))
+        with replaying():
+            return executor[entry](*(with_own_arrays(tuple(args)) if executor.overwrites_arguments else args))
     except ExecutionError as error:
         return error
 

@@ -138,16 +138,6 @@ def reinterpret(node: Node, x: Tensor, *, to: int) -> Tensor:
     return R("relay.reinterpret", bits, "uint8" if dtype_of(to) == "bool" else dtype_of(to)).astype(dtype_of(to))
 
 
-@converts("Dropout")
-def dropout(
-    node: Node, x: Tensor, ratio: Tensor | None, training_mode: Tensor | None, *, seed: int = 0
-) -> list[Tensor]:
-    is_training = training_mode is not None and training_mode.numbers("training_mode")[0]
-    if is_training and (ratio is None or ratio.numbers("ratio")[0]):
-        raise ModelError("in training it draws random numbers, which is not supported")
-    return [x, R("ones_like", x, "bool" if node.opset >= 10 else x.dtype)]
-
-
 @converts("Gelu")
 def gelu(node: Node, x: Tensor, *, approximate: str) -> Tensor:
     return R("nn.gelu_tanh" if approximate == "tanh" else "nn.gelu", x)
