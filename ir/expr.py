@@ -310,6 +310,7 @@ class Function(Expr):
 
 
 RESULT_NAMES = "result_names"  # an attribute of an entry: a name for each field of its result, or one for the whole
+INLINE = "Inline"  # an attribute of a function: its body takes the place of its calls, however large it is
 ATOMS = (Var, Global, Constant)
 BRANCHING = (If, Match)
 LITERALS = (ShapeExpr, PrimValue, Text)

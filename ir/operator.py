@@ -128,6 +128,10 @@ class Operator:
     def batching(self, *ranks: int) -> Batching | None:
         """If it multiplies each row of one of its first two operands with the other. A third is a bias."""
 
+    def keeps_rows_apart(self, *ranks: int) -> bool:
+        """Whether it is a product in which each row of the first operand gives one of the result."""
+        return (batching := self.batching(*ranks)) is not None and batching.rows == 0
+
     def appended_axis(self, rank: int) -> int | None:
         """The one along which the result is longer than the first tensor, with which it starts."""
 

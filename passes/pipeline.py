@@ -26,6 +26,7 @@ from .optimising.fuse import fuse
 from .optimising.inline_calls import inline_calls
 from .optimising.inline_primitives import inline_primitives
 from .optimising.share_subexpressions import share_subexpressions
+from .optimising.unread_rows import drop_unread_rows
 from .verification import require_forms
 from .weights.absorb_transposes import absorb_transposes
 from .weights.bind_weights import bind_weights
@@ -53,6 +54,7 @@ COMPILING: tuple[Pass, ...] = (
     bind_weights,
     fold_constants,
     absorb_transposes,
+    drop_unread_rows,
     delay_widening,
     fold_batch_norms,
     put_channels_last,

@@ -21,11 +21,12 @@ from .kinds import Static, is_number_class
 
 _MAX_DEPTH = 5  # beyond which lists and tuples are taken to hold themselves
 _MAX_FIXED_LENGTH = 16
+_MAX_FIXED_ARRAYS = 512  # in a tuple, which then holds a model's weights or state
 COLLECTIONS = (list, tuple, dict, set)
 
 
 class Sample:
-    """Of a parameter, field or element. A leaf is a number's class, `str`, a dtype and rank, a `Static` or a layout."""
+    """Of a parameter, field or element. A leaf is a class, a dtype and rank, a `Static` or a layout."""
 
     def __init__(self, depth: int = 0) -> None:
         self.depth = depth
@@ -118,7 +119,7 @@ class Samples:
             sample.leaves[layout] = None
             self.functions.update({layout: value} if layout.function else {})
             return zip(self._fields_of(layout), fields_of(value, layout), strict=True)
-        if kind is tuple and len(value) <= _MAX_FIXED_LENGTH and sample.depth < _MAX_DEPTH:
+        if kind is tuple and _has_fixed_length(value) and sample.depth < _MAX_DEPTH:
             return zip(sample.items(len(value)), value, strict=True)
         if kind not in COLLECTIONS:
             raise CompileError(
@@ -165,6 +166,10 @@ class Samples:
             if not (mine <= yours or yours <= mine):
                 return False
         return True
+
+
+def _has_fixed_length(items: tuple[Any, ...]) -> bool:
+    return len(items) <= (_MAX_FIXED_ARRAYS if set(map(type, items)) == {np.ndarray} else _MAX_FIXED_LENGTH)
 
 
 def _leaf(value: Any) -> Hashable | None:

@@ -353,7 +353,9 @@ class _Task:
                 line = let((segment * self.product.run + k) * tiling.width)
                 if upcoming is not None:
                     prefetch(self.packed, upcoming + line)
-                self._add_line([vector + line for vector in vectors], [x + shift + k * left.step for x in starts], totals)
+                self._add_line(
+                    [vector + line for vector in vectors], [x + shift + k * left.step for x in starts], totals
+                )
         for total, offset in places.items():
             write(self.totals, offset, total.value)
 

@@ -8,9 +8,10 @@ from ...base.ordering import dependencies_first
 from ...ir import expr
 from ...ir.expr import Binding, Flow, Node, Var
 from ...ir.module import Module
-from ...ir.relations import free_symbols, standing_alone, symbols_defined
+from ...ir.relations import symbols_defined
 from ...ir.symbolic import Symbol
-from ...ir.traversal import FreeVariables, globals_used, types_in, walk
+from ...ir.traversal import FreeVariables, globals_used, walk
+from ..machinery.definitions import symbols_used
 from ..machinery.relax_rules import impurity
 from ..type_rules.kernel_calls import argument_types
 
@@ -61,16 +62,6 @@ class Barriers:
 
 def _calls_a_value(node: Node) -> bool:
     return isinstance(node, expr.InvokeClosure) or (isinstance(node, expr.Call) and isinstance(node.callee, Var))
-
-
-def symbols_used(roots: Iterable[Node]) -> list[Symbol]:
-    """In order of appearance."""
-    found: dict[Symbol, None] = {}
-    for type in [type for root in roots for node in walk(root) for type in types_in(node)]:
-        if symbols := free_symbols(type):
-            found.update(dict.fromkeys(symbol for symbol in standing_alone([type]) if symbol in symbols))
-            found.update(dict.fromkeys(sorted(symbols, key=lambda symbol: symbol.name)))
-    return list(found)
 
 
 class BindingGraph:

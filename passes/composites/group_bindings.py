@@ -20,8 +20,9 @@ from ...ir.types import ShapeType, TupleType
 from ..graph_patterns import as_call
 from ..machinery.builder import BlockBuilder
 from ..machinery.dedup import with_own_symbols
+from ..machinery.definitions import symbols_used
 from ..machinery.module_builder import ModuleBuilder
-from .binding_graph import Barriers, BindingGraph, symbols_used
+from .binding_graph import Barriers, BindingGraph
 
 Attrs = Mapping[str, Any]
 

@@ -1,6 +1,7 @@
 """The idiom `softmax(query @ key * scale + bias) @ value`.
 
-The operator reads each operand with its heads before or after its positions, so it absorbs the usual transpositions.
+The operator reads each operand with its heads before or after its positions, so it absorbs the usual transpositions,
+and the copies of keys and values that several heads share.
 A scale of an operand stays with it: on the product, it might overflow.
 """
 
@@ -8,8 +9,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ...base.errors import known_as
 from ...ir.dtypes import FLOATS, NARROW_FLOATS, finite_range
 from ...ir.expr import Expr
 from ..graph_patterns import GraphPattern, is_number, is_tuple_get_item, op, wildcard
@@ -47,24 +49,69 @@ class _Scaling:
         return site.call(site.operator(self.pattern), x, site.constant(self.number)) if self.pattern in site else x
 
 
+class _Sharing:
+    """A tensor, perhaps one in which each head is repeated for the queries that share it."""
+
+    def __init__(self) -> None:
+        self._shared = wildcard()
+        self._spread = op("broadcast_to")(unit := op("expand_dims")(self._shared), allows_more=True)
+        self._unit, self._repeated = unit, op("repeat")(self._shared)
+        self.pattern = _reshaped(self._spread) | self._repeated | wildcard()
+
+    def heads(self, site: Site, axis: int) -> int | None:
+        """How many there were, if this is the axis that is repeated."""
+        if self._shared not in site:
+            return None
+        few, many = site.tensor(site[self._shared]).shape, site.tensor(site[self.pattern]).shape
+        if not len(few) == len(many) == 4 or None in many or not isinstance(count := few[axis], int):
+            return None
+        if not isinstance(whole := many[axis], int) or not 0 < count < whole or whole % count:
+            return None
+        if self._repeated in site:
+            return count if site.operator(self._repeated).axis in (axis, axis - 4) else None
+        unit, spread = [(*few[: axis + 1], size, *few[axis + 1 :]) for size in (1, whole // count)]
+        is_plain = (site.tensor(site[self._unit]).shape, site.tensor(site[self._spread]).shape) == (unit, spread)
+        return count if is_plain and None not in few else None
+
+    def unrepeated(self, site: Site, axis: int) -> tuple[Expr, list[Extent]]:
+        """The extents are those of the repeated one."""
+        x, many = site[self._shared], site.tensor(site[self.pattern]).shape
+        sizes: Any = zip(site.tensor(x).shape, many, strict=True)
+        for at, (before, after) in enumerate(sizes):
+            if at != axis:
+                site.presume_equal(before, after)
+        return x, [known_as(int, many[at]) if at == axis else (x, at) for at in range(4)]
+
+
 class _Operand:
     def __init__(self) -> None:
-        self._source, self._plain = wildcard(), wildcard()
-        self._moved = _transposed(self._source)
+        self._source, self._plain = _Sharing(), _Sharing()
+        self._moved = _transposed(self._source.pattern)
         self._scaling = _Scaling(self._moved)
-        self.pattern = self._scaling.pattern | self._moved | self._plain
+        self.pattern = self._scaling.pattern | self._moved | self._plain.pattern
 
-    def laid_out(self, site: Site, has_features_first: bool, lead: Sequence[object]) -> _Laid:
-        """`lead` is the shape of the scores, without the queries and keys."""
-        x = site[self._source if self._moved in site else self._plain]
-        order = list(range(rank := len(shape := site.tensor(x).shape)))
+    def _origin(self, site: Site) -> tuple[_Sharing, list[int]]:
+        """The tensor that is read, and the order of its axes."""
+        origin = self._source if self._moved in site else self._plain
+        order = list(range(rank := _rank(site, origin.pattern)))
         if self._moved in site:
             order = [axis % rank for axis in site.operator(self._moved).axes or order[::-1]]
+        return origin, order
+
+    def shared_heads(self, site: Site) -> int | None:
+        origin, order = self._origin(site)
+        return origin.heads(site, order[_HEAD]) if len(order) == 4 else None
+
+    def laid_out(self, site: Site, has_features_first: bool, lead: Sequence[object], shares: bool = False) -> _Laid:
+        """`lead` is the shape of the scores, without the queries and keys."""
+        origin, order = self._origin(site)
+        rank = len(shape := site.tensor(x := site[origin.pattern]).shape)
         if rank not in (3, len(lead) + 2) or _rank(site, self.pattern) != rank:
             raise MisfitError
         if has_features_first:
             order[-2:] = order[:-3:-1]
-        extents: list[Extent] = [(x, axis) for axis in order]
+        x, own = origin.unrepeated(site, order[_HEAD]) if shares else (x, [(x, axis) for axis in range(rank)])
+        extents: list[Extent] = [own[axis] for axis in order]
         x = self._scaling.applied(site, x)
         if len(lead) == 1:
             x, order, extents = site.call("expand_dims", x, axis=(0,)), [0, *[n + 1 for n in order]], [1, *extents]
@@ -103,8 +150,9 @@ def _attention(site: Site) -> Expr | None:
         return None
     if weights.dtype not in FLOATS or weights.dtype in NARROW_FLOATS or not _has_plain_reshapes(site):
         return None
-    query, key = _QUERY.laid_out(site, flips_query, lead), _KEY.laid_out(site, not flips_key, lead)
-    value, bias = _VALUE.laid_out(site, flips_value, lead), [site[_BIAS]] if _BIAS in site else []
+    shares = (groups := _KEY.shared_heads(site)) is not None and groups == _VALUE.shared_heads(site)
+    query, key = _QUERY.laid_out(site, flips_query, lead), _KEY.laid_out(site, not flips_key, lead, shares)
+    value, bias = _VALUE.laid_out(site, flips_value, lead, shares), [site[_BIAS]] if _BIAS in site else []
     _presume_no_stretching(site, query, key, value, bias)
     layouts = [each.has_heads_first for each in (query, key, value)] + [_MOVED_BACK not in site]
     attributes = {

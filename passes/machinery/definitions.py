@@ -8,13 +8,14 @@ from contextlib import nullcontext
 
 from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Function, MatchCast, Node, ShapeExpr, Var, constant
 from ...ir.module import Module
-from ...ir.relations import Fit, fit
+from ...ir.relations import Fit, fit, free_symbols, standing_alone
 from ...ir.symbolic import Symbol
-from ...ir.traversal import binders, children, nodes_in
+from ...ir.traversal import binders, children, nodes_in, types_in, walk
 from ...ir.types import TensorType
 from ...ops.folding import elements_in, folded
 from ..type_rules.broadcast_sizes import Formulas, replacement_in
 from .aliases import Aliases
+from .builder import evident_type
 
 
 def reads_in(nodes: Iterable[Node]) -> Counter[Var]:
@@ -43,10 +44,16 @@ class Definitions:
 
     def _meaning(self, var: Var, value: Expr) -> Expr | None:
         if isinstance(value, ATOMS):
-            return value if self._module.type_of(value) is var.type else None
+            return value if self._module.type_of(value) is var.type or self._forgets_sizes(var, value) else None
         if isinstance(value, MatchCast):
             return self._through_cast(var, value)
         return (self._number(var, value) if isinstance(value, Apply) else None) or value
+
+    def _forgets_sizes(self, var: Var, atom: Expr) -> bool:
+        """Of an operator's result, whose type is sure to be true."""
+        if not isinstance(atom, Var) or not isinstance(apply := self.values.get(atom), Apply):
+            return False
+        return fit(atom.type, var.type) == Fit.ALWAYS and evident_type(apply, self._module) is atom.type
 
     def _through_cast(self, var: Var, cast: MatchCast) -> Expr | None:
         match cast.value, cast.type.sizes:
@@ -71,3 +78,13 @@ class Definitions:
         arrays = [each.value for each in operands if isinstance(each, Constant) and each.value.size == 1]
         number = folded(apply.operator, arrays, var.type) if len(arrays) == len(operands) else None
         return None if number is None else constant(number, apply.span)
+
+
+def symbols_used(roots: Iterable[Node]) -> list[Symbol]:
+    """In order of appearance."""
+    found: dict[Symbol, None] = {}
+    for type in [type for root in roots for node in walk(root) for type in types_in(node)]:
+        if symbols := free_symbols(type):
+            found.update(dict.fromkeys(symbol for symbol in standing_alone([type]) if symbol in symbols))
+            found.update(dict.fromkeys(sorted(symbols, key=lambda symbol: symbol.name)))
+    return list(found)

@@ -18,7 +18,7 @@ from pyrsistent import pvector
 
 from ...base.errors import known_as
 from ...ir.dtypes import INDEX
-from ...ir.expr import ATOMS, Apply, Binding, Block, Constant, Expr, Flow, Function, If, Tuple, Var, as_block, constant
+from ...ir.expr import ATOMS, LITERALS, Apply, Binding, Block, Constant, Expr, Flow, Function, If, Tuple, Var, as_block, constant
 from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
 from ...ir.operator import Operator
@@ -27,17 +27,18 @@ from ...ir.symbolic import Size
 from ...ir.traversal import children, map_blocks, map_children, map_nodes, walk
 from ...ir.types import ShapeType, TensorType
 from ...ops.application import can_fail
+from ...ops.calls.relax_calls import bind_call
 from ...ops.registry import RELAX_OPERATORS
 from ..graph_patterns import CallOf, FieldOf, Found, GraphPattern, Matcher, may_match
 from .aliases import Aliases
 from .builder import BlockBuilder, evident_type
 from .dedup import fresh_copy
-from .definitions import Definitions, reads_in
+from .definitions import Definitions, reads_in, symbols_used
 from .effects import Effects
 from .named_sizes import NamedSizes
 
 _Operator = TypeVar("_Operator", bound=Operator)
-Extent = tuple[Expr, int] | int  # an axis of a tensor that the program has, or a static size
+Extent = tuple[Expr, int] | Size  # an axis of a tensor that the program has, or a size from a type
 
 
 class Rule(NamedTuple):
@@ -135,16 +136,19 @@ class Site:
         self.conditions.append(self.call("logical_or", test, self.call("equal", actual, one)) if or_one else test)
 
     def _size(self, extent: Extent) -> Size | None:
-        return extent if isinstance(extent, int) else self._rewriter.sizes.type_of(extent[0]).sizes[extent[1]]
+        return self._rewriter.sizes.type_of(extent[0]).sizes[extent[1]] if isinstance(extent, tuple) else extent
 
     def _measured(self, extent: Extent) -> Expr:
         if isinstance(extent, int):
             return constant(np.array(extent, INDEX))
-        return self.call("vm.size_of", extent[0], axis=extent[1])
+        if isinstance(extent, tuple):
+            return self.call("vm.size_of", extent[0], axis=extent[1])
+        operator, operands = bind_call("full", ((), extent, INDEX), {})
+        return self.call(operator, *operands)
 
 
 def _as_atom(value: Expr, out: BlockBuilder) -> Expr:
-    return value if isinstance(value, ATOMS) else out.emit(_flattened(value, out))
+    return value if isinstance(value, (*ATOMS, *LITERALS)) else out.emit(_flattened(value, out))
 
 
 def _flattened(value: Expr, out: BlockBuilder) -> Expr:
@@ -256,7 +260,9 @@ class _Rewriter:
     def _check_before(self, other: Binding, site: Site, passed: list[Binding]) -> None:
         """Run them for their faults alone, unless what is presumed of the tensors so far holds."""
         place, out, nothing = self._positions[other.var], BlockBuilder(self.module), constant(True)
+        defined = set(symbols_used(passed))
         tests = [x for x in site.conditions if all(self._positions.get(var, -1) < place for var in reads_in([x]))]
+        tests = [x for x in tests if defined.issuperset(symbols_used([x]))]
         if tests:
             out.emit(_choice(site, tests, as_block(nothing), Block(pvector(passed), nothing), out), nothing.type)
             self._checks_before[other] += out.bindings

@@ -30,9 +30,10 @@ from ...ir.module import Module
 from ...ir.types import ShapeType, TensorType
 from ...ops.application import map_tensors, tensors_of
 from ...ops.folding import elements_in, folded
+from ...ops.pointwise.conversion import CheckShape
 from ..lowering.compile_matches import is_flat
 from ..machinery.aliases import Aliases
-from ..machinery.builder import BlockBuilder
+from ..machinery.builder import BlockBuilder, evident_type
 from ..machinery.forms import LOWERED, compiler_pass
 from .propagate_copies import Propagator
 
@@ -61,6 +62,7 @@ class _Folder(Propagator):
         super().__init__(module)
         self._evaluates, self._allowance = evaluates, _MAX_FOLDED
         self._constructed: dict[Expr, Construct] = {}
+        self._results: dict[Expr, tuple[Var, Apply]] = {}  # of operators, under each of their names
 
     def _known_clause(self, match: Match, var: Var) -> Block | None:
         """The body that a flat match takes for a value that was constructed in sight, with its variables bound."""
@@ -88,9 +90,21 @@ class _Folder(Propagator):
         written, value = value, super().simplified(binding, out)
         if isinstance(value, Construct):
             self._constructed[var] = value
+        if proved := self._already_checked(value, var):
+            return proved
         if isinstance(value, Apply) and isinstance(written, Apply):
             return (self._evaluated(value, var) if self._evaluates else None) or _as_typed(value, written, out)
         return value
+
+    def _already_checked(self, value: Expr, var: Var) -> Var | None:
+        """Inlining brings a check of a shape together with the operator whose result has that shape."""
+        if isinstance(value, Apply) and isinstance(value.operator, CheckShape) and value.args[0] in self._results:
+            source, apply = self._results[value.args[0]]
+            if source.type is var.type is evident_type(apply, self.module):
+                return source
+        if result := (var, value) if isinstance(value, Apply) else self._results.get(value):
+            self._results[var] = result
+        return None
 
     @cached_property
     def _aliases(self) -> Aliases:

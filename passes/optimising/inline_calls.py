@@ -16,6 +16,7 @@ from pyrsistent import pvector
 from ...base.errors import Span
 from ...ir.expr import (
     ATOMS,
+    INLINE,
     NOTHING,
     Binding,
     Block,
@@ -28,7 +29,7 @@ from ...ir.expr import (
     tail_values,
 )
 from ...ir.module import Module
-from ...ir.traversal import map_children, map_nodes, nodes_in, size_up_to
+from ...ir.traversal import map_children, map_nodes, nodes_in, size_up_to, used_by
 from ...ir.types import FuncType, Hole, TensorType, Type, TypeTooLargeError, substitute
 from ..machinery.builder import BlockBuilder
 from ..machinery.call_graph import recursive_groups
@@ -41,6 +42,7 @@ from .self_inlining import SMALL, calls_of, inlined_into_itself
 # In nodes.
 _MAX_SPECIALISED = 400
 _MAX_GROWTH = 3_000  # of one caller
+_MAX_ASKED = 100_000  # the same, by functions that ask for it
 _MAX_DEPTH = 4  # of copies within copies
 
 
@@ -51,7 +53,8 @@ def inline_calls(module: Module) -> Module:
         for name in group:
             module = module.with_functions({name: _Inliner(module, alone).visit(module.functions[name], 0)})
         alone.update(group if len(group) == 1 else ())
-    return module.with_functions({name: inlined_into_itself(module.functions[name], name) for name in sorted(alone)})
+    module = module.with_functions({name: inlined_into_itself(module.functions[name], name) for name in sorted(alone)})
+    return used_by(sorted(module.entries), module) if module.entries else module
 
 
 def _own_uses(function: Function, name: str) -> list[Global]:
@@ -64,6 +67,7 @@ class _Inliner:
     def __init__(self, module: Module, alone: set[str]) -> None:
         self._module, self._alone, self._allowance = module, alone, _MAX_GROWTH
         self._functions: dict[Expr, Expr] = {}  # for each variable that names a known function, its first name
+        self._asked = 0
         self._tails: set[Expr] = set()
 
     def visit(self, node: Any, depth: int) -> Any:
@@ -92,7 +96,7 @@ class _Inliner:
 
     def _copy_callee(self, binding: Binding, call: Call, name: str, out: BlockBuilder, depth: int) -> bool:
         function = self._module.functions[name]
-        size = size_up_to(function, _MAX_SPECIALISED)
+        size = 0 if depth == 0 and self._may_ask(function, name) else size_up_to(function, _MAX_SPECIALISED)
         if depth >= _MAX_DEPTH or size > min(_MAX_SPECIALISED, self._allowance):
             return False
         if not (retype := self._instance(function, self._types_at(binding, call))):
@@ -113,6 +117,13 @@ class _Inliner:
         self._functions[local] = out.bind(local, self.visit(copy, depth + 1))
         out.bind(binding.var, _without(call, local, fixed, _at_callee(call) if function.is_library else call.span))
         return True
+
+    def _may_ask(self, function: Function, name: str) -> bool:
+        """To be inlined, whatever its size."""
+        if not function.attrs.get(INLINE) or _own_uses(function, name):
+            return False
+        self._asked += size_up_to(function, _MAX_ASKED)
+        return self._asked <= _MAX_ASKED
 
     def _types_at(self, site: Binding, call: Call) -> tuple[Type, ...]:
         return (*map(self._module.type_of, call.args), site.var.type)

@@ -14,10 +14,10 @@ from ...ir.types import TensorType, Type
 from ...ops.application import can_fail
 from ...ops.images.convolution import Convolution, TransposedConvolution
 from ...ops.images.packed import PackedConvolution, PackedDense
-from ...ops.products.strips import packed
 from ...ops.images.windows import channels_last, spatial_letters
 from ...ops.pointwise.arithmetic import Add
 from ...ops.products.matrices import MatrixProduct
+from ...ops.products.strips import packed
 from ...ops.products.tiles import TILED_DTYPES, is_worth_tiling, strip_width
 from ...ops.rules import Array
 from ..graph_patterns import Where

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from ....ir.expr import Expr, Function, Global
 from ....ir.module import Module
 from ....ir.traversal import data_types_used, map_nodes, used_by, with_names
 from ....ir.types import DataType, Hole, TensorType, TupleType, Type, substitute
+from ....passes.idioms.find_idioms import find_idioms
 from ....passes.lowering.specialise import sharpened, specialise, with_parameter_types
 from ....passes.machinery.dedup import fresh_copy
 from ....passes.pipeline import run_passes
@@ -70,7 +71,7 @@ def _called(module: Module, name: str, *values: Any) -> Any:
             solver.unify(type, type_of(atom))
         except MismatchError:
             raise refusal(f"parameter `{param.name}` of @{name} must be {type}, but it is {type_of(atom)}") from None
-    return _result(emit(expr.Call, Global(own), pvector(atoms), type=solver.settled(result)))
+    return _result(emit(expr.Call, Global(own), pvector(atoms), type=solver.settled(result)), _made_fields(function))
 
 
 def _argument(value: Any, type: Any, subject: str) -> Expr:
@@ -105,15 +106,30 @@ def _argument(value: Any, type: Any, subject: str) -> Expr:
     return tensor
 
 
-def _result(atom: Any) -> Any:
+def _made_fields(function: Function) -> set[int]:
+    """Those of the result that an operator has made for it, and that can so be no argument."""
+    values = {binding.var: binding.value for binding in function.body.bindings}
+
+    def value_of(atom: Expr) -> Expr:
+        while isinstance(atom, expr.Var) and atom in values:
+            atom = values[atom]
+        return atom
+
+    whole = value_of(function.body.result)
+    fields = [value_of(field) for field in whole.fields] if isinstance(whole, expr.Tuple) else [whole]
+    results = {at: x.operator for at, x in enumerate(fields) if isinstance(x, expr.Apply) and fields.count(x) == 1}
+    return {at for at, operator in results.items() if not (operator.is_identity or operator.keeps_order)}
+
+
+def _result(atom: Any, made: Collection[int] = ()) -> Any:
     if isinstance(atom.type, TensorType):
-        return new_array(of_open_size(apply("copy", atom)) if atom.type.shape else atom)
+        return new_array(of_open_size(atom if 0 in made or not atom.type.shape else apply("copy", atom)))
     if not isinstance(atom.type, TupleType):
         return Value(Opaque(atom.type), (atom,))
     fields = []
     for at, field in enumerate(fields_of(atom)):
         with within(at):
-            fields.append(_result(field))
+            fields.append(_result(field, [0] if at in made and isinstance(field.type, TensorType) else []))
     return tuple(fields)
 
 
@@ -134,6 +150,8 @@ def _joined(module: Module, name: str, types: Sequence[Type]) -> tuple[str, Func
     module = with_names(module, names).map_functions(
         lambda function: map_nodes(fresh_copy(function), (expr.Construct, expr.ConstructorPattern), renamed)
     )
+    entry = module.functions[names[name]]  # in the place of its call, what the caller does not read is not computed
+    module = module.with_functions({names[name]: replace(entry, attrs=entry.attrs.set(expr.INLINE, 1))})
     joined = program.joined.with_functions(module.functions)
     program.joined = replace(joined, kernels=joined.kernels.update(module.kernels))
     return names[name], program.joined.functions[names[name]]
@@ -144,7 +162,7 @@ def _in_relay(module: Module, name: str, types: Sequence[Type]) -> Module:
         module = module.with_functions({name: with_parameter_types(fresh_copy(function), types)})
     if overwritten_kinds(module):
         raise refusal(f"@{name} has kernels that overwrite their operands, so compiled code cannot call it")
-    if not _is_of_tensors((module := run_passes(module, [specialise])).functions[name].result_type):
+    if not _is_of_tensors((module := run_passes(module, [specialise, find_idioms])).functions[name].result_type):
         raise refusal(f"compiled code cannot call @{name}, whose result is {module.functions[name].result_type}")
     try:
         return relax_to_relay(used_by([name], module), keeps_kernels=True)
