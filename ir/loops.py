@@ -166,7 +166,7 @@ class Write(Statement):
 
 @immutable
 class Prefetch(Statement):
-    """A hint to bring memory into the second-level cache. It is no access, so any offset will do."""
+    """A hint to bring memory into the cache. It is no access, so any offset will do."""
 
     buffer: Buffer
     offset: Scalar

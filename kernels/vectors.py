@@ -115,4 +115,4 @@ def load_first_lanes(out: FunctionText, address: str, count: str, dtype: str) ->
 
 def write_prefetch(out: FunctionText, address: str) -> None:
     out.module.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-    out.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 2, i32 1)")
+    out.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")

@@ -53,7 +53,6 @@ from .tiles import divided_up, extent, in_memory, unravelled
 _TOP_LEVEL = 127  # of the data, where that is quantised
 _UNROLLED_DEPTH = 32  # as many products of a 4-bit level with such data fit the two halves of a word
 _PANEL_STRIPS, _BLOCK_ROWS = 4, 64  # of a task
-_FETCHED_AHEAD = 512  # words
 _LOW_NIBBLES, _ONES = 0x0F0F0F0F, 0x00010001
 
 
@@ -71,6 +70,13 @@ def by_block(numbers: Array) -> Array:
     return packed(numbers, WIDTH)
 
 
+def scales_by_block(scales: Array) -> Array:
+    """As float16 where that loses nothing, as with those of a model that was trained in 16 bits."""
+    with np.errstate(over="ignore", under="ignore"):
+        halves = scales.astype("float16")
+    return by_block(halves if np.array_equal(halves, scales) else scales)
+
+
 def blocks_of_levels(
     levels: Array, order: tuple[int, ...], scales: Array, zeros: Array, least: int, bits: int, block: int
 ) -> tuple[Array, ...]:
@@ -82,7 +88,7 @@ def blocks_of_levels(
     words = levels_in_words(filled[:, ::2] | filled[:, 1::2] << 4 if bits == 4 else filled, bits)
     moved = zeros.astype("float32") - least
     moved = moved.astype("uint8") if np.isin(moved, np.arange(256)).all() else moved
-    return words, *[by_block(np.broadcast_to(each, shape)) for each in (scales, moved)]
+    return words, scales_by_block(np.broadcast_to(scales, shape)), by_block(np.broadcast_to(moved, shape))
 
 
 @operator(relay="vm.block_dense", relax="vm.block_dense")
@@ -115,7 +121,7 @@ class BlockDense(Operator):
             require_rank(operand, 3, "a packed operand")
             fits = all_of(map(equal, operand.shape, (strips, depth, WIDTH)))
             require(fits, "data of shape {} does not fit a packed operand of shape {}", x.shape, operand.shape)
-        require_dtype(zeros or scales, ("uint8", "float32", scales.dtype))
+        require_dtype(zeros or scales, ("uint8", "float32", *NARROW_FLOATS))
         return TensorSpec((*x.shape[:-1], self.units), x.dtype)
 
     def reference(self, x: Array, words: Array, scales: Array, zeros: Array | None = None) -> Array:
@@ -252,6 +258,8 @@ class _Tiles:
         )
         with rolled_loop(self._blocks) as number:
             offsets = [let((strip * self._blocks + number) * WIDTH + lane) for strip, lane in vectors]
+            for offset in offsets[:: WIDTH // self._lanes]:
+                prefetch(self._scales, offset + _PANEL_STRIPS * self._blocks * WIDTH)
             if self._data.steps is None:
                 scales, zeros = self._parameters(offsets)
                 with rolled_loop(runs * self._run // 8) as run:
@@ -277,7 +285,7 @@ class _Tiles:
             (strip * self._words.shape[1] + (k // each + ahead // each)) * WIDTH + lane for strip, lane in vectors
         ]
         for start in starts[:: WIDTH // self._lanes] if ahead % each == 0 else ():
-            prefetch(self._words, start + _FETCHED_AHEAD)
+            prefetch(self._words, start + _PANEL_STRIPS * self._words.shape[1] * WIDTH)
         words = [read(self._words, start, self._lanes) for start in starts]
         if each == 8:
             words = [lanewise("and", lanewise("shr", word, ahead % each), _LOW_NIBBLES) for word in words]

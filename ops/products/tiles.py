@@ -346,13 +346,13 @@ class _Task:
             with when(negate(chunk.is_first)):
                 for total, offset in places.items():
                     total.value = read(self.totals, offset, lanes)
-        upcoming = self._upcoming(chunk, tile)
+        upcoming = self._upcoming(chunk, tile, strips if len(starts) <= SWEPT_ROWS else [])
         with rolled_loop(chunk.segments) as segment:
             shift = let(self.product.segment_start(chunk.first_segment + segment) + chunk.first * left.step)
             with rolled_loop(chunk.length) as k:
                 line = let((segment * self.product.run + k) * tiling.width)
-                if upcoming is not None:
-                    prefetch(self.packed, upcoming + line)
+                for start in upcoming:
+                    prefetch(self.packed, start + line)
                 self._add_line(
                     [vector + line for vector in vectors], [x + shift + k * left.step for x in starts], totals
                 )
@@ -368,13 +368,17 @@ class _Task:
                 for factor, total in zip(factors, of_row, strict=True):
                     total.value = arithmetic.multiply_add(element, factor, total.value)
 
-    def _upcoming(self, chunk: _Chunk, tile: Dim) -> Dim | None:
-        """Weights come from far away, so each tile fetches one strip of the chunk or the panel that follows."""
+    def _upcoming(self, chunk: _Chunk, tile: Dim, swept: list[Dim]) -> list[Dim]:
+        """Weights come from far away, so each tile fetches one strip of the chunk or the panel that follows.
+
+        A tile of few rows is often the only one, and so fetches a strip for each of those that it sweeps.
+        """
         tiling = self.tiling
-        if not tiling.is_packed or tiling.is_cached or is_one(tiling.tiles):
-            return None
-        following = self._strip_start(tile % tiling.panel_strips, chunk) + chunk.segments * chunk.length * tiling.width
-        return let(following + cast(chunk.is_last, "int64") * self.strip_size * (tiling.panel_strips - 1))
+        if not tiling.is_packed or (not swept and (tiling.is_cached or is_one(tiling.tiles))):
+            return []
+        to_next_panel = cast(chunk.is_last, "int64") * self.strip_size * (tiling.panel_strips - 1)
+        ahead = chunk.segments * chunk.length * tiling.width + to_next_panel
+        return [let(start + ahead) for start in swept or [self._strip_start(tile % tiling.panel_strips, chunk)]]
 
 
 @dataclass(frozen=True)

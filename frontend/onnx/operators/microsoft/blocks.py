@@ -6,7 +6,7 @@ import numpy as np
 
 from .....ir.dtypes import INDEX
 from .....ops.folding import derived
-from .....ops.products.block_products import by_block, levels_in_words
+from .....ops.products.block_products import by_block, levels_in_words, scales_by_block
 from .....ops.rules import Array
 from ....writing.scope import ModelError
 from ....writing.sizes import quotient
@@ -67,7 +67,7 @@ def block_matmul(
     blocks = -(-K // block_size)
     packed = [
         derived(levels_in_words, _matrix(weight, "B", N, blocks * block_size * bits // 8), bits),
-        derived(by_block, _matrix(scales.narrow, "scales", N, blocks)),
+        derived(scales_by_block, _matrix(scales.narrow, "scales", N, blocks)),
         *([] if zero_points is None else [_packed_zeros(zero_points, N, blocks, bits)]),
     ]
     attributes = {"units": N, "bits": bits, "block": block_size, "quantises": accuracy_level == _ROUNDS_THE_DATA}
