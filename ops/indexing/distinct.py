@@ -14,11 +14,11 @@ from ...ir.scalar import Dim, cast, equal, not_equal, select
 from ..application import tensors_of
 from ..derivatives import Added, Term, call
 from ..indices import unflattened
+from ..reductions.keys import sort_key
 from ..registry import operator
 from ..rules import Array, axis_of, replaced
 from ..views import View
 from .gathering import Take
-from .keys import sort_key
 from .sorter import sorter_for
 
 

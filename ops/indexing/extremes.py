@@ -10,7 +10,7 @@ from ...ir.loop_builder import Variable, grid, let, loop, when
 from ...ir.scalar import Dim, Index, Scalar, cast, equal, maximum, minimum, negate, not_equal, select
 from ...ir.vectors import vector_unit
 from ..indices import flattened
-from .keys import ordered_bits, value_of
+from ..reductions.keys import ordered_bits, value_of
 
 _CHUNK = 1024
 _LEAST_CHUNKED = 32  # the length of a row

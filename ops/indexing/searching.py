@@ -16,13 +16,13 @@ from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, select
 from ..attributes import DType
 from ..derivatives import is_flat
 from ..indices import as_index, index_array, require_countable, require_indices
+from ..reductions.keys import sort_key
 from ..reductions.reduction import REDUCING, OverAxes
 from ..registry import operator
 from ..rules import Array, common_dtype, require_rank
 from ..usage import Usage
 from ..views import with_last_axis_first, with_unit_axis
 from .extremes import Extreme
-from .keys import sort_key
 
 
 class _ArgExtreme(OverAxes):

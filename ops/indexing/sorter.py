@@ -21,8 +21,8 @@ from ...ir.scalar import (
     select,
 )
 from ...ir.vectors import VectorUnit, lanes_below, lesser, read, splat, vector_unit, write
+from ..reductions.keys import key_dtype, ordered_bits, sort_key, value_of
 from .bitonic import Network, stepping
-from .keys import key_dtype, ordered_bits, sort_key, value_of
 
 Row = Callable[[Dim], Scalar]
 Store = Callable[[Dim, Scalar], None]

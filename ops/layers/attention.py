@@ -45,6 +45,7 @@ from ..derivatives import Term, call, number
 from ..products.matrices import add_scaled_rows, dot_products
 from ..products.product_loops import write_product
 from ..products.tiles import Lines, Product, divided_up, extent, in_memory, ravelled, unravelled, uses_tiles
+from ..reductions.keys import Extreme
 from ..registry import operator
 from ..rules import Array, common_dtype, require_dtype, require_rank
 from ..shapes.broadcasting import require_stretches
@@ -295,11 +296,13 @@ class SpeltOutAttention(Attention):
 
 
 def _softmax_in_place(scores: Stored, count: Dim, drops_nan: bool) -> None:
-    peak, total = Variable(-math.inf, scores.dtype), Variable(0.0)
+    largest = Extreme("max", scores.dtype)
+    found, total = Variable(largest.start, largest.dtype), Variable(0.0)
     with loop(count) as j:
-        peak.value = primitive("running_max", peak.value, scores[j])
+        found.value = largest.combined(found.value, scores[j])
+    peak = let(largest.value(found.value))
     with loop(count) as j:
-        scores[j] = primitive("exp", scores[j] - peak.value)
+        scores[j] = primitive("exp", scores[j] - peak)
     with loop(count) as j:
         total.value = accumulate(total.value, cast(scores[j], "float64"))
     factor = let(cast(1 / total.value, scores.dtype))

@@ -17,6 +17,7 @@ from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, equal, ma
 from ..attributes import Ints
 from ..derivatives import Term, call, number
 from ..pointwise.activations import PerChannel
+from ..reductions.keys import Extreme
 from ..reductions.totals import Totals, by_rows, double, squared, sums
 from ..reductions.variance import mean_array, means_of, moments
 from ..registry import operator
@@ -54,8 +55,10 @@ class Softmax(AlongAxis):
 
     def shifted(self, x: Operand) -> Callable[[Index], Scalar]:
         """Each element less the largest along the axis, so that no exponential overflows."""
-        peaks = Totals(x.shape, [self.axis % x.rank], working_dtype(x.dtype))
-        peaks.fold(-math.inf, lambda peak, at: primitive("running_max", peak, _widened(x[at])))
+        largest = Extreme("max", x.dtype)
+        found = Totals(x.shape, [self.axis % x.rank], largest.dtype)
+        found.fold(largest.start, lambda peak, at: largest.combined(peak, x[at]))
+        peaks = found.map(largest.value, working_dtype(x.dtype))
         return lambda at: _widened(x[at]) - peaks[at]
 
     def compute(self, out: Stored, x: Operand) -> None:

@@ -235,7 +235,7 @@ class _Tiles:
     def _write_tiles(self, totals: Stored, rows: list[Dim], panel: Dim, columns: Dim) -> None:
         """Side by side. One row has no other work to hide its waits, and so takes more vectors."""
         lanes, width = self._lanes, _PANEL_STRIPS * WIDTH
-        count = min(width // lanes, 4 if len(rows) == 1 else self._unit.registers // 16 + self._in_pairs)
+        count = min(width // lanes, 4 if len(rows) == 1 else 2 if self._in_pairs else self._unit.registers // 16)
         with rolled_loop(divided_up(columns, count * lanes)) as part:
             starts = [let(part * (count * lanes) + vector * lanes) for vector in range(count)]
             places = [

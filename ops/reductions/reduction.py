@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, NARROW_FLOATS, highest, is_float, lowest, working_dtype
+from ...ir.dtypes import FLOATS, highest, is_float, lowest, working_dtype
 from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, is_one, require
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Index, Scalar, accumulate, cast, not_equal, primitive, product
+from ...ir.scalar import Dim, Index, Scalar, accumulate, cast, not_equal, product
 from ..attributes import Ints
 from ..derivatives import Term, call, is_flat, number
 from ..registry import operator
 from ..rules import Array, axes_of
 from ..usage import Usage
+from .keys import Extreme
 
 REDUCING = "data, axis=None, keepdims=False, exclude=False"  # the parameters in Relay
 _Entry = TypeVar("_Entry", bound=Dim)
@@ -79,6 +81,9 @@ class Reduction(OverAxes):
     def combine(self, total: Scalar, value: Scalar) -> Scalar:
         raise NotImplementedError
 
+    def taken_in(self, total: Scalar, element: Scalar) -> Scalar:
+        return self.combine(total, cast(element, total.dtype))
+
     def finish(self, total: Scalar, x: Operand) -> Scalar:
         return total
 
@@ -90,7 +95,7 @@ class Reduction(OverAxes):
         with grid(out.shape) as outer:
             total = Variable(self.identity(x.dtype), dtype)
             with grid([x.shape[axis] for axis in axes]) as inner:
-                total.value = self.combine(total.value, cast(x[self.merged(outer, inner, x.rank)], dtype))
+                total.value = self.taken_in(total.value, x[self.merged(outer, inner, x.rank)])
             out[outer] = cast(self.finish(total.value, x), out.dtype)
 
     def _compute_in_memory_order(self, out: Stored, x: Operand, dtype: str) -> None:
@@ -100,7 +105,7 @@ class Reduction(OverAxes):
             totals[at] = self.identity(x.dtype)
         with grid(x.shape) as at:
             target = self.kept(at, 0)
-            totals[target] = self.combine(totals[target], cast(x[at], dtype))
+            totals[target] = self.taken_in(totals[target], x[at])
         with grid(out.shape) as at:
             out[at] = cast(self.finish(totals[at], x), out.dtype)
 
@@ -179,17 +184,22 @@ class Prod(Sum):
 class Max(Reduction):
     """Of no elements, this is the lowest value of the dtype."""
 
+    _extreme = staticmethod(partial(Extreme, "max"))
+
     def total_dtype(self, dtype: str) -> str:
-        return "float32" if dtype in NARROW_FLOATS else dtype
+        return self._extreme(dtype).dtype
 
     def identity(self, dtype: str) -> int | float:
-        return lowest(dtype)
+        return self._extreme(dtype).start
 
     def reference(self, x: Array) -> Array:
         return self.by_numpy(np.max, x, initial=lowest(x.dtype.name))
 
-    def combine(self, total: Scalar, value: Scalar) -> Scalar:
-        return primitive("running_max", total, value)
+    def taken_in(self, total: Scalar, element: Scalar) -> Scalar:
+        return self._extreme(element.dtype).combined(total, element)
+
+    def finish(self, total: Scalar, x: Operand) -> Scalar:
+        return self._extreme(x.dtype).value(total)
 
     def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
         """Ties share the gradient equally."""
@@ -202,14 +212,10 @@ class Max(Reduction):
 class Min(Max):
     """Of no elements, this is the highest value of the dtype."""
 
-    def identity(self, dtype: str) -> int | float:
-        return highest(dtype)
+    _extreme = staticmethod(partial(Extreme, "min"))
 
     def reference(self, x: Array) -> Array:
         return self.by_numpy(np.min, x, initial=highest(x.dtype.name))
-
-    def combine(self, total: Scalar, value: Scalar) -> Scalar:
-        return primitive("running_min", total, value)
 
 
 @operator(relay=f"any({REDUCING})")

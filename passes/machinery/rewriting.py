@@ -18,7 +18,22 @@ from pyrsistent import pvector
 
 from ...base.errors import known_as
 from ...ir.dtypes import INDEX
-from ...ir.expr import ATOMS, LITERALS, Apply, Binding, Block, Constant, Expr, Flow, Function, If, Tuple, Var, as_block, constant
+from ...ir.expr import (
+    ATOMS,
+    LITERALS,
+    Apply,
+    Binding,
+    Block,
+    Constant,
+    Expr,
+    Flow,
+    Function,
+    If,
+    Tuple,
+    Var,
+    as_block,
+    constant,
+)
 from ...ir.loop_builder import OperatorError
 from ...ir.module import Module
 from ...ir.operator import Operator

@@ -30,7 +30,12 @@ def _rank(atom: Expr, module: Module) -> int:
 
 def _multiplies_rows(apply: Apply, module: Module) -> bool:
     ranks = [_rank(arg, module) for arg in apply.args]
-    return min(ranks, default=-1) >= 0 and ranks[0] > 1 and apply.operator.keeps_rows_apart(*ranks) and not can_fail(apply, module)
+    return (
+        min(ranks, default=-1) >= 0
+        and ranks[0] > 1
+        and apply.operator.keeps_rows_apart(*ranks)
+        and not can_fail(apply, module)
+    )
 
 
 def _keeps_rows(apply: Apply, module: Module) -> bool:

@@ -28,7 +28,7 @@ WITHOUT_FLOATS = """
     equal not_equal less less_equal greater greater_equal isnan isinf isfinite logical_and logical_or logical_xor
     logical_not bitwise_and bitwise_or bitwise_xor bitwise_not left_shift right_shift relax.quantize zeros ones
     argmax argmin relax.argmax relax.argmin argwhere relax.nonzero relax.bucketize unravel_index invert_permutation
-    is_last_write py.format py.text py.print py.raise py.require py.checked py.compare relax.shape_of
+    vm.byte_dense vm.byte_conv is_last_write py.format py.text py.print py.raise py.require py.checked py.compare relax.shape_of
     relax.tensor_to_shape relax.shape_to_tensor relax.vm.make_shape relax.vm.size_of relax.vm.rank_of relax.vm.combine
     relax.vm.expect_size relax.vm.require relax.vm.truth relax.onnx.threefry relax.onnx.fresh_seed
 """  # among their operands, or else among their results
@@ -40,10 +40,12 @@ WITHOUT_RULE = {
     "vm.batch_product": "batches are made after differentiation",
     "vm.packed_dense": "weights are packed after differentiation",
     "vm.packed_conv": "weights are packed after differentiation",
+    "vm.block_dense": "its weight is packed",
 }
 UNCHECKED = {  # by a part of the row's text
     "stop_gradient(": "differences pass through it",
     "vm.packed_": "the shape of its weight depends on the dtype",
+    "vm.block_dense(": "it works in float32",
     "log(%a)": "some operands are outside its domain",
     "power(%a, %b)": "some operands are outside its domain",
     "R.quantize(": "it works in float32",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Unpack
 
 from ....writing.scope import ModelError
@@ -115,7 +116,7 @@ def quantized_softmax(
     opset: int,
     axis: int = -1,
 ) -> Tensor:
-    result = softmax(Node("Softmax", opset, node.outputs), _real(node, x, x_scale, x_zero), axis=axis)
+    result = softmax(replace(node, op_type="Softmax", opset=opset), _real(node, x, x_scale, x_zero), axis=axis)
     return _levels(node, result, scale, zero, x.dtype)
 
 
@@ -127,7 +128,7 @@ def _with_channels_first(pool: Callable[[Tensor], Tensor], x: Tensor, channels_l
 def quantized_global_pool(
     node: Node, x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor, *, channels_last: int = 0
 ) -> Tensor:
-    plain, real = Node("GlobalAveragePool", node.opset, node.outputs), _real(node, x, x_scale, x_zero)
+    plain, real = replace(node, op_type="GlobalAveragePool"), _real(node, x, x_scale, x_zero)
     return _levels(
         node, _with_channels_first(lambda each: global_pool(plain, each), real, channels_last), scale, zero, x.dtype
     )
