@@ -13,9 +13,11 @@ import numpy as np
 from pyrsistent import pmap, pvector
 
 from .base.errors import CompileError, ExecutionError, Source
+from .base.progress import showing_progress
 from .frontend.executable_files import is_saved_executable
-from .frontend.files import parse_module, read_bytes, read_module, read_onnx, read_tensors
+from .frontend.files import open_onnx, parse_module, read_aligned, read_module, read_onnx, read_tensors
 from .frontend.notation import module_text
+from .frontend.onnx.model_files import ModelFiles
 from .ir import module as ir
 from .ir.equality import structurally_equal
 from .ir.expr import Function, Tuple, Var, as_block
@@ -26,6 +28,7 @@ from .passes.requested.bind_params import bind_params, matched_by_name, weight_a
 from .passes.requested.bound_values import Checker
 from .vm.executable import EXECUTORS, Executable, restored
 from .vm.executors.executor import Entry, Executor, find_function, in_parameter_order, own_functions
+from .vm.starts import Start
 
 if TYPE_CHECKING:
     from .vm.diagnosis.report import Report
@@ -37,8 +40,14 @@ Params = _Weights | None
 class Module:
     """A checked program, from `load` or `parse`. Modules are equal if they differ only in the names of variables."""
 
-    def __init__(self, checked: ir.Module) -> None:
-        self._ir = checked
+    _checked: ir.Module | Start = ir.EMPTY_RELAX
+
+    def __init__(self, checked: ir.Module | Start) -> None:
+        self._checked = checked
+
+    @property
+    def _ir(self) -> ir.Module:
+        return self._checked.module() if isinstance(self._checked, Start) else self._checked
 
     def astext(self) -> str:
         """The program as text, which `parse` reads back to an equal module."""
@@ -88,7 +97,8 @@ def load(
     `module` is the name of a class, for a script that has several.
     """
     if Path(path).suffix.lower() == ".onnx" and not is_saved_executable(Path(path)):
-        return _load_onnx(Path(path), params, module)
+        with showing_progress():
+            return _load_onnx(open_onnx(Path(path), module), params)
     return checked(read_module(Path(path), module), params, entry)
 
 
@@ -110,17 +120,23 @@ def _with_params(module: ir.Module, params: _Weights, entry: str) -> ir.Module:
     return bind_params(module, entry, *_read_weights(params), _checker(module))
 
 
-def _load_onnx(path: Path, params: Params, name: str | None) -> Module:
+def _load_onnx(files: ModelFiles, params: Params) -> Module:
+    if params is not None:
+        return _onnx_with_params(files, params)
+    return Module(Start(files, lambda: unwrap(checked(read_onnx(files), None, "main"))))
+
+
+def _onnx_with_params(files: ModelFiles, params: _Weights) -> Module:
     """Its reader needs the tensors, to work out ranks and axes. Sequences and optionals are bound after it."""
     others: dict[str, Any] = {}
 
-    def tensors(params: _Weights, inputs: Sequence[Var]) -> dict[Var, np.ndarray]:
+    def tensors(inputs: Sequence[Var]) -> dict[Var, np.ndarray]:
         values, origin = _read_weights(params)
         given, checker = matched_by_name(inputs, values, origin, "main", None), _checker(ir.EMPTY_RELAX)
         others.update({var.name: given.pop(var) for var in list(given) if isinstance(var.type, DataType)})
         return {var: weight_array(var, value, origin, checker) for var, value in given.items()}
 
-    module = read_onnx(path, None if params is None else partial(tensors, params), name)
+    module = read_onnx(files, tensors)
     return checked(module, others or None, "main")
 
 
@@ -153,6 +169,8 @@ def create_executor(module: Module, kind: str = "vm") -> Executable:
     """`create_executor(module)["main"](x)` calls a function. `kind` is "vm", "bytecode" or "debug"."""
     if kind not in EXECUTORS:
         raise CompileError(f"there is no executor {kind!r}; the kinds are {', '.join(EXECUTORS)}")
+    if kind == "vm" and isinstance(module, Module) and isinstance(module._checked, Start):
+        return module._checked.executable()
     return Executable(unwrap(module), kind, verification_is_on())
 
 
@@ -163,7 +181,7 @@ def compile(module: Module) -> Executable:
 
 def load_executable(path: str | os.PathLike[str]) -> Executable:
     """Read what `save` wrote. The file is code: trust it as you would a shared library."""
-    return restored(read_bytes(Path(path)), str(path))
+    return restored(read_aligned(Path(path)), str(path))
 
 
 def to_relax(module: Module, *, plain: bool = False) -> str:

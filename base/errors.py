@@ -64,6 +64,8 @@ def enters_library(call: Span | None, callee: Span | None) -> bool:
 
 def printable(text: str) -> str:
     """Escape what a terminal would obey instead of show."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else " " if c in "\t\r" else ascii(c)[1:-1] for c in text)
 
 

@@ -12,15 +12,17 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
+from ..base.arrays import aligned_empty
 from ..base.errors import CompileError, Source, Span
 from ..ir.dtypes import BYTES, EMULATED_FLOATS, is_available
 from ..ir.module import Module
 from .executable_files import is_saved_executable
 from .file_kinds import HEAD_BYTES, NPY, NPZ, ONNX, TVM_PARAMS, FileKind, file_kind
+from .onnx.model_files import ModelFiles
 from .relay.parser import parse_relay
 from .relay.tensor_records import decode_params
 
@@ -67,16 +69,19 @@ def require_onnx() -> None:
         raise CompileError("reading ONNX needs the package `onnx`", help="pip install 'batonvm[onnx]'")
 
 
-def read_onnx(path: Path, bind: Callable[..., Any] | None, name: str | None) -> Module:
+def open_onnx(path: Path, name: str | None) -> ModelFiles:
     _refuse_choice(name, str(path))
-    content = read_bytes(path)
-    with _naming_another_kind(path, content, "an ONNX model", ONNX):
+    with _reading(path, "a file"):
+        return ModelFiles(path)
+
+
+def read_onnx(files: ModelFiles, bind: Callable[..., Any] | None = None) -> Module:
+    with _naming_another_kind(files.path, files.own.content[:HEAD_BYTES].tobytes(), "an ONNX model", ONNX):
         require_onnx()
         from .onnx import reader
 
-        model = reader.read_model(content, path)
-    del content  # it may be gigabytes
-    return reader.import_model(model, str(path), bind)
+        model = reader.read_model(files)
+    return reader.import_model(model, str(files.path), bind, files=files)
 
 
 def _decoded(path: Path, content: bytes) -> Source:
@@ -124,8 +129,16 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
 
 
+def read_aligned(path: Path) -> memoryview:
+    """The bytes start on a cache line, so that kernels can read weights where they lie."""
+    with _opened(path) as (file, _):
+        content = aligned_empty([file.seek(0, io.SEEK_END)], "uint8").data
+        file.seek(0)
+        return content[: file.readinto(content)].toreadonly()
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[BinaryIO, bytes]]:
+def _opened(path: Path) -> Iterator[tuple[io.BufferedIOBase, bytes]]:
     """The file and its first bytes. NumPy seeks, so a pipe is read whole."""
     with _reading(path, "a file", MemoryError), path.open("rb") as opened:
         file = opened if opened.seekable() else io.BytesIO(opened.read())

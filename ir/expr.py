@@ -24,6 +24,7 @@ from ..base.immutable import immutable
 from . import types
 from .dtypes import NAMES
 from .operator import Operator
+from .provenance import in_order, place_of
 from .types import ANY, DataType, FuncType, PrimType, ShapeType, TensorType, Type
 
 NOTHING: PMap[str, Any] = pmap()
@@ -71,7 +72,7 @@ class Global(Expr):
 
 @immutable
 class Constant(Expr):
-    value: np.ndarray  # read-only and contiguous: make one with `constant`
+    value: np.ndarray  # read-only, and in C order unless `in_order` leaves it: make one with `constant`
 
     @property
     def type(self) -> TensorType:
@@ -320,8 +321,8 @@ FILL = "relax.run.call_dps_packed"  # takes a name, the arguments, the shape of 
 
 
 def constant(value: Any, span: Span | None = None) -> Constant:
-    """A constant with its own copy of `value`."""
-    array = np.array(value, order="C")
+    """A constant with its own copy of `value`, unless that has a provenance and so never changes."""
+    array = in_order(value) if isinstance(value, np.ndarray) and place_of(value) else np.array(value, order="C")
     array.flags.writeable = False
     return Constant(array, span=span)
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import math
 import os
 import re
 import struct
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
 import llvmlite.binding
 
@@ -21,7 +25,8 @@ from ..base.errors import Error
 MAX_BYTES = 256 << 20
 _SUFFIX = ".code"
 _FOLDERS = ("base", "ir", "ops", "kernels", "vm")  # whose source, at any depth, decides what code a key stands for
-SOURCE_FOLDERS = tuple(f"{Path(__file__).parents[1] / name}{os.sep}" for name in _FOLDERS)
+ROOT = Path(__file__).parents[1]
+SOURCE_FOLDERS = tuple(f"{ROOT / name}{os.sep}" for name in _FOLDERS)
 _DIGEST_BYTES = 32
 _ENTRY = re.compile(r"[0-9a-f]{64}\.code")
 _HALF_WRITTEN = re.compile(rf"\.{_ENTRY.pattern}\.\w+\.partial")
@@ -41,22 +46,51 @@ def folder() -> Path | None:
 
 def cached(key: bytes, make: Callable[[], Sequence[bytes]]) -> Sequence[bytes]:
     """What `make` gives. `key` tells all that this depends on but the compiler's version."""
-    if (home := folder()) is None:
-        return make()
-    path = home / (hashlib.sha256(version() + _float_mode() + key).hexdigest() + _SUFFIX)
-    if (parts := _read(path)) is None:
-        _store(path, parts := make())
+    if (parts := looked_up(key)) is None:
+        store(key, parts := make())
     return parts
+
+
+def looked_up(key: bytes) -> Sequence[bytes] | None:
+    return None if (path := _path_of(key)) is None else _read(path)
+
+
+def store(key: bytes, parts: Sequence[bytes]) -> None:
+    if path := _path_of(key):
+        _store(path, parts)
+
+
+def _path_of(key: bytes) -> Path | None:
+    return (home := folder()) and home / (hashlib.sha256(version() + _float_mode() + key).hexdigest() + _SUFFIX)
 
 
 @cache
 def version() -> bytes:
-    """The source itself, since an editable install changes without a new number."""
-    files = sorted(path for name in SOURCE_FOLDERS for path in Path(name).rglob("*") if path.suffix in (".py", ".ll"))
+    llvm = f"{llvmlite.__version__} {llvmlite.binding.llvm_version_info}".encode()
+    return hashlib.sha256(llvm + digest_of_source(SOURCE_FOLDERS)).digest()
+
+
+def digest_of_source(places: Iterable[str | Path]) -> bytes:
+    """Of files and folders. It takes the source itself, since an editable install changes without a new number."""
+    found = [path for place in map(Path, places) for path in (place, *place.rglob("*"))]
+    files = sorted(path for path in found if path.suffix in (".py", ".ll", ".rly"))
     if any(_IMPORT_TIME < path.stat().st_ctime <= time.time() for path in files):
         return os.urandom(_DIGEST_BYTES)  # upgraded under this process, which runs what the files held before
-    llvm = f"{llvmlite.__version__} {llvmlite.binding.llvm_version_info}".encode()
-    return hashlib.sha256(b"".join([llvm, *map(Path.read_bytes, files)])).digest()
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
+
+
+def is_in_version(declared: type) -> bool:
+    """Whether the source of a class and of its methods is the compiler's own. A module's name does not tell."""
+    methods = [getattr(member, "__func__", member) for member in vars(declared).values()]
+    files = [_file_of(method) for method in methods if isinstance(method, FunctionType)]
+    home = getattr(sys.modules.get(declared.__module__), "__file__", None) or ""
+    return all(file.startswith(SOURCE_FOLDERS) for file in (home, *files))
+
+
+def _file_of(function: Any) -> str:
+    """It sees through `contextmanager` alone, since a patch may wrap what it replaces."""
+    file = function.__code__.co_filename
+    return _file_of(function.__wrapped__) if file == contextlib.__file__ else file
 
 
 def _float_mode(least: float = math.ulp(0), one: float = 1.0) -> bytes:

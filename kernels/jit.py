@@ -6,9 +6,10 @@ import ctypes
 import os
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from ..base import progress
+from ..base.contexts import setting
 from ..base.errors import CompileError
 from ..base.forks import llvm_lock, new_lock
+from ..base.parallel import in_parallel
 from ..ir.vectors import VectorUnit
 from .cache import cached
 from .cpus import EVERY_X86, features_by_probing
@@ -28,6 +31,7 @@ _ATTRIBUTES = """
 attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
 attributes #1 = { nounwind "min-legal-vector-width"="0" "prefer-vector-width"="256" }"""
 _dropped: deque[tuple[Any, Any]] = deque()  # code that nothing can run any more, and its linker
+_is_covered = ContextVar("another thread holds the lock of LLVM for this one", default=False)
 
 
 @cache
@@ -42,13 +46,16 @@ def target() -> tuple[str, str, str]:
 
 
 @cache
-def _target_machine(is_optimising: bool) -> Any:
+def _native_target() -> Any:
+    """Sets LLVM up."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    triple, cpu, features = target()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=2 * is_optimising, reloc="pic", codemodel="small"
-    )
+    return llvm.Target.from_triple(target()[0])
+
+
+def _target_machine(is_optimising: bool) -> Any:
+    _, cpu, features = target()
+    return _native_target().create_target_machine(cpu, features, opt=2 * is_optimising, reloc="pic", codemodel="small")
 
 
 @cache
@@ -86,17 +93,29 @@ def vector_unit() -> VectorUnit:
 
 
 @contextmanager
-def _optimised_module(unit: Unit) -> Iterator[Any]:
-    """It has an LLVM context of its own, since a context keeps every type and constant that it has seen."""
-    with llvm_lock, llvm.create_context() as context:
-        machine = _target_machine(unit.is_optimised)
+def _optimised_module(unit: Unit) -> Iterator[tuple[Any, Any]]:
+    """With its target machine. It shares nothing with another unit, so both can be compiled at once.
+
+    A context of its own also ends with it, where a common one would keep every type and constant that it has seen.
+    """
+    with _using_llvm(), llvm.create_context() as context, _target_machine(unit.is_optimised) as machine:
         text = f'target datalayout = "{machine.target_data}"\n{unit.text}\n{_ATTRIBUTES}\n'
         with llvm.parse_assembly(text, context) as module:
             module.triple = machine.triple
             module.verify()
             if unit.is_optimised:
                 _optimise(module, machine, 3 if unit.has_checked_loops else 2)
-            yield module
+            yield module, machine
+
+
+def _using_llvm() -> AbstractContextManager[Any]:
+    return nullcontext() if _is_covered.get() else llvm_lock
+
+
+def _unlocked(name: str) -> Any:
+    """A function of llvmlite's without the lock around it, which would let only one thread work."""
+    function = getattr(llvm.ffi.lib, name)
+    return getattr(function, "_cfn", function)
 
 
 def _optimise(module: Any, machine: Any, level: int) -> None:
@@ -105,7 +124,7 @@ def _optimise(module: Any, machine: Any, level: int) -> None:
     with llvm.create_pass_builder(machine, tuning) as builder:
         passes = builder.getModulePassManager()
         try:
-            passes.run(module, builder)
+            _unlocked("LLVMPY_RunNewModulePassManager")(passes, module, builder)
         finally:  # its `close` frees nothing in llvmlite 0.50, where an empty method hides this one
             NewPassManager._dispose(passes)
             passes.detach()
@@ -113,19 +132,36 @@ def _optimise(module: Any, machine: Any, level: int) -> None:
 
 def optimised(unit: Unit) -> str:
     """The LLVM IR of `unit`, after whatever optimisation it is to get."""
-    with _optimised_module(unit) as module:
+    with _optimised_module(unit) as (module, _):
         return str(module)
 
 
 def object_code(unit: Unit) -> bytes:
-    progress.now("optimising with LLVM")
-    with _optimised_module(unit) as module:
-        progress.now("generating machine code")
-        return _target_machine(unit.is_optimised).emit_object(module)
+    library: Any = llvm.ffi.lib
+    with _optimised_module(unit) as (module, machine), llvm.ffi.OutputString() as fault:
+        if not (buffer := _unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, fault)):
+            raise RuntimeError(str(fault))
+        try:
+            return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+        finally:
+            library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def cached_object_code(unit: Unit) -> bytes:
     return cached(repr((target(), unit)).encode(), lambda: [object_code(unit)])[0]
+
+
+def all_compiled(units: Sequence[Unit], compile: Callable[[Unit], bytes]) -> list[bytes]:
+    """In parallel. This thread holds the lock for all, so a fork waits for them."""
+
+    def compiled(number: int) -> bytes:
+        progress.now(f"machine code, part {number + 1} of {len(units)}")
+        with setting(_is_covered, True):
+            return compile(units[number])
+
+    with llvm_lock:
+        _native_target()
+        return in_parallel([partial(compiled, number) for number in range(len(units))])
 
 
 class Library:
@@ -168,7 +204,7 @@ def load(unit: Unit, exports: Iterable[str]) -> Library:
 def link(objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     _require_runnable()
     with llvm_lock:
-        _target_machine(True)  # sets LLVM up
+        _native_target()
         _unload_dropped()
         builder = llvm.JITLibraryBuilder()
         for code in objects:

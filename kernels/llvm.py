@@ -14,6 +14,9 @@ import numpy as np
 from ..ir.dtypes import EMULATED_FLOATS, FLOATS, TABLE, bits
 from ..ir.vectors import lanes_of
 
+_SYMBOL = re.compile(r"@(\w+)")
+_SHARE_CHARACTERS = 100_000  # a third of a second for LLVM
+
 
 def value_type(dtype: str) -> str:
     element, lanes = lanes_of(dtype)
@@ -65,25 +68,43 @@ class ModuleText:
         return f", !llvm.loop {self.metadata(f'!{len(self._metadata)}, {hint}')}"
 
     def units(self) -> list[Unit]:
-        """The functions that are not to be optimised get a unit of their own, for LLVM's quick code generator."""
-        plain = [definition for definition in self.definitions if not definition.is_optimised]
-        shared = {symbol for each in plain for symbol in re.findall(r"@(\w+)", each.header + each.body)}
-        return [self._unit(is_optimised, shared) for is_optimised in ([True, False] if plain else [True])]
+        """The first has the routines. Those that are not to be optimised come last, for LLVM's quick code generator."""
+        plain = [each for each in self.definitions if not each.is_optimised]
+        apart = _shares([each for each in self.definitions if each.is_optimised]) + [plain] * bool(plain)
+        moved = {each.symbol for share in apart for each in share}
+        first = [each for each in self.definitions if each.symbol not in moved]
+        shared = {name for share in apart for each in share for name in _SYMBOL.findall(each.header + each.body)}
+        return [self._unit(share, shared, has_tables=share is first) for share in [first, *apart]]
 
-    def _unit(self, is_optimised: bool, shared: set[str]) -> Unit:
-        lines = list(self._declarations)
+    def _unit(self, own: Sequence[_Definition], shared: set[str], has_tables: bool) -> Unit:
+        lines, symbols = list(self._declarations), {each.symbol for each in own}
         for symbol, (type, value) in self.tables.items():
             lines.append(
-                f"@{symbol} = constant {type} {value}" if is_optimised else f"@{symbol} = external constant {type}"
+                f"@{symbol} = constant {type} {value}" if has_tables else f"@{symbol} = external constant {type}"
             )
         for each in self.definitions:
             header = each.header.removeprefix("internal ") if each.symbol in shared else each.header
-            if each.is_optimised == is_optimised:
+            if each.symbol in symbols:
                 lines.append(f"define {header} #{each.attributes} {each.body}")
             elif each.symbol in shared:
                 lines.append(f"declare {header} #0")
         lines += [f"{name} = !{{{content}}}" for content, name in self._metadata.items()]
-        return Unit("\n".join([*lines, ""]), is_optimised, self.has_checked_loops)
+        return Unit("\n".join([*lines, ""]), all(each.is_optimised for each in own), self.has_checked_loops)
+
+
+def _shares(definitions: Sequence[_Definition]) -> list[list[_Definition]]:
+    """The kernels that have tasks, if there are enough to compile in parallel. They need not see their callers."""
+    with_tasks = {each.symbol.partition("_")[0] for each in definitions if "_task" in each.symbol}
+    movable = [
+        each
+        for each in definitions
+        if each.symbol.partition("_")[0] in with_tasks and "alwaysinline" not in each.header
+    ]
+    count = sum(len(each.body) for each in movable) // _SHARE_CHARACTERS
+    shares: list[list[_Definition]] = [[] for _ in range(min(count, len(movable)))]
+    for each in sorted(movable, key=lambda each: -len(each.body)) if shares else ():
+        min(shares, key=lambda share: sum(len(other.body) for other in share)).append(each)
+    return shares
 
 
 class FunctionText:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..ir.loop_builder import OperatorError
 from ..ir.operator import Operator
+from ..ir.provenance import derived as derived
 from ..ir.types import TensorType, Type
 from .application import evaluate, tensors_of
 
@@ -20,18 +21,13 @@ def elements_in(type: Type) -> int:
     return sum(map(elements_in, type.parts))
 
 
-def derived(make: Callable[..., Any], *operands: Any) -> Any:
-    """A weight that is made of others. `make` is a function of a module, and an operand an array or a plain value."""
-    return make(*operands)
-
-
 def folded(operator: Operator, operands: Sequence[Any], result: Type) -> Any:
     """An array, a tuple of them, or None if it is left to the run. An operand is an array or a tuple of them too."""
     given = sum(array.size for operand in operands for array in tensors_of(operand))
     if operator.runs_in_python or result.has_unknown_dim or result.symbols or elements_in(result) > given + _MAX_GROWTH:
         return None
     try:
-        value = evaluate(operator, operands)
+        value = derived(evaluate, operator, operands)
     except (OperatorError, MemoryError):
         return None  # it fails when it runs, if it does
     promised = [part.sizes for part in result.parts or [result]]  # perhaps by an annotation

@@ -23,10 +23,10 @@ def differentiated(function: Any, request: Request) -> Any:
         return _of_module(unwrap(function), "main", request)
     if isinstance(function, Entry):
         executor = function.executor
-        if executor.is_saved:
+        if (whole := function.whole_module()) is None:
             raise CompileError("a saved executable has no gradient", help="save the gradient of the module instead")
         kind = next(name for name, each in EXECUTORS.items() if type(executor) is each)
-        module = unwrap(_of_module(executor._module, function.name, request))
+        module = unwrap(_of_module(whole, function.name, request))
         return Executable(module, kind, verification_is_on())[function.name]
     if not callable(function):
         raise TypeError(f"a gradient is that of a function or a module, not of a {type(function).__name__}")

@@ -15,8 +15,9 @@ import typer
 
 from ..base.atomic import write_atomically
 from ..base.errors import Error, known_as
+from ..base.progress import showing_progress
 from ..frontend.executable_files import is_saved_executable
-from ..frontend.files import read_bytes
+from ..frontend.files import read_aligned
 from ..frontend.notation import module_text, signature_text
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
@@ -29,7 +30,6 @@ from ..vm.executors.executor import own_functions
 from ..vm.llvm.translate import translate
 from .literals import result_text
 from .options import CallOptions, Output, ProgramOptions, add_command
-from .progress import showing_progress
 from .results import OTHER_FORMATS, save_result
 
 app = typer.Typer(
@@ -104,7 +104,7 @@ def _runnable(program: ProgramOptions, watched: list[str] | None = None) -> tupl
     if is_saved_executable(program.file):
         if program.params or program.class_name or watched:
             raise typer.BadParameter("--params, --module and --watch need the program, not a saved executable")
-        return read_saved(read_bytes(program.file), str(program.file))
+        return read_saved(read_aligned(program.file), str(program.file))
     module = program.loaded()
     if watched:
         from .tracing import watching

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -40,8 +40,16 @@ class Executable:
 
     has_compiled_callees = True  # `batonvm.jit` may look its functions up
 
-    def __init__(self, module: Module, kind: str, verify: bool, compiled: tuple[Compiled, ...] = ()) -> None:
-        """With `compiled`, the module need hold no more than `_interface` leaves of it."""
+    def __init__(
+        self,
+        module: Module,
+        kind: str,
+        verify: bool,
+        compiled: tuple[Compiled, ...] = (),
+        read: Callable[[], Module] | None = None,
+    ) -> None:
+        """With `compiled`, the module need hold no more than `_interface` leaves of it. `read` then gives the whole."""
+        self._read = read
         self.module, self._kind, self._verify, self._compiled = module, kind, verify, compiled
         self._functions = own_functions(module)
         self._executors: dict[str, Executor] = {}
@@ -68,13 +76,24 @@ class Executable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.bvm` file with all the functions, which `load_executable` reads."""
-        content = self.saved_bytes()
-        write_atomically(Path(path), lambda file: file.write(content))
+        pieces = self._saved_pieces()
+        write_atomically(Path(path), lambda file: file.writelines(pieces))
 
     def saved_bytes(self) -> bytes:
-        from .saving.archive import archived  # on first use, to keep start-up short
+        return b"".join(self._saved_pieces())
 
-        return archived((_interface(self.module), self._compiled or self._all_compiled()), whole_sources=False)
+    def _saved_pieces(self) -> Iterator[Any]:
+        from .saving.archive import archive_pieces  # on first use, to keep start-up short
+
+        return archive_pieces(self.contents(), whole_sources=False)
+
+    def contents(self) -> tuple[Module, tuple[Compiled, ...]]:
+        """All that another process needs to run it."""
+        return _interface(self.module), self._compiled or self._all_compiled()
+
+    def whole_module(self) -> Module | None:
+        """With the functions' bodies, which a saved executable lacks."""
+        return self._read() if self._read else None if self._compiled else self.module
 
     def _all_compiled(self) -> tuple[Compiled, ...]:
         """Functions that nobody has asked for yet become one further program."""
@@ -119,7 +138,7 @@ def _interface(module: Module) -> Module:
     return replace(module, functions=pmap(functions), overwritten=overwritten_kinds(module))
 
 
-def read_saved(content: bytes, name: str) -> tuple[Module, tuple[Compiled, ...]]:
+def read_saved(content: bytes | memoryview, name: str) -> tuple[Module, tuple[Compiled, ...]]:
     from .saving.archive import unarchived
 
     try:
@@ -128,7 +147,7 @@ def read_saved(content: bytes, name: str) -> tuple[Module, tuple[Compiled, ...]]
         raise CompileError(f"cannot load {name}: {error.message}", help=error.help) from None
 
 
-def restored(content: bytes, name: str, kind: str = "vm") -> Executable:
+def restored(content: bytes | memoryview, name: str, kind: str = "vm") -> Executable:
     module, compiled = read_saved(content, name)
     return Executable(module, kind, verification_is_on(), compiled)
 

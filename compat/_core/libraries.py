@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...frontend.files import read_bytes
+from ...frontend.files import read_aligned
 from ...vm.executable import Executable, restored
 from .modules import language_of
 from .namespaces import offered
@@ -28,5 +28,5 @@ class Exportable(RuntimeModule):
 @offered("runtime runtime.module")
 def load_module(path: Any, fmt: str = "") -> RuntimeModule:
     with blamed():
-        executable = restored(read_bytes(Path(path)), str(path))
+        executable = restored(read_aligned(Path(path)), str(path))
     return LIBRARIES[language_of(executable.module)](executable)

@@ -7,14 +7,9 @@ from typing import Any
 
 import onnx
 
-from ...base.errors import Source, Span, printable
-from .protos import all_nodes, text
-
-_MAX_NAME = 200
-
-
-def shown(name: str | bytes) -> str:
-    return printable(text(name)[:_MAX_NAME])
+from ...base.errors import Source, Span
+from .names import shown as shown
+from .protos import all_nodes
 
 
 def node_name(node: onnx.NodeProto) -> str:

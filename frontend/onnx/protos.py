@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import AttributeProto, TensorProto, numpy_helper
 
+from ...base.contexts import setting
 from ...ir.dtypes import DTYPES, is_available
 from ...ir.loop_builder import OperatorError, require_valid_shape
+from ...ir.provenance import derived
 from ..writing.scope import ModelError
+from .model_files import ModelFiles
+from .names import text as text
+from .wire import RAW_DATA, delimited, field_of
 
 DTYPE_OF: dict[int, str] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in filter(is_available, DTYPES)
 }
 LEAST_OPSET = 7
+_PLAIN_FIELDS = {
+    TensorProto.FLOAT: TensorProto.FLOAT_DATA_FIELD_NUMBER,
+    TensorProto.DOUBLE: TensorProto.DOUBLE_DATA_FIELD_NUMBER,
+}
+_files: ContextVar[ModelFiles | None] = ContextVar("the model's files", default=None)
 
 
 def dtype_name(code: int) -> str:
@@ -36,13 +50,47 @@ def array_of(tensor: Any) -> np.ndarray:
     try:
         require_valid_shape(list(tensor.dims))
         if isinstance(tensor, TensorProto):
-            return numpy_helper.to_array(tensor).astype(dtype_of(tensor.data_type), copy=False)
+            return _in_files(tensor) if tensor.data_location == TensorProto.EXTERNAL else _in_message(tensor)
         values, indices = array_of(tensor.values), array_of(tensor.indices)
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
         return dense
-    except (OperatorError, ValueError, TypeError, IndexError, MemoryError) as fault:
+    except (OperatorError, ValueError, TypeError, IndexError, MemoryError, DecodeError) as fault:
         raise ModelError(f"a tensor's data does not fit its shape {list(tensor.dims)}: {fault}") from None
+
+
+def _in_message(tensor: TensorProto) -> np.ndarray:
+    return numpy_helper.to_array(tensor).astype(dtype_of(tensor.data_type), copy=False)
+
+
+def reading_from(files: ModelFiles | None) -> AbstractContextManager[Any]:
+    """Where `array_of` finds external data."""
+    return setting(_files, files)
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: text(entry.value) for entry in tensor.external_data}
+
+
+def external_bytes(tensor: TensorProto, files: ModelFiles) -> np.ndarray:
+    return files.part(_entries(tensor), text(tensor.name))
+
+
+def _in_files(tensor: TensorProto) -> np.ndarray:
+    """A view of the file, if that holds the elements as NumPy does."""
+    if (files := _files.get()) is None:
+        raise ValueError("its external data has not been loaded")
+    data, dtype, shape = external_bytes(tensor, files), np.dtype(dtype_of(tensor.data_type)), tuple(tensor.dims)
+    field = field_of(_entries(tensor))
+    if field in (RAW_DATA, _PLAIN_FIELDS.get(tensor.data_type)) and data.size == math.prod(shape) * dtype.itemsize:
+        return data.view(dtype).reshape(shape)
+    return derived(_decoded, data, field, tensor.data_type, shape)
+
+
+def _decoded(data: np.ndarray, field: int, data_type: int, shape: tuple[int, ...]) -> np.ndarray:
+    tensor = TensorProto(data_type=data_type, dims=shape)
+    tensor.MergeFromString(delimited(field, data.data))
+    return _in_message(tensor)
 
 
 def attribute_value(attribute: AttributeProto) -> Any:
@@ -53,11 +101,6 @@ def attribute_value(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.STRINGS:
         return [text(item) for item in value]
     return text(value) if attribute.type == AttributeProto.STRING else value
-
-
-def text(name: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
 def domain_of(message: Any) -> str:

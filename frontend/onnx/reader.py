@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,23 +29,27 @@ from ..writing.tensors import constant
 from . import protos
 from .graphs import Frame, MalformedError, Model, initial_values, outputs_of
 from .listing import Listing, shown
+from .model_files import ModelFiles
 from .overrides import NO_OVERRIDES, Overrides
 from .survey import require_supported
+from .wire import without_data
 
 _NO_NAMES = ("", "?", "*", "-1", "None")  # what exporters call every unknown size alike
 _READ_FLOATS_AS_SIZES = ("OneHot", "Range", "Resize", "Upsample")
 Binder = Callable[[Sequence[Var]], Mapping[Var, np.ndarray]]
 
 
-def read_model(content: bytes, path: Path) -> onnx.ModelProto:
+def read_model(files: ModelFiles) -> onnx.ModelProto:
+    """Its tensors' data stays in the files."""
+    path = files.path
     try:
-        model = onnx.ModelProto.FromString(content)
+        model = onnx.ModelProto.FromString(without_data(files.own.content))
     except DecodeError:
         raise CompileError(f"cannot read {path} as ONNX: it is cut short or damaged, or no model") from None
     if not model.HasField("graph") or not model.opset_import:
         raise CompileError(f"cannot read {path} as ONNX: it has no graph or no opset, so it is cut short or no model")
     for tensor in external_tensors(model):
-        _load_external_data(tensor, path)
+        protos.external_bytes(tensor, files)  # refuses what is missing, even if nothing reads it
     return model
 
 
@@ -54,28 +57,6 @@ def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     nodes = protos.all_nodes([*model.graph.node, *[node for each in model.functions for node in each.node]])
     tensors = [*protos.initializers_of(model.graph), *[each for node in nodes for each in protos.tensors_of(node)]]
     return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
-
-
-def _load_external_data(tensor: onnx.TensorProto, path: Path) -> None:
-    """A model hub's cache makes the model and its data links into one other folder, so that counts as its own."""
-    entries = {entry.key: protos.text(entry.value) for entry in tensor.external_data}
-    subject = f"the external data of `{shown(tensor.name)}` in {path}"
-    try:
-        file = (path.parent / entries.get("location", "")).resolve()
-        if not any(file.is_relative_to(folder) for folder in (path.parent.resolve(), path.resolve().parent)):
-            raise CompileError(f"{subject} is outside the model's folder: {shown(entries['location'])}")
-        if not file.is_file():
-            raise CompileError(f"{subject} is missing: there is no file {shown(str(file))}")
-        offset, size = int(entries.get("offset", 0)), file.stat().st_size
-        if not 0 <= offset <= offset + (length := int(entries.get("length", size - offset))) <= size:
-            raise CompileError(f"{subject} is cut short: {shown(file.name)} has only {size:,} bytes")
-        with file.open("rb") as data:
-            data.seek(offset)
-            tensor.raw_data = data.read(length)
-    except (OSError, ValueError, RuntimeError) as fault:
-        raise CompileError(f"cannot read {subject}: {fault}") from None
-    tensor.data_location = onnx.TensorProto.DEFAULT
-    del tensor.external_data[:]
 
 
 def input_names(model: onnx.ModelProto) -> list[str]:
@@ -106,15 +87,20 @@ def _require_loaded(model: onnx.ModelProto, name: str) -> None:
 
 
 def import_model(
-    model: onnx.ModelProto, name: str, bind: Binder | None = None, overrides: Overrides = NO_OVERRIDES
+    model: onnx.ModelProto,
+    name: str,
+    bind: Binder | None = None,
+    overrides: Overrides = NO_OVERRIDES,
+    files: ModelFiles | None = None,
 ) -> Module:
     """`name` is what errors call the model. `bind` is shown the inputs, and gives constants for some of them."""
-    _require_loaded(model, name)
+    if files is None:
+        _require_loaded(model, name)
     listing, opsets = Listing(model, name), protos.opsets_of(model.opset_import)
     opsets |= {} if overrides.opset is None else {"": overrides.opset}
     require_supported(model, opsets, listing)
     functions = {(protos.domain_of(each), each.name, each.overload): each for each in model.functions}
-    with deep_recursion(), entered(Scope()) as scope:
+    with deep_recursion(), protos.reading_from(files), entered(Scope()) as scope:
         scope.span = listing.whole
         try:
             main = _main(model.graph, Frame(Model(listing, functions), opsets, ChainMap(), {}), scope, bind, overrides)

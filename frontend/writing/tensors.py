@@ -16,6 +16,7 @@ from ...ir.dtypes import INDEX, INTEGERS, NAMES
 from ...ir.expr import Apply, Expr, MatchCast, Projection, ShapeExpr, Var
 from ...ir.loop_builder import OperatorError
 from ...ir.operator import Operator
+from ...ir.provenance import in_order
 from ...ir.symbolic import Size, Symbol
 from ...ir.types import ANY, ShapeType, TensorType, TupleType, Type
 from ...ops.calls.relax_calls import bind_call
@@ -235,7 +236,7 @@ def _small_number(number: Tensor, subject: str) -> int:
 
 def constant(value: Any, dtype: str | None = None) -> Tensor:
     with np.errstate(all="ignore"):
-        array = np.asarray(value, dtype, order="C").view()
+        array = in_order(np.asarray(value, dtype)).view()
     array.flags.writeable = False
     return Tensor(TensorType(array.shape, NAMES[array.dtype]), expr.Constant(array, span=current_scope().span), array)
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 
 import numpy as np
 
+from ...base.arrays import aligned_empty
 from ...ir.loop_builder import Operand, Stored, TensorSpec, require
 from ...ir.operator import Batching, Operator
 from ...ir.scalar import Index, all_of, equal, product
 from ...ir.vectors import vector_unit
 from ..attributes import Ints
 from ..products.matrices import Dense, write_rows_times
-from ..products.tiles import LINE_BYTES, TILED_DTYPES, Strips, divided_up, in_memory, ravelled, strip_width, uses_tiles
+from ..products.tiles import TILED_DTYPES, Strips, divided_up, in_memory, ravelled, strip_width, uses_tiles
 from ..registry import operator
 from ..rules import Array, common_dtype, require_dtype, require_rank
 from ..views import View
@@ -28,9 +28,7 @@ def packed(columns: Array) -> Array:
     """From the last two axes, column and depth, to strip, depth and lane. The result starts on a cache line."""
     *batch, count, depth = columns.shape
     width = strip_width(columns.dtype.name)
-    shape = (*batch, divided_up(count, width), depth, width)
-    memory = np.empty(math.prod(shape) + width, columns.dtype)
-    strips = memory[-memory.ctypes.data % LINE_BYTES // columns.itemsize :][: math.prod(shape)].reshape(shape)
+    strips = aligned_empty((*batch, divided_up(count, width), depth, width), columns.dtype)
     whole, by_column = count // width, strips.swapaxes(-1, -2)
     by_column[..., :whole, :, :] = columns[..., : whole * width, :].reshape(*batch, whole, width, depth)
     by_column[..., whole:, :, :] = 0

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...base.arrays import LINE_BYTES as LINE_BYTES
 from ...base.errors import known_as
 from ...ir.dtypes import BYTES, working_dtype
 from ...ir.loop_builder import (
@@ -31,7 +32,6 @@ from ...ir.vectors import VectorUnit, multiply_add, prefetch, read, splat, trans
 from ..rules import Shape
 
 TILED_DTYPES = ("float32", "float64", "int32")
-LINE_BYTES = 64
 _LEAST_TILED_WORK = 2048  # products; below this, plain loops are as fast and compile sooner
 SWEPT_ROWS = 2  # with no more, the time goes to fetching the right operand
 _PANEL_STRIPS = 4

@@ -7,11 +7,13 @@ from typing import Any
 
 from pyrsistent import pvector
 
+from ...base.arrays import Twins
 from ...base.errors import known_as
 from ...ir.expr import Apply, Constant, Expr, constant
 from ...ir.module import Module
 from ...ir.types import TensorType, Type
 from ...ops.application import can_fail
+from ...ops.folding import derived
 from ...ops.images.convolution import Convolution, TransposedConvolution
 from ...ops.images.packed import PackedConvolution, PackedDense, packed
 from ...ops.images.windows import channels_last, spatial_letters
@@ -21,10 +23,12 @@ from ...ops.products.tiles import TILED_DTYPES, is_worth_tiling, strip_width
 from ...ops.rules import Array
 from ..graph_patterns import Where
 from ..machinery.rewriting import Rule, Site, rewritten, with_attributes
+from .tied_rows import with_tied_rows
 
 
 def with_packed_weights(module: Module) -> Module:
-    return rewritten(module, [Rule(_PRODUCT, _Packer(module).build)])
+    packer = _Packer(module)
+    return with_tied_rows(rewritten(module, [Rule(_PRODUCT, packer.build)]), packer.strips_of)
 
 
 def _has_constant_weight(value: Expr, _: Type) -> bool:
@@ -39,7 +43,8 @@ _PRODUCT = Where(_has_constant_weight)
 class _Packer:
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._strips: dict[tuple[int, tuple[Any, ...]], Constant] = {}  # a weight that is used again is packed once
+        self._twins = Twins()  # a weight that is used or stored again is packed once
+        self._strips: dict[int, Constant] = {}  # by the id of the first twin
 
     def build(self, site: Site) -> Expr | None:
         apply = site.application(_PRODUCT)
@@ -51,9 +56,13 @@ class _Packer:
         return self._product(apply, known_as(MatrixProduct, apply.operator), data)
 
     def _packed(self, weight: Constant, columns: Array, *form: Any) -> Constant:
-        if (key := (id(weight.value), form)) not in self._strips:
-            self._strips[key] = Constant(packed(columns), span=weight.span)
+        if (key := id(self._twins.first(columns))) not in self._strips:
+            self._strips[key] = Constant(derived(packed, columns), span=weight.span)
         return self._strips[key]
+
+    def strips_of(self, columns: Array) -> Constant | None:
+        """If a product has packed the same."""
+        return self._strips.get(id(self._twins.first(columns)))
 
     def _product(self, apply: Apply, plain: MatrixProduct, data: TensorType) -> Expr | None:
         x, weight, bias = apply.args[0], known_as(Constant, apply.args[1]), apply.args[2:]

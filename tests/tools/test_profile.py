@@ -5,8 +5,7 @@ import sys
 import time
 
 import pytest
-from batonvm.base import progress as stage
-from batonvm.tools import progress
+from batonvm.base import progress
 from batonvm.tools.cli import app
 from typer.testing import CliRunner
 
@@ -50,7 +49,7 @@ def test_progress_shows_only_on_a_terminal(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     with progress.showing_progress():
-        stage.now("kernel 1 of 2")
+        progress.now("kernel 1 of 2")
         time.sleep(0.5)
     shown = capsys.readouterr().err
     assert ("kernel 1 of 2" in shown and shown.endswith("\r\x1b[K")) if is_terminal else not shown

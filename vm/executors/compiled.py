@@ -10,12 +10,14 @@ from pyrsistent import pvector
 
 from ...base.errors import CompileError, ExecutionError
 from ...base.forks import new_lock
+from ...base.progress import showing_progress
 from ...base.recent import Recent
 from ...ir.dtypes import INTEGERS
 from ...ir.expr import Apply, Function, Var
 from ...ir.limits import MAX_RANK
 from ...ir.module import EMPTY_RELAX, Module
 from ...ir.operator import Operator
+from ...ir.provenance import for_kernels
 from ...ir.relations import outline
 from ...ir.traversal import for_entries
 from ...ir.types import ANY, TensorType, TupleType, Type
@@ -43,6 +45,7 @@ def compile_program(
 ) -> Program:
     module = for_entries(entries, module)
     program = generate(run_passes(module, passes, verify), entries, keeps_references)
+    program.constants = list(map(for_kernels, program.constants))
     program.guards_sizes = may_have_false_sizes(module)
     return program
 
@@ -82,7 +85,8 @@ class CompiledExecutor(Executor):
     def linked(self) -> Self:
         with self._linking:
             if not self._is_linked:
-                self._link()
+                with showing_progress():
+                    self._link()
                 self.conventions  # noqa: B018 (two threads must not make one each)
                 self._is_linked = True
         return self

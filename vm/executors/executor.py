@@ -325,7 +325,13 @@ class Entry:
         """What `batonvm.jit` calls in its place, and the first argument of that."""
         from ...frontend.python.functions.models import Model, call_model  # which only that needs
 
-        return call_model, Model(None if self.executor.is_saved else self.executor._module, self.name)
+        return call_model, Model(self.whole_module(), self.name)
+
+    def whole_module(self) -> Module | None:
+        """None if it was loaded from a saved executable."""
+        if self._owner is not None:
+            return self._owner.whole_module()
+        return None if self.executor.is_saved else self.executor._module
 
     def __repr__(self) -> str:
         return f"<@{self.name}: {self._type}>"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import json
 import pickle
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from types import BuiltinFunctionType, FunctionType
@@ -18,7 +17,7 @@ from ...ir.expr import Constructor
 from ...ir.operator import Operator
 from ...ir.user_kernel import UserKernel
 from ...kernels import jit
-from ...kernels.cache import SOURCE_FOLDERS, cached, folder, version
+from ...kernels.cache import cached, folder, is_in_version, version
 from ...kernels.llvm import Unit
 from ..bytecode.program import Compiled, Origin, Program
 from ..faults import TOO_DEEP, fault, out_of_memory
@@ -68,7 +67,7 @@ class MachineCode:
 def _compiled(native: NativeModule, object_code: Callable[[Unit], bytes]) -> list[bytes]:
     units = native.units()
     notes = [list(native.messages), any(" half" in unit.text.removeprefix(runtime().header) for unit in units)]
-    return [json.dumps(notes).encode(), *map(object_code, units)]
+    return [json.dumps(notes).encode(), *jit.all_compiled(units, object_code)]
 
 
 def _key(program: Program, purpose: str) -> bytes | None:
@@ -87,7 +86,7 @@ class _KeyWriter(pickle.Pickler):
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self._is_in_version = cache(_is_in_version)
+        self._is_in_version = cache(is_in_version)
         self._unwritten: list[Any] = []
 
     def write(self, root: Any) -> None:
@@ -113,11 +112,3 @@ class _KeyWriter(pickle.Pickler):
     def _later(self, content: Any) -> Any:
         self._unwritten.append(content)
         return _KeyWriter, ()
-
-
-def _is_in_version(declared: type) -> bool:
-    """Whether the source of a class and of its methods is the compiler's own. A module's name does not tell."""
-    methods = [getattr(member, "__func__", member) for member in vars(declared).values()]
-    files = [method.__code__.co_filename for method in methods if isinstance(method, FunctionType)]
-    home = getattr(sys.modules.get(declared.__module__), "__file__", None) or ""
-    return all(file.startswith(SOURCE_FOLDERS) for file in (home, *files))

@@ -8,13 +8,16 @@ import math
 import struct
 import zlib
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ...base.arrays import Twins, aligned_copy, bytes_of
 from ...base.errors import CompileError, Source, Span
+from ...base.snapshots import release
 from ...frontend.executable_files import MAGIC
-from ...frontend.file_kinds import file_kind
+from ...frontend.file_kinds import HEAD_BYTES, file_kind
 from ...ir.dtypes import TABLE, advice_on, is_available
 from ...ir.limits import recursion_in_c
 from .records import Table, read_table
@@ -27,32 +30,47 @@ _QUOTED_CHARACTERS = 200  # after a place: more than an error shows
 
 
 def archived(root: Any, whole_sources: bool = True) -> bytes:
+    return b"".join(archive_pieces(root, whole_sources))
+
+
+def archive_pieces(root: Any, whole_sources: bool = True) -> Iterator[Any]:
+    """The file as a series of buffers, among which are the arrays themselves."""
     table = Table(root)
     if not whole_sources:
         _keep_only_quoted_lines(table)
     document, arrays = table.written()
-    data, document["arrays"] = _laid_out(arrays)
+    stored, document["arrays"] = _laid_out(arrays)
     document["version"] = FORMAT_VERSION  # the checksum does not cover the header's
     text = zlib.compress(json.dumps(document, separators=(",", ":")).encode())
-    checked = b"".join([struct.pack("<Q", len(text)), text, _padding(len(text)), *data])
-    length, checksum = _CHECKED_FROM + len(checked), hashlib.sha256(checked).digest()
-    return _HEADER.pack(MAGIC, FORMAT_VERSION, length, checksum, 0)[:_CHECKED_FROM] + checked
+    length, checksum = _CHECKED_FROM, hashlib.sha256()
+    for piece in _checked_pieces(text, stored):
+        length += len(piece)
+        checksum.update(piece)
+    yield _HEADER.pack(MAGIC, FORMAT_VERSION, length, checksum.digest(), 0)[:_CHECKED_FROM]
+    yield from _checked_pieces(text, stored)
+
+
+def _checked_pieces(text: bytes, arrays: list[np.ndarray]) -> Iterator[Any]:
+    yield struct.pack("<Q", len(text)) + text + _padding(len(text))
+    for array in arrays:
+        yield from (bytes_of(array).data, _padding(array.nbytes))
+        release(array)
 
 
 def _padding(length: int) -> bytes:
     return bytes(-length % _ALIGNMENT)
 
 
-def _laid_out(arrays: list[np.ndarray]) -> tuple[list[bytes], list[Any]]:
-    """The pieces of the data, and where each array is. Functions that were compiled apart hold equal weights."""
-    offsets: dict[bytes, int] = {}
-    places, end = [], 0
-    for array in arrays:
-        content = array.tobytes()
-        if (offset := offsets.setdefault(content, end)) == end:
-            end += len(content) + len(_padding(len(content)))
-        places.append([array.dtype.name, array.shape, offset])
-    return [piece for content in offsets for piece in (content, _padding(len(content)))], places
+def _laid_out(arrays: list[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
+    """The arrays to store, and where each of all is. Functions that were compiled apart hold equal weights."""
+    offsets: dict[int, int] = {}
+    stored, places, end = [], [], 0
+    for array in map(Twins().first, arrays):
+        if id(array) not in offsets:
+            offsets[id(array)], end = end, end + array.nbytes + len(_padding(array.nbytes))
+            stored.append(array)
+        places.append([array.dtype.name, array.shape, offsets[id(array)]])
+    return stored, places
 
 
 def _keep_only_quoted_lines(table: Table) -> None:
@@ -78,10 +96,10 @@ def checksum_of(content: bytes) -> bytes:
     return _HEADER.unpack_from(content)[3]
 
 
-def unarchived(content: bytes) -> Any:
-    """A `CompileError` says what is wrong with the bytes."""
+def unarchived(content: bytes | memoryview) -> Any:
+    """A `CompileError` says what is wrong with the bytes. If they are aligned, the arrays are views of them."""
     table_end = _HEADER.size + _checked_table_length(content)
-    data = _aligned_copy(memoryview(content)[table_end + len(_padding(table_end)) :])
+    data = _aligned(np.frombuffer(content, "uint8")[table_end + len(_padding(table_end)) :])
     try:
         with recursion_in_c():
             document = json.loads(zlib.decompress(content[_HEADER.size : table_end]))
@@ -96,9 +114,9 @@ def unarchived(content: bytes) -> Any:
         raise CompileError(f"its checksum holds, but batonvm did not write its records ({error!r})") from None
 
 
-def _checked_table_length(content: bytes) -> int:
-    if not content.startswith(MAGIC[: len(content)]):
-        raise _refusal_of_another_kind(content)
+def _checked_table_length(content: bytes | memoryview) -> int:
+    if not MAGIC.startswith(content[: len(MAGIC)]):
+        raise _refusal_of_another_kind(bytes(content[:HEAD_BYTES]))
     if len(content) < _HEADER.size:
         raise CompileError(f"it is cut short, after {len(content)} bytes")
     _, version, length, checksum, table_length = _HEADER.unpack_from(content)
@@ -118,10 +136,5 @@ def _refusal_of_another_kind(content: bytes) -> CompileError:
     return CompileError("it is not an executable that batonvm saved, or its first bytes are damaged")
 
 
-def _aligned_copy(data: memoryview) -> np.ndarray:
-    """Kernels read weights a cache line at a time."""
-    room = np.empty(len(data) + _ALIGNMENT, "uint8")
-    copy = room[-room.ctypes.data % _ALIGNMENT :][: len(data)]
-    copy[:] = data
-    copy.flags.writeable = False
-    return copy
+def _aligned(data: np.ndarray) -> np.ndarray:
+    return aligned_copy(data) if data.flags.writeable or data.ctypes.data % _ALIGNMENT else data
