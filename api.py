@@ -14,8 +14,7 @@ from pyrsistent import pmap, pvector
 
 from .base.errors import CompileError, ExecutionError, Source
 from .base.progress import showing_progress
-from .frontend.executable_files import is_saved_executable
-from .frontend.files import open_onnx, parse_module, read_aligned, read_module, read_onnx, read_tensors
+from .frontend.files import is_onnx, open_onnx, parse_module, read_aligned, read_module, read_onnx, read_tensors
 from .frontend.notation import module_text
 from .frontend.onnx.model_files import ModelFiles
 from .ir import module as ir
@@ -96,10 +95,11 @@ def load(
 
     `module` is the name of a class, for a script that has several.
     """
-    if Path(path).suffix.lower() == ".onnx" and not is_saved_executable(Path(path)):
-        with showing_progress():
-            return _load_onnx(open_onnx(Path(path), module), params)
-    return checked(read_module(Path(path), module), params, entry)
+    if not is_onnx(Path(path)):
+        return checked(read_module(Path(path), module), params, entry)
+    with showing_progress():
+        files = open_onnx(Path(path), module)
+        return Module(start_of(files)) if params is None else _onnx_with_params(files, params)
 
 
 def parse(text: str, params: Params = None, *, entry: str = "main", module: str | None = None) -> Module:
@@ -120,10 +120,8 @@ def _with_params(module: ir.Module, params: _Weights, entry: str) -> ir.Module:
     return bind_params(module, entry, *_read_weights(params), _checker(module))
 
 
-def _load_onnx(files: ModelFiles, params: Params) -> Module:
-    if params is not None:
-        return _onnx_with_params(files, params)
-    return Module(Start(files, lambda: unwrap(checked(read_onnx(files), None, "main"))))
+def start_of(files: ModelFiles) -> Start:
+    return Start(files, lambda: unwrap(checked(read_onnx(files), None, "main")))
 
 
 def _onnx_with_params(files: ModelFiles, params: _Weights) -> Module:

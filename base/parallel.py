@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import repeat
 from typing import Any, TypeVar
 
 from . import cgroups
 
 _T = TypeVar("_T")
 _MAX_THREADS = 8  # each holds the memory of its job
+_STACK_BYTES = 8 << 20
+_ATTRIBUTE_WORDS = 16  # room for a `pthread_attr_t`
+_Routine = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_libc = ctypes.CDLL(None)
 
 
 def usable_cpus() -> int:
@@ -37,32 +42,29 @@ def in_parallel(jobs: Sequence[Callable[[], _T]]) -> list[_T]:
             while not faults:
                 run(waiting.popleft())
 
-    helpers: list[threading.Thread] = []
-    try:
-        _start(work, min(len(jobs), usable_cpus(), _MAX_THREADS) - 1 if waiting else 0, helpers)
-        if jobs:
-            run(0)
-        work()
-    finally:
-        waiting.clear()
-        _join(helpers)
+    with _helpers(work, min(len(jobs), usable_cpus(), _MAX_THREADS) - 1 if waiting else 0):
+        try:
+            if jobs:
+                run(0)
+            work()
+        finally:
+            waiting.clear()
     if faults:
         raise faults[0]
     return results
 
 
-def _start(work: Callable[[], None], count: int, started: list[threading.Thread]) -> None:
-    with suppress(RuntimeError):  # the process may have no more threads, or is shutting down
-        for _ in range(count):
-            (thread := threading.Thread(target=work, name="batonvm compiler")).start()
-            started.append(thread)
-
-
-def _join(threads: Sequence[threading.Thread]) -> None:
-    """Ctrl-C waits too, since the caller may hold a lock for them."""
+@contextmanager
+def _helpers(work: Callable[[], None], count: int) -> Iterator[None]:
+    """As many as the system allows. Python's own threads have the application's stack size, which LLVM may overflow."""
+    routine, threads = _Routine(lambda _: work()), [ctypes.c_void_p() for _ in range(count)]
     try:
+        _libc.pthread_attr_init(attributes := (ctypes.c_uint64 * _ATTRIBUTE_WORDS)())
+        _libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_STACK_BYTES))
         for thread in threads:
-            thread.join()
-    except KeyboardInterrupt:
-        _join(threads)
-        raise
+            if _libc.pthread_create(ctypes.byref(thread), attributes, routine, None):
+                thread.value = None
+        _libc.pthread_attr_destroy(attributes)
+        yield
+    finally:  # Ctrl-C cannot come between two joins that C makes, so none is left to run what has been freed
+        list(map(_libc.pthread_join, filter(None, threads), repeat(None)))

@@ -20,9 +20,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from .arrays import owner_of
+from .parallel import in_parallel
 
 _LEAST_MAPPED = 1 << 20
-_CHUNK_BYTES = 1 << 20
+_PART_BYTES = 1 << 24  # for one thread
+_CHUNK_BYTES = 1 << 19  # which stay in its cache between reading, hashing and writing
 _ON_DISK = "/var/tmp"  # `/tmp` is often memory
 
 
@@ -34,10 +36,9 @@ class Snapshot(NamedTuple):
 def snapshot_of(path: Path) -> Snapshot:
     """Where no temporary file can be written, the content stays in memory."""
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size >= _LEAST_MAPPED:
+        if (size := os.fstat(file.fileno()).st_size) >= _LEAST_MAPPED:
             with suppress(OSError):
-                return _copied_to_disk(file)
-            file.seek(0)
+                return _copied_to_disk(file, size)
         content = file.read()
     return Snapshot(np.frombuffer(content, "uint8"), hashlib.sha256(content).digest())
 
@@ -48,22 +49,23 @@ def release(array: np.ndarray) -> None:
         mapping.release()
 
 
-def _copied_to_disk(file: BinaryIO) -> Snapshot:
+def _copied_to_disk(file: BinaryIO, size: int) -> Snapshot:
     import tempfile  # on first use, to keep start-up short
 
     folder = _ON_DISK if "TMPDIR" not in os.environ and os.access(_ON_DISK, os.W_OK) else None
     with tempfile.TemporaryFile(dir=folder) as copy:
-        digest = _copy(file, copy)
-        copy.flush()
-        return Snapshot(np.asarray(_Mapping(copy.fileno(), copy.tell())), digest)
+        parts = [range(start, min(start + _PART_BYTES, size)) for start in range(0, size, _PART_BYTES)]
+        digests = in_parallel([partial(_copy, file.fileno(), copy.fileno(), part) for part in parts])
+        return Snapshot(np.asarray(_Mapping(copy.fileno(), size)), hashlib.sha512(b"".join(digests)).digest())
 
 
-def _copy(file: BinaryIO, copy: BinaryIO) -> bytes:
+def _copy(source: int, target: int, part: range) -> bytes:
     """Gives the digest of the very bytes that it wrote, since the file may be changing."""
     digest = hashlib.sha256()
-    while chunk := file.read(_CHUNK_BYTES):
-        digest.update(chunk)
-        copy.write(chunk)
+    for start in part[::_CHUNK_BYTES]:
+        digest.update(chunk := os.pread(source, length := min(_CHUNK_BYTES, part.stop - start), start))
+        if os.pwrite(target, chunk, start) < length:
+            raise OSError("the file has shrunk, or the disk is full")
     return digest.digest()
 
 

@@ -69,6 +69,10 @@ def require_onnx() -> None:
         raise CompileError("reading ONNX needs the package `onnx`", help="pip install 'batonvm[onnx]'")
 
 
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not is_saved_executable(path)
+
+
 def open_onnx(path: Path, name: str | None) -> ModelFiles:
     _refuse_choice(name, str(path))
     with _reading(path, "a file"):

@@ -246,14 +246,22 @@ class Kernel:
     results: tuple[Buffer | Scalar, ...]
 
 
+_PARTS = (Scalar, Statement)
+
+
 def _is_part(field: Any) -> bool:
-    return isinstance(field, Scalar | Statement)
+    return isinstance(field, _PARTS)
 
 
 def parts(node: Any) -> list[Any]:
     """The statements and expressions right inside a statement or an expression. A buffer's sizes are not among them."""
-    fields = [getattr(node, name) for name in node.__match_args__]
-    return [item for field in fields for item in (field if isinstance(field, tuple) else [field]) if _is_part(item)]
+    found = []
+    for name in node.__match_args__:
+        if isinstance(field := getattr(node, name), _PARTS):
+            found.append(field)
+        elif isinstance(field, tuple):
+            found += [item for item in field if isinstance(item, _PARTS)]
+    return found
 
 
 def with_parts(node: Any, change: Callable[[Any], Any]) -> Any:

@@ -9,8 +9,10 @@ from __future__ import annotations
 import hashlib
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +33,7 @@ class UnknownProvenanceError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Sources with one `key` give the same bytes. Without `make` it is a file, whose digest the key is."""
+    """Sources with one `key` and `part` give the same bytes. Without `make` it is a file, whose digest the key is."""
 
     key: bytes
     size: int  # in bytes
@@ -40,7 +42,7 @@ class Source:
     part: int | None = None  # if `make` gives a tuple
 
     def __repr__(self) -> str:
-        return self.key.hex()
+        return f"{self.key.hex()}.{self.part}"
 
 
 class Place(NamedTuple):
@@ -54,7 +56,7 @@ class Place(NamedTuple):
 
 
 _sources: dict[int, tuple[Source, int]] = {}  # by the id of the array that owns the memory, with the first address
-_made_before: weakref.WeakValueDictionary[bytes, np.ndarray] = weakref.WeakValueDictionary()  # by key
+_made_before: dict[bytes, Any] = {}  # by key, as weak references
 
 
 def _note(array: np.ndarray, source: Source) -> None:
@@ -110,12 +112,22 @@ def derived(make: Callable[..., Any], *operands: Any) -> Any:
         key, recipe = _recipe(make, operands)
     except UnknownProvenanceError:
         return _made(make, operands)
-    if (earlier := _made_before.get(key)) is not None:
+    if (earlier := _recalled(key)) is not None:
         return earlier
-    result = _made(make, operands)
-    if isinstance(result, tuple):
-        return tuple(_sourced(each, key + b"%d" % at, make, recipe, at) for at, each in enumerate(result))
-    return _sourced(result, key, make, recipe, None)
+    result = _sourced(_made(make, operands), Source(key, 0, make, recipe))
+    _remember(key, result)
+    return result
+
+
+def _recalled(key: bytes) -> Any:
+    result = map_leaves(_made_before.get(key), lambda reference: reference and reference())
+    return None if any(each is None for each in leaves(result)) else result
+
+
+def _remember(key: bytes, result: Any) -> None:
+    """For as long as all of it lives."""
+    if all(isinstance(each, np.ndarray) and place_of(each) for each in leaves(result)):
+        _made_before[key] = map_leaves(result, lambda array: weakref.ref(array, partial(_made_before.pop, key)))
 
 
 def _recipe(make: Callable[..., Any], operands: tuple[Any, ...]) -> tuple[bytes, tuple[Any, ...]]:
@@ -141,16 +153,21 @@ def _made(make: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
     return result
 
 
-def _sourced(array: Any, key: bytes, make: Callable[..., Any], recipe: tuple[Any, ...], part: int | None) -> Any:
-    if not isinstance(array, np.ndarray) or not array.size or place_of(array):
-        return array
-    if array.size <= MAX_LITERAL and not any(isinstance(each, Place) for each in leaves(recipe)):
-        return array
-    if part is not None or not array.flags.c_contiguous or array.size <= MAX_LITERAL:
-        array = aligned_copy(array)  # a source stands for one run of bytes, which nothing else owns
-    _note(array, Source(key, array.nbytes, make, recipe, part))
-    _made_before[key] = array
-    return array
+def _sourced(result: Any, call: Source) -> Any:
+    """Each array gets a source, and for that one run of bytes which nothing else owns."""
+    parts = list(result) if isinstance(result, tuple) else [result]
+    has_weights = any(isinstance(each, Place) for each in leaves(call.operands))
+    new = {at: each for at, each in enumerate(parts) if _needs_source(each, has_weights)}
+    owners = Counter(id(owner_of(array)) for array in new.values())
+    for at, array in new.items():
+        if owners[id(owner_of(array))] > 1 or not array.flags.c_contiguous or array.size <= MAX_LITERAL:
+            parts[at] = aligned_copy(array)  # a small one may be its operand
+        _note(parts[at], replace(call, size=array.nbytes, part=at if isinstance(result, tuple) else None))
+    return tuple(parts) if isinstance(result, tuple) else parts[0]
+
+
+def _needs_source(value: Any, is_of_weights: bool) -> bool:
+    return isinstance(value, np.ndarray) and value.size > (0 if is_of_weights else MAX_LITERAL) and not place_of(value)
 
 
 def in_order(array: np.ndarray) -> np.ndarray:

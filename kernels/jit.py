@@ -154,14 +154,16 @@ def cached_object_code(unit: Unit) -> bytes:
 def all_compiled(units: Sequence[Unit], compile: Callable[[Unit], bytes]) -> list[bytes]:
     """In parallel. This thread holds the lock for all, so a fork waits for them."""
 
-    def compiled(number: int) -> bytes:
+    def compiled(number: int, unit: Unit) -> bytes:
         progress.now(f"machine code, part {number + 1} of {len(units)}")
         with setting(_is_covered, True):
-            return compile(units[number])
+            return compile(unit)
 
     with llvm_lock:
         _native_target()
-        return in_parallel([partial(compiled, number) for number in range(len(units))])
+        order = sorted(units, key=lambda unit: -len(unit.text))  # so that no long one starts last
+        codes = dict(zip(order, in_parallel([partial(compiled, *each) for each in enumerate(order)]), strict=True))
+    return [codes[unit] for unit in units]
 
 
 class Library:

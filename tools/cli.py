@@ -5,19 +5,21 @@ import gc
 import json
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from ..api import start_of
 from ..base.atomic import write_atomically
 from ..base.errors import Error, known_as
 from ..base.progress import showing_progress
 from ..frontend.executable_files import is_saved_executable
-from ..frontend.files import read_aligned
+from ..frontend.files import is_onnx, open_onnx, read_aligned
 from ..frontend.notation import module_text, signature_text
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
@@ -26,7 +28,7 @@ from ..passes.pipeline import PASSES, passes_up_to, run_passes, verification_is_
 from ..vm.bytecode.program import Compiled, Program, disassemble
 from ..vm.executable import EXECUTORS, Executable, executor_for, read_saved
 from ..vm.executors.compiled import compile_program
-from ..vm.executors.executor import own_functions
+from ..vm.executors.executor import Entry, own_functions
 from ..vm.llvm.translate import translate
 from .literals import result_text
 from .options import CallOptions, Output, ProgramOptions, add_command
@@ -82,9 +84,12 @@ def run(
         raise typer.BadParameter(f"--output writes .npy and .npz files, not {output.suffix}")
     kind = _tracing(executor) if trace else EXECUTORS[executor or "vm"]
     with showing_progress():
-        module, compiled = _runnable(call, watch)
-        values, verify = call.arguments(module, fills_in=random), verification_is_on() and not watch
-        function = executor_for(call.function, module, kind, verify, compiled)[call.function]
+        if is_onnx(call.file) and kind is EXECUTORS["vm"] and not (watch or random or call.params):
+            function, values = _started(call)
+        else:
+            module, compiled = _runnable(call, watch)
+            values, verify = call.arguments(module, fills_in=random), verification_is_on() and not watch
+            function = executor_for(call.function, module, kind, verify, compiled)[call.function]
     result = function(*values)
     if output:
         save_result(result, output)
@@ -98,6 +103,14 @@ def _tracing(executor: str | None) -> type:
     if executor not in (None, "bytecode"):
         raise typer.BadParameter(f"--trace runs on bytecode, not on {executor}")
     return TracingExecutor
+
+
+def _started(call: CallOptions) -> tuple[Entry, Sequence[Any]]:
+    """From the cache if it can. Otherwise the arguments are checked ahead of a long compile."""
+    start = start_of(open_onnx(call.file, call.class_name))
+    ready = start.from_cache()
+    values = call.arguments(ready.module if ready else start.module(), fills_in=False)
+    return (ready or start.executable())[call.function], values
 
 
 def _runnable(program: ProgramOptions, watched: list[str] | None = None) -> tuple[Module, tuple[Compiled, ...]]:

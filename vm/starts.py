@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,7 +31,9 @@ from ..ops.registry import RELAY_OPERATORS
 from ..passes.pipeline import verification_is_on
 from .boundary.bridge import bridge
 from .executable import Executable
+from .runtime.library import runtime
 
+_T = TypeVar("_T")
 _SOURCE = ("adt", "passes", "frontend", "api.py")  # besides what the cache's own version covers
 _READING_PACKAGES = ("numpy", "onnx", "ml_dtypes")
 
@@ -48,7 +51,7 @@ class Start:
         if not _may_be_cached():
             self.module()
         elif self._entry() is None:
-            in_parallel([self.module, _load_marshaller])
+            _beside(runtime, self.module)
 
     def module(self) -> Module:
         with self._lock:
@@ -57,10 +60,14 @@ class Start:
 
     @progress.showing_progress()
     def executable(self) -> Executable:
-        if entry := self._entry():
-            made = self._restored(entry)
-        else:
-            self._store(made := Executable(self.module(), "vm", verification_is_on()))
+        return self.from_cache() or self._compiled()
+
+    def from_cache(self) -> Executable | None:
+        return self._restored(entry) if (entry := self._entry()) else None
+
+    def _compiled(self) -> Executable:
+        made = _beside(bridge, lambda: Executable(self.module(), "vm", verification_is_on()))
+        self._store(made)
         for snapshot in self._files.opened.values():
             release(snapshot.content)
         return made
@@ -100,10 +107,14 @@ class Start:
         return Executable(interface, "vm", False, (compiled,), self.module)
 
 
-def _load_marshaller() -> None:
-    """Every executor needs it. If the cache is new, LLVM compiles it while Python reads the model."""
-    with suppress(Error):  # it is raised again when the model is to run
-        bridge()
+def _beside(library: Callable[[], object], work: Callable[[], _T]) -> _T:
+    """If the cache is new, LLVM compiles a library that every run needs while Python does the work."""
+
+    def load() -> Any:
+        with suppress(Error):  # it is raised again where the library is used
+            library()
+
+    return in_parallel([work, load])[0]
 
 
 def _may_be_cached() -> bool:

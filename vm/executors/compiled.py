@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pyrsistent import pvector
 
+from ...base import progress
 from ...base.errors import CompileError, ExecutionError
 from ...base.forks import new_lock
-from ...base.progress import showing_progress
 from ...base.recent import Recent
 from ...ir.dtypes import INTEGERS
 from ...ir.expr import Apply, Function, Var
@@ -44,7 +44,9 @@ def compile_program(
     keeps_references: bool = False,
 ) -> Program:
     module = for_entries(entries, module)
-    program = generate(run_passes(module, passes, verify), entries, keeps_references)
+    lowered = run_passes(module, passes, verify)
+    progress.now("bytecode")
+    program = generate(lowered, entries, keeps_references)
     program.constants = list(map(for_kernels, program.constants))
     program.guards_sizes = may_have_false_sizes(module)
     return program
@@ -85,7 +87,7 @@ class CompiledExecutor(Executor):
     def linked(self) -> Self:
         with self._linking:
             if not self._is_linked:
-                with showing_progress():
+                with progress.showing_progress():
                     self._link()
                 self.conventions  # noqa: B018 (two threads must not make one each)
                 self._is_linked = True

@@ -19,13 +19,12 @@ from ...ir.provenance import PACKAGE, Place, Source, derived, described, leaves,
 
 
 class _Step(NamedTuple):
-    """A source in plain values. In `operands` a place is a dict, whose source is the number of an earlier step."""
+    """A file or a call in plain values. In `operands` a place is a dict, whose source is a key and a part."""
 
     key: bytes
     module: str  # within the package. It is empty for a file
     function: str
     operands: tuple[Any, ...]
-    part: int | None
 
 
 def recipes_of(arrays: Sequence[np.ndarray]) -> tuple[list[Any], list[Any]]:
@@ -33,16 +32,16 @@ def recipes_of(arrays: Sequence[np.ndarray]) -> tuple[list[Any], list[Any]]:
     wanted = list(map(described, arrays))
     # The largest are made first, when their operands meet the fewest others in memory.
     order = finishing_order(sorted(_sources_in(wanted), key=lambda source: -source.size), _needed_by, set())
-    numbers = {source: number for number, source in enumerate(order)}
+    return list({source.key: tuple(_step(source)) for source in order}.values()), map_leaves(wanted, _plain)
 
-    def plain(leaf: Any) -> Any:
-        return leaf._asdict() | {"source": numbers[leaf.source]} if isinstance(leaf, Place) else leaf
 
-    def step(source: Source) -> _Step:
-        module, name = (source.make.__module__, source.make.__name__) if source.make else ("", "")
-        return _Step(source.key, module.removeprefix(PACKAGE), name, map_leaves(source.operands, plain), source.part)
+def _step(source: Source) -> _Step:
+    module, name = (source.make.__module__, source.make.__name__) if source.make else ("", "")
+    return _Step(source.key, module.removeprefix(PACKAGE), name, map_leaves(source.operands, _plain))
 
-    return [tuple(step(source)) for source in order], map_leaves(wanted, plain)
+
+def _plain(leaf: Any) -> Any:
+    return leaf._asdict() | {"source": (leaf.source.key, leaf.source.part)} if isinstance(leaf, Place) else leaf
 
 
 def _sources_in(operands: Any) -> list[Source]:
@@ -57,17 +56,19 @@ def made_again(recipes: tuple[list[Any], list[Any]], files: Mapping[bytes, np.nd
     """`files` gives the content for a digest. What a step makes is dropped after its last use."""
     steps, wanted = [_Step(*step) for step in recipes[0]], recipes[1]
     operands = leaves([wanted, *[step.operands for step in steps]])
-    uses = Counter(leaf["source"] for leaf in operands if isinstance(leaf, dict))
-    made: dict[int, np.ndarray] = {}
+    uses = Counter(leaf["source"][0] for leaf in operands if isinstance(leaf, dict))
+    made: dict[bytes, Any] = {}
 
     def operand(leaf: Any) -> Any:
         if not isinstance(leaf, dict):
             return leaf
-        uses[number := leaf["source"]] -= 1
-        return _viewed(made[number] if uses[number] else made.pop(number), Place(**leaf))
+        key, part = leaf["source"]
+        uses[key] -= 1
+        result = made[key] if uses[key] else made.pop(key)
+        return _viewed(result if part is None else result[part], Place(**leaf))
 
-    for number, step in enumerate(steps):
-        made[number] = _result_of(step, map_leaves(step.operands, operand)) if step.module else files[step.key]
+    for key, module, function, given in steps:
+        made[key] = derived(_named(module, function), *map_leaves(given, operand)) if module else files[key]
     return map_leaves(wanted, operand)
 
 
@@ -79,6 +80,5 @@ def _viewed(whole: np.ndarray, place: Place) -> np.ndarray:
     return np.ndarray(place.shape, place.dtype, bytes_of(whole), place.offset, place.strides)
 
 
-def _result_of(step: _Step, operands: tuple[Any, ...]) -> np.ndarray:
-    result = derived(getattr(importlib.import_module(PACKAGE + step.module), step.function), *operands)
-    return result if step.part is None else result[step.part]
+def _named(module: str, function: str) -> Any:
+    return getattr(importlib.import_module(PACKAGE + module), function)
