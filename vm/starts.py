@@ -24,7 +24,7 @@ from ..base.parallel import in_parallel
 from ..base.snapshots import release
 from ..frontend.onnx.model_files import UNREADABLE, ModelFiles
 from ..ir.module import Module
-from ..ir.provenance import UnknownProvenanceError
+from ..ir.provenance import PACKAGE, UnknownProvenanceError
 from ..kernels import jit
 from ..kernels.cache import ROOT, digest_of_source, folder, is_in_version, looked_up, store
 from ..ops.registry import RELAY_OPERATORS
@@ -118,8 +118,9 @@ def _beside(library: Callable[[], object], work: Callable[[], _T]) -> _T:
 
 
 def _may_be_cached() -> bool:
-    """Not if the passes are to be checked, nor with an operator that the application has declared or patched."""
-    classes = {base for declared in list(RELAY_OPERATORS.loaded.values()) for base in declared.__mro__[:-1]}
+    """Not if the passes are to be checked, nor if an operator is patched. The application's own occur in no model."""
+    ours = [each for each in list(RELAY_OPERATORS.loaded.values()) if each.__module__.partition(".")[0] == PACKAGE]
+    classes = {base for declared in ours for base in declared.__mro__[:-1]}
     return folder() is not None and not verification_is_on() and all(map(is_in_version, classes))
 
 

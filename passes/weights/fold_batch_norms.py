@@ -11,6 +11,7 @@ from pyrsistent import pvector
 from ...ir.dtypes import NARROW_FLOATS
 from ...ir.expr import Expr, Tuple, constant
 from ...ir.module import Module
+from ...ops.folding import derived
 from ..graph_patterns import is_const, op, wildcard
 from ..machinery.forms import LOWERED, compiler_pass
 from ..machinery.rewriting import Rule, Site, rewritten
@@ -33,9 +34,13 @@ def _as_arithmetic(site: Site) -> Expr | None:
         return None
     if type.dtype in NARROW_FLOATS or type.shape[norm.axis] != len(mean):
         return None  # 16 bits would be rounded after each step, and an unknown size is still to be checked
-    with np.errstate(all="ignore"):
-        factor = (gamma if norm.scale else 1) / np.sqrt(variance.astype("float64") + norm.epsilon)
-        steps = [("subtract", mean), ("multiply", factor.astype(type.dtype)), ("add", beta)]
+    factor = derived(_factor, gamma if norm.scale else 1, variance, norm.epsilon, type.dtype)
+    steps = [("subtract", mean), ("multiply", factor), ("add", beta)]
     for name, vector in steps if norm.center else steps[:-1]:
         x = site.call(name, x, constant(norm.along_axis(vector, len(type.shape))))
     return Tuple(pvector([x, *vectors[2:]]), span=x.span)
+
+
+def _factor(gamma: np.ndarray | int, variance: np.ndarray, epsilon: float, dtype: str) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return (gamma / np.sqrt(variance.astype("float64") + epsilon)).astype(dtype)
