@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, get_args, get_type_hints
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,16 +17,17 @@ from ...ir.expr import Var
 from ...ir.symbolic import SizeTooLargeError
 from ...ir.types import TypeVar
 from ..writing.lists import content_of
-from ..writing.scope import ModelError, current_scope
+from ..writing.scope import ModelError, Scope, current_scope, entered
 from ..writing.steps import write_in_order
-from ..writing.tensors import Tensor, constant
+from ..writing.tensors import R, Tensor, constant
 from ..writing.values import KIND_NAMES, Maybe, TensorList, Value
 from . import protos
-from .converters import Node, converters
+from .converters import Node, converters, parameters_of
 from .halves import in_singles
 from .input_ranks import with_specified_ranks
 from .listing import Listing, node_name, shown
-from .protos import domain_of, opsets_of, schema_of
+from .protos import domain_of, opsets_of
+from .schemas import full_name, schema_for
 
 _MAX_DEPTH = 64  # of subgraphs and function bodies
 _MAX_CONVERSIONS = 1_000_000  # of nodes, counting each copy of a function and each trial of a loop's types
@@ -44,6 +45,13 @@ class Model:
     listing: Listing
     functions: dict[tuple[str, str, str], onnx.FunctionProto]
     conversions: int = 0
+    main_scope: Scope = field(default_factory=current_scope)
+
+    @cached_property
+    def seed_of_call(self) -> Tensor:
+        """It takes a call of Python, so it is drawn once, outside all loops and branches, and only if it is needed."""
+        with entered(self.main_scope):
+            return R("onnx.fresh_seed")
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,15 @@ class Frame:
     values: ChainMap[str, Value | None]
     attributes: Mapping[str, Any]
     depth: int = 0
+    path: tuple[str, ...] = ()  # see `Node`
 
     def inner(self, **changes: Any) -> Frame:
         if self.depth >= _MAX_DEPTH:
             raise MalformedError(f"graphs and functions nest more than {_MAX_DEPTH} deep")
         return replace(self, **{"values": self.values.new_child(), "depth": self.depth + 1} | changes)
+
+    def _inside(self, node: onnx.NodeProto) -> Frame:
+        return replace(self, path=(*self.path, *node.output))
 
     def value(self, name: str) -> Any:
         if name and name not in self.values:
@@ -110,26 +122,28 @@ class Frame:
     def _results(self, node: onnx.NodeProto, inputs: list[Any]) -> Sequence[Any]:
         attributes = self._attributes(node)
         if function := self.model.functions.get((domain_of(node), node.op_type, node.overload)):
-            return self._call(function, inputs, attributes)
+            return self._inside(node)._call(function, inputs, attributes)
         opset = self.opsets.get("", 0)
-        if domain_of(node) or (schema := schema_of(node.op_type, opset, "")) is None:
+        if (schema := schema_for(node.op_type, domain_of(node), opset)) is None:
             raise ModelError(f"the operator {shown(node.op_type)} is not supported")
         _check_attributes(attributes, schema)
-        inputs = with_specified_ranks(node.op_type, inputs, getattr(attributes.get("block_size"), "i", 0) != 0)
+        inputs = with_specified_ranks(full_name(schema), inputs, getattr(attributes.get("block_size"), "i", 0) != 0)
         defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
-        if converter := converters().get(node.op_type):
+        if converter := converters().get(full_name(schema)):
             given = {name: _attribute_value(each) for name, each in attributes.items()}
             defaults = {name: protos.attribute_value(each) for name, each in defaults.items()}
-            described = Node(node.op_type, opset, tuple(node.output))
+            described = Node(node.op_type, opset, tuple(node.output), self.path, lambda: self.model.seed_of_call)
             return in_singles(schema, inputs, lambda inputs: _converted(converter, described, inputs, given, defaults))
-        return self._call(_body_of(schema, node, opset, inputs, attributes), inputs, defaults | attributes)
+        body = _body_of(schema, node, opset, inputs, attributes)
+        return self._inside(node)._call(body, inputs, defaults | attributes)
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
         """A graph is closed over this frame at once, since a function may be given it."""
         found = {}
         for each in node.attribute:
             if not each.ref_attr_name:
-                found[each.name] = Subgraph(each.g, self) if each.type == onnx.AttributeProto.GRAPH else each
+                is_graph = each.type == onnx.AttributeProto.GRAPH
+                found[each.name] = Subgraph(each.g, self._inside(node)) if is_graph else each
             elif each.ref_attr_name in self.attributes:
                 found[each.name] = self.attributes[each.ref_attr_name]
         return found
@@ -203,6 +217,8 @@ def _attribute_value(attribute: Any) -> Any:
 
 def _check_attributes(attributes: Mapping[str, Any], schema: Any) -> None:
     for name, attribute in attributes.items():
+        if name not in schema.attributes and schema.domain:
+            raise MalformedError(f"its attribute `{shown(name)}` is not supported")
         if name not in schema.attributes:
             raise MalformedError(f"it has no attribute `{shown(name)}` in this opset")
         if getattr(attribute, "type", onnx.AttributeProto.GRAPH) != int(schema.attributes[name].type):
@@ -212,20 +228,11 @@ def _check_attributes(attributes: Mapping[str, Any], schema: Any) -> None:
             raise MalformedError(f"its attribute `{name}` is missing")
 
 
-@cache
-def _parameters(converter: Callable[..., Any]) -> list[inspect.Parameter]:
-    _, *own = inspect.signature(converter).parameters.values()
-    if own and own[-1].kind is inspect.Parameter.VAR_KEYWORD:
-        (table,) = get_args(get_type_hints(converter)[own.pop().name])
-        own += [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in table.__annotations__]
-    return own
-
-
 def _converted(
     converter: Callable[..., Any], node: Node, inputs: list[Any], given: dict[str, Any], defaults: dict[str, Any]
 ) -> Any:
     args, named, rest, attributes = [], {}, list(inputs), defaults | given
-    for parameter in _parameters(converter):
+    for parameter in parameters_of(converter):
         name = parameter.name
         if parameter.kind is parameter.KEYWORD_ONLY:
             named |= {name: attributes[name]} if name in attributes else {}
@@ -236,7 +243,7 @@ def _converted(
             args.append(_of_kind(value, parameter))
     if any(value is not None for value in rest):
         raise MalformedError(f"it takes at most {counted(len(args), 'input')}, but is given {len(inputs)}")
-    for name in given.keys() - {parameter.name for parameter in _parameters(converter)}:
+    for name in given.keys() - {parameter.name for parameter in parameters_of(converter)}:
         if name not in defaults or repr(given[name]) != repr(defaults[name]):
             raise MalformedError(f"its attribute `{name}` is not supported")
     results = converter(node, *args, **named)

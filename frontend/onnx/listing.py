@@ -9,7 +9,7 @@ import onnx
 
 from ...base.errors import Source, Span
 from .names import shown as shown
-from .protos import all_nodes
+from .protos import all_nodes, domain_of
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -23,7 +23,14 @@ def _names(names: Iterable[str]) -> str:
 
 def _line(node: onnx.NodeProto) -> str:
     label = f"{shown(node.name)}: " if node.name else ""
-    return f"{label}{_names(node.output)} = {shown(node.op_type)}({_names(node.input)})"
+    domain = f"{shown(domain_of(node))}." if domain_of(node) else ""
+    return f"{label}{_names(node.output)} = {domain}{shown(node.op_type)}({_names(node.input)})"
+
+
+def node_at(span: Span) -> str:
+    """The operator and the name of the node on a line of a listing. One without a name goes by its outputs."""
+    names, _, call = span.source.text[span.start : span.end].partition(" = ")
+    return f"{call.partition('(')[0]} {names.partition(': ')[0]}".strip()
 
 
 class Listing:

@@ -15,10 +15,11 @@ from ...ir.types import TensorType, Type
 from ...ops.application import can_fail
 from ...ops.folding import derived
 from ...ops.images.convolution import Convolution, TransposedConvolution
-from ...ops.images.packed import PackedConvolution, PackedDense, packed
+from ...ops.images.packed import PackedConvolution, PackedDense
 from ...ops.images.windows import channels_last, spatial_letters
 from ...ops.pointwise.arithmetic import Add
 from ...ops.products.matrices import MatrixProduct
+from ...ops.products.strips import packed
 from ...ops.products.tiles import TILED_DTYPES, is_worth_tiling, strip_width
 from ...ops.rules import Array
 from ..graph_patterns import Where
@@ -44,7 +45,7 @@ class _Packer:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._twins = Twins()  # a weight that is used or stored again is packed once
-        self._strips: dict[int, Constant] = {}  # by the id of the first twin
+        self._strips: dict[Any, Constant] = {}
 
     def build(self, site: Site) -> Expr | None:
         apply = site.application(_PRODUCT)
