@@ -122,11 +122,7 @@ class Tensor:
     def narrow(self) -> Tensor:
         """What it is a cast of, if that is a constant of 16-bit floats, which folding does not widen."""
         is_cast = self.origin is not None and self.origin.operator.relax_name == "astype" and self.array is None
-        return (
-            self.origin.operands[0]
-            if self.origin and is_cast and self.origin.operands[0].dtype in NARROW_FLOATS
-            else self
-        )
+        return self.origin.operands[0] if self.origin and is_cast and self.origin.operands[0].dtype in NARROW_FLOATS else self
 
     def expr(self) -> Expr:
         if (atom := self._in_this_case().atom) is not None:

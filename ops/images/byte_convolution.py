@@ -85,9 +85,7 @@ class ByteConvolution(ByteWeighted):
 
         TiledProduct(sizes, replace(access, data=lambda at: access.data(at) - zero[()], weight=weight)).write()
 
-    def _write_tiled(
-        self, sizes: Sizes, plain: Access, x: Operand, zero: Scalar, words: Stored, table: Operand
-    ) -> None:
+    def _write_tiled(self, sizes: Sizes, plain: Access, x: Operand, zero: Scalar, words: Stored, table: Operand) -> None:
         arithmetic, channels = byte_arithmetic(), self._tap_words * WORD_BYTES
         dtype, own_zero = arithmetic.left_dtype, let(as_unsigned(zero, x.dtype))
         window_sums = None if self.is_symmetric else _window_sums(sizes, plain, zero)

@@ -89,9 +89,7 @@ def _padded(sizes: Sizes, access: Access, slides: Sequence[Slide]) -> Stored:
     return padded
 
 
-def write_tiled(
-    sizes: Sizes, access: Access, slides: Sequence[Slide], filters: Stored, arithmetic: Arithmetic = PLAIN
-) -> None:
+def write_tiled(sizes: Sizes, access: Access, slides: Sequence[Slide], filters: Stored, arithmetic: Arithmetic = PLAIN) -> None:
     """A product with a row for each position of the result, which reads its window straight from the data."""
     data, positions = _padded(sizes, access, slides), (sizes.images, *sizes.result)
     taps, run = sizes.window, sizes.channels
@@ -116,18 +114,7 @@ def write_tiled(
     segments, left = let(select(run > 0, product(taps), 1)), Lines(data, window_start, arithmetic.depth)
     rows = let(product(positions))
     write_product(
-        Product(
-            (sizes.groups,),
-            rows,
-            sizes.filters,
-            run // arithmetic.depth,
-            left,
-            Strips(filters),
-            row_writer,
-            segments,
-            tap_start,
-            arithmetic,
-        )
+        Product((sizes.groups,), rows, sizes.filters, run // arithmetic.depth, left, Strips(filters), row_writer, segments, tap_start, arithmetic)
     )
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
+
+import numpy as np
 
 from ...ir.loop_builder import Operand, Stored, TensorSpec, require
 from ...ir.operator import Batching, Operator

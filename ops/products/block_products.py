@@ -25,9 +25,10 @@ from ...ir.loop_builder import (
     require,
     rolled_loop,
     shared_loop,
+    when,
 )
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Scalar, all_of, cast, equal, minimum, primitive, product, select
+from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, minimum, primitive, product, select
 from ...ir.vectors import (
     VectorUnit,
     add_byte_pairs,
@@ -104,11 +105,7 @@ class BlockDense(Operator):
         for operand, dtypes in ((x, ["float32"]), (words, ["int32"]), (scales, ["float32", *NARROW_FLOATS])):
             require_dtype(operand, dtypes)
         strips, blocks = divided_up(self.units, WIDTH), divided_up(x.shape[-1], self.block)
-        for operand, depth in (
-            (words, blocks * self.block * self.bits // 32),
-            (scales, blocks),
-            (zeros or scales, blocks),
-        ):
+        for operand, depth in ((words, blocks * self.block * self.bits // 32), (scales, blocks), (zeros or scales, blocks)):
             require_rank(operand, 3, "a packed operand")
             fits = all_of(map(equal, operand.shape, (strips, depth, WIDTH)))
             require(fits, "data of shape {} does not fit a packed operand of shape {}", x.shape, operand.shape)
@@ -229,9 +226,7 @@ class _Tiles:
         count = min(width // lanes, 4 if len(rows) == 1 else self._unit.registers // 16 + self._in_pairs)
         with rolled_loop(divided_up(columns, count * lanes)) as part:
             starts = [let(part * (count * lanes) + vector * lanes) for vector in range(count)]
-            places = [
-                (minimum(panel * _PANEL_STRIPS + x // WIDTH, self._words.shape[0] - 1), x % WIDTH) for x in starts
-            ]
+            places = [(minimum(panel * _PANEL_STRIPS + x // WIDTH, self._words.shape[0] - 1), x % WIDTH) for x in starts]
             sums = self._sums(rows, [(let(strip), let(lane)) for strip, lane in places])
             for row, of_row in enumerate(sums):
                 for start, total in zip(starts, of_row, strict=True):
@@ -242,11 +237,7 @@ class _Tiles:
 
     def _sums(self, rows: list[Dim], vectors: list[tuple[Dim, Dim]]) -> list[list[Variable]]:
         """A vector is a strip and its first lane there."""
-        totals, block, runs = (
-            self._zeros_for(rows, vectors, "float32"),
-            self._product.block,
-            self._product.block // self._run,
-        )
+        totals, block, runs = self._zeros_for(rows, vectors, "float32"), self._product.block, self._product.block // self._run
         with rolled_loop(self._blocks) as number:
             offsets = [let((strip * self._blocks + number) * WIDTH + lane) for strip, lane in vectors]
             if self._data.steps is None:
@@ -270,9 +261,7 @@ class _Tiles:
     def _words_at(self, vectors: list[tuple[Dim, Dim]], k: Dim, ahead: int) -> list[Scalar]:
         """Four levels to a word, from `k + ahead` in the depth. `k` is a multiple of 8."""
         each = 32 // self._product.bits
-        starts = [
-            (strip * self._words.shape[1] + (k // each + ahead // each)) * WIDTH + lane for strip, lane in vectors
-        ]
+        starts = [(strip * self._words.shape[1] + (k // each + ahead // each)) * WIDTH + lane for strip, lane in vectors]
         for start in starts[:: WIDTH // self._lanes] if ahead % each == 0 else ():
             prefetch(self._words, start + _FETCHED_AHEAD)
         words = [read(self._words, start, self._lanes) for start in starts]
@@ -297,18 +286,13 @@ class _Tiles:
 
     def _add_levels(self, sums: list[list[Variable]], rows: list[Dim], vectors: Any, k: Dim) -> None:
         values, lanes = self._data.values, self._lanes
-        targets, in_halves = (
-            self._zeros_for(rows, vectors, "int32") if self._in_pairs else sums,
-            values.dtype == "int16",
-        )
+        targets, in_halves = self._zeros_for(rows, vectors, "int32") if self._in_pairs else sums, values.dtype == "int16"
         for ahead in range(0, self._run, WORD_BYTES):
             words = self._words_at(vectors, k, ahead)
             for part in range(1 + in_halves):
                 factors = [let(pair_of_bytes(word, part, are_signed=False)) for word in words] if in_halves else words
                 for row, of_row in zip(rows, targets, strict=True):
-                    value = let(
-                        splat(read_words(values, row * values.shape[-1] + k + (ahead + 2 * part)), "int32", lanes)
-                    )
+                    value = let(splat(read_words(values, row * values.shape[-1] + k + (ahead + 2 * part)), "int32", lanes))
                     for factor, total in zip(factors, of_row, strict=True):
                         total.value = self._with_products(factor, value, total.value)
         for of_row, pairs in zip(sums, targets, strict=True) if self._in_pairs else ():

@@ -19,6 +19,8 @@ from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, product
 from ...ir.vectors import add_byte_products, lanewise, pair_of_bytes, read, read_words, sum_of_halves, vector_unit
 from ..registry import operator
 from ..rules import Array, require_dtype, require_rank
+from ..views import View
+from .matrices import Dense
 from .product_loops import write_product
 from .strips import packed, unpacked
 from .tiles import Arithmetic, Lines, Product, Strips, divided_up, ravelled, strip_width, unravelled
@@ -132,9 +134,7 @@ class ByteDense(ByteWeighted):
         self.require_operands(x, zero, words, table, self.units)
         require(x.rank > 0 and words.rank == 3, "the data needs an axis, and the weight three")
         wanted = divided_up(self.units, WIDTH), divided_up(x.shape[-1], WORD_BYTES), WIDTH
-        require(
-            all_of(map(equal, words.shape, wanted)), "data of shape {} does not fit words of {}", x.shape, words.shape
-        )
+        require(all_of(map(equal, words.shape, wanted)), "data of shape {} does not fit words of {}", x.shape, words.shape)
         return TensorSpec((*x.shape[:-1], self.units), "int32")
 
     def reference(self, x: Array, zero: Array, words: Array, table: Array) -> Array:

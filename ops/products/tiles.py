@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...base.arrays import LINE_BYTES
 from ...base.errors import known_as
+from ...base.arrays import LINE_BYTES
 from ...ir.dtypes import BYTES, working_dtype
 from ...ir.loop_builder import (
     Operand,
@@ -353,9 +353,7 @@ class _Task:
                 line = let((segment * self.product.run + k) * tiling.width)
                 if upcoming is not None:
                     prefetch(self.packed, upcoming + line)
-                self._add_line(
-                    [vector + line for vector in vectors], [x + shift + k * left.step for x in starts], totals
-                )
+                self._add_line([vector + line for vector in vectors], [x + shift + k * left.step for x in starts], totals)
         for total, offset in places.items():
             write(self.totals, offset, total.value)
 

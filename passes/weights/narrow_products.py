@@ -96,9 +96,7 @@ class _Packer:
 
     def of_bytes(self, site: Site) -> Expr | None:
         apply, weight, is_scaled = site.application(_OF_BYTES), site.constant(_WEIGHT.levels), _DATA.scaled in site
-        if is_scaled != (_WEIGHT.scaled in site) or site.tensor(site.root.var).dtype != (
-            "float32" if is_scaled else "int32"
-        ):
+        if is_scaled != (_WEIGHT.scaled in site) or site.tensor(site.root.var).dtype != ("float32" if is_scaled else "int32"):
             return None
         for side in (_DATA, _WEIGHT):
             side.require_no_stretching(site)
@@ -193,11 +191,7 @@ def _data_zero(site: Site) -> Expr:
 def _rescaled(site: Site, sums: Expr, weight: Array, axis: int) -> Expr:
     of_data, of_weight = _DATA.known(site, _DATA.scale), _by_column(_WEIGHT.known(site, _WEIGHT.scale), axis)
     (least, most), sizes = _SAFE_SCALES, np.abs(np.append(of_weight, of_data))
-    if (
-        of_data.size != 1
-        or weight.size > _MAX_SCALED_DEPTH * weight.shape[axis]
-        or not least < sizes.min() <= sizes.max() < most
-    ):
+    if of_data.size != 1 or weight.size > _MAX_SCALED_DEPTH * weight.shape[axis] or not least < sizes.min() <= sizes.max() < most:
         raise MisfitError
     factors = constant(derived(_scaled_by, of_weight, of_data.item()))
     return site.call("multiply", site.call("astype", sums, dtype="float32"), factors)

@@ -111,9 +111,7 @@ def dequantize(
 @converts("DynamicQuantizeLinear")
 def dynamic_quantize(node: Node, x: Tensor) -> list[Tensor]:
     """The range always holds 0. If it holds nothing else, the scale is 1, as in ONNX Runtime."""
-    least, most = (
-        R(name, R(extreme, x), constant(0, x.dtype)) for name, extreme in (("minimum", "min"), ("maximum", "max"))
-    )
+    least, most = (R(name, R(extreme, x), constant(0, x.dtype)) for name, extreme in (("minimum", "min"), ("maximum", "max")))
     scale = R("where", R("equal", least, most), constant(1, x.dtype), (most - least) / 255)
     zero = _levels(-least, scale, constant(0), "uint8")
     return [_levels(x, scale, zero, "uint8"), scale, zero]

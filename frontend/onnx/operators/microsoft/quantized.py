@@ -105,15 +105,7 @@ def quantized_activation(
 
 @converts("com.microsoft.QLinearSoftmax")
 def quantized_softmax(
-    node: Node,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor | None,
-    scale: Tensor,
-    zero: Tensor,
-    *,
-    opset: int,
-    axis: int = -1,
+    node: Node, x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor, *, opset: int, axis: int = -1
 ) -> Tensor:
     result = softmax(Node("Softmax", opset, node.outputs), _real(node, x, x_scale, x_zero), axis=axis)
     return _levels(node, result, scale, zero, x.dtype)
@@ -128,9 +120,7 @@ def quantized_global_pool(
     node: Node, x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor, *, channels_last: int = 0
 ) -> Tensor:
     plain, real = Node("GlobalAveragePool", node.opset, node.outputs), _real(node, x, x_scale, x_zero)
-    return _levels(
-        node, _with_channels_first(lambda each: global_pool(plain, each), real, channels_last), scale, zero, x.dtype
-    )
+    return _levels(node, _with_channels_first(lambda each: global_pool(plain, each), real, channels_last), scale, zero, x.dtype)
 
 
 @converts("com.microsoft.QLinearAveragePool")
@@ -150,16 +140,12 @@ def quantized_pool(
     def pool(real: Tensor) -> Tensor:
         return average_pool(node, real, count_include_pad=count_include_pad, ceil_mode=ceil_mode, **placement)
 
-    return _levels(
-        node, _with_channels_first(pool, _real(node, x, x_scale, x_zero), channels_last), scale, zero, x.dtype
-    )
+    return _levels(node, _with_channels_first(pool, _real(node, x, x_scale, x_zero), channels_last), scale, zero, x.dtype)
 
 
 @converts("com.microsoft.QLinearConcat")
 def quantized_concatenation(node: Node, scale: Tensor, zero: Tensor, *parts: Tensor, axis: int) -> Tensor:
     if not parts or len(parts) % 3:
         raise ModelError("each part needs its levels, a scale and a zero point")
-    levels = [
-        _levels(node, _real(node, *parts[at : at + 3]), scale, zero, zero.dtype) for at in range(0, len(parts), 3)
-    ]
+    levels = [_levels(node, _real(node, *parts[at : at + 3]), scale, zero, zero.dtype) for at in range(0, len(parts), 3)]
     return concatenate(node, *levels, axis=axis)
