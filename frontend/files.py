@@ -142,7 +142,7 @@ def read_aligned(path: Path) -> memoryview:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[io.BufferedIOBase, bytes]]:
+def _opened(path: Path) -> Iterator[tuple[io.BufferedReader | io.BytesIO, bytes]]:
     """The file and its first bytes. NumPy seeks, so a pipe is read whole."""
     with _reading(path, "a file", MemoryError), path.open("rb") as opened:
         file = opened if opened.seekable() else io.BytesIO(opened.read())

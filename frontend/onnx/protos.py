@@ -27,7 +27,7 @@ DTYPE_OF: dict[int, str] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in filter(is_available, DTYPES)
 }
 LEAST_OPSET = 7
-_PLAIN_FIELDS = {
+_PLAIN_FIELDS: dict[int, int] = {
     TensorProto.FLOAT: TensorProto.FLOAT_DATA_FIELD_NUMBER,
     TensorProto.DOUBLE: TensorProto.DOUBLE_DATA_FIELD_NUMBER,
 }

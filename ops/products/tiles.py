@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...base.errors import known_as
 from ...base.arrays import LINE_BYTES
+from ...base.errors import known_as
 from ...ir.dtypes import BYTES, working_dtype
 from ...ir.loop_builder import (
     Operand,
