@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..ir.dtypes import BYTES
 from ..ir.loop_builder import OperatorError
 from ..ir.operator import Operator
+from ..ir.provenance import derived as derived
 from ..ir.types import TensorType, Type
 from .application import evaluate, tensors_of
 
@@ -29,11 +30,6 @@ def _widens_a_weight(operands: Sequence[Any], result: Type) -> bool:
     return BYTES[result.dtype] > max(arrays, key=lambda array: array.size).itemsize
 
 
-def derived(make: Callable[..., Any], *operands: Any) -> Any:
-    """A weight that is made of others. `make` is a function of a module, and an operand an array or a plain value."""
-    return make(*operands)
-
-
 def folded(operator: Operator, operands: Sequence[Any], result: Type) -> Any:
     """An array, a tuple of them, or None if it is left to the run. An operand is an array or a tuple of them too."""
     given = sum(array.size for operand in operands for array in tensors_of(operand))
@@ -42,7 +38,7 @@ def folded(operator: Operator, operands: Sequence[Any], result: Type) -> Any:
     if _widens_a_weight(operands, result):
         return None
     try:
-        value = evaluate(operator, operands)
+        value = derived(evaluate, operator, operands)
     except (OperatorError, MemoryError):
         return None  # it fails when it runs, if it does
     promised = [part.sizes for part in result.parts or [result]]  # perhaps by an annotation

@@ -175,7 +175,11 @@ def _whole(zeros: Array, dtype: str) -> Array:
     """They must be levels of this dtype."""
     if not np.isin(zeros, np.arange(-128, 128) + signed_offset(dtype)).all():
         raise MisfitError
-    return zeros.astype("int32")
+    return derived(_as_int32, zeros)
+
+
+def _as_int32(array: Array) -> Array:
+    return array.astype("int32")
 
 
 def _data_zero(site: Site) -> Expr:
