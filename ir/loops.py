@@ -184,6 +184,7 @@ class For(Statement):
     is_parallel: bool = False  # its writer vouches that no round touches what another writes
     work: Scalar | None = None  # of all rounds, if its writer has planned them as tasks
     is_rolled: bool = False  # unrolling it would only cost time to compile
+    may_be_short: bool = False  # so it takes one vector at a time, which leaves fewer elements to the scalar loop
     is_sweep: bool = False  # such tasks wait for memory, which is likely the same the next time
 
 

@@ -236,7 +236,13 @@ class _KernelWriter:
             following = out.value(f"add nsw {type} {self.locals[loop.counter]}, 1")
             out.do(f"store {type} {following}, ptr {slot}")
 
-        self._repeat(continues, one_round, out.module.loop_hint("unroll.disable") if loop.is_rolled else "")
+        self._repeat(continues, one_round, self._hint(loop))
+
+    def _hint(self, loop: loops.For) -> str:
+        """Once a short inner loop is unrolled, LLVM would widen the one around it with gathers and scatters."""
+        if loop.is_rolled:
+            return self.out.module.loop_hint("disable_nonforced" if loops.outer_loops(loop.body) else "unroll.disable")
+        return self.out.module.loop_hint("interleave.count", "i32 1") if loop.may_be_short else ""
 
     def _outlined(self, body: Body, captures: Captures, bound: Collection[Scalar] = ()) -> _KernelWriter:
         """A writer of the function that `captures` leads to, which knows all that the body uses from here."""

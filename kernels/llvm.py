@@ -59,9 +59,9 @@ class ModuleText:
     def metadata(self, content: str) -> str:
         return self._metadata.setdefault(content, f"!{len(self._metadata)}")
 
-    def loop_hint(self, name: str) -> str:
+    def loop_hint(self, name: str, *values: str) -> str:
         """What follows a loop's closing branch. Its metadata must refer to itself."""
-        hint = self.metadata(f'!"llvm.loop.{name}"')
+        hint = self.metadata(", ".join([f'!"llvm.loop.{name}"', *values]))
         return f", !llvm.loop {self.metadata(f'!{len(self._metadata)}, {hint}')}"
 
     def units(self) -> list[Unit]:

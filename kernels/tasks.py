@@ -184,7 +184,7 @@ class _Cut:
     """Writes the code that divides a loop's rounds into at least one piece and at most `wanted`."""
 
     def __init__(self, loop: For, wanted: Dim) -> None:
-        self._counter, self._start = loop.counter, let(loop.start)
+        self._loop, self._start = loop, let(loop.start)
         self._rounds = let(_rounds(self._start, let(loop.stop)))
         is_innermost = not loops.outer_loops(loop.body)
         unit, rounds = _VECTOR_ROUNDS if is_innermost and not loop.is_parallel else 1, maximum(self._rounds, 1)
@@ -194,5 +194,5 @@ class _Cut:
     def piece(self, number: Dim, body: Body) -> For:
         first = number * self._step
         ends = first, minimum(first + self._step, self._rounds)
-        start, stop = [cast(end + as_dim(self._start), self._counter.dtype) for end in ends]
-        return For(self._counter, start, stop, body)
+        start, stop = [cast(end + as_dim(self._start), self._loop.counter.dtype) for end in ends]
+        return For(self._loop.counter, start, stop, body, may_be_short=self._loop.may_be_short)

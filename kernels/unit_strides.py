@@ -1,6 +1,9 @@
-"""Give a loop nest a second version for the usual case, in which no size of `?` is stretched along its inner loop.
+"""Keep sizes of `?` from slowing the inner loops of an operator's kernel.
 
 An operand that may be stretched is read at `index * (size > 1)`. LLVM turns that into gathers, or gives up on vectors.
+So a nest gets a second version for the usual case, in which nothing is stretched along its inner loop.
+
+LLVM also takes a loop of unknown length to be long, while a tensor's rows mostly are not.
 """
 
 from __future__ import annotations
@@ -17,7 +20,21 @@ _MAX_INNER_LOOPS = 4  # in a nest that is worth compiling twice
 
 
 def with_unit_strides(kernel: Kernel) -> Kernel:
-    return replace(kernel, body=_versioned_body(kernel.body))
+    return replace(kernel, body=_versioned_body(_with_short_rows(kernel.body, is_nested=False)))
+
+
+def _with_short_rows(body: Body, is_nested: bool) -> Body:
+    return tuple([_with_short_row(statement, is_nested) for statement in body])
+
+
+def _with_short_row(statement: Statement, is_nested: bool) -> Statement:
+    if not isinstance(statement, For):
+        return loops.with_bodies(statement, lambda inner: _with_short_rows(inner, is_nested))
+    if loops.outer_loops(statement.body):
+        return replace(statement, body=_with_short_rows(statement.body, is_nested=True))
+    # A fold into a variable needs several vectors at a time, or each step would wait for the last.
+    folds = any(isinstance(node, loops.Store) and not node.index for node in walk(*statement.body))
+    return replace(statement, may_be_short=is_nested and not folds and not isinstance(statement.stop, Const))
 
 
 def _versioned_body(body: Body, is_planned: bool = False) -> Body:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from ...ir.dtypes import FLOATS, NUMBERS, working_dtype
-from ...ir.loop_builder import Operand, Stored, TensorSpec, is_one, let, require
+from ...ir.loop_builder import Operand, Stored, TensorSpec, let, require
 from ...ir.scalar import Condition, Dim, Index, Scalar, all_of, cast, equal, select
 from ...ir.vectors import vector_unit
 from ..attributes import BoxedInt, DType, Ints
@@ -20,10 +21,11 @@ from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise, wri
 from .convolution_tiles import (
     packed_filters,
     suits_tiles,
-    write_depthwise_across_channels,
     write_tiled,
     write_transposed,
 )
+from .depthwise import Patches, suits_patches
+from .phases import Phases
 from .windows import (
     MAX_EXTENT,
     Layout,
@@ -192,10 +194,12 @@ class Convolution(Windowed):
         return self.slides[axis].start(position) + tap * self.slides[axis].dilation, True
 
     def write_loops(self, sizes: Sizes, access: Access) -> None:
+        unit = vector_unit()
+        if unit and access.channels_last is not None and suits_patches(sizes, self.slides, access.dtype):
+            return Patches(sizes, access, self.slides, unit).write()
         if suits_depthwise(sizes, self.slides):
-            is_across = access.channels_last is not None and is_one(sizes.filters) and vector_unit() is not None
-            return (write_depthwise_across_channels if is_across else write_depthwise)(sizes, access, self.slides)
-        if vector_unit() is not None and suits_tiles(sizes, self.slides, access.dtype):
+            return write_depthwise(sizes, access, self.slides)
+        if unit and suits_tiles(sizes, self.slides, access.dtype):
             return write_tiled(sizes, access, self.slides, packed_filters(sizes, access))
         TiledProduct(sizes, access).write()
 
@@ -249,10 +253,18 @@ class TransposedConvolution(Convolution):
         spread = let(position + slide.before - tap * slide.dilation)
         return spread // slide.stride, equal(spread % slide.stride, 0)
 
+    def phases(self, window: Sequence[int]) -> Phases:
+        return Phases(self.slides, window, self.extensions)
+
+    def tiled_phases(self, sizes: Sizes, dtype: str) -> Phases | None:
+        window = [taps for taps in sizes.window if isinstance(taps, int)]
+        if len(window) < self.rank or vector_unit() is None or not suits_tiles(sizes, [], dtype):
+            return None
+        return phases if (phases := self.phases(window)).suit_tiles else None
+
     def write_loops(self, sizes: Sizes, access: Access) -> None:
-        has_border = all(isinstance(size, int) and size > 0 for size in (*sizes.data, sizes.channels))
-        if has_border and vector_unit() is not None and suits_tiles(sizes, [], access.dtype):
-            return write_transposed(sizes, access)
+        if phases := self.tiled_phases(sizes, access.dtype):
+            return write_transposed(sizes, access, phases, packed_filters(sizes, access, phases))
         TiledProduct(sizes, access).write()
 
     def grouped_filters(self, weight: Array) -> Array:

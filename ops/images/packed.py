@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ...ir.loop_builder import Operand, Stored, TensorSpec, require
+from ...base.errors import known_as
+from ...ir.loop_builder import Operand, Stored, TensorSpec, let, require
 from ...ir.operator import Batching, Operator
-from ...ir.scalar import Index, all_of, equal, product
+from ...ir.scalar import Index, all_of, equal, maximum, product
 from ...ir.vectors import vector_unit
 from ..attributes import Ints
 from ..products.matrices import Dense, write_rows_times
 from ..products.tiles import LINE_BYTES, TILED_DTYPES, Strips, divided_up, in_memory, ravelled, strip_width, uses_tiles
-from ..registry import operator
-from ..rules import Array, common_dtype, require_dtype, require_rank
+from ..registry import RELAY_OPERATORS, operator
+from ..rules import Array, common_dtype, common_shape, require_dtype, require_rank
 from ..views import View
-from .convolution import Conv1D, Conv2D, Conv3D, Convolution
-from .convolution_tiles import suits_tiles, write_tiled
+from . import winograd
+from .convolution import Convolution, TransposedConvolution
+from .convolution_tiles import suits_tiles, write_tiled, write_transposed
+from .phases import Phases
 from .windows import channels_last, checked_extents, spatial_letters
 
-_CONVOLUTIONS = {1: Conv1D, 2: Conv2D, 3: Conv3D}
+_RANKS = (1, 2, 3)
 
 
 def packed(columns: Array) -> Array:
@@ -84,6 +88,7 @@ class PackedConvolution(Operator):
     """Made by the compiler: a convolution with the channels last, and a weight by group, strip, depth and filter."""
 
     writes_once = True
+    _plain_name: ClassVar[str] = "nn.conv{}d"
     kernel_size: Ints
     strides: Ints
     padding: Ints
@@ -93,11 +98,10 @@ class PackedConvolution(Operator):
 
     @cached_property
     def _plain(self) -> Convolution:
-        rank = len(checked_extents("kernel_size", self.kernel_size, list(_CONVOLUTIONS), least=1))
-        shared = {name: getattr(self, name) for name in ("kernel_size", "strides", "padding", "dilation", "groups")}
-        return _CONVOLUTIONS[rank](
-            **shared, data_layout=channels_last(rank), kernel_layout=f"O{spatial_letters(rank)}I"
-        )
+        rank = len(checked_extents("kernel_size", self.kernel_size, _RANKS, least=1))
+        plain: Any = RELAY_OPERATORS[self._plain_name.format(rank)]
+        shared = self.attributes_named(*[name for name in self.defaults if name in plain.defaults])
+        return plain(**shared, data_layout=channels_last(rank), kernel_layout=f"O{spatial_letters(rank)}I")
 
     def _weight(self, strips: Operand) -> Operand:
         width, inputs = strip_width(strips.dtype), (*self.kernel_size, strips.shape[2] // product(self.kernel_size))
@@ -108,10 +112,15 @@ class PackedConvolution(Operator):
 
         return View(strips, (self.groups * self.filters, *inputs), place)
 
+    def _layout(self) -> tuple[int, int]:
+        """How many matrices the weight has, and how many taps make up the depth of each."""
+        return self.groups, math.prod(self.kernel_size)
+
     def infer(self, x: Operand, strips: Operand) -> TensorSpec:
         plain = self._plain
         _require_strips(x, strips, 4, self.filters)
-        fits = equal(strips.shape[0], self.groups) & equal(strips.shape[2] % product(self.kernel_size), 0)
+        matrices, taps = self._layout()
+        fits = equal(strips.shape[0], matrices) & equal(strips.shape[2] % taps, 0)
         require(fits, "a packed weight of shape {} does not fit the groups and the window", strips.shape)
         return plain.infer(x, self._weight(strips))
 
@@ -124,3 +133,67 @@ class PackedConvolution(Operator):
         if vector_unit() is None or not suits_tiles(sizes, self._plain.slides, out.dtype):
             return self._plain.write_loops(sizes, access)
         write_tiled(sizes, access, self._plain.slides, in_memory(strips, out.dtype))
+
+
+@operator(relay="vm.winograd_conv", relax="vm.winograd_conv")
+class WinogradConvolution(PackedConvolution):
+    """Made by the compiler: `vm.packed_conv`, given the weight also as transformed for squares of `side` results."""
+
+    side: int
+
+    def infer(self, x: Operand, strips: Operand, transformed: Operand) -> TensorSpec:  # type: ignore[override]
+        result = super().infer(x, strips)
+        fits = winograd.fits_squares(self.kernel_size, self._plain.slides, self.groups, common_dtype(x, transformed))
+        require(fits and self.side in winograd.POINTS, "Winograd's method does not fit this convolution")
+        common_shape(transformed.shape, winograd.transformed_shape(self.side, x.shape[-1], self.filters))
+        return result
+
+    def reference(self, x: Array, strips: Array, transformed: Array) -> Array:  # type: ignore[override]
+        return super().reference(x, strips)
+
+    def compute(self, out: Stored, x: Operand, strips: Operand, transformed: Operand) -> None:  # type: ignore[override]
+        unit, channels = vector_unit(), x.shape[-1]
+        if unit is None or not isinstance(channels, int) or not 0 < channels <= winograd.MAX_CHANNELS:
+            return super().compute(out, x, strips)
+        sizes, access = self._plain.described(out, x, self._weight(strips))
+        squares = winograd.Squares(sizes, access, self._plain.slides, self.side, unit)
+        squares.write(*[in_memory(each, out.dtype) for each in (x, strips, transformed)])
+
+
+@operator(relay="vm.packed_conv_transpose", relax="vm.packed_conv_transpose")
+class PackedTransposedConvolution(PackedConvolution):
+    """Made by the compiler: as `vm.packed_conv`, with a group's taps sorted by the remainders at which they land."""
+
+    _plain_name = "nn.conv{}d_transpose"
+    output_padding: Ints
+
+    @cached_property
+    def _phases(self) -> Phases:
+        return known_as(TransposedConvolution, self._plain).phases(self.kernel_size)
+
+    def _weight(self, strips: Operand) -> Operand:
+        width, channels = strip_width(strips.dtype), let(strips.shape[2] // self._phases.most_taps)
+
+        def place(at: Index) -> Index:
+            (each, *tap, channel), divisor = at, maximum(channels, 1)
+            phase, number = self._phases.place(tuple(tap))
+            depth = number * channels + channel % divisor
+            return channel // divisor * self._phases.count + phase, each // width, depth, each % width
+
+        return View(strips, (self.filters, *self.kernel_size, self.groups * channels), place)
+
+    def _layout(self) -> tuple[int, int]:
+        return self.groups * self._phases.count, self._phases.most_taps
+
+    def reference(self, x: Array, strips: Array) -> Array:
+        channels, phases = x.shape[-1] // self.groups, self._phases
+        shape = (self.groups, phases.count, self.filters, phases.most_taps, channels)
+        by_phase = _unpacked(strips, self.filters).reshape(shape).transpose(1, 3, 2, 0, 4)
+        taps = np.stack([by_phase[phases.place(tap)] for tap in np.ndindex(*self.kernel_size)], axis=1)
+        return self._plain.reference(x, taps.reshape(self.filters, *self.kernel_size, x.shape[-1]))
+
+    def compute(self, out: Stored, x: Operand, strips: Operand) -> None:
+        sizes, access = self._plain.described(out, x, self._weight(strips))
+        if not known_as(TransposedConvolution, self._plain).tiled_phases(sizes, out.dtype):
+            return self._plain.write_loops(sizes, access)
+        write_transposed(sizes, access, self._phases, in_memory(strips, out.dtype))

@@ -14,6 +14,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, let,
 from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, clamp, const, maximum, minimum, select
 from ..attributes import Ints
 from ..derivatives import Term
+from ..products.tiles import extent
 from ..rules import Array, replaced, require_dtype
 from .pool_gradients import AverageGradient, MaximumGradient
 from .windows import (
@@ -101,7 +102,7 @@ class Pool(Windowed):
         if last < self.rank:
             return self._compute_singly(out, x)
         with self._stretches(out) as (at, length, most):
-            totals = self._new_totals(most, x.dtype)
+            totals = self._new_totals(most, length, x.dtype)
             windows = self._windows(out, x, at, range(self.rank))
             with self._taps(x, at, windows) as source, loop(length) as offset:
                 self._add(totals, (offset,), x, replaced(source, last, at[last] + offset))
@@ -126,10 +127,10 @@ class Pool(Windowed):
         most = max(min(width, _MAX_STRETCH), 1) if isinstance(width, int) else _MAX_STRETCH
         with grid((*out.shape[:-1], (width + most - 1) // most), parallel=True) as (*row, piece):
             first = let(piece * most)
-            yield self.result_order.standard((*row, first)), let(minimum(width - first, most)), most
+            yield self.result_order.standard((*row, first)), extent(first, most, width), most
 
-    def _new_totals(self, length: int, dtype: str) -> Stored:
-        totals = allocate((length,), self.initial(dtype).dtype)
+    def _new_totals(self, most: int, length: Dim, dtype: str) -> Stored:
+        totals = allocate((most,), self.initial(dtype).dtype)
         with loop(length) as offset:
             totals[offset] = self.initial(dtype)
         return totals
@@ -280,8 +281,8 @@ class Sliding(Pool):
             return super().compute_rows(out, x, last)
         slide, taps = self.slides[last], self.pool_size[last]
         with self._stretches(out) as (at, length, most):
-            reach, start = (most - 1) * slide.stride + (taps - 1) * slide.dilation + 1, let(slide.start(at[last]))
-            line = self._new_totals(reach, x.dtype)
+            room, reach = [let((count - 1) * slide.stride + slide.span(taps)) for count in (most, length)]
+            line, start = self._new_totals(room, reach, x.dtype), let(slide.start(at[last]))
             windows = self._windows(out, x, at, [axis for axis in range(self.rank) if axis != last])
             covered = minimum(x.shape[-1] - start, reach), maximum(-start, 0)
             with self._taps(x, at, windows) as source, loop(*covered) as offset:
@@ -308,9 +309,14 @@ class Sliding(Pool):
         def taps_before(index: Dim) -> Dim:
             return let(clamp((index - start + step - 1) // step, 0, self.pool_size[axis]))
 
-        skipped = taps_before(0)
-        covered = let(taps_before(size) - skipped)
-        divisor = taps_before(size + slide.after) if self.counts_padding else covered
+        def taps_within(margin: int) -> Dim:
+            """Of the data and so much padding after it. LLVM finds this to be constant only for fixed sizes."""
+            may_overhang = self.ceil_mode or self.trimmed_ceil_mode or margin < slide.after
+            return taps_before(size + margin) if may_overhang else self.pool_size[axis]
+
+        skipped = taps_before(0) if slide.before else 0
+        covered = let(taps_within(0) - skipped)
+        divisor = taps_within(slide.after) if self.counts_padding else covered
         return Window(start + skipped * step, covered, step, divisor)
 
     def reference_size(self, axis: int, size: int) -> int:

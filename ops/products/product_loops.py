@@ -6,11 +6,12 @@ from ...ir.dtypes import BYTES
 from ...ir.loop_builder import Variable, allocate, grid, is_one, let, loop, rolled_loop, shared_loop, when
 from ...ir.scalar import Condition, Dim, Index, accumulate, cast, clamp, minimum, negate, product
 from ...ir.vectors import VectorUnit, multiply_add, read, splat, sum_of_lanes, vector_unit
-from .tiles import SWEPT_ROWS, Lines, Product, Tiling, divided_up, divides, extent, unravelled
+from .tiles import SWEPT_ROWS, Lines, Product, Strips, Tiling, divided_up, divides, extent, ravelled, unravelled
 
 _DOT_ROWS, _DOT_COLUMNS = 4, 4  # sums that are in registers together
 _DOT_BLOCK = 32  # columns in a task
 _FEW_DOT_LINES = 8
+_LEAST_RUN_FOR_A_COLUMN = 16  # of a packed operand, for dot products to beat tiles that are mostly empty
 _SCALED_AT_ONCE = 8  # rows of the right operand that share each load and store of the totals
 _SCALED_BLOCKS = (128, 1024)  # the least and the most columns in a task
 
@@ -18,10 +19,12 @@ _SCALED_BLOCKS = (128, 1024)  # the least and the most columns in a task
 def write_product(each: Product) -> None:
     unit, right = vector_unit(), each.right
     assert unit is not None
+    if isinstance(right, Strips) and _wastes_tiles(each):
+        return _write_dots(each, _unpacked(each, right), unit)
     is_thin: Condition = False
     if isinstance(right, Lines) and is_one(each.left.step) and is_one(right.step):
-        has_few_columns = isinstance(each.columns, int) and each.columns <= _DOT_COLUMNS
-        is_thin = has_few_columns or let(each.rows <= (_FEW_DOT_LINES if isinstance(each.rows, int) else _DOT_ROWS))
+        most_rows = _FEW_DOT_LINES if isinstance(each.rows, int) else _DOT_ROWS
+        is_thin = _has_few_columns(each) or let(each.rows <= most_rows)
         if is_thin is not False:
             with when(is_thin):
                 _write_dots(each, right, unit)
@@ -43,26 +46,50 @@ def write_thin_product(each: Product) -> None:
     _write_scaled_rows(each, right) if right.are_adjacent else _write_dots(each, right, unit)
 
 
+def _has_few_columns(each: Product) -> bool:
+    return isinstance(each.columns, int) and each.columns <= _DOT_COLUMNS
+
+
+def _wastes_tiles(each: Product) -> bool:
+    is_deep = isinstance(each.run, int) and each.run >= _LEAST_RUN_FOR_A_COLUMN
+    return _has_few_columns(each) and (each.columns > 0) is True and is_deep and is_one(each.left.step)
+
+
+def _unpacked(each: Product, right: Strips) -> Lines:
+    """The columns of a single strip."""
+    *matrices, _, depth, _ = right.memory.shape
+    columns = allocate((*matrices, each.columns, depth), each.dtype)
+    with grid(columns.shape) as (*matrix, column, k):
+        columns[*matrix, column, k] = right.memory[*matrix, 0, k, column]
+
+    def start(batch: Index, column: Dim) -> Dim:
+        return ((ravelled(batch, each.batch) if matrices else 0) * each.columns + column) * depth
+
+    return Lines(columns, start)
+
+
 def _at_once(size: Dim, most: int, if_unknown: int) -> int:
     return divided_up(size, divided_up(size, most)) if isinstance(size, int) else if_unknown
 
 
 def _write_dots(each: Product, right: Lines, unit: VectorUnit) -> None:
     """Both operands run along the depth, and so do the vectors. Rows and columns beyond the last repeat it."""
-    height = _at_once(each.rows, _DOT_ROWS if unit.registers > 16 else _DOT_ROWS // 2, 1)
+    most = _DOT_ROWS if unit.registers > 16 or is_one(each.columns) else _DOT_ROWS // 2
+    height = _at_once(each.rows, most, most if each.shares_left else 1)  # a convolution has many rows
     width = 2 * _DOT_COLUMNS if height == 1 else _DOT_COLUMNS
     width = min(each.columns, width) if isinstance(each.columns, int) else width
-    shape = (*each.batch, divided_up(each.columns, _DOT_BLOCK), divided_up(each.rows, height))
+    shape = [*each.batch, divided_up(each.columns, _DOT_BLOCK)]
+    shape.insert(place := 0 if each.shares_left else len(shape), divided_up(each.rows, height))
     is_sweep = min(height, width) <= SWEPT_ROWS
     unit = unit.for_sweeps if is_sweep else unit
     with shared_loop(product(shape), each.work, is_sweep) as task:
-        index = unravelled(task, shape)
-        batch, first_column, first_row = index[:-2], let(index[-2] * _DOT_BLOCK), let(index[-1] * height)
+        index = list(unravelled(task, tuple(shape)))
+        first_row, first_column, batch = let(index.pop(place) * height), let(index.pop() * _DOT_BLOCK), tuple(index)
         totals, count = allocate([height, _DOT_BLOCK], each.dtype), extent(first_column, _DOT_BLOCK, each.columns)
-        rows = _starts(each.left, batch, first_row, height, each.rows)
+        own, rows = each.at(batch), _starts(each.left, batch, first_row, height, each.rows)
         with rolled_loop(divided_up(count, width)) as group:
             columns = _starts(right, batch, first_column + group * width, width, each.columns)
-            for (row, column), total in _dots(each, right, rows, columns, unit.bytes // BYTES[each.dtype]).items():
+            for (row, column), total in _dots(own, right, rows, columns, unit.bytes // BYTES[each.dtype]).items():
                 totals[row, group * width + column] = sum_of_lanes(total.value)
         with rolled_loop(extent(first_row, height, each.rows)) as row:
             store = each.row_writer(batch, let(first_row + row))
@@ -81,17 +108,19 @@ def _dots(
     zeros = splat(0, each.dtype, lanes)
     totals = {(row, column): Variable(zeros) for row in range(len(rows)) for column in range(len(columns))}
 
-    def add(k: Dim, count: Dim | None = None) -> None:
-        of_rows = [let(read(each.left.memory, start + k, lanes, count)) for start in rows]
-        of_columns = [let(read(right.memory, start + k, lanes, count)) for start in columns]
+    def add(shift: Dim, depth: Dim, k: Dim, count: Dim | None = None) -> None:
+        of_rows = [let(read(each.left.memory, start + shift + k, lanes, count)) for start in rows]
+        of_columns = [let(read(right.memory, start + depth + k, lanes, count)) for start in columns]
         for (row, column), total in totals.items():
             total.value = multiply_add(of_rows[row], of_columns[column], total.value)
 
     whole, rest = let(each.run // lanes), let(each.run % lanes)
-    with loop(whole) as vector:
-        add(vector * lanes)
-    with when(rest > 0):
-        add(whole * lanes, rest)
+    with rolled_loop(each.segments) as segment:
+        starts = let(each.segment_start(segment)), let(segment * each.run)
+        with loop(whole) as vector:
+            add(*starts, vector * lanes)
+        with when(rest > 0):
+            add(*starts, whole * lanes, rest)
     return totals
 
 

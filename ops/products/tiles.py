@@ -8,7 +8,7 @@ multiplies a few elements of the left operand, read where they lie, with the vec
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...base.errors import known_as
@@ -26,7 +26,7 @@ from ...ir.loop_builder import (
     shared_loop,
     when,
 )
-from ...ir.scalar import Condition, Dim, Index, Scalar, cast, clamp, equal, maximum, minimum, negate, product
+from ...ir.scalar import Condition, Dim, Index, Scalar, cast, choose, clamp, equal, maximum, minimum, negate, product
 from ...ir.vectors import VectorUnit, multiply_add, prefetch, read, splat, transposed, vector_unit, write
 from ..rules import Shape
 
@@ -66,7 +66,7 @@ class Strips:
 
 @dataclass(frozen=True)
 class Product:
-    """A row is made of `segments` runs of elements, as a convolution's window is. Only `Strips` can have several."""
+    """A row is made of `segments` runs of elements, as a convolution's window is. Tiles need `Strips` for several."""
 
     batch: Shape
     rows: Dim
@@ -77,10 +77,20 @@ class Product:
     row_writer: Callable[[Index, Dim], Callable[[Dim, Scalar], None]]  # what stores a column's sum in this row
     segments: Dim = 1
     segment_start: Callable[[Dim], Dim] = lambda segment: 0
+    # For a position in the batch that may have fewer segments: how many, and where they start.
+    own_segments: Callable[[Index], tuple[Dim, Callable[[Dim], Dim]]] | None = None
+    shares_left: bool = False  # whether the whole batch reads the same memory for a row, as a convolution's groups do
 
     @property
     def dtype(self) -> str:
         return self.left.memory.dtype
+
+    def at(self, batch: Index) -> Product:
+        """With the segments of this position in the batch."""
+        if self.own_segments is None:
+            return self
+        segments, segment_start = self.own_segments(batch)
+        return replace(self, segments=segments, segment_start=segment_start)
 
     @property
     def work(self) -> Dim:
@@ -119,7 +129,7 @@ def in_memory(x: Operand, dtype: str) -> Stored:
 
 
 def unravelled(flat: Dim, shape: Shape) -> Index:
-    """Divides without signs, which takes fewer instructions."""
+    """Divides without signs, which takes fewer instructions, and not at all within the first of an open number."""
     index: list[Dim] = []
     for axis in reversed(range(len(shape))):
         if is_one(shape[axis]):
@@ -128,8 +138,10 @@ def unravelled(flat: Dim, shape: Shape) -> Index:
             index.append(flat)
         else:
             whole, size = cast(flat, "uint64"), cast(shape[axis], "uint64")
-            index.append(let(cast(whole % size, "int64")))
-            flat = let(cast(whole // size, "int64"))
+            may_skip = axis == 1 and isinstance(shape[0], Scalar) and isinstance(shape[1], Scalar)
+            quotient = let(choose(may_skip and whole < size, 0, whole // size))
+            index.append(let(cast(whole - quotient * size, "int64")))
+            flat = let(cast(quotient, "int64"))
     return tuple(reversed(index))
 
 
@@ -150,7 +162,7 @@ def extent(first: Dim, size: Dim, whole: Dim) -> Dim:
     return size if divides(size, whole) else let(minimum(whole - first, size))
 
 
-def _panel_strips(strips: Dim) -> int:
+def panel_strips(strips: Dim) -> int:
     """The last panel is filled up with repeats. A narrow tile loads more for each product."""
     if not isinstance(strips, int):
         return _PANEL_STRIPS
@@ -176,7 +188,7 @@ class Tiling:
         unit = unit.for_sweeps if self.is_sweep else unit
         self.width, self.lanes = strip_width(product.dtype), unit.bytes // BYTES[product.dtype]
         self.strips, self.depth = divided_up(product.columns, self.width), let(product.segments * product.run)
-        self.panel_strips = _panel_strips(self.strips)
+        self.panel_strips = panel_strips(self.strips)
         self.panel_width, self.panels = self.panel_strips * self.width, divided_up(self.strips, self.panel_strips)
         self.registers = unit.registers
         vectors = self.panel_strips if unit.bytes == LINE_BYTES else self.width // self.lanes  # of the tallest tile
@@ -225,15 +237,25 @@ class Tiling:
         self.block_tiles = let(maximum(divided_up(self.tiles, blocks), 1))
         self.blocks = divided_up(self.tiles, self.block_tiles)
         size = self.strips * self.depth * LINE_BYTES
+        if isinstance(right := self.product.right, Strips) and right.memory.rank > 3:
+            size *= product(self.product.batch)
         self.is_cached = self.is_packed and isinstance(size, int) and size <= _CACHED_BYTES
 
     def write(self) -> None:
         """Neighbouring tasks share the rows if the whole right operand stays in the cache, and else the panel."""
-        order = slice(None, None, 1 if self.is_cached else -1)
-        shape = (*self.product.batch, *(self.blocks, self.panels)[order])
+        batch, axes = self.product.batch, len(self.product.batch)
+        place = 0 if self.is_cached and self.product.shares_left else axes + (not self.is_cached)  # of the blocks
+        shape = [*batch, self.panels]
+        shape.insert(place, self.blocks)
         with shared_loop(product(shape), self.product.work, self.is_sweep) as task:
-            index = unravelled(task, shape)
-            _Task(self, index[:-2], *index[-2:][order]).write()
+            index = list(unravelled(task, tuple(shape)))
+            block = index.pop(place)
+            _Task(self, tuple(index[:-1]), block, index[-1]).write()
+
+    def write_serially(self, batch: Index) -> None:
+        """One position of the batch, within a task of the caller's."""
+        with rolled_loop(self.panels) as panel, rolled_loop(self.blocks) as block:
+            _Task(self, batch, block, panel).write()
 
     def rows_of(self, tile: Dim) -> tuple[Dim, Dim]:
         """The first, and how many."""
@@ -246,7 +268,7 @@ class Tiling:
 
 class _Task:
     def __init__(self, tiling: Tiling, batch: Index, block: Dim, panel: Dim) -> None:
-        self.tiling, self.product, self.batch = tiling, tiling.product, batch
+        self.tiling, self.product, self.batch = tiling, tiling.product.at(batch), batch
         self.first_strip, self.first_tile = let(panel * tiling.panel_strips), let(block * tiling.block_tiles)
         kept_tiles = _at_most(tiling.block_tiles, _MAX_BLOCK_TILES) if tiling.is_chunked else 1
         self.totals = allocate([kept_tiles * tiling.heights[0] * tiling.panel_width], self.product.dtype)

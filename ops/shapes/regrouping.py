@@ -17,6 +17,7 @@ from ..derivatives import Term, call
 from ..registry import operator
 from ..rules import Array, axes_of, axis_of, replaced, require_rank
 from ..sizes import checked_product, integer_terms, integers_in, listed, ravel
+from .transposing import suits_blocks, write_in_blocks
 
 
 @dataclass(eq=False)
@@ -77,6 +78,10 @@ class Transpose(_Regrouping):
     def formulas(self, out: TensorSpec, x: Operand) -> Callable[[Index], Scalar]:
         old, new = self.factors(x)
         return lambda at: x[_index(old, {factor: index for (factor,), index in zip(new, at, strict=True)})]
+
+    def compute(self, out: Stored, x: Operand) -> None:
+        order = axes_of(self.axes or range(x.rank)[::-1], x.rank)
+        write_in_blocks(out, x, order) if suits_blocks(x, order) else super().compute(out, x)
 
     def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
         inverse = np.argsort([axis % x.rank for axis in self.axes]).tolist() if self.axes else None

@@ -1,13 +1,13 @@
 """Give convolutions their data with the channels last, and keep it so through the operators between them.
 
 Such an operator gets a twin that works in the new order, and its own variable becomes a transpose of the twin's. Where
-only twins read it, that transpose is dead code. An operator whose message of a fault would show the order stays.
+only twins read it, that transpose is dead code. The message of a fault must not show the new order.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pyrsistent import pvector
 
@@ -18,20 +18,22 @@ from ...ir.operator import Operator
 from ...ir.traversal import map_blocks
 from ...ir.types import TensorType, TupleType, Type
 from ...ops.application import can_fail
-from ...ops.images.convolution import Convolution, TransposedConvolution
-from ...ops.images.pool_parts import Pool
+from ...ops.elementwise import Elementwise
+from ...ops.images.channels_last import BroadcastChannelsLast, ConcatenateChannelsLast, channels_second
+from ...ops.images.convolution import Convolution
 from ...ops.images.windows import channels_last, spatial_letters
 from ...ops.layers.normalization import BatchNorm
 from ...ops.pointwise.activations import PerChannel
 from ...ops.products.tiles import is_worth_tiling
 from ...ops.shapes.joining import Concatenate, Split, UnevenSplit
 from ...ops.shapes.regrouping import Transpose
+from ...ops.shapes.shape_values import SizeOf
 from ..machinery.aliases import Aliases
 from ..machinery.builder import BlockBuilder
 from ..machinery.named_sizes import NamedSizes
 from ..machinery.rewriting import applies, with_attributes
+from .reordering import moved, moved_axis, reordered
 
-_T = TypeVar("_T")
 _SPLITS = Split | UnevenSplit
 _LEAST_CHANNELS = 8  # of a result, for vectors along them to be of use
 
@@ -44,7 +46,7 @@ def with_channels_last(module: Module) -> Module:
 
 
 def _has_channels_first(operator: Operator) -> bool:
-    if not isinstance(operator, Convolution) or isinstance(operator, TransposedConvolution):
+    if not isinstance(operator, Convolution):
         return False
     return {operator.data_layout, operator.out_layout or operator.data_layout} == {
         "NC" + spatial_letters(operator.rank)
@@ -55,16 +57,8 @@ def _is_static(sizes: Sequence[Any]) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
-def _moved(entries: Sequence[_T]) -> tuple[_T, ...]:
-    return (entries[0], *entries[2:], entries[1])
-
-
 def _moved_type(type: Type) -> Type:
-    return type.with_sizes(_moved(type.sizes))
-
-
-def _moved_axis(axis: int, rank: int) -> int:
-    return _moved(range(rank)).index(axis % rank)
+    return type.with_sizes(moved(type.sizes))
 
 
 class _Twins:
@@ -98,12 +92,27 @@ class _Twins:
         is_overwritten = self._aliases.may_be_overwritten(var)  # then its twin would miss the write
         if isinstance(var.type, TupleType):
             return None if is_overwritten else self._with_several_results(value, var.type)
-        if (type := self._tensor_type(var)) is None or not (twin := self._twin_call(value, type)):
+        if isinstance(value.operator, SizeOf) and (twin := self._twins.get(value.args[0])):
+            axis = moved_axis(value.operator.axis, len(self._module.type_of(twin).sizes))
+            return Apply(SizeOf(axis=axis), pvector([twin]), span=value.span)
+        if (type := self._tensor_type(var)) is None or len(type.shape) < 3:
             return None
-        moved = self._emit(value, *twin, _moved_type(type))
+        if isinstance(value.operator, Transpose):
+            return None if is_overwritten else self._of_transpose(var, value, value.operator.axes or ())
+        if not (call := self._twin_call(value, type)):
+            return None
+        twin = self._emit(value, *call, _moved_type(type))
         if not is_overwritten:
-            self._twins[var] = moved
-        return self._moved_back(moved, value)
+            self._twins[var] = twin
+        return self._moved_back(twin, value)
+
+    def _of_transpose(self, var: Var, apply: Apply, axes: tuple[int, ...]) -> Expr | None:
+        """A model that moves the channels itself, as around a layer norm, finds them in place."""
+        x, rank = apply.args[0], len(var.type.sizes)
+        if axes == channels_second(rank) and isinstance(x, Var) and not self._aliases.may_be_overwritten(x):
+            self._twins[var] = x
+        is_twin = axes == moved(range(rank)) and x in self._twins and self._module.type_of(self._twins[x]) is var.type
+        return self._twins[x] if is_twin else None
 
     def _forget_stale_transposes(self, var: Var, reader: Apply) -> None:
         for atom in self._tensors(reader):
@@ -118,24 +127,38 @@ class _Twins:
         if _has_channels_first(operator):
             changed = with_attributes(operator, data_layout=channels_last(rank - 2), out_layout="")
             return (changed, [self._operand(x, apply), *others]) if self._gains(apply, result) else None
-        fields, follows = self._tensors(apply), operator.is_pointwise or isinstance(operator, Concatenate | Pool)
-        if not follows or not any(each in self._twins for each in fields) or rank < 3 or self._may_show_order(apply):
+        if not any(each in self._twins for each in self._tensors(apply)):
             return None
+        if isinstance(operator, Concatenate):
+            return self._joined(apply, moved_axis(operator.axis, rank))
+        if x in self._twins and len(self._module.type_of(x).sizes) == rank and (changed := reordered(operator, rank)):
+            return changed, [self._twins[x], *others]
+        if not operator.is_pointwise:
+            return None
+        if self._may_show_order(apply):
+            return self._with_checked_broadcast(apply, rank) if isinstance(operator, Elementwise) else None
         if operator.is_elementwise and all(self._can_move(arg, rank) for arg in apply.args):
             return operator, [self._operand(arg, apply, rank) for arg in apply.args]
-        if isinstance(operator, Concatenate):
-            moved = Tuple(pvector([self._operand(field, apply) for field in fields]), span=apply.span)
-            return with_attributes(operator, axis=_moved_axis(operator.axis, rank)), [self._out.emit(moved)]
         if x in self._twins and isinstance(operator, PerChannel):
-            return with_attributes(operator, axis=_moved_axis(operator.axis, rank)), [self._twins[x], *others]
-        if (
-            isinstance(operator, Pool)
-            and operator.layout.startswith("NC")
-            and operator.out_layout in ("", operator.layout)
-            and len(operator.layout) == rank
-        ):
-            return with_attributes(operator, layout="".join(_moved(operator.layout)), out_layout=""), [self._twins[x]]
+            return with_attributes(operator, axis=moved_axis(operator.axis, rank)), [self._twins[x], *others]
         return None
+
+    def _with_checked_broadcast(self, apply: Apply, rank: int) -> tuple[Operator, list[Expr]] | None:
+        """The first tensor is checked against the others beforehand, so the operator's own check cannot fail."""
+        types = [self._tensor_type(arg) for arg in apply.args]
+        if not all(type and len(type.shape) in (0, rank) for type in types):
+            return None
+        args = [self._operand(arg, apply) for arg in apply.args]
+        first, *others = [position for position, type in enumerate(types) if type and type.shape]
+        for other in others:
+            checked = Apply(BroadcastChannelsLast(), pvector([args[first], args[other]]), span=apply.span)
+            args[first] = self._out.emit(checked)
+        return apply.operator, args
+
+    def _joined(self, apply: Apply, axis: int) -> tuple[Operator, list[Expr]]:
+        fields = Tuple(pvector([self._operand(field, apply) for field in self._tensors(apply)]), span=apply.span)
+        joining = ConcatenateChannelsLast if self._may_show_order(apply) else Concatenate
+        return joining(axis=axis), [self._out.emit(fields)]
 
     def _tensor_type(self, atom: Expr) -> TensorType | None:
         type = self._module.type_of(atom)
@@ -152,11 +175,12 @@ class _Twins:
         if not _is_static(known) or not isinstance(channels := result.shape[1], int):
             return False
         positions = [result.shape[0], *result.shape[2:]]
-        return channels >= _LEAST_CHANNELS and is_worth_tiling([*known[1:], *positions], result.dtype)
+        is_wanted = channels >= _LEAST_CHANNELS or convolution.args[0] in self._twins
+        return is_wanted and is_worth_tiling([*known[1:], *positions], result.dtype)
 
     def _may_show_order(self, apply: Apply) -> bool:
-        """In the message of a fault. Those of pools and splits name the size of one axis, and others whole shapes."""
-        if isinstance(apply.operator, Pool | _SPLITS) or not can_fail(apply, self._module):
+        """In the message of a fault. That of a split names the size of one axis, and others whole shapes."""
+        if isinstance(apply.operator, _SPLITS) or not can_fail(apply, self._module):
             return False
         return self._sizes.may_misfit(apply)
 
@@ -172,7 +196,7 @@ class _Twins:
             return None
         rank = len(result.fields[0].sizes)
         types = [_moved_type(type) if len(type.sizes) == rank else type for type in result.fields]
-        operator = with_attributes(operator, axis=_moved_axis(operator.axis, rank))
+        operator = with_attributes(operator, axis=moved_axis(operator.axis, rank))
         whole = self._emit(apply, operator, [self._twins[x], *others], TupleType(tuple(types)))
         fields: list[Expr] = []
         for index, type in enumerate(result.fields):
@@ -194,18 +218,17 @@ class _Twins:
             return atom
         if isinstance(atom, Constant):
             stretched = atom.value.reshape((1,) * (rank - len(type.shape)) + atom.value.shape)
-            return constant(stretched.transpose(_moved(range(rank))), atom.span)
+            return constant(stretched.transpose(moved(range(rank))), atom.span)
         if len(type.shape) < rank:  # it has no axis for the images
             return self._transpose(atom, (*range(1, rank - 1), 0), reader)
         if atom not in self._twins and atom not in self._transposed:
-            self._transposed[atom] = self._transpose(atom, _moved(range(rank)), reader)
+            self._transposed[atom] = self._transpose(atom, moved(range(rank)), reader)
         return self._twins.get(atom) or self._transposed[atom]
 
     def _transpose(self, atom: Expr, axes: tuple[int, ...], reader: Apply) -> Var:
         type = known_as(TensorType, self._module.type_of(atom))
-        moved = TensorType(tuple(type.shape[axis] for axis in axes), type.dtype)
-        return self._emit(reader, Transpose(axes=axes), [atom], moved)
+        return self._emit(reader, Transpose(axes=axes), [atom], type.with_sizes([type.shape[axis] for axis in axes]))
 
     def _moved_back(self, twin: Expr, origin: Apply) -> Apply:
         rank = len(self._module.type_of(twin).sizes)
-        return Apply(Transpose(axes=(0, rank - 1, *range(1, rank - 1))), pvector([twin]), span=origin.span)
+        return Apply(Transpose(axes=channels_second(rank)), pvector([twin]), span=origin.span)

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pyrsistent import pvector
 
 from ...base.errors import known_as
-from ...ir.expr import Apply, Constant, Expr, constant
+from ...ir.expr import Apply, Constant, Expr
 from ...ir.module import Module
 from ...ir.types import TensorType, Type
 from ...ops.application import can_fail
-from ...ops.images.convolution import Convolution, TransposedConvolution
-from ...ops.images.packed import PackedConvolution, PackedDense, packed
-from ...ops.images.windows import channels_last, spatial_letters
+from ...ops.folding import derived
+from ...ops.images.convolution import Convolution
+from ...ops.images.packed import PackedDense, packed
 from ...ops.pointwise.arithmetic import Add
 from ...ops.products.matrices import MatrixProduct
 from ...ops.products.tiles import TILED_DTYPES, is_worth_tiling, strip_width
 from ...ops.rules import Array
 from ..graph_patterns import Where
-from ..machinery.rewriting import Rule, Site, rewritten, with_attributes
+from ..machinery.rewriting import Rule, Site, rewritten
+from .convolution_weights import packed_call
 
 
 def with_packed_weights(module: Module) -> Module:
@@ -28,7 +31,7 @@ def with_packed_weights(module: Module) -> Module:
 
 
 def _has_constant_weight(value: Expr, _: Type) -> bool:
-    if not isinstance(value, Apply) or isinstance(value.operator, TransposedConvolution):
+    if not isinstance(value, Apply):
         return False
     return value.operator.has_weight and isinstance(value.args[1], Constant)
 
@@ -72,20 +75,11 @@ class _Packer:
 
     def _convolution(self, apply: Apply, plain: Convolution, data: TensorType, result: TensorType) -> Expr | None:
         x, weight = apply.args[0], known_as(Constant, apply.args[1])
-        if {plain.data_layout, plain.out_layout or plain.data_layout} != {channels_last(plain.rank)}:
+        if not (call := packed_call(plain, weight.value, data, result, partial(self._derived, weight))):
             return None
-        filters = plain.grouped_filters(plain.weight_order.standard_array(weight.value))
-        groups, count, channels, *window = filters.shape
-        sizes = (*result.shape[:-1], *filters.shape)
-        if data.shape[-1] != groups * channels or not is_worth_tiling(sizes, data.dtype):
-            return None
-        by_tap = filters.transpose(0, 1, *range(3, filters.ndim), 2)
-        if groups > 1 and channels == 1:  # depthwise, where the vectors run along the groups
-            layout = f"{spatial_letters(plain.rank)}IO"
-            moved = by_tap.reshape(-1, *window, 1).transpose(*range(1, plain.rank + 2), 0)
-            operator = with_attributes(plain, kernel_layout=layout)
-            return replace(apply, operator=operator, args=pvector([x, constant(moved, weight.span)]))
-        strips = self._packed(weight, by_tap.reshape(groups, count, -1), plain.kernel_layout, groups)
-        shared = {name: getattr(plain, name) for name in ("strides", "padding", "dilation", "groups")}
-        operator = PackedConvolution(**shared, kernel_size=tuple(window), filters=count)
-        return replace(apply, operator=operator, args=pvector([x, strips]))
+        return replace(apply, operator=call[0], args=pvector([x, *call[1]]))
+
+    def _derived(self, weight: Constant, make: Callable[..., Array], *form: Any) -> Constant:
+        if (key := (id(weight.value), (make, *form))) not in self._strips:
+            self._strips[key] = Constant(derived(make, weight.value, *form), span=weight.span)
+        return self._strips[key]
