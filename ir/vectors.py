@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from . import loops
-from .dtypes import INDEX
+from .dtypes import BYTES, INDEX
 from .loop_builder import Stored, emit, let
 from .scalar import Dim, Scalar, Value, as_scalar
 
@@ -97,9 +97,22 @@ def shuffled(left: Scalar, right: Scalar, order: Iterable[int]) -> Scalar:
 
 
 def transposed(rows: Sequence[Scalar]) -> list[Scalar]:
-    """The columns of a square of vectors."""
-    rows, half = [let(row) for row in rows], len(rows) // 2
-    zips = [[first + lane // 2 + lane % 2 * len(rows) for lane in range(len(rows))] for first in (0, half)]
+    """The columns of a square of vectors. The cheapest shuffles stay within 16 bytes, or move those whole."""
+    part = min(len(rows), 16 // BYTES[lanes_of(rows[0].dtype)[0]])
+    within = [row for first in range(0, len(rows), part) for row in _zipped(rows[first : first + part], 1)]
+    across = [_zipped(within[first::part], part) for first in range(part)]
+    return [row for group in zip(*across, strict=True) for row in group]
+
+
+def _zipped(rows: Sequence[Scalar], unit: int) -> list[Scalar]:
+    """Transposes each square that the rows make, where `unit` lanes count as one element."""
+    rows, lanes, half = [let(row) for row in rows], lanes_of(rows[0].dtype)[1], len(rows) // 2
+
+    def source(lane: int, first: int) -> int:
+        square, element = divmod(lane // unit, len(rows))
+        return (square * len(rows) + first + element // 2) * unit + lane % unit + element % 2 * lanes
+
+    zips = [[source(lane, first) for lane in range(lanes)] for first in (0, half)]
     for _ in range(half.bit_length()):
         pairs = zip(rows[:half], rows[half:], strict=True)
         rows = [let(shuffled(*pair, order)) for pair in pairs for order in zips]

@@ -145,15 +145,16 @@ class WinogradConvolution(PackedConvolution):
         result = super().infer(x, strips)
         fits = winograd.fits_squares(self.kernel_size, self._plain.slides, self.groups, common_dtype(x, transformed))
         require(fits and self.side in winograd.POINTS, "Winograd's method does not fit this convolution")
-        common_shape(transformed.shape, winograd.transformed_shape(self.side, x.shape[-1], self.filters))
+        channels = x.shape[-1]
+        require(isinstance(channels, int) and min(channels, self.filters) > 0, "the channels must be fixed, and not 0")
+        common_shape(transformed.shape, winograd.Cuts.of(self.side, known_as(int, channels), self.filters).shape)
         return result
 
     def reference(self, x: Array, strips: Array, transformed: Array) -> Array:  # type: ignore[override]
         return super().reference(x, strips)
 
     def compute(self, out: Stored, x: Operand, strips: Operand, transformed: Operand) -> None:  # type: ignore[override]
-        unit, channels = vector_unit(), x.shape[-1]
-        if unit is None or not isinstance(channels, int) or not 0 < channels <= winograd.MAX_CHANNELS:
+        if (unit := vector_unit()) is None:
             return super().compute(out, x, strips)
         sizes, access = self._plain.described(out, x, self._weight(strips))
         squares = winograd.Squares(sizes, access, self._plain.slides, self.side, unit)

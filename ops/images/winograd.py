@@ -15,9 +15,34 @@ import numpy as np
 from ...base.errors import known_as
 from ...ir.dtypes import BYTES
 from ...ir.loop_builder import Stored, Variable, allocate, let, loop, rolled_loop, shared_loop, when
-from ...ir.scalar import Dim, Index, Scalar, all_of, cast, choose, clamp, equal, not_equal, product, select
+from ...ir.scalar import (
+    Condition,
+    Dim,
+    Index,
+    Scalar,
+    all_of,
+    cast,
+    choose,
+    clamp,
+    equal,
+    maximum,
+    not_equal,
+    product,
+    select,
+)
 from ...ir.vectors import VectorUnit, multiply_add, read, splat, sum_of_lanes, write
-from ..products.tiles import Lines, Product, Strips, Tiling, divided_up, extent, panel_strips, strip_width, unravelled
+from ..products.tiles import (
+    Lines,
+    Product,
+    Strips,
+    Tiling,
+    divided_up,
+    extent,
+    panel_strips,
+    ravelled,
+    strip_width,
+    unravelled,
+)
 from ..rules import Array
 from .convolution_loops import Access, Sizes
 from .convolution_tiles import has_result
@@ -25,14 +50,15 @@ from .windows import Slide
 
 WINDOW = (3, 3)
 DTYPE = "float32"
-MAX_CHANNELS = 512
 # By the side of a square, and beside infinity. 5/8 and 3/2 round less than the usual 1 and 2.
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 _STRIP = strip_width(DTYPE)
-_BLOCK_BYTES = 448 << 10  # for the transforms of a task's squares
+_BLOCK_BYTES = 480 << 10  # for the transforms of a task's squares
 _LEAST_CHANNELS = 16  # of the data and of the result. With fewer, the transforms cost more than they save
-_MAX_CHANNELS_FOR_4 = 160  # beyond which a task has too few squares to pay for fetching the weight
-_MAX_CHANNELS_OF_ANY_IMAGE = 256  # wider layers tend to have small images
+_CHUNK_CHANNELS = 64  # that are transformed at a time, or half as many again if that is all
+# By the side. A transformed weight is 4 or 16/9 times as large, and wide layers tend to have small images.
+_MAX_WEIGHTS = {4: 256 * 256, 2: 512 * 512}  # for each tap
+_MAX_WEIGHTS_FOR_ANY_IMAGE = {4: 160 * 160, 2: 256 * 256}
 _LEAST_SQUARES = 32
 
 
@@ -64,31 +90,48 @@ def fits_squares(window: Sequence[int], slides: Sequence[Slide], groups: int, dt
 
 def best_side(channels: int, filters: int, positions: Sequence[object]) -> int | None:
     """None if the direct method is faster. `positions` has the images, the height and the width of the result."""
-    if min(channels, filters) < _LEAST_CHANNELS or channels > MAX_CHANNELS:
-        return None
-    sides = (4, 2) if channels <= _MAX_CHANNELS_FOR_4 else (2,)
     images, height, width = positions
-    if not isinstance(height, int) or not isinstance(width, int):
-        return sides[0] if channels <= _MAX_CHANNELS_OF_ANY_IMAGE else None
-    images = images if isinstance(images, int) else 1
-    counts = {side: images * divided_up(height, side) * divided_up(width, side) for side in sides}
-    return next((side for side, count in counts.items() if count >= _LEAST_SQUARES), None)
+
+    def pays(side: int) -> bool:
+        if not isinstance(height, int) or not isinstance(width, int):
+            return channels * filters <= _MAX_WEIGHTS_FOR_ANY_IMAGE[side]
+        squares = (images if isinstance(images, int) else 1) * divided_up(height, side) * divided_up(width, side)
+        return squares >= _LEAST_SQUARES and channels * filters <= _MAX_WEIGHTS[side]
+
+    return max(filter(pays, POINTS), default=None) if min(channels, filters) >= _LEAST_CHANNELS else None
 
 
-def transformed_shape(side: int, channels: Dim, filters: int) -> tuple[Dim, ...]:
-    """By panel of filters, point, strip, channel and lane, which is the order in which a task reads it."""
-    strips = panel_strips(divided_up(filters, _STRIP))
-    return divided_up(filters, strips * _STRIP), (side + 2) ** 2, strips, channels, _STRIP
+class Cuts(NamedTuple):
+    """How the filters are cut into panels, and the channels into chunks. The last of each is filled up with zeros."""
+
+    panels: int
+    chunks: int
+    points: int
+    panel_width: int
+    chunk_width: int
+
+    @classmethod
+    def of(cls, side: int, channels: int, filters: int) -> Cuts:
+        width = panel_strips(divided_up(filters, _STRIP)) * _STRIP
+        chunks = 1 if channels <= _CHUNK_CHANNELS * 3 // 2 else divided_up(channels, _CHUNK_CHANNELS)
+        return cls(divided_up(filters, width), chunks, (side + 2) ** 2, width, divided_up(channels, chunks))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the transformed weight in strips, which a task reads from one end of its panel to the other."""
+        return self.panels, self.chunks, self.points, self.panel_width // _STRIP, self.chunk_width, _STRIP
 
 
 def transformed_columns(by_tap: Array, side: int) -> Array:
-    """From filter, tap and channel to panel, point, filter and channel."""
+    """From filter, tap and channel to panel, chunk, point, filter and channel."""
     filters, _, channels = by_tap.shape
-    panels, points, strips, _, _ = [known_as(int, size) for size in transformed_shape(side, channels, filters)]
-    columns = np.zeros((panels * strips * _STRIP, points, channels), DTYPE)
+    panels, chunks, points, panel_width, chunk_width = Cuts.of(side, channels, filters)
+    columns = np.zeros((panels * panel_width, points, chunks * chunk_width), DTYPE)
+    matrix = np.kron(_transforms(side).weight, _transforms(side).weight)
     with np.errstate(all="ignore"):
-        columns[:filters] = np.kron(_transforms(side).weight, _transforms(side).weight) @ by_tap
-    return columns.reshape(panels, -1, points, channels).swapaxes(1, 2)
+        for taps, column in zip(by_tap, columns, strict=False):  # one at a time, as they are in float64 meanwhile
+            column[:, :channels] = matrix @ taps
+    return columns.reshape(panels, panel_width, points, chunks, chunk_width).transpose(0, 3, 2, 1, 4)
 
 
 class Squares:
@@ -97,67 +140,67 @@ class Squares:
     def __init__(self, sizes: Sizes, access: Access, slides: Sequence[Slide], side: int, unit: VectorUnit) -> None:
         self.sizes, self.access, self.slides, self.side, self.unit = sizes, access, slides, side, unit
         self.lanes, self.channels = unit.bytes // BYTES[DTYPE], known_as(int, sizes.channels)
-        shape = transformed_shape(side, self.channels, known_as(int, sizes.filters))
-        self.panels, self.points, strips = [known_as(int, size) for size in shape[:3]]
-        self.data_width, self.panel_width = divided_up(self.channels, _STRIP) * _STRIP, strips * _STRIP
-        self.most = _BLOCK_BYTES // ((self.points + 1) * (self.data_width + self.panel_width) * BYTES[DTYPE])
+        self.cuts, self.span = Cuts.of(side, self.channels, known_as(int, sizes.filters)), side + 2
+        self.data_width, self.panel_width = divided_up(self.cuts.chunk_width, _STRIP) * _STRIP, self.cuts.panel_width
+        self.most = _BLOCK_BYTES // ((self.cuts.points + 1) * (self.data_width + self.panel_width) * BYTES[DTYPE])
         self.shape = (sizes.images, *[divided_up(size, side) for size in sizes.result])
 
     def write(self, data: Stored, strips: Stored, transformed: Stored) -> None:
         squares = let(select(has_result(self.sizes), product(self.shape), 0))
         blocks = divided_up(squares, self.most)
-        height = divided_up(squares, clamp(blocks, 1, squares + 1))
-        work = squares * (self.points * self.channels * self.panels * self.panel_width // 8)
-        with shared_loop(self.panels * blocks, work) as task:
-            panel, block = unravelled(task, (self.panels, blocks))
+        height = divided_up(squares, maximum(blocks, 1))
+        with shared_loop(self.cuts.panels * blocks, squares * (product(self.cuts) // 8)) as task:
+            panel, block = unravelled(task, (self.cuts.panels, blocks))
             count = extent(first := let(block * height), height, squares)
             inputs, sums = self._buffer(self.data_width), self._buffer(self.panel_width)
+            with rolled_loop(self.cuts.chunks) as chunk:
+                with rolled_loop(count) as square:
+                    start = let(square * inputs.shape[1])
+                    self._transform_data(data, self._corner(first + square), chunk, inputs, start)
+                self._multiply(inputs, count, Strips(transformed), (panel, chunk), sums)
             with rolled_loop(count) as square:
-                self._transform_data(data, self._corner(first + square), inputs, square)
-            self._multiply(inputs, count, transformed, panel, sums)
-            with rolled_loop(count) as square:
-                self._finish(sums, square, self._corner(first + square), let(panel * self.panel_width), strips)
+                start = let(square * sums.shape[1])
+                self._finish(sums, start, self._corner(first + square), let(panel * self.panel_width), strips)
 
     def _buffer(self, width: int) -> Stored:
         """By square. The further line keeps the squares from competing for the same sets of the cache."""
-        return allocate((self.most, self.points * width + _STRIP), DTYPE)
+        return allocate((self.most, self.cuts.points * width + _STRIP), DTYPE)
 
     def _corner(self, square: Dim) -> Index:
         image, *place = unravelled(square, self.shape)
         return image, *[let(index * self.side) for index in place]
 
-    def _transform_data(self, data: Stored, corner: Index, inputs: Stored, square: Dim) -> None:
+    def _transform_data(self, data: Stored, corner: Index, chunk: Dim, inputs: Stored, start: Dim) -> None:
         """The padding is the nearest element times 0. If that gives a NaN, the square is summed again."""
-        (_, height, width, _), (image, top, left) = data.shape, corner
-        rows, columns = self._nearest(0, top), self._nearest(1, left)
-        starts = [let((image * height + row) * width * self.channels) for row, _ in rows]
-        with rolled_loop(divided_up(self.channels, self.lanes)) as vector:
-            first = let(vector * self.lanes)
-            count = None if self.channels % self.lanes == 0 else let(self.channels - first)
+        (image, top, left), matrix, width = corner, _transforms(self.side).data, self.data_width
+        rows = [self._nearest(0, top + row) for row in range(self.span)]
+        is_whole = self.cuts.chunks * width == self.channels
+        with rolled_loop(self.span) as column:
+            nearest, is_inside = self._nearest(1, left + column)
+            sources = [let(ravelled((image, row, nearest, 0), data.shape)) for row, _ in rows]
+            factors = [let(cast(is_inside & row_is_inside, DTYPE)) for _, row_is_inside in rows]
+            with rolled_loop(width // self.lanes) as vector:
+                first = let(chunk * self.cuts.chunk_width + vector * self.lanes)
+                count = None if is_whole else let(self.channels - first)
+                values = [read(data, source + first, self.lanes, count) for source in sources]
+                values = self._times(matrix, [let(self._added(*each)) for each in zip(factors, values, strict=True)])
+                self._write_line(inputs, start + column * width + vector * self.lanes, self.span * width, values)
+        with rolled_loop(self.span) as row, rolled_loop(width // self.lanes) as vector:
+            line = let(start + row * (self.span * width) + vector * self.lanes)
+            self._write_line(inputs, line, width, self._times(matrix, self._read_line(inputs, line, width)))
 
-            def column_of(column: Dim) -> list[Scalar]:
-                return [read(data, start + (column * self.channels + first), self.lanes, count) for start in starts]
+    def _nearest(self, axis: int, position: Dim) -> tuple[Dim, Condition]:
+        """Of a position in the padded data: the nearest in the data, and whether it is that."""
+        wanted = self.slides[axis].start(position)
+        nearest = let(clamp(wanted, 0, self.sizes.data[axis] - 1))
+        return nearest, let(equal(wanted, nearest))
 
-            matrix = _transforms(self.side).data
-            halfway = [self._times(matrix, self._masked(column_of(column), rows)) for column, _ in columns]
-            values = [
-                each for row in zip(*halfway, strict=True) for each in self._times(matrix, self._masked(row, columns))
-            ]
-            for point, value in enumerate(values):
-                write(inputs, square * inputs.shape[1] + first + point * self.data_width, value)
+    def _read_line(self, buffer: Stored, start: Dim, step: int) -> list[Scalar]:
+        return [let(read(buffer, start + index * step, self.lanes)) for index in range(self.span)]
 
-    def _nearest(self, axis: int, position: Dim) -> list[tuple[Dim, Scalar | None]]:
-        """For each line under a square, the nearest of the data, and its factor unless that is always 1."""
-        found: list[tuple[Dim, Scalar | None]] = []
-        for offset in range(self.side + 2):
-            wanted = self.slides[axis].start(position) + offset
-            nearest = let(clamp(wanted, 0, self.sizes.data[axis] - 1))
-            found.append((nearest, None if offset == 1 else let(cast(equal(wanted, nearest), DTYPE))))
-        return found
-
-    def _masked(self, vectors: Sequence[Scalar], lines: Sequence[tuple[Dim, Scalar | None]]) -> list[Scalar]:
-        pairs = zip(vectors, lines, strict=True)
-        return [let(each if factor is None else self._added(factor, each)) for each, (_, factor) in pairs]
+    def _write_line(self, buffer: Stored, start: Dim, step: int, values: Sequence[Scalar]) -> None:
+        for index, value in enumerate(values):
+            write(buffer, start + index * step, value)
 
     def _added(self, factor: Scalar | float, vector: Scalar, total: Scalar | None = None) -> Scalar:
         start = splat(-0.0, DTYPE, self.lanes) if total is None else total  # which adds nothing, even to -0.0
@@ -173,29 +216,29 @@ class Squares:
             results.append(let(total))
         return results
 
-    def _multiply(self, inputs: Stored, count: Dim, transformed: Stored, panel: Dim, sums: Stored) -> None:
+    def _multiply(self, inputs: Stored, count: Dim, weight: Strips, place: Index, sums: Stored) -> None:
+        """Adds to the sums what the panel and the chunk at `place` give."""
+
         def row_writer(batch: Index, square: Dim) -> Callable[[Dim, Scalar], None]:
-            return lambda column, total: sums.__setitem__((square, batch[1] * self.panel_width + column), total)
+            def add(column: Dim, total: Scalar) -> None:
+                at = square, batch[2] * self.panel_width + column
+                sums[at] = select(equal(batch[1], 0), total, sums[at] + total)
 
-        left = Lines(inputs, lambda batch, square: square * inputs.shape[1] + batch[1] * self.data_width)
-        batch = self.panels, self.points
-        tiling = Tiling(
-            Product(batch, count, self.panel_width, self.channels, left, Strips(transformed), row_writer), self.unit
-        )
-        with rolled_loop(self.points) as point:
-            tiling.write_serially((panel, point))
+            return add
 
-    def _finish(self, sums: Stored, square: Dim, corner: Index, first: Dim, strips: Stored) -> None:
+        left = Lines(inputs, lambda batch, square: square * inputs.shape[1] + batch[2] * self.data_width)
+        each = Product(self.cuts[:3], count, self.panel_width, self.cuts.chunk_width, left, weight, row_writer)
+        tiling = Tiling(each, self.unit)
+        with rolled_loop(self.cuts.points) as point:
+            tiling.write_serially((*place, point))
+
+    def _finish(self, sums: Stored, start: Dim, corner: Index, first: Dim, strips: Stored) -> None:
         """A transform spreads a NaN or an infinity over the square. The direct sum says which elements have it."""
         (image, top, left), (height, width) = corner, self.sizes.result
         results = allocate((self.side, self.side, self.panel_width), DTYPE)
-        count, probe = extent(first, self.panel_width, self.sizes.filters), Variable(splat(0, DTYPE, self.lanes))
-        with rolled_loop(divided_up(count, self.lanes)) as vector:
-            values = self._transform_back(sums, let(square * sums.shape[1] + vector * self.lanes))
-            for position, value in enumerate(values):
-                write(results, position * self.panel_width + vector * self.lanes, value)
-            probe.value = self._added(0, self._times(np.ones((1, len(values))), values)[0], probe.value)
-        with when(not_equal(sum_of_lanes(probe.value), 0)):
+        count = extent(first, self.panel_width, self.sizes.filters)
+        probe = self._transform_back(sums, start, divided_up(count, self.lanes), results)
+        with when(not_equal(probe, 0)):
             self._sum_directly(results, corner, first, count, strips)
         with (
             rolled_loop(extent(top, self.side, height)) as row,
@@ -204,16 +247,19 @@ class Squares:
         ):
             self.access.store((image, first + each, top + row, left + column), results[row, column, each])
 
-    def _transform_back(self, sums: Stored, start: Dim) -> list[Scalar]:
-        matrix, span = _transforms(self.side).result, self.side + 2
-
-        def column_of(column: int) -> list[Scalar]:
-            return [
-                let(read(sums, start + (row * span + column) * self.panel_width, self.lanes)) for row in range(span)
-            ]
-
-        halfway = [self._times(matrix, column_of(column)) for column in range(span)]
-        return [each for row in zip(*halfway, strict=True) for each in self._times(matrix, row)]
+    def _transform_back(self, sums: Stored, start: Dim, vectors: Dim, results: Stored) -> Scalar:
+        """Gives 0 if all the results are finite."""
+        matrix, width = _transforms(self.side).result, self.panel_width
+        with rolled_loop(self.span) as column, rolled_loop(vectors) as vector:
+            line, step = let(start + column * width + vector * self.lanes), self.span * width
+            self._write_line(sums, line, step, self._times(matrix, self._read_line(sums, line, step)))
+        probe = Variable(splat(0, DTYPE, self.lanes))
+        with rolled_loop(self.side) as row, rolled_loop(vectors) as vector:
+            line = let(start + row * (self.span * width) + vector * self.lanes)
+            values = self._times(matrix, self._read_line(sums, line, width))
+            self._write_line(results, row * (self.side * width) + vector * self.lanes, width, values)
+            probe.value = self._added(0, self._times(np.ones((1, self.side)), values)[0], probe.value)
+        return sum_of_lanes(probe.value)
 
     def _sum_directly(self, results: Stored, corner: Index, first: Dim, count: Dim, strips: Stored) -> None:
         shape, taps = (self.side, self.side, divided_up(count, self.lanes)), product(WINDOW)

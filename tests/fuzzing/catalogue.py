@@ -23,7 +23,8 @@ _LARGEST_NUMBER = 400  # in an attribute or a shape
 _UNRULY = (
     "matrix_inverse",
     "vm.batch_product",
-)  # near a singular matrix, or where rows overlap, no result is the right one
+    "vm.winograd_conv",
+)  # near a singular matrix, where rows overlap, or where two forms of a weight differ, no result is the right one
 _IMAGE, _CHANNELS = (1, 8, 5, 6), (8,)
 
 # The passes for networks act only on operands that are larger than those of the tables.

@@ -40,10 +40,15 @@ WITHOUT_RULE = {
     "vm.batch_product": "batches are made after differentiation",
     "vm.packed_dense": "weights are packed after differentiation",
     "vm.packed_conv": "weights are packed after differentiation",
+    "vm.packed_conv_transpose": "weights are packed after differentiation",
+    "vm.winograd_conv": "weights are packed after differentiation",
+    "vm.broadcast_channels_last": "channels are moved after differentiation",
 }
 UNCHECKED = {  # by a part of the row's text
     "stop_gradient(": "differences pass through it",
     "vm.packed_": "the shape of its weight depends on the dtype",
+    "vm.winograd_conv(": "it works in float32",
+    "vm.broadcast_channels_last(": "channels are moved after differentiation",
     "log(%a)": "some operands are outside its domain",
     "power(%a, %b)": "some operands are outside its domain",
     "R.quantize(": "it works in float32",

@@ -4,6 +4,7 @@ from table import case, f32, i32, i64
 CHANNELS = i32(np.arange(8).reshape(1, 8, 1, 1))
 
 CASES = [
+    case("transpose(-%a, axes=[2, 0, 1])", (2, 67, 75)),
     case("transpose(%a)", i32([[1, 2, 3]]), expect=i32([[1], [2], [3]])),
     case("(transpose(%a, axes=[1, -1, 0]), transpose(%b))", (2, 3, 5), (), dtypes=["float16", "bool"]),
     case("tile(%a, reps=[2, 2])", i32([1, 2]), expect=i32([[1, 2, 1, 2], [1, 2, 1, 2]])),
