@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ...ir.loop_builder import let
 from ...ir.scalar import Condition, Dim, Index, equal, product, select
@@ -71,8 +72,8 @@ class Phases:
     def tap_count(self, phase: Index) -> Dim:
         return let(product(self._tap_counts(phase)))
 
-    def place(self, tap: Index) -> tuple[Dim, Dim]:
-        """The number of a tap's phase, and its own number in that."""
+    def place(self, tap: Index) -> tuple[Any, Any]:
+        """The number of a tap's phase, and its own number in that. They are known if the tap is."""
         phase = tuple(axis.phase_of(entry) for axis, entry in zip(self._axes, tap, strict=True))
         within = tuple(entry // axis.period for axis, entry in zip(self._axes, tap, strict=True))
         return ravelled(phase, self.shape), ravelled(within, self._tap_counts(phase))

@@ -211,7 +211,7 @@ class Squares:
         results: list[Scalar] = []
         for row in matrix:
             total = None
-            for index in sorted(np.flatnonzero(row), key=lambda index, row=row: row[index] != 1):
+            for index in sorted(np.flatnonzero(row).tolist(), key=lambda index, row=row: row[index] != 1):
                 total = self._added(float(row[index]), vectors[index], total)
             results.append(let(total))
         return results

@@ -79,7 +79,7 @@ class Transpose(_Regrouping):
         old, new = self.factors(x)
         return lambda at: x[_index(old, {factor: index for (factor,), index in zip(new, at, strict=True)})]
 
-    def compute(self, out: Stored, x: Operand) -> None:
+    def compute(self, out: Stored, x: Operand, *others: Operand) -> None:
         order = axes_of(self.axes or range(x.rank)[::-1], x.rank)
         write_in_blocks(out, x, order) if suits_blocks(x, order) else super().compute(out, x)
 

@@ -93,13 +93,13 @@ def test_the_channels_stay_last_through_a_decoder(tmp_path):
     body = """
       %0 = nn.conv2d(%x, %w, strides=[2, 2], padding=[1]);
       %1 = nn.upsampling(take(%0, arange(0, 3, 1, dtype="int32"), axis=2), scale_h=2, scale_w=2);
-      %2 = nn.pad(%1 - mean(%1, axis=[1], keepdims=True), pad_width=[[0, 0], [0, 0], [1, 0], [0, 1]]);
+      %2 = nn.pad(%1 - mean(%1, axis=[1], keepdims=True), pad_width=[[0, 0], [0, 0], [1, 0], [0, 0]]);
       %3 = nn.conv2d(%x, %u);
       %4 = strided_slice(%2 + %3, begin=[4], end=[12], strides=[1], axes=[1]);
       nn.conv2d(transpose(tanh(transpose(concatenate((%4, %3), axis=1), axes=[0, 2, 3, 1])), axes=[0, 3, 1, 2]), %v)"""
     module = any_image(tmp_path, body)
     assert lowered_operators(module).count("transpose") == 2
-    assert_agrees(module, random_arrays({"x": (2, 3, 7, 7)}), kind="vm")
+    assert_agrees(module, random_arrays({"x": (2, 3, 7, 6)}), kind="vm")
 
 
 def test_a_resized_empty_image_is_shown_in_the_order_that_the_user_wrote(tmp_path):

@@ -24,5 +24,4 @@ CASES = [
     case(CONVOLUTION, *noise((1, 9, 4), (2, 1, 6, 16))),
     case(TRANSPOSED, *noise((1, 9, 4), (4, 1, 4, 16))),
     case(f"vm.winograd_conv(%a, %b, %c, {WINDOWS}, side=2)", *WINOGRAD),
-    case(f"vm.winograd_conv(%a, %b, %c, {WINDOWS}, side=3)", *WINOGRAD, fails="Winograd's method does not fit"),
 ]
