@@ -26,11 +26,12 @@ from .optimising.fuse import fuse
 from .optimising.inline_calls import inline_calls
 from .optimising.inline_primitives import inline_primitives
 from .optimising.share_subexpressions import share_subexpressions
+from .optimising.unread_rows import drop_unread_rows
 from .verification import require_forms
 from .weights.absorb_transposes import absorb_transposes
 from .weights.bind_weights import bind_weights
 from .weights.fold_batch_norms import fold_batch_norms
-from .weights.layout_passes import pack_weights, put_channels_last
+from .weights.layout_passes import delay_widening, pack_narrow_weights, pack_weights, put_channels_last
 
 
 @compiler_pass(needs=CHECKED)
@@ -53,8 +54,11 @@ COMPILING: tuple[Pass, ...] = (
     bind_weights,
     fold_constants,
     absorb_transposes,
+    drop_unread_rows,
+    delay_widening,
     fold_batch_norms,
     put_channels_last,
+    pack_narrow_weights,
     pack_weights,
     share_subexpressions,
     drop_dead_code,

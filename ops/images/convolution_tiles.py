@@ -18,6 +18,8 @@ from ...ir.scalar import (
 )
 from ..products.product_loops import write_product
 from ..products.tiles import (
+    PLAIN,
+    Arithmetic,
     Lines,
     Product,
     Strips,
@@ -86,11 +88,13 @@ def _padded(sizes: Sizes, access: Access, slides: Sequence[Slide]) -> Stored:
         with loop(first + skipped + count, first + skipped) as inner, loop(channels) as channel:
             padded[image, *outer, inner, channel] = access.data((image, channel, *source, inner - before))
         with rolled_loop(length - count) as index, loop(channels) as channel:
-            padded[image, *outer, first + select(index < skipped, index, index + count), channel] = 0
+            padded[image, *outer, first + select(index < skipped, index, index + count), channel] = access.border
     return padded
 
 
-def write_tiled(sizes: Sizes, access: Access, slides: Sequence[Slide], filters: Stored) -> None:
+def write_tiled(
+    sizes: Sizes, access: Access, slides: Sequence[Slide], filters: Stored, arithmetic: Arithmetic = PLAIN
+) -> None:
     """A product with a row for each position of the result, which reads its window straight from the data."""
     data, positions = _padded(sizes, access, slides), (sizes.images, *sizes.result)
     taps, run = sizes.window, sizes.channels
@@ -112,10 +116,10 @@ def write_tiled(sizes: Sizes, access: Access, slides: Sequence[Slide], filters: 
         image, *position = unravelled(row, positions)
         return lambda each, total: access.store((image, batch[0] * sizes.filters + each, *position), total)
 
-    segments, left = let(select(run > 0, product(taps), 1)), Lines(data, window_start)
+    segments, left = let(select(run > 0, product(taps), 1)), Lines(data, window_start, arithmetic.depth)
     rows = let(product(positions))
-    each = Product((sizes.groups,), rows, sizes.filters, run, left, Strips(filters), row_writer, segments, tap_start)
-    write_product(replace(each, shares_left=True))
+    each = Product((sizes.groups,), rows, sizes.filters, run // arithmetic.depth, left, Strips(filters), row_writer)
+    write_product(replace(each, segments=segments, segment_start=tap_start, arithmetic=arithmetic, shares_left=True))
 
 
 def write_transposed(sizes: Sizes, access: Access, phases: Phases, filters: Stored) -> None:

@@ -15,7 +15,8 @@ from ...ir.scalar import Index, all_of, equal, maximum, product
 from ...ir.vectors import vector_unit
 from ..attributes import Ints
 from ..products.matrices import Dense, write_rows_times
-from ..products.tiles import LINE_BYTES, TILED_DTYPES, Strips, divided_up, in_memory, ravelled, strip_width, uses_tiles
+from ..products.strips import unpacked
+from ..products.tiles import TILED_DTYPES, Strips, divided_up, in_memory, ravelled, strip_width, uses_tiles
 from ..registry import RELAY_OPERATORS, operator
 from ..rules import Array, common_dtype, common_shape, require_dtype, require_rank
 from ..views import View
@@ -26,26 +27,6 @@ from .phases import Phases
 from .windows import channels_last, checked_extents, spatial_letters
 
 _RANKS = (1, 2, 3)
-
-
-def packed(columns: Array) -> Array:
-    """From the last two axes, column and depth, to strip, depth and lane. The result starts on a cache line."""
-    *batch, count, depth = columns.shape
-    width = strip_width(columns.dtype.name)
-    shape = (*batch, divided_up(count, width), depth, width)
-    memory = np.empty(math.prod(shape) + width, columns.dtype)
-    strips = memory[-memory.ctypes.data % LINE_BYTES // columns.itemsize :][: math.prod(shape)].reshape(shape)
-    whole, by_column = count // width, strips.swapaxes(-1, -2)
-    by_column[..., :whole, :, :] = columns[..., : whole * width, :].reshape(*batch, whole, width, depth)
-    by_column[..., whole:, :, :] = 0
-    by_column[..., whole:, : count % width, :] = columns[..., np.newaxis, whole * width :, :]
-    strips.flags.writeable = False
-    return strips
-
-
-def _unpacked(strips: Array, count: int) -> Array:
-    *batch, number, depth, width = strips.shape
-    return strips.swapaxes(-1, -2).reshape(*batch, number * width, depth)[..., :count, :]
 
 
 def _require_strips(x: Operand, strips: Operand, rank: int, columns: int) -> None:
@@ -75,7 +56,7 @@ class PackedDense(Operator):
         return Dense().infer(x, self._weight(strips))
 
     def reference(self, x: Array, strips: Array) -> Array:
-        return Dense().reference(x, _unpacked(strips, self.units))
+        return Dense().reference(x, unpacked(strips, self.units))
 
     def compute(self, out: Stored, x: Operand, strips: Operand) -> None:
         if not uses_tiles((*out.shape, x.shape[-1]), out.dtype):
@@ -126,7 +107,7 @@ class PackedConvolution(Operator):
 
     def reference(self, x: Array, strips: Array) -> Array:
         shape = (self.groups * self.filters, *self.kernel_size, x.shape[-1] // self.groups)
-        return self._plain.reference(x, _unpacked(strips, self.filters).reshape(shape))
+        return self._plain.reference(x, unpacked(strips, self.filters).reshape(shape))
 
     def compute(self, out: Stored, x: Operand, strips: Operand) -> None:
         sizes, access = self._plain.described(out, x, self._weight(strips))
@@ -189,7 +170,7 @@ class PackedTransposedConvolution(PackedConvolution):
     def reference(self, x: Array, strips: Array) -> Array:
         channels, phases = x.shape[-1] // self.groups, self._phases
         shape = (self.groups, phases.count, self.filters, phases.most_taps, channels)
-        by_phase = _unpacked(strips, self.filters).reshape(shape).transpose(1, 3, 2, 0, 4)
+        by_phase = unpacked(strips, self.filters).reshape(shape).transpose(1, 3, 2, 0, 4)
         taps = np.stack([by_phase[phases.place(tap)] for tap in np.ndindex(*self.kernel_size)], axis=1)
         return self._plain.reference(x, taps.reshape(self.filters, *self.kernel_size, x.shape[-1]))
 

@@ -6,7 +6,7 @@ from ...ir.dtypes import BYTES
 from ...ir.loop_builder import Variable, allocate, grid, is_one, let, loop, rolled_loop, shared_loop, when
 from ...ir.scalar import Condition, Dim, Index, accumulate, cast, clamp, minimum, negate, product
 from ...ir.vectors import VectorUnit, multiply_add, read, splat, sum_of_lanes, vector_unit
-from .tiles import SWEPT_ROWS, Lines, Product, Strips, Tiling, divided_up, divides, extent, ravelled, unravelled
+from .tiles import PLAIN, SWEPT_ROWS, Lines, Product, Strips, Tiling, divided_up, divides, extent, ravelled, unravelled
 
 _DOT_ROWS, _DOT_COLUMNS = 4, 4  # sums that are in registers together
 _DOT_BLOCK = 32  # columns in a task
@@ -51,8 +51,9 @@ def _has_few_columns(each: Product) -> bool:
 
 
 def _wastes_tiles(each: Product) -> bool:
+    is_plain = each.arithmetic is PLAIN and is_one(each.left.step)
     is_deep = isinstance(each.run, int) and each.run >= _LEAST_RUN_FOR_A_COLUMN
-    return _has_few_columns(each) and (each.columns > 0) is True and is_deep and is_one(each.left.step)
+    return _has_few_columns(each) and (each.columns > 0) is True and is_deep and is_plain
 
 
 def _unpacked(each: Product, right: Strips) -> Lines:
@@ -60,7 +61,7 @@ def _unpacked(each: Product, right: Strips) -> Lines:
     *matrices, _, depth, _ = right.memory.shape
     columns = allocate((*matrices, each.columns, depth), each.dtype)
     with grid(columns.shape) as (*matrix, column, k):
-        columns[*matrix, column, k] = right.memory[*matrix, 0, k, column]
+        columns[*matrix, column, k] = cast(right.memory[*matrix, 0, k, column], each.dtype)
 
     def start(batch: Index, column: Dim) -> Dim:
         return ((ravelled(batch, each.batch) if matrices else 0) * each.columns + column) * depth

@@ -14,9 +14,10 @@ from ...ir.types import TensorType
 from ...ops.images import winograd
 from ...ops.images.convolution import Convolution, TransposedConvolution
 from ...ops.images.depthwise import has_narrow_groups
-from ...ops.images.packed import PackedConvolution, PackedTransposedConvolution, WinogradConvolution, packed
+from ...ops.images.packed import PackedConvolution, PackedTransposedConvolution, WinogradConvolution
 from ...ops.images.phases import Phases
 from ...ops.images.windows import Layout, Slide, channels_last, spatial_letters
+from ...ops.products.strips import packed
 from ...ops.products.tiles import is_worth_tiling
 from ...ops.rules import Array
 from ..machinery.rewriting import with_attributes

@@ -1,6 +1,6 @@
 import numpy as np
-from batonvm.ops.images.packed import packed
 from batonvm.ops.images.winograd import transformed_columns
+from batonvm.ops.products.strips import packed
 from table import case, filled
 
 CONVOLUTION = "vm.packed_conv(%a, %b, kernel_size=[3], strides=[2], padding=[1, 0], dilation=[1], groups=2, filters=5)"
