@@ -176,3 +176,23 @@ class CollapseSumToShape(_Collapse):
 
     def reference(self, x: Array, shape: Sizes) -> Array:
         return self.by_numpy(x, tuple(int(size) for size in shape))
+
+
+@operator(relay="vm.shaped_like")
+class ShapedLike(Operator):
+    """Made by the compiler: `x`, which has the shape of `like`. A kernel then knows that the two can share a loop."""
+
+    is_elementwise = True
+
+    def infer(self, x: Operand, like: Operand) -> TensorSpec:
+        common_shape(x.shape, like.shape)
+        return TensorSpec(like.shape, x.dtype)
+
+    def reference(self, x: Array, like: Array) -> Array:
+        return x
+
+    def element(self, at: Index, x: Operand, like: Operand) -> Scalar:
+        return x.broadcast(at)
+
+    def pullback(self, gradient: Term, result: Term, x: Term, like: Term) -> tuple[Term, None]:
+        return gradient, None

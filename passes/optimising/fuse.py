@@ -44,6 +44,7 @@ from ..machinery.aliases import Aliases
 from ..machinery.dedup import fresh_copy
 from ..machinery.effects import Effects
 from ..machinery.forms import LOWERED, Form, compiler_pass
+from ..machinery.named_sizes import NamedSizes
 from .batching import batched_products
 
 _MAX_GROUP = 48  # operators; LLVM's time on one loop grows faster than its length
@@ -94,6 +95,20 @@ class _Group:
     takes_anchor: bool = False
     members: list[_Unit] = field(default_factory=list)  # last first
     results: list[Var] = field(default_factory=list)
+    shape_source: Var | None = None  # the anchor, if the results have its shape but its kernel could not tell
+
+    @property
+    def stretchable_anchor(self) -> Var | None:
+        """One that a later operand of unknown size may stretch, as far as the types show."""
+        anchor = next((unit.results[0] for unit in self.members[1:] if not _is_on_demand(unit)), None)
+        if anchor is None or not anchor.type.has_unknown_dim:
+            return None
+        inside, operands = {anchor}, set[Expr]()
+        for unit in reversed(self.members):
+            if not inside.isdisjoint(unit.apply.args):
+                operands.update(unit.apply.args)
+                inside.update(unit.results)
+        return anchor if any(isinstance(x, Var) and x.type.has_unknown_dim for x in operands - inside) else None
 
 
 class _Read(NamedTuple):
@@ -121,7 +136,19 @@ class _Fusion:
         groups = self._groups(block)
         if not has_batches and all(len(group.members) == 1 for group in groups):
             return block
+        self._find_shape_sources(block, groups)
         return replace(block, bindings=pvector([each for group in groups[::-1] for each in self._as_bindings(group)]))
+
+    def _find_shape_sources(self, block: Block, groups: list[_Group]) -> None:
+        """Without one, a kernel stores its anchor whole before it adds a residual of open size."""
+        if not (anchors := {group: anchor for group in groups if (anchor := group.stretchable_anchor)}):
+            return
+        sizes = NamedSizes(self._module)
+        for binding in block.bindings:
+            sizes.follow(binding)
+        for group, anchor in anchors.items():
+            if all(sizes.type_of(var).sizes == sizes.type_of(anchor).sizes for var in group.results):
+                group.shape_source = anchor
 
     def _units(self, block: Block) -> list[_Unit]:
         uses = Counter([block.result, *[var for binding in block.bindings for var in self._free.of(binding.value)]])
@@ -226,8 +253,10 @@ class _Fusion:
         whole = results[0]
         if results != [members[-1].var]:
             whole = Var("", TupleType(tuple(var.type for var in results)), span=span)
-            members.append(replace(last, var=whole, value=Tuple(pvector(results), span=span)))
-        body = Block(pvector(members), whole, span=span)
+        given = [_shaped_like(var, group.shape_source, last, members) for var in results]
+        if whole is not results[0]:
+            members.append(replace(last, var=whole, value=Tuple(pvector(given), span=span)))
+        body = Block(pvector(members), members[-1].var, span=span)
         call = replace(last, var=whole, value=self._call_of(body, whole))
         fields = [replace(last, var=var, value=Projection(whole, i, span=span)) for i, var in enumerate(results)]
         return [*(self._with_batch(call, body, product) if product else [call]), *fields * (whole is not results[0])]
@@ -235,7 +264,8 @@ class _Fusion:
     def _with_batch(self, call: Binding, body: Block, product: Binding) -> list[Binding]:
         alone = self._call_of(Block(pvector([product]), product.var, span=product.span), product.var, Batched=1)
         apart = [replace(each, value=alone) if each is product else each for each in body.bindings]
-        waiting, at_once = [fresh_copy(replace(body, bindings=pvector(each))) for each in (apart, [call])]
+        waiting = fresh_copy(replace(body, bindings=pvector(apart)))
+        at_once = fresh_copy(replace(body, bindings=pvector([call]), result=call.var))
         test = Binding(Var("", BOOL, span=product.span), self._batched[product.var], span=product.span)
         return [test, replace(call, value=If(test.var, self.rewrite(waiting), at_once, span=product.span))]
 
@@ -247,6 +277,16 @@ class _Fusion:
         function = self._module.as_helper(Function(pvector(inputs), body, result.type, attrs=attrs, span=body.span))
         self.primitives[name] = fresh_copy(function)
         return Call(Global(name), pvector(inputs), span=body.span)
+
+
+def _shaped_like(var: Var, source: Var | None, last: Binding, members: list[Binding]) -> Var:
+    if source in (None, var):
+        return var
+    from ...ops.shapes.broadcasting import ShapedLike  # on first use, to keep start-up short
+
+    value = Apply(ShapedLike(), pvector([var, source]), span=last.span)
+    members.append(replace(last, var=Var("", var.type, span=last.span), value=value))
+    return members[-1].var
 
 
 def _is_read_outside(group: _Group, reads: list[_Read]) -> bool:

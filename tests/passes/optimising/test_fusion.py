@@ -4,10 +4,14 @@ import random
 import batonvm
 import numpy as np
 import pytest
+from batonvm.api import unwrap
 from batonvm.frontend.relax.printer import print_relax
 from batonvm.frontend.relay.printer import print_relay
 from batonvm.ir.expr import Apply, Call
+from batonvm.ir.loops import Allocate
 from batonvm.ir.traversal import walk
+from batonvm.kernels.lowering import lower
+from batonvm.vm.executors.compiled import compile_program
 from support import ROOT, after, failure, floats, function, nodes, run, script
 
 PARAMS = (
@@ -86,6 +90,17 @@ def test_a_product_is_stored_whole_if_what_follows_stretches_it():
     }"""
     total, product = function(text)(np.ones((1, 2), "float32"), np.ones((3, 2), "float32"))
     assert (total.tolist(), product.tolist()) == ([[3, 3]] * 3, [[2, 2]])
+
+
+def test_a_residual_of_open_size_is_added_in_the_store_of_its_product():
+    text = """def @main(%x: Tensor[(?, 2), float32]) {
+      let %t = nn.dense(%x, ones(shape=[2, 2], dtype="float32")) + %x; (nn.relu(%t), %t)
+    }"""
+    (recipe,) = compile_program(unwrap(batonvm.parse(text)), ["main"]).kernels
+    made = [each.buffer.shape for each in lower(recipe).body if isinstance(each, Allocate)]
+    assert [len(shape) for shape in made].count(2) == 2  # only the results
+    positive, total = function(text)(np.array([[1, -3]] * 3, "float32"))
+    assert (positive.tolist(), total.tolist()) == ([[0, 0]] * 3, [[-1, -5]] * 3)
 
 
 def test_relax_with_several_results_reads_back_after_fusion():

@@ -1,6 +1,7 @@
 from table import case, i32, i64
 
 CASES = [
+    case("vm.shaped_like(%a, %b)", (2, 3), (2, 3)),
     case("broadcast_to(%a, shape=[2, 2])", i32([[1], [2]]), expect=i32([[1, 1], [2, 2]])),
     case("(broadcast_to(%a, shape=[2, 3, 5]), broadcast_to(%b, shape=[0]))", (3, 1), (), dtypes=["float32", "bool"]),
     case("broadcast_to(%a, shape=[1])", (3,), fails="the shape (3) does not broadcast to (1)"),
