@@ -85,6 +85,11 @@ def test_weights_of_sixteen_bits_stay_so(nodes, shape, x, operator):
     stays_narrow(nodes, constants, operator, tolerance=1e-2, x=x)
 
 
+def test_weights_of_bfloat16_stay_so():
+    weight = normal(96, 80).astype(pytest.importorskip("ml_dtypes").bfloat16)
+    stays_narrow("b = Cast<to=1>(w) y = MatMul(x, b)", {"w": weight}, "vm.packed_dense", x=X)
+
+
 def nibbles(octets):
     return np.stack([octets & 15, octets >> 4], -1).reshape(*octets.shape[:-1], -1)
 
