@@ -39,14 +39,14 @@ Params = _Weights | None
 class Module:
     """A checked program, from `load` or `parse`. Modules are equal if they differ only in the names of variables."""
 
-    _checked: ir.Module | Start = ir.EMPTY_RELAX
+    _source: ir.Module | Start = ir.EMPTY_RELAX
 
     def __init__(self, checked: ir.Module | Start) -> None:
-        self._checked = checked
+        self._source = checked
 
     @property
     def _ir(self) -> ir.Module:
-        return self._checked.module() if isinstance(self._checked, Start) else self._checked
+        return self._source.module() if isinstance(self._source, Start) else self._source
 
     def astext(self) -> str:
         """The program as text, which `parse` reads back to an equal module."""
@@ -167,8 +167,8 @@ def create_executor(module: Module, kind: str = "vm") -> Executable:
     """`create_executor(module)["main"](x)` calls a function. `kind` is "vm", "bytecode" or "debug"."""
     if kind not in EXECUTORS:
         raise CompileError(f"there is no executor {kind!r}; the kinds are {', '.join(EXECUTORS)}")
-    if kind == "vm" and isinstance(module, Module) and isinstance(module._checked, Start):
-        return module._checked.executable()
+    if kind == "vm" and isinstance(module, Module) and isinstance(module._source, Start):
+        return module._source.executable()
     return Executable(unwrap(module), kind, verification_is_on())
 
 

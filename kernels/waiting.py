@@ -105,7 +105,8 @@ def _touched(kernel: Kernel, body: Body, accesses: Any) -> list[Buffer]:
     """The operands, and what the kernel allocates outside of `body`, in whose memory these accesses lie."""
     nodes = list(walk(*kernel.body))
     sources = {node.buffer: source for node in nodes if (source := shown_by(node))}
-    sources |= {node.buffer: node.shares.source for node in nodes if isinstance(node, Allocate) and _is_view(node)}  # type: ignore[union-attr]
+    views: list[Any] = [node for node in nodes if isinstance(node, Allocate) and _is_view(node)]
+    sources |= {view.buffer: view.shares.source for view in views}
 
     def tensor_of(buffer: Buffer) -> Buffer:
         return tensor_of(sources[buffer]) if buffer in sources else buffer

@@ -18,6 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -158,6 +159,18 @@ def added_at(keys: Sequence[Term], gradient: Term) -> Added:
     if not keys:
         return Added(lambda total: total + gradient.summed_to(total))
     return Added(lambda total: call("relax.index_put", total, keys, gradient, accumulate=True))
+
+
+def added_to_slice(gradient: Term, axes: Sequence[int], begin: Sequence[Any], strides: Sequence[Any]) -> Added:
+    """The gradient of what is sliced. A begin of None is the default, and so is all that a short list lacks."""
+    steps = [*strides, *[1] * len(axes)][: len(axes)]
+    starts = [default_begin(step) if at is None else at for at, step in zip_longest(begin[: len(axes)], steps)]
+    bounds = [list(map(number, each)) for each in (starts, steps)]
+    return Added(lambda total: call("add_to_slice", total, gradient, *bounds, axes=list(axes)))
+
+
+def default_begin(stride: Any) -> Term:
+    return -(number(stride) < 0).cast(INDEX)
 
 
 def counters(sizes: Sequence[Any], rank: int) -> list[Term]:

@@ -25,7 +25,7 @@ from .lowering import lowered
 from .specialisation import Misfit, Specialisation
 
 _KEPT_SPECIALISATIONS = 64  # for one way to pass the arguments
-_Arguments = Mapping[Hashable, Any]  # by position or by keyword
+_Arguments = Mapping[Any, Any]  # by position or by keyword
 
 
 class Jitted:
@@ -38,7 +38,7 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         key, values = ((len(args), *named), (*args, *named.values())) if named else (len(args), args)
-        candidates = self._specialisations.get(key, ())
+        candidates = self._specialisations.get(key) or []
         for candidate in candidates:
             try:
                 result = candidate.run(values)

@@ -120,7 +120,7 @@ class _Applied(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:  # type: ignore[override]
         call, needs = ctx.call, ctx.needs_input_grad[1:]
         positions = tuple(sorted({call.inputs.top_position(at) for at, is_needed in enumerate(needs) if is_needed}))
         args, weights = call.arguments(ctx.saved_tensors), [each.contiguous().numpy() for each in gradients]

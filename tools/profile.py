@@ -76,7 +76,7 @@ def operator_table(profile: Profile, most: int) -> str:
 def batch_report(profile: Profile) -> list[str]:
     """A line for the batches of each product, and for each place that made them run before the end of the call."""
     lines, by_place = [], defaultdict[str, list[Any]](list)
-    for site in profile.batches.any(axis=1).nonzero()[0]:
+    for site in np.flatnonzero(profile.batches.any(axis=1)).tolist():
         by_place[printable(_place(profile.sites[site]))].append(profile.batches[site])
     for place, found in by_place.items():
         total, most = np.sum(found, 0), np.max(found, 0)[BatchRow.MOST_ROWS]

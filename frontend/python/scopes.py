@@ -84,8 +84,9 @@ class Scope:
 class Reading:
     """One round over a program. `site` tells this place from all others, and is the same in every round."""
 
-    def __init__(self, program: Program, span: Span) -> None:
-        self.program, self.span, self.scope = program, span, Scope()
+    def __init__(self, program: Program, span: Any) -> None:
+        self.program, self.scope = program, Scope()
+        self.span: Span = span
         self.site: Hashable = ()
         self.is_stale = False  # a fact has changed on which code of this round was built
         self.bindings = self.depth = 0
@@ -145,12 +146,12 @@ def bundled_type(types: Sequence[Type]) -> Type:
     return types[0] if len(types) == 1 else TupleType(tuple(types))
 
 
-def unbundled(whole: Var, count: int) -> list[Expr]:
+def unbundled(whole: Var, count: int) -> list[Any]:
     return [whole] if count == 1 else fields_of(whole)
 
 
-def fields_of(whole: Var) -> list[Expr]:
-    fields: list[Expr] = [emit(Projection, whole, at, type=type) for at, type in enumerate(whole.type.parts)]
+def fields_of(whole: Var) -> list[Any]:
+    fields = [emit(Projection, whole, at, type=type) for at, type in enumerate(whole.type.parts)]
     here().parts.update({field: (whole, at) for at, field in enumerate(fields)})
     return fields
 

@@ -115,7 +115,8 @@ class Scope(BlockBuilder):
     def _symbols_in(self, node: Any) -> frozenset[Symbol]:
         if node in self._block_symbols:
             return self._block_symbols[node]
-        found = frozenset().union(*[type.symbols for type in types_in(node)], *map(self._symbols_in, children(node)))
+        within = [self._symbols_in(child) for child in children(node)]
+        found = frozenset().union(*[type.symbols for type in types_in(node)], *within)
         return self._block_symbols.setdefault(node, found) if isinstance(node, Block) else found
 
 

@@ -15,7 +15,7 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, 
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, clamp, equal, maximum, minimum, not_equal, select
 from ..attributes import BoxedInt, Ints
-from ..derivatives import Added, Term, call, number, zeros
+from ..derivatives import Added, Term, added_to_slice, call, default_begin, number, zeros
 from ..indices import index_array, sole_number
 from ..literals import plain
 from ..registry import operator
@@ -79,18 +79,6 @@ def _bounds_in(x: Operand, begin: Operand, end: Operand, strides: Operand) -> li
     bounds = list(zip_longest(*vectors))
     require(len(bounds) <= x.rank, "a slice of {} axes does not fit rank {}", len(bounds), x.rank)
     return bounds
-
-
-def added_to_slice(gradient: Term, axes: Sequence[int], begin: Sequence[Any], strides: Sequence[Any]) -> Added:
-    """The gradient of what is sliced. A begin of None is the default, and so is all that a short list lacks."""
-    steps = [*strides, *[1] * len(axes)][: len(axes)]
-    starts = [_default_begin(step) if at is None else at for at, step in zip_longest(begin[: len(axes)], steps)]
-    bounds = [list(map(number, each)) for each in (starts, steps)]
-    return Added(lambda total: call("add_to_slice", total, gradient, *bounds, axes=list(axes)))
-
-
-def _default_begin(stride: Any) -> Term:
-    return -(number(stride) < 0).cast(INDEX)
 
 
 class Slicing(Operator):
@@ -401,7 +389,7 @@ class AddToSlice(Operator):
     def pullback(self, gradient: Term, result: Term, x: Term, values: Term, *bounds: Any) -> tuple[Term, Term]:
         part = gradient
         for axis, start, stride in zip(axes_of(self.axes, x.rank), *bounds, strict=True):
-            size, low = x.sizes[axis], _default_begin(stride)
+            size, low = x.sizes[axis], default_begin(stride)
             first = call("minimum", call("maximum", start + size.only_if(start < 0), low), size + low)
             part = call("py.slice", part, first, values.sizes[axis], stride, axis=axis)
         return gradient, part

@@ -65,7 +65,7 @@ class Strips:
 
 
 class Arithmetic:
-    """How a line of strips meets the left operand. Strips may be narrower than that, and are widened as they are read."""
+    """How a line of strips meets the left operand. Narrower strips are widened as they are read."""
 
     depth = 1  # elements of a row that one line meets
     parts = 1  # of a line, which are multiplied in turn

@@ -12,8 +12,8 @@ from ...ir.limits import MAX_ELEMENTS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, seen_as, start_with
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, any_of, cast, equal, maximum, minimum, select
-from ..derivatives import Added, Term, call, number
-from ..indexing.slicing import Range, Slicing, add_to, added_to_slice, by_unit_stride
+from ..derivatives import Added, Term, added_to_slice, call, number
+from ..indexing.slicing import Range, Slicing, add_to, by_unit_stride
 from ..indices import unflattened
 from ..registry import operator
 from ..rules import Array, axis_of, common_dtype, replaced, require_rank

@@ -10,8 +10,7 @@ from ...ir.dtypes import FLOATS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, cast, choose, equal, not_equal, primitive, select
-from ..derivatives import Added, Term, call
-from ..indexing.slicing import added_to_slice
+from ..derivatives import Added, Term, added_to_slice, call
 from ..indices import size_in
 from ..registry import operator
 from ..rules import Array, axis_of, replaced, require_dtype

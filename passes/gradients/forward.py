@@ -8,11 +8,11 @@ from typing import Any
 
 from pyrsistent import pvector
 
-from ...base.errors import CompileError
+from ...base.errors import CompileError, known_as
 from ...ir import expr
 from ...ir.expr import Binding, Block, Expr, Function, Global, Var, constant
 from ...ir.traversal import map_children
-from ...ir.types import TupleType
+from ...ir.types import RefType, TupleType
 from ...ops.derivatives import call, is_flat
 from ..machinery.flows import Flows, Leaf
 from .code import Code, term, type_of
@@ -192,7 +192,7 @@ class _Copier:
         self._end_run()
         if isinstance(value, expr.If):
             return expr.If(subject, self._block(value.then), self._block(value.otherwise), span=value.span)
-        return replace(value, value=subject, clauses=pvector(map(self._clause, value.clauses)))
+        return replace(value, value=subject, clauses=pvector([self._clause(each) for each in value.clauses]))
 
     def _clause(self, clause: expr.Clause) -> expr.Clause:
         bound: list[tuple[Var, Var]] = []
@@ -241,7 +241,7 @@ class _Copier:
         return _Fields(result) if is_tuple else result
 
     def _reference(self, var: Var, value: Any) -> Any:
-        out, type = self._out, var.type if isinstance(value, expr.RefNew) else value.ref.type
+        out, type = self._out, known_as(RefType, var.type if isinstance(value, expr.RefNew) else value.ref.type)
         if not self._forward.types.has_floats(type):
             made = out.bind(map_children(value, self._whole), self._dual(var.type), var.name)
             return self._opened(var, made)

@@ -172,7 +172,11 @@ class _Step:
         with self._forward.writing():
             tests = [call("equal", *[self.saved_size(term(atom), axis) for atom, axis in pair]) for pair in pairs]
             fits = reduce(partial(call, "logical_and"), tests)
-        out.either(fits.atom, *[lambda out, fit=fit: _Backward(self, out, fit).write(part) for fit in (True, False)])
+        out.either(
+            fits.atom,
+            lambda out: _Backward(self, out, presumes_fit=True).write(part),
+            lambda out: _Backward(self, out, presumes_fit=False).write(part),
+        )
 
 
 class _Meetings:
@@ -287,7 +291,8 @@ class _Backward:
             for some in [terms[at : at + _MOST_TOGETHER] for at in range(0, len(terms) - 1, _MOST_TOGETHER)]:
                 stored = dict(zip([term.atom for term in some], call("vm.together", some), strict=True))
                 for tensor in filter(self._gradients.__contains__, tensors):
-                    self._gradients[tensor] = [stored.get(getattr(x, "atom", None), x) for x in self._gradients[tensor]]
+                    parts = self._gradients[tensor]
+                    self._gradients[tensor] = [stored.get(x.atom, x) if isinstance(x, Term) else x for x in parts]
         self._unstored.clear()
 
     def sums_for(self, part: Sequence[_Application], target: Tracked, wanted: Sequence[Tracked]) -> dict[Tracked, Term]:

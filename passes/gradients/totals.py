@@ -51,7 +51,7 @@ class Additions:
 
         return self.once((name, *fields), make)
 
-    def helper(self, out: Code, key: Hashable, args: Sequence[Expr], result: Type, write: Callable[..., Any]) -> Var:
+    def helper(self, out: Code, key: Any, args: Sequence[Expr], result: Type, write: Callable[..., Any]) -> Var:
         """Call a function that `write` makes when it is first needed. The key starts with its name."""
         types = tuple(map(type_of, args))
         is_new = (key := (key, types)) not in self._made
@@ -223,8 +223,8 @@ class Totals:
         def multiply(out: Code, left: Var, right: Var, rest: Var) -> None:
             def stacked(out: Code, *_: Var) -> Var:
                 count = term(self._count_rows(out, rows, number(0).atom))
-                stacks = [zeros([count, term(size)], type.dtype).atom for size in sizes]
-                return self._stack_rows(out, rows, *stacks, count.atom)
+                lefts, rights = [zeros([count, term(size)], type.dtype).atom for size in sizes]
+                return self._stack_rows(out, rows, lefts, rights, count.atom)
 
             pair = out.match(
                 rest, [(more, stacked), (end, lambda out: out.tuple([left, right]))], TupleType((type, type))

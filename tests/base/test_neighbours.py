@@ -72,16 +72,19 @@ def test_deep_input_for_a_parser_in_c_is_refused(text):
     assert len(str(refusal(text))) < 500
 
 
-def compile_near_the_limit_on_a_small_stack():
+def compile_near_the_limit_on_a_small_stack(with_reference):
+    text = NESTED.replace("{ if", "{ let %r = ref(%x); if", 1).replace("(%x)" + " } else", "(ref_read(%r)) } else", 1)
+
     def descend():
-        return descend() if room() > 60 else function(NESTED)(7)
+        return descend() if room() > 60 else function(text if with_reference else NESTED)(7)
 
     threading.stack_size(4 << 20 if sys.version_info[:2] == (3, 13) else 128 << 10)  # 3.13 frees values recursively
     assert on_another_thread(descend) == 7
 
 
-def test_a_deep_caller_with_a_small_stack_compiles_a_deep_program():
-    in_new_process(compile_near_the_limit_on_a_small_stack)
+@pytest.mark.parametrize("with_reference", [False, True])
+def test_a_deep_caller_with_a_small_stack_compiles_a_deep_program(with_reference):
+    in_new_process(compile_near_the_limit_on_a_small_stack, with_reference)
 
 
 def states_during(work):

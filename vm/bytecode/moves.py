@@ -23,7 +23,7 @@ def with_early_moves(routine: Routine, layouts: Layouts, empties_references: boo
         done: list[Instruction] = []
         for at, instruction in enumerate(code):
             if branches := instruction.operands(Role.BRANCHES):
-                done.append(instruction.with_branches(map(rewritten, branches)))
+                done.append(instruction.with_branches([rewritten(branch) for branch in branches]))
             else:
                 done += groups.get(instruction, [instruction])
             is_read = empties_references and isinstance(instruction, op.ReadRef)

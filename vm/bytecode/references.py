@@ -65,7 +65,8 @@ class _Rewriter:
         """`change` also gets what follows, to one past the last use. It gives the instructions for all of those."""
 
         def rewritten(code: Code) -> Code:
-            done, at = [each.with_branches(map(rewritten, each.operands(Role.BRANCHES))) for each in code], 0
+            done = [each.with_branches([rewritten(arm) for arm in each.operands(Role.BRANCHES)]) for each in code]
+            at = 0
             while at < len(done):
                 if isinstance(read := done[at], op.ReadRef) and (end := self._last_use(read, done, at)):
                     done[at : end + 2] = change(read, done[at + 1 : end + 2])

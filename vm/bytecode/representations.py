@@ -109,7 +109,7 @@ def _for_batch(recipe: Recipe, number_of: Callable[[Recipe], int]) -> Waiting:
     (step,), others, dtype = recipe.steps, list(recipe.inputs), recipe.results[0].dtype
     rows, by_columns, units = step.operator.batching(*[len(type.shape) for type in others])  # type: ignore[misc]
     del others[rows]
-    weight, *bias = [type if units else type.with_sizes([None] * len(type.shape)) for type in others]
+    weight, *bias = [type if units else TensorType((None,) * len(type.shape), type.dtype) for type in others]
     strips = weight if units else TensorType((None,) * 3, dtype)
     inputs = TensorType((None,), dtype), TensorType((None, 2), INDEX), weight, strips, *bias
     product = Step(RELAY_OPERATORS["vm.batch_product"](by_columns=by_columns, units=units), tuple(range(len(inputs))))

@@ -15,6 +15,7 @@ from string import Template
 from typing import Any, TypeVar
 
 from ...base.forks import new_lock
+from ...ir.limits import deep_recursion
 from ...kernels import jit
 from ...kernels.abi import TensorWord
 from ...kernels.cache import cached, folder
@@ -63,7 +64,8 @@ class Library:
         written = "".join(map(template, self._files))
         declared = self._base.declarations if self._base else ""
         modules = [importlib.import_module(name, __package__) for name in self._modules]
-        written += library_text(modules, declared + written + template("fast_paths.ll"))
+        with deep_recursion():  # the first caller may have little room left
+            written += library_text(modules, declared + written + template("fast_paths.ll"))
         public = {name: signature for signature, name in _PUBLIC.findall(written)}
         unit = Unit(declared + written + template("fast_paths.ll"), self._is_optimised)
         return [json.dumps(public).encode(), jit.object_code(unit)]

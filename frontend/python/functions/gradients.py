@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pyrsistent import pvector
 
-from ....base.errors import CompileError, Span, counted
+from ....base.errors import CompileError, Span, counted, known_as
 from ....base.ordering import dependencies_first
 from ....ir import expr
 from ....ir.dtypes import FLOATS
@@ -77,7 +77,7 @@ def _as_variable(arg: Any, position: int) -> Any:
     return value_in(kind, iter(atoms_of(arg, kind)))
 
 
-def _called(instance: Instance, atoms: Sequence[expr.Expr], positions: Sequence[int]) -> tuple[Any, dict[int, Any]]:
+def _called(instance: Instance, atoms: Sequence[Any], positions: Sequence[int]) -> tuple[Any, dict[int, Any]]:
     """Its result, and the gradients by the positions of the arguments."""
     *others, kinds = [slot.kind for slot in instance.params.values()]
     starts = list(accumulate([len(each.types()) for each in kinds.items], initial=sum(len(x.types()) for x in others)))
@@ -93,7 +93,8 @@ def _called(instance: Instance, atoms: Sequence[expr.Expr], positions: Sequence[
 
     whole = TupleType((bundled_type(result.types()), TupleType(tuple([types[at] for at in params]))))
     made = here().program.helper(wanted[:3], "gradient", types, whole, write_stand_in)(*atoms)
-    here().made.setdefault(_Wanted, {})[here().scope.bindings[-1].value.callee.name] = wanted
+    stand_in = known_as(Global, known_as(expr.Call, here().scope.bindings[-1].value).callee)
+    here().made.setdefault(_Wanted, {})[stand_in.name] = wanted
     value, gradients = fields_of(made)
     found = iter(fields_of(gradients))
     return value_in(result, iter(unbundled(value, count))), {at: value_in(kinds.items[at], found) for at in positions}
