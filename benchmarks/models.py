@@ -32,11 +32,6 @@ def normal(*shape):
     return np.random.RandomState(0).standard_normal(shape).astype("float32")
 
 
-def minilm(tokens=128):
-    ids = np.random.RandomState(0).randint(1000, 30000, (1, tokens)).astype("int64")
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), [ids, ids * 0 + 1, ids * 0]
-
-
 class Residual(nn.Module):
     def __init__(self, wide_in, wide):
         super().__init__()

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
-LEFT, ROW, PER_DECADE, LEAST = 170, 24, 150, 0.1
+LEFT, ROW, PER_DECADE, LEAST = 170, 24, 120, 0.1
 
 
 def x_of(ratio):
@@ -14,7 +14,7 @@ def x_of(ratio):
 
 def picture(rows):
     height, parts = ROW * len(rows), []
-    for tick in (0.1, 1, 10, 100):
+    for tick in (0.1, 1, 10, 100, 1000):
         parts.append(f'<path d="M{x_of(tick)} 0V{height}" stroke="#bbb"/>')
         parts.append(f'<text x="{x_of(tick)}" y="{height + 15}" text-anchor="middle">{tick}</text>')
     for number, (name, ratio, target) in enumerate(rows):

@@ -6,6 +6,7 @@ A decoder's logits are the usual case, of which only the last position's choose 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -43,12 +44,18 @@ def _keeps_rows(apply: Apply, module: Module) -> bool:
     return apply.operator.is_elementwise and has_small_operands and not can_fail(apply, module)
 
 
+def _axes_of(selection: Any) -> Any:
+    if not hasattr(selection, "begin"):
+        return selection.axis if hasattr(selection, "axis") else selection.axes
+    return selection.axes or range(max(len(selection.begin), len(selection.end), len(selection.strides or ())))
+
+
 def _selects_rows(apply: Apply, module: Module) -> bool:
     """The message of a fault would show the other shape. Python's indices have been checked by then."""
     name = apply.operator.name.removeprefix("relax.")
     if name not in ("py.slice", "squeeze", "take", "strided_slice") or getattr(apply.operator, "mode", "") == "nan":
         return False
-    axes = getattr(apply.operator, "axes" if name == "strided_slice" else "axis")
+    axes = _axes_of(apply.operator)
     if axes is None or (rank := _rank(apply.args[0], module)) < 2 or rank - 1 in np.ravel(axes) % rank:
         return False
     return name in ("py.slice", "squeeze") or not can_fail(apply, module)

@@ -111,3 +111,9 @@ def test_an_onnx_model_decodes(tmp_path):
         return tokens, model([[1, 2]])
 
     agrees(generate, ([3], 6))
+
+
+def test_a_long_tuple_of_arrays_keeps_its_length():
+    params = ", ".join(f"%x{at}: Tensor[(?), float32]" for at in range(40))
+    ends = batonvm.compile(batonvm.parse(f"def @main({params}) {{ %x0 + %x39 }}"))["main"]
+    agrees(lambda state: ends(*state), (tuple(np.full(2, at, "float32") for at in range(40)),))

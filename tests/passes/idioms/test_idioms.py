@@ -201,3 +201,26 @@ def test_a_check_does_not_move_past_the_call_of_a_closure():
     args = "no function", *[normal(1, 5, 2, 32)] * 3
     lines = [failure(function(text), *args, normal(1, 1, 1, length)).line for length in (4, 5)]
     assert lines == [line_of(text, "products + mask"), line_of(text, "invoke_pure_closure")]
+
+
+@pytest.mark.parametrize(
+    ("repeated", "is_absorbed"),
+    [
+        ("R.repeat({}, 3, axis=1)", True),
+        ("R.reshape(R.broadcast_to(R.expand_dims({}, 2), (1, 2, 3, n, 16)), (1, 6, n, 16))", True),
+        ("R.reshape(R.broadcast_to(R.expand_dims({}, 1), (1, 3, 2, n, 16)), (1, 6, n, 16))", False),
+    ],
+    ids=["repeat", "broadcast", "in another order"],
+)
+def test_heads_that_queries_share_are_not_copied(repeated, is_absorbed):
+    few = 'R.Tensor((1, 2, "n", 16), "float32")'
+    text = script(f"""
+        def main(q: R.Tensor((1, 6, "m", 16), "float32"), k: {few}, v: {few}):
+            n = T.int64()
+            scores = R.matmul(q, R.permute_dims({repeated.format("k")}, [0, 1, 3, 2]))
+            return R.matmul(R.nn.softmax(scores, axis=-1), {repeated.format("v")})""")
+    found = operators(text)
+    assert "vm.attention" in found and {"repeat", "broadcast_to"}.isdisjoint(found) == is_absorbed
+    assert_agree(
+        text, *[[normal(1, 6, m, 16), normal(1, 2, 9, 16, seed=1), normal(1, 2, 9, 16, seed=2)] for m in (1, 7)]
+    )

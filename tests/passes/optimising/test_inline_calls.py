@@ -84,3 +84,11 @@ def test_a_cell_is_reused_only_if_nothing_else_holds_it(executor):
     assert (
         run(REUSING, [1, 2], executor=executor) == "(Cons(3, Nil), Cons(3, Nil), Cons(2, Cons(1, Nil)), Cons(3, Nil))"
     )
+
+
+@pytest.mark.parametrize(("attribute", "calls"), [("", 2), (", Inline=1", 0)])
+def test_a_large_function_is_inlined_if_it_asks(attribute, calls):
+    steps = "".join(f"let %x = %x * 3 + {n}; " for n in range(200))
+    text = f"def @long(%x: int32{attribute}) {{ {steps} %x }} def @main(%x: int32) {{ @long(@long(%x)) + 1 }}"
+    assert len(instructions(text, op.Call)) == calls
+    assert run(text, 5) == run(text, 5, executor="debug")
