@@ -42,6 +42,7 @@ _DIVISIONS = ("div", "rem", "floordiv", "floormod")
 _COMPARISONS = ("lt", "le", "eq", "ne")
 _FOLDED = (*_RING, *_COMPARISONS, "cast", "neg", "min", "max")
 _MAX_CHAINED_CHOICES = 2  # TVM's analysis takes exponential time over a chain of them
+_MAX_SUBSTITUTED = 300  # nodes of a value with the `let`s that it reads written out, as TVM does
 _LARGE_FACTOR = 1 << 16  # which may take even a loop's counter past 32 bits
 
 
@@ -65,6 +66,7 @@ class _Guarding:
         self._data: set[Scalar] = {param for param in params if isinstance(param, Local)}  # or else sizes and indices
         self._counting: set[Scalar] = set()  # the counters of loops, and what comes of them
         self._choices: dict[Scalar, int] = {}  # how many a variable's value has come through
+        self._written_out: dict[Scalar, int] = {}  # the nodes of a variable's value then
         self._scratch: set[Buffer] = set()
         self._held_as_bits: dict[Buffer, Buffer] = {}  # scratch of emulated floats
         self._nonzero: set[Scalar] = set()
@@ -137,11 +139,17 @@ class _Guarding:
         choices = max(self._choices.get(node, 0) for node in nodes) + any(
             getattr(n, "name", "") == "select" for n in nodes
         )
-        if self._scales_a_counter(value) or (local in self._counting and choices > _MAX_CHAINED_CHOICES):
-            value, choices = self._stored(value, "held"), 0
-        self._choices[local] = choices
+        size = self._size(value)
+        is_chained = local in self._counting and choices > _MAX_CHAINED_CHOICES
+        is_large = size > _MAX_SUBSTITUTED and (local in self._counting or local in self._data)
+        if self._scales_a_counter(value) or is_chained or is_large:
+            value, choices, size = self._stored(value, "held"), 0, 1
+        self._choices[local], self._written_out[local] = choices, size
         self._out.append(loops.Let(local, value))
         return local
+
+    def _size(self, value: Scalar) -> int:
+        return self._written_out.get(value) or 1 + sum([self._size(part) for part in loops.parts(value)])
 
     def _named(self, value: Scalar) -> Scalar:
         """For a value that a guard uses twice."""

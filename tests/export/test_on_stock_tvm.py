@@ -17,6 +17,7 @@ tvm = pytest.importorskip("tvm")
 pytestmark = pytest.mark.filterwarnings("ignore")
 STEP = 1 if os.environ.get("BATONVM_ALL_ROWS") else 23
 ONNX_MODELS = {
+    "seeded": ("y = RandomUniformLike <seed = 3.0> (x)", {"x": normal(9)}, {}),
     "lstm": (
         'y, h = LSTM <hidden_size = 3, direction = "bidirectional"> (x, w, r)',
         {"x": normal(5, 1, 2)},
@@ -50,7 +51,7 @@ def test_an_operator_means_the_same_in_tvm(row):
 
 
 @pytest.mark.parametrize("name", ONNX_MODELS)
-def test_tvm_runs_an_onnx_model_with_loops(name):
+def test_tvm_runs_an_onnx_model(name):
     nodes, inputs, constants = ONNX_MODELS[name]
     module = load(model_of(nodes, inputs, constants))
     report = verify_export(unwrap(module), batonvm.to_relax(module), "main", list(inputs.values()))
