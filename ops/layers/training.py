@@ -13,7 +13,7 @@ from ...ir.scalar import as_dim, cast, not_equal
 from ..backward import Backward, clear
 from ..derivatives import Refused, Term, is_flat
 from ..indexing.gathering import TakeOrFill
-from ..indices import as_index, unflattened
+from ..indices import as_index, require_indices, unflattened
 from ..registry import operator
 from ..rules import Array, require_dtype
 from .losses import NO_SUCH_CLASS, NllLossOfAnyWeights
@@ -82,6 +82,7 @@ class _TakeGradient(Backward):
 
     def infer(self, gradient: Operand, *operands: Operand) -> TensorSpec:
         require_dtype(gradient, FLOATS)
+        require_indices(operands[1])
         require(self.forward.mode == "fast" and not self.forward.batch_dims, "it has no attribute but `axis`")
         return super().infer(gradient, *operands)
 

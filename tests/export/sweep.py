@@ -17,7 +17,7 @@ from stock_tvm import built_by_tvm
 from table import TOLERANCES
 
 _LONG = 300_000
-_IN_PYTHON = "python_texts"  # these operators have no kernels
+_NEVER_EXPORTED = "python_texts", "batches"  # these run in Python, or arise only in the compiler's last passes
 
 
 class Row(NamedTuple):
@@ -60,7 +60,7 @@ def extremes(dtype):
 
 
 def table_rows():
-    for case in (case for name, cases in test_operators.TABLE.items() if name != _IN_PYTHON for case in cases):
+    for case in (case for name, cases in test_operators.TABLE.items() if name not in _NEVER_EXPORTED for case in cases):
         for text, args in test_operators.variants(case):
             yield Row(f"def @main{text}", [args, *_spoilt_calls(case, args), *_resized_calls(case, text, args)])
     for case in test_relax_operators.CASES:

@@ -22,7 +22,7 @@ class Module:
 
     @R.function
     def other(x: R.Tensor((4,), "float32")):
-        return R.grad.no_grad(x)
+        return R.ccl.allreduce(x)
 """
 
 
@@ -47,7 +47,11 @@ def test_all_that_a_relay_program_lacks_are_listed():
 
 def test_all_that_a_relax_module_lacks_are_listed():
     assert (error := refusal(RELAX)).line == 6
-    assert listed(error) == ["`R.vision.roi_pool`: line 6", "`R.layout_transform`: line 7", "`R.grad.no_grad`: line 13"]
+    assert listed(error) == [
+        "`R.vision.roi_pool`: line 6",
+        "`R.layout_transform`: line 7",
+        "`R.ccl.allreduce`: line 13",
+    ]
 
 
 def test_all_that_a_saved_module_lacks_are_listed():

@@ -84,7 +84,8 @@ class Compiled:
                 words += arg.shape
                 outputs.append(arg)
             elif arg.ndim:
-                headers.append(np.array([0, 0, arg.ctypes.data, 0, 0, 0, 0, arg.ndim, *arg.shape], "uint64"))
+                headers.append(header := np.array([0] * TensorWord.DIMS + [*arg.shape], "uint64"))
+                header[[TensorWord.DATA, TensorWord.RANK]] = arg.ctypes.data, arg.ndim
                 words.append(headers[-1].ctypes.data)
             else:
                 words.append(int.from_bytes(arg.tobytes(), "little"))

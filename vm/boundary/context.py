@@ -22,7 +22,7 @@ from .bridge import bridge
 _STACK_BYTES = 1 << 30
 # What an idle context keeps of its stack, and of its heap. One may keep a lot, and the others a little.
 _LARGE_RESERVE_BYTES, _SMALL_RESERVE_BYTES = 20 << 20, 1 << 20
-_HEAP_RESERVES = {_LARGE_RESERVE_BYTES: min(64 << 20, memory.STEP), _SMALL_RESERVE_BYTES: _SMALL_RESERVE_BYTES}
+_LARGE_HEAP_BYTES = 64 << 20
 _OWN_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
 _STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and signal handlers
 
@@ -122,7 +122,8 @@ class Context:
         return self.runtime.bytes_in_use(self.address) != 0
 
     def clear(self, reserve: int = _LARGE_RESERVE_BYTES) -> None:
-        self.bridge.clear(self.address, _HEAP_RESERVES[reserve] // CHUNK_BYTES)
+        heap = min(_LARGE_HEAP_BYTES, memory.STEP) if reserve == _LARGE_RESERVE_BYTES else reserve
+        self.bridge.clear(self.address, heap // CHUNK_BYTES)
         if self._has_grown or reserve != _LARGE_RESERVE_BYTES:
             self._shrink(reserve)
 

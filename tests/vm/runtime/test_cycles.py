@@ -53,9 +53,12 @@ def test_the_heap_stays_small_and_what_is_held_stays_whole(text, args, expected)
         ("ref(int32)", False),
         ("Ring", True),
         ("Option[fn() -> int32]", True),
+        ("Option[fn(int32) -> int32]", False),
     ],
 )
 def test_only_a_type_that_can_form_a_cycle_pays(type, may_cycle):
-    text = f"type Ring {{ Link(ref(Ring)), End }} def @main(%r: ref({type}), %x: {type}) {{ ref_write(%r, %x) }}"
+    """The only closure takes no argument, and holds the reference."""
+    body = "let %_ = ref_write(%r, %x); fn () { let %_ = ref_write(%r, %x); 1 }"
+    text = f"type Ring {{ Link(ref(Ring)), End }} def @main(%r: ref({type}), %x: {type}) {{ {body} }}"
     program = compile_program(unwrap(batonvm.parse(text)), ["main"])
-    assert [each.may_cycle for each in program.instructions() if isinstance(each, WriteRef)] == [may_cycle]
+    assert {each.may_cycle for each in program.instructions() if isinstance(each, WriteRef)} == {may_cycle}

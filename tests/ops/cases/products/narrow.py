@@ -27,7 +27,11 @@ CASES = [
         *operands(np.int8([8, 7, 7, -3]), ONE_TO_FOUR, 1),
         expect=np.int32([-39]),
     ),
-    case("vm.byte_dense(%a, %b, %c, %d, units=1)", *operands(levels("int8", 9), ONE_TO_FOUR, 1), fails="does not fit"),
+    case(
+        'vm.byte_dense(cast(%a, dtype="int8"), %b, %c, %d, units=1)',
+        *((9,), *operands(None, ONE_TO_FOUR, 1)[1:]),
+        fails="does not fit",
+    ),
     case(f"vm.byte_conv(%a, %b, %c, %d, {CONVOLUTION})", *operands(levels("int8", 1, 9, 10), FIVE_CHANNELS, 3)),
     case("vm.block_dense(%a, %b, %c, units=19, bits=4, block=16)", FLOATS, levels("int32", 2, 4, 16), SCALES),
     case(
