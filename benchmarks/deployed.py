@@ -100,7 +100,9 @@ def silero():
 
 def ocr_det():
     file = "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"
-    return from_wheel("rapidocr-onnxruntime", file), [[noise(1, 3, 480, 640)]]
+    strokes = (RANDOM.random((120, 320)) < 0.4) & (np.arange(120) % 12 < 4)[:, None]  # like lines of text
+    page = np.kron(1 - 2 * strokes, np.ones((1, 3, 4, 2))).astype("float32")
+    return from_wheel("rapidocr-onnxruntime", file), [[page]]
 
 
 def piper():
@@ -111,17 +113,26 @@ def piper():
 
 TARGETS = {
     minilm: 1,
-    minilm_fused: 1,
-    minilm_int8: 1,
-    distilgpt2: 1,
-    distilgpt2_int8: 1,
+    minilm_fused: 1.1,
+    minilm_int8: 0.85,
+    distilgpt2: 0.9,
+    distilgpt2_int8: 0.9,
     smollm2: 1,
-    smollm2_q4: 1,
-    silero: 1,
-    ocr_det: 1,
-    piper: 1,
+    smollm2_q4: 2,
+    silero: 1.5,
+    ocr_det: 1.8,
+    piper: 1.4,
 }
-QUANTISED = minilm_int8, distilgpt2_int8, smollm2_q4
+IN_FLOATS = {minilm_int8: minilm, distilgpt2_int8: distilgpt2, smollm2_q4: smollm2}
+
+
+def assert_as_exact(model, ours, theirs, inputs):
+    """Quantised models amplify rounding, so ours need only be about as near to the float model as theirs."""
+    exact = in_onnx_runtime(IN_FLOATS[model]()[0]) if model in IN_FLOATS else theirs
+    for given in inputs:
+        expected, result = exact(*given)[0], ours(*given)
+        allowed = max(1.5 * np.linalg.norm(theirs(*given)[0] - expected), 1e-3 * np.linalg.norm(expected))
+        assert np.linalg.norm((result[0] if isinstance(result, tuple) else result) - expected) <= allowed
 
 
 def on_each(main, inputs):

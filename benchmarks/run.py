@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [NAME ...]
 
-Exits with 1 if a ratio misses its target.
+Exits with 1 if a ratio misses its target, which lies about a fifth under its usual value.
 """
 
 import gc
@@ -15,6 +15,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -82,7 +83,7 @@ def treelstm():
     main = compiled("treelstm", params)
     phrases = [baselines.fold(tree, lambda x: ADT("Word", (x,)), lambda *pair: ADT("Pair", pair)) for tree in trees]
     baseline = baselines.treelstm_torch(params, trees)
-    return Contest("PyTorch eager", 8, baseline, lambda: [main(p) for p in phrases], has_threads=True)
+    return Contest("PyTorch eager", 7.5, baseline, lambda: [main(p) for p in phrases], has_threads=True)
 
 
 def lstm():
@@ -90,24 +91,26 @@ def lstm():
     main, sentence = compiled("lstm", params), ADT("Stop")
     for token in tokens[::-1]:
         sentence = ADT("Token", (token, sentence))
-    return Contest("torch.nn.LSTM", 0.7, baselines.lstm_torch(params, tokens), lambda: main(sentence), has_threads=True)
+    return Contest(
+        "torch.nn.LSTM", 0.85, baselines.lstm_torch(params, tokens), lambda: main(sentence), has_threads=True
+    )
 
 
-def dense(rows, depth, units):
+def dense(rows, depth, units, target):
     random = np.random.RandomState(0)
     x, weight = baselines.uniform(random, rows, depth), baselines.uniform(random, units, depth)
     params = f"%x: Tensor[{x.shape}, float32], %weight: Tensor[{weight.shape}, float32]"
     main = batonvm.compile(batonvm.parse(f"def @main({params}) {{ nn.dense(%x, %weight) }}"))["main"]
-    return Contest("NumPy's BLAS", 0.9, lambda: x @ weight.T, lambda: main(x, weight), has_threads=True)
+    return Contest("NumPy's BLAS", target, lambda: x @ weight.T, lambda: main(x, weight), has_threads=True)
 
 
-def image_network(network):
+def image_network(network, target):
     layers, image = networks.RelayLayers(network), np.random.default_rng(0).random(networks.IMAGE, "float32")
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "network.rly").write_text(layers.text)
         main = batonvm.compile(batonvm.load(path, params=layers.params))["main"]
     baseline = networks.in_torch(network, layers.params, image)
-    return Contest("PyTorch eager", 1.2, baseline, lambda: main(image), has_threads=True)
+    return Contest("PyTorch eager", target, baseline, lambda: main(image), has_threads=True)
 
 
 def onnx_model(name, target, other_inputs=lambda *inputs: []):
@@ -129,13 +132,10 @@ def onnx_model(name, target, other_inputs=lambda *inputs: []):
 
 
 def deployed_model(model, target):
-    """A turn takes all its inputs. Quantised sums round otherwise, so those results need only point the same way."""
+    """A turn takes all its inputs."""
     path, inputs = model()
     theirs, ours = deployed.in_onnx_runtime(path), deployed.in_batonvm(path)
-    for given in inputs:
-        expected, result = theirs(*given)[0], ours(*given)
-        error = np.linalg.norm((result[0] if isinstance(result, tuple) else result) - expected)
-        assert error <= np.linalg.norm(expected) * (0.25 if model in deployed.QUANTISED else 1e-3)
+    deployed.assert_as_exact(model, ours, theirs, inputs)
     sides = [partial(deployed.on_each, side, inputs) for side in (theirs, ours)]
     return Contest("ONNX Runtime", target, *sides, has_threads=True, tolerance=None)
 
@@ -156,12 +156,12 @@ def relax_program(name):
 
 def relax_fib():
     relay, relax = compiled("fib"), relax_program("fib")
-    return Contest("Relay fib", 0.5, lambda: relay(29), lambda: relax(29))
+    return Contest("Relay fib", 0.75, lambda: relay(29), lambda: relax(29))
 
 
 def prim_func():
     main, (x, y) = relax_program("elementwise"), np.random.default_rng(0).random((2, 10**6), "float32")
-    return Contest("NumPy", 1, lambda: x * np.float32(2) + y, lambda: main(x, y))
+    return Contest("NumPy", 1.3, lambda: x * np.float32(2) + y, lambda: main(x, y))
 
 
 def on_logits(body, baseline, target):
@@ -186,11 +186,12 @@ def numbers_in(result):
     return [result if np.isscalar(result) else hash(result)]
 
 
-def against_numba(function):
+def against_numba(name, target):
     import numba
 
+    function = getattr(loops, name)
     sides = numba.njit(boundscheck=True)(function), batonvm.jit(function)
-    return Contest("Numba", 1, *[partial(side, *loops.CASES[function]) for side in sides])
+    return Contest("Numba", target, *[partial(side, *deepcopy(loops.CASES[function])) for side in sides])
 
 
 def start_up():
@@ -201,52 +202,54 @@ def start_up():
 
     settings = os.environ | {"BATONVM_CACHE": "off"}
     ours = python("-m", "batonvm", "run", Path(__file__).parent / "workloads/fib.rly", "20")
-    return Contest("three imports", 0.25, python("-c", "import numpy, llvmlite.binding, typer"), ours)
+    return Contest("three imports", 0.15, python("-c", "import numpy, llvmlite.binding, typer"), ours)
 
 
+LOOP_TARGETS = {"edit_distance": 0.7, "sieve": 0.55, "stencil": 0.5, "insertion_sort": 0.4, "histogram": 0.5}
+LOOP_TARGETS |= {"matrix_product": 0.45, "nearest": 0.2, "collatz": 0.35}
 WORKLOADS = {
-    "fib": lambda: against_cpython("fib", 29, target=30),
-    "closures": lambda: against_cpython("closures", 200_000, target=25),
-    "rbtree": lambda: against_cpython("rbtree", 50_000, target=10),
-    "ocaml_fib": lambda: against_ocaml("fib", 32, 1.5),
-    "ocaml_closures": lambda: against_ocaml("closures", 200_000, 3),
+    "fib": lambda: against_cpython("fib", 29, target=40),
+    "closures": lambda: against_cpython("closures", 200_000, target=100),
+    "rbtree": lambda: against_cpython("rbtree", 50_000, target=14),
+    "ocaml_fib": lambda: against_ocaml("fib", 32, 1.3),
+    "ocaml_closures": lambda: against_ocaml("closures", 200_000, 6),
     "ocaml_rbtree": lambda: against_ocaml("rbtree", 50_000, 1.3),
-    "ocaml_bintrees": lambda: against_ocaml("bintrees", 2000, 1),
+    "ocaml_bintrees": lambda: against_ocaml("bintrees", 2000, 1.2),
     "ocaml_msort": lambda: against_ocaml("msort", 100_000, 1.5),
     "ocaml_interp": lambda: against_ocaml("interp", 27, 1),
-    "ocaml_cps": lambda: against_ocaml("continuations", 30, 0.9),
-    "ocaml_staged": lambda: against_ocaml("staged", 27, 0.9),
-    "one_array": lambda: cost_of(calls.sum_of(1), "ONNX Runtime", 3, 10_000),
-    "ten_arrays": lambda: cost_of(calls.sum_of(10), "ONNX Runtime", 3, 10_000),
+    "ocaml_cps": lambda: against_ocaml("continuations", 30, 0.85),
+    "ocaml_staged": lambda: against_ocaml("staged", 27, 0.5),
+    "one_array": lambda: cost_of(calls.sum_of(1), "ONNX Runtime", 2.4, 10_000),
+    "ten_arrays": lambda: cost_of(calls.sum_of(10), "ONNX Runtime", 5, 10_000),
     "tree_in": lambda: cost_of(calls.tree_in(), "CPython", 1, 10),
     "tree_out": lambda: cost_of(calls.tree_out(), "CPython", 1, 10),
     "kept_closure": lambda: cost_of(calls.kept_closure(), "a small one", 0.8, 1000),
     "row_updates": lambda: cost_of(calls.row_updates(), "a small table", 0.8, 10),
     "appended_rows": lambda: cost_of(calls.appended_rows(), "ten short runs", 0.7, 10),
-    "algebra": lambda: plain_python("algebra", 20),
-    "shortest_paths": lambda: plain_python("shortest_paths", 50),
-    "adaptive_solver": lambda: plain_python("adaptive_solver", 5),
-    "tree_lstm": lambda: plain_python("tree_lstm", 5),
-    "beam_search": lambda: plain_python("beam_search", 3),
-    **{function.__name__: partial(against_numba, function) for function in loops.CASES},
+    "algebra": lambda: plain_python("algebra", 80),
+    "shortest_paths": lambda: plain_python("shortest_paths", 110),
+    "adaptive_solver": lambda: plain_python("adaptive_solver", 4.5),
+    "tree_lstm": lambda: plain_python("tree_lstm", 12),
+    "beam_search": lambda: plain_python("beam_search", 2.6),
+    **{name: partial(against_numba, name, target) for name, target in LOOP_TARGETS.items()},
     "treelstm": treelstm,
-    "trees_64": lambda: tree_batches(64, False, 2),
-    "trees_256": lambda: tree_batches(256, False, 1.2),
-    "tree_grads_64": lambda: tree_batches(64, True, 2),
-    "tree_grads_256": lambda: tree_batches(256, True, 1.2),
+    "trees_64": lambda: tree_batches(64, False, 1.5),
+    "trees_256": lambda: tree_batches(256, False, 0.95),
+    "tree_grads_64": lambda: tree_batches(64, True, 1),
+    "tree_grads_256": lambda: tree_batches(256, True, 0.9),
     "lstm": lstm,
-    "dense": lambda: dense(1024, 1024, 1024),
-    "dense_odd": lambda: dense(131, 389, 1531),
-    "dense_row": lambda: dense(1, 2048, 2048),
+    "dense": lambda: dense(1024, 1024, 1024, 1),
+    "dense_odd": lambda: dense(131, 389, 1531, 1),
+    "dense_row": lambda: dense(1, 2048, 2048, 0.8),
     "argmax": lambda: on_logits("argmax(%x)", np.argmax, 0.6),
     "sort": lambda: on_logits("sort(%x)", np.sort, 0.7),
-    "topk": lambda: on_logits("topk(%x, k=50)", partial(baselines.topk, k=50), 2),
-    "resnet18": lambda: image_network(networks.resnet18),
-    "mobilenet": lambda: image_network(networks.mobilenet),
+    "topk": lambda: on_logits("topk(%x, k=50)", partial(baselines.topk, k=50), 3),
+    "resnet18": lambda: image_network(networks.resnet18, 2.5),
+    "mobilenet": lambda: image_network(networks.mobilenet, 1.7),
     **{model.__name__: partial(deployed_model, model, target) for model, target in deployed.TARGETS.items()},
-    "onnx_resnet18": lambda: onnx_model("resnet18", 0.8),
-    "onnx_decoder": lambda: onnx_model("decoder", 4, lambda h, _: [[h, np.array(most)] for most in (1, 7, 30)]),
-    "onnx_bilstm": lambda: onnx_model("bilstm", 0.7, resized((1, 1, 64), (7, 1, 64), (300, 1, 64))),
+    "onnx_resnet18": lambda: onnx_model("resnet18", 1.25),
+    "onnx_decoder": lambda: onnx_model("decoder", 20, lambda h, _: [[h, np.array(most)] for most in (1, 7, 30)]),
+    "onnx_bilstm": lambda: onnx_model("bilstm", 0.65, resized((1, 1, 64), (7, 1, 64), (300, 1, 64))),
     "relax_fib": relax_fib,
     "prim_func": prim_func,
     "start_up": start_up,

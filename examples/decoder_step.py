@@ -5,6 +5,8 @@
 The step takes new tokens, a mask, their positions and the cache, and gives logits and the longer cache.
 """
 
+import logging
+import sys
 import warnings
 from pathlib import Path
 
@@ -15,6 +17,8 @@ def made_once(name, write):
     """A file that is cut short never gets its name."""
     if not (path := FOLDER / f"{name}.onnx").exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
+        print(f"Making {path}, which is needed only once.", file=sys.stderr)
+        logging.disable(logging.WARNING)  # the tools report each node
         with warnings.catch_warnings(action="ignore"):
             write(draft := path.with_suffix(".draft.onnx"))
         draft.rename(path)
