@@ -75,6 +75,9 @@ def _require_kernels(module: Module) -> None:
         if apply.operator.runs_in_python:
             advice = apply.operator.export_advice
             raise CompileError(f"`{apply.operator.name}` runs in Python, so it cannot be exported", apply.span, advice)
+        if apply.operator.needs_vectors:
+            message = f"`{apply.operator.name}` runs only in batonvm's own machine code"
+            raise CompileError(message, apply.span, "export the module as it was before it was compiled")
 
 
 def export_script(module: Module, verify: bool = False, plain: bool = False) -> str:

@@ -332,6 +332,8 @@ class _Narrowing:
             raise CompileError(f"TVM cannot build {name} for an operand of unknown rank or dtype", self._span, advice)
         apply = replace(apply, args=pvector(map(_written_out, apply.args, types)))
         use = Use(apply, self._members.module)
+        if apply.operator.is_identity:
+            return apply.args[0]
         if runs_in_tvms_runtime(apply.operator):
             return apply
         if name == "vm.make_shape":

@@ -62,6 +62,7 @@ class Operator:
     starts_with_first: ClassVar[bool] = False
     has_weight: ClassVar[bool] = False  # multiplies by its second operand, which is best laid out for that
     is_identity: ClassVar[bool] = False  # the result is the first operand
+    needs_vectors: ClassVar[bool] = False  # it has no plain loops, so it cannot be exported
     runs_in_python: ClassVar[bool] = False  # it has only its reference, which may have effects
     export_advice: ClassVar[str] = (  # since one that runs in Python cannot be exported
         "take out what prints, or makes or converts a string at run time, as in an exception's message"

@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, ClassVar
 
+from ..ir.dtypes import FLOATS
 from ..ir.loop_builder import Operand, Stored, TensorSpec, grid
 from ..ir.operator import Operator
 from .attributes import annotations_of
 from .derivatives import Term, call
 from .registry import operator
-from .rules import common_dtype, common_shape
+from .rules import common_dtype, common_shape, require_dtype
 
 
 class Backward(Operator):
@@ -41,6 +42,7 @@ class Backward(Operator):
         return call(self.forward.relay_name, *operands, **self.attributes)
 
     def infer(self, gradient: Operand, *operands: Operand) -> TensorSpec:
+        require_dtype(gradient, FLOATS)
         result = self.forward.infer(*operands)
         common_dtype(gradient, result)
         common_shape(gradient.shape, result.shape)

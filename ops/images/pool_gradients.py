@@ -32,10 +32,6 @@ class _PoolGradient(Backward):
     def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
         return self.forward.restore_arguments(written)
 
-    def infer(self, gradient: Operand, *operands: Operand) -> TensorSpec:
-        require_dtype(gradient, FLOATS)
-        return super().infer(gradient, *operands)
-
     def reference(self, gradient: Array, x: Array) -> Array:
         pool = self.forward
         if not (x.size and gradient.size):

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import as_dim, cast, not_equal
@@ -15,7 +14,7 @@ from ..derivatives import Refused, Term, is_flat
 from ..indexing.gathering import TakeOrFill
 from ..indices import as_index, require_indices, unflattened
 from ..registry import operator
-from ..rules import Array, require_dtype
+from ..rules import Array
 from .losses import NO_SUCH_CLASS, NllLossOfAnyWeights
 
 
@@ -81,7 +80,6 @@ class _TakeGradient(Backward):
     """The gradient of the data of `take`, of which only the shape is used. An index out of bounds fails."""
 
     def infer(self, gradient: Operand, *operands: Operand) -> TensorSpec:
-        require_dtype(gradient, FLOATS)
         require_indices(operands[1])
         require(self.forward.mode == "fast" and not self.forward.batch_dims, "it has no attribute but `axis`")
         return super().infer(gradient, *operands)

@@ -10,7 +10,6 @@ from ...ir.dtypes import INDEX
 from ...ir.loop_builder import Operand, Stored, TensorSpec, let, loop, require, start_with, when
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, const, equal
-from ...ir.vectors import vector_unit
 from ..derivatives import is_flat
 from ..registry import operator
 from ..rules import Array, Shape, common_dtype, require_dtype, require_rank
@@ -19,10 +18,6 @@ from .product_loops import write_product, write_thin_product
 from .tiles import TILED_DTYPES, Lines, Product, Strips, divided_up, strip_width, write_strips
 
 _OUTSIDE = "a row lies outside the memory"
-
-
-def _require_vectors() -> None:
-    require(vector_unit() is not None, "only batonvm's own machine code can run it")
 
 
 @operator(relay="vm.may_wait")
@@ -44,6 +39,7 @@ class MayWait(Operator):
 
 class _OfWeight(Operator):
     by_columns: bool = False  # whether each row of the weight is a column of the product
+    needs_vectors = True
 
     def columns_and_depth(self, weight: Operand) -> Shape:
         require_dtype(weight, TILED_DTYPES)
@@ -66,7 +62,6 @@ class InStrips(_OfWeight):
         return filled.reshape(len(filled) // width, width, matrix.shape[1]).swapaxes(1, 2)
 
     def compute(self, out: Stored, weight: Stored) -> None:
-        _require_vectors()
         write_strips(out, lines_of(weight, runs_down=not self.by_columns), *self.columns_and_depth(weight))
 
 
@@ -111,7 +106,6 @@ class BatchProduct(_OfWeight):
     def compute(
         self, out: Stored, memory: Operand, places: Operand, weight: Stored, strips: Stored, bias: Operand | None = None
     ) -> None:
-        _require_vectors()
         start_with(out, memory)
         (columns, depth), rows = self.columns_and_depth(weight), places.shape[0]
         with loop(rows) as row:

@@ -15,6 +15,8 @@ SCALE = """
 PROGRAMS = {
     "data": ((ROOT / "examples/formula.rly").read_text(), [ADT("Times", (ADT("Plus", (X, ADT("Number", (1,)))), X)), [1, 2, 3]]),
     "generic closures": ((ROOT / "examples/quicksort.rly").read_text(), [[3, 1, 2, 5]]),
+    "marks for gradients": ("""
+        def @main(%x: Tensor[(2), float32]) { (relax.grad.no_grad(%x), -relax.grad.start_checkpoint(%x + %x)) }""", [floats(2, 3)]),
     "references": ("""
         def @main(%x: Tensor[(2), float32]) {
           let %cell = ref(%x + %x);

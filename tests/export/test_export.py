@@ -140,6 +140,7 @@ def test_a_type_of_many_constructors_is_one_chain():
     ("text", "line", "message"),
     [
         (script("def main(x: R.Tensor):\n    return x + x"), 5, "unknown rank or dtype"),
+        ("def @main(%x: Tensor[(2, 3), float32]) {\n vm.strips(%x) }", 2, "only in batonvm's own machine code"),
         ("def @main(%c: bool) {\n" + "if (%c) {\n" * 120 + "1" + "} else { 2 }" * 120 + "}", 92, "Python cannot parse"),
     ],
 )

@@ -50,7 +50,9 @@ SHARES = {
 CHAINED = "calls with kept values"
 _MOST_INTERPRETED = 2000  # elements of arguments, for an export: `debug` runs its kernels in Python
 _MAY_FAIL = re.compile("singular matrix|cannot change a list")  # a gradient, where its function does not
-_BEYOND_TVM = re.compile("of unknown rank or dtype|runs in Python|only batonvm's own")  # what an export may refuse here
+_BEYOND_TVM = re.compile(
+    "of unknown rank or dtype|runs in Python|only in batonvm's own"
+)  # what an export may refuse here
 
 
 class FaultError(Exception):

@@ -193,6 +193,7 @@ class RelaxGraph(Graph):
             sizes = [self._symbol(self.scope, size) for size in value.array.shape]
             if sizes and self.may_fail and self.chance(0.3):
                 sizes[-1] = f"{sizes[-1]} * {sizes[0]}" if sizes[-1] in sizes[:-1] else sizes[-1]
+                shape = self._bound(f"R.match_cast({shape}, R.Any)")  # or the misfit may be seen before the run
             shape = self._bound(f"R.match_cast({shape}, R.Shape([{', '.join(sizes)}]))")
         number = self._bound(f"R.prim_value({self._size(random_size(self.random))})")
         self.scope.unread += [Value(name, None) for name in (shape, number)]
