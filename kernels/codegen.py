@@ -459,7 +459,8 @@ class _KernelWriter:
             case Primitive() if is_emulated(scalar):
                 return self._value(emulated(scalar), known)
             case Primitive(name, args, dtype) if expansion := expansion_of(name, dtype, self.open_loops > 0):
-                return self._value(expansion(*args), known)
+                self.locals[operand := Local(dtype)] = self._value(args[0], known)  # Python would fold a constant
+                return self._value(expansion(operand), known)
             case Primitive(_, args):
                 value = write_primitive(self.out, scalar, [self._value(arg, known) for arg in args])
                 return with_quotient_hidden(self.out, scalar, value) if self.holds_loop else value

@@ -23,6 +23,7 @@ from ..ir.loop_builder import (
     TensorSpec,
     allocate,
     building,
+    require,
     require_valid_shape,
 )
 from ..ir.loops import Takeover
@@ -31,6 +32,7 @@ from ..ir.operator import Operator
 from ..ir.scalar import Local, as_scalar, cast, const
 from ..ir.symbolic import Symbolic
 from ..ir.types import PrimType, ShapeType, TensorType, TupleType, Type
+from ..ir.vectors import vector_unit
 
 
 def map_tensors(value: Any, convert: Callable[[Any], Any]) -> Any:
@@ -113,6 +115,7 @@ def write_kernel(operator: Operator, operands: Sequence[Any], takeover: Takeover
         return allocate(specs.shape, specs.dtype, takeover)
     if operator.is_identity:
         return operands[0]
+    require(not operator.needs_vectors or vector_unit() is not None, "it has no plain loops")
     out = map_tensors(specs, lambda spec: allocate(spec.shape, spec.dtype, takeover))
     operator.compute(out, *operands)
     return out

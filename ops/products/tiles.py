@@ -165,7 +165,8 @@ def unravelled(flat: Dim, shape: Shape) -> Index:
         elif all(map(is_one, shape[:axis])):
             index.append(flat)
         else:
-            whole, size = cast(flat, "uint64"), cast(shape[axis], "uint64")
+            dtype = "uint64" if vector_unit() else "int64"  # TVM's simplifier fails on some unsigned differences
+            whole, size = cast(flat, dtype), cast(shape[axis], dtype)
             may_skip = axis == 1 and isinstance(shape[0], Scalar) and isinstance(shape[1], Scalar)
             quotient = let(choose(may_skip and whole < size, 0, whole // size))
             index.append(let(cast(whole - quotient * size, "int64")))

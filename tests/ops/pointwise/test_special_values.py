@@ -46,3 +46,10 @@ def test_a_kernel_agrees_even_on_the_sign_of_zero(operator, operands, dtype, tol
 def test_a_power_of_a_half_is_no_square_root_and_relu_gives_a_positive_zero(executor):
     text = "def @main(%x: Tensor[(2), float32]) { (power(%x, 0.5f), 1f / nn.relu(%x)) }"
     assert run(text, floats(-0.0, -np.inf), executor=executor) == "([0.0, inf], [inf, inf])"
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sigmoid"])
+def test_a_function_of_a_tensor_that_is_known_to_be_constant(name):
+    filled = [f"{name}(full_like(%x, {number}f))" for number in (0, 1, 30, 200, -1, -200)]
+    text = f"def @main(%x: Tensor[(?), float32]) {{ ({name}(zeros_like(%x)), {', '.join(filled)}) }}"
+    np.testing.assert_allclose(*[function(text, kind)(np.ones(20, "float32")) for kind in ("vm", "debug")], 1e-6)
