@@ -33,6 +33,7 @@ from .windows import (
     Windowed,
     channels_last,
     checked_extents,
+    in_phase,
     require_modest_sizes,
     slides_of,
     spatial_letters,
@@ -131,7 +132,8 @@ class Convolution(Windowed):
             x = np.pad(x, [(0, 0), (0, 0)] + [(0, 1)] * self.rank)  # what lies outside the data is read from here
             for tap in np.ndindex(*window):
                 patch = self._under_tap(x, tap, result).reshape(len(x), groups, depth, -1)
-                total += np.matmul(filters[..., *tap].astype(wide), patch).reshape(total.shape)
+                terms = np.matmul(filters[..., *tap].astype(wide), patch).reshape(total.shape)
+                total += np.where(in_phase(self.slides, tap, result), terms, 0) if self.is_transposed else terms
         return self.result_order.stored_array(total.astype(dtype))
 
     def _under_tap(self, x: Array, tap: tuple[int, ...], result: list[int]) -> Array:
@@ -265,7 +267,8 @@ class TransposedConvolution(Convolution):
     def write_loops(self, sizes: Sizes, access: Access) -> None:
         if phases := self.tiled_phases(sizes, access.dtype):
             return write_transposed(sizes, access, phases, packed_filters(sizes, access, phases))
-        TiledProduct(sizes, access).write()
+        is_strided = any(slide.stride > 1 for slide in self.slides)
+        TiledProduct(sizes, access, skips_taps=is_strided and access.dtype in FLOATS).write()
 
     def grouped_filters(self, weight: Array) -> Array:
         outputs, inputs, *window = weight.shape

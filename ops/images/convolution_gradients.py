@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from ...ir.loop_builder import Operand, Stored, Variable, allocate, grid, is_one, let, loop, when
-from ...ir.scalar import Dim, Index, Scalar, accumulate, cast, select
+from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, not_equal, select
 from ..backward import Backward, clear
 from ..derivatives import Term
 from ..registry import RELAY_OPERATORS
 from ..rules import Array, Shape, cast_array
 from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise
-from .windows import Slide, channels_last
+from .windows import Slide, channels_last, in_phase
 
 _Reader = Callable[[Index], Scalar]
 
@@ -67,6 +67,10 @@ class DataGradient(_ConvolutionGradient):
         total = np.zeros_like(self.framed(x, dtype))
         for tap, met in self.taps(grouped, total, filters.shape[3:]):
             total[met] += np.einsum("ngf...,gfc->ngc...", grouped, filters[..., *tap].astype("float64"), optimize=True)
+            meets_zeros = np.full(spatial := total.shape[3:], True)  # and so is NaN if the weight is not finite
+            meets_zeros &= forward.is_transposed or in_phase(forward.slides, tap, spatial)
+            meets_zeros[met] = False
+            total[..., meets_zeros] += (filters[..., *tap] * 0).sum(1)[..., None]
         inside = total[..., *[slice(-1)] * forward.rank].reshape(forward.data_order.standard(x.shape))
         return forward.data_order.stored_array(inside).astype(x.dtype)
 
@@ -188,6 +192,11 @@ def _spread_depthwise(sizes: Sizes, back: Access, slides: Sequence[Slide]) -> No
             with grid(sizes.result) as at:
                 place = _under(at, tap, slides)
                 plane[place] += weight * back.data((image, group * sizes.filters + each, *at))
+            with when(not_equal(weight * 0, 0)), grid(sizes.data) as at:  # other kernels multiply by zeros at the ends
+                sources, lands = zip(*map(back.source, range(len(at)), at, tap), strict=True)
+                is_met = all_of([(each >= 0) & (each < size) for each, size in zip(sources, sizes.result, strict=True)])
+                with when(all_of(lands)):
+                    plane[_inside(at, slides)] += select(is_met, 0, weight * 0)
         with grid(sizes.data) as at:
             back.store((image, group, *at), plane[_inside(at, slides)])
 

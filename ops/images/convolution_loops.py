@@ -50,7 +50,7 @@ class TiledProduct:
     The innermost loops run over a tile's positions. Their length is fixed, so they become plain vector code.
     """
 
-    def __init__(self, sizes: Sizes, access: Access) -> None:
+    def __init__(self, sizes: Sizes, access: Access, skips_taps: bool = False) -> None:
         self.sizes, self.access = sizes, access
         self.outputs = (sizes.images, *sizes.result)
         # An empty tensor may have huge sizes, which must cost neither time nor memory.
@@ -61,6 +61,8 @@ class TiledProduct:
         self.targets = allocate((len(self.outputs), _TILE_POSITIONS), "int64")
         self.sources = allocate((len(sizes.data), _TILE_POSITIONS), "int64")
         self.has_source = allocate((_TILE_POSITIONS,), "bool")
+        # A tap that falls between the data takes no part. As a product with zero, it would spread an infinite weight.
+        self.takes_part = allocate((self.taps, _TILE_POSITIONS), "bool") if skips_taps else None
 
     def write(self) -> None:
         with loop((self.positions + _TILE_POSITIONS - 1) // _TILE_POSITIONS) as tile:
@@ -90,11 +92,15 @@ class TiledProduct:
         with loop(_TILE_POSITIONS) as column:
             _, *position = self._target(column)
             found: list[Condition] = []
+            inside: list[Condition] = []
             for axis, size in enumerate(self.sizes.data):
                 index, exists = self.access.source(axis, position[axis], offsets[axis])
                 self.sources[axis, column] = index
-                found.append(exists & (index >= 0) & (index < size))
-            self.has_source[column] = all_of(found)
+                found.append(exists)
+                inside.append((index >= 0) & (index < size))
+            self.has_source[column] = all_of(found + inside)
+            if self.takes_part is not None:
+                self.takes_part[tap, column] = all_of(found)
 
     def _gather(self, group: Dim, tap: Dim) -> None:
         with loop(self.sizes.channels) as channel, loop(_TILE_POSITIONS) as column:
@@ -114,7 +120,8 @@ class TiledProduct:
             with loop(_TILE_POSITIONS) as column:
                 value = let(self.patches[channel, tap, column])
                 for row, weight in enumerate(weights):
-                    totals[row, column] = accumulate(totals[row, column], weight, value)
+                    factor = weight if self.takes_part is None else select(self.takes_part[tap, column], weight, 0)
+                    totals[row, column] = accumulate(totals[row, column], factor, value)
 
     def _store(self, group: Dim, first_filter: Dim, width: Dim) -> None:
         height = minimum(self.sizes.filters - first_filter, _TILE_FILTERS)

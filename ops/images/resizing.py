@@ -121,7 +121,7 @@ class ResampleLike(Operator):
         require_rank(like, x.rank, "the tensor that gives the sizes")
         require(bool(self.axes) and min(self.axes) >= 0, "the axes {} must count from the start", self.axes)
         common_shape(region.shape, (2 * len(axes_of(self.axes, x.rank)),))
-        require_dtype(x, NUMBERS)
+        require_dtype(x, FLOATS if self.is_transposed else NUMBERS)
         old, new = (like, x) if self.is_transposed else (x, like)
         for axis in self.axes:
             size, target = old.shape[axis], new.shape[axis]

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
+
 from ...ir.loop_builder import TensorSpec, let, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, all_of
@@ -124,3 +126,11 @@ class Windowed(Operator):
 
     def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:
         return {name: None for name in ("out_layout", "output_size") if not written.get(name)}
+
+
+def in_phase(slides: Sequence[Slide], tap: Sequence[int], shape: Sequence[int]) -> Array:
+    """Where a transposed convolution multiplies by this tap: by the data, or beyond its ends by zero."""
+    lands = np.zeros(shape, bool)
+    firsts = [(at * slide.dilation - slide.before) % slide.stride for slide, at in zip(slides, tap, strict=True)]
+    lands[*[slice(first, None, slide.stride) for first, slide in zip(firsts, slides, strict=True)]] = True
+    return lands

@@ -99,7 +99,7 @@ def _substitute_back(matrix: Stored) -> None:
 def _pivot_row(matrix: Stored, step: Dim) -> Scalar:
     best = Variable(step)
     with loop(matrix.shape[0], step + 1) as row:
-        is_larger = primitive("abs", matrix[row, step]) > primitive("abs", matrix[best.value, step])
+        is_larger = primitive("fabs", matrix[row, step]) > primitive("fabs", matrix[best.value, step])
         best.value = select(is_larger, row, best.value)
     return let(best.value)
 

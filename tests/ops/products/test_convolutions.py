@@ -106,3 +106,15 @@ def test_a_resized_empty_image_is_shown_in_the_order_that_the_user_wrote(tmp_pat
     module = any_image(tmp_path, 'take(nn.conv2d(%x, %w), arange(0, 3, 1, dtype="int32"), axis=2)')
     with pytest.raises(batonvm.ExecutionError, match=re.escape("nothing to take from shape (2, 16, 0, 4)")):
         batonvm.compile(module)["main"](np.ones((2, 3, 2, 6), "float32"))
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(1, 1), (16, 1), (16, 16)])
+def test_weights_that_are_not_finite_reach_the_same_places(channels, groups):
+    x, weight = np.ones((1, channels, 6, 6), "float32"), np.ones((channels, channels // groups, 3, 3), "float32")
+    weight[0, 0, 0, 0], weight[-1, 0, 2, 1] = np.inf, np.nan
+    window = f"strides=[2, 2], padding=[1, 0], groups={groups}"
+    gradient = f"relax.vm.conv2d_data_gradient(ones_like(nn.conv2d(%x, %w, {window})), %x, %w, {window})"
+    module = of_any_size(f"(nn.conv2d_transpose(%x, %w, {window}), {gradient})", x.shape, weight)
+    expected, actual = [batonvm.create_executor(module, kind)["main"](x) for kind in ("debug", "vm")]
+    assert first_difference(expected, actual) is None
+    assert np.isfinite(actual[0][0, 0, ::2, ::2]).all()  # which neither tap reaches

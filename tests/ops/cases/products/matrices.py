@@ -17,6 +17,8 @@ CASES = [
     case("nn.batch_matmul(%a, %a, transpose_a=True)", i32([[[1, 2]]]), expect=i32([[[1, 2], [2, 4]]])),
     case("nn.batch_matmul(%a, %b)", (2, 1, 1), (3, 1, 1), fails="do not broadcast"),
     case("matrix_inverse(%a)", f32([[0, 2], [4, 0]]), expect=f32([[0, 0.25], [0.5, 0]])),
+    case("matrix_inverse(%a)", f32([[-0.5, 1], [0, 0.25]]), expect=f32([[-2, 8], [0, 4]])),  # a negative pivot
+    case("relax.onnx.det(%a)", f32([[-0.5, 1], [0, 0.25]]), expect=f32(-0.125)),
     case("matrix_inverse(%a)", (2, 3, 3)),
     case("matrix_inverse(%a)", f32([[1, 2], [2, 4]]), fails="a singular matrix has no inverse"),
 ]
