@@ -25,10 +25,11 @@ _Reader = Callable[[Index], Scalar]
 
 
 def _convolution(slides: Sequence[Slide], is_transposed: bool = False) -> Any:
-    """For its loops."""
+    """For its loops. A transposed one must reach the last positions, which the strides may have left out."""
     strides, dilation, before, after = zip(*slides, strict=True)
     declared = RELAY_OPERATORS[f"nn.conv{len(slides)}d{'_transpose' * is_transposed}"]
-    return declared(strides=strides, dilation=dilation, padding=before + after)
+    extended = {"output_padding": tuple(stride - 1 for stride in strides)} if is_transposed else {}
+    return declared(strides=strides, dilation=dilation, padding=before + after, **extended)
 
 
 def _reversed(sizes: Sizes) -> Sizes:
@@ -121,8 +122,17 @@ class WeightGradient(_ConvolutionGradient):
         )
         total, summed = np.zeros(weight.size), "dhw"[: forward.rank]
         for tap, met in self.taps(grouped, framed, places.shape[3:]):
-            total[places[..., *tap]] = np.einsum(f"ngf{summed},ngc{summed}->gfc", grouped, framed[met], optimize=True)
+            pair = self._under_the_data(grouped, framed, tap) if forward.is_transposed else (grouped, framed[met])
+            total[places[..., *tap]] = np.einsum(f"ngf{summed},ngc{summed}->gfc", *pair, optimize=True)
         return total.reshape(weight.shape).astype(weight.dtype)
+
+    def _under_the_data(self, gradient: Array, framed: Array, tap: Sequence[int]) -> tuple[Array, Array]:
+        """A transposed convolution has a term for each element of the data, and none for what lies between them."""
+        rank, plain = self.forward.rank, _convolution(self.forward.slides)
+        axes = zip(plain.slides, tap, framed.shape[3:], gradient.shape[3:], strict=True)
+        sources = [plain.reference_sources(slide, at, count - 1, size) for slide, at, count, size in axes]
+        padded = np.pad(gradient, [(0, 0)] * 3 + [(0, 1)] * rank)
+        return padded[..., *np.ix_(*sources)], framed[..., *[slice(-1)] * rank]
 
     def compute(self, out: Stored, gradient: Operand, x: Operand, weight: Operand) -> None:
         forward = self.forward

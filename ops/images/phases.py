@@ -84,6 +84,6 @@ class Phases:
         return tuple(axis.first_source(entry) - tap * axis.step for axis, entry, tap in along)
 
     def is_inside(self, position: Index, result: Sequence[Dim]) -> list[Condition]:
-        """For each axis on which some phases have one position fewer than the first."""
-        along = zip(self._axes, position, result, strict=True)
-        return [index < size for axis, index, size in along if axis.surplus % axis.slide.stride]
+        """For each axis on which some phases may have one position fewer than the first."""
+        along = zip(self.shape, position, result, strict=True)
+        return [at < size for stride, at, size in along if (size % stride if isinstance(size, int) else stride > 1)]

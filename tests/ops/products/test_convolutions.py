@@ -118,3 +118,9 @@ def test_weights_that_are_not_finite_reach_the_same_places(channels, groups):
     expected, actual = [batonvm.create_executor(module, kind)["main"](x) for kind in ("debug", "vm")]
     assert first_difference(expected, actual) is None
     assert np.isfinite(actual[0][0, 0, ::2, ::2]).all()  # which neither tap reaches
+
+
+@pytest.mark.parametrize("window", ["strides=[3, 2], dilation=[2, 1]", "strides=[2, 4], padding=[1, 0, 0, 2]"])
+def test_a_gradient_reaches_the_positions_that_the_strides_leave_out(window):
+    gradient = f"relax.vm.conv2d_data_gradient(nn.conv2d(%x, %w, {window}), %x, %w, {window})"
+    with_sizes(gradient, (16, 16, 3, 3), *[(2, 16, size, size + 1) for size in range(5, 9)])
