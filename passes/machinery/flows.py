@@ -30,8 +30,13 @@ class Flows:
         carries: Callable[[Type], bool],
         stops: Callable[[expr.Apply], bool] = lambda _: False,
         follows_references: bool = True,
+        joins_kernels: bool = False,
     ) -> None:
-        """Only values of the types that `carries` accepts count."""
+        """Only values of the types that `carries` accepts count.
+
+        With `joins_kernels`, each result of a fused kernel comes from all its operands, as they are written together.
+        """
+        self._joins_kernels = joins_kernels
         self._module, self._carries, self._stops, self._follows_references = module, carries, stops, follows_references
         self.feeds: defaultdict[Leaf, list[Leaf]] = defaultdict(list)
         self.needs: defaultdict[Leaf, list[Leaf]] = defaultdict(list)
@@ -142,6 +147,8 @@ class Flows:
         for arg, param in zip(call.args, params, strict=True):
             self._flow(self._place(arg), param)
         self._flow(result, target)
+        if self._joins_kernels and function and function.is_primitive:
+            self._mix(map(self._place, call.args), target)
 
 
 def _field(place: _Place, at: int) -> _Place:

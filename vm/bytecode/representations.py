@@ -45,7 +45,7 @@ class Representations:
         products = {name for name, function in module.functions.items() if "Batched" in function.attrs}
         self.has_batches = bool(products)
         if products:
-            flows = Flows(module, _may_wait)
+            flows = Flows(module, _may_wait, joins_kernels=True)
             self._pending = flows.after([leaf for name in products for leaf in flows.leaves(module.functions[name])])
             eager = self._within_plain_loops(products)
             self._lazy = {leaf for leaf in self._pending if leaf[0] not in eager}

@@ -139,3 +139,19 @@ def test_what_waits_is_bounded_and_can_be_interrupted():
     main = batonvm.compile(batonvm.parse(ENDLESS))["main"]
     assert_interruptible(main, ROWS[0], WEIGHT, ROWS[0], -1)
     np.testing.assert_allclose(main(ROWS[0], WEIGHT, ROWS[0], 1), ROWS[0] + ROWS[0] @ WEIGHT.T, atol=1e-5)
+
+
+def test_every_result_of_a_kernel_that_waits_is_awaited():
+    """`%plain` does not depend on the product, but one kernel writes it and `%mixed`."""
+    text = f"""
+        def @main(%x: {ROW}, %w: {MATRIX}, %sums: ({ROW}, {ROW}), %n: int32) -> ({ROW}, {ROW}) {{
+          if (%n == 0) {{ %sums }} else {{
+            let %plain = sin(%x);
+            let %mixed = %plain * nn.dense(%x, %w);
+            let %first = %sums.0 + nn.softmax(%mixed);
+            @main(cos(%x), %w, (%first, %sums.1 + nn.softmax(%plain)), %n - 1)
+          }}
+        }}"""
+    args = ROWS[0], WEIGHT, (ROWS[1], ROWS[2]), 5
+    results = [batonvm.create_executor(batonvm.parse(text), kind)["main"](*args) for kind in ("vm", "debug")]
+    np.testing.assert_allclose(*results, atol=1e-4)
