@@ -1,4 +1,4 @@
-"""Draw `docs/performance.svg` from the first table of `docs/performance.md`."""
+"""Draw `docs/performance.svg` from the tables of `docs/performance.md`."""
 
 import math
 import re
@@ -26,7 +26,7 @@ def picture(rows):
     parts.append(
         f'<text x="{LEFT}" y="{height + 35}">The baseline\'s time over ours. A black mark is the target.</text>'
     )
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{height + 45}" font-family="sans-serif"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{height + 45}" font-family="sans-serif"'
     return "\n".join([f'{head} font-size="12">', '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
 
 
