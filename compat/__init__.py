@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._core import namespaces as _namespaces
 
-_namespaces.load_implementation(__name__, ["_core", "_relay", "_relax"])
+_namespaces.load_implementation(__name__)
 __version__ = "0.19.0"  # the last TVM that had both languages
 
 if TYPE_CHECKING:

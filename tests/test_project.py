@@ -30,10 +30,13 @@ LAYERS = [
 # In a folder with rooms, "." stands for the files beside them that no other entry names.
 ORDERS = {
     "": LAYERS,
-    "ops": [".", "calls", "pointwise", "reductions", "shapes", "indexing", "products", "layers", "images", "python"],
+    "ops": [
+        *[".", "calls", "pointwise", "reductions", "shapes", "indexing", "products", "layers", "images"],
+        *["vision", "quantised", "sparse", "random", "python"],
+    ],
     "passes": [
         *["type_rules", "graph_patterns", "machinery", "checking", "lowering", "idioms", "optimising", "weights"],
-        *["composites", "gradients", "requested", "."],
+        *["composites", "gradients", "requested", "conversions", "."],
     ],
     "vm": ["values", "faults", "bytecode", "runtime", "llvm", "boundary", "saving", "executors", "diagnosis", "."],
 }

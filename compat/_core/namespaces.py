@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
@@ -14,6 +14,8 @@ from ...ir.spelling import correction
 
 _T = TypeVar("_T")
 _ROOT = __name__.partition("._core")[0]
+_PACKAGES = ("_core", "_relay", "_relax", "_te", "_nn")  # those that have files, in the order in which they load
+_OWN_PACKAGES = tuple(f"{_ROOT}.{package}" for package in _PACKAGES)
 
 OFFERED: dict[str, dict[str, Any]] = {"": {}}  # by the path after `tvm.`
 _modules: dict[str, ModuleType] = {}
@@ -79,7 +81,7 @@ class _Finder:
         self._prefix = f"{root}."
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        is_ours = name.startswith(self._prefix) and not name.startswith((f"{_ROOT}._core", f"{_ROOT}._rela"))
+        is_ours = name.startswith(self._prefix) and not name.startswith(_OWN_PACKAGES)
         return ModuleSpec(name, self, is_package=True) if is_ours else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -90,12 +92,12 @@ class _Finder:
 
 
 def _root_attribute(name: str) -> Any:
-    raise AttributeError(name) if name.startswith(("__", "_rela")) else MissingNameError(name)
+    raise AttributeError(name) if name.startswith("__") or name in _PACKAGES else MissingNameError(name)
 
 
-def load_implementation(root: str, packages: Sequence[str]) -> None:
-    for package in packages:
-        import_all(f"{root}.{package}")
+def load_implementation(root: str) -> None:
+    for package in _OWN_PACKAGES:
+        import_all(package)
     vars(namespace("")).update(__getattr__=_root_attribute, __all__=list(OFFERED[""]))
     serve_as(root)
 

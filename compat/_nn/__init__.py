@@ -1,0 +1,1 @@
+"""`relax.frontend.nn`: models as Python classes."""

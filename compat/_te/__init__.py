@@ -1,0 +1,1 @@
+"""Tensor expressions: `te` and `topi`."""

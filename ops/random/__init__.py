@@ -1,0 +1,1 @@
+"""Operators that draw numbers from a key."""

@@ -1,0 +1,1 @@
+"""Operators on tensors that are given by their entries other than zero."""

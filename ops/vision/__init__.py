@@ -1,0 +1,1 @@
+"""The operators of detection models: boxes, anchors and regions."""
