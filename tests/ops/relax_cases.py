@@ -1,7 +1,7 @@
 """Relax's rows of the operator table. Operands are `a`, `b` and so on, and `n3` is a size of 3 that one of them has."""
 
 import numpy as np
-from table import case, f32, i32, i64
+from table import case, declared, f32, i32, i64
 
 INT, BOOL, HALF = ("int32",), ("bool",), ("float32", "float16")
 BOTH = ("float32", "int32")
@@ -256,4 +256,5 @@ CASES = [
     *LAYERS,
     *IMAGES,
     *FOR_ONNX_IMAGES,
+    *[row for rows in declared("RELAX_CASES").values() for row in rows],
 ]

@@ -1,7 +1,10 @@
 """The rows of the operator table, which are in `cases/`, one file for each file of operators."""
 
 import re
+import runpy
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (NumPy then knows bfloat16)
 import numpy as np
@@ -32,6 +35,20 @@ def case(text, *operands, dtypes=("float32",), expect=None, dynamic=True, fails=
     is_generic = all(isinstance(each, tuple) for each in operands) and not re.search(r"float|\df\b|f16", text)
     dtypes = (*dtypes, "bfloat16") if "float16" in dtypes and is_generic and expect is None else dtypes
     return Case(text, operands, tuple(dtypes), expect, dynamic, fails)
+
+
+@cache
+def _families():
+    return {path.stem: runpy.run_path(path) for path in sorted(Path(__file__).with_name("cases").rglob("*.py"))}
+
+
+def declared(name):
+    """By family, what the files of `cases/` give this name.
+
+    `CASES` are rows in Relay, and `RELAX_CASES` in Relax. `WITHOUT_RULE` says of operators why they have no gradient,
+    and `UNCHECKED` of the rows with some text why theirs is not checked.
+    """
+    return {family: names[name] for family, names in _families().items() if name in names}
 
 
 def filled(shape, dtype, random):

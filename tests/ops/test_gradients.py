@@ -18,7 +18,7 @@ from batonvm.ops.registry import RELAY_OPERATORS
 from batonvm.passes.gradients.code import Code, term
 from batonvm.passes.gradients.entries import with_gradient
 from batonvm.passes.requested.relax_to_relay import relax_to_relay
-from table import assert_same, f32
+from table import assert_same, declared, f32
 
 STEP = 1e-6
 IS_THOROUGH = bool(os.environ.get("BATONVM_ALL_GRADIENTS"))  # every check on every row, which takes many minutes
@@ -59,6 +59,8 @@ UNCHECKED = {  # by a part of the row's text
     "vm.batch_product(": "batches are made after differentiation",
     'scatter_nd(%a, %b, %c, mode="mul")': "its updates are refused",
 }
+for _table, _name in ((WITHOUT_RULE, "WITHOUT_RULE"), (UNCHECKED, "UNCHECKED")):
+    _table.update(item for own in declared(_name).values() for item in own.items())
 
 
 def is_differentiable(case):

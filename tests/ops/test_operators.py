@@ -1,8 +1,6 @@
 """Each operator's kernel against its reference, from the table in `cases/`."""
 
 import re
-import runpy
-from pathlib import Path
 
 import batonvm
 import numpy as np
@@ -10,9 +8,9 @@ import pytest
 from batonvm.ir.types import TensorType
 from batonvm.ops.registry import RELAY_OPERATORS
 from support import floats, run
-from table import assert_same, filled
+from table import assert_same, declared, filled
 
-TABLE = {path.stem: runpy.run_path(path)["CASES"] for path in sorted(Path(__file__).with_name("cases").rglob("*.py"))}
+TABLE = declared("CASES")
 
 
 def variants(case):
