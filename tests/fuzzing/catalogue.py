@@ -1,11 +1,9 @@
 """Examples of each operator's use, from the tables of the operator tests, and variations of their attributes."""
 
 import re
-import runpy
 import typing
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import batonvm
 import numpy as np
@@ -17,7 +15,7 @@ from batonvm.ops.application import evaluate
 from batonvm.ops.attributes import DType, alternatives, annotations_of, instantiate
 from batonvm.ops.registry import RELAX_OPERATORS, RELAY_OPERATORS
 from samples import chance, random_dtype
-from table import case, filled
+from table import case, declared, filled
 
 _LARGEST_NUMBER = 400  # in an attribute or a shape
 _UNRULY = (
@@ -93,8 +91,7 @@ class Catalogue:
 def catalogue(is_relax, of_layers=False):
     if is_relax:
         return Catalogue(RELAX_OPERATORS, _RELAX_LAYERS if of_layers else relax_cases.CASES, True)
-    files = sorted(Path(relax_cases.__file__).with_name("cases").rglob("*.py"))
-    rows = _RELAY_LAYERS if of_layers else [row for path in files for row in runpy.run_path(path)["CASES"]]
+    rows = _RELAY_LAYERS if of_layers else [row for rows in declared("CASES").values() for row in rows]
     return Catalogue(RELAY_OPERATORS, rows, False)
 
 
