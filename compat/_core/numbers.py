@@ -96,7 +96,7 @@ class PrimExpr(Object):
 @offered(_TIR, "Var", "SizeVar")
 @offered("te", "var", "size_var")
 class SizeVar(PrimExpr):
-    def __init__(self, name: str = "n", dtype: str = INDEX, span: Any = None) -> None:
+    def __init__(self, name: str = "n", dtype: Any = INDEX, span: Any = None, *, ty: Any = None) -> None:
         self._node = Symbol(str(name))
 
     @property
