@@ -62,6 +62,11 @@ def device(dev_type: Any, dev_id: int = 0) -> Device:
     return Device("cpu" if is_cpu(kind) else kind.partition(" ")[0], dev_id)
 
 
+@offered("tvm runtime")
+def device_from_target(target: Any, index: int | None = None) -> Device:
+    return device(target["kind"] if isinstance(target, Mapping) else target, index or 0)
+
+
 def checked_device(given: Any) -> Device:
     """`given` may be None, or a list of devices."""
     devices = [device(each) for each in (given if isinstance(given, list | tuple) else [given or "cpu"])]

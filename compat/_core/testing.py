@@ -131,7 +131,7 @@ def pytest_configure(config: Any) -> None:
 vars(namespace("testing.plugin"))["__doc__"] = "PYTEST_DONT_REWRITE"
 
 
-@offered("contrib.utils contrib.util", "tempdir", "TempDirectory")
+@offered("contrib.utils contrib.util support.utils", "tempdir", "TempDirectory")
 class TempDirectory:
     def __init__(self, *args: Any, **options: Any) -> None:
         self._folder = tempfile.TemporaryDirectory()

@@ -27,7 +27,7 @@ _ANALYSIS = "relax.analysis relax.analysis.analysis"
 
 
 @offered(_ANALYSIS, "well_formed", "check_well_formed")
-def well_formed(obj: Any, check_struct_info: bool = True) -> bool:
+def well_formed(obj: Any, check_struct_info: bool = True, *, check_ty: bool = True) -> bool:
     """Of the module as it is written: calls that nest are a fault until `Normalize` has run."""
     module = as_module(obj)._written
     if isinstance(obj, Function):
@@ -36,7 +36,7 @@ def well_formed(obj: Any, check_struct_info: bool = True) -> bool:
     with suppress(CompileError), blamed():
         if all(map(is_normal, module.functions.values())):
             checks.well_formed(module)
-            return not check_struct_info or bool(check_types(module))
+            return not (check_struct_info and check_ty) or bool(check_types(module))
     return False
 
 

@@ -56,8 +56,9 @@ class VarBinding(Binding):
 
 @offered(EXPR)
 class MatchCast(Binding):
-    def __init__(self, var: Var, value: Any, struct_info: Any, span: Any = None) -> None:
-        self._bind(var, placed(expr.MatchCast(node_of(value), type_from(struct_info))), value)
+    def __init__(self, var: Var, value: Any, struct_info: Any = None, span: Any = None, *, ty: Any = None) -> None:
+        type = type_from(ty if struct_info is None else struct_info)
+        self._bind(var, placed(expr.MatchCast(node_of(value), type)), value)
 
     value = property(lambda self: view(self._node.value.value, self._context))
     struct_info = ty = property(lambda self: struct_info_of(self._node.value.type))

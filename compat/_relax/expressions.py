@@ -197,12 +197,19 @@ class Expr(Viewing, modules.Expr):
 @offered(EXPR)
 @view_of(expr.Var)
 class Var(Expr):
-    def __init__(self, name_hint: Any, struct_info: Any = None, span: Any = None, *, ty: Any = None) -> None:
-        given = ty if struct_info is None else struct_info
+    def __init__(
+        self, name_hint: Any = None, struct_info: Any = None, span: Any = None, *, name: Any = None, ty: Any = None
+    ) -> None:
+        if name is not None and name_hint is not None:
+            raise TypeError("Specify either name or name_hint, not both")
+        given, name = ty if struct_info is None else struct_info, name_hint if name is None else name
+        if not isinstance(name := getattr(name, "name_hint", name), str):
+            raise TypeError("name must be a str")
         if isinstance(given, list | tuple):
-            raise TypeError("the struct info of a variable is no list: for a shape write R.Tensor(shape, dtype)")
-        type = Hole() if given is None else type_from(given)
-        self._node = expr.Var(str(getattr(name_hint, "name_hint", name_hint)), type, span=here())
+            raise TypeError("the type of a variable is no list: for a shape write R.Tensor(shape, dtype)")
+        if isinstance(given, str):
+            given = said(vocabulary.prim_type, [given])
+        self._node = expr.Var(str(name), Hole() if given is None else type_from(given), span=here())
 
     name_hint = name = property(lambda self: self._node.name or ("lv" if isinstance(self, DataflowVar) else "gv"))
     vid = property(lambda self: self)
@@ -221,7 +228,7 @@ class DataflowVar(Var):
 @offered(EXPR)
 @view_of(expr.Constant)
 class Constant(Expr):
-    def __init__(self, data: Any, struct_info: Any = None, span: Any = None) -> None:
+    def __init__(self, data: Any, struct_info: Any = None, span: Any = None, *, ty: Any = None) -> None:
         self._node = said(vocabulary.const, [np.asarray(data)])
 
     data = property(lambda self: NDArray(self._node.value))
@@ -271,7 +278,7 @@ class StringImm(Expr):
 
 @offered(EXPR, "ExternFunc", "extern")
 class ExternFunc(Expr):
-    def __init__(self, global_symbol: str, struct_info: Any = None, span: Any = None) -> None:
+    def __init__(self, global_symbol: str, struct_info: Any = None, span: Any = None, *, ty: Any = None) -> None:
         self._node = expr.Text(str(global_symbol))
 
     global_symbol = property(lambda self: self._node.value)

@@ -124,7 +124,9 @@ def _only_definition(module: Module, name: str, is_checked: bool) -> Any:
 
 
 @offered(f"script script.parser {SCRIPT_I}")
-def ir_module(mod: Any = None, check_well_formed: bool = True) -> Any:
+def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = False) -> Any:
+    """`s_tir` only chooses which of TVM's checks apply to the kernels."""
+
     def decorate(cls: Any, depth: int = 1) -> IRModule:
         if not inspect.isclass(cls):
             raise TypeError(f"ir_module decorates a class, not a {type(cls).__name__}")
@@ -171,7 +173,9 @@ def _function_decorator(name: str) -> Callable[..., Any]:
 
 
 @offered("script script.parser", "from_source", "parse")
-def from_source(program: str, extra_vars: Mapping[str, Any] | None = None, check_well_formed: bool = True) -> Any:
+def from_source(
+    program: str, extra_vars: Mapping[str, Any] | None = None, check_well_formed: bool = True, s_tir: bool = False
+) -> Any:
     """A module for a class, and otherwise the last function. The text is not run."""
     source = Source("<str>", textwrap.dedent(program))
     script: Script = _RunningScript(source).among(extra_vars) if extra_vars else Script(source)

@@ -156,6 +156,7 @@ class ShapeStructInfo(_Sized):
         return viewed(self._sizes())
 
 
+@offered("ir ir.type", "PrimType")
 @offered(_PLACES, "PrimStructInfo", "PrimType")
 @view_of(types.PrimType)
 class PrimStructInfo(StructInfo):
