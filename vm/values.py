@@ -26,6 +26,10 @@ class Shape(tuple[int, ...]):
         return f"Shape({list(self)})"
 
 
+class HostObject:
+    """An object of Python's that Relax may hold as an `R.Any`. The program passes it on, and never copies it."""
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Record:
     """Any value but a tensor, apart from every heap. A field is an array, a handle, a `Record` or a `Reference`."""
