@@ -5,8 +5,9 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 _EXCERPT_WIDTH = 110
 _MESSAGE_WIDTH = 1200
@@ -79,15 +80,46 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-class Error(Exception):
+# What Python would call a fault: `TypeError` for the wrong kind, dtype or number of values, and `ValueError` for a
+# wrong shape, rank or value. None is for all others.
+FaultKind: TypeAlias = type[TypeError] | type[ValueError] | None
+
+
+class UnplacedError(Exception):
+    """A fault of the user's. Whoever catches it knows where it stands, and makes an `Error` of the same kind."""
+
+    kind: FaultKind = TypeError
+
+    def of_kind(self, kind: FaultKind) -> Self:
+        self.kind = kind
+        return self
+
+
+def kind_of(fault: BaseException) -> FaultKind:
+    return getattr(fault, "kind", None)
+
+
+class Error(RuntimeError):
     """A fault in the user's program or input."""
+
+    kind: FaultKind = None
 
     def __init__(self, message: str, span: Span | None = None, help: str | None = None) -> None:
         super().__init__(message, span, help)
         self.message, self.span, self.help = message, span, help
 
+    def of_kind(self, kind: FaultKind) -> Self:
+        """The same error, which an `except` for `kind` catches too."""
+        error = _blank_error(self._plain_class(), kind, *self.args)
+        vars(error).update(vars(self))
+        return error
+
+    def _plain_class(self) -> Any:
+        return type(self).__bases__[0] if self.kind else type(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _blank_error, (type(self), *self.args), vars(self)  # a subclass may be made from other arguments
+        """A subclass may be made from other arguments."""
+        return _blank_error, (self._plain_class(), self.kind, *self.args), vars(self)
 
     @property
     def line(self) -> int | None:
@@ -100,8 +132,13 @@ class Error(Exception):
         return "\n".join([*lines, f"help: {_shortened(self.help)}"] if self.help else lines)
 
 
-def _blank_error(kind: type[Error], *args: Any) -> Error:
-    error = kind.__new__(kind)
+@cache
+def _with_kind(plain: Any, kind: FaultKind) -> Any:
+    return type(plain.__name__, (plain, kind), {"kind": kind, "__module__": plain.__module__}) if kind else plain
+
+
+def _blank_error(plain: Any, kind: FaultKind, *args: Any) -> Any:
+    error = plain.__new__(_with_kind(plain, kind))
     error.args = args
     return error
 

@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..base.errors import InternalError
+from ..base.errors import InternalError, UnplacedError
 from . import loops
-from .dtypes import INDEX
+from .dtypes import DTYPES, INDEX
 from .limits import MAX_ELEMENTS, MAX_RANK
 from .loops import Buffer, Load, Statement
 from .scalar import (
@@ -30,7 +30,7 @@ from .scalar import (
 )
 
 
-class OperatorError(Exception):
+class OperatorError(UnplacedError):
     """An operator cannot work on these operands. The caller knows where it stands and whether it has run."""
 
     check: loops.Check | None = None  # says the same at run time, with the sizes that are not known before
@@ -138,6 +138,7 @@ def require(condition: Condition, message: str, *values: Any) -> None:
     """Refuse the operands if `condition` is known to be false, and check at run time if it is not known.
 
     Each value fills a `{}` of the message. It is an integer, a shape or a string. A reference may call this too.
+    A refusal that reports a dtype is a `TypeError` to whoever catches it, and any other a `ValueError`.
     """
     if condition is True:
         return
@@ -146,7 +147,8 @@ def require(condition: Condition, message: str, *values: Any) -> None:
     message = message.format(*[_placeholder(value, dynamic) for value in values])
     check = loops.Check(as_scalar(condition, "bool"), message, tuple(dynamic), builder.origin)
     if not isinstance(condition, Scalar) and not condition and len(builder.bodies) == 1:
-        fault = OperatorError(message.format(*"?" * len(dynamic)))
+        is_of_dtypes = any(isinstance(value, str) and value in DTYPES for value in values)
+        fault = OperatorError(message.format(*"?" * len(dynamic))).of_kind(TypeError if is_of_dtypes else ValueError)
         fault.check = check
         raise fault
     builder.checks += 1

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, TypeAlias
 
-from ..base.errors import nearest
+from ..base.errors import FaultKind, nearest
 from ..ir.dtypes import DTYPES, advice_on, is_available
 from ..ir.loop_builder import OperatorError
 from ..ir.operator import REQUIRED, Operator
@@ -41,7 +41,8 @@ def instantiate(declared: type[Operator], given: Mapping[str, Any]) -> Operator:
         attributes[name] = _converted(value, annotation)
         if attributes[name] is _NO_FIT:
             advice = f"; {advice_on(value)}" if value in DTYPES and not is_available(value) else ""
-            raise OperatorError(f"the attribute `{name}` must be {describe(annotation)}, not {value!r}{advice}")
+            fault = OperatorError(f"the attribute `{name}` must be {describe(annotation)}, not {value!r}{advice}")
+            raise fault.of_kind(kind_of_misfit(value, annotation))
     for name, default in declared.defaults.items():
         if default is REQUIRED and name not in attributes:
             raise OperatorError(f"the attribute `{name}` is missing")
@@ -59,6 +60,12 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
 
 def fits(value: Any, annotation: Any) -> bool:
     return _converted(value, annotation) is not _NO_FIT
+
+
+def kind_of_misfit(value: Any, annotation: Any) -> FaultKind:
+    """A word that is none of the choices is a wrong value, and no wrong type."""
+    has_choices = any(typing.get_origin(each) is Literal or each == DType for each in alternatives(annotation))
+    return ValueError if has_choices and isinstance(value, str) else TypeError
 
 
 def _converted(value: Any, annotation: Any) -> Any:

@@ -30,7 +30,7 @@ def static_size(size: Dim, message: str, *values: object) -> int:
     try:
         require(isinstance(size, int), message, *values)
     except OperatorError as refusal:
-        fault = UnknownSizeError(str(refusal))
+        fault = UnknownSizeError(str(refusal)).of_kind(ValueError)
         fault.size, fault.check = size, refusal.check
         raise fault from None
     assert isinstance(size, int)

@@ -10,7 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from ...base.errors import CompileError, Error, ExecutionError, Span
+from ...base.errors import CompileError, Error, ExecutionError, Span, kind_of
 from ...frontend.python_lines import line_span
 from ...frontend.relax.operands import UsageError
 from ...ir.limits import deep_recursion
@@ -168,7 +168,7 @@ def blamed(subject: str = "") -> Iterator[None]:
         with deep_recursion():
             yield
     except (OperatorError, UsageError, SizeTooLargeError, TypeTooLargeError) as fault:
-        raise refused(f"{subject}: {fault}" if subject else str(fault)) from None
+        raise refused(f"{subject}: {fault}" if subject else str(fault)).of_kind(kind_of(fault)) from None
     except Error as error:
         if error.span is None:
             error.span = here()

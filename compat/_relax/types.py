@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from ...base.contexts import setting
-from ...base.errors import CompileError, Source
+from ...base.errors import Source
 from ...frontend.relax import vocabulary
 from ...frontend.relax.evaluator import Evaluator
 from ...frontend.relax.operands import ShapedBy, as_dtype, as_prim_value, as_type, quoted_sizes
@@ -26,17 +26,10 @@ VIEWS = Views()
 view_of = VIEWS.of
 
 
-class ArgumentError(CompileError, TypeError):
-    """TVM raises some of these faults in Python and some in C++, and scripts catch either."""
-
-
 def said(word: Any, args: Sequence[Any], named: Mapping[str, Any] | None = None, subject: str = "") -> Any:
     """Our value for a call of a word of TVMScript with TVM's values."""
-    try:
-        with setting(quoted_sizes, _QUOTED._quoted), blamed(subject):
-            return vocabulary.call(word, _quoting(as_in_script(list(args))), _quoting(as_in_script(named or {})))
-    except CompileError as error:
-        raise ArgumentError(error.message, error.span, error.help) from None
+    with setting(quoted_sizes, _QUOTED._quoted), blamed(subject):
+        return vocabulary.call(word, _quoting(as_in_script(list(args))), _quoting(as_in_script(named or {})))
 
 
 def as_in_script(value: Any) -> Any:

@@ -17,7 +17,7 @@ from typing import Any
 
 from pyrsistent import pvector
 
-from ...base.errors import nearest
+from ...base.errors import kind_of, nearest
 from ...ir import expr
 from ...ir.expr import Expr, Global, Var
 from ...ir.relations import with_values
@@ -103,7 +103,7 @@ class Evaluator:
         try:
             yield
         except (UsageError, SizeTooLargeError, TypeTooLargeError) as fault:
-            raise (fault if self._is_quoted else self.script.error(node, str(fault))) from None
+            raise (fault if self._is_quoted else self.script.error(node, str(fault)).of_kind(kind_of(fault))) from None
         finally:
             quoted_sizes.reset(token)
 
@@ -233,7 +233,7 @@ class Evaluator:
         try:
             return vocabulary.call(callee, args, named)
         except UsageError as fault:
-            raise UsageError(f"{self.script.dotted(node.func) or 'the call'}: {fault}") from None
+            raise UsageError(f"{self.script.dotted(node.func) or 'the call'}: {fault}").of_kind(fault.kind) from None
 
     def _binop(self, node: ast.BinOp) -> Any:
         return _binary(type(node.op), self.value(node.left), self.value(node.right))

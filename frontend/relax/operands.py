@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pyrsistent import pmap, pvector
 
-from ...base.errors import nearest
+from ...base.errors import UnplacedError, nearest
 from ...ir.dtypes import DTYPES, FLOATS, INDEX, highest, is_available, lowest
 from ...ir.expr import Constant, Expr, PrimValue, ShapeExpr, Text, Tuple, Var, constant
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK
@@ -23,7 +23,7 @@ from ...ir.types import TENSOR_TYPES, PrimType, ShapeType, TupleType, Type, tens
 from ...ops.literals import plain
 
 
-class UsageError(Exception):
+class UsageError(UnplacedError):
     """A function of TVMScript is given what it cannot use. The caller knows where."""
 
 
@@ -78,7 +78,7 @@ def as_sizes(values: Any) -> tuple[Size, ...]:
     if not isinstance(values, list | tuple):
         raise UsageError(f"a shape must be a list of sizes, not {described(values)}")
     if len(values) > MAX_RANK:
-        raise UsageError(f"a shape may have at most {MAX_RANK} sizes")
+        raise UsageError(f"a shape may have at most {MAX_RANK} sizes").of_kind(ValueError)
     return tuple(map(as_size, values))
 
 
@@ -91,9 +91,9 @@ def as_dimensions(shape: Any, ndim: Any, of_tensor: bool) -> tuple[Size | None, 
     unknown = [size is None for size in shape] if isinstance(shape, list | tuple) else []
     sizes = as_sizes([0 if size is None else size for size in shape] if unknown else shape)
     if ndim not in (-1, len(sizes)):
-        raise UsageError(f"ndim is {ndim}, but the shape has {len(sizes)} sizes")
+        raise UsageError(f"ndim is {ndim}, but the shape has {len(sizes)} sizes").of_kind(ValueError)
     if of_tensor and any(isinstance(size, int) and not -1 <= size <= MAX_ELEMENTS for size in sizes):
-        raise UsageError("a size of this shape is negative or too large")
+        raise UsageError("a size of this shape is negative or too large").of_kind(ValueError)
     return tuple(
         None if any(unknown[at : at + 1]) or (of_tensor and size == -1) else size for at, size in enumerate(sizes)
     )
@@ -146,12 +146,12 @@ def as_constant(value: Any, dtype: str | None) -> Constant:
     dtype = dtype or ("bool" if kinds == {bool} else "float32" if float in kinds or not kinds else "int32")
     for number in numbers if dtype not in (*FLOATS, "bool") else ():
         if not lowest(dtype) <= number <= highest(dtype):
-            raise UsageError(f"{described(number)} is not a value of {dtype}")
+            raise UsageError(f"{described(number)} is not a value of {dtype}").of_kind(ValueError)
     try:
         with np.errstate(all="ignore"):
             return constant(np.array(numbers, dtype).reshape(np.shape(np.array(value, object))))
     except (ValueError, OverflowError):
-        raise UsageError(f"these are not the rows of a tensor of {dtype}") from None
+        raise UsageError(f"these are not the rows of a tensor of {dtype}").of_kind(ValueError) from None
 
 
 def _flattened(value: Any) -> list[Any]:

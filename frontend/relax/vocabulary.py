@@ -82,7 +82,7 @@ def apply_operator(name: str, /, *args: Any, **named: Any) -> Expr:
     try:
         operator, operands = bind_call(name, args, named)
     except OperatorError as fault:
-        raise UsageError(str(fault)) from None
+        raise UsageError(str(fault)).of_kind(fault.kind) from None
     return expr.Apply(operator, pvector(operands))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...ir.expr import Expr
 from ...ir.loop_builder import OperatorError
-from ..attributes import Ints, alternatives, describe, fits
+from ..attributes import Ints, alternatives, describe, fits, kind_of_misfit
 from ..literals import is_size, plain
 
 
@@ -15,7 +15,8 @@ def attribute_value(value: Any, name: str, annotation: Any) -> Any:
     if isinstance(value, int) and alternatives(annotation)[0] == Ints:
         value = [value]
     if not fits(value, annotation):
-        raise OperatorError(f"`{name}` must be {describe(annotation)}, not {shown(value)}")
+        fault = OperatorError(f"`{name}` must be {describe(annotation)}, not {shown(value)}")
+        raise fault.of_kind(kind_of_misfit(value, annotation))
     return value
 
 

@@ -288,7 +288,7 @@ class _Inference:
                     return holes
                 type = result_type(operator, types, apply.args)
             except OperatorError as fault:
-                raise CompileError(f"{operator.name}: {fault}", apply.span) from None
+                raise CompileError(f"{operator.name}: {fault}", apply.span).of_kind(fault.kind) from None
             self._expect(result, type, f"the result of {operator.name}", apply.span)
             return []
 

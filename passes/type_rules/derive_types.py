@@ -68,7 +68,8 @@ def derived_type(value: Expr, module: Module) -> Type:
 
 def require_possible(actual: Type, wanted: Type, subject: str, span: Span | None) -> None:
     if fit(actual, wanted) == Fit.NEVER:
-        raise CompileError(f"{subject} must be {script_type(wanted)}, but it is {script_type(actual)}", span)
+        message = f"{subject} must be {script_type(wanted)}, but it is {script_type(actual)}"
+        raise CompileError(message, span).of_kind(ValueError)
 
 
 def settled_sizes(
@@ -89,7 +90,7 @@ def _applied(apply: expr.Apply, module: Module) -> Type:
         return result_type(apply.operator, types, apply.args)
     except OperatorError as fault:
         advice = CAST_FIRST if any(ANY in (type, *type.parts) for type in types) else None
-        raise CompileError(f"R.{apply.operator.relax_name}: {fault}", apply.span, advice) from None
+        raise CompileError(f"R.{apply.operator.relax_name}: {fault}", apply.span, advice).of_kind(fault.kind) from None
 
 
 def _function_type(callee: Expr, module: Module, span: Span | None) -> FuncType:
@@ -97,7 +98,9 @@ def _function_type(callee: Expr, module: Module, span: Span | None) -> FuncType:
         module.require_relax_function(callee.name, span)
     if not isinstance(type := module.type_of(callee), FuncType):
         advice = "call an R.Any value with R.invoke_closure" if type is ANY else None
-        raise CompileError(f"{_named(callee)} must be a function, but it is {script_type(type)}", span, advice)
+        raise CompileError(f"{_named(callee)} must be a function, but it is {script_type(type)}", span, advice).of_kind(
+            TypeError
+        )
     return type
 
 
@@ -110,7 +113,7 @@ def _called(callee: FuncType, args: Sequence[Type], call: expr.Call) -> Type:
         return callee.result
     if len(args) != len(callee.params):
         takes = f"{_named(call.callee)} takes {counted(len(callee.params), 'argument')}"
-        raise CompileError(f"{takes}, but is given {len(args)}", call.span)
+        raise CompileError(f"{takes}, but is given {len(args)}", call.span).of_kind(ValueError)
     values = symbol_values(callee.params, args)
     for number, (arg, param) in enumerate(zip(args, callee.params, strict=True), 1):
         subject = f"argument {number} of {_named(call.callee)}"
@@ -118,7 +121,7 @@ def _called(callee: FuncType, args: Sequence[Type], call: expr.Call) -> Type:
         if _lacks_kind(arg, param):
             raise CompileError(
                 f"{subject} must be {script_type(param)}, but it is {script_type(arg)}", call.span, CAST_FIRST
-            )
+            ).of_kind(ValueError)
     return with_values(callee.result, values)
 
 
@@ -139,7 +142,8 @@ def _check_captured(function: FuncType, captured: Sequence[Type], closure: expr.
 def _field(whole: Type, index: int, span: Span | None) -> Type:
     """A field of a shape or of a primitive value is a scalar tensor."""
     if (fields := held_types(whole)) is None or not 0 <= index < len(fields):
-        raise CompileError(f"{script_type(whole)} has no field {index}", span, CAST_FIRST if whole is ANY else None)
+        error = CompileError(f"{script_type(whole)} has no field {index}", span, CAST_FIRST if whole is ANY else None)
+        raise error.of_kind(TypeError if fields is None else ValueError)
     return fields[index]
 
 
@@ -147,7 +151,7 @@ def _require_condition(type: Type, span: Span | None) -> None:
     is_scalar = isinstance(type, PrimType) or (isinstance(type, TENSOR_TYPES) and _may_be_one(type.sizes))
     if not is_scalar or getattr(type, "dtype", "") not in (None, "bool", *INTEGERS):
         message = f"a condition must be one bool or integer, but it is {script_type(type)}"
-        raise CompileError(message, span, CAST_FIRST if type is ANY else None)
+        raise CompileError(message, span, CAST_FIRST if type is ANY else None).of_kind(TypeError)
 
 
 def _may_be_one(sizes: Sequence[Size | None]) -> bool:

@@ -33,7 +33,7 @@ from ...passes.type_rules.unification import MismatchError
 from ..bytecode.layouts import Kind, Text
 from ..bytecode.outlines import head_of, misfit_message
 from ..runtime.words import word_at
-from ..values import Closure, KeptTensor, PythonFunction, Record, Reference, Shape
+from ..values import Closure, HostObject, KeptTensor, PythonFunction, Record, Reference, Shape
 from .bridge import UnreadADT
 from .foreign_tensors import is_lazy
 from .native.formats import HandleWord
@@ -77,7 +77,7 @@ def _misfit(value: Any, type: Type) -> MisfitError:
 
 
 def _of_relax(crossing: Crossing, value: Any, plan: Plan, type: Type) -> Adapted:
-    if isinstance(value, str | None) and type is ANY:
+    if isinstance(value, str | HostObject | None) and type is ANY:
         return crossing.guest(Text(value)), plan.plans.word
     if isinstance(type := narrowed(value, type), TensorType):
         return _tensor(crossing, value, plan, type)
@@ -114,7 +114,7 @@ def _tensor(crossing: Crossing, value: Any, plan: Plan, type: TensorType) -> Ada
     is_overwritten = (type.dtype, len(type.shape)) in plan.plans.conventions.overwritten and not crossing.is_running
     if isinstance(value, KeptTensor) and type.shape and not is_overwritten:
         if NAMES[value.dtype] != type.dtype or not shape_fits(value.shape, type.shape):
-            raise _misfit(value, type)
+            raise _misfit(value, type).of_kind(ValueError)
         return _kept(crossing, value.handle, plan)
     array = as_tensor(value, type)
     return _array(crossing, _overwritable(crossing, value, array) if is_overwritten else array, plan)

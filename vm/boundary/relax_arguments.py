@@ -24,7 +24,7 @@ def narrowed(value: Any, type: Type) -> Type:
             own is None
             or fit(own := TensorType(own.shape, (is_literal and type.dtype) or own.dtype), type) == Fit.NEVER
         ):
-            raise MisfitError(f"expected {type}, but got {described(value)}")
+            raise MisfitError(f"expected {type}, but got {described(value)}").of_kind(ValueError if own else TypeError)
         return own
     if type is not ANY:
         return type
@@ -51,7 +51,7 @@ def scalars_of(value: Any, type: ShapeType | PrimType) -> list[np.ndarray]:
     scalar = TensorType((), type.dtype if isinstance(type, PrimType) else INDEX)
     scalars = [as_tensor(number.item() if isinstance(number, np.generic) else number, scalar) for number in numbers]
     if isinstance(type, ShapeType) and fit(given := ShapeType(tuple(map(int, scalars))), type) == Fit.NEVER:
-        raise MisfitError(f"expected {type}, but got {given}")
+        raise MisfitError(f"expected {type}, but got {given}").of_kind(ValueError)
     return scalars
 
 

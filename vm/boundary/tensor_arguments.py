@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ...base.errors import UnplacedError
 from ...ir.dtypes import FLOATS, NAMES, TABLE, highest, lowest
 from ...ir.types import TensorType
 from ..values import Closure, KeptTensor, Reference, Shape
 from .foreign_tensors import foreign_array
 
 
-class MisfitError(Exception):
+class MisfitError(UnplacedError):
     """A value is not of the type that is needed. The caller knows which parameter it is for."""
 
     path = ""  # from the value to the part at fault, such as `[3].fields[0]`
@@ -45,7 +46,7 @@ def as_tensor(value: Any, wanted: TensorType) -> np.ndarray:
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if NAMES[array.dtype] != wanted.dtype or not shape_fits(array.shape, wanted.shape):
-        raise MisfitError(f"expected {wanted}, but got {described(array)}")
+        raise MisfitError(f"expected {wanted}, but got {described(array)}").of_kind(ValueError)
     return array
 
 
@@ -91,7 +92,9 @@ def _from_numbers(value: Any, wanted: TensorType) -> np.ndarray:
     dtype, numbers = wanted.dtype, np.array(value, object)
     for number in numbers.flat:
         if not _is_value_of(number.item() if isinstance(number, np.generic) else number, dtype):
-            raise MisfitError(f"expected {wanted}, but {described(number)} is not a value of {dtype}")
+            raise MisfitError(f"expected {wanted}, but {described(number)} is not a value of {dtype}").of_kind(
+                ValueError
+            )
     array = numbers.astype(dtype)
     lacks_axes = array.size == 0 and array.ndim < len(wanted.shape)  # `[]` says nothing of the inner sizes
     return (

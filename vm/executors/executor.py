@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ...base.contexts import setting
-from ...base.errors import CompileError, ExecutionError, Span, counted, known_as
+from ...base.errors import CompileError, ExecutionError, Span, counted, kind_of, known_as
 from ...base.recent import Recent
 from ...ir.expr import PRINT, Function
 from ...ir.limits import deep_recursion
@@ -262,7 +262,7 @@ def _send_arguments(crossing: Crossing, case: Case, args: tuple[Any, ...], role:
     except (MisfitError, TypeTooLargeError, MemoryError) as misfit:
         text, name, span = role(word_at(crossing.context.frame))
         cause = out_of_memory() if isinstance(misfit, MemoryError) else misfit_text(misfit, name)
-        raise ExecutionError(f"{text}: {cause}", span) from None
+        raise ExecutionError(f"{text}: {cause}", span).of_kind(kind_of(misfit)) from None
 
 
 class Entry:
@@ -350,5 +350,5 @@ def in_parameter_order(name: str, function: Function, args: Sequence[Any], named
     missing = [each for each in names[len(args) :] if each not in named]
     if missing or len(args) > len(names):
         lack = f": `{missing[0]}` is missing" if missing else ""
-        raise ExecutionError(f"{takes}, but is given {len(args) + len(named)}{lack}", function.span)
+        raise ExecutionError(f"{takes}, but is given {len(args) + len(named)}{lack}", function.span).of_kind(TypeError)
     return (*args, *[named[each] for each in names[len(args) :]])
