@@ -13,10 +13,9 @@ from .._core.namespaces import offer
 from .._core.objects import here, refused, unwrapped
 from .._relax.expressions import ShapeExpr
 from .._relax.functions import PrimFunc
-from .._relax.types import ArgumentError
 from .exporting import Exporter
 from .operators import operator
-from .tensors import NN, OP, R, Tensor, current_builder, emitted
+from .tensors import NN, OP, R, Tensor, current_builder, emitted, wrong_type
 
 _INVOKE, _PRINT = "vm.builtin.invoke_debug_func", "vm.builtin.debug_print"
 
@@ -34,14 +33,14 @@ def _listed(values: Any) -> list[Any]:
 
 def _types(out: Any) -> list[TensorType]:
     if not all(isinstance(each, Tensor) for each in _listed(out)):
-        raise ArgumentError("`out` must be a tensor or a list of them", here(), "make one with nn.Tensor.placeholder")
+        raise wrong_type("`out` must be a tensor or a list of them", "make one with nn.Tensor.placeholder")
     return [TensorType(each._sizes, each.dtype) for each in _listed(out)]
 
 
 def _kernel(func: Any, name: str) -> Any:
     """Each layer of a model may add its kernel under the same name."""
     if not isinstance(func, PrimFunc):
-        raise ArgumentError(f"expected a @T.prim_func, but got a {type(func).__name__}", here())
+        raise wrong_type(f"expected a @T.prim_func, but got a {type(func).__name__}")
     builder = current_builder()
     if (module := builder.get()._written).kernels.get(name) is func._node:
         return builder.get().get_global_var(name)
@@ -79,16 +78,12 @@ def extern(name: str, args: Sequence[Any], out: Any) -> Any:
 # Debugging
 
 
-class _NoDebuggingError(CompileError, RuntimeError):
-    pass
-
-
 @operator
 def debug_func(name: str, *args: Any, _line_info: str | None = None) -> None:
     """The registered function gets the place of this call, and then `args`."""
     exporter, span = Exporter.current(), here()
     if (io := exporter.io_effect) is None:
-        raise _NoDebuggingError("a model can print or call a debugging function only with `debug=True`", span)
+        raise CompileError("a model can print or call a debugging function only with `debug=True`", span)
     if len(exporter.builder._functions) > 1:
         raise refused("a subroutine cannot print or call a debugging function", "set `define_subroutine` to False")
     place = expr.Text(_line_info or f"{span.source.name}:{span.line}")

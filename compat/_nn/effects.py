@@ -7,10 +7,9 @@ from typing import Any
 
 from ...ir.types import ANY
 from .._core.namespaces import offered
-from .._core.objects import here, refused
+from .._core.objects import refused
 from .._relax.expressions import Var
-from .._relax.types import ArgumentError
-from .tensors import CORE, NN, R, Tensor, current_builder, emitted, get_default_dtype, sizes_of, tensor_type
+from .tensors import CORE, NN, R, Tensor, current_builder, emitted, get_default_dtype, sizes_of, tensor_type, wrong_type
 
 MODULES = f"{NN} {NN}.modules"
 _KV_CACHE = "vm.builtin.attention_kv_cache"
@@ -95,7 +94,7 @@ class KVCache(_ObjectEffect):
 
     def append(self, new_element: Tensor) -> None:
         if new_element.dtype != self.dtype:
-            raise ArgumentError(f"the cache holds {self.dtype}, not {new_element.dtype}", here())
+            raise wrong_type(f"the cache holds {self.dtype}, not {new_element.dtype}")
         call = R.call_inplace_packed(f"{_KV_CACHE}_append", self.cache, new_element, inplace_indices=[0], ty_args=ANY)
         self.cache = current_builder().emit(call, "cache")
 

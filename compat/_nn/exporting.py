@@ -20,10 +20,9 @@ from .._core.numbers import viewed
 from .._core.objects import here, refused
 from .._relax.builder import BlockBuilder
 from .._relax.expressions import Constant, Expr, Var, view
-from .._relax.types import ArgumentError
 from . import spec
 from .effects import Effect, IOEffect
-from .tensors import EXPORTS, NN, ModelValueError, Object, Parameter, Tensor, sizes_of, tensor_type
+from .tensors import EXPORTS, NN, Object, Parameter, Tensor, sizes_of, tensor_type, wrong_type, wrong_value
 
 INITIALIZE = "_initialize_effect"
 _Named = Sequence[tuple[str, Any]]
@@ -47,7 +46,7 @@ class Exporter:
         params = list(spec.module.named_parameters())
         effects = [*([("", self.io_effect)] if self.io_effect else []), *spec.module._descendants(Effect)]
         if self._constant_of and (unset := [name for name, param in params if param.data is None]):
-            raise ModelValueError(f"these parameters have no data: {', '.join(unset)}", here())
+            raise wrong_value(f"these parameters have no data: {', '.join(unset)}")
         EXPORTS.stack.append(self)
         try:
             if effects:
@@ -151,5 +150,5 @@ def _result(value: Any, method: str) -> Any:
     if isinstance(value, list | tuple):
         return [_result(part, method) for part in value]
     if not isinstance(value, Tensor | Object | Expr):
-        raise ArgumentError(f"`{method}` must give tensors or tuples of them, not a {type(value).__name__}", here())
+        raise wrong_type(f"`{method}` must give tensors or tuples of them, not a {type(value).__name__}")
     return value if isinstance(value, Expr) else value._expr

@@ -17,11 +17,7 @@ from .._core.objects import here, unwrapped
 from .._core.values import NDArray, ShapeTuple
 from . import spec
 from .exporting import INITIALIZE
-from .tensors import NN, ModelValueError, detached
-
-
-class _CallError(ExecutionError, TypeError):
-    pass
+from .tensors import NN, detached, wrong_value
 
 
 def to_torch(value: Any) -> Any:
@@ -37,11 +33,15 @@ def to_torch(value: Any) -> Any:
 def _argument(name: str, given: Any, value: Any) -> Any:
     if isinstance(given, spec.Int):
         if not isinstance(value, int | np.integer):
-            raise _CallError(f"`{name}` must be an integer, not a {type(value).__name__}", here())
+            raise ExecutionError(f"`{name}` must be an integer, not a {type(value).__name__}", here()).of_kind(
+                TypeError
+            )
         return ShapeTuple([value])
     if isinstance(given, spec.Tuple):
         if not isinstance(value, list | tuple) or len(value) != len(given.elements):
-            raise _CallError(f"`{name}` must be a tuple or a list of {len(given.elements)}", here())
+            raise ExecutionError(f"`{name}` must be a tuple or a list of {len(given.elements)}", here()).of_kind(
+                TypeError
+            )
         return tuple(_argument(f"{name}[{at}]", part, value[at]) for at, part in enumerate(given.elements))
     return detached(value)
 
@@ -61,12 +61,14 @@ class TorchModule:
     def __getitem__(self, method_name: str) -> Callable[..., Any]:
         if (method := self.spec.methods.get(method_name)) is None:
             advice = nearest(method_name, self.spec.method_names)
-            raise ModelValueError(f"the spec has no method `{method_name}`", here(), advice)
+            raise wrong_value(f"the spec has no method `{method_name}`", advice)
         return partial(self._call, method, self.vm[method_name])
 
     def _call(self, method: spec.MethodSpec, function: Callable[..., Any], *args: Any) -> Any:
         if len(args) != len(method.arg_specs):
-            raise _CallError(f"{method} takes {counted(len(method.arg_specs), 'argument')}, not {len(args)}", here())
+            raise ExecutionError(
+                f"{method} takes {counted(len(method.arg_specs), 'argument')}, not {len(args)}", here()
+            ).of_kind(TypeError)
         result = function(
             *map(_argument, method.arg_names, method.arg_specs, args),
             *_passed(self.effects or (), method.effect_mode),

@@ -9,13 +9,12 @@ from ...base.errors import CompileError
 from .._core.namespaces import offered
 from .._core.objects import here
 from .._relax.running import VirtualMachine, build
-from .._relax.types import ArgumentError
 from .effects import Effect
 from .exporting import Exporter
 from .jit import TorchModule
 from .spec import ModuleSpec
 from .subroutines import SubroutineMixin
-from .tensors import CORE, NN, ModelValueError, Parameter
+from .tensors import CORE, NN, Parameter, wrong_type, wrong_value
 
 _PLACES = f"{CORE} {NN}.modules"
 
@@ -50,14 +49,14 @@ class Module(SubroutineMixin):
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> tuple[list[str], list[str]]:
-        """The values are parameters, tensors or arrays. Gives the names that are missing, and those that are unknown."""
+        """The values are parameters, tensors or arrays. Gives the missing names, and the unknown ones."""
         own, loaded = self.state_dict(), {}
         missing, unknown = [key for key in own if key not in state_dict], [key for key in state_dict if key not in own]
         if strict and (missing or unknown):
             raise _MismatchError(f"the state lacks {missing}, and the model lacks {unknown}", here())
         for key in filter(own.__contains__, state_dict):
             if (data := value.data if isinstance(value := state_dict[key], Parameter) else value) is None:
-                raise ModelValueError(f"the parameter `{key}` of the state has no data", here())
+                raise wrong_value(f"the parameter `{key}` of the state has no data")
             loaded[key] = own[key]._fitting(data, f"the parameter `{key}`")
         for key, data in loaded.items():
             own[key].data = data
@@ -90,7 +89,7 @@ class Module(SubroutineMixin):
     ) -> TorchModule:
         """The data of the parameters is compiled in."""
         if out_format != "torch":
-            raise ModelValueError(f'there is no out_format `{out_format}`: the only one is "torch"', here())
+            raise wrong_value(f'there is no out_format `{out_format}`: the only one is "torch"')
         spec = ModuleSpec.from_raw(spec, self)
         module = Exporter(debug, binds_data=True).build(spec)[0]
         return TorchModule(spec, VirtualMachine(build(module, relax_pipeline=pipeline), device), None)
@@ -154,7 +153,7 @@ class _OfParameters(_Container):
 
     def _checked(self, item: Any) -> Any:
         if not isinstance(item, Parameter):
-            raise ArgumentError(f"a {type(self).__name__} holds parameters, not a {type(item).__name__}", here())
+            raise wrong_type(f"a {type(self).__name__} holds parameters, not a {type(item).__name__}")
         return item
 
 
@@ -198,7 +197,7 @@ class ParameterDict(_OfParameters, _Dict):
 
     def __setitem__(self, key: Any, item: Any) -> None:
         if not isinstance(key, str):
-            raise ArgumentError(f"the name of a parameter is a string, not a {type(key).__name__}", here())
+            raise wrong_type(f"the name of a parameter is a string, not a {type(key).__name__}")
         super().__setitem__(key, item)
 
 

@@ -11,8 +11,7 @@ from ...base.errors import counted, nearest
 from ...vm.boundary.foreign_tensors import is_of_pytorch
 from .._core.namespaces import offer, offered
 from .._core.objects import here, refused
-from .._relax.types import ArgumentError
-from .tensors import NN, ModelValueError, sizes_of
+from .tensors import NN, sizes_of, wrong_type, wrong_value
 
 _SPEC = f"{NN}.spec"
 _MODES = ("plain", "packed", "none")
@@ -65,7 +64,7 @@ def _argument(given: Any, name: str) -> Any:
         return given
     if not isinstance(parts := given.elements if isinstance(given, Tuple) else given, list | tuple):
         advice = "write spec.Tensor(shape, dtype), int, spec.Object(cls), or a tuple or a list of them"
-        raise ArgumentError(f"{given!r} does not describe the argument `{name}`", here(), advice)
+        raise wrong_type(f"{given!r} does not describe the argument `{name}`", advice)
     kind = list if isinstance(parts, list) else tuple
     return Tuple(name, kind(_argument(part, f"{name}_{at}") for at, part in enumerate(parts)))
 
@@ -82,7 +81,7 @@ class MethodSpec:
     def __post_init__(self) -> None:
         for mode in (self.param_mode, self.effect_mode):
             if mode not in _MODES:
-                raise ModelValueError(f"there is no mode `{mode}`; the modes are {', '.join(_MODES)}", here())
+                raise wrong_value(f"there is no mode `{mode}`; the modes are {', '.join(_MODES)}")
         self.arg_specs = list(map(_argument, self.arg_specs, self.arg_names))
         self.arg_names = list(self.arg_names[: len(self.arg_specs)])
 
@@ -107,7 +106,7 @@ class MethodSpec:
         for name, param in params.items():
             is_needed = param.default is param.empty and param.kind not in (param.VAR_POSITIONAL, param.VAR_KEYWORD)
             if is_needed and name not in spec:
-                raise ArgumentError(f"the spec lacks the argument `{name}`", here(), nearest(name, spec))
+                raise wrong_type(f"the spec lacks the argument `{name}`", nearest(name, spec))
         names = [name for name in params if name in spec]
         chosen = [modes.get(kind, "plain") for kind in ("param_mode", "effect_mode")]
         return MethodSpec(method, names, [spec[name] for name in names], *chosen)
@@ -115,7 +114,7 @@ class MethodSpec:
     @staticmethod
     def from_torch(args: Sequence[Any], method: Callable[..., Any]) -> MethodSpec:
         if len(names := list(inspect.signature(method).parameters)) != len(args):
-            raise ArgumentError(f"the method takes {counted(len(names), 'argument')}, not {len(args)}", here())
+            raise wrong_type(f"the method takes {counted(len(names), 'argument')}, not {len(args)}")
         return MethodSpec(method, names, list(map(_described, args)))
 
 
@@ -128,7 +127,7 @@ def _described(example: Any) -> Any:
 def _mapping(spec: Any) -> Mapping[str, Any]:
     if not isinstance(spec, Mapping):
         advice = 'write {"forward": {"x": spec.Tensor(shape, dtype)}}'
-        raise ArgumentError(f"a spec is a dict of names, not a {type(spec).__name__}", here(), advice)
+        raise wrong_type(f"a spec is a dict of names, not a {type(spec).__name__}", advice)
     return spec
 
 

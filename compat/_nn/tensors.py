@@ -21,7 +21,7 @@ from .._core.truth import truth_by_type
 from .._core.values import NDArray, array, from_dlpack
 from .._relax.builder import BlockBuilder
 from .._relax.expressions import Expr, Var, const, view
-from .._relax.types import ArgumentError, said, type_from
+from .._relax.types import said, type_from
 
 NN = "relax.frontend.nn"
 CORE, OP = f"{NN} {NN}.core", f"{NN} {NN}.op"
@@ -30,8 +30,12 @@ EXPORTS: Entered[Any] = Entered()
 _default = {"dtype": "float32"}
 
 
-class ModelValueError(CompileError, ValueError):
-    """Scripts that were written for TVM catch the latter."""
+def wrong_type(message: str, help: str | None = None) -> CompileError:
+    return refused(message, help).of_kind(TypeError)
+
+
+def wrong_value(message: str, help: str | None = None) -> CompileError:
+    return refused(message, help).of_kind(ValueError)
 
 
 @offered(f"{CORE} {NN}.op")
@@ -54,7 +58,7 @@ def sizes_of(shape: Any, named: Callable[[str], Size] = Symbol) -> tuple[Size, .
     """`named` gives the symbol for a string."""
     sizes = unwrapped(list(shape.values if isinstance(shape, Expr) else shape)) if np.iterable(shape) else [None]
     if not all(isinstance(size, str | Symbolic) or (isinstance(size, int) and size >= 0) for size in sizes):
-        raise ArgumentError(f"a shape is a list of natural numbers, names and symbolic sizes, not {shape!r}", here())
+        raise wrong_type(f"a shape is a list of natural numbers, names and symbolic sizes, not {shape!r}")
     return tuple(named(size) if isinstance(size, str) else size for size in sizes)
 
 
@@ -191,18 +195,18 @@ class Parameter(Tensor):
 
     def _fitting(self, data: Any, subject: str = "the parameter") -> NDArray:
         if not hasattr(data, "__dlpack__"):
-            raise ArgumentError(f"{subject} takes a tensor or an array, not a {type(data).__name__}", here())
+            raise wrong_type(f"{subject} takes a tensor or an array, not a {type(data).__name__}")
         if not isinstance(data, NDArray):
             data = array(data) if isinstance(data, np.ndarray) else from_dlpack(detached(data))
         known = [(size, own) for size, own in zip(data.shape, self._sizes, strict=False) if isinstance(own, int)]
         if data.ndim != self.ndim or data.dtype != self.dtype or any(size != own for size, own in known):
             given = f'Tensor({list(data.shape)}, "{data.dtype}")'
-            raise ModelValueError(f"{subject} is a {self}, but its data is a {given}", here())
+            raise wrong_value(f"{subject} is a {self}, but its data is a {given}")
         return data
 
     def to(self, dtype: Any = None) -> None:
         if dtype is not None and self._data is not None:
-            raise ModelValueError("a parameter that has data keeps its dtype", here(), "call `to` before loading")
+            raise wrong_value("a parameter that has data keeps its dtype", "call `to` before loading")
         self._dtype = str(dtype or self._dtype)
 
 

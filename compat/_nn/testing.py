@@ -9,13 +9,11 @@ from typing import Any
 
 from ...ir.types import TensorType
 from .._core.namespaces import offered
-from .._core.objects import here
 from .._core.values import NDArray, empty
 from .._relax.builder import BlockBuilder
 from .._relax.expressions import Expr, Var
-from .._relax.types import ArgumentError
 from .subroutines import SubroutineMixin
-from .tensors import R, current_builder, sizes_of, tensor_type
+from .tensors import R, current_builder, sizes_of, tensor_type, wrong_type
 
 testing = offered("relax.testing.nn")
 
@@ -54,7 +52,7 @@ def init_params(mod: Any) -> list[NDArray]:
     params = [param._node for param in mod["main"].params if not param.name_hint.startswith("data")]
     for param in params:
         if not isinstance(param.type, TensorType) or param.type.symbols or param.type.has_unknown_dim:
-            raise ArgumentError(f"the parameter `{param.name}` is no tensor of a fixed shape", here())
+            raise wrong_type(f"the parameter `{param.name}` is no tensor of a fixed shape")
     return [empty(param.type.shape, param.type.dtype) for param in params]
 
 
