@@ -20,6 +20,10 @@ from .exporting import INITIALIZE
 from .tensors import NN, detached, wrong_value
 
 
+def _misfit(message: str) -> ExecutionError:
+    return ExecutionError(message, here()).of_kind(TypeError)
+
+
 def to_torch(value: Any) -> Any:
     """A result, in the same memory. Tuples and shapes become lists."""
     if isinstance(value, list | tuple):
