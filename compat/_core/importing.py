@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,3 +50,9 @@ def refuse_options(**options: Any) -> None:
     for name, value in options.items():
         if value:
             raise refused(f"`{name}` is not supported")
+
+
+def converters_in(given: Any) -> Mapping[Any, Callable[..., Any]]:
+    if not isinstance(converters := given or {}, Mapping) or not all(map(callable, converters.values())):
+        raise refused("`custom_convert_map` must be a dict from the names of operators to functions")
+    return converters

@@ -212,7 +212,7 @@ def scaled_dot_product_attention(
 
 def _with_bias(result: Any, bias: Tensor | None, layout: str, name: str) -> Tensor:
     if bias is not None:
-        result = R.add(result, R.reshape(bias, [-1 if axis == "C" else 1 for axis in layout]))
+        result = R.add(result, R.reshape(bias, [math.prod(bias.shape) if axis == "C" else 1 for axis in layout]))
     return emitted(result, name)
 
 

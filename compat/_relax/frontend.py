@@ -1,9 +1,10 @@
-"""`relax.frontend`: models of ONNX and of `torch.export` as Relax."""
+"""`relax.frontend`: models of ONNX, `torch.export` and `torch.fx` as Relax."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,22 @@ from pyrsistent import pvector
 from ...base.names import NameSupply
 from ...export.finishing import form_dataflow
 from ...frontend.onnx.overrides import Overrides
+from ...frontend.relax import vocabulary
 from ...ir.expr import Function, Tuple
 from ...ir.module import Module
-from ...ir.types import TupleType
+from ...ir.symbolic import Symbol
+from ...ir.types import TensorType, TupleType
 from ...passes.machinery.builder import BlockBuilder
-from .._core.importing import MODEL, dtypes_in, refuse_options, require_onnx_model, require_torch, shapes_in
+from .._core.importing import MODEL, dtypes_in, require_onnx_model, require_torch, shapes_in
 from .._core.modules import IRModule
 from .._core.namespaces import offered
-from .._core.objects import blamed, here, refused
+from .._core.objects import blamed, here, refused, unwrapped
 from .._core.values import NDArray
 from .functions import definitions_in
+from .torch_graphs import GraphImporter
+from .types import said
+
+_TORCH = "relax.frontend.torch"
 
 
 def _finished(module: Module, arrays: Mapping[str, np.ndarray], counts_inputs: bool, has_params: bool) -> IRModule:
@@ -61,7 +68,52 @@ def _sanitized(name: str) -> str:
     return name if name[:1].isalpha() or name.startswith("_") else f"input_{name}"
 
 
-@offered("relax.frontend.torch relax.frontend.torch.exported_program_translator")
+@offered(f"{_TORCH}.base_fx_graph_translator", "BaseFXGraphImporter")
+@offered(f"{_TORCH}.exported_program_translator", "ExportedProgramImporter")
+@offered(f"{_TORCH}.fx_translator", "TorchFXImporter")
+class TorchImporter(GraphImporter):
+    def from_exported_program(
+        self,
+        exported_program: Any,
+        keep_params_as_input: bool = False,
+        unwrap_unit_return_tuple: bool = False,
+        no_bind_return_tuple: bool = False,
+        custom_convert_map: Any = None,
+    ) -> IRModule:
+        require_torch()
+        from ...frontend.pytorch.exported import import_program
+
+        with blamed(), self._converting(custom_convert_map):
+            module, weights = import_program(exported_program, keep_params_as_input, here())
+            is_tuple = len(exported_program.graph_signature.user_outputs) != 1 or not unwrap_unit_return_tuple
+            return self._finished(module, weights, keep_params_as_input, is_tuple, not no_bind_return_tuple)
+
+    def from_fx(
+        self,
+        model: Any,
+        input_info: Any,
+        keep_params_as_input: bool = False,
+        unwrap_unit_return_tuple: bool = False,
+        no_bind_return_tuple: bool = False,
+        custom_convert_map: Any = None,
+    ) -> IRModule:
+        require_torch()
+        from ...frontend.pytorch.fx import gives_a_tuple, import_graph
+
+        self.named_modules = dict(getattr(model, "named_modules", dict)())
+        with blamed(), self._converting(custom_convert_map):
+            module, weights = import_graph(model, _input_types(input_info), keep_params_as_input, here())
+            has_several = isinstance(module.functions["main"].result_type, TupleType)
+            is_tuple = has_several or (gives_a_tuple(model) and not unwrap_unit_return_tuple)
+            return self._finished(module, weights, keep_params_as_input, is_tuple, not no_bind_return_tuple)
+
+    def _finished(self, module: Module, weights: Any, has_params: bool, is_tuple: bool, is_bound: bool) -> IRModule:
+        if is_tuple:
+            module = module.map_functions(lambda main: _giving_a_tuple(main, module, is_bound))
+        return _finished(self._with_definitions(module), weights, has_params, has_params)
+
+
+@offered(f"{_TORCH} {_TORCH}.exported_program_translator")
 def from_exported_program(
     exported_program: Any,
     *,
@@ -71,16 +123,47 @@ def from_exported_program(
     custom_convert_map: Any = None,
     run_ep_decomposition: bool = True,
 ) -> IRModule:
-    """Only an operator that has no converter is decomposed, whatever `run_ep_decomposition` says."""
-    refuse_options(custom_convert_map=custom_convert_map)
-    with blamed():
-        require_torch()
-        from ...frontend.pytorch.exported import import_program
+    """The whole graph is decomposed only for custom converters, whose keys name the operators that this leaves."""
+    if custom_convert_map and run_ep_decomposition and hasattr(exported_program, "run_decompositions"):
+        exported_program = exported_program.run_decompositions()
+    options = keep_params_as_input, unwrap_unit_return_tuple, no_bind_return_tuple, custom_convert_map
+    return TorchImporter().from_exported_program(exported_program, *options)
 
-        module, weights = import_program(exported_program, keep_params_as_input, here())
-        if len(exported_program.graph_signature.user_outputs) != 1 or not unwrap_unit_return_tuple:
-            module = module.map_functions(lambda main: _giving_a_tuple(main, module, not no_bind_return_tuple))
-        return _finished(module, weights, keep_params_as_input, keep_params_as_input)
+
+@offered(f"{_TORCH} {_TORCH}.fx_translator")
+def from_fx(
+    model: Any,
+    input_info: Any,
+    *,
+    keep_params_as_input: bool = False,
+    unwrap_unit_return_tuple: bool = False,
+    no_bind_return_tuple: bool = False,
+    custom_convert_map: Any = None,
+    default_image_layout: str = "NCHW",
+) -> IRModule:
+    if default_image_layout != "NCHW":
+        raise refused(f"the `default_image_layout` {default_image_layout} is not supported: PyTorch computes in NCHW")
+    options = keep_params_as_input, unwrap_unit_return_tuple, no_bind_return_tuple, custom_convert_map
+    return TorchImporter().from_fx(model, input_info, *options)
+
+
+def _input_types(input_info: Any) -> list[TensorType]:
+    """A size may be symbolic, or a name."""
+    from ...frontend.pytorch.script import dtype_name
+
+    types, symbol_named = [], cache(Symbol)
+    for info in input_info if isinstance(input_info, list | tuple) else [input_info]:
+        match unwrapped(info):
+            case ([*shape], dtype) if all(isinstance(size, str | Symbol) or _is_natural(size) for size in shape):
+                sizes = [symbol_named(size) if isinstance(size, str) else size for size in shape]
+                types.append(said(vocabulary.tensor, [sizes, dtype_name(dtype)]))
+            case _:
+                raise refused(f"an input is (shape, dtype), with numbers, names or variables as sizes, not {info}")
+    return types
+
+
+def _is_natural(size: Any) -> bool:
+    return isinstance(size, int) and size >= 0
 
 
 def _giving_a_tuple(function: Function, module: Module, is_bound: bool) -> Function:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from ...base.contexts import setting
@@ -38,10 +39,12 @@ class _Listener(_Tensor):
         return NotImplemented
 
 
-class _Listening(_DispatchMode):
-    def __init__(self, call: Callable[..., Any], symbols: Symbols) -> None:
+class Listening(_DispatchMode):
+    """For one run of some Python code. `call` is given each operator that the code applies."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
         super().__init__()
-        self._call, self._symbols = call, symbols
+        self._call, self._symbols = call, Symbols()
         self._handles: dict[int, tuple[Any, Handle]] = {}  # of real tensors, which this keeps alive
 
     @classmethod
@@ -63,6 +66,16 @@ class _Listening(_DispatchMode):
                     given[handle].data = fresh
         return mapped(result, Handle, lambda handle: given[handle] if handle in given else self.theirs(handle))
 
+    def run(self, code: Callable[[], Any], error: type[ModelError] = ModelError) -> Any:
+        try:
+            with self:
+                result = code()
+        except Exception as fault:  # it may be any Python code
+            raise self._symbols.fault or error(first_line(fault)) from None
+        if self._symbols.fault:
+            raise self._symbols.fault
+        return result
+
     def ours(self, value: Any) -> Any:
         return mapped(mapped(value, torch.Tensor, self._handle_of), SYMBOLIC_TYPES, self._symbols.number_of)
 
@@ -79,7 +92,10 @@ class _Listening(_DispatchMode):
             raise ModelError("the length of its lists must be known before the run")
         return mapped(mapped(value, Number, self._symbols.stand_in), Handle, self._listener_for)
 
-    def operand(self, handle: Handle) -> Any:
+    def lent(self, operands: Any) -> Any:
+        return self.theirs(mapped(operands, Handle, self._operand))
+
+    def _operand(self, handle: Handle) -> Any:
         payload = handle.read()
         is_small = (
             getattr(payload, "array", None) is not None and payload.dtype == "int64" and payload.array.size <= _SMALL
@@ -118,13 +134,9 @@ def decomposed(operator: Any, arguments: Arguments, call: Callable[..., Any]) ->
     if (definition := _definition(operator)) is None or outer.count(operator) >= _MOST_REPEATS:
         raise UnsupportedError(name, "its result is random" if is_random(operator) else "")
 
-    mode = _Listening(call, symbols := Symbols())
-    operands = mode.theirs(mapped(arguments, Handle, mode.operand))
-    try:
-        with setting(_under_way, (*outer, operator)), mode:
-            result = called(definition, operator, operands)
-    except Exception as fault:  # a definition may be any Python code
-        raise symbols.fault or ModelError(first_line(fault)) from None
-    if result is NotImplemented or symbols.fault:
-        raise symbols.fault or UnsupportedError(name)
+    mode = Listening(call)
+    with setting(_under_way, (*outer, operator)):
+        result = mode.run(partial(called, definition, operator, mode.lent(arguments)))
+    if result is NotImplemented:
+        raise UnsupportedError(name)
     return mode.ours(result)

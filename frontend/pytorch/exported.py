@@ -20,6 +20,7 @@ from ..writing.tensors import Tensor, tensor_of
 from .calls import call
 from .control import ENDLESS, branched, looped
 from .converters import bound
+from .custom import by_the_user, custom_converters
 from .examples import example_of, shares_memory
 from .library import RaisedError, UnsupportedError, name_of_dtype, operator_named, torch
 from .memory import Chain, Handle, Lost, current_memory, usable, using
@@ -192,7 +193,10 @@ def _run(module: Any, args: Sequence[Any]) -> Any:
                 operands, named = mapped((node.args, node.kwargs), torch.fx.Node, lambda each: usable(values[each]))
                 if node.op == "output":
                     return operands[0]
-                values[node] = _applied(node, operands, named)
+                if (key := getattr(node.target, "__name__", None)) in custom_converters.get({}):
+                    values[node] = by_the_user(key, node, values.__getitem__, next(iter(operands), None))
+                else:
+                    values[node] = _applied(node, operands, named)
     return ()
 
 

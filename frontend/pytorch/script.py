@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ...base.errors import CompileError, Span
+from ...base.errors import CompileError, Span, counted
 from ...ir.expr import Var
 from ...ir.types import TensorType
 from ..writing.known_sizes import MAX_SYMBOLIC
@@ -17,6 +17,7 @@ from .builtins import builtin_for
 from .calls import call
 from .control import branched, looped
 from .converters import parameters_of
+from .custom import by_the_user, custom_converters
 from .examples import example_of
 from .library import RaisedError, UnsupportedError, name_of_dtype, operator_named, torch
 from .lists import is_of_type, items_of
@@ -114,7 +115,8 @@ class _Frame:
             kind = node.kind()
             with reading(kind, None if kind in _PLACELESS else place_in_script(node)):
                 operands = [self._values[each.unique()] for each in node.inputs()]
-                if kind == "aten::squeeze" and not is_static(usable(operands[0]).read()):
+                is_squeeze = kind == "aten::squeeze" and kind not in custom_converters.get({})
+                if is_squeeze and not is_static(usable(operands[0]).read()):
                     return squeezed(*map(_contents, operands), then=partial(self._after, nodes[at:], block))
                 results = _STRUCTURES[kind](self, node, *operands) if kind in _STRUCTURES else _applied(node, operands)
             self._values.update(zip([each.unique() for each in node.outputs()], results, strict=True))
@@ -129,11 +131,22 @@ class _Frame:
 
 
 def _applied(node: Any, operands: list[Any]) -> Sequence[Any]:
-    result = builtin_for(node.kind(), list(map(usable, operands)))
-    if result is NotImplemented:
-        result = call(_operator_of(node), list(map(_contents, operands)))
     count = node.outputsSize()
+    if node.kind() in custom_converters.get({}):
+        result = _by_the_user(node, list(map(_contents, operands)))
+    elif (result := builtin_for(node.kind(), list(map(usable, operands)))) is NotImplemented:
+        result = call(_operator_of(node), list(map(_contents, operands)))
     return list(map(_held, [result] if count == 1 else result if count else []))
+
+
+def _by_the_user(node: Any, operands: list[Any]) -> Any:
+    result, count = by_the_user(node.kind(), node, operands.__getitem__, next(iter(operands), None)), node.outputsSize()
+    if count == 1 and node.output().type().kind() == "ListType" and isinstance(result, tuple):
+        return list(result)
+    is_tuple = count > 1 or (count == 1 and node.output().type().kind() == "TupleType")
+    if count and (isinstance(result, tuple) != is_tuple or (count > 1 and len(result) != count)):
+        raise ModelError(f"the custom converter must give {counted(count, 'result')}")
+    return result
 
 
 def _operator_of(node: Any) -> Any:
