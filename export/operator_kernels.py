@@ -17,6 +17,7 @@ from ..ir.operator import Operator
 from ..ir.scalar import Local, as_scalar
 from ..ir.types import PrimType, TensorType, Type, held_types
 from ..ir.user_kernel import UserKernel
+from ..ir.wide_totals import with_wide_totals
 from ..kernels.lowering import Literal, Recipe, Step, lower
 from ..kernels.prim_funcs.signature import allocation_checks
 from ..ops.application import map_tensors, operands_of
@@ -25,7 +26,6 @@ from .kernel_storage import (
     scattered_buffers,
     with_choices_stored,
     with_late_buffers_in_place,
-    with_wide_totals,
     with_zeroing,
     without_flat_views,
 )

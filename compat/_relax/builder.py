@@ -110,8 +110,8 @@ class BlockBuilder:
     def emit(self, expr: Any, name_hint: str = "") -> Var:
         return self._emit(node_of(expr), expr, self._out.flow, name_hint)
 
-    def match_cast(self, value: Any, struct_info: Any, name_hint: str = "") -> Var:
-        cast = placed(expr.MatchCast(node_of(value), type_from(struct_info)))
+    def match_cast(self, value: Any, struct_info: Any = None, name_hint: str = "", *, ty: Any = None) -> Var:
+        cast = placed(expr.MatchCast(node_of(value), type_from(ty if struct_info is None else struct_info)))
         return self._emit(cast, value, self._out.flow, name_hint)
 
     def emit_output(self, output: Any, name_hint: str = "") -> Var:
@@ -127,10 +127,19 @@ class BlockBuilder:
         value = self._values.get(var._node)
         return self._view(value.value if isinstance(value, expr.MatchCast) else value)
 
-    def emit_te(self, *args: Any, **named: Any) -> Any:
-        raise refused("tensor expressions (`te` and `topi`) are not supported", "use relax.op, or a @T.prim_func")
+    def call_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        from .._te.building import relax_call  # which builds on this package
 
-    call_te = emit_te
+        return relax_call(self._module, func, args, kwargs)
+
+    def call_te_with_grad(
+        self, func: Callable[..., Any], *args: Any, te_grad_name: str, te_grad_kwargs: Any = None, **kwargs: Any
+    ) -> Any:
+        """The gradient is dropped, as by `R.call_tir_with_grad`."""
+        return self.call_te(func, *args, **kwargs)
+
+    def emit_te(self, func: Callable[..., Any], *args: Any, name_hint: str = "", **kwargs: Any) -> Var:
+        return self.emit(self.call_te(func, *args, **kwargs), name_hint)
 
     # Blocks and scopes
 

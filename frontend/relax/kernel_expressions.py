@@ -15,15 +15,13 @@ from typing import Any
 from ...base.errors import CompileError, Span, counted, nearest
 from ...ir.dtypes import DTYPES, INDEX
 from ...ir.limits import MAX_NESTING
-from ...ir.loops import Buffer, Let, Load, Statement, parts
+from ...ir.loops import Buffer, Let, Load, Statement
 from ...ir.scalar import Const, Local, Scalar
 from ...ir.spelling import correction
 from . import kernel_operations as operations
-from .kernel_operations import DIVISIONS, FUNCTIONS, OperandError, is_number
+from .kernel_operations import DIVISIONS, FUNCTIONS, MAX_PARTS, Measures, OperandError, is_number
 from .python_syntax import python_expression
 from .script import Script
-
-_MAX_PARTS = 50_000  # of one expression when written out; `T.abs` and others use an operand twice
 
 # For each operator: its meaning on Python's numbers, and on a kernel's.
 _BINARY: dict[type, tuple[Any, Any]] = {
@@ -81,7 +79,7 @@ class ExpressionReader:
         self.places: list[Span | None] = []
         self.first_uses: dict[Local, ast.AST] = {}
         self._outer_symbols: dict[str, Local] = {}
-        self._measures: dict[Scalar, tuple[int, int]] = {}  # parts when written out, and depth
+        self._measures = Measures()
         self._depth = 0
 
     def emit(self, statement: Statement) -> None:
@@ -164,17 +162,9 @@ class ExpressionReader:
         with self.at(node):
             value = self._value(node)
         self._depth -= 1
-        if isinstance(value, Scalar):
-            size, depth = self._measure(value)
-            if size > _MAX_PARTS or depth > MAX_NESTING:
-                raise self.script.error(node, "the expression is too large", "give names to its parts")
+        if isinstance(value, Scalar) and self._measures.is_too_large(value):
+            raise self.script.error(node, "the expression is too large", "give names to its parts")
         return value
-
-    def _measure(self, scalar: Scalar) -> tuple[int, int]:
-        if scalar not in self._measures:
-            sizes, depths = zip((0, 0), *[self._measure(part) for part in parts(scalar)], strict=True)
-            self._measures[scalar] = 1 + sum(sizes), 1 + max(depths)
-        return self._measures[scalar]
 
     def _value(self, node: ast.expr) -> Any:
         match node:
@@ -216,7 +206,7 @@ class ExpressionReader:
                 values += items
             else:
                 raise self.script.error(node, "only a tuple can be unpacked")
-            if len(values) > _MAX_PARTS:
+            if len(values) > MAX_PARTS:
                 raise self.script.error(node, "the tuple is too long")
         return tuple(values)
 

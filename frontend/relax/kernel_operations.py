@@ -23,10 +23,12 @@ from ...ir.dtypes import (
     is_available,
     lowest,
 )
-from ...ir.loops import Divisor
+from ...ir.limits import MAX_NESTING
+from ...ir.loops import Divisor, parts
 from ...ir.scalar import Choice, Const, Primitive, Scalar, cast, const, primitive
 
 TRUE, FALSE = Const(1, "bool"), Const(0, "bool")
+MAX_PARTS = 50_000  # of one expression when written out; `T.abs` and others use an operand twice
 
 # Functions of floats, by their names in TVM, with the primitives that they are.
 ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "nearbyint": "roundeven"}
@@ -41,6 +43,21 @@ class OperandError(Exception):
     def __init__(self, message: str, help: str | None = None) -> None:
         super().__init__(message)
         self.message, self.help = message, help
+
+
+class Measures:
+    def __init__(self) -> None:
+        self._known: dict[Scalar, tuple[int, int]] = {}  # parts when written out, and depth
+
+    def is_too_large(self, value: Scalar) -> bool:
+        size, depth = self._measure(value)
+        return size > MAX_PARTS or depth > MAX_NESTING
+
+    def _measure(self, value: Scalar) -> tuple[int, int]:
+        if value not in self._known:
+            sizes, depths = zip((0, 0), *[self._measure(part) for part in parts(value)], strict=True)
+            self._known[value] = 1 + sum(sizes), 1 + max(depths)
+        return self._known[value]
 
 
 def is_number(value: Any) -> bool:
@@ -239,6 +256,10 @@ def _sigmoid(value: Any) -> Scalar:
     return _reciprocal(arithmetic("add", 1, float_function("exp", negative(*_floats(value)))))
 
 
+def _logaddexp(left: Any, right: Any) -> Scalar:
+    return float_function("log", arithmetic("add", float_function("exp", left), float_function("exp", right)))
+
+
 def _reinterpret(dtype: Any, value: Any) -> Scalar:
     dtype, value = checked_dtype(dtype), scalar(value)
     if bits(dtype) != bits(value.dtype):
@@ -307,6 +328,7 @@ FUNCTIONS: dict[str, _Entry] = {
     "ldexp": (("x1", "x2"), lambda x, n: arithmetic("mul", x, float_function("exp2", _floats(x, n)[1]))),
     "rsqrt": (_ONE, lambda x: _reciprocal(float_function("sqrt", x))),
     "sigmoid": (_ONE, _sigmoid),
+    "logaddexp": (_TWO, _logaddexp),
     "fma": (("x", "y", "z"), lambda x, y, z: arithmetic("add", arithmetic("mul", x, y), z)),
     "fmod": (("x", "y"), lambda x, y: primitive("rem", *_floats(x, y))),
     "isnan": (_ONE, lambda x: comparison("ne", x, x)),

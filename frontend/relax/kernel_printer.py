@@ -52,6 +52,11 @@ def kernel_lines(name: str, kernel: UserKernel) -> list[str]:
         return _Printer().kernel(name, kernel)
 
 
+def scalar_text(scalar: Scalar) -> str:
+    with deep_recursion():
+        return _Printer()._text(scalar)
+
+
 class _Printer:
     def __init__(self) -> None:
         self._supply = NameSupply(_RESERVED)
@@ -174,7 +179,7 @@ class _Printer:
             case Choice(condition, then, otherwise):
                 return self._call("if_then_else", condition, then, otherwise)
             case Primitive():
-                rewritten = _as_tvm_can_build(scalar)
+                rewritten = as_tvm_can_build(scalar)
                 return self._primitive(scalar) if rewritten is None else self._scalar(rewritten)
         raise InternalError(f"a {type(scalar).__name__} cannot be printed")
 
@@ -202,7 +207,7 @@ class _Printer:
         return f"{left} {sign} {right}", tightness
 
 
-def _as_tvm_can_build(applied: Primitive) -> Scalar | None:
+def as_tvm_can_build(applied: Primitive) -> Scalar | None:
     """Another form for a primitive that TVM lacks, at all or for this dtype."""
     name, args, dtype = applied.name, applied.args, applied.args[-1].dtype
     if name in SYNONYMS:
