@@ -13,6 +13,7 @@ from pyrsistent import pvector
 from ...ir import expr
 from ...ir.expr import Flow
 from ...ir.module import EMPTY_RELAX
+from ...ir.traversal import with_names
 from ...ir.types import Hole, Type
 from ...passes.checking.normalize_relax import Normalizer
 from ...passes.machinery.module_builder import ModuleBuilder
@@ -43,6 +44,15 @@ class _OpenBlock:
     named: Any
 
 
+def _node_or_null(value: Any) -> Any:
+    def with_nulls(item: Any) -> Any:
+        return (
+            expr.Text(None) if item is None else list(map(with_nulls, item)) if isinstance(item, list | tuple) else item
+        )
+
+    return node_of(with_nulls(value))
+
+
 @offered("relax relax.block_builder")
 class BlockBuilder:
     _entered: ClassVar[Entered[BlockBuilder]] = Entered()
@@ -55,6 +65,7 @@ class BlockBuilder:
         self._scopes: list[Any] = []
         self._values: dict[expr.Var, expr.Expr] = {}
         self._counts: dict[str, int] = {}
+        self._handed_out: dict[str, list[GlobalVar]] = {}
 
     @classmethod
     def current(cls) -> BlockBuilder | None:
@@ -108,7 +119,7 @@ class BlockBuilder:
         return view(var)
 
     def emit(self, expr: Any, name_hint: str = "") -> Var:
-        return self._emit(node_of(expr), expr, self._out.flow, name_hint)
+        return self._emit(_node_or_null(expr), expr, self._out.flow, name_hint)
 
     def match_cast(self, value: Any, struct_info: Any = None, name_hint: str = "", *, ty: Any = None) -> Var:
         cast = placed(expr.MatchCast(node_of(value), type_from(ty if struct_info is None else struct_info)))
@@ -117,7 +128,7 @@ class BlockBuilder:
     def emit_output(self, output: Any, name_hint: str = "") -> Var:
         if not self.current_block_is_dataflow():
             raise refused("emit_output must be called inside a dataflow block")
-        return self._emit(node_of(output), output, Flow.OUTPUT, name_hint)
+        return self._emit(_node_or_null(output), output, Flow.OUTPUT, name_hint)
 
     def emit_normalized(self, binding: Binding) -> None:
         self._values[binding._node.var] = binding._node.value
@@ -217,7 +228,7 @@ class BlockBuilder:
             raise RuntimeError("emit_func_output must be called outside the dataflow block")
         params = opened.params if params is None else [params] if isinstance(params, Var) else params
         with self._seeing(output) as out:
-            result = out.operand(node_of(output))
+            result = out.operand(_node_or_null(output))
             body = expr.Block(pvector(out.bindings), result, span=here())
             nodes = pvector([param._node for param in params or ()])
             function = expr.Function(nodes, body, Hole(), is_pure=opened.is_pure, is_private=True, span=body.span)
@@ -225,7 +236,19 @@ class BlockBuilder:
             function = replace(function, result_type=out.type_of(body))
             if isinstance(function.result_type, Hole) or any(isinstance(node.type, Hole) for node in nodes):
                 function = out.function(function)
+        if "global_symbol" in opened.attrs and len(self._functions) == 1:
+            function = self._clear_name(opened.name, function)
         return self.add_func(view(function).with_attr(opened.attrs), opened.name)
+
+    def _clear_name(self, name: str, function: expr.Function) -> expr.Function:
+        """A private function or kernel yields its name to the public `function`, which may call it."""
+        if name not in self._module or not self._module[name].is_private:
+            return function
+        names = {name: self._module.free_name(name)}
+        self._module = ModuleBuilder(with_names(self._module.module, names))
+        for var in self._handed_out.pop(name, ()):
+            vars(var).update(vars(self._view(expr.Global(names[name]))))
+        return with_names(EMPTY_RELAX.with_functions({"": function}), names).functions[""]
 
     def add_func(self, func: Any, func_name: str) -> GlobalVar:
         if not isinstance(func, Definition):
@@ -233,7 +256,9 @@ class BlockBuilder:
         if not func._node.is_private and func_name in self._module:
             raise refused(f"the module already has a function `{func_name}`")
         with blamed():
-            return self._view(expr.Global(self._module.add(func._node, func_name)))
+            var = self._view(expr.Global(self._module.add(func._node, func_name)))
+        self._handed_out.setdefault(var.name_hint, []).append(var)
+        return var
 
     def update_func(self, gv: GlobalVar, updated_func: Any) -> None:
         with blamed():

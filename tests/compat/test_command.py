@@ -40,7 +40,7 @@ def test_a_lacking_name_fails_only_when_it_is_used():
     from batonvm.compat.relay import no_such_function
 
     for use, name in [
-        (lambda: topi.nn, "topi.nn"),
+        (lambda: topi.cuda, "topi.cuda"),
         (no_such_function, "relay.no_such_function"),
         (lambda: tvm.relay.nn.dence, "relay.nn.dence"),
     ]:
