@@ -13,7 +13,7 @@ from .module import Module, TypeDefinition
 from .relations import symbol_values
 from .symbolic import Symbol, substituted
 from .traversal import slots
-from .types import FuncType, Hole, Type, TypeVar
+from .types import FuncType, Hole, PrimType, Type, TypeVar
 from .user_kernel import UserKernel
 
 _COUNTED = ("params", "args", "fields", "bindings", "clauses")
@@ -28,9 +28,15 @@ def structurally_equal(left: _Comparable, right: _Comparable) -> bool:
         return _Comparison().same(left, right)
 
 
-def first_difference(left: Any, right: Any, is_lenient: bool = False, maps_free_variables: bool = False) -> str | None:
-    """Where the two differ, in words. If `is_lenient`, a type that is left to inference equals any other."""
-    comparison = _Comparison(is_lenient, maps_free_variables)
+def first_difference(
+    left: Any, right: Any, is_lenient: bool = False, maps_free_variables: bool = False, is_coarse: bool = False
+) -> str | None:
+    """Where the two differ, in words. If `is_lenient`, a type that is left to inference equals any other.
+
+    If `is_coarse`, types say only what those of TVM's Relax can. A shape that lacks a size then equals one of its rank
+    that gives none, and the type of a number need not say which it is.
+    """
+    comparison = _Comparison(is_lenient, maps_free_variables, is_coarse)
     with deep_recursion():
         if comparison.same(left, right):
             return None
@@ -59,9 +65,15 @@ def _described(part: Any) -> str:
     )
 
 
+def _hides(coarse: Type, other: Type) -> bool:
+    """Whether `coarse` gives no size, and that is all that TVM could say of the sizes of `other`."""
+    is_blank = len(coarse.sizes) == len(other.sizes) and set(coarse.sizes) == {None}
+    return is_blank and (None in other.sizes or isinstance(other, PrimType))
+
+
 class _Comparison:
-    def __init__(self, is_lenient: bool = False, maps_free_variables: bool = False) -> None:
-        self._is_lenient, self._maps_free_variables = is_lenient, maps_free_variables
+    def __init__(self, is_lenient: bool = False, maps_free_variables: bool = False, is_coarse: bool = False) -> None:
+        self._is_lenient, self._maps_free_variables, self._is_coarse = is_lenient, maps_free_variables, is_coarse
         self.unequal: list[tuple[Any, Any]] = []  # the first pair that differs, and then those that hold it
         self.member = ""
         self._right_of: dict[object, object] = {}
@@ -158,6 +170,8 @@ class _Comparison:
         if self._maps_free_variables:
             self._define([left], [right])
         sizes = [substituted(size, self._symbols) for size in left.sizes]
+        if self._is_coarse and (_hides(left, right) or _hides(right, left)):
+            sizes = right.sizes
         return self._all_same(left.parts, right.parts) and left.with_sizes(sizes).with_parts(right.parts) is right
 
     def _same_definition(self, left: TypeDefinition, right: TypeDefinition) -> bool:

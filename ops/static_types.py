@@ -15,8 +15,8 @@ from ..ir.loop_builder import Builder, OperatorError, building
 from ..ir.operator import Operator
 from ..ir.scalar import Const, Dim, Local, Primitive, Scalar
 from ..ir.scalar_sizes import SizeReader
-from ..ir.symbolic import Size, Symbolic
-from ..ir.types import PrimType, ShapeType, TensorType, TupleType, Type
+from ..ir.symbolic import Size, Symbolic, combine
+from ..ir.types import TENSOR_TYPES, PrimType, ShapeType, TensorType, TupleType, Type, tensor_type
 from .application import infer, known_operand, operand_of_type, operands_of, write_kernel
 from .open_types import Case, open_result
 
@@ -84,6 +84,40 @@ def may_check_more(operator: Operator, types: Sequence[Type], args: Sequence[Exp
         return not all(sizes.presumes(each.condition, values) for each in statements if isinstance(each, loops.Check))
 
 
+@lru_cache(maxsize=4096)
+def certain_fault(operator: Operator, types: tuple[Type, ...]) -> str | None:
+    """The message of a check that fails whatever the symbols are, as one that `n` equals `n + 2` does."""
+    if not any(type.symbols for type in types) or any(type.is_open for type in types):
+        return None
+    with building() as builder:
+        sizes = _Sizes(builder)
+        try:
+            infer(operator, [operand_of_type(type, sizes.dim) for type in types])
+        except OperatorError:  # it needs the values of its constants
+            return None
+        statements = list(builder.bodies[0])
+        values = {each.local: each.value for each in statements if isinstance(each, loops.Let)}
+        for check in statements:
+            if isinstance(check, loops.Check) and sizes.refutes(check.condition, values):
+                return check.message.format(*["?" if (n := sizes.size_of(x)) is None else n for x in check.values])
+    return None
+
+
+def require_usable_attributes(operator: Operator, types: Sequence[Type], args: Sequence[Expr]) -> None:
+    """Refuse an application for a wrong value, if no other shapes of its tensors would mend it."""
+    shapeless = [tensor_type(None, type.dtype) if isinstance(type, TENSOR_TYPES) else type for type in types]
+    if _value_fault(operator, types, args) and (fault := _value_fault(operator, shapeless, args)):
+        raise fault
+
+
+def _value_fault(operator: Operator, types: Sequence[Type], args: Sequence[Expr]) -> OperatorError | None:
+    try:
+        result_type(operator, types, args)
+    except OperatorError as fault:
+        return fault if fault.kind is ValueError else None
+    return None
+
+
 class _Sizes(SizeReader):
     """Lends each symbolic size to a type rule as a value of the loop IR, and reads the rule's arithmetic back."""
 
@@ -125,6 +159,15 @@ class _Sizes(SizeReader):
             case Primitive("eq" | "ne" | "lt" | "le" as name, args):
                 left, right = map(self.size_of, args)
                 return left is not None and right is not None and (name != "eq" or left == right)
+        return False
+
+    def refutes(self, condition: Scalar, values: Mapping[Any, Scalar]) -> bool:
+        match values.get(condition, condition):
+            case Primitive("and" | "or" as name, args, "bool"):
+                return (any if name == "and" else all)([self.refutes(arg, values) for arg in args])
+            case Primitive("eq" | "ne" | "lt" | "le" as name, args):
+                left, right = map(self.size_of, args)
+                return left is not None and right is not None and combine(name, left, right) == 0
         return False
 
     def admits(self, size: Size, dtype: str) -> bool:

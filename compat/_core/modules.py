@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self
+
+from pyrsistent import pvector
 
 from ... import api
 from ...base.errors import CompileError, nearest
@@ -13,7 +15,9 @@ from ...ir import expr
 from ...ir.equality import first_difference
 from ...ir.module import Module
 from ...ir.spelling import correction
+from ...ir.symbolic import Symbolic
 from ...ir.traversal import used_by
+from ...ir.types import ANY, Type
 from ...ir.user_kernel import UserKernel
 from ...passes.machinery.module_builder import fingerprint
 from ...passes.pipeline import CHECKING, run_passes, verification_is_on
@@ -46,7 +50,7 @@ def in_language(module: Module, language: str) -> Module:
     return replace(module, is_relax=language == "relax")
 
 
-@offered("ir ir.expr", "RelayExpr", "RelaxExpr", "BaseExpr")
+@offered("ir ir.expr", "Expr", "RelayExpr", "RelaxExpr", "BaseExpr")
 @offered("relay relay.expr relax relax.expr")
 class Expr(Object):
     _language: ClassVar[str | None] = None  # None for what both languages have
@@ -152,6 +156,7 @@ class IRModule(api.Module):
     def __init__(
         self, functions: Any = None, type_definitions: Any = None, attrs: Any = None, global_infos: Any = None
     ) -> None:
+        self.global_infos = dict(global_infos or {})  # they list devices, and so change nothing
         self._hold(Module(attrs=as_attribute(unwrapped(attrs or {}))))
         for key, value in [*(type_definitions or {}).items(), *(functions or {}).items()]:
             self[key] = value
@@ -298,6 +303,9 @@ class IRModule(api.Module):
     def attrs(self) -> Attrs:
         return Attrs(self._written.attrs, viewed)
 
+    def update_global_info(self, name: str, global_info: Any) -> None:
+        self.global_infos[name] = global_info
+
     def get_attr(self, attr_key: str) -> Any:
         return self.attrs.get(attr_key)
 
@@ -383,20 +391,39 @@ def _comparable(value: Any) -> Any:
     return value._compared() if hasattr(type(value), "_compared") else unwrapped(value)
 
 
+def _is_relax(value: Any) -> bool:
+    return value._written.is_relax if isinstance(value, IRModule) else getattr(value, "_language", None) == "relax"
+
+
 def _difference(lhs: Any, rhs: Any, map_free_vars: bool) -> str | None:
     sides = [as_module(side) if isinstance(side, api.Module) else unwrapped_tuple(side) for side in (lhs, rhs)]
-    if all(isinstance(side, list | tuple) for side in sides):
+    if all(isinstance(side, Mapping) for side in sides):
+        if set(lhs) != set(rhs):
+            return f"the keys are {list(lhs)} and {list(rhs)}"
+        return _difference([lhs[key] for key in lhs], [rhs[key] for key in lhs], map_free_vars)
+    if all(isinstance(side, Sequence) and not isinstance(side, str) for side in sides):
         pairs = zip(*sides, strict=False)
         found = (f"at item {n}: {text}" for n, (a, b) in enumerate(pairs) if (text := _difference(a, b, map_free_vars)))
         return next(found, None) if len(lhs) == len(rhs) else f"the lengths are {len(lhs)} and {len(rhs)}"
     with blamed():
-        left, right = map(_comparable, sides)
+        left, right = (
+            side._compared_with(other) if hasattr(type(side), "_compared_with") else _beside(side, other)
+            for side, other in (sides, sides[::-1])
+        )
         if isinstance(left, Module) and isinstance(right, Module):
             left, right = (run_passes(each, CHECKING[:1]) for each in (left, right))
-        return first_difference(left, right, is_lenient=True, maps_free_variables=map_free_vars)
+        return first_difference(left, right, True, map_free_vars, is_coarse=any(map(_is_relax, sides)))
 
 
-@offered("ir ir.base")
+def _beside(value: Any, other: Any) -> Any:
+    """In TVM 0.27 a number or a size is itself a value of Relax."""
+    is_number = isinstance(unwrapped(value), int | float | Symbolic)
+    if is_number and isinstance(getattr(other, "_node", None), expr.PrimValue):
+        return type(other)(value)._node
+    return _comparable(value)
+
+
+@offered("ir ir.base ffi ffi.structural")
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
     return _difference(lhs, rhs, map_free_vars) is None
 
@@ -411,9 +438,18 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
         raise DifferenceError(f"StructuralEqual check failed: {difference}", here())
 
 
-@offered("ir ir.base")
+@offered("ir ir.base ffi ffi.structural")
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
-    compared = _comparable(node)
-    if isinstance(compared, Module):
-        return hash(frozenset([*compared.functions, *compared.kernels]))
-    return hash(fingerprint(compared) if isinstance(compared, expr.Function | UserKernel) else repr(compared))
+    """Of only what `structural_equal` never overlooks, so of no variable and no size."""
+    if isinstance(node, list | tuple):
+        return hash(tuple(map(structural_hash, node)))
+    match compared := _comparable(node):
+        case Module():
+            return hash(frozenset([*compared.functions, *compared.kernels]))
+        case UserKernel():
+            return hash(fingerprint(compared))
+        case expr.Node():
+            return hash(fingerprint(expr.Function(pvector(), expr.as_block(compared), ANY)))  # type: ignore[arg-type]
+        case Type():
+            return hash((compared.size, len(compared.sizes), getattr(compared, "dtype", None)))
+    return hash(frozenset(compared) if isinstance(compared, dict) else repr(compared))

@@ -77,15 +77,15 @@ def offered(places: str, *names: str) -> Callable[[_T], _T]:
 
 
 class _Finder:
-    def __init__(self, root: str) -> None:
-        self._prefix = f"{root}."
+    def __init__(self, root: str, top: str) -> None:
+        self._prefix, self._top = f"{root}.", f"{top}." if top else ""
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         is_ours = name.startswith(self._prefix) and not name.startswith(_OWN_PACKAGES)
         return ModuleSpec(name, self, is_package=True) if is_ours else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return namespace(spec.name.removeprefix(self._prefix))
+        return namespace(self._top + spec.name.removeprefix(self._prefix))
 
     def exec_module(self, module: ModuleType) -> None:
         pass
@@ -102,7 +102,11 @@ def load_implementation(root: str) -> None:
     serve_as(root)
 
 
-def serve_as(root: str) -> None:
-    """The modules that exist are entered at once, so that importing one never hides a function of its name."""
-    sys.modules.update({f"{root}.{path}" if path else root: namespace(path) for path in OFFERED})
-    sys.meta_path.insert(0, _Finder(root))
+def serve_as(root: str, top: str = "") -> None:
+    """Make `import root` give the module `top`, and so on below it.
+
+    The modules that exist are entered at once, so that importing one never hides a function of its name.
+    """
+    paths = [path for path in OFFERED if not top or path.partition(".")[0] == top]
+    sys.modules.update({f"{root}.{path.removeprefix(top).lstrip('.')}".rstrip("."): namespace(path) for path in paths})
+    sys.meta_path.insert(0, _Finder(root, top))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, Self, TypeVar
 
@@ -17,18 +17,20 @@ from ...ir.limits import deep_recursion
 from ...ir.loop_builder import OperatorError
 from ...ir.symbolic import SizeTooLargeError
 from ...ir.types import TypeTooLargeError
+from ...vm.boundary.foreign_tensors import foreign_array
 from ...vm.saving.records import Table
 from .namespaces import offer, offered
 
 offer("tvm error base _ffi.base", TVMError=Error)
 offer("error", InternalError=Error, DiagnosticError=CompileError, OpError=CompileError, OpNotImplemented=CompileError)
 offer("error", OpAttributeInvalid=CompileError, OpAttributeUnImplemented=CompileError, RPCError=ExecutionError)
+offer("error", OpAttributeRequired=CompileError)
 
 _T = TypeVar("_T")
 _PACKAGE = __name__.partition(".")[0]
 
 
-@offered("runtime runtime.object", "Object")
+@offered("tvm runtime runtime.object ffi ffi.core", "Object")
 @offered("ir ir.base", "Node")
 class Object:
     """Two views of one node are equal."""
@@ -56,6 +58,9 @@ class Object:
 
     def same_as(self, other: object) -> bool:
         return isinstance(other, Object) and self._key() == other._key()
+
+    def is_(self, other: object) -> bool:
+        return self.same_as(other)
 
     def __eq__(self, other: object) -> bool:
         return self.same_as(other)
@@ -87,7 +92,36 @@ def unwrapped(value: Any) -> Any:
         return {unwrapped(key): unwrapped(item) for key, item in value.items()}
     if isinstance(value, np.dtype):
         return value.name
+    if is_of_ffi(value) and not isinstance(value, str):
+        return _from_ffi(value)
     return value.item() if isinstance(value, np.generic) else str(value) if isinstance(value, str) else value
+
+
+def is_of_ffi(value: Any) -> bool:
+    """Whether it comes from the real package `tvm_ffi`, which need not be installed."""
+    return "tvm_ffi" in sys.modules and any(kind.__module__.startswith("tvm_ffi") for kind in type(value).__mro__)
+
+
+def _from_ffi(value: Any) -> Any:
+    if hasattr(value, "__dlpack__"):
+        return foreign_array(value)
+    return list(map(unwrapped, value)) if isinstance(value, Sequence) else value
+
+
+class _Union(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, vars(cls)["members"])
+
+    def __getitem__(cls, item: Any) -> Any:
+        return cls  # in an annotation
+
+    def __call__(cls, *args: Any, **named: Any) -> Any:
+        return vars(cls)["make"](*args, **named)
+
+
+def union(name: str, make: Callable[..., Any], *members: type, **attributes: Any) -> type:
+    """One of TVM's classes that several of ours stand for. `make` is its constructor."""
+    return _Union(name, (), {"make": make, "members": members, **attributes})
 
 
 class Array(list[Any]):
@@ -95,7 +129,8 @@ class Array(list[Any]):
         return hash(tuple(self))
 
 
-offer("ir ir.container container", Array=list, Map=dict)
+offer("ir ir.container container ffi ffi.container", Array=union("Array", Array, list, tuple))
+offer("ir ir.container container ffi ffi.container", Map=union("Map", dict, Mapping))
 
 
 class Viewed(Mapping[Any, Any]):

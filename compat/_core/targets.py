@@ -47,6 +47,9 @@ class Device:
     def index(self) -> int:
         return self.device_id
 
+    def dlpack_device_type(self) -> int:
+        return self.device_type
+
     def sync(self) -> None:
         checked_device(self)
 

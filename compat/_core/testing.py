@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -136,6 +136,12 @@ class TempDirectory:
     def __init__(self, *args: Any, **options: Any) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self.temp_dir, self.path, self.remove = self._folder.name, Path(self._folder.name), self._folder.cleanup
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
 
     def relpath(self, name: str) -> str:
         return str(self.path / name)

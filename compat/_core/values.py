@@ -22,15 +22,18 @@ from ...vm.boundary.foreign_tensors import foreign_array, is_lazy, is_of_pytorch
 from ...vm.boundary.host import HOST_FUNCTIONS, host_function
 from ...vm.values import Closure, Shape
 from .namespaces import offer, offered
-from .objects import blamed, here, refused, unwrapped
+from .numbers import viewed
+from .objects import blamed, here, is_of_ffi, refused, unwrapped
 from .targets import Device, checked_device
 
 _ND = "nd ndarray runtime.ndarray"
 
 
+@offered("ffi", "dtype")
 @offered("tvm runtime")
 class DataType(str):
     def __new__(cls, name: Any) -> DataType:
+        name = getattr(name, "dtype", name) if hasattr(name, "_node") else name
         if not is_available(name := name if isinstance(name, str) else np.dtype(name).name):
             raise refused(f"the dtype `{name}` is not supported", advice_on(name))
         return super().__new__(cls, name)
@@ -39,9 +42,12 @@ class DataType(str):
     def bits(self) -> int:
         return bits(self)
 
+    itemsize = property(lambda self: np.dtype(self).itemsize)
+    dtype = property(lambda self: str(self))  # in TVM 0.27 a tensor's type holds the type of a number, which has this
     lanes = 1
 
 
+@offered("ffi", "Tensor")
 @offered(f"{_ND} runtime", "NDArray", "Tensor")
 class NDArray:
     device = ctx = context = Device("cpu")
@@ -131,7 +137,7 @@ class _Capsule:
         self.__dlpack__ = lambda **_: capsule
 
 
-@offered(f"{_ND} runtime")
+@offered(f"{_ND} runtime ffi")
 def from_dlpack(dltensor: Any) -> NDArray:
     """It shares the memory."""
     if is_lazy(dltensor):
@@ -147,12 +153,15 @@ def _read(tensor: Any) -> np.ndarray:
 
 
 def _as_numpy(value: Any) -> np.ndarray:
-    return _read(value) if is_of_pytorch(value) or isinstance(value, np.ndarray) else np.asarray(value)
+    if is_of_pytorch(value) or isinstance(value, np.ndarray):
+        return _read(value)
+    return np.asarray(unwrapped(value) if is_of_ffi(value) else value)
 
 
-offer("runtime runtime.container", String=str)
+offer("runtime runtime.container ffi.core", String=str)
 
 
+@offered("ffi ffi.container", "Shape")
 @offered("runtime runtime.container")
 class ShapeTuple(Shape):
     """It also equals a list."""
@@ -193,6 +202,8 @@ def tuple_object(fields: Iterable[Any] = ()) -> ADT:
 
 def as_argument(value: Any) -> Any:
     """For an executor of Relax."""
+    if is_of_ffi(value) and isinstance(value, Sequence) and not isinstance(value, str):
+        value = Shape(value) if isinstance(value, tuple) else list(value)
     if isinstance(value, list | tuple | ADT) and not isinstance(value, Shape):
         return tuple([as_argument(field) for field in value])
     if callable(value) and not isinstance(value, Closure) and unwrapped(value) is value:
@@ -246,23 +257,26 @@ class VMClosure:
 
 # Functions that a program can call
 
+_REGISTRY = "tvm _ffi _ffi.registry ffi ffi.registry"
 _registered: dict[str, Callable[..., Any]] = {}
+REPLACEABLE: set[str] = set()  # TVM has these only once a script imports them, so it may use their names
 
 
-@offered("tvm _ffi _ffi.registry", "register_func", "register_global_func")
+@offered(_REGISTRY, "register_func", "register_global_func")
 def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
     if callable(func_name):
         return register_func(func_name.__name__, func_name, override)
     if f is None:
         return lambda function: register_func(func_name, function, override)
-    if func_name in HOST_FUNCTIONS and not override:
+    if func_name in HOST_FUNCTIONS and not override and func_name not in REPLACEABLE:
         raise refused(f"a function is already registered as `{func_name}`", "pass override=True")
+    REPLACEABLE.discard(func_name)
     _registered[func_name] = f
     HOST_FUNCTIONS[func_name] = _called_as_by_tvm(f)
     return f
 
 
-@offered("tvm _ffi _ffi.registry")
+@offered(_REGISTRY)
 def get_global_func(name: str, allow_missing: bool = False) -> Any:
     if name in _registered or (allow_missing and name not in HOST_FUNCTIONS):
         return _registered.get(name)
@@ -271,10 +285,13 @@ def get_global_func(name: str, allow_missing: bool = False) -> Any:
     return lambda *args: as_result(function(*map(as_argument, args)))
 
 
-@offered("tvm _ffi _ffi.registry")
+@offered(_REGISTRY)
 def remove_global_func(name: str) -> None:
-    del _registered[name], HOST_FUNCTIONS[name]
+    _registered.pop(name, None)
+    del HOST_FUNCTIONS[name]
 
+
+offer("ffi", convert=viewed)
 
 # Parameters
 

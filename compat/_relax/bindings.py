@@ -69,6 +69,10 @@ class _Cast(Expr):
     """What `R.match_cast` gives, until it is bound."""
 
 
+def binding_view(node: expr.Binding, context: Module) -> Binding:
+    return (MatchCast if isinstance(node.value, expr.MatchCast) else VarBinding)._in(context, node)
+
+
 def flowing(binding: expr.Binding, in_dataflow: bool) -> expr.Binding:
     flow = Flow.ORDINARY if not in_dataflow else Flow.LOCAL if binding.var in DATAFLOW_VARIABLES else Flow.OUTPUT
     return binding if binding.flow is flow else replace(binding, flow=flow)
@@ -83,10 +87,7 @@ class BindingBlock(Viewing):
 
     @property
     def bindings(self) -> Array:
-        return Array(
-            (MatchCast if isinstance(node.value, expr.MatchCast) else VarBinding)._in(self._context, node)
-            for node in self._node.bindings
-        )
+        return Array(binding_view(node, self._context) for node in self._node.bindings)
 
     def _key(self) -> Any:
         return tuple(self._node.bindings)

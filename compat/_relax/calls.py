@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from pyrsistent import pvector
 
@@ -12,13 +12,14 @@ from ...frontend.relax import vocabulary
 from ...frontend.relax.operands import KernelName, ShapedBy
 from ...ir import expr
 from ...ir.symbolic import Symbol
-from ...ir.types import TensorType
+from ...ir.types import TensorType, Type
 from ...ops.registry import RELAX_SIGNATURES
+from ...ops.static_types import require_usable_attributes
 from .._core.modules import GlobalVar, Op
 from .._core.namespaces import OFFERED, offer, offered
 from .._core.numbers import SizeVar, number, viewed
-from .._core.objects import Array, Attrs, refused
-from .expressions import EXPR, Expr, ExternFunc, PrimValue, context_of, node_of, placed, spoken, view
+from .._core.objects import Array, Attrs, blamed, refused
+from .expressions import EXPR, Expr, ExternFunc, context_of, node_of, placed, spoken, view
 from .functions import PrimFunc
 from .types import said, view_of
 
@@ -27,6 +28,9 @@ SCRIPT_T = "script.tir script.tirx script.parser.tir script.parser.tirx script.i
 _KERNEL_CALLS = ("call_tir", "call_tir_inplace", "call_dps_packed")
 _CALLS = (*_KERNEL_CALLS, "call_pure_packed", "print", "assert_op", "make_closure", "invoke_closure")
 _CALLS += ("invoke_pure_closure", "null_value")
+# TVM has operators of these names. Here each stands for another call, or for none.
+_REWORDED = ("call_inplace_packed", "call_py_func", "call_tir_with_grad", "to_vdevice", "hint_on_device")
+_REWORDED += ("builtin.alloc_tensor", "builtin.stop_lift_params")
 _REPORTS = {expr.PRINT: "print", expr.ASSERT: "assert_op"}
 # TVM's modules of operators. Each offers all, since nothing is gained by refusing a path.
 _FAMILIES = "base binary create datatype index linear_algebra manipulate search set statistical ternary unary"
@@ -43,6 +47,9 @@ class Call(Expr):
     def __init__(
         self, op: Any, args: Iterable[Any], attrs: Any = None, sinfo_args: Any = None, span: Any = None, **newer: Any
     ) -> None:
+        if op is None:
+            raise refused("a call needs a defined operator or function, not None").of_kind(ValueError)
+        op = Op.get(op) if isinstance(op, str) else op
         args, types = list(args), list(newer.get("ty_args") or sinfo_args or ())
         self._hold(_call_node(op, args, attrs or {}, types), op, args)
 
@@ -83,7 +90,7 @@ class Call(Expr):
     @property
     def op(self) -> Any:
         callee = self._written()[0]
-        return Op.get(f"relax.{callee}") if isinstance(callee, str) else view(callee, self._context)
+        return Op._of(f"relax.{callee}") if isinstance(callee, str) else view(callee, self._context)
 
     args = property(lambda self: view(self._written()[1], self._context))
     sinfo_args = ty_args = property(lambda self: Array(map(view, self._written()[2])))
@@ -138,12 +145,23 @@ def _with_kernel_name(args: Any) -> list[Any]:
     return [KernelName(arg.name_hint) if isinstance(arg, GlobalVar) else arg for arg in args]
 
 
+def _with_usable_attributes(call: Any, path: str) -> Any:
+    """As in TVM, attributes are checked as a call is made, and its operands when it is normalised."""
+    node = getattr(call, "_node", None)
+    if isinstance(node, expr.Apply) and node.operator.attributes:
+        types = [getattr(arg, "type", None) for arg in node.args]
+        if all(isinstance(type, Type) and not type.variables for type in types):
+            with blamed(path):
+                require_usable_attributes(node.operator, cast(list[Type], types), node.args)
+    return call
+
+
 def _function_for(path: str) -> Callable[..., Any]:
     word, name = vocabulary.look_up(path), path.partition(".")[2]
 
     def function(*args: Any, **named: Any) -> Any:
-        if name not in _KERNEL_CALLS:
-            return spoken(word, args, named, path)
+        if name not in (*_KERNEL_CALLS, "call_tir_with_grad"):
+            return _with_usable_attributes(spoken(word, args, named, path), path)
         return view(placed(said(word, _with_kernel_name(args), named, path)), context_of(args, list(named.values())))
 
     function.__name__ = function.__qualname__ = name.rpartition(".")[2]
@@ -173,6 +191,7 @@ def _offer_word(path: str) -> None:
         places = SCRIPT_R.split()
         if name in RELAX_SIGNATURES or name in _CALLS:
             Op.known.add(f"relax.{name}")
+        if name in RELAX_SIGNATURES or name in _CALLS or name in _REWORDED:
             places += ["relax", "relax.op", *[f"relax.op.{each}" for each in _FAMILIES.split() if not family]]
         offer(" ".join(place + family for place in places), **{last: _function_for(path)})
 
@@ -180,7 +199,7 @@ def _offer_word(path: str) -> None:
 for _path in vocabulary.known_names():
     if not _path.startswith(("R.relay.", "R.onnx.")):  # these are for printed modules, and TVM has none of them
         _offer_word(_path)
-offer(SCRIPT_R, const=OFFERED["relax"]["const"], ExternFunc=ExternFunc, prim_value=PrimValue)
+offer(SCRIPT_R, const=OFFERED["relax"]["const"], ExternFunc=ExternFunc)
 
 
 def _refuse_on_sizes(*args: Any) -> NoReturn:

@@ -23,7 +23,7 @@ from ...ir.module import EMPTY_RELAX, Module
 from ...ir.symbolic import Symbolic
 from ...ir.traversal import globals_used
 from ...ir.types import ANY, Hole, Type
-from ...passes.checking.normalize_relax import Normalizer
+from ...passes.checking.normalize_relax import Normalizer, UntypedVariableError
 from ...vm.boundary.tensor_arguments import literal_dtype
 from .._core import modules
 from .._core.modules import LANGUAGES, GlobalVar, IRModule, without
@@ -32,7 +32,7 @@ from .._core.numbers import viewed
 from .._core.objects import Array, Object, blamed, here
 from .._core.truth import no_truth, truth_of_constant
 from .._core.values import NDArray
-from .types import VIEWS, as_in_script, checked_type_of, said, struct_info_of, type_from, view_of
+from .types import VIEWS, MissingType, as_in_script, checked_type_of, said, struct_info_of, type_from, view_of
 
 EXPR = "relax relax.expr"
 DATAFLOW_VARIABLES: WeakSet[expr.Var] = WeakSet()  # our IR says this in the binding, and TVM's in the variable
@@ -167,7 +167,13 @@ class Expr(Viewing, modules.Expr):
         with blamed():
             return struct_info_of(out.type_of(out.block(node) if isinstance(node, expr.Block) else out.value(node)))
 
-    struct_info_ = ty = property(lambda self: self.struct_info)
+    @property
+    def ty(self) -> Any:
+        with suppress(UntypedVariableError):
+            return self.struct_info or MissingType()
+        return MissingType()
+
+    struct_info_ = property(lambda self: self.struct_info)
     checked_type = property(lambda self: checked_type_of(self.struct_info))
 
     def __call__(self, *args: Any) -> Any:
@@ -243,6 +249,12 @@ def const(value: Any, dtype: Any = None) -> Constant:
     return spoken(vocabulary.const, [value, dtype])
 
 
+def _item(whole: Expr, items: Array, index: Any) -> Any:
+    if isinstance(index, int) and not -len(items) <= index < len(items):
+        raise IndexError(f"{type(whole).__name__} index out of range")
+    return items[index]
+
+
 @offered(EXPR)
 @view_of(expr.ShapeExpr)
 class ShapeExpr(Expr):
@@ -252,18 +264,19 @@ class ShapeExpr(Expr):
     values = property(lambda self: viewed(self._node.type.sizes))
 
     def __getitem__(self, index: Any) -> Any:
-        return self.values[index]
+        return _item(self, self.values, index)
 
     def __len__(self) -> int:
         return len(self._node.type.sizes)
 
 
-@offered(EXPR, "PrimValue", "prim_value")
+@offered(EXPR)
 @view_of(expr.PrimValue)
 class PrimValue(Expr):
     def __init__(self, value: Any, dtype: Any = None, span: Any = None) -> None:
         self._node = said(vocabulary.prim_value, [value, dtype])
 
+    dtype = property(lambda self: self._node.type.dtype)
     value = property(lambda self: viewed(self._node.real if self._node.type.value is None else self._node.type.value))
 
 
@@ -296,7 +309,7 @@ class Tuple(Expr):
     fields = part("fields")
 
     def __getitem__(self, index: Any) -> Any:
-        return self.fields[index]
+        return _item(self, self.fields, index)
 
     def __len__(self) -> int:
         return len(self._node.fields)

@@ -15,24 +15,28 @@ from ...frontend.relax.operands import as_attribute
 from ...frontend.relax.printer import print_function, print_relax
 from ...ir import expr
 from ...ir.module import EMPTY_RELAX, Module
-from ...ir.types import Hole
+from ...ir.relations import free_symbols
+from ...ir.types import Hole, PrimType
 from ...ir.user_kernel import UserKernel
 from ...passes.checking.normalize_relax import Normalizer
-from ...passes.machinery.dedup import with_sizes
-from ...passes.requested.substitute_params import substitute_params
+from ...passes.machinery.dedup import with_own_symbols
+from ...passes.requested.inline_chosen import with_calls_inlined
+from ...passes.requested.substitute_params import substitute_params, substitute_symbols
 from .._core.modules import LANGUAGES, BaseFunc, IRModule, without
 from .._core.namespaces import offered
-from .._core.numbers import viewed
+from .._core.numbers import SizeVar, viewed
 from .._core.objects import Array, Attrs, blamed, refused, unwrapped
 from .._core.values import NDArray
 from .expressions import (
     EXPR,
     Constant,
     Expr,
+    PrimValue,
     ShapeExpr,
     Var,
     Viewing,
     block_of,
+    context_of,
     function_text,
     node_of,
     part,
@@ -121,7 +125,7 @@ class Function(Definition, Expr):
         ret_ty: Any = None,
     ) -> None:
         given, block = ret_ty if ret_struct_info is None else ret_struct_info, block_of(node_of(body))
-        params = list(params)
+        params = [_as_parameter(param) for param in params]
         if not all(isinstance(param, Var) for param in params):
             raise refused("the parameters of a function must be variables")
         result = Hole() if given is None else type_from(given)
@@ -131,6 +135,11 @@ class Function(Definition, Expr):
             with suppress(CompileError), blamed():  # its callees may be added later
                 self._node = replace(self._node, result_type=Normalizer(self._context).function(self._node).result_type)
         vars(self).update(vars(self.with_attr(attrs or {})))
+
+    @staticmethod
+    def create_empty(params: Any, ret_ty: Any, is_pure: bool = True, attrs: Any = None, span: Any = None) -> Function:
+        """A signature, for callers to be built before the body is."""
+        return Function(params, view(expr.Text(None)), ret_ty, is_pure, attrs)
 
     params, body = part("params"), part("body")
     ret_struct_info = ret_ty = property(lambda self: struct_info_of(self._node.result_type))
@@ -148,6 +157,8 @@ class Function(Definition, Expr):
                 raise refused(f"the parameter `{param.name}` is bound twice")
             is_array = isinstance(value, np.ndarray | NDArray)
             is_shape = isinstance(value, list | tuple) and isinstance(view(param.type), VIEWS[expr.ShapeType])
+            if type(value) in (int, float) and isinstance(param.type, PrimType):
+                value = PrimValue(value, param.type.dtype)
             values[param] = node_of(Constant(value) if is_array else ShapeExpr(value) if is_shape else value)
         with blamed():
             return self._like(substitute_params(self._node, values, self._context))
@@ -155,8 +166,32 @@ class Function(Definition, Expr):
     def bind_symbolic_vars(self, binding_map: Mapping[Any, Any]) -> Function:
         symbols = self._node.type.symbols
         values = {_only(symbols, key, "symbolic variable"): unwrapped(value) for key, value in binding_map.items()}
+        if len(values) < len(binding_map):
+            raise refused("a symbolic variable is bound twice")
         with blamed():
-            return self._like(with_sizes(self._node, values))
+            function = substitute_symbols(self._node, values, self._context)
+        if undefined := free_symbols(function.type):
+            raise refused(f"no parameter would give a value to `{min(symbol.name for symbol in undefined)}`")
+        return self._like(function)
+
+    def inline_functions(self, function_map: Mapping[Any, Function]) -> Function:
+        callees = {getattr(key, "name_hint", key): function._node for key, function in function_map.items()}
+        if len(callees) < len(function_map):
+            raise refused("two of the functions to inline have one name").of_kind(ValueError)
+        module = context_of(self, list(function_map.values())).with_functions(callees)
+        with blamed():
+            return self._like(with_calls_inlined(self._node, callees, module))
+
+
+def _as_parameter(param: Any) -> Any:
+    """In TVM 0.27 a symbol is a variable like any other."""
+    return view(expr.Var(param.name, PrimType("int64", param._node))) if isinstance(param, SizeVar) else param
+
+
+@offered("relax.utils")
+def copy_with_new_vars(func: Function) -> Function:
+    with blamed():
+        return func._like(with_own_symbols(func._node))
 
 
 def _only(candidates: Iterable[Any], key: Any, kind: str) -> Any:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ...base.errors import ExecutionError
 from ...passes.pipeline import verification_is_on
 from ...passes.requested.kernel_entries import with_kernel_entry
@@ -20,7 +18,7 @@ from .._core.namespaces import offer, offered
 from .._core.objects import blamed, here, refused
 from .._core.targets import check_targets, checked_device
 from .._core.timing import RuntimeModule
-from .._core.values import as_argument, as_result, call_entry, register_func
+from .._core.values import as_argument, as_result, call_entry
 from .transform import get_pipeline
 
 
@@ -45,6 +43,8 @@ class Executable(Exportable):
             return self._kernels[name]
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name in ("stats", "as_text") and name not in (*self._module.functions, *self._module.kernels):
+            return getattr(self, name)
         return partial(self._call, self.entry(name))
 
     def _call(self, entry: Any, /, *args: Any, **named: Any) -> Any:
@@ -59,6 +59,10 @@ class Executable(Exportable):
 
     def jit(self, **options: Any) -> Executable:
         return self
+
+    def stats(self) -> str:
+        functions, kernels = (", ".join(sorted(names)) for names in (self._functions, self._module.kernels))
+        return f"Relax executable:\n  Functions: [{functions}]\n  Kernels: [{kernels}]\n"
 
     def as_text(self) -> str:
         """The bytecode of its functions."""
@@ -97,10 +101,9 @@ def build_kernels(inputs: Any, args: Any = None, target: Any = None, *others: An
 
 
 offer("tvm driver", compile=build)
-register_func("vm.builtin.copy", lambda value: value, override=True)
 
 
-@offered("relax runtime.relax_vm")
+@offered("relax runtime.relax_vm runtime.vm relax.vm")
 class VirtualMachine(RuntimeModule):
     def __init__(self, rt_mod: Executable, device: Any = None, memory_cfg: Any = None, profile: bool = False) -> None:
         if not isinstance(rt_mod, Executable):
@@ -145,15 +148,6 @@ class VirtualMachine(RuntimeModule):
 
     def invoke_closure(self, closure: Any, *args: Any) -> Any:
         return closure(*args)
-
-
-@offered("relax.testing.vm")
-def check_saved_func(vm: VirtualMachine, func_name: str, *inputs: Any) -> Any:
-    """The result of the function, which must be the same when it is called through `save_function`."""
-    result = vm[func_name](*inputs)
-    vm.save_function(func_name, saved := f"{func_name}_saved", *inputs)
-    np.testing.assert_equal(as_argument(vm[saved]()), as_argument(result))
-    return result
 
 
 class _OrderError(ExecutionError, ValueError):

@@ -17,22 +17,27 @@ from functools import lru_cache
 from types import FrameType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from ...base.errors import Error, Source
 from ...frontend.python_lines import source_of
+from ...frontend.relax.macros import Macro
 from ...frontend.relax.reader import parse_relax, read_class, read_functions
+from ...frontend.relax.runtime_words import meta_var
 from ...frontend.relax.script import Script
 from ...ir.module import Module
-from .._core.modules import IRModule, checked
-from .._core.namespaces import namespace, offer, offered
+from .._core.modules import GlobalVar, IRModule, checked
+from .._core.namespaces import OFFERED, namespace, offer, offered
 from .._core.numbers import SizeVar
 from .._core.objects import Viewed, blamed, refused
 from .calls import SCRIPT_R, SCRIPT_T
-from .expressions import view
+from .expressions import context_of, view
 from .functions import Definition
-from .types import VDevice, as_in_script
+from .types import as_in_script
 
 SCRIPT_I = "script.ir script.parser.ir script.ir_builder.ir"
 _BUILTINS = {name: getattr(builtins, name) for name in ("len", "int", "str", "bool", "list", "tuple", "sum", "range")}
+_MODULES = {"R": ("script.relax", "relax"), "T": ("script.tirx", "tirx"), "I": ("script.ir", "script"), "tvm": ("",)}
 
 
 def _ours(value: Any) -> Any:
@@ -45,12 +50,15 @@ class _RunningScript(Script):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.definitions: dict[str, list[Any]] = {}
+        self._variables: Mapping[str, Any] = {}
+        self._results: dict[ast.expr, Any] = {}  # of foreign syntax, as Python gave them
         for node in ast.walk(self.tree):
             if isinstance(node, ast.ClassDef | ast.FunctionDef):
                 self.definitions.setdefault(node.name, []).append(node)
 
-    def among(self, variables: Mapping[str, Any]) -> _RunningScript:
+    def among(self, variables: Mapping[str, Any], checks_types: bool = True) -> _RunningScript:
         script, values = copy.copy(self), dict(_BUILTINS)
+        script.checks_types, script._variables, script._results = checks_types, values, {}
         script.imports, script.symbol_names = dict(self.imports), set(self.symbol_names)
         for name, value in variables.items():
             if path := _path_of(value):
@@ -69,12 +77,27 @@ class _RunningScript(Script):
             raise refused(f"the source of `{name}` cannot be found", "put it in a file, or use tvm.script.from_source")
         return starts[max(earlier)]
 
+    def live_name(self, path: str) -> Any:
+        prefix, *steps = path.split(".")
+        tables = [OFFERED.get(".".join(filter(None, [top, *steps[:-1]])), {}) for top in _MODULES.get(prefix, ())]
+        return next((table[steps[-1]] for table in tables if steps and steps[-1] in table), None)
+
+    def _with_methods(self, node: ast.expr, value: Any) -> Any:
+        """The reader has Python's numbers in place of NumPy's, whose attributes a script may still ask for."""
+        given = self._variables.get(node.id) if isinstance(node, ast.Name) else self._results.get(node)
+        return given if isinstance(given, np.generic) and repr(given.item()) == repr(value) else value
+
     def foreign(self, node: ast.expr, values: Sequence[Any], named: Mapping[str, Any]) -> Any:
         first, *rest = view(list(values))
         try:
             if isinstance(node, ast.Call):
-                return _ours(first(*rest, **{name: view(value) for name, value in named.items()}))
-            return _ours(getattr(first, node.attr) if isinstance(node, ast.Attribute) else first[rest[0]])
+                result = first(*rest, **{name: view(value) for name, value in named.items()})
+            elif isinstance(node, ast.Attribute):
+                result = getattr(self._with_methods(node.value, first), node.attr)
+            else:
+                result = first[rest[0]]
+            self._results[node] = result
+            return _ours(result)
         except Error as error:
             raise self.error(node, error.message, error.help) from None
         except Exception as error:
@@ -132,14 +155,15 @@ def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = Fal
             raise TypeError(f"ir_module decorates a class, not a {type(cls).__name__}")
         frame, members = sys._getframe(depth), vars(cls)
         own = {name: value for name, value in members.items() if not inspect.isfunction(value)}
-        script = _file_script(frame.f_code.co_filename).among({**_variables(frame, list(members.values())), **own})
+        variables = {**_variables(frame, list(members.values())), **own}
+        script = _file_script(frame.f_code.co_filename).among(variables, check_well_formed)
         with blamed():
             module = read_class(script.definition(cls.__name__, frame.f_lineno), script)
         for name, value in own.items():
             module = value._added_to(module, name) if isinstance(value, Definition) else module
         made = _finished(module, check_well_formed)
         vars(made)["__name__"] = cls.__name__
-        return made
+        return cls._factory_for(made) if hasattr(cls, "_factory_for") else made
 
     return decorate if mod is None else decorate(mod, depth=2)
 
@@ -161,15 +185,29 @@ def _function_decorator(name: str) -> Callable[..., Any]:
                 raise TypeError(f"{name} decorates a function, not a {type(function).__name__}")
             if _is_in_module(frame := sys._getframe(depth)):
                 return function
-            code = function.__code__
-            script = _file_script(code.co_filename).among(_variables(frame, [function]))
+            code, is_checked = function.__code__, options.get("check_well_formed", True)
+            script = _file_script(code.co_filename).among(variables := _variables(frame, [function]), is_checked)
+            used = [variables.get(name) for name in (*code.co_names, *code.co_freevars)]
+            others = context_of([value for value in used if isinstance(value, GlobalVar)])
             with blamed():
-                module = read_functions([script.definition(code.co_name, code.co_firstlineno)], script)
-            return _only_definition(module, code.co_name, options.get("check_well_formed", True))
+                module = read_functions([script.definition(code.co_name, code.co_firstlineno)], script, others=others)
+            return _only_definition(module, code.co_name, is_checked)
 
         return decorate if f is None else decorate(f, depth=2)
 
     return decorator
+
+
+@offered(SCRIPT_R)
+def macro(f: Any = None, *, hygienic: bool = True) -> Any:
+    def decorate(function: Any, depth: int = 1) -> Macro:
+        if not inspect.isfunction(function):
+            raise TypeError(f"R.macro decorates a function, not a {type(function).__name__}")
+        code = function.__code__
+        script = _file_script(code.co_filename).among(_variables(sys._getframe(depth), [function]))
+        return Macro(script.definition(code.co_name, code.co_firstlineno), script, hygienic)
+
+    return decorate if f is None else decorate(f, depth=2)
 
 
 @offered("script script.parser", "from_source", "parse")
@@ -179,11 +217,12 @@ def from_source(
     """A module for a class, and otherwise the last function. The text is not run."""
     source = Source("<str>", textwrap.dedent(program))
     script: Script = _RunningScript(source).among(extra_vars) if extra_vars else Script(source)
+    script.checks_types = check_well_formed
     definitions = [node for node in script.tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
     last = definitions[-1] if definitions else None
     with blamed():
         if last is None or not (extra_vars or script.decorator(last)[0] == "T.prim_func"):
-            module = parse_relax(source)
+            module = parse_relax(source, checks_types=check_well_formed)
         else:
             module = read_class(last, script) if isinstance(last, ast.ClassDef) else read_functions([last], script)
     if isinstance(last, ast.FunctionDef) and last.name in {*module.functions, *module.kernels}:
@@ -202,5 +241,5 @@ class _ReadFromText:
 
 offer(SCRIPT_R, function=_function_decorator("R.function"))
 offer(SCRIPT_T, prim_func=_function_decorator("T.prim_func"), Buffer=_ReadFromText(), handle=_ReadFromText())
-offer(SCRIPT_I, vdevice=VDevice)
+offer(f"{SCRIPT_I} {SCRIPT_T}", meta_var=meta_var)
 offer(SCRIPT_I, module_attrs=_ReadFromText(), module_global_infos=_ReadFromText())

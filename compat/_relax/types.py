@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...base.contexts import setting
 from ...base.errors import Source
 from ...frontend.relax import vocabulary
@@ -14,10 +16,11 @@ from ...frontend.relax.script import Script
 from ...ir import expr, types
 from ...ir.relations import Fit, fit, outline, rank_of
 from ...ir.script_text import script_type
-from .._core.namespaces import offered
+from .._core.modules import structural_equal, structural_hash
+from .._core.namespaces import offer, offered
 from .._core.numbers import FloatImm, IntImm, viewed
 from .._core.objects import Array, Object, Views, blamed, unwrapped
-from .._core.targets import check_targets
+from .._core.values import DataType
 
 _PLACES = "relax relax.struct_info relax.ty relax.type"
 _QUOTED = Evaluator(Script(Source("<size>", "")), {})  # outside a script, a quoted name is always the same symbol
@@ -53,6 +56,8 @@ def _quoting(value: Any) -> Any:
 
 
 def type_from(struct_info: Any) -> types.Type:
+    if isinstance(struct_info, MissingType):
+        return types.Hole()
     with blamed():
         return as_type(unwrapped(struct_info))
 
@@ -63,8 +68,26 @@ def struct_info_of(node: Any) -> Any:
 
 @offered(_PLACES, "StructInfo", "Type")
 class StructInfo(Object):
+    _language = "relax"
+
     def _key(self) -> Any:
         return self._node
+
+    def _compared(self) -> Any:
+        return as_type(self._node)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StructInfo) and structural_equal(self, other)
+
+    def __hash__(self) -> int:
+        return structural_hash(self)
+
+    @staticmethod
+    def missing() -> MissingType:
+        return MissingType()
+
+    def is_missing(self) -> bool:
+        return isinstance(self, MissingType)
 
     def is_base_of(self, derived: StructInfo) -> bool:
         return fit(type_from(derived), type_from(self)) == Fit.ALWAYS
@@ -77,6 +100,19 @@ class StructInfo(Object):
 
     def __repr__(self) -> str:
         return self.script()
+
+
+class MissingType(StructInfo):
+    """The `ty` of what has none yet."""
+
+    def __init__(self) -> None:
+        self._node = None
+
+    def _compared(self) -> None:
+        return None
+
+    def script(self, **options: Any) -> str:
+        return "<missing type>"
 
 
 @offered(_PLACES, "ObjectStructInfo", "ObjectType", "AnyType")
@@ -105,6 +141,11 @@ class TensorStructInfo(_Sized):
     ) -> None:
         self._node = said(vocabulary.tensor, [shape, dtype or "", vdevice, ndim])
 
+    def _compared_with(self, other: Any) -> Any:
+        """A program keeps only what the variable's type says of the shape, so only two such types compare variables."""
+        is_by_name = all(isinstance(getattr(side, "_node", None), ShapedBy) for side in (self, other))
+        return expr.MatchCast(self._node.shape, self._compared()) if is_by_name else self._compared()
+
     @property
     def shape(self) -> Any:
         if isinstance(self._node, ShapedBy):
@@ -114,7 +155,7 @@ class TensorStructInfo(_Sized):
 
     @property
     def dtype(self) -> str:
-        return self._node.dtype or ""
+        return DataType(self._node.dtype) if self._node.dtype else ""
 
 
 @offered(_PLACES)
@@ -132,10 +173,26 @@ def checked_type_of(struct_info: Any) -> Any:
 
 
 @offered("ir ir.global_info")
-def VDevice(target: Any = "llvm", vdevice_id: int = 0, memory_scope: str = "global") -> str:
-    """Every tensor is on the CPU, so a type need not hold this."""
-    check_targets(target)
-    return "llvm"
+class GlobalInfo(Object):
+    def _key(self) -> Any:
+        return self._node
+
+
+@offered("ir ir.global_info")
+class VDevice(GlobalInfo):
+    """Any can be named, but a type refuses all but the CPU. So it need not hold one."""
+
+    def __init__(self, target: Any = None, vdevice_id: int = 0, memory_scope: str = "global") -> None:
+        self.target, self.vdevice_id, self.memory_scope = target, vdevice_id, memory_scope
+        self._node = said(vocabulary.WORDS["I.vdevice"], [target or "llvm"])
+
+
+@offered("ir ir.global_info")
+class DummyGlobalInfo(GlobalInfo):
+    _node = None
+
+
+offer("script.ir script.parser.ir script.ir_builder.ir", vdevice=VDevice, dummy_global_info=DummyGlobalInfo)
 
 
 @offered(_PLACES, "ShapeStructInfo", "ShapeType")
@@ -154,11 +211,17 @@ class ShapeStructInfo(_Sized):
 @view_of(types.PrimType)
 class PrimStructInfo(StructInfo):
     def __init__(self, dtype: Any = None, value: Any = None, span: Any = None) -> None:
+        if isinstance(dtype, np.dtype):
+            dtype = dtype.name
         if not isinstance(dtype, str | None):
             dtype, value = None, dtype
         self._node = said(vocabulary.prim_type, [dtype, value])
 
-    dtype = property(lambda self: self._node.dtype)
+    def __eq__(self, other: object) -> bool:
+        return self.dtype == other if isinstance(other, str) else super().__eq__(other)
+
+    __hash__ = StructInfo.__hash__
+    dtype = property(lambda self: DataType(self._node.dtype))
     value = property(lambda self: viewed(self._node.value))
 
 
@@ -183,4 +246,5 @@ class FuncStructInfo(StructInfo):
 
     params = property(lambda self: None if self._node.is_variadic else Array(map(struct_info_of, self._node.params)))
     ret = property(lambda self: struct_info_of(self._node.result))
+    derive_func = None
     purity = property(lambda self: self._node.is_pure)

@@ -7,6 +7,7 @@ of syntax has a method of its name.
 from __future__ import annotations
 
 import ast
+import copy
 import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +25,8 @@ from ...ir.relations import with_values
 from ...ir.spelling import correction
 from ...ir.symbolic import SizeTooLargeError, Symbol, Symbolic, combine, is_condition, substituted
 from ...ir.types import Type, TypeTooLargeError, held_types
-from . import vocabulary
+from . import runtime_words, vocabulary
+from .macros import Macro
 from .operands import KernelName, UsageError, as_operand, as_size, described, quoted_sizes, type_attribute
 from .python_syntax import python_expression
 from .script import Script, usual_spelling
@@ -75,6 +77,19 @@ class Evaluator:
         self.symbols: dict[str, Symbol] = {}
         self._globals = globals
         self._is_quoted = False
+        self.expand: Callable[[Macro, list[Any], dict[str, Any]], Any] | None = None  # set where statements are read
+
+    def for_macro(self, macro: Macro) -> Evaluator:
+        inner = Evaluator(macro.script, self._globals)
+        inner.expand = self.expand
+        if not macro.is_hygienic:
+            inner.script, inner.locals, inner.symbols = copy.copy(macro.script), self.locals, self.symbols
+            inner.script.values = ChainMap[str, Any](self.script.values, macro.script.values)  # type: ignore[arg-type]
+        return inner
+
+    def binds_nothing(self, node: ast.expr) -> bool:
+        name = self.script.dotted(node.func) if isinstance(node, ast.Call) else None
+        return vocabulary.WORDS.get(name or "") is runtime_words.meta_var
 
     def symbol(self, name: str) -> Symbol:
         return self.symbols.setdefault(name, Symbol(name))
@@ -147,7 +162,7 @@ class Evaluator:
         if name in self.script.values:
             return self._with_own_symbols(self.script.values[name])
         if name in self.script.imports or name in vocabulary.WORDS:
-            return _member(usual_spelling(self.script.imports.get(name, name)))
+            return _member(usual_spelling(self.script.imports.get(name, name)), self.script)
         hint = nearest(name, [*self.locals, *self._globals])
         raise self.script.error(node, f"`{name}` is not defined", hint)
 
@@ -163,7 +178,7 @@ class Evaluator:
     def _attribute(self, node: ast.Attribute) -> Any:
         owner = self.value(node.value)
         if isinstance(owner, Namespace):
-            return _member(usual_spelling(f"{owner.path}.{node.attr}"))
+            return _member(usual_spelling(f"{owner.path}.{node.attr}"), self.script)
         if isinstance(owner, ModuleName) and node.attr in owner.members:
             return owner.members[node.attr]
         if isinstance(owner, ModuleName):
@@ -228,6 +243,8 @@ class Evaluator:
             return vocabulary.direct_call(callee, args)
         if isinstance(callee, Expr):
             return expr.Call(callee, pvector([as_operand(arg) for arg in args]))
+        if isinstance(callee, Macro) and self.expand:
+            return self.expand(callee, args, named)
         if not vocabulary.is_word(callee):
             return self.script.foreign(node, [callee, *args], named)
         try:
@@ -274,7 +291,7 @@ def _parsed(text: str) -> ast.expr:
 _known_namespaces = {"I", "tvm"}  # finding one takes a search of all names
 
 
-def _member(path: str) -> Any:
+def _member(path: str, script: Script) -> Any:
     if path in _known_namespaces:
         return Namespace(path)
     if found := vocabulary.look_up(path):
@@ -283,6 +300,8 @@ def _member(path: str) -> Any:
     if any(name.startswith(f"{path}.") for name in names):
         _known_namespaces.add(path)
         return Namespace(path)
+    if (found := script.live_name(path)) is not None:
+        return found
     hint = correction(path, names)
     raise UsageError(f"`{path}` is not a name that batonvm knows here" + (f"; {hint}" if hint else ""))
 

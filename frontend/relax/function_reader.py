@@ -41,19 +41,29 @@ from ...passes.machinery.builder import BlockBuilder
 from ...passes.type_rules.data_values import flat_pattern
 from ..containers import constructors
 from .evaluator import Ended, Evaluator, ModuleName
-from .operands import KernelName, UsageError, as_attribute, as_operand, as_type
+from .macros import Macro
+from .operands import KernelName, UsageError, as_attribute, as_operand, as_prim_value, as_type
+from .script import Script
 
 STATEMENT_WORDS = ("R.function", "R.func_attr", "R.dataflow", "R.output")  # these are no part of the vocabulary
 _OPTIONS = ("pure", "private", "check_well_formed")
+_MAX_MACRO_DEPTH = 32
+_MAX_EXPANSIONS = 10_000  # in one function
 
 
 class FunctionReader:
     """For one global function, with those inside it."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        self._evaluator, self._script = evaluator, evaluator.script
+        self._evaluator, evaluator.expand = evaluator, self._expand
         self._out = BlockBuilder(EMPTY_RELAX)
+        self._out.is_trusting = not evaluator.script.checks_types
         self._last_name: str | None = None  # that a statement of this scope assigned
+        self._macro_depth = self._expansions = 0
+
+    @property
+    def _script(self) -> Script:
+        return self._evaluator.script
 
     @contextmanager
     def _scope(self, out: BlockBuilder | None = None) -> Iterator[None]:
@@ -122,14 +132,39 @@ class FunctionReader:
                     attrs |= self._attributes(call)
                 else:
                     self._statement(statement)
-            if not isinstance(last, ast.Return):
-                self._statement(last)
-                raise self._script.error(last, f"`{definition.name}` must end with a `return`")
-            result = self._evaluator.value(last.value, as_operand) if last.value else as_operand(())
+            result = self._result(last, definition)
             function = self._out.finish_function(declared, result, outer, self._script.span(last))
         if attrs.get("global_symbol") == definition.name and not declared.is_private:
             del attrs["global_symbol"]
         return replace(function, attrs=pmap(attrs))
+
+    def _result(self, last: ast.stmt, definition: ast.FunctionDef) -> Expr:
+        if isinstance(last, ast.Return):
+            return self._evaluator.value(last.value, as_operand) if last.value else as_operand(())
+        if isinstance(last, ast.With) and self._opens_dataflow(last) and isinstance(last.body[-1], ast.Return):
+            with self._evaluator.blaming(last), self._in_dataflow(last.body[:-1]) as outputs:
+                outputs += FreeVariables().of(result := self._out.operand(self._result(last.body[-1], definition)))
+            return result
+        self._statement(last)
+        raise self._script.error(last, f"`{definition.name}` must end with a `return`")
+
+    def _expand(self, macro: Macro, args: list[Any], named: dict[str, Any]) -> Any:
+        """Its bindings join the caller's, and its names end with it."""
+        self._expansions += 1
+        if self._macro_depth >= _MAX_MACRO_DEPTH or self._expansions > _MAX_EXPANSIONS:
+            raise UsageError(f"macros may nest {_MAX_MACRO_DEPTH} deep, and expand {_MAX_EXPANSIONS:,} times")
+        inner, (*statements, last) = self._evaluator.for_macro(macro), macro.definition.body
+        given = macro.arguments(args, named, inner.value)
+        bound = {name: self._out.operand(value) for name, value in given.items() if isinstance(value, Expr)}
+        inner.locals = inner.locals.new_child(given | bound)
+        outer = self._evaluator, self._last_name, self._macro_depth
+        self._evaluator, self._macro_depth = inner, self._macro_depth + 1
+        try:
+            for statement in statements:
+                self._statement(statement)
+            return self._result(last, macro.definition)
+        finally:
+            self._evaluator, self._last_name, self._macro_depth = outer
 
     def _call_of(self, statement: ast.stmt, name: str) -> ast.Call | None:
         call = statement.value if isinstance(statement, ast.Expr) else None
@@ -157,23 +192,20 @@ class FunctionReader:
     def _statement(self, statement: ast.stmt) -> None:
         with self._evaluator.blaming(statement):
             match statement:
+                case ast.Assign([ast.Name(name)], value) if self._evaluator.binds_nothing(value):
+                    self._name(name, self._evaluator.value(value))
                 case ast.Assign([target], value):
                     self._assign(target, self._evaluator.value(value))
                 case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
-                    operand = self._evaluator.value(value, as_operand)
-                    self._out.define_symbols(operand)
-                    declared = self._evaluator.value(annotation, as_type)
-                    self._name(name, self._out.assign(operand, name, declared, self._script.span(statement)))
+                    self._annotated(name, annotation, value, statement)
                 case ast.AugAssign(ast.Name() as target, op, value):
                     self._assign(
                         target, self._evaluator.value(ast.copy_location(ast.BinOp(target, op, value), statement))
                     )
                 case ast.Expr(ast.Call() as call):
                     self._unnamed(call)
-                case ast.With([ast.withitem(ast.Call(name, [], []), None)], body) if (
-                    self._script.dotted(name) == "R.dataflow"
-                ):
-                    self._dataflow(body, statement)
+                case ast.With() if self._opens_dataflow(statement):
+                    self._dataflow(statement.body)
                 case ast.If():
                     self._if(statement)
                 case ast.Match():
@@ -188,6 +220,17 @@ class FunctionReader:
                     pass
                 case _:
                     raise UsageError(f"a Relax function cannot hold this statement ({type(statement).__name__})")
+
+    def _annotated(self, name: str, annotation: ast.expr, node: ast.expr, statement: ast.stmt) -> None:
+        value, declared = self._evaluator.value(node), self._evaluator.value(annotation, as_type)
+        if isinstance(value, Symbol) and not value.name:
+            if declared is not PrimType("int64"):
+                raise UsageError(f"a symbol is an int64, not {script_type(declared)}")
+            self._evaluator.locals[name] = self._evaluator.symbol(name)
+            return
+        is_number = isinstance(value, int | float) and isinstance(declared, PrimType)
+        operand = as_prim_value(value, getattr(declared, "dtype", None)) if is_number else as_operand(value)
+        self._name(name, self._out.assign(operand, name, declared, self._script.span(statement)))
 
     def _unnamed(self, call: ast.Call) -> None:
         if (name := self._script.dotted(call.func)) in ("R.output", "R.func_attr"):
@@ -224,16 +267,30 @@ class FunctionReader:
             raise UsageError(f"the value does not unpack into {counted(count, 'name')}")
         return list(value)
 
-    def _dataflow(self, body: list[ast.stmt], statement: ast.With) -> None:
+    def _opens_dataflow(self, statement: ast.With) -> bool:
+        match statement.items:
+            case [ast.withitem(ast.Call(name, [], []), None)]:
+                return self._script.dotted(name) == "R.dataflow"
+        return False
+
+    def _dataflow(self, body: list[ast.stmt]) -> None:
+        output = self._call_of(body[-1], "R.output")
+        with self._in_dataflow(body[: -1 if output else None]) as outputs:
+            outputs += self._evaluator.items(output.args if output else [])
+            if not all(isinstance(value, Var) for value in outputs):
+                raise self._script.error(output, "R.output takes the names of variables")
+
+    @contextmanager
+    def _in_dataflow(self, statements: list[ast.stmt]) -> Iterator[list[Var]]:
+        """Read the statements of a block. Before it ends, the caller lists the variables that outlive it."""
         if self._out.flow is not Flow.ORDINARY:
             raise UsageError("a dataflow block cannot hold another")
-        self._out.flow, output = Flow.LOCAL, self._call_of(body[-1], "R.output")
+        self._out.flow, outputs = Flow.LOCAL, []
         with self._scope():
-            for inner in body[: -1 if output else None]:
-                self._statement(inner)
-            outputs, names = self._evaluator.items(output.args if output else []), self._evaluator.locals.maps[0]
-        if not all(isinstance(value, Var) for value in outputs):
-            raise self._script.error(output, "R.output takes the names of variables")
+            for statement in statements:
+                self._statement(statement)
+            yield outputs
+            names = self._evaluator.locals.maps[0]
         self._out.end_dataflow(kept := set(outputs))
         for name, value in names.items():
             if not isinstance(value, Var) or value in kept:

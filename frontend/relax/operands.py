@@ -56,10 +56,16 @@ def described(value: Any) -> str:
 
 
 def as_dtype(value: Any) -> str:
-    if not isinstance(name := getattr(value, "dtype_name", value), str) or not is_available(name):
+    name = value.dtype if isinstance(value, PrimType) else getattr(value, "dtype_name", value)
+    if not isinstance(name, str) or not is_available(name):
         hint = dtype_hint(name) or nearest(name, DTYPES) if isinstance(name, str) else None
         raise UsageError(f"the dtype {described(value)} is not supported" + (f"; {hint}" if hint else ""))
     return name
+
+
+def require_cpu(device: Any) -> None:
+    if not str(device).startswith(("llvm", "cpu")):
+        raise UsageError(f"the device {described(device)} is not supported: batonvm runs on the CPU").of_kind(None)
 
 
 def as_size(value: Any) -> Size:

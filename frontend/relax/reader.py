@@ -20,15 +20,17 @@ from . import vocabulary
 from .evaluator import Evaluator, ModuleName
 from .function_reader import STATEMENT_WORDS, FunctionReader
 from .kernel_reader import read_kernel
+from .macros import written_macro
 from .operands import KernelName, as_attribute
 from .script import Script
 
 _MAX_INDIRECTION = 8  # names outside the functions that are defined through one another
 
 
-def parse_relax(source: Source, name: str | None = None) -> Module:
+def parse_relax(source: Source, name: str | None = None, checks_types: bool = True) -> Module:
     """`name` chooses among several classes."""
     script = Script(source)
+    script.checks_types = checks_types
     with deep_recursion():
         chosen = _chosen_class(script, name)
         outside = script.tree.body[: script.tree.body.index(chosen)] if chosen else script.tree.body
@@ -83,6 +85,8 @@ def read_class(definition: ast.ClassDef, script: Script) -> Module:
     functions, attrs = [], {}
     for statement in definition.body:
         match statement:
+            case ast.FunctionDef() if script.decorator(statement)[0] in ("R.macro", "T.macro", "T.inline", "I.pyfunc"):
+                pass  # no member of the module
             case ast.FunctionDef():
                 functions.append(statement)
             case ast.Expr(ast.Call(callee, [ast.Dict() as given])) if script.dotted(callee) == "I.module_attrs":
@@ -96,8 +100,10 @@ def read_class(definition: ast.ClassDef, script: Script) -> Module:
     return replace(read_functions(functions, script, definition.name), attrs=pmap(attrs))
 
 
-def read_functions(definitions: Sequence[ast.FunctionDef], script: Script, class_name: str = "") -> Module:
-    """A function is read after those that it names, so that it sees the types of their results."""
+def read_functions(
+    definitions: Sequence[ast.FunctionDef], script: Script, class_name: str = "", others: Module = EMPTY_RELAX
+) -> Module:
+    """A function is read after those that it names, so that it sees the types of their results. They join `others`."""
     members: dict[str, Global | KernelName] = {}
     for each in definitions:
         if each.name in members:
@@ -111,7 +117,7 @@ def read_functions(definitions: Sequence[ast.FunctionDef], script: Script, class
     globals = names | dict.fromkeys([class_name or "Module"], ModuleName(members))
     readers = {name: FunctionReader(Evaluator(script, globals)) for name in functions}
     signatures = {name: readers[name].signature(each) for name, each in functions.items()}
-    module = replace(EMPTY_RELAX, functions=pmap(signatures), kernels=pmap(kernels))
+    module = replace(others.with_functions(signatures), kernels=others.kernels.update(kernels))
     named = {name: _named_in(each, functions) for name, each in functions.items()}
     try:
         for name in dependencies_first(functions, named):
@@ -141,11 +147,13 @@ class _Constants(Mapping[str, Any]):
 
     def __init__(self, script: Script, statements: Sequence[ast.stmt]) -> None:
         self._script, self._depth = script, 0
-        self._written: dict[str, ast.expr] = {}
+        self._written: dict[str, ast.expr | ast.FunctionDef] = {}
         self._kept: dict[str, Any] = {}
         for statement in statements:
             if isinstance(statement, ast.Assign):
                 self._note(statement.targets[0], statement.value)
+            elif isinstance(statement, ast.FunctionDef) and script.decorator(statement)[0] == "R.macro":
+                self._written[statement.name] = statement
 
     def _note(self, target: ast.expr, value: ast.expr) -> None:
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
@@ -159,11 +167,13 @@ class _Constants(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name in self._kept:
             return self._kept[name]
+        if isinstance(written := self._written[name], ast.FunctionDef):
+            return written_macro(written, self._script)
         if self._depth >= _MAX_INDIRECTION:
-            raise self._script.error(self._written[name], f"`{name}` is defined through too many names, or itself")
+            raise self._script.error(written, f"`{name}` is defined through too many names, or itself")
         self._depth += 1
         try:
-            value = Evaluator(self._script, {}).value(self._written[name])
+            value = Evaluator(self._script, {}).value(written)
         finally:
             self._depth -= 1
         return self._kept.setdefault(name, value)

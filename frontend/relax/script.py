@@ -44,6 +44,8 @@ _TYPE_PARAMETERS = re.compile(r"^([ \t]*def[ \t]+\w+)(\[[\w, \t]*\])(?=\()", re.
 class Script:
     """`values` holds what names outside the functions stand for: numbers, strings, and tuples and lists of them."""
 
+    checks_types = True  # as it is read. Otherwise a contradiction stays in the module, for its checks to find
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.values: Mapping[str, Any] = {}
@@ -105,6 +107,9 @@ class Script:
     def foreign(self, node: ast.expr, values: Sequence[Any], named: Mapping[str, Any]) -> Any:
         """An attribute, an item or a call that TVMScript gives no meaning. `values` are those of its parts."""
         raise self.error(node, "this is not TVMScript, and batonvm does not run the Python of a script")
+
+    def live_name(self, path: str) -> Any:
+        """What a name of TVM's that is no TVMScript stands for, if the script is running."""
 
     def decorator(self, definition: ast.FunctionDef | ast.ClassDef) -> tuple[str | None, list[ast.keyword]]:
         """The usual spelling of the innermost decorator, and its keywords."""

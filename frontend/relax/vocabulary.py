@@ -35,6 +35,7 @@ from .operands import (
     as_size,
     as_type,
     described,
+    require_cpu,
     shape_operand,
 )
 
@@ -61,7 +62,7 @@ def look_up(name: str) -> Callable[..., Any] | None:
 
 def is_word(value: Any) -> bool:
     function = value.func if isinstance(value, partial) else value
-    return inspect.isfunction(function) and function.__module__ == __name__
+    return inspect.isfunction(function) and function.__module__.startswith(__name__.rpartition(".")[0])
 
 
 def known_names() -> list[str]:
@@ -93,8 +94,7 @@ def apply_operator(name: str, /, *args: Any, **named: Any) -> Expr:
 def tensor(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim: Any = -1) -> Type | ShapedBy:
     if isinstance(shape, str) and dtype is None:
         shape, dtype = None, shape
-    if vdevice is not None and not str(vdevice).startswith(("llvm", "cpu")):
-        raise UsageError(f"the device {described(vdevice)} is not supported: batonvm runs on the CPU")
+    require_cpu(vdevice or "cpu")
     dtype = None if dtype in (None, "", "void") else as_dtype(dtype)
     if isinstance(shape, Var) and isinstance(shape.type, ShapeType):
         return ShapedBy(shape, dtype)

@@ -11,6 +11,7 @@ from ...ir.expr import Apply, Expr, PrimValue, Text, Tuple
 from ...ir.loop_builder import OperatorError
 from ...ir.operator import REQUIRED, Operator
 from ...ir.symbolic import Symbolic
+from ...ir.types import PrimType
 from ..application import OperandDeclaration
 from ..attributes import annotations_of, instantiate
 from ..literals import plain, prim_value, repeated, shape_expr
@@ -39,7 +40,8 @@ def bind_call(name: str, args: Sequence[Any], named: Mapping[str, Any]) -> tuple
 
 
 def _without_text(value: Any) -> Any:
-    return value.value if isinstance(value, Text) else value
+    """TVM 0.27 also writes a dtype as the type of such a number."""
+    return value.value if isinstance(value, Text) else value.dtype if isinstance(value, PrimType) else value
 
 
 def _operand(value: Any, parameter: Parameter, kind: OperandDeclaration) -> Expr | None:

@@ -16,6 +16,7 @@ from ...ir.expr import (
     ATOMS,
     BRANCHING,
     LITERALS,
+    Apply,
     Binding,
     Block,
     Clause,
@@ -35,9 +36,14 @@ from ...ir.relations import Fit, fit, meet, standing_alone, symbols_defined, wit
 from ...ir.symbolic import Symbol
 from ...ir.traversal import binders, children, globals_used, map_children, walk
 from ...ir.types import ANY, Hole, Type
+from ...ops.static_types import certain_fault
 from ..type_rules.derive_types import derived_type
 
 OPERANDS = (*ATOMS, *LITERALS, Tuple)
+
+
+class UntypedVariableError(CompileError):
+    pass
 
 
 def normalize_relax(module: Module) -> Module:
@@ -126,9 +132,15 @@ class Normalizer:
             return self._outside([value], self.module.type_of(value.result))
         for operand in children(value):
             if isinstance(operand, Var) and isinstance(operand.type, Hole):
-                raise CompileError(f"the variable `{operand.name}` has no struct info", value.span)
+                raise UntypedVariableError(f"the variable `{operand.name}` has no struct info", value.span)
         type = derived_type(value, self.module)
+        if isinstance(value, Apply):
+            self._refuse_certain_fault(value)
         return self._outside(branches_of(value), type)
+
+    def _refuse_certain_fault(self, apply: Apply) -> None:
+        if fault := certain_fault(apply.operator, tuple([self.module.type_of(arg) for arg in apply.args])):
+            raise CompileError(f"R.{apply.operator.relax_name}: {fault}", apply.span).of_kind(ValueError)
 
     def _outside(self, blocks: list[Block], type: Type) -> Type:
         ended = [symbol for block in blocks for each in block.bindings for symbol in symbols_defined(each.value)]
@@ -148,13 +160,16 @@ class Normalizer:
         for binding in block.bindings:
             self._switch(outer if binding.flow is Flow.ORDINARY else Flow.LOCAL)
             value, var = self.value(binding.value), binding.var
-            if isinstance(var.type, Hole):
-                self._typed[binding.var] = var = replace(var, type=self.type_of(value))
+            if (type := self.variable_type(var, value)) is not var.type:
+                self._typed[binding.var] = var = replace(var, type=type)
             flow = outer if binding.flow is Flow.ORDINARY else binding.flow
             is_same = (var, value, flow) == (binding.var, binding.value, binding.flow)
             self.append(binding if is_same else Binding(var, value, flow, span=binding.span))
         self._switch(outer)
         return self.operand(block.result)
+
+    def variable_type(self, var: Var, value: Expr) -> Type:
+        return self.type_of(value) if isinstance(var.type, Hole) else var.type
 
     def _switch(self, flow: Flow) -> None:
         if flow is not self.flow:

@@ -16,6 +16,7 @@ from ...ir.expr import (
     Binding,
     Block,
     Call,
+    CallKernel,
     Construct,
     Constructor,
     Expr,
@@ -34,6 +35,7 @@ from ...ir.traversal import map_children
 from ...ir.types import UNIT, DataType, FuncType, Hole, RefType, TupleType, Type
 from ...ops.static_types import result_type
 from ..type_rules.derive_types import derived_type, require_possible
+from ..type_rules.kernel_call_types import written_type
 from ..type_rules.unification import MismatchError, Solver, holes_in
 
 
@@ -83,6 +85,8 @@ def _is_generic(type: Type) -> bool:
 class BlockBuilder:
     """`emit` is for passes, and trusts them. `assign` is for what users write in Relax, and checks it."""
 
+    is_trusting = False  # `assign` then takes a type that is written, even one that is contradicted
+
     def __init__(self, module: Module) -> None:
         self.module = module
         self.bindings: list[Binding] = []
@@ -93,6 +97,7 @@ class BlockBuilder:
     def scope(self, params: Iterable[Var] = ()) -> BlockBuilder:
         """A builder for a branch, or for the body of a function with these parameters."""
         inner = BlockBuilder(self.module)
+        inner.is_trusting = self.is_trusting
         inner.symbols = self.symbols.union(standing_alone(param.type for param in params))
         return inner
 
@@ -112,8 +117,9 @@ class BlockBuilder:
         if not isinstance(value, (Function, *BRANCHING)):
             value = map_children(value, self.operand)
         self.define_symbols(value)
-        type = within(derived_type(value, self.module), self.symbols)
-        if annotation is not None:
+        is_taken = self.is_trusting and isinstance(value, CallKernel)
+        type = within((written_type if is_taken else derived_type)(value, self.module), self.symbols)  # type: ignore[arg-type]
+        if annotation is not None and not self.is_trusting:
             require_possible(type, annotation, f"the value of `{name}`" if name else "the value", span)
         self.bindings.append(Binding(Var(name, annotation or type, span=span), value, self.flow, span=span))
         return self.bindings[-1].var

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from dataclasses import replace
+from typing import TypeVar
 
 from pyrsistent import pvector
 
-from ...ir.expr import Binding, Block, Expr, Function
+from ...ir.expr import Binding, Block, Expr
 from ...ir.traversal import FreeVariables, map_blocks
+
+_Root = TypeVar("_Root", bound=Expr)
 
 
 def live_bindings(
@@ -26,7 +29,7 @@ def live_bindings(
     return kept[::-1]
 
 
-def without_dead_bindings(function: Function, must_stay: Callable[[Expr], bool]) -> Function:
+def without_dead_bindings(function: _Root, must_stay: Callable[[Expr], bool]) -> _Root:
     free = FreeVariables()
 
     def rewrite(block: Block) -> Block:

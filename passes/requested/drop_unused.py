@@ -7,15 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from pyrsistent import pmap
 
 from ...base.errors import CompileError
-from ...ir.expr import CallKernel, Expr, Function, MatchCast, branches_of
+from ...ir.expr import CallKernel, Expr, MatchCast, branches_of
 from ...ir.module import Module
 from ...ir.traversal import nodes_in, reachable
 from ..machinery.liveness import without_dead_bindings
 from ..machinery.relax_rules import impurity
+
+_Root = TypeVar("_Root", bound=Expr)
 
 
 def drop_unused(module: Module, entries: Iterable[str] = ()) -> Module:
@@ -36,7 +39,7 @@ def drop_unreachable(module: Module, entries: Iterable[str] = ()) -> Module:
     return replace(module, functions=pmap(functions), kernels=pmap(kernels))
 
 
-def without_unused_bindings(function: Function, module: Module) -> Function:
+def without_unused_bindings(function: _Root, module: Module) -> _Root:
     return without_dead_bindings(function, lambda value: _must_stay(value, module))
 
 

@@ -98,9 +98,8 @@ def _function_type(callee: Expr, module: Module, span: Span | None) -> FuncType:
         module.require_relax_function(callee.name, span)
     if not isinstance(type := module.type_of(callee), FuncType):
         advice = "call an R.Any value with R.invoke_closure" if type is ANY else None
-        raise CompileError(f"{_named(callee)} must be a function, but it is {script_type(type)}", span, advice).of_kind(
-            TypeError
-        )
+        message = f"{_named(callee)} must be a function, but it is {script_type(type)}"
+        raise CompileError(message, span, advice).of_kind(TypeError)
     return type
 
 

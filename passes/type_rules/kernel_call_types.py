@@ -24,6 +24,11 @@ def kernel_call_type(call: CallKernel, module: Module) -> Type:
     if call.kernel in module.kernels:  # else it is a function that Python registers
         sizes = [each for size in call.sizes for each in _as_scalars(module.type_of(size))]
         _check_signature(call, module.kernels[call.kernel], in_kernel_order(call, args, results, sizes))
+    return written_type(call, module)
+
+
+def written_type(call: CallKernel, module: Module) -> Type:
+    results = result_types(call, module)
     return results[0] if len(results) == 1 else TupleType(tuple(results))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ...adt.value import nested_text
 from ...base.errors import ExecutionError, nearest, printable
 from ...ir.expr import ASSERT, FILL, PRINT
+from .builtins import BUILTINS
 from .kv_cache import KV_CACHE_FUNCTIONS
 
 
@@ -51,4 +52,10 @@ def _fill(name: str, args: tuple[Any, ...], *shapes_and_dtypes: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {PRINT: _print, ASSERT: _assert, FILL: _fill, **KV_CACHE_FUNCTIONS}
+HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    PRINT: _print,
+    ASSERT: _assert,
+    FILL: _fill,
+    **BUILTINS,
+    **KV_CACHE_FUNCTIONS,
+}

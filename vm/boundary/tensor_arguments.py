@@ -92,9 +92,8 @@ def _from_numbers(value: Any, wanted: TensorType) -> np.ndarray:
     dtype, numbers = wanted.dtype, np.array(value, object)
     for number in numbers.flat:
         if not _is_value_of(number.item() if isinstance(number, np.generic) else number, dtype):
-            raise MisfitError(f"expected {wanted}, but {described(number)} is not a value of {dtype}").of_kind(
-                ValueError
-            )
+            message = f"expected {wanted}, but {described(number)} is not a value of {dtype}"
+            raise MisfitError(message).of_kind(ValueError)
     array = numbers.astype(dtype)
     lacks_axes = array.size == 0 and array.ndim < len(wanted.shape)  # `[]` says nothing of the inner sizes
     return (
