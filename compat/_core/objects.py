@@ -6,6 +6,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from types import FrameType
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -184,10 +186,16 @@ class Entered(threading.local, Generic[_T]):
         return self.stack[-1] if self.stack else None
 
 
+# A frame that calls a function for a script that is being read, and the place of that call in the script.
+calling_for: ContextVar[tuple[FrameType, Span] | None] = ContextVar("calling for a script", default=None)
+
+
 def here() -> Span:
-    """The innermost line that is running outside batonvm."""
-    frame = sys._getframe(1)
+    """The innermost line that is running outside batonvm, or that is being read."""
+    frame, call = sys._getframe(1), calling_for.get()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in (_PACKAGE, "contextlib"):
+        if call and call[0] is frame:
+            return call[1]
         frame = frame.f_back
     return line_span(frame.f_code.co_filename, frame.f_lineno)
 

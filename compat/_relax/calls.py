@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 from pyrsistent import pvector
 
@@ -17,7 +17,7 @@ from ...ops.registry import RELAX_SIGNATURES
 from ...ops.static_types import require_usable_attributes
 from .._core.modules import GlobalVar, Op
 from .._core.namespaces import OFFERED, offer, offered
-from .._core.numbers import SizeVar, number, viewed
+from .._core.numbers import ScalarOperators, SizeVar, number, viewed
 from .._core.objects import Array, Attrs, blamed, refused
 from .expressions import EXPR, Expr, ExternFunc, context_of, node_of, placed, spoken, view
 from .functions import PrimFunc
@@ -173,6 +173,8 @@ def _scalar_for(dtype: str) -> Callable[..., Any]:
     def scalar(expr: Any = None, *, is_size_var: bool = False) -> Any:
         if expr is None:
             return SizeVar._of(Symbol(f"size{next(_symbol_numbers)}"))
+        if isinstance(expr, ScalarOperators):
+            return expr.astype(dtype)
         return number(expr, dtype) if isinstance(expr, int | float | str) else expr
 
     vars(scalar).update(vars(vocabulary.WORDS[f"T.{dtype}"]))
@@ -200,11 +202,4 @@ for _path in vocabulary.known_names():
     if not _path.startswith(("R.relay.", "R.onnx.")):  # these are for printed modules, and TVM has none of them
         _offer_word(_path)
 offer(SCRIPT_R, const=OFFERED["relax"]["const"], ExternFunc=ExternFunc)
-
-
-def _refuse_on_sizes(*args: Any) -> NoReturn:
-    raise refused("a symbolic size has neither powers nor a division that truncates", "write `//` to round down")
-
-
-offer("tir tirx", Div=_refuse_on_sizes, pow=_refuse_on_sizes)
 offer(SCRIPT_T, Var=SizeVar, SizeVar=SizeVar)

@@ -51,9 +51,13 @@ class Executable(Exportable):
         arguments = {key: as_argument(arg) for key, arg in named.items()}
         return as_result(call_entry(entry, map(as_argument, args), arguments))
 
-    def __call__(self, *args: Any) -> Any:
+    @property
+    def entry_name(self) -> str:
         names = [*self._module.functions, *self._module.kernels]
-        return self[names[0] if len(names) == 1 else "main"](*args)
+        return names[0] if len(names) == 1 else "main"
+
+    def __call__(self, *args: Any) -> Any:
+        return self[self.entry_name](*args)
 
     mod = property(lambda self: self)
 

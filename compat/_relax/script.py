@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from ...base.contexts import setting
 from ...base.errors import Error, Source
 from ...frontend.python_lines import source_of
 from ...frontend.relax.macros import Macro
@@ -29,7 +30,7 @@ from ...ir.module import Module
 from .._core.modules import GlobalVar, IRModule, checked
 from .._core.namespaces import OFFERED, namespace, offer, offered
 from .._core.numbers import SizeVar
-from .._core.objects import Viewed, blamed, refused
+from .._core.objects import Viewed, blamed, calling_for, refused
 from .calls import SCRIPT_R, SCRIPT_T
 from .expressions import context_of, view
 from .functions import Definition
@@ -91,7 +92,8 @@ class _RunningScript(Script):
         first, *rest = view(list(values))
         try:
             if isinstance(node, ast.Call):
-                result = first(*rest, **{name: view(value) for name, value in named.items()})
+                with setting(calling_for, (sys._getframe(), self.span(node))):
+                    result = first(*rest, **{name: view(value) for name, value in named.items()})
             elif isinstance(node, ast.Attribute):
                 result = getattr(self._with_methods(node.value, first), node.attr)
             else:
@@ -99,7 +101,7 @@ class _RunningScript(Script):
             self._results[node] = result
             return _ours(result)
         except Error as error:
-            raise self.error(node, error.message, error.help) from None
+            raise self.error(node, error.message, error.help).of_kind(error.kind) from None
         except Exception as error:
             raise self.error(node, f"{type(error).__name__}: {error}") from error
 

@@ -16,6 +16,7 @@ from ...frontend.relax.script import Script
 from ...ir import expr, types
 from ...ir.relations import Fit, fit, outline, rank_of
 from ...ir.script_text import script_type
+from ...ir.symbolic import Symbol
 from .._core.modules import structural_equal, structural_hash
 from .._core.namespaces import offer, offered
 from .._core.numbers import FloatImm, IntImm, viewed
@@ -32,7 +33,17 @@ view_of = VIEWS.of
 def said(word: Any, args: Sequence[Any], named: Mapping[str, Any] | None = None, subject: str = "") -> Any:
     """Our value for a call of a word of TVMScript with TVM's values."""
     with setting(quoted_sizes, _QUOTED._quoted), blamed(subject):
-        return vocabulary.call(word, _quoting(as_in_script(list(args))), _quoting(as_in_script(named or {})))
+        args, named = _quoting(as_in_script(list(args))), _quoting(as_in_script(named or {}))
+        if word in (vocabulary.tensor, vocabulary.shape_type, vocabulary.shape):
+            _give_symbols([*args, *named.values()])
+        return vocabulary.call(word, args, named)  # type: ignore[arg-type]
+
+
+def _give_symbols(args: Sequence[Any]) -> None:
+    """In TVM 0.27 any int64 variable may be a size. It gets its symbol when it first is, as a script's parameter does."""
+    for size in (size for arg in args if isinstance(arg, list | tuple) for size in arg):
+        if isinstance(size, expr.Var) and size.type is types.PrimType("int64"):
+            object.__setattr__(size, "type", types.PrimType("int64", Symbol(size.name)))
 
 
 def as_in_script(value: Any) -> Any:

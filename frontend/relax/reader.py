@@ -21,6 +21,7 @@ from .evaluator import Evaluator, ModuleName
 from .function_reader import STATEMENT_WORDS, FunctionReader
 from .kernel_reader import read_kernel
 from .macros import written_macro
+from .made_kernels import collecting_kernels
 from .operands import KernelName, as_attribute
 from .script import Script
 
@@ -120,14 +121,16 @@ def read_functions(
     module = replace(others.with_functions(signatures), kernels=others.kernels.update(kernels))
     named = {name: _named_in(each, functions) for name, each in functions.items()}
     try:
-        for name in dependencies_first(functions, named):
-            module = module.with_functions({name: readers[name].function(functions[name], signatures[name], module)})
+        with collecting_kernels(module) as made:
+            for name in dependencies_first(functions, named):
+                function = readers[name].function(functions[name], signatures[name], module)
+                module = module.with_functions({name: function})
     except CompileError as error:
         missing = list(_missing_operators(functions.values(), script))
         if error.span and error.span.start in [span.start for _, span in missing]:
             raise refusal_of_missing(missing, vocabulary.known_names()) from None
         raise
-    return with_containers(module)
+    return with_containers(replace(module, kernels=made.module.kernels))
 
 
 def _missing_operators(definitions: Iterable[ast.FunctionDef], script: Script) -> Iterator[tuple[str, Span]]:
