@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ..adt import tensor_arrays
 from ..base.errors import ExecutionError, Span
 
 NO_CLAUSE = "no clause of this match? fits the value"
@@ -30,6 +31,7 @@ def fault(message: str, span: Span | None, blame: Span | None) -> ExecutionError
     """A fault within the prelude points at `blame`, the program's latest call into it."""
     if span and span.source.is_library and blame:
         callee = blame.source.text[blame.start : blame.end] or "the prelude"
-        cause = "the list is too short" if message == NO_CLAUSE else message
+        unmatched = tensor_arrays.NO_MATCH if span.source.name == tensor_arrays.SOURCE_NAME else "the list is too short"
+        cause = unmatched if message == NO_CLAUSE else message
         return ExecutionError(f"{callee} failed: {cause}", blame)
     return ExecutionError(message, span)

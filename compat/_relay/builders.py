@@ -1,4 +1,4 @@
-"""`ScopeBuilder`, `while_loop`, `Prelude`, and reading Relay's text."""
+"""`ScopeBuilder`, `while_loop`, and reading Relay's text."""
 
 from __future__ import annotations
 
@@ -80,32 +80,6 @@ def while_loop(cond: Callable[..., Any], loop_vars: Sequence[Any], loop_bodies: 
         Var(each.name_hint, each.type_annotation) if isinstance(each, Var) else Var("state") for each in loop_vars
     ]
     return Let(loop, Function(params, If(cond(*params), loop(*loop_bodies(*params)), Tuple(params))), loop)
-
-
-@offered("relay relay.prelude")
-class Prelude:
-    """Adds the prelude to a module. Its functions are attributes: `prelude.map`."""
-
-    def __init__(self, mod: IRModule | None = None) -> None:
-        self.mod = IRModule() if mod is None else mod
-        self.mod.import_from_std("prelude.rly")
-
-    def __getattr__(self, name: str) -> Any:
-        """Old scripts also reach the types and constructors so: `prelude.l`, `prelude.cons`."""
-        if name != "mod" and name in self.mod:
-            return self.mod.get_global_var(name)
-        for type, names in _OLD_NAMES.items():
-            if name in names:
-                return self.mod.get_type(type)[names.index(name)]
-        raise AttributeError(f"the prelude has no `{name}`; docs/language.md lists what it has")
-
-
-_OLD_NAMES = {
-    "List": ("l", "cons", "nil"),
-    "Option": ("optional", "some", "none"),
-    "Tree": ("tree", "rose"),
-    "nat": ("nat", "z", "s"),
-}
 
 
 @offered("relay relay.parser parser", "parse", "fromtext")

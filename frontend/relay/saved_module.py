@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, get_args, get_type_hints
 
 from pyrsistent import pmap, pvector
@@ -17,6 +17,7 @@ from ...ir.operator import Operator
 from ...ir.types import DataType, FuncType, Hole, RefType, TupleType, Type, TypeVar
 from ...ops.registry import RELAY_OPERATORS
 from ..missing_operators import refusal_of_missing
+from .definitions import Prelude
 from .node_graph import NodeGraph, checked, reporting_damage
 from .nodes import PLACEMENT_ATTRIBUTES, as_value, checked_tensor_type, operator_with
 
@@ -37,6 +38,21 @@ class _Reader:
         self._arities: dict[str, int] = {}
         self._constructors: dict[tuple[str, str], Constructor] = {}
         self._current: int | None = None
+        self._types: dict[str, TypeDefinition] = {}
+        self._function_names = {"main"}
+        self._borrowed_types: list[str] = []
+
+    @cached_property
+    def _prelude(self) -> Prelude:
+        """A function that was saved without its module may still use what the prelude has."""
+        return Prelude(self._types, self._function_names)
+
+    def _completed(self, functions: dict[str, Function]) -> Module:
+        if "_prelude" not in vars(self):
+            return Module(pmap(functions), pmap(self._types))
+        for name in self._borrowed_types:
+            self._prelude.definition(name)
+        return self._prelude.completed(functions)
 
     def place(self) -> Span:
         """Of the node that is being read."""
@@ -53,15 +69,15 @@ class _Reader:
         self._enter(root)
         if self._kind(root) not in ("IRModule", "Module"):
             main = self._value(root, self._read(root))
-            return Module(
-                pmap({"main": main if isinstance(main, Function) else Function(pvector(), as_block(main), Hole())})
+            return self._completed(
+                {"main": main if isinstance(main, Function) else Function(pvector(), as_block(main), Hole())}
             )
         declared = [data for _, data in graph.entries(graph.link(root, "type_definitions"))]
         self._arities = {self._name(graph.link(d, "header")): len(self._links(d, "type_vars")) for d in declared}
-        types = {definition.name: definition for definition in map(self._type_definition, declared)}
+        self._types |= {definition.name: definition for definition in map(self._type_definition, declared)}
         entries = graph.entries(graph.link(root, "functions"))
-        functions = {self._name(name): checked(Function, self._read(function)) for name, function in entries}
-        return Module(pmap(functions), pmap(types))
+        self._function_names |= {self._name(name) for name, _ in entries}
+        return self._completed({self._name(name): checked(Function, self._read(each)) for name, each in entries})
 
     def _type_definition(self, data: int) -> TypeDefinition:
         self._enter(data)
@@ -143,7 +159,9 @@ class _Reader:
         return expr.Var(self._name(self._graph.link(node, "vid")), type_annotation, span=self._span(node))
 
     def _make_global_var(self, node: int) -> Expr:
-        return expr.Global(self._name(node), span=self._span(node))
+        if (name := self._name(node)) not in self._function_names and self._prelude.has_function(name):
+            self._prelude.want(name)
+        return expr.Global(name, span=self._span(node))
 
     def _make_constant(self, node: int) -> Expr:
         return expr.constant(self._graph.tensor(node), self._span(node))
@@ -157,6 +175,8 @@ class _Reader:
 
     def _make_constructor(self, node: int) -> Constructor:
         key = self._data_type_name(self._graph.link(node, "belong_to")), self._name(node)
+        if key[0] in self._borrowed_types:
+            return {each.name: each for each in self._prelude.definition(key[0]).constructors}[key[1]]
         return self._constructors[key]
 
     def _make_call(self, node: int, op: object, args: list[Expr]) -> Expr:
@@ -236,7 +256,11 @@ class _Reader:
 
     def _data_type_name(self, node: int) -> str:
         if (name := self._name(node)) not in self._arities:
-            raise CompileError(f"the type `{name}` is not defined here", self._span(node), "save the whole IRModule")
+            if (arity := self._prelude.arity_of(name)) is None:
+                advice = "save the whole IRModule"
+                raise CompileError(f"the type `{name}` is not defined here", self._span(node), advice)
+            self._arities[name] = arity
+            self._borrowed_types.append(name)
         return name
 
     def _data_type(self, node: int, header: int, args: list[Type]) -> Type:

@@ -38,8 +38,11 @@ class RelayFunction(NamedTuple):
 
 _WRITTEN_OUT: dict[str, RelayFunction] = {}
 _RENAMED = {"contrib_reverse_reshape": "reverse_reshape", "nn.dropout": "nn.dropout_raw"}
+_RENAMED |= {f"nn.contrib_{kind}_NCHWc": f"nn.contrib_{kind}_nchwc" for kind in ("conv2d", "depthwise_conv2d")}
 _LENGTHS: dict[str, Callable[[Any, Any], int | None]] = {  # of the result, given the operator and the first operand
     "nn.batch_norm": lambda operator, _: 3,
+    "dft": lambda operator, _: 2,
+    "sparse_reshape": lambda operator, _: 2,
     "topk": lambda operator, _: 2 if operator.ret_type == "both" else None,
     "unique": lambda operator, _: 5 if operator.return_counts else 4,
     "meshgrid": lambda operator, vectors: len(vectors.fields) if isinstance(vectors, Tuple) else None,
@@ -71,7 +74,9 @@ def _single_call(name: str, call: Caller, /, *args: Any, **named: Any) -> Expr |
     return apply if length is None else Results(apply, length)
 
 
-def _function(path: str) -> Callable[[_F], _F]:
+def written_out(path: str) -> Callable[[_F], _F]:
+    """Declare `relay.<path>`, here or beside its operator. The function takes a `Caller` first."""
+
     def register(function: _F) -> _F:
         parameters = list(inspect.signature(function).parameters.values())[1:]
         signature = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
@@ -89,7 +94,7 @@ def _function(path: str) -> Callable[[_F], _F]:
     return register
 
 
-@_function("variance")
+@written_out("variance")
 def _variance(
     call: Caller,
     data: Any,
@@ -104,7 +109,7 @@ def _variance(
     return call.apply("variance", operands, axis=axis, keepdims=keepdims, exclude=exclude, unbiased=unbiased)
 
 
-@_function("std")
+@written_out("std")
 def _std(
     call: Caller, data: Any, axis: Any = None, keepdims: Any = False, exclude: Any = False, unbiased: Any = False
 ) -> Expr:
@@ -119,20 +124,20 @@ def _moments(call: Caller, data: Any, axis: Any, keepdims: Any, exclude: Any, un
     return call("mean", data, axis, False, True) if exclude else call("squeeze", variance.args[1], axis), variance
 
 
-@_function("mean_variance")
+@written_out("mean_variance")
 def _mean_variance(
     call: Caller, data: Any, axis: Any = None, keepdims: Any = False, exclude: Any = False, unbiased: Any = False
 ) -> Results:
     return Results(call.tuple(_moments(call, data, axis, keepdims, exclude, unbiased)), 2)
 
 
-@_function("mean_std")
+@written_out("mean_std")
 def _mean_std(call: Caller, data: Any, axis: Any = None, keepdims: Any = False, exclude: Any = False) -> Results:
     mean, variance = _moments(call, data, axis, keepdims, exclude, False)
     return Results(call.tuple([mean, call("sqrt", variance)]), 2)
 
 
-@_function("logsumexp")
+@written_out("logsumexp")
 def _logsumexp(call: Caller, data: Any, axis: Any = None, keepdims: Any = False) -> Expr:
     largest = call("max", data, axis, True)
     total = call("sum", call("exp", call("subtract", data, largest)), axis, True)
@@ -140,14 +145,14 @@ def _logsumexp(call: Caller, data: Any, axis: Any = None, keepdims: Any = False)
     return kept if keepdims else call("squeeze", kept, axis)
 
 
-@_function("arange")
+@written_out("arange")
 def _arange(call: Caller, start: Any, stop: Any = None, step: Any = None, dtype: Any = "float32") -> Expr:
     start, stop = (0, start) if stop is None else (start, stop)
     bounds = {"start": start, "stop": stop, "step": 1 if step is None else step}
     return call.apply("arange", [call.constant(value, name, dtype) for name, value in bounds.items()], dtype=dtype)
 
 
-@_function("collapse_sum_to")
+@written_out("collapse_sum_to")
 def _collapse_sum_to(call: Caller, data: Any, shape: Any) -> Expr:
     known = None if isinstance(as_python(shape), Expr) else shape
     return call.apply(
@@ -155,7 +160,7 @@ def _collapse_sum_to(call: Caller, data: Any, shape: Any) -> Expr:
     )
 
 
-@_function("matrix_set_diag")
+@written_out("matrix_set_diag")
 def _matrix_set_diag(call: Caller, data: Any, diagonal: Any, k: Any = 0, align: Any = "RIGHT_LEFT") -> Expr:
     if len(band := attribute_value(repeated(k, 2), "k", Ints)) != 2:
         raise OperatorError(f"`k` must be one diagonal, or the lowest and the highest, not {shown(k)}")
@@ -171,16 +176,19 @@ def _matrix_set_diag(call: Caller, data: Any, diagonal: Any, k: Any = 0, align: 
     )
 
 
-@_function("sparse_to_dense")
+@written_out("sparse_to_dense")
 def _sparse_to_dense(
     call: Caller, sparse_indices: Any, output_shape: Any, sparse_values: Any, default_value: Any = 0
 ) -> Expr:
     if not isinstance(default_value, Expr):
         default_value = call("cast_like", call.constant(default_value, "default_value"), sparse_values)
+    if isinstance(as_python(output_shape), Expr):
+        operands = [expression(sparse_indices, "sparse_indices"), expression(sparse_values, "sparse_values")]
+        return call.apply("dyn.sparse_to_dense", [*operands, default_value, output_shape])
     return call("sparse_to_dense", sparse_indices, output_shape, sparse_values, default_value)
 
 
-@_function("segment_sum")
+@written_out("segment_sum")
 def _segment_sum(call: Caller, data: Any, segment_ids: Any, num_segments: Any = None) -> Expr:
     if num_segments is None:
         count = call("add", call("cast", call("max", segment_ids), "int64"), call.constant(1, "1", "int64"))
@@ -189,15 +197,40 @@ def _segment_sum(call: Caller, data: Any, segment_ids: Any, num_segments: Any = 
     row_shape = call("strided_slice", call("shape_of", data, "int64"), [1], [-1], slice_mode="size")
     shape = call("concatenate", [call("reshape", count, [1]), row_shape], 0)
     zeros = call("cast_like", call("zeros", shape, "int8"), data)
-    return call("scatter_nd", zeros, call("expand_dims", segment_ids, 0), data, "add")
+    rows = call("slice_like", data, segment_ids, [0])  # those without an id are left out
+    return call("scatter_nd", zeros, call("expand_dims", segment_ids, 0), rows, "add")
 
 
-@_function("nn.dropout")
+@written_out("stft")
+def _stft(
+    call: Caller,
+    data: Any,
+    n_fft: Any,
+    hop_length: Any = None,
+    win_length: Any = None,
+    window: Any = None,
+    normalized: Any = False,
+    onesided: Any = True,
+) -> Expr:
+    n_fft = attribute_value(as_python(n_fft), "n_fft", int)
+    window = call("ones", [n_fft], "int32") if window is None else expression(window, "window")
+    return call.apply(
+        "stft",
+        [expression(data, "data"), window],
+        n_fft=n_fft,
+        hop_length=n_fft // 4 if hop_length is None else hop_length,
+        win_length=n_fft if win_length is None else win_length,
+        normalized=normalized,
+        onesided=onesided,
+    )
+
+
+@written_out("nn.dropout")
 def _dropout(call: Caller, data: Any, rate: Any = 0.5) -> Expr:
     return Projection(call("nn.dropout", data, rate), 0, span=call.span)
 
 
-@_function("nn.matmul")
+@written_out("nn.matmul")
 def _matmul(
     call: Caller,
     tensor_a: Any,
@@ -215,7 +248,7 @@ def _matmul(
 def _declare_global_pool(kind: str, rank: int, standard_layout: str) -> None:
     """Only rank 2 has an operator of its own."""
 
-    @_function(f"nn.global_{kind}_pool{rank}d")
+    @written_out(f"nn.global_{kind}_pool{rank}d")
     def _pool(call: Caller, data: Any, layout: Any = standard_layout, out_layout: Any = "") -> Expr:
         return call(f"nn.adaptive_{kind}_pool{rank}d", data, [1] * rank, layout, out_layout)
 
@@ -223,3 +256,5 @@ def _declare_global_pool(kind: str, rank: int, standard_layout: str) -> None:
 for _kind in ("max", "avg"):
     _declare_global_pool(_kind, 1, "NCW")
     _declare_global_pool(_kind, 3, "NCDHW")
+
+_function = written_out

@@ -25,6 +25,7 @@ from .convolution_tiles import (
     write_transposed,
 )
 from .depthwise import Patches, suits_patches
+from .layouts import layout_or_blocks
 from .phases import Phases
 from .windows import (
     MAX_EXTENT,
@@ -69,15 +70,15 @@ class Convolution(Windowed):
 
     @cached_property
     def data_order(self) -> Layout:
-        return Layout("data_layout", self.data_layout, "NC" + spatial_letters(self.rank))
+        return layout_or_blocks("data_layout", self.data_layout, "NC" + spatial_letters(self.rank))
 
     @cached_property
     def weight_order(self) -> Layout:
-        return Layout("kernel_layout", self.kernel_layout, "OI" + spatial_letters(self.rank))
+        return layout_or_blocks("kernel_layout", self.kernel_layout, "OI" + spatial_letters(self.rank))
 
     @cached_property
     def result_order(self) -> Layout:
-        return Layout("out_layout", self.out_layout or self.data_layout, "NC" + spatial_letters(self.rank))
+        return layout_or_blocks("out_layout", self.out_layout or self.data_layout, "NC" + spatial_letters(self.rank))
 
     def infer(self, x: Operand, weight: Operand) -> TensorSpec:
         require_dtype(x, NUMBERS)
@@ -94,7 +95,7 @@ class Convolution(Windowed):
             produced = self.channels
         window = self._checked_window(tuple(window), weight)
         result = [self.result_size(axis, data[axis], window[axis]) for axis in range(self.rank)]
-        shape = self.result_order.stored((images, produced, *result))
+        shape = self.result_order.stored_shape((images, produced, *result))
         return TensorSpec(shape, self.out_dtype or common_dtype(x, weight))
 
     def _check_attributes(self) -> None:
@@ -118,7 +119,7 @@ class Convolution(Windowed):
             return {}
         self._check_attributes()
         leading = self.weight_channels(self.data_order.standard_shape(x)[1], self.channels)
-        return {1: TensorSpec(self.weight_order.stored((*leading, *self.kernel_size)), x.dtype)}
+        return {1: TensorSpec(self.weight_order.stored_shape((*leading, *self.kernel_size)), x.dtype)}
 
     def reference(self, x: Array, weight: Array) -> Array:
         dtype = self.out_dtype or x.dtype.name
@@ -231,7 +232,10 @@ class TransposedConvolution(Convolution):
     @cached_property
     def extensions(self) -> Ints:
         values = checked_extents("output_padding", self.output_padding, [1, self.rank], least=0)
-        return values * (self.rank // len(values))
+        values *= self.rank // len(values)
+        fits = all(more < max(slide.stride, slide.dilation) for more, slide in zip(values, self.slides, strict=True))
+        require(fits, "output_padding must be below the stride or the dilation, but is {}", self.output_padding)
+        return values
 
     def channel_rule(self, channels: Dim, outputs: Dim, inputs: Dim) -> tuple[Condition, Dim]:
         return equal(channels, inputs) & equal(inputs % self.groups, 0), outputs * self.groups
@@ -308,7 +312,10 @@ class Conv1D(Convolution):
 
 @operator(relay=f"nn.conv2d({_IN_RELAY}, out_dtype='')", relax=_signature(2))
 class Conv2D(Convolution):
-    """Cross-correlation. Given `channels`, a depthwise weight may also have the groups as O and the multiplier as I."""
+    """Cross-correlation. Given `channels`, a depthwise weight may also have the groups as O and the multiplier as I.
+
+    The layouts of every convolution may have blocks, as NCHW16c and OIHW8i8o do, with at most one for each axis.
+    """
 
     rank = 2
     strides = dilation = (1, 1)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, when
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Index, Scalar, all_of, choose, const, equal
+from ...ir.scalar import Condition, Dim, Index, Scalar, all_of, choose, const, equal
 from ..attributes import Ints
 from ..derivatives import Term, call
 from ..registry import operator
 from ..rules import Array, cast_array
 from ..shapes.padding import number_as, require_pairs
 from ..sizes import checked_product, ravel
-from .windows import layout_axes
+from .windows import Layout, layout_axes
 
 
 class _Layout:
@@ -34,6 +36,10 @@ class _Layout:
 
     def named(self, entries: Index) -> dict[str, Dim]:
         return dict(zip(self.axes, entries, strict=True))
+
+    def describes(self, shape: Index) -> Condition:
+        blocks = self.splits.items()
+        return len(shape) == len(self.axes) and all_of(equal(self.named(shape)[a.lower()], size) for a, size in blocks)
 
     def whole_sizes(self, shape: Index) -> dict[str, Dim]:
         sizes = self.named(shape)
@@ -56,10 +62,7 @@ class LayoutTransform(Operator):
     def infer(self, x: Operand) -> TensorSpec:
         old, new = _Layout(self.src_layout), _Layout(self.dst_layout)
         require(old.whole == new.whole, "the layouts {} and {} differ in their axes", self.src_layout, self.dst_layout)
-        fits = len(old.axes) == x.rank and all_of(
-            equal(old.named(x.shape)[axis.lower()], size) for axis, size in old.splits.items()
-        )
-        require(fits, "the shape {} does not have the layout {}", x.shape, self.src_layout)
+        require(old.describes(x.shape), "the shape {} does not have the layout {}", x.shape, self.src_layout)
         sizes = {axis.lower(): size for axis, size in new.splits.items()}
         outer = {a: let((size + (new.split(a) - 1)) // new.split(a)) for a, size in old.whole_sizes(x.shape).items()}
         return TensorSpec([outer[axis] if axis in outer else sizes[axis] for axis in new.axes], x.dtype)
@@ -88,6 +91,46 @@ class LayoutTransform(Operator):
     def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
         back = call(self.name, gradient, src_layout=self.dst_layout, dst_layout=self.src_layout)
         return (call("slice_like", back, x) if _Layout(self.dst_layout).splits else back,)
+
+
+class _BlockedLayout(Layout):
+    """One such as NCHW4c, whose standard order has whole axes. So `standard` takes a shape, and `stored` an index."""
+
+    def __init__(self, attribute: str, text: str, standard: str) -> None:
+        self._parts, self._text, self._standard = _Layout(text), text, standard
+        self._description = f'{attribute} is "{text}"'
+        require(self._parts.whole == sorted(standard), "{}, but must have the axes {}", self._description, standard)
+
+    def standard(self, stored: Sequence[Any]) -> tuple[Any, ...]:
+        sizes = self._parts.whole_sizes(tuple(stored))
+        return tuple(sizes[axis] for axis in self._standard)
+
+    def stored(self, standard: Sequence[Any]) -> tuple[Any, ...]:
+        return self._parts.index_of(dict(zip(self._standard, standard, strict=True)))
+
+    def stored_shape(self, standard: Sequence[Dim]) -> Index:
+        sizes = dict(zip(self._standard, standard, strict=True))
+        for axis, inner in self._parts.splits.items():
+            message = "{}, but a size of {} does not divide into blocks of {}"
+            require(equal(sizes[axis] % inner, 0), message, self._description, sizes[axis], inner)
+            sizes |= {axis: let(sizes[axis] // inner), axis.lower(): inner}
+        return tuple(sizes[axis] for axis in self._parts.axes)
+
+    def standard_shape(self, x: TensorSpec) -> Index:
+        require(self._parts.describes(x.shape), "{}, but the shape is {}", self._description, x.shape)
+        blocks = {axis.lower(): inner for axis, inner in self._parts.splits.items()}
+        return self.standard([blocks.get(axis, size) for axis, size in self._parts.named(x.shape).items()])
+
+    def standard_array(self, stored: Array) -> Array:
+        return LayoutTransform(src_layout=self._text, dst_layout=self._standard).reference(stored)
+
+    def stored_array(self, standard: Array) -> Array:
+        return LayoutTransform(src_layout=self._standard, dst_layout=self._text).reference(standard)
+
+
+def layout_or_blocks(attribute: str, text: str, standard: str) -> Layout:
+    is_blocked = any(letter.isdigit() for letter in text)
+    return (_BlockedLayout if is_blocked else Layout)(attribute, text, standard)
 
 
 class _BatchBlocks(Operator):

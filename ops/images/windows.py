@@ -51,6 +51,9 @@ class Layout:
     def stored(self, standard: Sequence[_T]) -> tuple[_T, ...]:
         return tuple(standard[position] for position in self._standard_positions)
 
+    def stored_shape(self, standard: Sequence[Dim]) -> tuple[Dim, ...]:
+        return self.stored(standard)
+
     def standard_shape(self, x: TensorSpec) -> tuple[Dim, ...]:
         require(x.rank == len(self._stored_positions), "{}, but the shape is {}", self._description, x.shape)
         return self.standard(x.shape)
@@ -84,9 +87,13 @@ class Slide(NamedTuple):
         return count
 
 
-def checked_extents(attribute: str, values: Ints, lengths: Sequence[int], least: int) -> Ints:
+def _require_length(attribute: str, values: Sequence[Any], lengths: Sequence[int]) -> None:
     allowed = " or ".join(map(str, sorted(set(lengths))))
     require(len(values) in lengths, "{} must have length {}, but is {}", attribute, allowed, values)
+
+
+def checked_extents(attribute: str, values: Ints, lengths: Sequence[int], least: int) -> Ints:
+    _require_length(attribute, values, lengths)
     in_range = all(least <= value <= MAX_EXTENT for value in values)
     require(in_range, "{} must hold values from {} to {}, but is {}", attribute, least, MAX_EXTENT, values)
     return values
@@ -122,6 +129,10 @@ class Windowed(Operator):
             completed["padding"] = padding * 2 if len(padding) == cls.rank else padding
         if given["out_layout"] in (None, given.get("layout", given.get("data_layout"))):
             completed["out_layout"] = ""
+        for name, values in (given | completed).items():  # as in TVM, the call itself fails
+            lengths = {"padding": [1, cls.rank, 2 * cls.rank], "output_padding": [1, cls.rank]}.get(name, [cls.rank])
+            if name in ("strides", "dilation", "padding", "output_padding") and isinstance(plain(values), list):
+                _require_length(name, plain(values), lengths)
         return completed
 
     def restore_arguments(self, written: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -340,9 +340,15 @@ class SparseToDense(Operator):
                 out[target] = values[(row,)[: values.rank]]
 
     def pullback(self, gradient: Term, result: Term, indices: Term, values: Term, default: Term) -> tuple[Any, ...]:
+        return self.shares(
+            gradient, values, lambda marks: call(self.name, indices, marks, number(0), **self.attributes)
+        )
+
+    @staticmethod
+    def shares(gradient: Term, values: Term, placed: Callable[[Term], Term]) -> tuple[Any, ...]:
         """The same operator on numbers from 1 shows where each value went."""
         count = math.prod(values.dims)
-        sources = call(self.name, indices, (counting(count) + 1).reshaped(values.sizes), number(0), **self.attributes)
+        sources = placed((counting(count) + 1).reshaped(values.sizes))
         totals = summed_by_source(gradient, sources, count + 1)
         return None, totals.sliced(0, 1, count).reshaped(values.sizes), call("py.item", totals, [number(0)])
 

@@ -318,7 +318,10 @@ class L2Normalize(Operator):
 
 @operator(relay="nn.lrn(data, size=5, axis=1, bias=2, alpha=1e-05, beta=0.75)")
 class LocalResponseNorm(AlongAxis):
-    """`x / (bias + alpha * s / size) ** beta`, where `s` sums the squares of the `size` nearest along `axis`."""
+    """`x / (bias + alpha * s / size) ** beta`, where `s` sums the squares of the `size` nearest along `axis`.
+
+    A window of an even size reaches one further down than up, as in PyTorch.
+    """
 
     size: int = 5
     axis: int = 1
@@ -327,14 +330,14 @@ class LocalResponseNorm(AlongAxis):
     beta: float = 0.75
 
     def infer(self, x: Operand) -> TensorSpec:
-        require(self.size > 0 and self.size % 2 == 1, "size must be positive and odd, not {}", self.size)
+        require(self.size > 0, "size must be positive, not {}", self.size)
         return super().infer(x)
 
     def reference(self, x: Array) -> Array:
         squares, reach = np.moveaxis(np.square(x.astype("float64")), self.axis, 0), self.size // 2
         windows = np.empty_like(squares)
         for channel in range(len(squares)):
-            windows[channel] = squares[max(channel - reach, 0) : channel + reach + 1].sum(0)
+            windows[channel] = squares[max(channel - reach, 0) : channel - reach + self.size].sum(0)
         divisor = np.power(self.bias + self.alpha * np.moveaxis(windows, 0, self.axis) / self.size, self.beta)
         return (x / divisor).astype(x.dtype)
 
@@ -344,7 +347,7 @@ class LocalResponseNorm(AlongAxis):
         with grid(x.shape[:axis]) as outer, loop(x.shape[axis]) as channel:
             with grid(window.shape) as inner:
                 window[inner] = 0
-            first, stop = maximum(channel - reach, 0), minimum(channel + reach + 1, x.shape[axis])
+            first, stop = maximum(channel - reach, 0), minimum(channel + (self.size - reach), x.shape[axis])
             with loop(stop, first) as near, grid(window.shape) as inner:
                 window[inner] = accumulate(window[inner], squared(double(x[*outer, near, *inner])))
             with grid(window.shape) as inner:
@@ -352,18 +355,20 @@ class LocalResponseNorm(AlongAxis):
                 at = (*outer, channel, *inner)
                 out[at] = cast(_widened(x[at]) / primitive("pow", base, self.beta), out.dtype)
 
-    def _window_means(self, x: Term) -> Term:
-        """Its own transpose, since the window is symmetric."""
+    def _window_means(self, x: Term, is_transposed: bool = False) -> Term:
         layout = "".join("W" if axis == self.axis % x.rank else chr(ord("A") + axis) for axis in range(x.rank))
-        reach = min(self.size // 2, _MAX_REACH)
-        window = {"pool_size": [2 * reach + 1], "padding": [reach], "count_include_pad": True, "layout": layout}
-        return call("nn.avg_pool1d", x, **window) * ((2 * reach + 1) / self.size)
+        reaches = [min(reach, _MAX_REACH) for reach in (self.size // 2, (self.size - 1) // 2)]
+        window = {"pool_size": [sum(reaches) + 1], "padding": reaches[::-1] if is_transposed else reaches}
+        return call("nn.avg_pool1d", x, **window, count_include_pad=True, layout=layout) * (
+            (sum(reaches) + 1) / self.size
+        )
 
     def pullback(self, gradient: Term, result: Term, x: Term) -> tuple[Term]:
         data = widened(x)
         base = self.bias + self.alpha * self._window_means(data * data)
         direct = widened(gradient) / call("power", base, number(self.beta, base.dtype))
-        return ((direct - 2 * self.alpha * self.beta * data * self._window_means(direct * data / base)).cast(x.dtype),)
+        spread = self._window_means(direct * data / base, is_transposed=True)
+        return ((direct - 2 * self.alpha * self.beta * data * spread).cast(x.dtype),)
 
 
 @operator(

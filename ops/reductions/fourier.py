@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS
-from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, while_
+from ...ir.dtypes import FLOATS, NUMBERS
+from ...ir.limits import MAX_ELEMENTS
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when, while_
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, cast, choose, equal, not_equal, primitive, select
-from ..derivatives import Added, Term, added_to_slice, call
+from ..derivatives import Added, Term, added_to_slice, call, number
 from ..indices import size_in
 from ..registry import operator
-from ..rules import Array, axis_of, replaced, require_dtype
+from ..rules import Array, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
 
 
 @operator(relax="onnx.dft(x, length: number, axis=-2, inverse=False)")
@@ -63,6 +65,94 @@ class Fourier(Operator):
         scaled = (opposite.cast("float64") * (1 / count if self.inverse else count)).cast(x.dtype)
         given = scaled.sliced(axis, 0, call("minimum", x.sizes[axis], scaled.sizes[axis])).sliced(-1, 0, x.dims[-1])
         return (added_to_slice(given, [axis], [0], ()),)
+
+
+@operator(relay="dft(re_data, im_data, inverse=False)")
+class FourierOfParts(Operator):
+    """The real and the imaginary part of the discrete Fourier transform along the last axis."""
+
+    inverse: bool | None = False  # TVM holds it as an object
+
+    def infer(self, real: Operand, imaginary: Operand) -> tuple[TensorSpec, TensorSpec]:
+        require_dtype(real, FLOATS)
+        require(real.rank > 0, "a scalar has no axis to transform")
+        part = TensorSpec(common_shape(real.shape, imaginary.shape), common_dtype(real, imaginary))
+        return part, part
+
+    def reference(self, real: Array, imaginary: Array) -> tuple[Array, ...]:
+        if not real.size:
+            return real, imaginary
+        spectrum = Fourier(inverse=self.inverse).reference(np.stack([real, imaginary], -1), np.array(real.shape[-1]))
+        return spectrum[..., 0], spectrum[..., 1]
+
+    def compute(self, out: tuple[Stored, Stored], *parts: Operand) -> None:
+        *rows, length = out[0].shape
+        with when(out[0].size > 0):
+            transform = _Transform(length, bool(self.inverse))
+            with grid(rows) as row:
+                with loop(length) as time:
+                    for which, part in enumerate(parts):
+                        transform.sides[0, time, which] = cast(part[*row, time], "float64")
+                side = transform.run()
+                with loop(length) as frequency:
+                    for which, part in enumerate(out):
+                        total = transform.sides[side, frequency, which] / cast(length if self.inverse else 1, "float64")
+                        part[*row, frequency] = cast(total, part.dtype)
+
+    def pullback(self, gradient: Any, result: Any, real: Term, imaginary: Term) -> tuple[Term, ...]:
+        count, opposite = number(real.dims[-1]).cast("float64"), call(self.name, *gradient, inverse=not self.inverse)
+        scale = 1 / count if self.inverse else count
+        return tuple((part.cast("float64") * scale).cast(real.dtype) for part in opposite)
+
+
+@operator(relay="stft")
+class ShortTimeFourier(Operator):
+    """The transform of each windowed frame of `n_fft` samples, by signal, frequency, frame and part. Nothing is padded.
+
+    As in TVM, a shorter `win_length` transforms only the start of each frame, with that length.
+    """
+
+    n_fft: int
+    hop_length: int
+    win_length: int
+    normalized: bool = False
+    onesided: bool = True
+
+    @property
+    def _frequencies(self) -> int:
+        return self.n_fft // 2 + 1 if self.onesided else self.n_fft
+
+    def infer(self, x: Operand, window: Operand) -> TensorSpec:
+        require_dtype(x, FLOATS)
+        require_dtype(window, NUMBERS)
+        require(x.rank in (1, 2), "the data must be one signal or a batch of them, but its shape is {}", x.shape)
+        require_rank(window, 1, "the window")
+        require(self.hop_length > 0, "hop_length must be positive, not {}", self.hop_length)
+        require(0 < self.win_length <= self.n_fft <= MAX_ELEMENTS, "win_length must be from 1 to n_fft")
+        require(window.size >= self.win_length, "win_length is {}, but the window has {}", self.win_length, window.size)
+        require(x.shape[-1] >= self.n_fft, "a frame of {} does not fit a signal of {}", self.n_fft, x.shape[-1])
+        frames = let((x.shape[-1] - self.n_fft) // self.hop_length + 1)
+        return TensorSpec((*x.shape[:-1], self._frequencies, frames, 2), x.dtype)
+
+    def reference(self, x: Array, window: Array) -> Array:
+        frames = np.lib.stride_tricks.sliding_window_view(x.astype("float64"), self.n_fft, -1)[
+            ..., :: self.hop_length, :
+        ]
+        spectrum = np.fft.fft(frames[..., : self.win_length] * window[: self.win_length].astype("float64"))
+        kept = spectrum.take(range(self._frequencies), -1, mode="wrap").swapaxes(-1, -2)
+        return (np.stack([kept.real, kept.imag], -1) / math.sqrt(self.n_fft if self.normalized else 1)).astype(x.dtype)
+
+    def compute(self, out: Stored, x: Operand, window: Operand) -> None:
+        scale = 1 / math.sqrt(self.n_fft if self.normalized else 1)
+        transform = _Transform(self.win_length, is_inverse=False)
+        with grid(x.shape[:-1]) as signal, loop(out.shape[-2]) as frame:
+            with loop(self.win_length) as time:
+                sample = cast(x[*signal, frame * self.hop_length + time], "float64")
+                transform.sides[0, time, 0], transform.sides[0, time, 1] = sample * cast(window[time], "float64"), 0.0
+            side = transform.run()
+            with grid((self._frequencies, 2)) as (frequency, part):
+                total = transform.sides[side, frequency % self.win_length, part]
+                out[*signal, frequency, frame, part] = cast(total * scale, out.dtype)
 
 
 class _Transform:

@@ -14,9 +14,10 @@ from ...ir.types import TensorType
 from ...ops.images import winograd
 from ...ops.images.convolution import Convolution, TransposedConvolution
 from ...ops.images.depthwise import has_narrow_groups
+from ...ops.images.layouts import layout_or_blocks
 from ...ops.images.packed import PackedConvolution, PackedTransposedConvolution, WinogradConvolution
 from ...ops.images.phases import Phases
-from ...ops.images.windows import Layout, Slide, channels_last, spatial_letters
+from ...ops.images.windows import Slide, channels_last, spatial_letters
 from ...ops.products.strips import packed
 from ...ops.products.tiles import is_worth_tiling
 from ...ops.rules import Array
@@ -52,7 +53,8 @@ def packed_call(
 
 
 def _standard(weight: Array, layout: str) -> Array:
-    return Layout("kernel_layout", layout, "OI" + spatial_letters(weight.ndim - 2)).standard_array(weight)
+    standard = "OI" + spatial_letters(sum(map(str.isupper, layout)) - 2)
+    return layout_or_blocks("kernel_layout", layout, standard).standard_array(weight)
 
 
 def _by_tap(weight: Array, layout: str, groups: int, filters: int) -> Array:

@@ -22,6 +22,8 @@ CALLS = {
     "(@unfoldr(%down, 2), @unfoldl(%down, 2))": "(Cons(2, Cons(1, Nil)), Cons(1, Cons(2, Nil)))",
     "(@size(%tree), @tmap(fn (%x) { -%x }, %tree))": "(2, Rose(-1, Cons(Rose(-2, Nil), Nil)))",
     "@nat_add(@nat_double(succ(zero)), succ(zero))": "succ(succ(succ(zero)))",
+    "(@nat_nth(%xs, succ(zero)), @nat_update(%xs, succ(zero), 9))": "(2, Cons(1, Cons(9, Cons(3, Nil))))",
+    "@nat_iterate(fn (%x) { %x * 3 }, succ(succ(zero)))(1)": "9",
 }
 
 

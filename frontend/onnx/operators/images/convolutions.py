@@ -33,7 +33,9 @@ def _fitted(
 
 def _spread(x: Tensor, w: Tensor, windows: Windows, extensions: list[Any], group: int) -> Tensor:
     name, rank = f"nn.conv{windows.rank}d_transpose", windows.rank
-    if windows.has_fixed_pads and all(isinstance(more, int) for more in extensions):
+    limits = map(max, windows.strides, windows.dilations)
+    fits = all(isinstance(more, int) and more < limit for more, limit in zip(extensions, limits, strict=True))
+    if windows.has_fixed_pads and fits:
         return R(name, x, w, windows.strides, windows.pads, extensions, windows.dilations, group)
     whole = R(name, x, w, windows.strides, 0, 0, windows.dilations, group)
     widths = [(-windows.pads[axis], more - windows.pads[rank + axis]) for axis, more in enumerate(extensions)]

@@ -38,5 +38,7 @@ CASES = [
     case("nn.l2_normalize(%a, eps=0.001f, axis=None)", ()),
     case("nn.lrn(%a, alpha=0.5f)", (2, 7, 2, 3), dtypes=FLOATS[:2]),
     case("nn.lrn(%a, size=3, axis=-1, bias=0f, alpha=3f, beta=1f)", f32([1, 2, 3]), expect=f32([1 / 5, 1 / 7, 3 / 13])),
+    case("nn.lrn(%a, size=2, axis=0, bias=0f, alpha=2f, beta=1f)", f32([1, 2, 3]), expect=f32([1, 2 / 5, 3 / 13])),
+    case("nn.lrn(%a, size=4, alpha=0.5f)", (2, 7, 2)),
     case("nn.lrn(%a, size=9223372036854775807)", SPECIAL),
 ]
