@@ -61,6 +61,7 @@ class Operator:
     # `compute` begins with `start_with(out, first)`, and reads no element of that operand. So it can work in place.
     starts_with_first: ClassVar[bool] = False
     has_weight: ClassVar[bool] = False  # multiplies by its second operand, which is best laid out for that
+    is_composed: ClassVar[bool] = False  # the pass `decompose` replaces it: see `ops/quantised/composed.py`
     is_identity: ClassVar[bool] = False  # the result is the first operand
     needs_vectors: ClassVar[bool] = False  # it has no plain loops, so it cannot be exported
     runs_in_python: ClassVar[bool] = False  # it has only its reference, which may have effects

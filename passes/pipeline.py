@@ -20,6 +20,7 @@ from .lowering.ownership import ownership
 from .lowering.specialise import specialise
 from .machinery.dedup import dedup
 from .machinery.forms import CHECKED, Form, Pass, compiler_pass, contract_of
+from .machinery.rewriting import applies
 from .optimising.drop_dead_code import drop_dead_code
 from .optimising.fold_constants import fold_constants, propagate_constants
 from .optimising.fuse import fuse
@@ -41,6 +42,15 @@ def merge_composite_functions(module: Module) -> Module:
     return merge_composite_functions(module)
 
 
+@compiler_pass(needs=CHECKED)
+def decompose(module: Module) -> Module:
+    if not applies(module, lambda apply: apply.operator.is_composed):
+        return module
+    from .conversions.decomposing import decomposed  # on first use, to keep start-up short
+
+    return decomposed(module)
+
+
 CHECKING: tuple[Pass, ...] = (normalize, dedup, well_formed, infer_types, check_matches)  # what `load` runs
 REFERENCE: tuple[Pass, ...] = (guard_shapes, lower_relax)  # all that `debug` adds
 COMPILING: tuple[Pass, ...] = (
@@ -53,6 +63,7 @@ COMPILING: tuple[Pass, ...] = (
     inline_calls,
     bind_weights,
     fold_constants,
+    decompose,
     absorb_transposes,
     drop_unread_rows,
     delay_widening,

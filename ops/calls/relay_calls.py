@@ -24,7 +24,7 @@ from .arguments import attribute_value, shown
 
 _NARROWED = {"int64": "int32", "float64": "float32"}
 _FOR_EACH_AXIS = ("strides", "dilation", "kernel_size", "pool_size", "output_padding")
-_WINDOW_RANK = re.compile(r"nn\.(?:conv|max_pool|avg_pool)(\d)d")
+_WINDOW_RANK = re.compile(r"q?nn\.(?:conv|max_pool|avg_pool)(\d)d")
 _RESIZE_RANK = re.compile(r"image\.resize(\d)d")
 # The dtypes in which attributes become operands of a `dyn.` operator, where that is not `relay.const`'s choice.
 _OPERAND_DTYPES = {"size": "int64", "scale_d": "float64", "scale_h": "float64", "scale_w": "float64"}

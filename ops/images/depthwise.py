@@ -80,6 +80,13 @@ class Patches:
                 with rolled_loop(extent(at[-1], _RUN, counts[-1])) as index, loop(self.used) as channel:
                     self.access.store((image, first + channel, *outer, start + index), totals[index, channel])
 
+    def widened(self, vector: Scalar) -> Scalar:
+        """What a patch holds for a vector of the data."""
+        return vector
+
+    def multiply_add(self, value: Scalar, factor: Scalar, total: Scalar) -> Scalar:
+        return multiply_add(value, factor, total)
+
     def _first_channel(self, block: Dim) -> Dim:
         """The last block overlaps the one before it, and stores the same values there, so all have one size."""
         return let(minimum(block * self.width, self.channels - self.used))
@@ -117,7 +124,8 @@ class Patches:
         start, vectors = let(ravelled((*at, first // repeats), data.shape)), []
         for lane in range(0, self.width, self.lanes):
             count = min(self.used - lane, self.lanes) // repeats
-            vector = let(read(data, start + lane // repeats, self.lanes, None if count == self.lanes else count))
+            stored = read(data, start + lane // repeats, self.lanes, None if count == self.lanes else count)
+            vector = let(self.widened(stored))
             vectors.append(shuffled(vector, vector, [each // repeats for each in range(self.lanes)]))
         return vectors
 
@@ -142,7 +150,7 @@ class Patches:
                 for column, meetings in _meetings(together, last).items():
                     value = self._spread(read(patch, data + column * self.width, self.lanes), channel)
                     for position, each in meetings:
-                        totals[position].value = multiply_add(value, factors[each], totals[position].value)
+                        totals[position].value = self.multiply_add(value, factors[each], totals[position].value)
         return totals
 
     def _spread(self, vector: Scalar, channel: int) -> Scalar:

@@ -43,8 +43,8 @@ def _weight_parameters(module: Module) -> set[Node]:
     waiting: list[Node] = []
     sources: dict[Node, list[Node]] = {}
     for node in walk(module):
-        if isinstance(node, Apply) and node.operator.has_weight:
-            waiting.append(node.args[1])
+        if isinstance(node, Apply) and (node.operator.has_weight or node.operator.is_composed):
+            waiting += node.args[1:2]
         elif isinstance(node, Binding) and _passes_on(node.value):
             sources[node.var] = children(node.value)
         elif isinstance(node, Call) and (callee := module.functions.get(global_called(node))):

@@ -16,11 +16,13 @@ from ...ops.application import can_fail
 from ...ops.folding import derived
 from ...ops.images.byte_convolution import ByteConvolution
 from ...ops.images.convolution import Convolution
-from ...ops.images.windows import channels_last
+from ...ops.images.depthwise import has_narrow_groups
+from ...ops.images.windows import Layout, channels_last, spatial_letters
 from ...ops.products.block_products import BlockDense, blocks_of_levels
 from ...ops.products.byte_products import BYTE_DTYPES, WIDTH, ByteDense, column_table, in_words, signed_offset
 from ...ops.products.matrices import MatrixProduct
 from ...ops.products.tiles import is_worth_tiling
+from ...ops.quantised.depthwise import ByteDepthwise
 from ...ops.rules import Array
 from ..graph_patterns import GraphPattern, Where, is_const, op, wildcard
 from ..machinery.rewriting import MisfitError, Rule, Site, rewritten
@@ -102,14 +104,26 @@ class _Packer:
             return None
         for side in (_DATA, _WEIGHT):
             side.require_no_stretching(site)
+        x = site[_DATA.levels]
+        x = site.call(site.operator(_MOVED_DATA), x) if _MOVED_DATA in site else x
+        if not is_scaled and isinstance(apply.operator, Convolution) and _is_depthwise(apply.operator, weight.value):
+            return self._depthwise(site, apply.operator, x, weight)
         form = _form(site, apply, weight.value)
         zeros = _whole(_by_column(_WEIGHT.known(site, _WEIGHT.zero), form.order[0]), weight.type.dtype)
         packed = self._constants(weight, _words_and_table, zeros, form.order, form.groups)
-        x = site[_DATA.levels]
-        x = site.call(site.operator(_MOVED_DATA), x) if _MOVED_DATA in site else x
         operator = form.make(is_symmetric=bool((zeros == signed_offset(weight.type.dtype)).all()))
         sums = site.call(operator, x, _data_zero(site), *packed)
         return _biased(site, apply, _rescaled(site, sums, weight.value, form.order[0]) if is_scaled else sums)
+
+    def _depthwise(self, site: Site, plain: Convolution, x: Expr, weight: Constant) -> Expr | None:
+        data, zeros = site.tensor(site.application(_OF_BYTES).args[0]), _WEIGHT.known(site, _WEIGHT.zero)
+        zero = _whole(_DATA.known(site, _DATA.zero), site.tensor(site[_DATA.levels]).dtype)
+        varies_by_tap = math.prod(plain.weight_order.standard(zeros.shape)[2:]) != 1
+        if not _has_channels_last(plain) or data.shape[-1] != plain.groups or zero.size != 1 or varies_by_tap:
+            return None
+        packed = self._constants(weight, _with_filters_last, _whole(zeros, weight.type.dtype), plain.kernel_layout)
+        shared = plain.attributes_named("strides", "padding", "dilation", "groups")
+        return site.call(ByteDepthwise(**shared, zero=zero.item()), x, *packed)
 
     def of_floats(self, site: Site) -> Expr | None:
         apply, weight = site.application(_OF_FLOATS), site.constant(_LEVELS)
@@ -136,6 +150,25 @@ def _words_and_table(levels: Array, zeros: Array, order: tuple[int, ...], groups
     return in_words(columns.reshape(*groups, -1, *columns.shape[1:]), len(groups) + 1), column_table(columns, zeros)
 
 
+def _is_depthwise(plain: Convolution, weight: Array) -> bool:
+    if plain.is_transposed or not weight.size:
+        return False
+    groups, filters, channels, *_ = plain.grouped_filters(plain.weight_order.standard_array(weight)).shape
+    return channels == 1 and has_narrow_groups(groups, channels, filters)
+
+
+def _has_channels_last(plain: Convolution) -> bool:
+    return {plain.data_layout, plain.out_layout or plain.data_layout} == {channels_last(plain.rank)}
+
+
+def _with_filters_last(levels: Array, zeros: Array, layout: str) -> tuple[Array, ...]:
+    order = Layout("kernel_layout", layout, "OI" + spatial_letters(levels.ndim - 2))
+    standard = order.standard_array(levels)
+    by_filter = np.broadcast_to(order.standard_array(zeros), (*standard.shape[:2], *[1] * (levels.ndim - 2)))
+    moved = np.moveaxis(standard.reshape(-1, 1, *standard.shape[2:]), (0, 1), (-1, -2))
+    return np.ascontiguousarray(moved), by_filter.reshape(-1).astype(levels.dtype)
+
+
 def _form(site: Site, apply: Apply, weight: Array) -> _Form:
     """A size of `?` must fail in the operator's own words, so it needs the data's depth to be known."""
     plain, data, result = apply.operator, site.tensor(apply.args[0]), site.tensor(site.root.var)
@@ -152,7 +185,7 @@ def _form(site: Site, apply: Apply, weight: Array) -> _Form:
 
 
 def _convolution_form(plain: Convolution, data: TensorType, weight: Array) -> _Form:
-    if plain.is_transposed or {plain.data_layout, plain.out_layout or plain.data_layout} != {channels_last(plain.rank)}:
+    if plain.is_transposed or not _has_channels_last(plain):
         raise MisfitError
     outputs, inputs, *spatial = plain.weight_order.standard(tuple(range(weight.ndim)))
     order: Any = outputs, *spatial, inputs

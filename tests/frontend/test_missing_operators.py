@@ -5,9 +5,9 @@ import pytest
 from saved import every_kind_of_node
 
 RELAY = """def @main(%x: Tensor[(4), float32]) {
-  %0 = qnn.quantize(%x, 0.5f, 0, out_dtype="int8");
-  let %1: int32 = fixed_point_multiply(%0, multiplier=1, shift=0);
-  qnn.quantize(@other(%1))
+  %0 = nn.bitpack(%x, 0.5f, 0, out_dtype="int8");
+  let %1: int32 = nn.bitserial_dense(%0, multiplier=1, shift=0);
+  nn.bitpack(@other(%1))
 }
 def @other(%x) { Some(nn.rellu(relay.abs(%x))) }"""
 RELAX = """@I.ir_module
@@ -15,8 +15,8 @@ class Module:
     @R.function
     def main(x: R.Tensor((4,), "float32")):
         with R.dataflow():
-            y = R.vision.roi_pool(R.abs(x))
-            z = R.layout_transform(y, lambda i: i)
+            y = R.ccl.allgather(R.abs(x))
+            z = R.dist.redistribute(y, lambda i: i)
             R.output(z)
         return z
 
@@ -39,8 +39,8 @@ def listed(error):
 def test_all_that_a_relay_program_lacks_are_listed():
     assert (error := refusal(RELAY)).line == 2
     assert listed(error) == [
-        "`qnn.quantize`: lines 2, 4",
-        "`fixed_point_multiply`: line 3",
+        "`nn.bitpack`: lines 2, 4",
+        "`nn.bitserial_dense`: line 3",
         "`nn.rellu`: line 6; did you mean `nn.relu`?",
     ]
 
@@ -48,21 +48,21 @@ def test_all_that_a_relay_program_lacks_are_listed():
 def test_all_that_a_relax_module_lacks_are_listed():
     assert (error := refusal(RELAX)).line == 6
     assert listed(error) == [
-        "`R.vision.roi_pool`: line 6",
-        "`R.layout_transform`: line 7",
+        "`R.ccl.allgather`: line 6",
+        "`R.dist.redistribute`: line 7",
         "`R.ccl.allreduce`: line 13",
     ]
 
 
 def test_all_that_a_saved_module_lacks_are_listed():
-    text = every_kind_of_node().replace('"sum"', '"qnn.abs"').replace('"add"', '"qnn.add"')
-    assert sorted(line.partition(":")[0] for line in listed(refusal(text))) == ["`qnn.abs`", "`qnn.add`"]
+    text = every_kind_of_node().replace('"sum"', '"nn.bitpack"').replace('"add"', '"nn.bitserial_dense"')
+    assert sorted(line.partition(":")[0] for line in listed(refusal(text))) == ["`nn.bitpack`", "`nn.bitserial_dense`"]
 
 
 @pytest.mark.parametrize(
     ("name", "meant"),
     [
-        *[(name, None) for name in ("qnn.dense", "nn.selu", "nn.elu", "unsqueeze", "nn.conv4d", "nn.sparse_dense")],
+        *[(name, None) for name in ("qnn.relu", "nn.selu", "nn.elu", "unsqueeze", "nn.conv4d", "nn.bitserial_dense")],
         *[(name, "nn.relu") for name in ("relu", "nn.rleu", "nn.ReLU")],
         ("nn.sigmoid", "sigmoid"),
         ("nn.maxpool2d", "nn.max_pool2d"),
