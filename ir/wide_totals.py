@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from . import loops
-from .loops import Body, Load, walk, with_parts
+from .loops import Body, Buffer, Load, walk, with_parts
 from .scalar import Local, Primitive, Scalar, cast
 
 _WIDE = "float64"
 
 
-def with_wide_totals(body: Body) -> Body:
+def with_wide_totals(body: Body, results: Collection[Buffer] = ()) -> Body:
     """`accumulate` gives leave to reorder a sum. Added in order, a long one would stall in float32."""
     sums = {each.local for each in walk(*body) if isinstance(each, loops.Let) and _is_narrow_sum(each.value)}
     stores = [each for each in walk(*body) if isinstance(each, loops.Store)]
     totals = {each.buffer for each in stores if each.value in sums or _is_narrow_sum(each.value)}
-    totals &= {each.buffer for each in walk(*body) if isinstance(each, loops.Allocate)}
+    totals &= {each.buffer for each in walk(*body) if isinstance(each, loops.Allocate)} - set(results)
     buffers = {total: replace(total, dtype=_WIDE) for total in totals}
     locals: dict[Scalar, Local] = {}
 

@@ -45,11 +45,14 @@ class _Number:
     def astype(self, dtype: Any, span: Any = None) -> Any:
         return scalar_call("cast", self, dtype)
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     def __neg__(self) -> Any:
         negated = -self.value
         return FloatImm(self.dtype, negated) if self.dtype in FLOATS else negated
 
-    ty = property(lambda self: namespace("relax").PrimStructInfo(self.dtype))
+    ty = struct_info = property(lambda self: namespace("relax").PrimStructInfo(self.dtype))
 
 
 @offered(_TIR)
@@ -181,7 +184,7 @@ class PrimExpr(ScalarOperators, Object):
     def dtype(self) -> str:
         return self._dtype or ("bool" if is_condition(self._node) else INDEX)
 
-    ty = property(lambda self: namespace("relax").PrimStructInfo(self.dtype))
+    ty = struct_info = property(lambda self: namespace("relax").PrimStructInfo(self.dtype))
 
 
 class _Equality(PrimExpr):

@@ -29,7 +29,7 @@ _ATTRIBUTES = pmap({"tirx.noalias": True})
 
 
 def kernel_of(params: Sequence[Tensor | Variable], results: Sequence[Tensor] = ()) -> UserKernel:
-    """It fills the tensors among `params` that are no placeholders, and computes `results` even if it is not given them."""
+    """It fills the tensors among `params` that are no placeholders. Any other of `results` goes to scratch."""
     if len(set(params)) != len(params):
         raise OperandError("a tensor or a variable is among the arguments twice")
     stages = stages_for([*[each for each in params if isinstance(each, Tensor)], *results])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,10 @@ from ...ir import expr, loops
 from ...ir.dtypes import FLOATS, INDEX, INTEGERS
 from ...ir.loop_builder import ScalarOperand, Stored, building, emit, require
 from ...ir.loops import Body, Buffer, Divisor, Load, Statement, with_parts
-from ...ir.scalar import Choice, Const, Dim, Primitive, Scalar, as_scalar, cast, const, equal, maximum
+from ...ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, as_scalar, cast, const, equal, maximum
 from ...ir.wide_totals import with_wide_totals
 from ...ops.application import infer, known_operand, tensors_of
+from ..relax.kernel_operations import converted
 from ..relax.kernel_printer import as_tvm_can_build
 from .tensors import Applied, Tensor
 from .translation import Frame
@@ -27,21 +29,9 @@ def write_operator(stage: Applied, frame: Frame) -> None:
         specs = infer(operator, operands)
         outs = [_output(x, spec.shape, stage, frame) for x, spec in zip(stage.outputs, tensors_of(specs), strict=True)]
         operator.compute(tuple(outs) if isinstance(specs, tuple) else outs[0], *operands)
-    own = {out.buffer for out in outs}
-    body = builder.bodies[0]
-    allocations = [each for each in body if isinstance(each, loops.Allocate) and each.buffer in own]
-    body = with_wide_totals(tuple([_Kept(each) if each in allocations else each for each in body]))
-    for statement in _Rewriting(frame.origin()).body(body):
+    body = with_wide_totals(tuple(builder.bodies[0]), results=[out.buffer for out in outs])
+    for statement in _Rewriting(frame.origin(), {*[out.buffer for out in outs], *frame.variables.values()}).body(body):
         emit(statement)
-
-
-class _Kept(Statement):
-    """Hides an output's allocation, so that it keeps its dtype even if it holds totals."""
-
-    __match_args__ = ()
-
-    def __init__(self, allocation: Statement) -> None:
-        self.allocation = allocation
 
 
 def _stored(buffer: Buffer, shape: tuple[Dim, ...]) -> Stored:
@@ -80,8 +70,11 @@ def _output(tensor: Tensor, shape: tuple[Dim, ...], stage: Applied, frame: Frame
 
 
 class _Rewriting:
-    def __init__(self, origin: int) -> None:
+    """It gives what the reader would make of the printed loops."""
+
+    def __init__(self, origin: int, shared: Collection[Buffer | Local]) -> None:
         self._origin = origin
+        self._shared = shared  # with later stages, so they stay as they are
         self._behind: dict[Buffer, Buffer] = {}  # the memory of each view
         self._scratch: dict[Buffer, Buffer] = {}
         self._done: dict[Scalar, Scalar] = {}
@@ -91,8 +84,13 @@ class _Rewriting:
 
     def _statement(self, statement: Any) -> list[Statement]:
         match statement:
-            case _Kept():
-                return [loops.Allocate(statement.allocation.buffer, self._origin, is_zeroed=True)]
+            case loops.Let(local, value) if local not in self._shared and isinstance(
+                self._scalar(value), Const | Local
+            ):
+                self._done[local] = self._scalar(value)
+                return []
+            case loops.Allocate(buffer) if buffer in self._shared:
+                return [loops.Allocate(buffer, self._origin, is_zeroed=True)]
             case loops.View(view, buffer):
                 self._behind[view] = self._behind.get(buffer, buffer)
                 return []
@@ -126,6 +124,8 @@ class _Rewriting:
         match node:
             case Load(buffer, index, dtype):
                 return Load(*self._place(buffer, index), dtype, self._origin)
+            case Primitive("cast", (value,), dtype):
+                return converted(self._scalar(value), dtype)
             case Primitive("select", args, dtype):
                 condition, then, otherwise = [self._scalar(arg) for arg in args]
                 return Choice(condition, then, otherwise, dtype)

@@ -5,7 +5,6 @@ An operand is a scalar, a symbolic size or a number. A number that has a `dtype`
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
@@ -111,6 +110,4 @@ def as_extent(value: Any, role: str) -> tuple[Size, str]:
         value = int(value)
     if (size := known_size(value)) is None or is_condition(size):
         raise OperandError(f"{role} must be an integer, or an expression over symbolic sizes")
-    if isinstance(size, int):
-        size = operator.index(operations.literal(INDEX, size).value)  # type: ignore[attr-defined]
     return size, INDEX if operations.bits(as_scalar(value).dtype) > 32 else "int32"

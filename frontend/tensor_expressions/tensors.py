@@ -207,7 +207,7 @@ class Applied(Stage):
 
 
 class Scan(Stage):
-    """Each output starts with the rows of its `init`. Its `update` gives each later row from earlier ones of `states`."""
+    """Each output starts with the rows of its `init`. Its `update` gives each later row from the earlier ones."""
 
     def __init__(self, name: str, inits: Sequence[Tensor], updates: Sequence[Tensor], states: Sequence[Tensor]) -> None:
         if not len(inits) == len(updates) == len(states) > 0:

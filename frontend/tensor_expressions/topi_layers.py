@@ -61,6 +61,20 @@ def _conv(
     return op(name, *alike([inp, filt]), *window, data_layout, kernel_layout, out_dtype=out_dtype or inp.dtype)
 
 
+def _conv1d(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: int = 1,
+    data_layout: str = "NCW",
+    kernel_layout: str = "",
+    out_dtype: Any = None,
+) -> Tensor:
+    return _conv(data, kernel, strides, padding, dilation, groups, data_layout, kernel_layout, out_dtype)
+
+
 def _convolutions_in(layout: str) -> dict[str, Callable[..., Any]]:
     name = f"conv{len(layout) - 2}d_{layout.lower()}"
 
@@ -229,9 +243,7 @@ NN: dict[str, Callable[..., Any]] = {
         _matmul(tensor_a, tensor_b, None, out_dtype, transpose_a, transpose_b)
     ),
     "conv": _conv,
-    "conv1d": lambda data, kernel, strides=1, padding="VALID", dilation=1, groups=1, data_layout="NCW", kernel_layout="", out_dtype=None: (
-        _conv(data, kernel, strides, padding, dilation, groups, data_layout, kernel_layout, out_dtype)
-    ),
+    "conv1d": _conv1d,
     "conv2d": lambda input, filter, strides, padding, dilation, data_layout="NCHW", kernel_layout="", out_dtype=None: (
         _conv(input, filter, strides, padding, dilation, 1, data_layout, kernel_layout, out_dtype)
     ),

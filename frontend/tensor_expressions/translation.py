@@ -19,7 +19,7 @@ from ..relax import kernel_operations as operations
 from ..relax.kernel_operations import Measures, OperandError
 from ..relax.kernel_printer import scalar_text
 from .scalars import Count, Placed
-from .tensors import Element, Tensor, Total, within
+from .tensors import Element, Tensor, Total
 
 _COUNTING = ("add", "sub", "mul", "div", "rem", "floordiv", "floormod", "min", "max")
 _TOO_LARGE = "the expression is too large", "make its parts tensors of their own"
@@ -169,22 +169,26 @@ class Translation:
         return node
 
 
-class _Shown(Translation):
+class _ForShowing(Translation):
     def counter(self, counter: Local) -> Scalar:
         return counter
+
+    def _translated(self, node: Scalar) -> Scalar:
+        if isinstance(node, Element):
+            self._frame.buffers.setdefault(node.tensor, Buffer((), node.dtype, node.tensor.name))
+        return Local(node.dtype, "total") if isinstance(node, Total) else super()._translated(node)
+
+    def text(self, scalar: Scalar) -> str:
+        value = self._small(self._scalar(scalar))
+        return scalar_text(self._wide.get(value, value))
 
 
 def formula_text(scalar: Scalar) -> str:
     if isinstance(scalar, Total):
         axes = ", ".join(axis.counter.name for axis in scalar.reduction.axes)
         return f"reduce({formula_text(scalar.reduction.terms[scalar.position])}, axis=[{axes}])"
-    frame, nodes = Frame(), within(scalar)
-    frame.buffers = {x.tensor: Buffer((), x.dtype, x.tensor.name) for x in nodes if isinstance(x, Element)}
-    shown = _Shown(frame, {node: Local(node.dtype, "reduce") for node in nodes if isinstance(node, Total)})  # type: ignore[misc]
-    shown._done.update(shown._bound)  # type: ignore[arg-type]
     try:
         with deep_recursion():
-            value = shown._small(shown._scalar(scalar))
+            return _ForShowing(Frame(), {}).text(scalar)
     except OperandError:
         return "<a large expression>"
-    return scalar_text(shown._wide.get(value, value))
