@@ -234,6 +234,9 @@ class _KernelReader(SignatureReader):
         callee = self.callee(node) or ""
         if not isinstance(node, ast.Call) or any(keyword.arg == "expr" for keyword in node.keywords):
             return None
+        if callee in ("tvm.te.var", "tvm.te.size_var"):
+            given = self.arguments(node, [], ["name", "dtype"])
+            return self.dtype(given["dtype"]) if "dtype" in given else "int32"
         if callee == "T.var":
             return self.dtype(self.arguments(node, ["dtype"], ["name"])["dtype"])
         return callee[2:] if callee[2:] in INTEGERS and not node.args else None

@@ -72,9 +72,9 @@ def _output(tensor: Tensor, shape: tuple[Dim, ...], stage: Applied, frame: Frame
 class _Rewriting:
     """It gives what the reader would make of the printed loops."""
 
-    def __init__(self, origin: int, shared: Collection[Buffer | Local]) -> None:
+    def __init__(self, origin: int, kept: Collection[Buffer | Local]) -> None:
         self._origin = origin
-        self._shared = shared  # with later stages, so they stay as they are
+        self._kept = kept  # later stages name these
         self._behind: dict[Buffer, Buffer] = {}  # the memory of each view
         self._scratch: dict[Buffer, Buffer] = {}
         self._done: dict[Scalar, Scalar] = {}
@@ -84,12 +84,10 @@ class _Rewriting:
 
     def _statement(self, statement: Any) -> list[Statement]:
         match statement:
-            case loops.Let(local, value) if local not in self._shared and isinstance(
-                self._scalar(value), Const | Local
-            ):
+            case loops.Let(local, value) if local not in self._kept and isinstance(self._scalar(value), Const | Local):
                 self._done[local] = self._scalar(value)
                 return []
-            case loops.Allocate(buffer) if buffer in self._shared:
+            case loops.Allocate(buffer) if buffer in self._kept:
                 return [loops.Allocate(buffer, self._origin, is_zeroed=True)]
             case loops.View(view, buffer):
                 self._behind[view] = self._behind.get(buffer, buffer)
