@@ -175,7 +175,8 @@ class PrimExpr(ScalarOperators, Object):
     __hash__ = Object.__hash__
 
     def __bool__(self) -> bool:
-        raise refused(f"`{self}` has no value until the program runs", "write `te.if_then_else`, `te.all` or `te.any`")
+        advice = "write `te.if_then_else`, `te.all` or `te.any`"
+        raise refused(f"`{self}` has no value until the program runs", advice).of_kind(ValueError)
 
     def __repr__(self) -> str:
         return repr(self._node) if isinstance(self._node, Symbolic) else formula_text(self._node)

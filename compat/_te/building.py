@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from ...frontend.relax import vocabulary
 from ...frontend.relax.made_kernels import members_being_read
 from ...frontend.relax.operands import as_attribute
 from ...frontend.tensor_expressions import tensors
@@ -69,7 +68,6 @@ def relax_call(members: ModuleBuilder, func: Callable[..., Any], args: Any, name
 
 
 @offered(SCRIPT_R)
-@vocabulary.word("R.emit_te")
 def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if (members := members_being_read()) is None:
         raise refused("`R.emit_te` belongs in an @R.function", "a BlockBuilder has its own `emit_te`")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from pyrsistent import pmap
 
@@ -15,7 +14,7 @@ from ...ir.dtypes import INDEX
 from ...ir.limits import deep_recursion
 from ...ir.loop_builder import OperatorError, building, current_builder, emit, grid, when
 from ...ir.loops import Buffer, Load
-from ...ir.scalar import Local, Scalar, as_scalar
+from ...ir.scalar import Const, Local, Scalar, as_scalar
 from ...ir.symbolic import Symbol
 from ...ir.user_kernel import UserKernel
 from ..relax.kernel_operations import OperandError
@@ -154,10 +153,10 @@ class KernelWriter:
         with ExitStack() as guard:
             if reduction.condition is not None:
                 guard.enter_context(when(*self._values([reduction.condition])))
-            terms = _named(self._values(reduction.terms), "term")
+            terms = [_named(term, "term") for term in self._values(reduction.terms)]
             variables = dict(zip([*reduction.totals, *reduction.nexts], [*totals, *terms], strict=True))
             combined = self._values(reduction.combined, variables)
-            self._store(totals, _named(combined, "next") if len(totals) > 1 else combined)
+            self._store(totals, [_named(each, "next") for each in combined] if len(totals) > 1 else combined)
 
     def _scan(self, scan: Scan) -> None:
         self._allocate(scan.outputs)
@@ -177,11 +176,11 @@ class KernelWriter:
         frame.buffers = outer
 
 
-def _named(values: Sequence[Scalar], name: str) -> list[Scalar]:
-    names: list[Any] = [Local(value.dtype, name) for value in values]
-    for local, value in zip(names, values, strict=True):
-        emit(loops.Let(local, value))
-    return names
+def _named(value: Scalar, name: str) -> Scalar:
+    if isinstance(value, Const | Local):
+        return value
+    emit(loops.Let(local := Local(value.dtype, name), value))
+    return local
 
 
 def _is_better_by_rows(reduction: Reduction, last: Axis) -> bool:
