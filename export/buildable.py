@@ -37,7 +37,9 @@ _DTYPES = {
     for name in names.split()
 }
 _DTYPES |= dict.fromkeys(("abs", "negative", "sign"), SIGNED + FLOATS) | {"isnan": FLOATS}
-_DTYPES |= dict.fromkeys(("nn.layer_norm", "nn.rms_norm"), ("float32",))
+_ON_FLOAT32 = """nn.layer_norm nn.rms_norm image.affine_grid image.grid_sample vision.get_valid_counts
+    vision.multibox_transform_loc vision.non_max_suppression vision.roi_align vision.roi_pool"""
+_DTYPES |= dict.fromkeys(_ON_FLOAT32.split(), ("float32",))
 # Here these take a number as a tensor or as a primitive value, and in TVM only as one of the two.
 _NUMBERS_AS = {"full": TensorType, "full_like": TensorType, "tril": PrimType, "triu": PrimType, "clip": PrimType}
 _FILLS = ("full", "full_like")
@@ -70,6 +72,11 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
     "nn.batch_flatten": lambda _, x: len(x.shape) > 1,
     "nn.leakyrelu": lambda relu, _: relu.alpha != 0,
     "strided_slice": lambda cut, *types: min(cut.axes, default=0) >= 0 or not any(type.symbols for type in types),
+    "image.affine_grid": lambda _, x, size: len(size.sizes) == 2 and all(type(n) is int and n > 1 for n in size.sizes),
+    "image.grid_sample": lambda how, x, grid: (
+        grid.dtype == x.dtype and (how.layout, how.method) != ("NCDHW", "bicubic")
+    ),
+    **dict.fromkeys(("vision.roi_align", "vision.roi_pool"), lambda _, x, regions: regions.dtype == x.dtype),
     "flip": lambda flip, _: flip.axis is not None,
     "nn.pad": lambda pad, *_: pad.pad_mode == "constant",
     # TVM does not clip the positions to the axis.

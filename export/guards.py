@@ -194,6 +194,29 @@ def _position(use: Use) -> Guard:
     return Guard(difference, "in_range", lambda use, x: R("maximum", use(x), use.number(0, use.result.dtype)))
 
 
+# Detection
+
+
+@_rule("image.affine_grid")
+def _affine_grid(use: Use) -> Guard:
+    return Guard("misses the regular grid by 1e-7, which shows where large terms cancel")
+
+
+@_rule("image.grid_sample")
+def _grid_sample(use: Use) -> Guard:
+    return Guard("gives any result for a coordinate that is NaN or huge")
+
+
+@_rule("vision.non_max_suppression")
+def _suppression(use: Use) -> Guard:
+    return Guard("reads foreign memory for a count beyond the rows, and sorts NaN anywhere")
+
+
+@_rule("vision.multibox_transform_loc")
+def _decoding(use: Use) -> Guard | None:
+    return Guard(f"{_DROPS_NAN} when it clips") if use.operator.clip else None
+
+
 # Conversion and division
 
 

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX
-from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require, when
+from ...ir.expr import Expr
+from ...ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, Variable, grid, let, loop, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import (
     Condition,
@@ -20,19 +21,23 @@ from ...ir.scalar import (
     cast,
     choose,
     clamp,
+    const,
     equal,
     maximum,
     minimum,
     primitive,
     select,
 )
+from ..attributes import Ints
 from ..backward import Backward, clear
 from ..derivatives import Term, call, number
 from ..literals import repeated
 from ..registry import operator
 from ..rules import Array, Sizes, require_dtype, require_rank
 from ..shapes.creation import valid_sizes
+from ..usage import Usage, renamed
 from .sampling import Sampling, tap_weights
+from .windows import checked_extents
 
 _CUBIC = Sampling("cubic", "half_pixel", cubic_alpha=-0.75)
 _OFFSETS = {"nearest": (0,), "bilinear": (0, 1), "bicubic": (-1, 0, 1, 2)}
@@ -50,6 +55,7 @@ class GridSample(Operator):
     layout: Literal["NCHW", "NCDHW"] = "NCHW"
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False
+    in_relax = in_relay = renamed("image.grid_sample")
 
     @property
     def pads_the_centre(self) -> bool:
@@ -127,7 +133,7 @@ class GridSample(Operator):
         return corners
 
     def pullback(self, gradient: Term, result: Term, x: Term, places: Term) -> tuple[Term, Term]:
-        plain = GridSample(**self.attributes)
+        plain = GridSample(**self.attributes_named(*self.defaults))
         return _ImageGradient.of(plain, gradient, x, places), _GridGradient.of(plain, gradient, x, places)
 
     def _taps(self, coordinate: Scalar, size: Dim, is_sloped: bool) -> list[tuple[Scalar, Any]]:
@@ -233,6 +239,13 @@ class OnnxGridSample(GridSample):
     """Another name for `image.grid_sample`, which printed and saved modules may hold."""
 
 
+@operator(relay="image.grid_sample(data, grid, method=..., layout=..., padding_mode=..., align_corners=True)")
+class RelayGridSample(GridSample):
+    """The grid has shape (N, 2, H, W) and holds x and then y, from -1 to 1. A volume needs the layout "NCDHW"."""
+
+    align_corners: bool = True
+
+
 @operator(relax="image.affine_grid(data, size, align_corners=True)")
 class AffineGrid(Operator):
     """The grid for `image.grid_sample` that each matrix of shape (2, 3) or (3, 4) maps the regular one to."""
@@ -265,10 +278,37 @@ class AffineGrid(Operator):
                 total += cast(matrices[image, row, column], "float64") * coordinate
             out[image, row, *pixel] = cast(total, out.dtype)
 
-    def pullback(self, gradient: Term, result: Term, matrices: Term, size: Term) -> tuple[Term, None]:
+    def pullback(self, gradient: Term, result: Term, matrices: Term, size: Any) -> tuple[Term, None]:
         count, pixels = gradient.rank - 2, list(range(2, gradient.rank))
         identity = number(np.eye(count, count + 1)[None], gradient.dtype)
         points = call(self.relay_name, identity, size, **self.attributes)
         terms = call("expand_dims", gradient, axis=-1) * call("transpose", points, axes=[0, *pixels, 1])
         shifts = call("expand_dims", call("sum", gradient, axis=pixels), axis=-1)
         return call("concatenate", [call("sum", terms, axis=pixels), shifts], axis=2), None
+
+
+@operator(relay="image.affine_grid(data, target_shape)")
+class RelayAffineGrid(Operator):
+    """The grid for `image.grid_sample` that each matrix of shape (2, 3) maps the regular one to, corners aligned."""
+
+    target_shape: Ints
+
+    @property
+    def _size(self) -> tuple[Operand, ...]:
+        return tuple(ScalarOperand(const(size, INDEX)) for size in self.target_shape)
+
+    def infer(self, matrices: Operand) -> TensorSpec:
+        checked_extents("target_shape", self.target_shape, [2], least=0)
+        return AffineGrid().infer(matrices, self._size)
+
+    def reference(self, data: Array) -> Array:
+        return AffineGrid().reference(data, tuple(map(np.array, self.target_shape)))
+
+    def compute(self, out: Stored, matrices: Operand) -> None:
+        AffineGrid().compute(out, matrices, self._size)
+
+    def in_relax(self, use: Usage, matrices: Expr) -> Expr:
+        return use.call("image.affine_grid", matrices, self.target_shape)
+
+    def pullback(self, gradient: Term, result: Term, matrices: Term) -> tuple[Term]:
+        return AffineGrid().pullback(gradient, result, matrices, list(map(number, self.target_shape)))[:1]

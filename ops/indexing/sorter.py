@@ -54,14 +54,15 @@ class Sorter:
     """A bottom-up merge sort in plain loops."""
 
     def __init__(self, length: Dim, dtype: str, padding: int = 0) -> None:
-        self._length = length
+        self._length = self._capacity = length
         # Each pass merges from one side into the other.
         self._keys = allocate((2, length + padding), key_dtype(dtype))
         self._positions = allocate((2, length), INDEX)
         self._side = Variable(0)
 
-    def sort(self, row: Row, wanted: Dim, *, ascending: bool = True) -> None:
-        """Find the first `wanted` elements of a row."""
+    def sort(self, row: Row, wanted: Dim, *, ascending: bool = True, length: Dim | None = None) -> None:
+        """Find the first `wanted` elements of a row, whose `length` may be less than the sorter's."""
+        self._length = self._capacity if length is None else length
         with rolled_loop(self._length) as position:
             self._keys[0, position] = _directed(sort_key(row(position)), ascending)
         self._side.value = 0

@@ -19,6 +19,10 @@ ATTRIBUTES = {
     **dict.fromkeys(["pad_width", "paddings", "crops"], ((1, 2), (3, 4))),
     **dict.fromkeys(["axis", "a_min", "a_max", "eps", "repeats", "depth", "num_groups", "block_size"], 1),
     **dict.fromkeys(["equation", "src_layout", "dst_layout"], "AB"),
+    **dict.fromkeys(["pooled_size", "crop_size", "scales", "ratios"], (1, 2)),
+    **dict.fromkeys(["spatial_scale", "stride", "feature_stride", "threshold", "iou_loss", "rpn_min_size"], 1),
+    **dict.fromkeys(["rpn_pre_nms_top_n", "rpn_post_nms_top_n", "max_displacement", "stride1", "stride2"], 1),
+    **{"kernel_size": 1, "padding": (1, 2), "is_multiply": True, "layout": "NCHW", "target_shape": (1, 2)},
     **{"dtype": "int8", "indices_or_sections": 2, "output_shape": (3,)},
 }
 

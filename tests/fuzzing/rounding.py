@@ -24,7 +24,7 @@ _EXACT_NAMES = re.compile(
 _ROUNDING_NAMES = re.compile("hamming_window|cumprod")
 _JUMPS = re.compile(
     r"sign|floor|ceil|trunc|round|mod|sort|topk|unique|median|arange|one_hot|sequence|dyn\.|atan2|power|reinterpret"
-    r"|logical|where|gather_nd|grid_sample|softplus"
+    r"|logical|where|gather_nd|grid_sample|softplus|vision\.|crop_and_resize|deformable"
 )
 
 

@@ -1,118 +1,33 @@
-"""The operators that detectors apply to boxes."""
+"""Bilinear samples in the bins of regions, which every framework's RoiAlign comes down to."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ...ir.dtypes import INDEX
-from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when, while_
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require, when
 from ...ir.operator import Operator
-from ...ir.scalar import Condition, Dim, Scalar, cast, clamp, equal, maximum, minimum, negate, primitive, select
+from ...ir.scalar import Condition, Dim, Scalar, cast, clamp, equal, maximum, minimum, primitive, select
 from ..attributes import Ints
 from ..backward import Backward, clear
 from ..derivatives import Refused, Term
-from ..indexing.sorter import Sorter
+from ..images.windows import checked_extents
 from ..registry import operator
-from ..rules import Array, Sizes, common_dtype, common_shape, require_dtype, require_rank
-from ..shapes.shape_values import sizes_of
-from ..sizes import only_element
+from ..rules import Array, common_dtype, common_shape, require_dtype, require_rank
 from ..views import View
-from .windows import checked_extents
 
 _WIDE_FLOATS = ("float32", "float64")
 _MAX_SAMPLES = 1 << 16  # of a bin along one axis
 _TOO_LARGE = "region {} is too large to sample"
-_NO_IMAGE = "region {} is in image {}, but there are {}"
 
 
-@operator(relax="onnx.suppress_boxes(boxes, scores, most, max_overlap, score_threshold=None)")
-class SuppressBoxes(Operator):
-    """For each image and class, the numbers of the `most` best boxes that overlap no better one too much, then -1s.
-
-    A box is its two low coordinates and then its two high ones. Overlap is intersection over union.
-    """
-
-    def infer(
-        self, boxes: Operand, scores: Operand, most: tuple[Operand, ...], max_overlap: Operand, *threshold: Operand
-    ) -> TensorSpec:
-        require_dtype(boxes, _WIDE_FLOATS)
-        common_dtype(boxes, scores, max_overlap, *threshold)
-        require_rank(scores, 3, "the scores")
-        common_shape(boxes.shape, (scores.shape[0], scores.shape[2], 4))
-        for bound in (max_overlap, *threshold):
-            only_element(bound, "a threshold")
-        require(len(most) == 1, "`most` must be one size, not {}", len(most))
-        require((count := sizes_of(most)[0]) >= 0, "it cannot keep {} boxes", count)
-        return TensorSpec((*scores.shape[:2], count), INDEX)
-
-    def reference(
-        self, boxes: Array, scores: Array, most: Sizes, max_overlap: Array, score_threshold: Array | None = None
-    ) -> Array:
-        kept = np.full((*scores.shape[:2], int(most[0])), -1, INDEX)
-        for image, kind in np.ndindex(scores.shape[:2]) if kept.size else ():
-            row, lows, highs = scores[image, kind], boxes[image, :, :2], boxes[image, :, 2:]
-            areas, left = (highs - lows).prod(1), len(row) - 1 - np.argsort(row[::-1], kind="stable")[::-1]
-            left = left if score_threshold is None else left[row[left] > score_threshold.item()]
-            for place in range(int(most[0])):
-                if not left.size:
-                    break
-                kept[image, kind, place] = best = left[0]
-                left = left[1:]
-                shared = (np.minimum(highs[left], highs[best]) - np.maximum(lows[left], lows[best])).clip(0).prod(1)
-                left = left[~((shared > 0) & (shared / (areas[left] + areas[best] - shared) > max_overlap.item()))]
-        return kept
-
-    def compute(
-        self, out: Stored, boxes: Operand, scores: Operand, most: Any, max_overlap: Operand, *threshold: Operand
-    ) -> None:
-        sorter, chosen = Sorter(scores.shape[2], scores.dtype), allocate((4, out.shape[2]), boxes.dtype)
-        limit = let(only_element(max_overlap, "a threshold"))
-        least = [let(only_element(bound, "a threshold")) for bound in threshold]
-        with grid(out.shape) as at:
-            out[at] = -1
-        with when(out.size > 0), grid(out.shape[:2]) as row:
-            candidates, place, found = _sort_candidates(sorter, scores, row, *least), Variable(0), Variable(0)
-            with while_((place.value < candidates) & (found.value < out.shape[2])):
-                number = sorter.position(place.value)
-                box = [let(boxes[row[0], number, side]) for side in range(4)]
-                with when(negate(_overlaps_any(box, chosen, let(found.value), limit))):
-                    for side, coordinate in enumerate(box):
-                        chosen[side, found.value] = coordinate
-                    out[*row, found.value] = number
-                    found.value += 1
-                place.value += 1
-
-
-def _sort_candidates(sorter: Sorter, scores: Operand, row: tuple[Dim, ...], threshold: Scalar | None = None) -> Dim:
-    """Gives how many boxes pass the threshold. Only those are sorted, and they are often few."""
-
-    def passes(box: Dim) -> Condition:
-        return True if threshold is None else scores[*row, box] > threshold
-
-    count = Variable(0)
-    with loop(scores.shape[2]) as box:
-        count.value += cast(passes(box), INDEX)
-    with when((candidates := let(count.value)) > 0):
-        sorter.sort(lambda box: select(passes(box), scores[*row, box], -np.inf), candidates, ascending=False)
-    return candidates
-
-
-def _overlaps_any(box: list[Scalar], chosen: Stored, count: Dim, limit: Scalar) -> Scalar:
-    def area(sides: list[Scalar]) -> Scalar:
-        return (sides[2] - sides[0]) * (sides[3] - sides[1])
-
-    overlaps, earlier = Variable(False), Variable(0)
-    with while_((earlier.value < count) & negate(overlaps.value)):
-        other = [let(chosen[side, earlier.value]) for side in range(4)]
-        height, width = (minimum(box[at + 2], other[at + 2]) - maximum(box[at], other[at]) for at in range(2))
-        shared = let(maximum(height, 0) * maximum(width, 0))
-        overlaps.value = (shared > 0) & (shared / (area(box) + area(other) - shared) > limit)
-        earlier.value += 1
-    return overlaps.value
+def require_image(region: Dim, image: Dim, images: Dim) -> None:
+    require((image >= 0) & (image < images), "region {} is in image {}, but there are {}", region, image, images)
 
 
 class _Bin(NamedTuple):
@@ -163,10 +78,13 @@ class RoiAlign(Operator):
         require_rank(x, 4, "the data")
         require_rank(images, 1, "the images' numbers")
         checked_extents("bins", self.bins, [2], least=1)
-        require(0 <= self.samples <= _MAX_SAMPLES, "a bin cannot have {} samples along an axis", self.samples)
+        self.require_modest_samples()
         count, _ = common_shape(regions.shape, (images.shape[0], 4))
         require(equal(count, 0) | ((x.shape[1] > 0) & (x.shape[2] > 0)), "the images have no pixels")
         return TensorSpec((count, *self.bins, x.shape[3]), common_dtype(x, regions))
+
+    def require_modest_samples(self) -> None:
+        require(0 <= self.samples <= _MAX_SAMPLES, "a bin cannot have {} samples along an axis", self.samples)
 
     def reference(self, x: Array, regions: Array, images: Array) -> Array:
         result = np.zeros((len(regions), *self.bins, x.shape[3]), x.dtype)
@@ -175,15 +93,23 @@ class RoiAlign(Operator):
             if self.mode == "avg":
                 result[cell] = terms.sum((0, 1)) / count
             else:
-                result[cell] = terms.max((0, 1), initial=0 if weights.size < 4 * count else -np.inf)
+                result[cell] = self.rival_arrays(terms).max((0, 1), initial=0 if weights.size < 4 * count else -np.inf)
         return result
+
+    def rival_arrays(self, terms: Array) -> Array:
+        """What "max" takes the largest of, given the weighted pixels of a bin."""
+        return terms
+
+    def rivals(self, terms: list[Scalar]) -> list[Scalar]:
+        """Likewise, given those of a sample."""
+        return terms
 
     def bin_arrays(self, x: Array, regions: Array, images: Array) -> Iterator[tuple[Any, Any, Array, int]]:
         """For each bin that reads any pixels: its index, theirs, their weights, and its number of samples."""
         extents = regions[:, 2:] / np.array(self.bins, x.dtype)
         counts = np.full(extents.shape, self.samples) if self.samples else np.fmax(np.ceil(extents), 0)
         for at, image in enumerate(images.tolist()):
-            require(0 <= image < len(x), _NO_IMAGE, at, image, len(x))
+            require_image(at, image, len(x))
             require(bool(counts[at].max() <= _MAX_SAMPLES), _TOO_LARGE, at)
         for at, *cell in np.ndindex(len(regions), *self.bins) if x.shape[3] else ():
             starts = regions[at, :2] + np.array(cell, x.dtype) * extents[at]
@@ -205,7 +131,7 @@ class RoiAlign(Operator):
 
     def check_regions(self, x: Operand, regions: Operand, images: Operand) -> None:
         with loop(regions.shape[0]) as at:
-            require((images[at] >= 0) & (images[at] < x.shape[0]), _NO_IMAGE, at, images[at], x.shape[0])
+            require_image(at, images[at], x.shape[0])
             down, across = (self._bin(x, regions, at, axis, 0) for axis in range(2))
             require(maximum(down.samples, across.samples) <= _MAX_SAMPLES, _TOO_LARGE, at)
 
@@ -228,11 +154,20 @@ class RoiAlign(Operator):
 
     def _add_sample(self, out: Stored, cell: tuple[Dim, ...], x: Operand, taps: list[tuple[Any, Scalar]]) -> None:
         with loop(out.shape[3]) as channel:
-            total = out[*cell, channel]
-            for pixel, weight in taps:
-                term = x[*pixel, channel] * weight
-                total = total + term if self.mode == "avg" else maximum(total, term)
-            out[*cell, channel] = total
+            total, terms = out[*cell, channel], [x[*pixel, channel] * weight for pixel, weight in taps]
+            out[*cell, channel] = (
+                sum(terms, total) if self.mode == "avg" else reduce(maximum, self.rivals(terms), total)
+            )
+
+
+class LargestSample(RoiAlign):
+    """TVM's "max", which interpolates first."""
+
+    def rival_arrays(self, terms: Array) -> Array:
+        return terms.reshape(2, len(terms) // 2, 2, terms.shape[1] // 2, -1).sum((0, 2))
+
+    def rivals(self, terms: list[Scalar]) -> list[Scalar]:
+        return [sum(terms[1:], terms[0])]
 
 
 class _RoiAlignGradient(Backward):
