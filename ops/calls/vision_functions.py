@@ -6,8 +6,7 @@ from typing import Any
 
 from ...ir.expr import Expr
 from .relay_calls import Caller, expression
-from .relay_functions import Results
-from .relay_functions import _function as written_out
+from .relay_functions import Results, written_out
 
 
 def _tensors(**operands: Any) -> list[Expr]:
