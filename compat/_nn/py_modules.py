@@ -29,7 +29,8 @@ from .tensors import detached, sizes_of, wrong_value
 _for_programs: dict[str, Callable[..., Any]] = {}  # what `R.call_py_func` can call
 
 
-def _call_py_func(name: str, args: Sequence[Any]) -> Any:
+def _call_py_func(call: tuple[str, Sequence[Any]]) -> Any:
+    name, args = call
     if name not in _for_programs:
         raise ExecutionError(f"no module has the Python function `{name}`", help=nearest(name, _for_programs))
     return _for_programs[name](*args)

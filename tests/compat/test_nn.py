@@ -14,9 +14,6 @@ from batonvm.compat.relax.testing import nn as older
 from batonvm.compat.script import tir as T
 from batonvm.vm.values import Shape
 from onnx_support import assert_same
-from support import EXECUTORS
-
-on_every_executor = pytest.mark.parametrize("executor", EXECUTORS)
 
 
 def random(*shape):
@@ -100,7 +97,8 @@ def test_a_decoder_generates_from_its_cache(executor, mode, has_subroutines):
     assert module["step"].attrs["num_input"] == (3 if mode == "packed" else 6)
     assert len(module.functions) == 2 + has_subroutines
     assert relax.analysis.well_formed(module)
-    machine, weights = batonvm.create_executor(batonvm.parse(module.astext()), executor), decoder_weights()
+    tvm.ir.assert_structural_equal(module, batonvm.parse(module.astext()))
+    machine, weights = batonvm.create_executor(module, executor), decoder_weights()
     state, tokens, listed = machine["_initialize_effect"](), [3], tuple(weights[name] for name, _ in params)
     for total in range(1, 10):
         token, state = machine["step"](
@@ -165,7 +163,6 @@ def test_a_cache_wraps_around_its_window_and_refuses_what_does_not_fit():
 # Operators
 
 
-@on_every_executor
 def test_operators_agree_with_numpy(executor):
     def forward(x, other, image):
         return (
@@ -198,7 +195,6 @@ def test_operators_agree_with_numpy(executor):
     assert_same(list(results), expected)
 
 
-@on_every_executor
 def test_sampling_keeps_to_both_limits(executor):
     def forward(prob, top_p, top_k, samples, rows):
         ordered, order = nn.topk(prob, 3)
@@ -221,7 +217,6 @@ def test_sampling_keeps_to_both_limits(executor):
     assert_same(results[2], np.float32([[0, 0.375, 0.625], [0, 1, 0], [0.25, 0.35, 0.4]]))
 
 
-@on_every_executor
 def test_a_model_calls_kernels_and_python(executor, capsys):
     @T.prim_func
     def shift(x: T.Buffer((2,), "float32"), y: T.Buffer((2,), "float32"), by: T.int64):
@@ -291,7 +286,7 @@ def test_a_mutator_replaces_nodes_by_their_paths():
 
 def test_a_state_is_loaded_whole_or_not_at_all():
     layer, weight = nn.Linear(1, 2), random(2, 1)
-    with pytest.raises(KeyError, match="lacks.*bias"):
+    with pytest.raises(KeyError, match=r"lacks.*bias"):
         layer.load_state_dict({"weight": weight})
     with pytest.raises(ValueError, match=r"`bias` is a Tensor\(\[2\], .*its data is a Tensor\(\[3\]"):
         layer.load_state_dict({"weight": weight, "bias": random(3)})
