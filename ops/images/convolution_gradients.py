@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.loop_builder import Operand, Stored, Variable, allocate, grid, is_one, let, loop, when
-from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, not_equal, select
+from ...ir.scalar import Dim, Index, Scalar, accumulate, all_of, cast, negate, not_equal, select
 from ..backward import Backward, clear
 from ..derivatives import Term
 from ..registry import RELAY_OPERATORS
@@ -146,7 +146,14 @@ class WeightGradient(_ConvolutionGradient):
 
         roles = (_reversed(sizes), read, access.data) if forward.is_transposed else (sizes, access.data, read)
         write = _correlate_depthwise if suits_depthwise(roles[0], forward.slides) else _correlate
-        write(*roles, store, forward.slides, access.dtype)
+        # The loops leave out a sum without terms, and cannot tell that an unknown size makes one.
+        has_terms = let(all_of(size > 0 for size in roles[0].result if not isinstance(size, int)))
+        if has_terms is True:
+            return write(*roles, store, forward.slides, access.dtype)
+        with when(has_terms):
+            write(*roles, store, forward.slides, access.dtype)
+        with when(negate(has_terms)):
+            clear(out)
 
     def pullback(self, outer: Term, result: Term, gradient: Term, x: Term, weight: Term) -> Any:
         return self.again(x, outer), DataGradient.of(self.forward, gradient, x, outer), None

@@ -21,7 +21,7 @@ from ..reductions.keys import Extreme
 from ..reductions.totals import Totals, by_rows, double, squared, sums
 from ..reductions.variance import mean_array, means_of, moments
 from ..registry import operator
-from ..rules import Array, Shape, axes_of, axis_of, common_dtype, replaced, require_dtype
+from ..rules import Array, Shape, axes_of, axis_of, cast_array, common_dtype, replaced, require_dtype
 from ..usage import Usage, renamed
 from ..views import View
 from .axis_terms import Standardised, laid_along, sum_over, summed_onto, widened
@@ -320,7 +320,8 @@ class L2Normalize(Operator):
 class LocalResponseNorm(AlongAxis):
     """`x / (bias + alpha * s / size) ** beta`, where `s` sums the squares of the `size` nearest along `axis`.
 
-    A window of an even size reaches one further down than up, as in PyTorch.
+    A window of an even size reaches one further down than up, as in PyTorch. As in TVM, the divisor is rounded to
+    the dtype.
     """
 
     size: int = 5
@@ -339,7 +340,7 @@ class LocalResponseNorm(AlongAxis):
         for channel in range(len(squares)):
             windows[channel] = squares[max(channel - reach, 0) : channel - reach + self.size].sum(0)
         divisor = np.power(self.bias + self.alpha * np.moveaxis(windows, 0, self.axis) / self.size, self.beta)
-        return (x / divisor).astype(x.dtype)
+        return (x / cast_array(divisor, x.dtype.name).astype("float64")).astype(x.dtype)
 
     def compute(self, out: Stored, x: Operand) -> None:
         axis, reach = self.axis % x.rank, self.size // 2
@@ -353,7 +354,8 @@ class LocalResponseNorm(AlongAxis):
             with grid(window.shape) as inner:
                 base = cast(self.bias + window[inner] * (self.alpha / self.size), working_dtype(x.dtype))
                 at = (*outer, channel, *inner)
-                out[at] = cast(_widened(x[at]) / primitive("pow", base, self.beta), out.dtype)
+                divisor = cast(primitive("pow", base, self.beta), x.dtype)
+                out[at] = cast(_widened(x[at]) / _widened(divisor), out.dtype)
 
     def _window_means(self, x: Term, is_transposed: bool = False) -> Term:
         layout = "".join("W" if axis == self.axis % x.rank else chr(ord("A") + axis) for axis in range(x.rank))

@@ -14,7 +14,7 @@ from ...ir.dtypes import FLOATS
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK
 from ...ir.loop_builder import Operand, OperatorError, Stored, TensorSpec, grid, let, require
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, cast, maximum
+from ...ir.scalar import Dim, any_of, cast, equal, maximum
 from ...ir.symbolic import FUNCTIONS, Size, SizeTooLargeError, Symbol, Symbolic, exactly, fold, size_text
 from ..derivatives import Term, call, counters, number
 from ..literals import plain
@@ -159,12 +159,16 @@ class MappedLayout(Operator):
     def _map(self) -> IndexMap:
         return IndexMap.from_text(self.index_map)
 
+    def _ranges(self, shape: Shape) -> list[_Range]:
+        return self._map.applied([(0, size - 1) for size in shape], _range_of, lambda value: (value, value))
+
     def _new_shape(self, shape: Shape) -> Shape:
-        ranges = self._map.applied([(0, size - 1) for size in shape], _range_of, lambda value: (value, value))
-        is_empty = any(isinstance(size, int) and size == 0 for size in shape)
+        """A size is held at 0 only if an empty axis could take it lower, so that most stay plain in types."""
+        ranges, least = self._ranges(shape), self._ranges(tuple(size if isinstance(size, int) else 0 for size in shape))
         for low, _ in ranges:
-            require(is_empty or (low >= 0) | (checked_product(shape) <= 0), "the index map may give {}", low)
-        return tuple(let(high + 1) for _, high in ranges)
+            require((low >= 0) | any_of(equal(size, 0) for size in shape), "the index map may give {}", low)
+        pairs = zip(ranges, least, strict=True)
+        return tuple(let(high + 1 if lowest >= -1 else maximum(high + 1, 0)) for (_, high), (_, lowest) in pairs)
 
     def infer(self, x: Operand) -> TensorSpec:
         count = len(self._map.indices)
