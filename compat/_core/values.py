@@ -138,7 +138,7 @@ class _Capsule:
 
 
 @offered(f"{_ND} runtime ffi")
-def from_dlpack(dltensor: Any) -> NDArray:
+def from_dlpack(dltensor: Any, **requirements: Any) -> NDArray:
     """It shares the memory."""
     if is_lazy(dltensor):
         raise refused("a lazy view has no memory to share", "pass its `clone()`")

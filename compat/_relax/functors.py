@@ -10,6 +10,7 @@ from pyrsistent import pvector
 
 from .._core.modules import GlobalVar, Op
 from .._core.namespaces import offered
+from .._core.numbers import FloatImm, IntImm, PrimExpr, SizeVar
 from .._core.objects import refused
 from . import expressions as e
 from .bindings import DataflowBlock, MatchCast, SeqExpr, VarBinding
@@ -36,6 +37,7 @@ _METHODS = {
     e.PrimValue: "prim_value",
     e.StringImm: "string_imm",
 }
+_METHODS |= dict.fromkeys([IntImm, FloatImm, PrimExpr, SizeVar], "prim_value")  # as TVM 0.27 writes them
 
 
 @offered("relax.expr_functor", "visitor", "mutator")
@@ -66,6 +68,12 @@ class ExprFunctor:
     def visit_var_def(self, var: Any) -> Any:
         return getattr(self, "visit_dataflow_var_def_" if isinstance(var, e.DataflowVar) else "visit_var_def_")(var)
 
+    def visit_prim_value_(self, op: Any) -> Any:
+        return self.visit_expr_fallback_(op)  # TVM 0.27 calls that
+
+    def visit_expr_fallback_(self, op: Any) -> Any:
+        raise NotImplementedError
+
     def visit_span(self, span: Any) -> None:
         pass
 
@@ -76,7 +84,7 @@ class PyExprVisitor(ExprFunctor):
         pass
 
     visit_constant_ = visit_var_ = visit_dataflow_var_ = visit_shape_expr_ = visit_extern_func_ = _leaf
-    visit_global_var_ = visit_op_ = visit_prim_value_ = visit_string_imm_ = _leaf
+    visit_global_var_ = visit_op_ = visit_expr_fallback_ = visit_string_imm_ = _leaf
     visit_var_def_ = visit_dataflow_var_def_ = _leaf
 
     def _visit_all(self, *parts: Any) -> None:
@@ -168,7 +176,7 @@ class PyExprMutator(ExprFunctor):
         return op
 
     visit_constant_ = visit_shape_expr_ = visit_extern_func_ = visit_global_var_ = visit_op_ = _leaf
-    visit_prim_value_ = visit_string_imm_ = visit_var_def_ = visit_dataflow_var_def_ = _leaf
+    visit_expr_fallback_ = visit_string_imm_ = visit_var_def_ = visit_dataflow_var_def_ = _leaf
 
     def visit_var_(self, op: Any) -> Any:
         return self._remapped.get(op, op)

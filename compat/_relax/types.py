@@ -40,7 +40,7 @@ def said(word: Any, args: Sequence[Any], named: Mapping[str, Any] | None = None,
 
 
 def _give_symbols(args: Sequence[Any]) -> None:
-    """In TVM 0.27 any int64 variable may be a size. It gets its symbol when it first is, as a script's parameter does."""
+    """In TVM 0.27 any int64 variable may be a size. Like a script's parameter, it gets a symbol if it is."""
     for size in (size for arg in args if isinstance(arg, list | tuple) for size in arg):
         if isinstance(size, expr.Var) and size.type is types.PrimType("int64"):
             object.__setattr__(size, "type", types.PrimType("int64", Symbol(size.name)))
@@ -77,6 +77,7 @@ def struct_info_of(node: Any) -> Any:
     return None if isinstance(node, types.Hole) else VIEWS[type(node)]._of(node)
 
 
+@offered("script.parser.relax.entry relax.script.parser.entry", "StructInfoProxy", "TypeProxy")
 @offered(_PLACES, "StructInfo", "Type")
 class StructInfo(Object):
     _language = "relax"
@@ -103,8 +104,10 @@ class StructInfo(Object):
     def is_base_of(self, derived: StructInfo) -> bool:
         return fit(type_from(derived), type_from(self)) == Fit.ALWAYS
 
-    def as_struct_info(self) -> StructInfo:
+    def as_struct_info(self, dict_globals: Any = None) -> StructInfo:
         return self
+
+    as_ty = asobject = as_struct_info
 
     def script(self, **options: Any) -> str:
         return script_type(as_type(self._node))

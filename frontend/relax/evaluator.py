@@ -21,6 +21,7 @@ from pyrsistent import pvector
 from ...base.errors import kind_of, nearest
 from ...ir import expr
 from ...ir.expr import Expr, Global, Var
+from ...ir.loop_builder import OperatorError
 from ...ir.relations import with_values
 from ...ir.spelling import correction
 from ...ir.symbolic import SizeTooLargeError, Symbol, Symbolic, combine, is_condition, substituted
@@ -251,6 +252,19 @@ class Evaluator:
             return vocabulary.call(callee, args, named)
         except UsageError as fault:
             raise UsageError(f"{self.script.dotted(node.func) or 'the call'}: {fault}").of_kind(fault.kind) from None
+
+    def _lambda(self, node: ast.Lambda) -> Any:
+        """Only an index map is written so."""
+        from ...ops.shapes.index_maps import IndexMap  # on first use, to keep start-up short
+
+        indices = {arg.arg: Symbol(arg.arg) for arg in node.args.args}
+        outer, self.locals = self.locals, self.locals.new_child(dict(indices))
+        try:
+            return IndexMap(list(indices.values()), self.value(node.body))
+        except OperatorError as fault:
+            raise UsageError(str(fault)).of_kind(fault.kind) from None
+        finally:
+            self.locals = outer
 
     def _binop(self, node: ast.BinOp) -> Any:
         return _binary(type(node.op), self.value(node.left), self.value(node.right))

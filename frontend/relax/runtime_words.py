@@ -74,7 +74,15 @@ def call_py_func(func_name: Any, args: Any, out_ty: Any) -> Expr:
     return call_pure_packed("vm.builtin.call_py_func", (name, listed), ty_args=out_ty)
 
 
+# Words that only pass a value on
+
+
 @word("I.meta_var", "T.meta_var")
 def meta_var(value: Any) -> Any:
     """An assignment of this names the value while the script is read, and binds nothing."""
     return value
+
+
+@word("T.index_map")
+def index_map(mapping: Any, inverse_index_map: Any = None, index_dtype: Any = None) -> Any:
+    return mapping

@@ -16,7 +16,19 @@ from ...ir.expr import Expr, Text, Var
 from ...ir.loop_builder import OperatorError
 from ...ir.script_text import script_constructor
 from ...ir.symbolic import Size, Symbol, Symbolic, combine, is_condition
-from ...ir.types import ANY, UNIT, DataType, FuncType, PrimType, ShapeType, TensorType, TupleType, Type, tensor_type
+from ...ir.types import (
+    ANY,
+    TENSOR_TYPES,
+    UNIT,
+    DataType,
+    FuncType,
+    PrimType,
+    ShapeType,
+    TensorType,
+    TupleType,
+    Type,
+    tensor_type,
+)
 from ...ops.calls.relax_calls import bind_call
 from ...ops.literals import plain
 from ...ops.registry import RELAX_OPERATORS
@@ -331,6 +343,7 @@ def _kernel_call(name: str, args: Any, out_ty: Any, tir_vars: Any, inplace: Sequ
         raise UsageError(f"the call has {counted(len(results), 'result type')}, and needs {len(inplace or [1])}")
     shapes, dtypes = zip(*results, strict=True)
     inplace = tuple(inplace or [-1] * len(results))
+    args = [args] if isinstance(getattr(args, "type", None), TENSOR_TYPES) and isinstance(args, expr.ATOMS) else args
     return expr.CallKernel(name, as_operand(args), pvector(shapes), _kernel_sizes(tir_vars), dtypes, inplace)
 
 

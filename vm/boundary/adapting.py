@@ -31,7 +31,7 @@ from ...ops.python.texts import CHARACTER, code_points
 from ...passes.lowering.size_code import erased
 from ...passes.type_rules.unification import MismatchError
 from ..bytecode.layouts import Kind, Text
-from ..bytecode.outlines import head_of, misfit_message
+from ..bytecode.outlines import head_of, misfit_of
 from ..runtime.words import word_at
 from ..values import Closure, HostObject, KeptTensor, PythonFunction, Record, Reference, Shape
 from .bridge import UnreadADT
@@ -250,7 +250,7 @@ def _check_returned(crossing: Crossing, value: Closure | Reference, type: Type) 
     if value.owner is not crossing.owner:
         raise MisfitError(f"expected {type}, but got one that another executable returned")
     if is_relax:
-        if isinstance(value, Closure) and misfit_message((value.head, ()), erased(type)):
+        if isinstance(value, Closure) and misfit_of((value.head, ()), erased(type)):
             raise MisfitError(f"expected {type}, but got {value}")
         return
     try:

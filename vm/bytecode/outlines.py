@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...base.errors import UnplacedError
 from ...ir.dtypes import NAMES
 from ...ir.relations import Fit, fit
 from ...ir.script_text import script_type
-from ...ir.types import ANY, FuncType, PrimType, RefType, ShapeType, TensorType, TupleType, Type
+from ...ir.types import ANY, TENSOR_TYPES, FuncType, PrimType, RefType, ShapeType, TensorType, TupleType, Type
 from .layouts import Kind, Layout, Primitive, Text
 
 Opened = np.ndarray | tuple[Any, Sequence[Any]]
@@ -44,7 +45,7 @@ def has_outline(layout: Layout, outline: Type) -> bool:
     return fit(_record_outline(layout.head, len(layout.reps)), outline) == Fit.ALWAYS
 
 
-def misfit_message(value: Opened, outline: Type) -> str | None:
+def misfit_of(value: Opened, outline: Type) -> UnplacedError | None:
     """Why the value does not have this outline, if it does not."""
     if isinstance(value, np.ndarray):
         actual: Type = TensorType(value.shape, NAMES[value.dtype])
@@ -54,7 +55,9 @@ def misfit_message(value: Opened, outline: Type) -> str | None:
         return None
     is_text = isinstance(value, tuple) and isinstance(value[0], Text)
     found = "a string or None" if is_text else _outline_text(actual)
-    return f"expected {_outline_text(outline)}, but got {found}"
+    is_alike = isinstance(outline, TENSOR_TYPES if isinstance(actual, TENSOR_TYPES) else type(actual))
+    misfit = UnplacedError(f"expected {_outline_text(outline)}, but got {found}")
+    return misfit.of_kind(ValueError if is_alike else TypeError)
 
 
 def _outline_text(outline: Type) -> str:

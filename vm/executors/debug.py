@@ -27,7 +27,7 @@ from ..boundary.conventions import Conventions
 from ..boundary.crossing import Crossing
 from ..boundary.transfer import RecordMemory, Transfer
 from ..bytecode.layouts import Kind, Layouts, Primitive, Text
-from ..bytecode.outlines import head_of, misfit_message
+from ..bytecode.outlines import head_of, misfit_of
 from ..bytecode.python_callers import python_callers
 from ..faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, add_calls, fault, out_of_memory
 from ..values import Closure, Record
@@ -180,8 +180,8 @@ class Evaluation(RecordMemory):
         return Record(Kind.TUPLE, result) if isinstance(result, tuple) else result
 
     def _cast(self, value: Any, outline: Type, span: Span | None) -> Any:
-        if message := misfit_message((value.head, value.fields) if isinstance(value, Record) else value, outline):
-            raise fault(message, span, self._blame)
+        if misfit := misfit_of((value.head, value.fields) if isinstance(value, Record) else value, outline):
+            raise fault(str(misfit), span, self._blame).of_kind(misfit.kind)
         return value
 
     def _call_kernel(self, call: expr.CallKernel, env: _Environment) -> Any:

@@ -26,7 +26,7 @@ from ..boundary.transfer import Transfer
 from ..bytecode import instructions as op
 from ..bytecode.instructions import INSTRUCTIONS, Instruction, Reg
 from ..bytecode.layouts import OBJECT, Kind, Layout, Rep, Text, kernel_rep
-from ..bytecode.outlines import Opened, misfit_message
+from ..bytecode.outlines import Opened, misfit_of
 from ..bytecode.program import Routine
 from ..bytecode.recipes import operand_reps
 from ..faults import MAX_INTERPRETED_DEPTH, NO_CLAUSE, TOO_DEEP, add_calls, fault
@@ -214,8 +214,8 @@ class Interpretation:
     def _expect(self, expect: op.Expect, registers: list[Any]) -> None:
         obj = _alive(registers[expect.obj])
         opened = obj.fields[0] if obj.layout.holds_array else (obj.layout.head, obj.fields)
-        if message := misfit_message(opened, expect.form):
-            raise self._fault(message, expect.site)
+        if misfit := misfit_of(opened, expect.form):
+            raise self._fault(str(misfit), expect.site).of_kind(misfit.kind)
 
     def _call_host(self, call: op.CallHost, registers: list[Any]) -> None:
         args, span = _read(registers, call.args), self._program.sites[call.site]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...base.errors import ExecutionError, InternalError
+from ...base.errors import ExecutionError, InternalError, UnplacedError, known_as
 from ...ir.limits import deep_recursion
 from ..boundary.context import FINISHED
 from ..boundary.crossing import Crossing
 from ..boundary.transfer import RecordMemory, Transfer
 from ..bytecode.instructions import Expect, Mark, WriteRef
 from ..bytecode.layouts import OBJECT, Rep
-from ..bytecode.outlines import misfit_message
+from ..bytecode.outlines import misfit_of
 from ..faults import add_calls
 from ..llvm.machine_code import MachineCode
 from ..llvm.translate import callable_routines, translate
@@ -72,7 +72,8 @@ class NativeExecutor(CompiledExecutor):
         span = self.program.sites[request.site]
         if isinstance(request, Expect):
             value = Transfer(crossing, memory := RecordMemory()).take(frame + 8)
-            raise ExecutionError(str(misfit_message(memory.open(value), request.form)), span)
+            misfit = known_as(UnplacedError, misfit_of(memory.open(value), request.form))
+            raise ExecutionError(str(misfit), span).of_kind(misfit.kind)
         places = range(frame + 8, frame + 8 * (1 + len(request.args)), 8)
         write_words(frame, [self.call_host(crossing, request.callee, places, request.result, span)])
 
