@@ -49,6 +49,8 @@ class MemoryView(Operator):
         sizes, dtype = x.shape if self.keeps_shape else sizes_of(shape), self.dtype or x.dtype
         require(all_of(size >= 0 for size in sizes), "the shape {} has a negative size", sizes)
         start, unit = size_in(offset, "the offset"), min(BYTES[x.dtype], BYTES[dtype])
+        is_whole = self.keeps_shape and BYTES[dtype] == BYTES[x.dtype]
+        require(not is_whole or equal(start, 0), "a view of the whole tensor cannot start at byte {}", start)
         held, wanted = let(x.size * BYTES[x.dtype]), let(checked_product(sizes) * BYTES[dtype])
         require(wanted <= held, "a view of {} bytes does not fit a tensor of {}", wanted, held)
         require(start <= held - wanted, "a view of {} bytes from byte {} leaves a tensor of {}", wanted, start, held)
