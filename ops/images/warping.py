@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, INDEX
+from ...ir.dtypes import FLOATS, INDEX, working_dtype
 from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, Variable, grid, let, loop, require, when
 from ...ir.operator import Operator
@@ -62,6 +62,10 @@ class GridSample(Operator):
         """Whether the coordinate itself is moved into the image, and not only the taps."""
         return self.method != "bicubic"
 
+    def _place_dtype(self, dtype: str) -> str:
+        """Rounding can decide which pixel is the nearest, so that is rounded as in TVM and PyTorch."""
+        return working_dtype(dtype) if self.method == "nearest" else "float64"
+
     def infer(self, x: Operand, places: Operand) -> TensorSpec:
         rank = len(self.layout)
         for operand, role in ((x, "the data"), (places, "the grid")):
@@ -96,7 +100,8 @@ class GridSample(Operator):
                 places = start + extent - np.abs(np.mod(places - start, 2 * extent) - extent)
             return places if self.padding_mode == "zeros" else np.clip(places, 0, size - 1)
 
-        places = np.fmin(np.fmax((coordinates.astype("float64") + 1) * (extent / 2) + start, -_FAR), _FAR)
+        places = (coordinates.astype(self._place_dtype(coordinates.dtype.name)) + 1) * (extent / 2) + start
+        places = np.fmin(np.fmax(places.astype("float64"), -_FAR), _FAR)
         speed = extent / 2
         if self.pads_the_centre and self.padding_mode != "zeros":
             is_mirrored = self.padding_mode == "reflection" and np.mod(places - start, 2 * extent or 1) > extent
@@ -146,7 +151,8 @@ class GridSample(Operator):
                 place = start + minimum(phase, 2 * extent - phase)
             return let(place if self.padding_mode == "zeros" else clamp(place, 0, last))
 
-        place = let((cast(coordinate, "float64") + 1) * (extent / 2) + start)
+        dtype = self._place_dtype(coordinate.dtype)
+        place = let(cast((cast(coordinate, dtype) + 1) * cast(extent / 2, dtype) + start, "float64"))
         unpadded = let(select(place > -_FAR, minimum(place, _FAR), -_FAR))
         place = inside(unpadded) if self.pads_the_centre else unpadded
         whole = let(primitive("roundeven" if self.method == "nearest" else "floor", place))

@@ -1,6 +1,7 @@
 """A small detector as Relay text, with the post-processing that TVM's importers wrote for three frameworks."""
 
 import json
+import os
 from functools import cache
 
 import batonvm
@@ -29,7 +30,8 @@ def @main(%image: Tensor[(1, 3, 8, 8), float32], %w: Tensor[(4, 3, 2, 2), float3
   let %mxnet = vision.non_max_suppression(%0.0, %0.1, %0.1, -1 /* ty=int32 */, 0.45f /* ty=float32 */,
                                           meta[relay.attrs.NonMaximumSuppressionAttrs][0]);
   let %tflite = vision.get_valid_counts(%mxnet, 0f /* ty=float32 */, meta[relay.attrs.GetValidCountsAttrs][0]);
-
+"""
+OTHER_ENDINGS = """
   %1 = split(%0.0, indices_or_sections=[1, 2], axis=2);
   let %regular = vision.regular_non_max_suppression(%anchors, %scores, max_detections_per_class=4, max_detections=6,
                                                     num_classes=2, iou_threshold=0.45f, score_threshold=0.3f);
@@ -47,10 +49,8 @@ def @main(%image: Tensor[(1, 3, 8, 8), float32], %w: Tensor[(4, 3, 2, 2), float3
   let %torchvision = cast(%8, dtype="int64");
   %9 = nn.pad(take(squeeze(%1.2, axis=[0]), %torchvision, axis=0), 0f, pad_width=[[0, 0], [1, 0]]);
   let %pooled = vision.roi_align(%features, %9, pooled_size=[2, 2], spatial_scale=4f, sample_ratio=2);
-  (%0.0, %mxnet, %tflite.0, %tflite.1, %regular.0, %regular.1, %regular.2, %regular.3, %torchvision, %pooled)
-}
-#[metadata]
 """
+RESULTS = "%0.0, %mxnet, %tflite.0, %tflite.1", "%regular.0, %regular.1, %regular.2, %regular.3, %torchvision, %pooled"
 ATTRIBUTES = {
     "relay.attrs.GetValidCountsAttrs": {"id_index": "0", "score_index": "1", "score_threshold": "0"},
     "relay.attrs.NonMaximumSuppressionAttrs": {
@@ -63,11 +63,12 @@ ARGS = [f32(RANDOM.normal(0, 0.7, shape)) for shape in [(1, 3, 8, 8), (4, 3, 2, 
 
 
 @cache
-def detector():
+def detector(is_whole=True):
     nodes = [{"type_key": ""}, {"type_key": "Map", "keys": list(ATTRIBUTES), "data": [2, 3]}]
     nodes += [{"type_key": "Array", "data": [position]} for position in (4, 5)]
     nodes += [{"type_key": name, "attrs": fields} for name, fields in ATTRIBUTES.items()]
-    return batonvm.parse(DETECTOR + json.dumps({"root": 1, "nodes": nodes, "b64ndarrays": []}))
+    text = f"{DETECTOR}{OTHER_ENDINGS * is_whole}({', '.join(RESULTS[: 1 + is_whole])}) }}\n#[metadata]\n"
+    return batonvm.parse(text + json.dumps({"root": 1, "nodes": nodes, "b64ndarrays": []}))
 
 
 @cache
@@ -101,10 +102,11 @@ def test_the_executors_find_what_the_textbook_does(executor):
 
 
 def test_stock_tvm_finds_the_same():
+    """TVM is slow to build the other endings, so they wait for BATONVM_ALL_ROWS=1."""
     pytest.importorskip("tvm")
-    script = batonvm.to_relax(detector())
+    script = batonvm.to_relax(detector(is_whole := bool(os.environ.get("BATONVM_ALL_ROWS"))))
     assert "R.vision.get_valid_counts(" in script
-    assert_same(tuple(built_by_tvm(script)(*ARGS)), detections("debug"), "on TVM")
+    assert_same(tuple(built_by_tvm(script)(*ARGS)), detections("debug")[: None if is_whole else 4], "on TVM")
 
 
 def test_enough_boxes_for_vectors_and_several_rounds_of_comparisons():
