@@ -53,12 +53,16 @@ def _simulated(name: str, data: Any, dtype: Any, scale: Any, zero: Any, axis: in
 
 
 @offered(_QNN)
-def simulated_quantize(data: Any, output_scale: Any, output_zero_point: Any, axis: int = -1, out_dtype: Any = "int8") -> Call:
+def simulated_quantize(
+    data: Any, output_scale: Any, output_zero_point: Any, axis: int = -1, out_dtype: Any = "int8"
+) -> Call:
     return _simulated("qnn.simulated_quantize", data, out_dtype, output_scale, output_zero_point, axis)
 
 
 @offered(_QNN)
-def simulated_dequantize(data: Any, input_scale: Any, input_zero_point: Any, axis: int = -1, in_dtype: Any = "int8") -> Call:
+def simulated_dequantize(
+    data: Any, input_scale: Any, input_zero_point: Any, axis: int = -1, in_dtype: Any = "int8"
+) -> Call:
     return _simulated("qnn.simulated_dequantize", data, in_dtype, input_scale, input_zero_point, axis)
 
 

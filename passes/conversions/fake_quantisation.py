@@ -99,7 +99,12 @@ class _Regions:
 
 class _Converter:
     def __init__(
-        self, function: Function, aliases: Aliases, rules: Mapping[str, Rule], roots: Collection[str], must_convert: bool
+        self,
+        function: Function,
+        aliases: Aliases,
+        rules: Mapping[str, Rule],
+        roots: Collection[str],
+        must_convert: bool,
     ) -> None:
         self._function, self._rules, self._roots, self._must_convert = function, rules, roots, must_convert
         self._known, self._regions = KnownValues(function, aliases), _Regions(function, aliases)

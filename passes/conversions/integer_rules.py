@@ -105,8 +105,12 @@ class Step:
         assert self.goal is not None
         if dtype == self.goal.dtype or dtype == "int32":
             return replace(self.goal, dtype=dtype)
-        require(bits(dtype) == bits(self.goal.dtype) == 8, "its operand is {}, and the result {}", dtype, self.goal.dtype)
-        return replace(self.goal, dtype=dtype, zero=self.goal.zero + (signed_offset(dtype) - signed_offset(self.goal.dtype)))
+        require(
+            bits(dtype) == bits(self.goal.dtype) == 8, "its operand is {}, and the result {}", dtype, self.goal.dtype
+        )
+        return replace(
+            self.goal, dtype=dtype, zero=self.goal.zero + (signed_offset(dtype) - signed_offset(self.goal.dtype))
+        )
 
 
 Rule = Callable[[Step], Any]  # gives `Levels` or a tuple of them, and refuses with `require`
@@ -202,7 +206,10 @@ def _joined(step: Step) -> Levels:
     require(all(isinstance(each, Levels) for each in parts), "a part is not dequantised")
     if len({each.coding.dtype for each in parts}) > 1:
         parts = [each.widened() for each in parts]
-    coding, lists = step.goal_in(parts[0].coding.dtype), zip(*[(x.term, *_parameters(x.coding)) for x in parts], strict=True)
+    coding, lists = (
+        step.goal_in(parts[0].coding.dtype),
+        zip(*[(x.term, *_parameters(x.coding)) for x in parts], strict=True),
+    )
     return Levels(call("qnn.concatenate", *lists, *_parameters(coding), axis=step.operator.axis), coding)
 
 
@@ -212,7 +219,9 @@ def _level_of(value: float, x: Levels) -> Term:
     scale, zero = (term_along(each, rank, coding.axis) for each in (coding.scale, coding.zero))
     if scale.known is not None and zero.known is not None:
         with np.errstate(all="ignore"):
-            return number(quantised_array(np.array(value, "float32"), Affine(scale.known, zero.known), coding.dtype), coding.dtype)
+            return number(
+                quantised_array(np.array(value, "float32"), Affine(scale.known, zero.known), coding.dtype), coding.dtype
+            )
     return (call("round", value / scale) + zero.cast("float32")).cast(coding.dtype)
 
 
@@ -269,7 +278,9 @@ def _arithmetic(step: Step) -> Levels:
     if name != "multiply" and a.dtype == "int32" and a.has_no_offset and a.is_like(b):
         return Levels(step.applied_to(left.term, right.term), a)
     coding, name = step.goal_in(a.dtype), "qnn.mul" if name == "multiply" else f"qnn.{name}"
-    return Levels(call(name, left.term, right.term, *_parameters(a, b, coding), lhs_axis=a.axis, rhs_axis=b.axis), coding)
+    return Levels(
+        call(name, left.term, right.term, *_parameters(a, b, coding), lhs_axis=a.axis, rhs_axis=b.axis), coding
+    )
 
 
 def _rescaled(step: Step) -> Levels | None:
