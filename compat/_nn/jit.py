@@ -40,7 +40,7 @@ def _argument(name: str, given: Any, value: Any) -> Any:
             raise ExecutionError(f"`{name}` must be an integer, not a {type(value).__name__}", here()).of_kind(
                 TypeError
             )
-        return ShapeTuple([value])
+        return ShapeTuple([int(value)])
     if isinstance(given, spec.Tuple):
         if not isinstance(value, list | tuple) or len(value) != len(given.elements):
             raise ExecutionError(f"`{name}` must be a tuple or a list of {len(given.elements)}", here()).of_kind(

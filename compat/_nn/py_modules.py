@@ -86,8 +86,8 @@ class BasePyModule:
     def _factory_for(cls, module: IRModule) -> _Factory:
         """What `@I.ir_module` gives for a subclass."""
         marked = {name: each for name, each in vars(cls).items() if getattr(each, "dispatch_token", "") == "pyfunc"}
-        vars(module)["pyfuncs"] = marked
-        return _Factory(module)
+        vars(factory := _Factory()).update(vars(module), pyfuncs=marked)
+        return factory
 
     def __getattr__(self, name: str) -> Any:
         if name == "ir_mod" or name.startswith("_"):
@@ -122,7 +122,9 @@ class BasePyModule:
         return getattr(self, func_name)(*args)
 
     def call_tir(self, tir_func: Any, args: Any, out_ty: Any) -> Any:
-        name = getattr(tir_func, "name_hint", None) or getattr(tir_func, "__name__", tir_func)
+        """The kernel is given as an attribute or an item of the module, or by its name."""
+        names = [getattr(tir_func, key, None) for key in ("name_hint", "_name", "__name__")]
+        name = next(filter(None, names), tir_func)
         return self._filled(_named(self.compiled_tir_funcs, name, "kernel"), args, out_ty)
 
     def call_dps_packed(self, func_name: str, args: Any, out_ty: Any) -> Any:
@@ -173,20 +175,13 @@ class BasePyModule:
         print(self.script())
 
 
-class _Factory:
-    """It is read as the module, and called to compile it."""
+class _Factory(IRModule):
+    """A module that is called to compile it."""
 
-    def __init__(self, module: IRModule) -> None:
-        self.ir_module = module
+    ir_module = property(lambda self: self)
 
     def __call__(self, device: Any = None, target: Any = None) -> BasePyModule:
-        return BasePyModule(self.ir_module, device, target)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("ir_module"), name)
-
-    def __getitem__(self, name: Any) -> Any:
-        return self.ir_module[name]
+        return BasePyModule(self, device, target)
 
 
 @offered("relax.relax_to_pyfunc_converter")
@@ -195,7 +190,7 @@ class RelaxToPyFuncConverter:
 
     def __init__(self, ir_module: Any) -> None:
         require_torch()
-        self.ir_module = as_module(getattr(ir_module, "__dict__", {}).get("ir_module", ir_module))
+        self.ir_module = as_module(ir_module)
 
     def convert(self, relax_function_names: Any) -> IRModule:
         names = [relax_function_names] if isinstance(relax_function_names, str) else relax_function_names

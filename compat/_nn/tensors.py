@@ -20,7 +20,7 @@ from .._core.objects import Entered, here, refused, unwrapped
 from .._core.truth import truth_by_type
 from .._core.values import NDArray, array, from_dlpack
 from .._relax.builder import BlockBuilder
-from .._relax.expressions import Expr, Var, const, view
+from .._relax.expressions import Var, const, view
 from .._relax.types import said, type_from
 
 NN = "relax.frontend.nn"
@@ -56,7 +56,7 @@ def current_builder() -> BlockBuilder:
 
 def sizes_of(shape: Any, named: Callable[[str], Size] = Symbol) -> tuple[Size, ...]:
     """`named` gives the symbol for a string."""
-    sizes = unwrapped(list(shape.values if isinstance(shape, Expr) else shape)) if np.iterable(shape) else [None]
+    sizes: list[Any] = unwrapped(list(shape)) if np.iterable(shape) else [None]
     if not all(isinstance(size, str | Symbolic) or (isinstance(size, int) and size >= 0) for size in sizes):
         raise wrong_type(f"a shape is a list of natural numbers, names and symbolic sizes, not {shape!r}")
     return tuple(named(size) if isinstance(size, str) else size for size in sizes)
