@@ -126,6 +126,7 @@ class ScalarOperators:
     """For a class whose `_scalar` gives what it stands for."""
 
     __array_ufunc__ = None  # a NumPy number on the left defers to the methods here
+    _scalar: Callable[..., Scalar]
 
     __add__, __radd__ = _operator("Add"), _operator("Add", swapped=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
@@ -230,7 +231,7 @@ def number(value: Any, dtype: str | None = None, span: Any = None) -> Any:
     dtype = getattr(dtype, "dtype", dtype) or (
         "bool" if isinstance(value, bool) else "float32" if isinstance(value, float) else "int32"
     )
-    return (FloatImm if dtype in FLOATS else IntImm)(dtype, value)
+    return (FloatImm if dtype in FLOATS else IntImm)(str(dtype), value)
 
 
 @offered("runtime", "convert")

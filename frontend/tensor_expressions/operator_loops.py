@@ -15,6 +15,7 @@ from ...ir.wide_totals import with_wide_totals
 from ...ops.application import infer, known_operand, tensors_of
 from ..relax.kernel_operations import converted
 from ..relax.kernel_printer import as_tvm_can_build
+from ..relax.operands import as_size, as_sizes
 from .tensors import Applied, Tensor
 from .translation import Frame
 
@@ -45,11 +46,11 @@ def _operand(arg: Any, stage: Applied, frame: Frame) -> Any:
         case expr.Tuple(fields):
             return tuple(_operand(field, stage, frame) for field in fields)
         case expr.ShapeExpr():
-            return tuple(ScalarOperand(frame.size(size)) for size in arg.type.sizes)
+            return tuple(ScalarOperand(frame.size(size)) for size in as_sizes(arg))
         case expr.PrimValue(type, real) if type.dtype in FLOATS:
             return ScalarOperand(const(real, type.dtype))
         case expr.PrimValue(type):
-            return ScalarOperand(cast(frame.size(type.value), type.dtype))
+            return ScalarOperand(cast(frame.size(as_size(arg)), type.dtype))
         case expr.Constant():
             return ScalarOperand(known_operand(arg.value)[()])
     buffer = frame.buffers[stage.operands[arg]]

@@ -70,7 +70,7 @@ class RelaxCall:
             if isinstance(group, Applied):
                 self._operator(group)
             else:
-                read = {*tensors, *[tensor for stage in stages if stage not in group for tensor in stage.inputs]}
+                read = {*tensors, *[tensor for stage in set(stages).difference(group) for tensor in stage.inputs]}
                 self._kernel(group, [x for stage in group for x in stage.outputs if x in read], tensors, name, attrs)
         return _together([self._values[tensor] for tensor in tensors])
 

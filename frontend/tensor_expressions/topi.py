@@ -53,6 +53,11 @@ def _expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
     return op("expand_dims", a, list(range(first, first + num_newaxis)))
 
 
+def _squeeze(a: Tensor, axis: Any = None) -> Tensor:
+    """Without axes, a symbolic size stays."""
+    return op("squeeze", a, [at for at, size in enumerate(a.shape) if size == 1] if axis is None else axis)
+
+
 def _strided_slice(
     a: Tensor,
     begin: Any,
@@ -142,7 +147,7 @@ TOPI: dict[str, Callable[..., Any]] = {
     "collapse_sum": lambda data, target_shape: op("collapse_sum_to", data, target_shape),
     "reshape": lambda a, newshape: op("reshape", a, listed(newshape)),
     "expand_dims": _expand_dims,
-    "squeeze": lambda a, axis=None: op("squeeze", a, axis),
+    "squeeze": _squeeze,
     "transpose": lambda a, axes=None: op("permute_dims", a, axes or None),
     "flip": lambda a, axis=0: op("flip", a, axis),
     "concatenate": lambda a_tuple, axis=0: op("concat", a_tuple, axis),

@@ -24,7 +24,6 @@ def _matmul(
     out_dtype: Any = None,
     transpose_a: Any = False,
     transpose_b: Any = False,
-    *hints: Any,
 ) -> Tensor:
     dtype = out_dtype or tensor_a.dtype
     a, b = alike([last_two_swapped(tensor_a, transpose_a), last_two_swapped(tensor_b, transpose_b)])
@@ -77,19 +76,21 @@ def _conv1d(
 
 def _convolutions_in(layout: str) -> dict[str, Callable[..., Any]]:
     name = f"conv{len(layout) - 2}d_{layout.lower()}"
+    usual = "float32" if layout in ("NHWC", "NDHWC") else None  # the dtype of the result, as in TVM
 
     def of_lines(
         data: Any, kernel: Any, strides: Any = 1, padding: Any = "VALID", dilation: Any = 1, out_dtype: Any = None
     ) -> Tensor:
         return _conv(data, kernel, strides, padding, dilation, 1, layout, "", out_dtype)
 
-    def whole(Input: Any, Filter: Any, stride: Any, padding: Any, dilation: Any, out_dtype: Any = None) -> Tensor:
+    def whole(Input: Any, Filter: Any, stride: Any, padding: Any, dilation: Any, out_dtype: Any = usual) -> Tensor:
         return _conv(Input, Filter, stride, padding, dilation, 1, layout, "", out_dtype)
 
     def grouped(
         Input: Any, Filter: Any, stride: Any, padding: Any, dilation: Any, groups: int, out_dtype: Any = None
     ) -> Tensor:
-        return _conv(Input, Filter, stride, padding, dilation, groups, layout, "", out_dtype)
+        dtype = out_dtype or (usual if len(layout) == 5 else None)
+        return _conv(Input, Filter, stride, padding, dilation, groups, layout, "", dtype)
 
     return (
         {name: grouped} if len(layout) == 5 else {name: whole if "H" in layout else of_lines, f"group_{name}": grouped}
@@ -162,13 +163,17 @@ def _pools_in(usual: str) -> dict[str, Callable[..., Any]]:
     return {f"pool{axes}d": sliding, "adaptive_pool" + f"{axes}d" * (axes != 2): adaptive}
 
 
-def _pad(mode: str, data: Tensor, pad_before: Any, pad_after: Any = None, pad_value: Any = 0.0, *names: Any) -> Tensor:
+def _pad(mode: str, data: Tensor, pad_before: Any, pad_after: Any = None, pad_value: Any = 0.0) -> Tensor:
     pairs = list(zip(pad_before, pad_after or pad_before, strict=True))
     if mode == "SYMMETRIC":
         return op("relay.nn.mirror_pad", data, mode, pairs)
-    if not isinstance(value := plain(pad_value), int | float) or float(value) != value == value:
+    if not isinstance(value := plain(pad_value), int | float) or (isinstance(value, int) and float(value) != value):
         return op("relay.nn.pad", data, as_dtype(pad_value, data.dtype), pad_width=pairs)
     return op("nn.pad", data, [width for pair in pairs for width in pair], mode, float(value))
+
+
+def _pad_by(mode: str) -> Callable[..., Tensor]:
+    return lambda data, pad_before, pad_after=None, name="": _pad(mode, data, pad_before, pad_after)
 
 
 def _normalised(name: str, data: Tensor, gamma: Tensor, beta: Any, *settings: Any) -> Tensor:
@@ -283,12 +288,18 @@ NN: dict[str, Callable[..., Any]] = {
     "mirror_pad": lambda data, pad_before, pad_after=None, mode="SYMMETRIC", name="": _pad(
         mode.replace("REFLECT", "reflect"), data, pad_before, pad_after
     ),
-    **{f"{mode}_pad": partial(_pad, mode) for mode in ("reflect", "replicate", "circular")},
+    **{f"{mode}_pad": _pad_by(mode) for mode in ("reflect", "replicate", "circular")},
     "dilate": lambda data, strides, dilation_value=0.0, name="": op("relay.nn.dilate", data, strides, dilation_value),
     "depth_to_space": lambda data, block_size, layout="NCHW", mode="DCR": op(
         "relay.nn.depth_to_space", data, block_size, layout, mode
     ),
     "space_to_depth": lambda data, block_size, layout="NCHW": op("relay.nn.space_to_depth", data, block_size, layout),
+    "space_to_batch_nd": lambda data, block_shape, pad_before, pad_after, pad_value=0.0: op(
+        "relay.nn.space_to_batch_nd", data, block_shape, list(zip(pad_before, pad_after, strict=True)), pad_value
+    ),
+    "batch_to_space_nd": lambda data, block_shape, crop_begin_list, crop_end_list: op(
+        "relay.nn.batch_to_space_nd", data, block_shape, list(zip(crop_begin_list, crop_end_list, strict=True))
+    ),
     "pixel_shuffle": lambda data, upscale_factor, name="": op("nn.pixel_shuffle", data, upscale_factor),
     "upsampling": lambda data, scale_h, scale_w, layout="NCHW", method="nearest_neighbor", align_corners=False: op(
         "relay.nn.upsampling", data, layout, method, align_corners, scale_h, scale_w

@@ -14,7 +14,7 @@ from ...ir.limits import MAX_NESTING, deep_recursion
 from ...ir.loop_builder import emit
 from ...ir.loops import Buffer, Divisor, Load, parts, with_parts
 from ...ir.scalar import Choice, Const, Dim, Local, Primitive, Scalar, as_dim, cast
-from ...ir.symbolic import COMPARISONS, CONNECTIVES, Size, Symbol, fold
+from ...ir.symbolic import COMPARISONS, CONNECTIVES, Size, Symbol, Symbolic, fold
 from ..relax import kernel_operations as operations
 from ..relax.kernel_operations import Measures, OperandError
 from ..relax.kernel_printer import scalar_text
@@ -120,7 +120,7 @@ class Translation:
         match node:
             case Count(Local() as counter, dtype):
                 return self._narrowed(self.counter(counter), dtype)
-            case Count(size, dtype):
+            case Count(Symbolic() as size, dtype):
                 return self._narrowed(self._frame.size(size), dtype)
             case Local():
                 return self._bound[node] if node in self._bound else self._frame.variable(node)

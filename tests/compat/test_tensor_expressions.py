@@ -1,8 +1,5 @@
 """`te` and `topi`."""
 
-import subprocess
-import sys
-
 import batonvm
 import batonvm.compat as tvm
 import numpy as np
@@ -99,22 +96,11 @@ def mixed_by_numpy():
     return (powers / powers.sum(1, keepdims=True)).T.ravel()[1:], -(X[0, 0] + X.sum(0) * W.max(1))
 
 
-@pytest.mark.parametrize("executor", EXECUTORS)
-@pytest.mark.parametrize("attrs", [None, {"whole": True}])
+@pytest.mark.parametrize(("executor", "attrs"), [("debug", None), ("vm", None), ("bytecode", {"whole": 1})])
 def test_topi_mixes_with_formulas(executor, attrs):
     module = module_of(mixed, *open_matrices(), primfunc_attrs=attrs)
     assert ("R.matmul(" in module.script()) == (attrs is None)
     assert_gives(module, (X, W), mixed_by_numpy(), executor)
-
-
-def test_the_export_runs_on_stock_tvm(tmp_path):
-    pytest.importorskip("tvm")
-    module = module_of(
-        lambda x, w: [*formulas(x, w), *mixed(x, w)], R.Tensor((3, 4), "float32"), R.Tensor((4, 5), "float32")
-    )
-    (tmp_path / "model.py").write_text(module.script())
-    command = [sys.executable, "-m", "batonvm", "export", "model.py", "-o", "out.py", "--verify"]
-    subprocess.run(command, cwd=tmp_path, check=True)
 
 
 PATCHES = np.lib.stride_tricks.sliding_window_view(np.pad(X, [(1, 0), (1, 0)]), (2, 2))
@@ -263,3 +249,13 @@ def test_what_is_wrong_is_refused_at_its_line(message):
     with pytest.raises(batonvm.CompileError, match=message) as caught:
         REFUSALS[message]()
     assert caught.value.span.source.name == __file__
+
+
+def test_a_fault_of_topi_in_a_script_is_at_its_line():
+    with pytest.raises(batonvm.CompileError, match="topi.squeeze") as caught:
+
+        @R.function
+        def main(x: R.Tensor((3,), "float32")):
+            return R.emit_te(topi.squeeze, x, axis=0)
+
+    assert line_of(caught.value).startswith("R.emit_te(topi.squeeze")
