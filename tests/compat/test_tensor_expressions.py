@@ -252,10 +252,10 @@ def test_what_is_wrong_is_refused_at_its_line(message):
 
 
 def test_a_fault_of_topi_in_a_script_is_at_its_line():
-    with pytest.raises(batonvm.CompileError, match="topi.squeeze") as caught:
+    with pytest.raises(batonvm.CompileError, match="transpose") as caught:
 
         @R.function
         def main(x: R.Tensor((3,), "float32")):
-            return R.emit_te(topi.squeeze, x, axis=0)
+            return R.emit_te(topi.transpose, x, axes=[3])
 
-    assert line_of(caught.value).startswith("R.emit_te(topi.squeeze")
+    assert line_of(caught.value).startswith("R.emit_te(topi.transpose")
