@@ -23,6 +23,8 @@ def _places(family: str) -> str:
 def _argument(value: Any) -> Any:
     if isinstance(value, list | tuple | Iterator):
         return [_argument(item) for item in value]
+    if not isinstance(value, Expr) and hasattr(value, "indptr"):  # a sparse matrix
+        return _argument([value.data, value.indices, value.indptr])
     if isinstance(value, type):  # such as np.float32
         return value.__name__
     return as_node(value) if isinstance(value, Expr) else unwrapped(value)

@@ -256,5 +256,3 @@ def _declare_global_pool(kind: str, rank: int, standard_layout: str) -> None:
 for _kind in ("max", "avg"):
     _declare_global_pool(_kind, 1, "NCW")
     _declare_global_pool(_kind, 3, "NCDHW")
-
-_function = written_out

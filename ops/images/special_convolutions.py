@@ -52,7 +52,7 @@ class BackwardWeight(Operator):
     dilation: Ints = (1, 1)
     groups: int = 1
     channels: BoxedInt | None = None
-    kernel_size: Ints
+    kernel_size: Ints | None = None
     data_layout: str = "NCHW"
     kernel_layout: str
     out_layout: str
@@ -61,22 +61,23 @@ class BackwardWeight(Operator):
     @cached_property
     def _forward(self) -> Conv2D:
         window = self.attributes_named("strides", "padding", "dilation", "groups", "kernel_size")
-        layouts = {"data_layout": self.kernel_layout, "kernel_layout": self.out_layout, "out_layout": self.data_layout}
-        return Conv2D(**window, **layouts)
+        return Conv2D(
+            **window, data_layout=self.kernel_layout, kernel_layout=self.out_layout, out_layout=self.data_layout
+        )
 
     @cached_property
     def _gradient(self) -> Any:
         return RELAY_OPERATORS["relax.vm.conv2d_weight_gradient"](**self._forward.attributes)
 
-    def _weight_shape(self, gradient: Shape, data: Shape) -> Shape:
+    def _weight_shape(self, gradient: Shape, data: Shape) -> Any:
         filters, channels = self._forward.result_order.standard(gradient)[1], self._forward.data_order.standard(data)[1]
-        return self._forward.weight_order.stored_shape((filters, channels // self.groups, *self.kernel_size))
+        return self._forward.weight_order.stored_shape((filters, channels // self.groups, *(self.kernel_size or ())))
 
     def infer(self, gradient: Operand, x: Operand) -> TensorSpec:
         require_dtype(x, FLOATS)
         require(self.out_dtype in (None, *FLOATS), "out_dtype must be a float, not {}", self.out_dtype)
         checked_extents("groups", (self.groups,), [1], least=1)
-        checked_extents("kernel_size", self.kernel_size, [2], least=1)
+        checked_extents("kernel_size", self.kernel_size or (), [2], least=1)
         filters = self._forward.result_order.standard_shape(gradient)[1]
         self._forward.data_order.standard_shape(x)
         fits = self.channels is None or equal(filters, self.channels)

@@ -82,7 +82,8 @@ class FourierOfParts(Operator):
     def reference(self, real: Array, imaginary: Array) -> tuple[Array, ...]:
         if not real.size:
             return real, imaginary
-        spectrum = Fourier(inverse=self.inverse).reference(np.stack([real, imaginary], -1), np.array(real.shape[-1]))
+        signal = np.stack([real, imaginary], -1)
+        spectrum = Fourier(inverse=bool(self.inverse)).reference(signal, np.array(real.shape[-1]))
         return spectrum[..., 0], spectrum[..., 1]
 
     def compute(self, out: tuple[Stored, Stored], *parts: Operand) -> None:

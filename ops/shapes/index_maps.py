@@ -162,7 +162,7 @@ class MappedLayout(Operator):
     def _ranges(self, shape: Shape) -> list[_Range]:
         return self._map.applied([(0, size - 1) for size in shape], _range_of, lambda value: (value, value))
 
-    def _new_shape(self, shape: Shape) -> Shape:
+    def _new_shape(self, shape: Shape) -> Any:
         """A size is held at 0 only if an empty axis could take it lower, so that most stay plain in types."""
         ranges, least = self._ranges(shape), self._ranges(tuple(size if isinstance(size, int) else 0 for size in shape))
         for low, _ in ranges:

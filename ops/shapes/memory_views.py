@@ -46,6 +46,7 @@ class MemoryView(Operator):
         return {"shape": None} if self.keeps_shape else {}
 
     def infer(self, x: Operand, shape: tuple[Operand, ...], offset: Operand) -> TensorSpec:
+        require(not (self.keeps_shape and shape), "a view that keeps the shape takes no other")
         sizes, dtype = x.shape if self.keeps_shape else sizes_of(shape), self.dtype or x.dtype
         require(all_of(size >= 0 for size in sizes), "the shape {} has a negative size", sizes)
         start, unit = size_in(offset, "the offset"), min(BYTES[x.dtype], BYTES[dtype])

@@ -63,6 +63,5 @@ def listed_entries(values: Array, columns: Array, pointers: Array, size: int) ->
 def parts_of(matrix: Any) -> list[Any]:
     """The operands that an argument of a Python function stands for."""
     is_triple = isinstance(matrix, list | tuple) and len(matrix) == 3
-    parts = matrix if is_triple else [getattr(matrix, name, None) for name in ("data", "indices", "indptr")]
-    require(all(part is not None for part in parts), "a sparse matrix is given as `(data, indices, indptr)`")
-    return [expression(part, "each part of a sparse matrix") for part in parts]
+    require(is_triple, "a sparse matrix is given as `(data, indices, indptr)`")
+    return list(map(expression, matrix, ("data", "indices", "indptr")))

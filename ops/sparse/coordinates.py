@@ -37,14 +37,17 @@ class SparseToDynamicDense(Operator):
 
     types_from_constants = True
 
+    def _into(self, shape: Any) -> SparseToDense:
+        return SparseToDense(output_shape=tuple(shape))
+
     def infer(self, indices: Operand, values: Operand, default: Operand, shape: Operand) -> TensorSpec:
-        return SparseToDense(output_shape=shape_in(shape)).infer(indices, values, default)
+        return self._into(shape_in(shape)).infer(indices, values, default)
 
     def reference(self, indices: Array, values: Array, default: Array, shape: Array) -> Array:
-        return SparseToDense(output_shape=tuple(listed(shape))).reference(indices, values, default)
+        return self._into(listed(shape)).reference(indices, values, default)
 
     def compute(self, out: Stored, indices: Operand, values: Operand, default: Operand, shape: Operand) -> None:
-        SparseToDense(output_shape=out.shape).compute(out, indices, values, default)
+        self._into(out.shape).compute(out, indices, values, default)
 
     def pullback(self, gradient: Term, result: Term, indices: Term, values: Term, default: Term, shape: Term) -> Any:
         return SparseToDense.shares(gradient, values, lambda marks: call(self.name, indices, marks, number(0), shape))
