@@ -314,7 +314,7 @@ class DeformableConvolution(Operator):
         self, source: _Pixels, image: Dim, pixel: Any, tap: Any, moves: list[Scalar]
     ) -> list[tuple[Dim, Scalar]]:
         """The four pixels around a sample, and their shares."""
-        dtype, axes, is_inside = source.vectors.dtype, [], True
+        dtype, axes, tests = source.vectors.dtype, [], []
         for slide, at, offset, move, size in zip(self._rigid.slides, pixel, tap, moves, source.sizes, strict=True):
             place = let(cast(slide.start(at) + offset * slide.dilation, dtype) + cast(move, dtype))
             fits = let((place >= 0) & (place < cast(size, dtype)))
@@ -322,5 +322,5 @@ class DeformableConvolution(Operator):
             axes.append(
                 [(let(cast(whole, INDEX)), let(1 - (place - whole))), (let(cast(whole, INDEX) + 1), let(place - whole))]
             )
-            is_inside &= fits
-        return [(source.find(image, i, j, is_inside), let(a * b)) for i, a in axes[0] for j, b in axes[1]]
+            tests.append(fits)
+        return [(source.find(image, i, j, all_of(tests)), let(a * b)) for i, a in axes[0] for j, b in axes[1]]

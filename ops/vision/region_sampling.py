@@ -120,7 +120,7 @@ class RoiAlign(Operator):
 
     def compute(self, out: Stored, x: Operand, regions: Operand, images: Operand) -> None:
         self.check_regions(x, regions, images)
-        with grid(out.shape[:3], parallel=True) as cell:
+        with when(out.size > 0), grid(out.shape[:3], parallel=True) as cell:
             self._pool(out, cell, x, let(images[cell[0]]), *self.bins_at(x, regions, cell))
 
     def pullback(self, gradient: Term, result: Term, x: Term, regions: Term, images: Term) -> tuple[Term, Refused]:

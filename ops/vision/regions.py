@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -55,8 +56,8 @@ class _OnRegions(Operator):
             with grid(out.shape) as at:
                 out[at] = cast(result[order.standard(at)], out.dtype)
 
-    pooled_array: ClassVar[Any]
-    pool: ClassVar[Any]
+    pooled_array: ClassVar[Callable[..., Array]]  # the reference
+    pool: ClassVar[Callable[..., None]]  # the kernel
 
 
 class _Pooling(_OnRegions):
@@ -227,21 +228,22 @@ class CropAndResize(_OnRegions):
         result = np.zeros((len(boxes), *self.crop_size, x.shape[3]), x.dtype)
         for number, image in enumerate(images.astype(INDEX).tolist()):
             require_image(number, image, len(x))
-            crop, is_inside = x[image], np.ones(self.crop_size, bool)
-            for axis in (1, 0) if result.size else ():
-                start, end = boxes[number, axis::2].astype(x.dtype)
-                last, count = x.dtype.type(x.shape[1 + axis] - 1), self.crop_size[axis]
-                places = start * last + last * (end - start) / (count - 1) * np.arange(count).astype(x.dtype)
-                places = places if count > 1 else np.array([(start + end) / 2 * last])
-                is_inside &= np.expand_dims(fits := (places >= 0) & (places <= last), 1 - axis)
-                fractions, lows = np.modf(np.where(fits, places, 0))
-                before, after = (crop.take(lows.astype(INDEX) + step, axis, mode="clip") for step in range(2))
-                share = np.expand_dims(fractions, (1 - axis, 2))
-                is_blended = self.method == "bilinear"
-                crop = before * (1 - share) + after * share if is_blended else np.where(share < 0.5, before, after)
             if result.size:
-                result[number] = np.where(is_inside[..., None], crop, x.dtype.type(self.extrapolation_value))
+                result[number] = self._crop_array(x[image], boxes[number].astype(x.dtype))
         return result
+
+    def _crop_array(self, crop: Array, box: Array) -> Array:
+        is_inside = np.ones(self.crop_size, bool)
+        for axis in (1, 0):
+            (start, end), last, count = box[axis::2], box.dtype.type(crop.shape[axis] - 1), self.crop_size[axis]
+            places = start * last + last * (end - start) / (count - 1) * np.arange(count).astype(box.dtype)
+            places = places if count > 1 else np.array([(start + end) / 2 * last])
+            is_inside &= np.expand_dims(fits := (places >= 0) & (places <= last), 1 - axis)
+            fractions, lows = np.modf(np.where(fits, places, 0))
+            before, after = (crop.take(lows.astype(INDEX) + step, axis, mode="clip") for step in range(2))
+            share, is_blended = np.expand_dims(fractions, (1 - axis, 2)), self.method == "bilinear"
+            crop = before * (1 - share) + after * share if is_blended else np.where(share < 0.5, before, after)
+        return np.where(is_inside[..., None], crop, box.dtype.type(self.extrapolation_value))
 
     def pool(self, out: Stored, x: Operand, boxes: Operand, images: Operand) -> None:
         with loop(out.shape[0]) as number:

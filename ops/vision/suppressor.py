@@ -82,8 +82,9 @@ class Suppressor:
         self.count = Variable(0)
 
     def keep(self, box: Box) -> None:
-        for row, value in enumerate([*box.sides, box.area, *([] if box.kind is None else [box.kind])]):
-            self._kept[row, self.count.value] = value
+        for row, value in enumerate([*box.sides, box.area, box.kind]):
+            if value is not None:
+                self._kept[row, self.count.value] = value
         self.count.value += 1
 
     def suppresses(self, box: Box) -> Scalar:
