@@ -19,8 +19,8 @@ from ..ir.expr import Constructor, Expr, Function, Global, Var
 from ..ir.module import Module
 from ..ir.traversal import types_within, walk
 from ..ir.types import ANY, DataType, FuncType, RefType, TupleType, Type, TypeTooLargeError
+from ..passes.lowering.lift_closures import lift_closures
 from ..passes.machinery.builder import BlockBuilder
-from .closures import lift_closures
 from .entries import public_functions, with_entries
 from .recursion import call_graph, deep_groups
 

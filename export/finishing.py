@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
-from pyrsistent import pvector
-
 from ..ir import expr
-from ..ir.expr import Binding, Block, Flow
+from ..ir.expr import Binding, Block, Function
 from ..ir.module import Module
-from ..ir.traversal import FreeVariables, map_blocks, map_children, walk
+from ..ir.traversal import map_children, walk
+from ..passes.machinery.dataflow import with_pure_runs_as_dataflow
 from ..passes.machinery.relax_rules import impurity
 from ..passes.type_rules.kernel_calls import overwritten_kinds
 
@@ -53,21 +52,12 @@ def form_dataflow(module: Module) -> Module:
 
     Not if a kernel writes in place: there TVM makes views, through which the write would show.
     """
-    free = FreeVariables()
 
-    def may_flow(binding: Binding) -> bool:
-        return not isinstance(binding.value, expr.If) and not impurity(binding.value, module)
-
-    def with_dataflow(block: Block) -> Block:
-        needed_later, bindings = set(free.of(block.result)), []
-        for flows, members in groupby(reversed(block.bindings), may_flow):
-            run = list(members)
+    def with_dataflow(function: Function) -> Function:
+        def is_worth_it(run: Sequence[Binding], block: Block) -> bool:
             operators = [each for each in run if isinstance(each.value, expr.Apply | expr.CallKernel)]
-            if flows and len(operators) >= (1 if block in bodies and len(run) == len(block.bindings) else 2):
-                run = [replace(each, flow=Flow.OUTPUT if each.var in needed_later else Flow.LOCAL) for each in run]
-            needed_later.update(var for each in run for var in free.of(each.value))
-            bindings += run
-        return replace(block, bindings=pvector(reversed(bindings)))
+            return len(operators) >= (1 if block is function.body and len(run) == len(block.bindings) else 2)
 
-    bodies = {function.body for function in module.functions.values()}
-    return module if overwritten_kinds(module) else module.map_functions(lambda f: map_blocks(f, with_dataflow))
+        return with_pure_runs_as_dataflow(function, module, is_worth_it)
+
+    return module if overwritten_kinds(module) else module.map_functions(with_dataflow)

@@ -13,12 +13,12 @@ from ..ir.limits import deep_recursion
 from ..ir.module import Module
 from ..ir.traversal import children, nodes_in, used_by
 from ..passes.lowering.compile_matches import compile_matches
+from ..passes.lowering.lift_closures import lift_closures
 from ..passes.lowering.specialise import specialise
 from ..passes.optimising.inline_primitives import inline_primitives
-from ..passes.pipeline import run_passes
+from ..passes.pipeline import decompose, run_passes
 from ..passes.requested.drop_unused import drop_unreachable
 from ..vm.executors.executor import own_functions
-from .closures import lift_closures
 from .encode import encode_relax, encode_relay, tags_of
 from .finishing import form_dataflow, infer_purity
 from .library import Library
@@ -52,6 +52,7 @@ def exported(module: Module, verify: bool, unguarded: Differences | None) -> Mod
     """The module as stock TVM can build it. Given `unguarded`, it has no guards, and what differs is noted there."""
     if is_relay := not module.is_relax:
         module = run_passes(used_by(own_functions(module), module), (inline_primitives, compile_matches), verify)
+    module = run_passes(module, [decompose], verify)
     _require_kernels(module)
     library = Library(module)
     steps = [

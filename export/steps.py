@@ -20,9 +20,9 @@ from ..ir.module import Module
 from ..ir.relations import Fit, fit, standing_alone
 from ..ir.traversal import FreeVariables, map_children, walk
 from ..ir.types import ANY, FuncType, TupleType, Type
+from ..passes.lowering.lift_closures import sizes_used
 from ..passes.machinery.builder import BlockBuilder
 from ..passes.type_rules.derive_types import derived_type
-from .closures import sizes_used
 from .entries import with_entries
 from .library import STEP, Library
 from .recursion import Callee, arity, call_graph, deep_groups, name_of

@@ -28,3 +28,15 @@ def with_replacements(root: Node, replacements: Mapping[Var, Expr]) -> Any:
     for node in postorder(root):
         done[node] = replacements.get(node, node) if isinstance(node, Var) else map_children(node, done.__getitem__)
     return done[root]
+
+
+def with_variables(root: Node, renamed: Mapping[Var, Var]) -> Any:
+    """Unlike `with_replacements`, also where they are bound."""
+
+    def rename(var: Var) -> Var:
+        return renamed.get(var, var)
+
+    done: dict[Node, Any] = {}
+    for node in postorder(root):
+        done[node] = rename(node) if isinstance(node, Var) else map_children(node, done.__getitem__, rename)
+    return done[root]

@@ -26,7 +26,8 @@ from .composites.group_bindings import (
     without_unused_composites,
 )
 from .composites.spell_out import spelt_out
-from .graph_patterns import CallOf, FieldOf, GraphPattern, Matcher, as_call
+from .graph_matching import Matcher, as_call
+from .graph_patterns import CallOf, FieldOf, GraphPattern
 from .machinery.builder import BlockBuilder
 from .machinery.module_builder import ModuleBuilder
 

@@ -1,4 +1,4 @@
-"""Patterns over the dataflow graph, and matching them. Operators go by their names in Relax, in either language.
+"""Patterns over the dataflow graph. `graph_matching.py` matches them. Operators go by their names in Relax.
 
 A pattern looks through variables to the values that they are bound to. One that is used twice means one value, and a
 symbol in its types one size.
@@ -7,60 +7,16 @@ symbol in its types one size.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cache
 from typing import Any
 
 from ..base.immutable import immutable
 from ..ir import expr
 from ..ir.expr import Expr, Var
-from ..ir.module import Module
-from ..ir.relations import Fit, fit, symbol_values, with_values, within
 from ..ir.symbolic import Size
-from ..ir.types import ANY, TENSOR_TYPES, ShapeType, Type
-from ..ops.literals import prim_value
+from ..ir.types import TENSOR_TYPES, Type
 from ..ops.registry import RELAX_SIGNATURES
-
-_COMMUTATIVE = ("relax.add", "relax.multiply")
-
-
-@immutable
-class OperatorName(Expr):
-    """What a pattern sees as the callee of an operator or of a kernel call. It is never part of a program."""
-
-    name: str
-
-
-_operator_named = cache(OperatorName)
-
-
-def as_call(value: Expr, module: Module) -> tuple[Expr, Sequence[Expr]] | None:
-    """The callee and the arguments as Relax writes them, if `value` is a call."""
-    match value:
-        case expr.Apply(operator, args):
-            return _operator_named(f"relax.{operator.relax_name}"), _operands_in_tvm(operator, args)
-        case expr.Call(callee, args):
-            return callee, args
-        case expr.CallKernel(kernel, args) if kernel not in module.kernels:
-            return _operator_named("relax.call_dps_packed"), [expr.Text(kernel), args]
-        case expr.CallKernel(kernel, args, shapes, sizes) if shapes:
-            name = "relax.call_tir_inplace" if value.is_inplace else "relax.call_tir"
-            return _operator_named(name), [expr.Global(kernel), args, *sizes]
-        case expr.CallHost(str(name), args, _, True):
-            return _operator_named("relax.call_pure_packed"), [expr.Text(name), *args]
-        case expr.CallHost(str(name), args) if name not in (expr.PRINT, expr.ASSERT):
-            return expr.Text(name), args
-    return None
-
-
-def _operands_in_tvm(operator: Any, args: Sequence[Expr]) -> Sequence[Expr]:
-    """Some of our attributes are operands there."""
-    if operator.relax_name == "strided_slice":
-        return [args[0], expr.ShapeExpr(ShapeType(operator.axes)), *args[1:]]
-    if operator.relax_name == "unique":
-        numbers = [prim_value(getattr(operator, name)) for name in operator.defaults]
-        return [*args, *filter(None, numbers)]
-    return args
 
 
 def _infix(name: str, is_swapped: bool = False) -> Callable[[GraphPattern, GraphPattern | float], GraphPattern]:
@@ -105,7 +61,7 @@ class GraphPattern:
     def has_attr(self, attrs: Mapping[str, Any]) -> GraphPattern:
         """For the call of an operator, or a function."""
         wanted = {name: _comparable(value) for name, value in attrs.items()}
-        return self & Where(lambda value, _: wanted.items() <= _attributes(value).items())
+        return self & Is(lambda value: wanted.items() <= _attributes(value).items())
 
 
 @immutable
@@ -113,6 +69,21 @@ class Where(GraphPattern):
     """A test of a value and its type."""
 
     holds: Callable[[Expr, Type], bool]
+
+
+@immutable
+class Is(GraphPattern):
+    """A test of a value alone."""
+
+    holds: Callable[[Expr], bool]
+
+
+@immutable
+class Parted(GraphPattern):
+    """`split` gives, for each way in which a value may match, what `parts` must then match."""
+
+    split: Callable[[Expr], Iterable[Sequence[Expr]]]
+    parts: tuple[GraphPattern, ...] = ()
 
 
 @immutable
@@ -189,17 +160,17 @@ def is_number(wanted: float | None = None) -> GraphPattern:
 
 
 def is_const() -> GraphPattern:
-    return Where(lambda value, _: isinstance(value, expr.Constant))
+    return Is(lambda value: isinstance(value, expr.Constant))
 
 
 def is_var(name: str = "") -> GraphPattern:
     """A variable whose value is not in sight, such as a parameter."""
-    return Where(lambda value, _: isinstance(value, Var) and name in ("", value.name))
+    return Is(lambda value: isinstance(value, Var) and name in ("", value.name))
 
 
 def is_global(name: str = "") -> GraphPattern:
     """A function or a kernel of the module."""
-    return Where(lambda value, _: isinstance(value, expr.Global) and name in ("", value.name))
+    return Is(lambda value: isinstance(value, expr.Global) and name in ("", value.name))
 
 
 def is_tuple(fields: Sequence[GraphPattern]) -> GraphPattern:
@@ -245,105 +216,6 @@ def _comparable(value: Any) -> Any:
 def _attributes(value: Expr) -> dict[str, Any]:
     if not isinstance(value, expr.Apply):
         return dict(value.attrs) if isinstance(value, expr.Function) else {}
-    parameters = RELAX_SIGNATURES[value.operator.relax_name].parameters
-    return {each.name: _comparable(getattr(value.operator, each.attribute)) for each in parameters if each.attribute}
-
-
-Found = dict[GraphPattern, Expr]
-_Goals = list[tuple[GraphPattern, Expr]]
-
-
-class Matcher:
-    """`values` has what variables are bound to."""
-
-    def __init__(self, module: Module, values: Mapping[Var, Expr]) -> None:
-        self._module, self._values = module, values
-        self._sources: dict[Expr, Expr] = {}
-
-    def match(self, pattern: GraphPattern, subject: Expr) -> Found | None:
-        """For each part of `pattern` that matched: the variable that first names its value, or else that value."""
-        return self._search([(pattern, subject)], {})
-
-    def value_of(self, source: Expr) -> Expr:
-        return self._values.get(source, source) if isinstance(source, Var) else source
-
-    def _source(self, subject: Expr) -> Expr:
-        copies = []
-        while subject not in self._sources and (value := self.value_of(subject)) is not subject:
-            if not isinstance(value, expr.ATOMS):
-                break
-            copies.append(subject)
-            subject = value
-        source = self._sources.get(subject, subject)
-        self._sources.update(dict.fromkeys(copies, source))
-        return source
-
-    def _search(self, goals: _Goals, found: Found) -> Found | None:
-        """A later failure returns to the last choice, of an alternative or of an order of operands."""
-        waiting = [(goals, found)]
-        while waiting:
-            goals, found = waiting.pop()
-            if not goals:
-                if self._sizes_agree(found):
-                    return found
-                continue
-            (pattern, subject), *rest = goals
-            source = self._source(subject)
-            if pattern not in found:
-                ways = self._ways(pattern, source, found)
-                waiting += [([*way, *rest], {**found, pattern: source}) for way in reversed(ways)]
-            elif _same(found[pattern], source):
-                waiting.append((rest, found))
-        return None
-
-    def _ways(self, pattern: GraphPattern, source: Expr, found: Found) -> list[_Goals]:
-        """For each way in which `pattern` may match, what its parts must then match."""
-        fits = type(pattern) is GraphPattern
-        match pattern, self.value_of(source):
-            case Where(holds), value:
-                fits = holds(value, self._type_of(source))
-            case Named(names), OperatorName(name):
-                fits = name in names
-            case OfType(wanted), _:
-                fits = fit(self._type_of(source), within(wanted, ())) == Fit.ALWAYS
-            case Not(rejected), _:
-                fits = self._search([(rejected, source)], found) is None
-            case Either(left, right), _:
-                return [[(left, source)], [(right, source)]]
-            case Both(left, right), _:
-                return [[(left, source), (right, source)]]
-            case TupleOf(patterns), expr.Tuple(fields) if len(patterns) == len(fields):
-                return [list(zip(patterns, fields, strict=True))]
-            case FieldOf(whole, wanted), expr.Projection(value, index) if wanted in (None, index):
-                return [[(whole, value)]]
-            case CallOf() as call_pattern, value if call := as_call(value, self._module):
-                return _ways_of_call(call_pattern, *call)
-        return [[]] if fits else []
-
-    def _sizes_agree(self, found: Found) -> bool:
-        typed = [(part.wanted, self._type_of(source)) for part, source in found.items() if isinstance(part, OfType)]
-        sizes = symbol_values([wanted for wanted, _ in typed], [actual for _, actual in typed])
-        fits = [fit(actual, with_values(wanted, sizes)) == Fit.ALWAYS for wanted, actual in typed]
-        return all(fits) and None not in sizes.values()
-
-    def _type_of(self, source: Expr) -> Type:
-        is_function = isinstance(source, expr.Global) and source.name in self._module.functions
-        return (
-            self._module.type_of(source)
-            if is_function or isinstance(source, expr.Tuple)
-            else getattr(source, "type", ANY)
-        )
-
-
-def _ways_of_call(pattern: CallOf, callee: Expr, args: Sequence[Expr]) -> list[_Goals]:
-    if len(args) < len(pattern.args) or (len(args) > len(pattern.args) and not pattern.allows_more):
-        return []
-    commutes = isinstance(callee, OperatorName) and callee.name in _COMMUTATIVE
-    orders = [args, args[::-1]] if commutes else [args]
-    return [[(pattern.callee, callee), *zip(pattern.args, order, strict=False)] for order in orders]
-
-
-def _same(left: Expr, right: Expr) -> bool:
-    return left is right or (
-        isinstance(left, expr.Global) and isinstance(right, expr.Global) and left.name == right.name
-    )
+    operator, parameters = value.operator, RELAX_SIGNATURES[value.operator.relax_name].parameters
+    names = {name: name for name in operator.defaults} | {each.name: each.attribute for each in parameters}
+    return {name: _comparable(getattr(operator, attribute)) for name, attribute in names.items() if attribute}

@@ -35,8 +35,18 @@ ORDERS = {
         *["vision", "quantised", "sparse", "random", "python"],
     ],
     "passes": [
-        *["type_rules", "graph_patterns", "machinery", "checking", "lowering", "idioms", "optimising", "weights"],
-        *["composites", "gradients", "requested", "conversions", "."],
+        *[
+            "type_rules",
+            "graph_patterns",
+            "graph_matching",
+            "machinery",
+            "checking",
+            "lowering",
+            "idioms",
+            "optimising",
+            "weights",
+        ],
+        *["composites", "gradients", "requested", "conversions", "user_patterns", "."],
     ],
     "vm": ["values", "faults", "bytecode", "runtime", "llvm", "boundary", "saving", "executors", "diagnosis", "."],
 }

@@ -45,17 +45,45 @@ class PassContext:
         self.required_pass, self.disabled_pass = list(required_pass or ()), list(disabled_pass or ())
 
     def __enter__(self) -> Self:
+        self._start_instruments()
         self._entered.stack.append(self)
-        self.notify("enter_pass_ctx")
         return self
 
     def __exit__(self, *_: object) -> None:
         self._entered.stack.pop()
-        self.notify("exit_pass_ctx")
+        self._stop_instruments()
+
+    def _start_instruments(self) -> None:
+        """As in TVM, one that fails takes all of them out of the context."""
+        instruments, self.instruments = self.instruments, []
+        try:
+            for instrument in instruments:
+                getattr(instrument, "enter_pass_ctx", lambda: None)()
+                self.instruments.append(instrument)
+        except BaseException:
+            try:
+                self._stop_instruments()
+            finally:
+                self.instruments = []
+            raise
+
+    def _stop_instruments(self) -> None:
+        try:
+            self.notify("exit_pass_ctx")
+        except BaseException:
+            self.instruments = []
+            raise
+
+    def override_instruments(self, instruments: Iterable[Any] | None) -> None:
+        self._stop_instruments()
+        self.instruments = list(instruments or ())
+        self._start_instruments()
 
     @classmethod
     def current(cls) -> PassContext:
-        return cls._entered.innermost or cls()
+        if not cls._entered.stack:
+            cls._entered.stack.append(cls())
+        return cls._entered.stack[-1]
 
     def get_tuning_api_database(self) -> None:
         return None
@@ -69,23 +97,22 @@ class PassContext:
         )
 
 
-offer("instrument ir.instrument", pass_instrument=lambda pi_cls: pi_cls)
-
-
 @offered(TRANSFORM, "Pass", "ModulePass", "FunctionPass")
 class Pass:
+    _keeps_identity = False  # whether a module that it returns untouched is the caller's own
+
     def __init__(self, transform: Callable[[IRModule, PassContext], Any], info: PassInfo) -> None:
         self._transform, self.info = transform, info
 
     def __call__(self, mod: Any) -> IRModule:
-        module, context = as_module(mod).clone(), PassContext.current()
+        module, context = (given := as_module(mod)).clone(), PassContext.current()
         if self.info.name not in context.required_pass and False in context.notify("should_run", module, self.info):
             return module
         context.notify("run_before_pass", module, self.info)
         if not isinstance(result := self._transform(module, context), IRModule):
             raise refused(f"the pass {self.info.name} must return a module, not a {type(result).__name__}")
         context.notify("run_after_pass", result, self.info)
-        return result
+        return given if result is module and self._keeps_identity and result._written is given._written else result
 
     def __repr__(self) -> str:
         return f"Run {type(self).__name__}: {self.info.name} at the optimization level {self.info.opt_level}"
@@ -129,6 +156,8 @@ def pass_maker(method: str, as_module_transform: Callable[[Any], Any]) -> Callab
             return Pass(as_module_transform(pass_func), info)
 
         class UserPass(Pass):
+            _keeps_identity = True
+
             def __init__(self, *args: Any, **named: Any) -> None:
                 self._inst = pass_func(*args, **named)
                 super().__init__(as_module_transform(getattr(self._inst, method)), info)
@@ -148,6 +177,9 @@ offer(TRANSFORM, module_pass=pass_maker("transform_module", lambda transform: tr
 def core_pass(name: str, *steps: pipeline.Pass, opt_level: int = 0) -> Pass:
     """Our own passes, on the checked module."""
 
+    for step in steps:
+        vars(step).setdefault("__name__", name)  # a `partial` has none
+
     def transform(module: IRModule, _: PassContext) -> IRModule:
         with blamed():
             return IRModule._of(pipeline.run_passes(module._ir, steps, pipeline.verification_is_on()))
@@ -161,7 +193,7 @@ def offer_pass(places: str, name: str, *steps: pipeline.Pass, opt_level: int = 0
 
 
 def offer_unchanging(place: str, names: str) -> None:
-    """These only prepare TVM's own build, or optimise what batonvm's compiler optimises anyway."""
+    """These only prepare TVM's own build."""
     for name in names.split():
         offer_pass(place, name)
         UNCHANGING.setdefault(place, []).append(name)

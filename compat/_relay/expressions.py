@@ -26,6 +26,7 @@ from ...ops.registry import RELAY_OPERATORS
 from ...passes.checking.checks import normalize
 from ...passes.checking.normalize_relay import normal_function
 from ...passes.requested.nest import nested
+from ...passes.user_patterns.node_types import node_types
 from ...vm.boundary.tensor_arguments import literal_dtype
 from .._core.modules import LANGUAGES, BaseFunc, Expr, GlobalVar, IRModule, Op, checked, unwrapped_tuple
 from .._core.namespaces import offer, offered
@@ -52,10 +53,18 @@ def view(node: Any) -> Any:
     return _VIEWS[type(node)]._of(node)
 
 
-def record_type(value: Any, type: Any) -> Any:
-    """Give an expression, as it was built, its `checked_type`."""
-    _inferred[as_node(value)] = as_type(type)
-    return type
+def known_type(node: expr.Node) -> types.Type | None:
+    type = _inferred.get(node) or getattr(node, "type", None)
+    return None if type is None or any(isinstance(each, types.Hole) for each in type.variables) else type
+
+
+def record_types(root: expr.Expr, module: Module) -> None:
+    """Give the nodes of an expression, as it was built, their `checked_type`."""
+    function = view(root)._as_function()
+    found = node_types(function, Generated.supply(module, function))
+    _inferred.update(found.items())
+    if isinstance(root, expr.Function):
+        _inferred[root] = found[function]
 
 
 def views(nodes: Iterable[Any]) -> Array:
@@ -140,8 +149,7 @@ class RelayExpr(Expr):
 
     @property
     def checked_type(self) -> Any:
-        type = _inferred.get(self._node) or getattr(self._node, "type", None)
-        if type is None or any(isinstance(variable, types.Hole) for variable in type.variables):
+        if (type := known_type(self._node)) is None:
             raise UntypedError(
                 "the type of this expression is not known yet", here(), "run relay.transform.InferType()"
             )
@@ -187,6 +195,7 @@ class Var(RelayExpr):
         self._node = expr.Var(str(name_hint), as_type(type_annotation), span=here())
 
     name_hint = property(lambda self: self._node.name)
+    vid = property(lambda self: self)
     type_annotation = property(lambda self: annotation_view(self._node.type))
 
     def __str__(self) -> str:

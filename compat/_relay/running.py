@@ -30,6 +30,8 @@ from .._core.targets import check_targets, checked_device
 from .._core.timing import BenchmarkResult, RuntimeModule, timed
 from .._core.values import ADT, NDArray, as_arrays, call_entry
 from .expressions import Constant, Function, bind
+from .quantised import as_configured
+from .transform import optimisations
 from .types import Constructor, TypeData
 
 _INTERPRETER = "relay.backend.interpreter"
@@ -170,7 +172,7 @@ class Executor:
             )
         module, name = self.mod.clone(), NameSupply(self.mod._names()).fresh("main")
         module[name] = expr if isinstance(expr, Function) else Function([], expr)
-        function = CompiledFunction(module, name, self._kind)
+        function = CompiledFunction(as_configured(module), name, self._kind)
         return function if isinstance(expr, Function) or function.entry.function.params else function()
 
 
@@ -209,16 +211,17 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
 
 
 def with_params(module: IRModule, params: Mapping[str, Any] | None) -> IRModule:
+    """As it is to be built now."""
     if params:
         module = module.clone()
         module["main"] = bind_params_by_name(module["main"], params)
-    return module
+    return as_configured(module)
 
 
 @offered(_BUILD)
 def optimize(mod: Any, target: Any = None, params: Any = None) -> tuple[IRModule, dict[str, Any]]:
     check_targets(target)
-    return IRModule._of(with_params(as_module(mod), params)._ir), {}
+    return optimisations()(with_params(as_module(mod), params)), {}
 
 
 @offered("runtime.vm", "Executable")

@@ -12,6 +12,7 @@ from ...ir import expr, types
 from ...ir.equality import structurally_equal
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK
 from ...ir.module import Module, TypeDefinition
+from ...ir.scalar import Scalar
 from ...ir.symbolic import Symbolic
 from .._core.modules import LANGUAGES, Expr
 from .._core.namespaces import offer, offered
@@ -71,7 +72,7 @@ def type_views(all: Iterable[types.Type]) -> Array:
 @_VIEWS.of(types.TensorType)
 class TensorType(Type):
     def __init__(self, shape: Any, dtype: Any = "float32") -> None:
-        sizes = [None if isinstance(size, Symbolic) else size for size in unwrapped(list(shape))]
+        sizes = [None if isinstance(size, Symbolic | Scalar) else size for size in unwrapped(list(shape))]
         if len(sizes) > MAX_RANK or not all(
             size is None or (isinstance(size, int) and 0 <= size <= MAX_ELEMENTS) for size in sizes
         ):

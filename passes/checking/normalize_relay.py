@@ -25,6 +25,12 @@ def normal_function(function: Function) -> Function:
     return _run(_Flattener(function).rebuilt(function))
 
 
+def normal_function_and_atoms(function: Function) -> tuple[Function, dict[Node, Expr]]:
+    """Also what stands for each of its nodes and variables."""
+    flattener = _Flattener(function)
+    return _run(flattener.rebuilt(function)), flattener.first_atoms | flattener.atoms_of_values()
+
+
 @dataclass(eq=False)
 class _Scope:
     parent: _Scope | None
@@ -85,6 +91,10 @@ class _Flattener:
     def __init__(self, function: Function) -> None:
         self._homes = _homes(function)
         self._atoms: dict[Node, Expr] = {}  # for the nodes that are bound, and for variables their new identity
+        self.first_atoms: dict[Node, Expr] = {}  # of the variables of `let`, which outlast their scope here
+
+    def atoms_of_values(self) -> dict[Node, Expr]:
+        return {node: atom for node, atom in self._atoms.items() if atom is not node}
 
     def rebuilt(self, node: Node) -> _Task:
         """`node` with atoms for operands, flat blocks for scopes, and new binders."""
@@ -125,7 +135,7 @@ class _Flattener:
             atom = yield self._atom(value, var if self._homes[value] is home else None)
             if atom is not var:
                 home.bindings.append(Binding(var, atom, span=binding.span))
-            self._atoms[binding.var] = var
+            self._atoms[binding.var] = self.first_atoms[binding.var] = var
         result = yield self._atom(block.result, result_var if self._homes[block.result] is home else None)
         self._atoms.update(shadowed)
         return result

@@ -57,7 +57,8 @@ class Barriers:
         if isinstance(node, expr.CallKernel):
             kernel, count = self._module.kernels.get(node.kernel), len(argument_types(node, self._module))
             return node.is_inplace or (bool(kernel) and min(kernel.written, default=count) < count)
-        return isinstance(node, expr.CallHost) or (isinstance(node, expr.Expr) and bool(impurity(node, self._module)))
+        is_ordered = isinstance(node, expr.CallHost | expr.RefRead | expr.RefWrite)
+        return is_ordered or (isinstance(node, expr.Expr) and bool(impurity(node, self._module)))
 
 
 def _calls_a_value(node: Node) -> bool:

@@ -17,7 +17,7 @@ from ...ir.relations import standing_alone, symbols_defined
 from ...ir.symbolic import Symbol
 from ...ir.traversal import FreeVariables, map_children, used_by, walk
 from ...ir.types import ShapeType, TupleType
-from ..graph_patterns import as_call
+from ..graph_matching import as_call
 from ..machinery.builder import BlockBuilder
 from ..machinery.dedup import with_own_symbols
 from ..machinery.definitions import symbols_used

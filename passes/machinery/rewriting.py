@@ -26,7 +26,6 @@ from ...ir.expr import (
     Block,
     Constant,
     Expr,
-    Flow,
     Function,
     If,
     Tuple,
@@ -39,14 +38,16 @@ from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.relations import Fit, fit, outline
 from ...ir.symbolic import Size
-from ...ir.traversal import children, map_blocks, map_children, map_nodes, walk
+from ...ir.traversal import children, map_blocks, map_children, walk
 from ...ir.types import ShapeType, TensorType
 from ...ops.application import can_fail
 from ...ops.calls.relax_calls import bind_call
 from ...ops.registry import RELAX_OPERATORS
-from ..graph_patterns import CallOf, FieldOf, Found, GraphPattern, Matcher, may_match
+from ..graph_matching import Found, Matcher
+from ..graph_patterns import CallOf, FieldOf, GraphPattern, may_match
 from .aliases import Aliases
 from .builder import BlockBuilder, evident_type
+from .dataflow import beside, with_sound_dataflow
 from .dedup import fresh_copy
 from .definitions import Definitions, reads_in, symbols_used
 from .effects import Effects
@@ -76,14 +77,16 @@ def rewritten(module: Module, rules: Iterable[Rule]) -> Module:
     def rewrite(function: Function) -> Function:
         definitions = Definitions(function, module, aliases)
         new = map_blocks(function, lambda block: _Rewriter(block, definitions, module).rewrite(rules))
-        return new if new is function else map_nodes(new, Binding, _outside_dataflow)
+        return new if new is function else with_sound_dataflow(new)
 
     return module.map_functions(rewrite)
 
 
-def _outside_dataflow(binding: Binding) -> Binding:
-    """A replacement may branch, or read what ended with an earlier dataflow block."""
-    return binding if binding.flow is Flow.ORDINARY else replace(binding, flow=Flow.ORDINARY)
+def repeatedly_rewritten(module: Module, rules: Sequence[Rule], tidy: Callable[[Module], Module]) -> Module:
+    """Until no rule applies. Each must make the program simpler in some measure."""
+    while (new := rewritten(module, rules)).functions != module.functions:
+        module = tidy(new)
+    return module
 
 
 def _applications(module: Module) -> Iterable[Apply]:
@@ -104,6 +107,7 @@ class Site:
     def __init__(self, root: Binding, found: Found, rewriter: _Rewriter) -> None:
         self.root, self.found, self.module = root, found, rewriter.module
         self.conditions: list[Expr] = []
+        self.out = BlockBuilder(self.module)
         self._rewriter = rewriter
 
     def __getitem__(self, part: GraphPattern) -> Expr:
@@ -138,6 +142,10 @@ class Site:
         """An operator is named as in Relax."""
         made = RELAX_OPERATORS[operator](**attributes) if isinstance(operator, str) else operator
         return Apply(made, pvector(args), span=self.root.value.span)
+
+    def named(self, value: Expr) -> Expr:
+        """For a value that the replacement reads more than once."""
+        return _as_atom(value, self.out)
 
     def presume_equal(self, extent: Extent, other: Extent, or_one: bool = False) -> None:
         """With `or_one`, the first may be 1 instead."""
@@ -209,7 +217,8 @@ class _Rewriter:
             return None
         if (found := self.matcher.match(rule.pattern, root.var)) is None or self._spans_a_write(found, root):
             return None
-        site, out = Site(root, found, self), BlockBuilder(self.module)
+        site = Site(root, found, self)
+        out = site.out
         try:
             if (value := rule.build(site)) is None:
                 return None
@@ -224,7 +233,7 @@ class _Rewriter:
             fused = out.finish(out.emit(value, root.var.type), value.span)
             out = BlockBuilder(self.module)
             value = _choice(site, site.conditions, fused, Block(pvector(old), root.var), out)
-        new = [*out.bindings, replace(root, value=value)]
+        new = [*beside(root, out.bindings), replace(root, value=value)]
         self._definitions.reads.update(reads_in(new))
         self._definitions.reads.subtract(reads_in(old))
         return old, new

@@ -21,6 +21,7 @@ from ...ir.expr import (
     Function,
     If,
     Match,
+    PrimValue,
     Tuple,
     Var,
     VarPattern,
@@ -42,7 +43,7 @@ _MAX_FOLDED = 1 << 27  # elements in all, which bounds the time and the memory t
 
 @compiler_pass(needs=LOWERED)
 def fold_constants(module: Module) -> Module:
-    return module.map_functions(_Folder(module, evaluates=True).visit)
+    return module.map_functions(Folder(module, evaluates=True).visit)
 
 
 @compiler_pass(needs=LOWERED)
@@ -52,10 +53,10 @@ def propagate_constants(module: Module) -> Module:
 
 
 def with_constants_propagated(function: Function, module: Module) -> Function:
-    return _Folder(module, evaluates=False).visit(function)
+    return Folder(module, evaluates=False).visit(function)
 
 
-class _Folder(Propagator):
+class Folder(Propagator):
     copied = ATOMS
 
     def __init__(self, module: Module, evaluates: bool) -> None:
@@ -93,7 +94,7 @@ class _Folder(Propagator):
         if proved := self._already_checked(value, var):
             return proved
         if isinstance(value, Apply) and isinstance(written, Apply):
-            return (self._evaluated(value, var) if self._evaluates else None) or _as_typed(value, written, out)
+            return (self.evaluated(value, var) if self._evaluates else None) or _as_typed(value, written, out)
         return value
 
     def _already_checked(self, value: Expr, var: Var) -> Var | None:
@@ -110,19 +111,22 @@ class _Folder(Propagator):
     def _aliases(self) -> Aliases:
         return Aliases(self.module)
 
-    def _may_be_constant(self, var: Var) -> bool:
+    def may_be_constant(self, var: Var) -> bool:
         """A write in place must show through every name of a tensor, and a constant is copied first."""
         is_tensors = all(isinstance(type, TensorType) for type in var.type.parts or [var.type])
         return is_tensors and not self._aliases.may_be_overwritten(var)
 
     def _fields(self, operand: Expr) -> Any:
         type = self.module.type_of(operand)
-        if isinstance(type, ShapeType) and not type.is_open and not type.has_unknown_dim:
+        if isinstance(type, ShapeType) and not type.is_open and not type.has_unknown_dim and not type.symbols:
             return tuple(constant(np.array(size, INDEX)) for size in type.sizes)
-        return tuple(self.tuples[operand].fields) if operand in self.tuples else operand
+        if isinstance(operand, PrimValue) and not type.symbols:
+            return operand.as_constant()
+        known = self.tuples.get(operand, operand)
+        return tuple(known.fields) if isinstance(known, Tuple) else operand
 
-    def _evaluated(self, apply: Apply, var: Var) -> Expr | None:
-        if not self._may_be_constant(var):
+    def evaluated(self, apply: Apply, var: Var) -> Expr | None:
+        if not self.may_be_constant(var):
             return None
         type, operands = var.type, [self._fields(arg) for arg in apply.args]
         atoms = [atom for operand in operands for atom in tensors_of(operand)]

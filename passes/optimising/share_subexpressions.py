@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from pyrsistent import pvector
 
@@ -17,10 +17,12 @@ from ..machinery.forms import LOWERED, compiler_pass
 
 @compiler_pass(needs=LOWERED)
 def share_subexpressions(module: Module) -> Module:
-    return module.map_functions(_Sharer(module).visit)
+    return module.map_functions(Sharer(module).visit)
 
 
-class _Sharer:
+class Sharer:
+    removed: ClassVar[tuple[type[Expr], ...]] = (Apply,)  # when they repeat
+
     def __init__(self, module: Module) -> None:
         self._aliases = Aliases(module)
         self._first: dict[Any, Var] = {}  # the variable in scope that holds each value
@@ -42,7 +44,7 @@ class _Sharer:
         for binding in block.bindings:
             var, value = binding.var, self.visit(binding.value)
             first = self._first_name(var, value, binding.value)
-            if first is not var and isinstance(value, Apply):
+            if first is not var and isinstance(value, self.removed):
                 self._replacements[var] = first
                 continue
             self._twins[var] = first
@@ -53,8 +55,8 @@ class _Sharer:
 
     def _first_name(self, var: Var, value: Expr, written: Expr) -> Var:
         """A result that may be overwritten is its own. After a write to an operand, an application is new."""
-        is_operator = isinstance(value, Apply)
-        if (key := self._key(value, var.type)) is None or (is_operator and self._aliases.may_be_overwritten(var)):
+        is_operator = not isinstance(value, Tuple | Projection | ShapeExpr)
+        if (key := self.key(value, var.type)) is None or (is_operator and self._aliases.may_be_overwritten(var)):
             return var
         first = self._first.get(key)
         if first is None or (is_operator and self._aliases.may_change(children(written), first, var)):
@@ -62,20 +64,20 @@ class _Sharer:
             self._entered.append(key)
         return self._first[key]
 
-    def _key(self, value: Expr, type: Type) -> Any:
+    def key(self, value: Expr, type: Type) -> Any:
         """Equal for values that are sure to be equal. None if there is no telling."""
         match value:
             case Apply(operator, args) if not operator.runs_in_python:
-                return (operator, type, *map(self._name, args))
+                return (operator, type, *map(self.name, args))
             case Tuple(fields):
-                return (Tuple, type, *map(self._name, fields))
+                return (Tuple, type, *map(self.name, fields))
             case Projection(whole, index):
-                return (index, type, self._name(whole))
+                return (index, type, self.name(whole))
             case ShapeExpr():
                 return None if value.type.has_unknown_dim else value.type
         return None
 
-    def _name(self, atom: Expr) -> Any:
+    def name(self, atom: Expr) -> Any:
         if isinstance(atom, Constant):
             return (atom.type, id(atom.value) if atom.value.ndim else atom.value.tobytes())
-        return self._key(atom, atom.type) or atom if isinstance(atom, ShapeExpr) else self._twins.get(atom, atom)
+        return self.key(atom, atom.type) or atom if isinstance(atom, ShapeExpr) else self._twins.get(atom, atom)

@@ -1,33 +1,66 @@
-"""Put the bodies of Relax's private functions in the places of their calls, unless they recurse."""
+"""Put the bodies of chosen functions in the places of their calls, unless they recurse."""
 
 from __future__ import annotations
 
-from ...ir.expr import BRANCHING, Binding, Call, Flow, Function, global_called
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...ir.expr import BRANCHING, INLINE, Binding, Call, Flow, Function, Var, global_called
 from ...ir.module import Module
-from ...ir.traversal import used_by
+from ...ir.traversal import nodes_in, used_by
 from ..machinery.call_graph import is_recursive, recursive_groups
+from ..machinery.dedup import fresh_copy
 from ..machinery.forms import CHECKED, compiler_pass
-from ..machinery.inlining import inlined_with_checks, map_calls
+from ..machinery.inlining import inlined, inlined_with_checks, map_calls
 from ..machinery.relax_rules import impurity
+from .tidying import tidied
 
 
-@compiler_pass(needs=CHECKED)
-def inline_private_functions(module: Module) -> Module:
+def _inlining(
+    module: Module,
+    is_chosen: Callable[[str, Function], bool],
+    expand: Callable[[Function, Binding, Call], list[Binding] | None],
+) -> Module:
     chosen: dict[str, Function] = {}
 
-    def expand(site: Binding, call: Call) -> list[Binding] | None:
-        callee = chosen.get(global_called(call))
-        if callee is None or (site.flow is not Flow.ORDINARY and not _fits_a_dataflow_block(callee, module)):
-            return None
-        return inlined_with_checks(callee, site, call, module)
+    def expanded(site: Binding, call: Call) -> list[Binding] | None:
+        return expand(callee, site, call) if (callee := chosen.get(global_called(call))) else None
 
     for group in recursive_groups(module):
-        module = module.with_functions({name: map_calls(module.functions[name], expand) for name in group})
-        function = module.functions[group[0]]
-        if function.is_private and not is_recursive(group, module) and not function.attrs.get("relax.force_pure"):
+        module = module.with_functions({name: map_calls(module.functions[name], expanded) for name in group})
+        if is_chosen(group[0], function := module.functions[group[0]]) and not is_recursive(group, module):
             chosen[group[0]] = function
     return used_by(module.functions.keys() - chosen.keys(), module)
 
 
+@compiler_pass(needs=CHECKED)
+def inline_private_functions(module: Module) -> Module:
+    """For Relax."""
+
+    def expand(callee: Function, site: Binding, call: Call) -> list[Binding] | None:
+        fits = site.flow is Flow.ORDINARY or _fits_a_dataflow_block(callee, module)
+        return inlined_with_checks(callee, site, call, module) if fits else None
+
+    return _inlining(
+        module, lambda _, function: function.is_private and not function.attrs.get("relax.force_pure"), expand
+    )
+
+
 def _fits_a_dataflow_block(function: Function, module: Module) -> bool:
     return not any(isinstance(each.value, BRANCHING) or impurity(each.value, module) for each in function.body.bindings)
+
+
+def inline_marked_functions(module: Module) -> Module:
+    """For Relay: those with the attribute `Inline`, unless they are generic. One that nothing calls stays."""
+    called = {global_called(call) for call in nodes_in(module, Call)}
+
+    def is_chosen(name: str, function: Function) -> bool:
+        return name in called and bool(function.attrs.get(INLINE)) and not function.type_params
+
+    def expand(callee: Function, site: Binding, call: Call) -> list[Binding]:
+        if "Compiler" not in callee.attrs:
+            return inlined(callee, site, call)
+        local = Var("", callee.type, span=call.span)  # a back end must find it whole
+        return [Binding(local, fresh_copy(callee), span=call.span), replace(site, value=replace(call, callee=local))]
+
+    return tidied(_inlining(module, is_chosen, expand))

@@ -7,9 +7,23 @@ from typing import Any
 
 from pyrsistent import pvector
 
-from ...ir.expr import Apply, Binding, Block, Construct, Expr, Function, Node, Projection, Tuple, Var
+from ...ir.expr import (
+    ATOMS,
+    Apply,
+    Binding,
+    Block,
+    Construct,
+    Expr,
+    Function,
+    Node,
+    Projection,
+    Tuple,
+    Var,
+    branches_of,
+)
+from ...ir.graphs import with_variables
 from ...ir.module import Module
-from ...ir.traversal import FreeVariables, map_children
+from ...ir.traversal import FreeVariables, binders_in, map_children, nodes_in, walk
 from ...ir.types import Type
 
 _ORDERLESS = (Apply, Construct, Function, Projection, Tuple)
@@ -23,15 +37,28 @@ def nested(function: Function) -> tuple[Function, dict[Node, Type]]:
 
 def name_temporaries(module: Module) -> Module:
     """`nested` then keeps every binding."""
-    named: dict[Expr, Var] = {}
+    return _with_names(module, {var: "x" for var in binders_in(module) if not var.name})
 
-    def bind(var: Var) -> Var:
-        return var if var.name else named.setdefault(var, replace(var, name="x"))
 
-    def visit(node: Any) -> Any:
-        return named.get(node, node) if isinstance(node, Var) else map_children(node, visit, bind)
+def name_what_branches_share(module: Module) -> Module:
+    """Then no node is reached from two scopes."""
+    free, inner = FreeVariables(), [branch for node in walk(module) for branch in _scopes_of(node)]
+    return _with_names(module, {var: "x" for block in inner for var in free.of(block) if not var.name})
 
-    return module.map_functions(visit)
+
+def without_names(module: Module) -> Module:
+    """`nested` then keeps only the bindings that order effects, or that nothing reads."""
+    bindings = [each for each in nodes_in(module, Binding) if isinstance(each.value, (*_ORDERLESS, *ATOMS))]
+    return _with_names(module, {each.var: "" for each in bindings})
+
+
+def _scopes_of(node: Node) -> list[Block]:
+    return [node.body] if isinstance(node, Function) else branches_of(node) if isinstance(node, Expr) else []
+
+
+def _with_names(module: Module, names: dict[Var, str]) -> Module:
+    renamed = {var: replace(var, name=name) for var, name in names.items()}
+    return module.map_functions(lambda function: with_variables(function, renamed))
 
 
 class _Nesting:

@@ -19,7 +19,7 @@ from ...ir.traversal import map_blocks
 from ...ir.types import TensorType, TupleType, Type
 from ...ops.application import can_fail
 from ...ops.elementwise import Elementwise
-from ...ops.images.channels_last import BroadcastChannelsLast, ConcatenateChannelsLast, channels_second
+from ...ops.images.channels_last import BroadcastChannelsLast, ConcatenateChannelsLast
 from ...ops.images.convolution import Convolution
 from ...ops.images.windows import channels_last, spatial_letters
 from ...ops.layers.normalization import BatchNorm
@@ -32,7 +32,7 @@ from ..machinery.aliases import Aliases
 from ..machinery.builder import BlockBuilder
 from ..machinery.named_sizes import NamedSizes
 from ..machinery.rewriting import applies, with_attributes
-from .reordering import moved, moved_axis, reordered
+from .reordering import Move, reordered
 
 _SPLITS = Split | UnevenSplit
 _LEAST_CHANNELS = 8  # of a result, for vectors along them to be of use
@@ -42,7 +42,9 @@ def with_channels_last(module: Module) -> Module:
     if not applies(module, lambda apply: _has_channels_first(apply.operator)):
         return module
     aliases = Aliases(module)
-    return module.map_functions(lambda each: map_blocks(each, lambda block: _Twins(module, aliases).rewrite(block)))
+    return module.map_functions(
+        lambda each: map_blocks(each, lambda block: Twins(module, aliases, Move()).rewrite(block))
+    )
 
 
 def _has_channels_first(operator: Operator) -> bool:
@@ -57,12 +59,11 @@ def _is_static(sizes: Sequence[Any]) -> bool:
     return all(isinstance(size, int) for size in sizes)
 
 
-def _moved_type(type: Type) -> Type:
-    return type.with_sizes(moved(type.sizes))
+class Twins:
+    """For one block. A subclass may choose other operators to start the new order, by `leader`."""
 
-
-class _Twins:
-    def __init__(self, module: Module, aliases: Aliases) -> None:
+    def __init__(self, module: Module, aliases: Aliases, move: Move) -> None:
+        self.move = move
         self._module, self._aliases, self._out = module, aliases, BlockBuilder(module)
         self._twins: dict[Expr, Expr] = {}
         self._transposed: dict[Expr, Expr] = {}  # unlike a twin, no reason for a reader to change its order
@@ -93,15 +94,15 @@ class _Twins:
         if isinstance(var.type, TupleType):
             return None if is_overwritten else self._with_several_results(value, var.type)
         if isinstance(value.operator, SizeOf) and (twin := self._twins.get(value.args[0])):
-            axis = moved_axis(value.operator.axis, len(self._module.type_of(twin).sizes))
+            axis = self.move.axis(value.operator.axis, len(self._module.type_of(twin).sizes))
             return Apply(SizeOf(axis=axis), pvector([twin]), span=value.span)
-        if (type := self._tensor_type(var)) is None or len(type.shape) < 3:
+        if (type := self._tensor_type(var)) is None or not self.move.applies_to(len(type.shape)):
             return None
         if isinstance(value.operator, Transpose):
             return None if is_overwritten else self._of_transpose(var, value, value.operator.axes or ())
         if not (call := self._twin_call(value, type)):
             return None
-        twin = self._emit(value, *call, _moved_type(type))
+        twin = self._emit(value, *call, self._moved_type(type))
         if not is_overwritten:
             self._twins[var] = twin
         return self._moved_back(twin, value)
@@ -109,9 +110,11 @@ class _Twins:
     def _of_transpose(self, var: Var, apply: Apply, axes: tuple[int, ...]) -> Expr | None:
         """A model that moves the channels itself, as around a layer norm, finds them in place."""
         x, rank = apply.args[0], len(var.type.sizes)
-        if axes == channels_second(rank) and isinstance(x, Var) and not self._aliases.may_be_overwritten(x):
+        if axes == self.move.back(rank) and isinstance(x, Var) and not self._aliases.may_be_overwritten(x):
             self._twins[var] = x
-        is_twin = axes == moved(range(rank)) and x in self._twins and self._module.type_of(self._twins[x]) is var.type
+        is_twin = (
+            axes == self.move(range(rank)) and x in self._twins and self._module.type_of(self._twins[x]) is var.type
+        )
         return self._twins[x] if is_twin else None
 
     def _forget_stale_transposes(self, var: Var, reader: Apply) -> None:
@@ -124,14 +127,17 @@ class _Twins:
         operator = apply.operator
         x, *others = apply.args
         rank = len(result.shape)
-        if _has_channels_first(operator):
-            changed = with_attributes(operator, data_layout=channels_last(rank - 2), out_layout="")
-            return (changed, [self._operand(x, apply), *others]) if self._gains(apply, result) else None
+        if changed := self.leader(apply, result):
+            return changed, [self._operand(x, apply), *others]
         if not any(each in self._twins for each in self._tensors(apply)):
             return None
         if isinstance(operator, Concatenate):
-            return self._joined(apply, moved_axis(operator.axis, rank))
-        if x in self._twins and len(self._module.type_of(x).sizes) == rank and (changed := reordered(operator, rank)):
+            return self._joined(apply, self.move.axis(operator.axis, rank))
+        if (
+            x in self._twins
+            and len(self._module.type_of(x).sizes) == rank
+            and (changed := self.follower(operator, rank))
+        ):
             return changed, [self._twins[x], *others]
         if not operator.is_pointwise:
             return None
@@ -140,8 +146,17 @@ class _Twins:
         if operator.is_elementwise and all(self._can_move(arg, rank) for arg in apply.args):
             return operator, [self._operand(arg, apply, rank) for arg in apply.args]
         if x in self._twins and isinstance(operator, PerChannel):
-            return with_attributes(operator, axis=moved_axis(operator.axis, rank)), [self._twins[x], *others]
+            return with_attributes(operator, axis=self.move.axis(operator.axis, rank)), [self._twins[x], *others]
         return None
+
+    def leader(self, apply: Apply, result: TensorType) -> Operator | None:
+        """Its twin's operator, if it is to have one whatever the order of its data."""
+        if not _has_channels_first(apply.operator) or not self._gains(apply, result):
+            return None
+        return with_attributes(apply.operator, data_layout=channels_last(len(result.shape) - 2), out_layout="")
+
+    def follower(self, operator: Operator, rank: int) -> Operator | None:
+        return reordered(operator, rank, self.move)
 
     def _with_checked_broadcast(self, apply: Apply, rank: int) -> tuple[Operator, list[Expr]] | None:
         """The first tensor is checked against the others beforehand, so the operator's own check cannot fail."""
@@ -159,6 +174,9 @@ class _Twins:
         fields = Tuple(pvector([self._operand(field, apply) for field in self._tensors(apply)]), span=apply.span)
         joining = ConcatenateChannelsLast if self._may_show_order(apply) else Concatenate
         return joining(axis=axis), [self._out.emit(fields)]
+
+    def _moved_type(self, type: Type) -> Type:
+        return type.with_sizes(self.move(type.sizes))
 
     def _tensor_type(self, atom: Expr) -> TensorType | None:
         type = self._module.type_of(atom)
@@ -195,8 +213,8 @@ class _Twins:
         if not isinstance(operator, BatchNorm | _SPLITS) or x not in self._twins or self._may_show_order(apply):
             return None
         rank = len(result.fields[0].sizes)
-        types = [_moved_type(type) if len(type.sizes) == rank else type for type in result.fields]
-        operator = with_attributes(operator, axis=moved_axis(operator.axis, rank))
+        types = [self._moved_type(type) if len(type.sizes) == rank else type for type in result.fields]
+        operator = with_attributes(operator, axis=self.move.axis(operator.axis, rank))
         whole = self._emit(apply, operator, [self._twins[x], *others], TupleType(tuple(types)))
         fields: list[Expr] = []
         for index, type in enumerate(result.fields):
@@ -218,11 +236,11 @@ class _Twins:
             return atom
         if isinstance(atom, Constant):
             stretched = atom.value.reshape((1,) * (rank - len(type.shape)) + atom.value.shape)
-            return constant(stretched.transpose(moved(range(rank))), atom.span)
+            return constant(stretched.transpose(self.move(range(rank))), atom.span)
         if len(type.shape) < rank:  # it has no axis for the images
             return self._transpose(atom, (*range(1, rank - 1), 0), reader)
         if atom not in self._twins and atom not in self._transposed:
-            self._transposed[atom] = self._transpose(atom, moved(range(rank)), reader)
+            self._transposed[atom] = self._transpose(atom, self.move(range(rank)), reader)
         return self._twins.get(atom) or self._transposed[atom]
 
     def _transpose(self, atom: Expr, axes: tuple[int, ...], reader: Apply) -> Var:
@@ -231,4 +249,4 @@ class _Twins:
 
     def _moved_back(self, twin: Expr, origin: Apply) -> Apply:
         rank = len(self._module.type_of(twin).sizes)
-        return Apply(Transpose(axes=channels_second(rank)), pvector([twin]), span=origin.span)
+        return Apply(Transpose(axes=self.move.back(rank)), pvector([twin]), span=origin.span)

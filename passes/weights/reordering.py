@@ -1,4 +1,4 @@
-"""What an operator becomes when the channels of its first operand move last."""
+"""What an operator becomes when the axes of its first operand change their order."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ...ops.images.pool_parts import Pool
 from ...ops.images.resizing import Resampling
 from ...ops.indexing.gathering import Take
 from ...ops.indexing.slicing import StridedSlice, SymbolicSlice
+from ...ops.quantised.tables import LookUp
 from ...ops.reductions.reduction import Sum
 from ...ops.shapes.padding import FlatPad, MirrorPad, Pad
 from ..machinery.rewriting import with_attributes
@@ -20,39 +21,48 @@ from ..machinery.rewriting import with_attributes
 _T = TypeVar("_T")
 
 
-def moved(entries: Sequence[_T]) -> tuple[_T, ...]:
-    return (entries[0], *entries[2:], entries[1])
+class Move:
+    """A new order of axes. This one takes the channels from second to last, at any rank."""
+
+    def applies_to(self, rank: int) -> bool:
+        return rank >= 3
+
+    def __call__(self, entries: Sequence[_T]) -> tuple[_T, ...]:
+        return (entries[0], *entries[2:], entries[1])
+
+    def axis(self, axis: int, rank: int) -> int:
+        return self(range(rank)).index(axis % rank)
+
+    def back(self, rank: int) -> tuple[int, ...]:
+        return tuple(self.axis(axis, rank) for axis in range(rank))
+
+    def suits(self, layout: str, rank: int) -> bool:
+        return layout.startswith("NC") and len(layout) == rank
 
 
-def moved_axis(axis: int, rank: int) -> int:
-    return moved(range(rank)).index(axis % rank)
-
-
-def reordered(operator: Operator, rank: int) -> Operator | None:
+def reordered(operator: Operator, rank: int, moved: Move) -> Operator | None:
     """For one whose result has that rank too. Its other operands stay, and no fault of it shows the new order."""
     match operator:
-        case Pool(layout=layout) if _has_channels_second(layout, rank) and operator.out_layout in ("", layout):
+        case Pool(layout=layout) if moved.suits(layout, rank) and operator.out_layout in ("", layout):
             return with_attributes(operator, layout="".join(moved(layout)), out_layout="")
-        case Resampling(layout=layout) if _has_channels_second(layout, rank):
+        case Resampling(layout=layout) if moved.suits(layout, rank):
             return with_attributes(operator, layout="".join(moved(layout)))
+        case LookUp():
+            return operator
         case Blend(axis=axis):
-            return Blend(axis=moved_axis(axis, rank))
+            return Blend(axis=moved.axis(axis, rank))
         case Take(axis=int(axis), batch_dims=0, mode="clip" | "wrap"):
-            return TakeChannelsLast(axis=moved_axis(axis, rank), mode=operator.mode)
+            return TakeChannelsLast(axis=moved.axis(axis, rank), mode=operator.mode)
         case StridedSlice(axes=tuple(axes)) | SymbolicSlice(axes=axes):
-            return with_attributes(operator, axes=tuple(moved_axis(axis, rank) for axis in axes))
+            return with_attributes(operator, axes=tuple(moved.axis(axis, rank) for axis in axes))
         case Sum(keepdims=True):
-            axes = tuple(moved_axis(axis, rank) for axis in operator.axes(rank))
+            axes = tuple(moved.axis(axis, rank) for axis in operator.axes(rank))
             return with_attributes(operator, axis=axes, exclude=False)
         case Pad(pad_width=widths) | MirrorPad(pad_width=widths) if _only_grows(widths):
             return with_attributes(operator, pad_width=moved(widths))
         case FlatPad() if _only_grows(operator.widths(None)):
             return with_attributes(operator, pad_width=tuple(chain(*moved(operator.widths(None)))))
     return None
-
-
-def _has_channels_second(layout: str, rank: int) -> bool:
-    return layout.startswith("NC") and len(layout) == rank
 
 
 def _only_grows(widths: Sequence[Sequence[int]]) -> bool:

@@ -8,14 +8,14 @@ from typing import Any
 
 from pyrsistent import pvector
 
-from ..ir import expr
-from ..ir.expr import Binding, Block, Function, Global, Var
-from ..ir.module import Module
-from ..ir.symbolic import Symbol
-from ..ir.traversal import map_children, types_in, walk
-from ..ir.types import ANY, ShapeType
-from ..passes.lowering.convert_closures import convert_closures
-from ..passes.machinery.builder import BlockBuilder
+from ...ir import expr
+from ...ir.expr import Binding, Block, Function, Global, Var
+from ...ir.module import Module
+from ...ir.symbolic import Symbol
+from ...ir.traversal import map_children, types_in, walk
+from ...ir.types import ANY, ShapeType
+from ..machinery.builder import BlockBuilder
+from .convert_closures import convert_closures
 
 
 def lift_closures(module: Module) -> Module:
