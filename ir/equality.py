@@ -10,6 +10,7 @@ import numpy as np
 from .expr import RESULT_NAMES, Binding, Block, Constructor, Function, MatchCast, Node, Var
 from .limits import deep_recursion
 from .module import Module, TypeDefinition
+from .operator import Operator
 from .relations import symbol_values
 from .symbolic import Symbol, substituted
 from .traversal import slots
@@ -17,6 +18,7 @@ from .types import FuncType, Hole, PrimType, Type, TypeVar
 from .user_kernel import UserKernel
 
 _COUNTED = ("params", "args", "fields", "bindings", "clauses")
+_ATTRIBUTE_TOLERANCE = 1e-9  # as in TVM
 _TABLES = ("types", "functions", "kernels")
 
 _Comparable = Module | TypeDefinition | Node | Type | UserKernel
@@ -31,7 +33,9 @@ def structurally_equal(left: _Comparable, right: _Comparable) -> bool:
 def first_difference(
     left: Any, right: Any, is_lenient: bool = False, maps_free_variables: bool = False, is_coarse: bool = False
 ) -> str | None:
-    """Where the two differ, in words. If `is_lenient`, a type that is left to inference equals any other.
+    """Where the two differ, in words.
+
+    If `is_lenient`, a type that is left to inference equals any other, and an operator's floats need only be close.
 
     If `is_coarse`, types say only what those of TVM's Relax can. A shape that lacks a size then equals one of its rank
     that gives none, and the type of a number need not say which it is.
@@ -63,6 +67,11 @@ def _described(part: Any) -> str:
         if isinstance(part, np.ndarray)
         else repr(part)
     )
+
+
+def _are_close(left: Any, right: Any) -> bool:
+    are_floats = isinstance(left, float) and isinstance(right, float)
+    return repr(left) == repr(right) or (are_floats and abs(left - right) < _ATTRIBUTE_TOLERANCE)
 
 
 def _hides(coarse: Type, other: Type) -> bool:
@@ -106,6 +115,8 @@ class _Comparison:
                 return left.structure == right.structure
             case float():
                 return repr(left) == repr(right)
+            case Operator() if self._is_lenient and left != right:
+                return all(_are_close(getattr(left, name), getattr(right, name)) for name in left.defaults)
             case TypeDefinition():
                 return self._same_definition(left, right)
             case Constructor():

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self
-
-from pyrsistent import pvector
 
 from ... import api
 from ...base.errors import CompileError, nearest
@@ -16,8 +14,8 @@ from ...ir.equality import first_difference
 from ...ir.module import Module
 from ...ir.spelling import correction
 from ...ir.symbolic import Symbolic
-from ...ir.traversal import used_by
-from ...ir.types import ANY, Type
+from ...ir.traversal import used_by, walk
+from ...ir.types import Type
 from ...ir.user_kernel import UserKernel
 from ...passes.machinery.module_builder import fingerprint
 from ...passes.pipeline import CHECKING, run_passes, verification_is_on
@@ -116,6 +114,7 @@ class Op(Expr):
     """Relax's names start with `relax.`."""
 
     known: ClassVar[set[str]] = set()
+    own_attributes: ClassVar[dict[str, Callable[[str], Any]]] = {}  # each gives its value for an operator's name
 
     def _key(self) -> Any:
         return "op", self._node
@@ -129,6 +128,9 @@ class Op(Expr):
         if op_name not in cls.known:
             raise refused(f"there is no operator `{op_name}`", correction(op_name, cls.known))
         return cls._of(str(op_name))
+
+    def get_attr(self, attr_name: str) -> Any:
+        return self.own_attributes[attr_name](self.name) if attr_name in self.own_attributes else None
 
     @classmethod
     def list_op_names(cls) -> list[str]:
@@ -440,7 +442,7 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
 
 @offered("ir ir.base ffi ffi.structural")
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
-    """Of only what `structural_equal` never overlooks, so of no variable and no size."""
+    """Of only what `structural_equal` never overlooks, so of no variable, size or attribute."""
     if isinstance(node, list | tuple):
         return hash(tuple(map(structural_hash, node)))
     match compared := _comparable(node):
@@ -449,7 +451,7 @@ def structural_hash(node: Any, map_free_vars: bool = False) -> int:
         case UserKernel():
             return hash(fingerprint(compared))
         case expr.Node():
-            return hash(fingerprint(expr.Function(pvector(), expr.as_block(compared), ANY)))  # type: ignore[arg-type]
+            return hash(tuple([type(getattr(each, "operator", each)) for each in walk(compared)]))
         case Type():
             return hash((compared.size, len(compared.sizes), getattr(compared, "dtype", None)))
     return hash(frozenset(compared) if isinstance(compared, dict) else repr(compared))

@@ -110,7 +110,7 @@ class Target:
     def __str__(self) -> str:
         return " ".join([self.kind.name, *[f"-{key}={value}" for key, value in self.attrs.items()]])
 
-    __repr__ = __str__
+    __repr__ = _unwrapped = __str__  # as an attribute it is its text
 
     def __enter__(self) -> Self:
         self._entered.stack.append(self)
@@ -157,6 +157,7 @@ def _offer_refusal(kind: str) -> None:
 for _kind in ("cuda", "rocm", "mali", "intel_graphics", "hexagon", "adreno"):
     _offer_refusal(_kind)
 offer("runtime", enabled=is_cpu)
+offer("contrib.cudnn contrib.cublas contrib.miopen contrib.rocblas", exists=lambda: False)
 offer("target.codegen", llvm_version_major=lambda allow_none=False: _llvm_version()[0])
 
 

@@ -34,7 +34,8 @@ _ND = "nd ndarray runtime.ndarray"
 class DataType(str):
     def __new__(cls, name: Any) -> DataType:
         name = getattr(name, "dtype", name) if hasattr(name, "_node") else name
-        if not is_available(name := name if isinstance(name, str) else np.dtype(name).name):
+        name = name if isinstance(name, str) else np.dtype(name).name
+        if not is_available(name := f"{name}32" if name in ("int", "uint", "float") else name):
             raise refused(f"the dtype `{name}` is not supported", advice_on(name))
         return super().__new__(cls, name)
 

@@ -8,14 +8,15 @@ from typing import Any
 
 from ...base.errors import ExecutionError
 from ...passes.pipeline import verification_is_on
+from ...passes.requested.cut_detections import cut_detections
 from ...passes.requested.kernel_entries import with_kernel_entry
 from ...vm.bytecode.program import disassemble
 from ...vm.executable import Executable as CoreExecutable
 from ...vm.executors.executor import in_parameter_order
 from .._core.libraries import LIBRARIES, Exportable
 from .._core.modules import as_module
-from .._core.namespaces import offer, offered
-from .._core.objects import blamed, here, refused
+from .._core.namespaces import OFFERED, offer, offered
+from .._core.objects import blamed, here, refused, union
 from .._core.targets import check_targets, checked_device
 from .._core.timing import RuntimeModule
 from .._core.values import as_argument, as_result, call_entry
@@ -96,7 +97,7 @@ def build(
     if (steps := relax_pipeline or pipeline) is not None:
         module = (get_pipeline(steps) if isinstance(steps, str) else steps)(module)
     with blamed():
-        return Executable(CoreExecutable(module._ir, "vm", verification_is_on()))
+        return Executable(CoreExecutable(cut_detections(module._ir), "vm", verification_is_on()))
 
 
 @offered("tvm driver tir tirx", "build")
@@ -107,7 +108,7 @@ def build_kernels(inputs: Any, args: Any = None, target: Any = None, *others: An
 offer("tvm driver", compile=build)
 
 
-@offered("relax runtime.relax_vm runtime.vm relax.vm")
+@offered("relax runtime.relax_vm relax.vm")
 class VirtualMachine(RuntimeModule):
     def __init__(self, rt_mod: Executable, device: Any = None, memory_cfg: Any = None, profile: bool = False) -> None:
         if not isinstance(rt_mod, Executable):
@@ -152,6 +153,15 @@ class VirtualMachine(RuntimeModule):
 
     def invoke_closure(self, closure: Any, *args: Any) -> Any:
         return closure(*args)
+
+
+def _machine_for(*args: Any, **named: Any) -> Any:
+    is_relax = any(isinstance(arg, Executable) for arg in (*args, *named.values()))
+    return (VirtualMachine if is_relax else _OF_RELAY)(*args, **named)
+
+
+_OF_RELAY = OFFERED["relay.vm"]["VirtualMachine"]  # until TVM 0.19 the name below was this alone
+offer("runtime.vm", VirtualMachine=union("VirtualMachine", _machine_for, _OF_RELAY, VirtualMachine))
 
 
 class _OrderError(ExecutionError, ValueError):

@@ -165,7 +165,7 @@ def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = Fal
             module = value._added_to(module, name) if isinstance(value, Definition) else module
         made = _finished(module, check_well_formed)
         vars(made)["__name__"] = cls.__name__
-        return cls._factory_for(made) if hasattr(cls, "_factory_for") else made
+        return factory_for(made) if (factory_for := getattr(cls, "_factory_for", None)) else made
 
     return decorate if mod is None else decorate(mod, depth=2)
 

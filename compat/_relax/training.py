@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import CompileError
-from ...ir.module import Module
-from ...passes.gradients.adjoints import with_adjoint
+from ...ir.expr import PrimValue
+from ...ir.module import EMPTY_RELAX, Module
+from ...ops.registry import RELAX_OPERATORS
+from ...passes.gradients.adjoints import operand_gradients, with_adjoint
 from ...passes.pipeline import CHECKING
 from ...passes.requested.append_loss import append_loss
-from .._core.modules import IRModule
-from .._core.namespaces import offered
-from .._core.objects import here, refused, unwrapped
+from .._core.modules import IRModule, Op
+from .._core.namespaces import OFFERED, offered
+from .._core.objects import blamed, here, refused, unwrapped
 from .._core.passes import Pass, PassContext, PassInfo, core_pass
 from .._core.values import NDArray, array
-from .expressions import Var
+from .expressions import Var, const, view
 from .optimizers import Optimizer, filled_like
 from .transform import DecomposeOpsForInference
 
@@ -32,6 +34,18 @@ def Gradient(func_name: str, require_grads: Any = None, target_index: int = 0) -
         return with_adjoint(module, func_name, wanted and [unwrapped(var) for var in wanted], int(target_index))
 
     return core_pass("Gradient", add_adjoint, *CHECKING)
+
+
+def primal_gradient(orig_var: Var, orig_call: Any, output_grad: Any, ctx: Any) -> list[Any]:
+    """The attribute `FPrimalGradient` of every operator. As in TVM, a last operand that is a number has no entry."""
+    apply, gradient = ctx.normalize(orig_call)._node, ctx.emit(output_grad)._node
+    with blamed():
+        found = operand_gradients(apply, unwrapped(orig_var), gradient, EMPTY_RELAX)
+    count = len(found) - isinstance(apply.args[-1], PrimValue)
+    return [view(each) if each else OFFERED["relax.op.grad"]["no_grad"](const(0.0)) for each in found[:count]]
+
+
+Op.own_attributes["FPrimalGradient"] = {f"relax.{name}": primal_gradient for name in RELAX_OPERATORS}.get
 
 
 @offered("relax.training relax.training.utils")

@@ -33,10 +33,10 @@ view_of = VIEWS.of
 def said(word: Any, args: Sequence[Any], named: Mapping[str, Any] | None = None, subject: str = "") -> Any:
     """Our value for a call of a word of TVMScript with TVM's values."""
     with setting(quoted_sizes, _QUOTED._quoted), blamed(subject):
-        args, named = _quoting(as_in_script(list(args))), _quoting(as_in_script(named or {}))
+        given, keywords = _quoting(as_in_script(list(args))), _quoting(as_in_script(named or {}))
         if word in (vocabulary.tensor, vocabulary.shape_type, vocabulary.shape):
-            _give_symbols([*args, *named.values()])
-        return vocabulary.call(word, args, named)  # type: ignore[arg-type]
+            _give_symbols([*given, *keywords.values()])
+        return vocabulary.call(word, given, keywords)
 
 
 def _give_symbols(args: Sequence[Any]) -> None:

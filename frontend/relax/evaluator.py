@@ -244,7 +244,9 @@ class Evaluator:
             return vocabulary.direct_call(callee, args)
         if isinstance(callee, Expr):
             return expr.Call(callee, pvector([as_operand(arg) for arg in args]))
-        if isinstance(callee, Macro) and self.expand:
+        if isinstance(callee, Macro):
+            if self.expand is None:
+                raise UsageError("a macro can only be called in a function")
             return self.expand(callee, args, named)
         if not vocabulary.is_word(callee):
             return self.script.foreign(node, [callee, *args], named)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 from pyrsistent import pvector
@@ -15,11 +16,13 @@ from ...base.errors import CompileError
 from ...ir import expr
 from ...ir.expr import Binding, Block, Expr, Flow, Function, Var
 from ...ir.module import Module
-from ...ir.traversal import FreeVariables, walk
+from ...ir.traversal import FreeVariables, map_nodes, walk
 from ...ir.types import TensorType, TupleType, Type
+from ...ops.calls.relax_calls import bind_call
 from ...ops.derivatives import Term, call
 from ...ops.pointwise.activations import Relu
 from ...ops.pointwise.conversion import Copy
+from ...ops.usage import Usage
 from ..lowering.size_code import erased
 from ..machinery.builder import BlockBuilder
 from ..machinery.dedup import with_own_symbols
@@ -49,6 +52,37 @@ def with_adjoint(module: Module, name: str, wanted: Sequence[Var] | None = None,
     type = TupleType((function.result_type, module.type_of(found)))
     body = as_one_block([*function.body.bindings, *backward, *named], result, module)
     return module.with_functions({f"{name}_adjoint": with_own_symbols(replace(function, body=body, result_type=type))})
+
+
+def operand_gradients(apply: expr.Apply, result: Expr, gradient: Expr, module: Module) -> list[Expr | None]:
+    """Those of an application's operands, as nested calls, given that of its `result`. None where none flows back."""
+    out, operands = BlockBuilder(module), [Var("", module.type_of(arg), span=apply.span) for arg in apply.args]
+    wanted = [var for var in operands if _holds_only_tensors(var.type)]
+    args = [var if var in wanted else arg for var, arg in zip(operands, apply.args, strict=True)]
+    own, seed = out.assign(replace(apply, args=pvector(args))), Var("", module.type_of(gradient), span=apply.span)
+    if not wanted or (loss := _weighted_sum(apply, own, seed, out)) is None:
+        return [None] * len(operands)
+    function = Function(pvector([*wanted, seed]), out.finish(loss, apply.span), module.type_of(loss), span=apply.span)
+    found = (recording := _Recording(module, function, wanted)).gradients(loss)
+    values: dict[Expr, Expr] = {**dict(zip(operands, apply.args, strict=True)), own: result, seed: gradient}
+    seeded = {seed}
+    for binding in [*function.body.bindings[1:], *_in_relax(_needed(list(recording.out.bindings()), found), module)]:
+        values[binding.var] = map_nodes(binding.value, Var, lambda var: values.get(var, var))
+        seeded.update([binding.var] if seeded.intersection(FreeVariables().of(binding.value)) else [])
+    gradients = {var: values[each] for var, each in zip(wanted, found, strict=True) if each in seeded}
+    return [gradients.get(var) for var in operands]
+
+
+def _weighted_sum(apply: expr.Apply, value: Var, weights: Var, out: BlockBuilder) -> Expr | None:
+    """A scalar whose gradient by `value` is `weights`, if that holds any floats."""
+    pairs = [[value, weights]]
+    if isinstance(value.type, TupleType):
+        pairs = [[out.assign(expr.Projection(x, at)) for x in (value, weights)] for at in range(len(value.type.parts))]
+    applied = Usage(apply, value.type, out.module, bind_call, out.assign).call
+    sums = [
+        applied("astype", applied("sum", applied("multiply", *xs)), "float64") for xs in pairs if is_real(xs[0].type)
+    ]
+    return reduce(partial(applied, "add"), sums) if sums else None
 
 
 def as_one_block(bindings: Sequence[Binding], result: Expr, module: Module) -> Block:

@@ -308,6 +308,18 @@ def test_edits_of_a_function(main_of):
     assert main_of(edit.mutated_root_fn())(X, X).tolist() == [2, 3, 4]
 
 
+def test_the_gradient_of_one_operator(main_of):
+    x, flags, seed, builder = tensor(3), tensor(3, dtype="bool"), tensor(3), relax.BlockBuilder()
+    with builder.function("main", [x, flags, seed]):
+        gradients = []
+        for call in (x * x, R.where(flags, x, seed)):
+            gradients += call.op.get_attr("FPrimalGradient")(builder.emit(call), call, seed, builder)
+        builder.emit_func_output(gradients)
+    assert gradients[2].op.name == "relax.grad.no_grad"
+    found = main_of(builder.get())(X, X > 1, 10 * X)
+    assert [found[at].tolist() for at in (0, 1, 3, 4)] == [[10, 40, 90], [10, 40, 90], [0, 20, 30], [10, 0, 0]]
+
+
 # tvm_ffi
 
 
