@@ -111,7 +111,7 @@ class _Suppression(OnRows):
             valid = let(clamp(cast(counts[image], INDEX), 0, capacity))
             best = let(select(is_on, self.top_k, valid)) if self.top_k > 0 else None
             # If it is off, equal scores leave the rows in their order.
-            ranked = ranking.sort(lambda row: select(is_on, rows.score(row), 0), valid, most=best)
+            ranked = ranking.sort(lambda row: select(is_on, rows.score(row), const(0, limit.dtype)), valid, most=best)
             choose(rows, ranking, ranked)
             rows.finish()
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from batonvm.base.errors import CompileError
 from batonvm.compat import relay
-from batonvm.ops.registry import RELAY_OPERATORS, RELAY_SIGNATURES
+from batonvm.ops.registry import RELAY_SIGNATURES
 
 nn = relay.nn
 x, y, z, n = (relay.var(name) for name in "xyzn")
@@ -23,6 +23,8 @@ ATTRIBUTES = {
     **dict.fromkeys(["spatial_scale", "stride", "feature_stride", "threshold", "iou_loss", "rpn_min_size"], 1),
     **dict.fromkeys(["rpn_pre_nms_top_n", "rpn_post_nms_top_n", "max_displacement", "stride1", "stride2"], 1),
     **{"kernel_size": 1, "padding": (1, 2), "is_multiply": True, "layout": "NCHW", "target_shape": (1, 2)},
+    **dict.fromkeys(["multiplier", "shift", "units", "channels", "alpha", "num_samples"], 1),
+    **dict.fromkeys(["pool_size", "window_shape", "dilation"], (1, 2)),
     **{"dtype": "int8", "indices_or_sections": 2, "output_shape": (3,)},
 }
 
@@ -35,16 +37,20 @@ def value_of(expr):
 @pytest.mark.parametrize("name", RELAY_SIGNATURES)
 def test_required_arguments_reach_their_operands_and_attributes(name):
     path = {"contrib_reverse_reshape": "reverse_reshape", "nn.dropout": "nn.dropout_raw"}.get(name, name)
-    family, _, last = path.rpartition(".")
+    family, _, last = path.replace("NCHWc", "nchwc").rpartition(".")
     function = getattr(getattr(relay.op, family) if family else relay.op, last)
     required = [key for key, each in inspect.signature(function).parameters.items() if each.default is each.empty]
-    attributes = {key: ATTRIBUTES[key] for key in required if key in RELAY_OPERATORS[name].defaults}
+    sets = {each.name: each.attribute for each in RELAY_SIGNATURES[name].parameters if each.attribute}
+    attributes = {key: ATTRIBUTES[key] for key in required if key in sets}
     call = function(*[attributes[key] if key in attributes else relay.var(key) for key in required])
     call = call.astuple() if isinstance(call, relay.TupleWrapper) else call
     assert (function.__name__, call.op.name) == (last, name)
     names = [arg.name_hint for arg in call.args if isinstance(arg, relay.Var)]
     assert names == [key for key in required if key not in attributes]
-    assert all(np.array_equal(np.squeeze(call.attrs[key]), np.squeeze(value)) for key, value in attributes.items())
+    for key, value in attributes.items():  # a number may be repeated for each axis, and a padding for both ends
+        assert np.array_equal(
+            stored := np.ravel(call.attrs[sets[key]]), np.resize(value, max(stored.size, np.size(value)))
+        )
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,11 @@ CASES = [
         expect=f32([[ROWS[2], ROWS[0], GONE, ROWS[3]]]),
     ),
     case(
+        "vision.non_max_suppression(%a, %b, %b, 1, 0f, top_k=1, return_indices=False)",
+        *(ROWS[None], i32([3])),
+        expect=f32([[*ROWS[:3], GONE]]),
+    ),
+    case(
         "vision.non_max_suppression(%a, %b, %c, 2, 0.5f, force_suppress=True)",
         *(ROWS[None], i32([99]), NUMBERS),
         expect=(i32([[12, 13, -1, -1]]), i32([[2]])),
