@@ -31,12 +31,14 @@ OF_ONE_SHAPE = """def @main(%x: Tensor[(3, 2), int32], %at: Tensor[(2), int32]) 
 }"""
 
 
+@pytest.mark.parametrize("executor", ["debug", "vm"])
 def test_arrays_of_any_shape(executor):
     pieces = "Cons(tensor2_int32([[1, 2], [3, 4]]), Cons(tensor2_int32([]), Cons(tensor_nil_int32, Nil)))"
     expected = f"(tensor2_int32([[5, 6], [1, 2]]), tensor1_int32([3, 4, 3, 4, 1, 2]), {pieces})"
     assert run(OF_ANY_SHAPE, X, np.int32([2, 0]), executor=executor) == expected
 
 
+@pytest.mark.parametrize("executor", ["debug", "bytecode"])
 def test_arrays_of_one_shape_print_read_back_and_export(executor):
     module = batonvm.parse(OF_ONE_SHAPE)
     for text in [module.astext()] + [batonvm.to_relax(module)] * (executor == "debug"):
@@ -44,8 +46,8 @@ def test_arrays_of_one_shape_print_read_back_and_export(executor):
 
 
 def test_an_unwritten_element_fails_at_the_call(executor):
-    with pytest.raises(batonvm.ExecutionError, match="@tensor_array_stack_int8 failed: an element is not written"):
-        run("def @main() { @tensor_array_stack_int8(@tensor_array_int8(1)) }", executor=executor)
+    with pytest.raises(batonvm.ExecutionError, match="@tensor_get_data_int8_2 failed: an element is not written"):
+        run("def @main() { @tensor_get_data_int8_2(@hd(@tensor_array_int8_2(1))) }", executor=executor)
 
 
 def test_a_text_may_carry_some_definitions_and_name_others():

@@ -11,7 +11,7 @@ from relay_types import INT, Types, matched, prelude_functions
 from samples import Program, chance, recent, weighted
 
 _NEVER_DRAWN = ("iterate", "unfoldl", "unfoldr")  # they need arguments that make them end
-_PARTIAL = ("hd", "tl", "nth", "update", "foldr1")
+_PARTIAL = ("hd", "tl", "nth", "update", "foldr1", "nat_nth", "nat_update")
 _INTEGER_FORMS = (
     *("({a} + {b})", "({a} - {b})", "({a} * {b})", "maximum({a}, {b})", "bitwise_xor({a}, {b})", "negative({a})"),
     "where({a} < {b}, {a}, {b})",

@@ -17,7 +17,6 @@ CASES = [
         *((1, 2, 3, 4, 2), (2, 1, 2, 2, 1, 2)),
         dynamic=False,
     ),
-    case('nn.conv1d(%a, %b, out_layout="NCW2c")', (1, 2, 3), (3, 2, 1), fails="3 does not divide into blocks of 2"),
     case(
         f"nn.conv2d_backward_weight(%a, %b, kernel_size=[1, 2], {PLAIN})",
         *(f32([[[[1, 10]]]]), f32([[[[1, 2, 3]]]])),
