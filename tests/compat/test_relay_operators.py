@@ -48,9 +48,8 @@ def test_required_arguments_reach_their_operands_and_attributes(name):
     names = [arg.name_hint for arg in call.args if isinstance(arg, relay.Var)]
     assert names == [key for key in required if key not in attributes]
     for key, value in attributes.items():  # a number may be repeated for each axis, and a padding for both ends
-        assert np.array_equal(
-            stored := np.ravel(call.attrs[sets[key]]), np.resize(value, max(stored.size, np.size(value)))
-        )
+        stored = np.ravel(call.attrs[sets[key]])
+        assert np.array_equal(stored, np.resize(value, max(stored.size, np.size(value))))
 
 
 @pytest.mark.parametrize(
