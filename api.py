@@ -96,7 +96,7 @@ def load(
     `module` is the name of a class, for a script that has several.
     """
     if not is_onnx(Path(path)):
-        return checked(read_module(Path(path), module), params, entry)
+        return checked(read_module(Path(path), module, _own_json), params, entry)
     with showing_progress():
         files = open_onnx(Path(path), module)
         return Module(start_of(files)) if params is None else _onnx_with_params(files, params)
@@ -107,7 +107,13 @@ def parse(text: str, params: Params = None, *, entry: str = "main", module: str 
     if not isinstance(text, str):
         raise TypeError(f"parse takes text, not a {type(text).__name__}; load reads a file")
     source = Source("<text>", re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
-    return checked(parse_module(source, module), params, entry)
+    return checked(parse_module(source, module, _own_json), params, entry)
+
+
+def _own_json(source: Source) -> ir.Module | None:
+    from .vm.saving.json_text import module_from_json  # on first use, to keep start-up short
+
+    return module_from_json(source)
 
 
 def checked(module: ir.Module, params: Params, entry: str) -> Module:
@@ -182,14 +188,17 @@ def load_executable(path: str | os.PathLike[str]) -> Executable:
     return restored(read_aligned(Path(path)), str(path))
 
 
-def to_relax(module: Module, *, plain: bool = False) -> str:
+def to_relax(module: Module, *, plain: bool = False, weights: str | os.PathLike[str] | None = None) -> str:
     """The text of a script for stock TVM 0.27, which defines `Module` and `TAGS`.
 
-    With `plain` it uses TVM's bare operators, and its header lists where their results differ.
+    With `plain` it uses TVM's bare operators, and its header lists where their results differ. With `weights` the
+    large constants are written to that file, and the script must be saved beside it.
     """
     from .export.script import export_script  # on first use, to keep start-up short
 
-    return export_script(unwrap(module), verification_is_on(), plain)
+    script = export_script(unwrap(module), verification_is_on(), plain, Path(weights).name if weights else "")
+    script.save_weights(Path(weights or "").parent)
+    return script.text
 
 
 def compare(module: Module, /, *args: Any, entry: str = "main", seed: int = 0, **named: Any) -> Report:

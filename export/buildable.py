@@ -11,6 +11,7 @@ from ..ir.expr import Apply, Constant, Expr, PrimValue
 from ..ir.operator import Operator
 from ..ir.types import PrimType, TensorType, Type
 from ..ops.calls.relax_calls import attributes_beyond_relax
+from ..ops.images.sampling import picks_surely
 from ..ops.reductions.reduction import OverAxes
 from .kernel_guards import is_extreme
 
@@ -19,10 +20,11 @@ _ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_li
     zeros zeros_like nn.batch_flatten strided_slice"""
 _ON_NUMBERS = """equal not_equal add argmax argmin greater greater_equal less less_equal matmul max maximum
     min minimum multiply nn.relu prod subtract sum tril triu divide floor_divide floor_mod mod
-    bitwise_and bitwise_or bitwise_xor bitwise_not"""
+    bitwise_and bitwise_or bitwise_xor bitwise_not image.resize2d image.resize3d"""
+_CONVOLUTIONS = [f"nn.conv{rank}d{suffix}" for rank in (1, 2, 3) for suffix in ("", "_transpose")]
 _ON_FLOATS = """acos acosh asin asinh atan atanh ceil clip cos cosh erf exp floor isfinite isinf log mean power
     round rsqrt sigmoid sin sinh sqrt square std tan tanh trunc variance nn.adaptive_avg_pool2d nn.avg_pool1d
-    nn.avg_pool2d nn.avg_pool3d nn.batch_norm nn.conv1d nn.conv2d nn.conv2d_transpose nn.conv3d nn.gelu nn.gelu_tanh
+    nn.avg_pool2d nn.avg_pool3d nn.batch_norm nn.gelu nn.gelu_tanh
     nn.leakyrelu nn.log_softmax nn.max_pool1d nn.max_pool2d nn.max_pool3d nn.pad nn.silu
     nn.softmax linear"""
 _ON_BOOLS = "logical_and logical_or logical_xor logical_not"
@@ -36,6 +38,7 @@ _DTYPES = {
     )
     for name in names.split()
 }
+_DTYPES |= dict.fromkeys(_CONVOLUTIONS, ("float32", "float64", "int32"))
 _DTYPES |= dict.fromkeys(("abs", "negative", "sign"), SIGNED + FLOATS) | {"isnan": FLOATS}
 _ON_FLOAT32 = """nn.layer_norm nn.rms_norm image.affine_grid image.grid_sample vision.get_valid_counts
     vision.multibox_transform_loc vision.non_max_suppression vision.roi_align vision.roi_pool"""
@@ -45,12 +48,33 @@ _NUMBERS_AS = {"full": TensorType, "full_like": TensorType, "tril": PrimType, "t
 _FILLS = ("full", "full_like")
 _OVERFLOWING = ("add", "subtract", "multiply")
 _SPOILT_BY_ZERO = ("multiply", "divide", "floor_divide", "floor_mod", "mod")
-_PLAIN_LAYOUTS = (None, "", "NCW", "NCHW", "NCDHW", "NHWC", "OIW", "OIHW", "IOHW", "OIDHW", "HWIO")
+_PLAIN_LAYOUTS = (None, "", "NCW", "NCHW", "NCDHW", "NHWC")
+_EXACT_IN_FLOAT32 = ("float32", "int8", "uint8", "int16", "uint16")
 
 
 def _has_plain_layouts(operator: Any) -> bool:
-    layouts = [getattr(operator, name) for name in operator.defaults if name.endswith("layout")]
-    return all(layout in _PLAIN_LAYOUTS for layout in layouts) and not getattr(operator, "out_layout", None)
+    layouts = [getattr(operator, name) for name in ("layout", "data_layout") if name in operator.defaults]
+    plain = (*_PLAIN_LAYOUTS, "NWC", "NDHWC") if operator.has_weight or "resize" in operator.name else _PLAIN_LAYOUTS
+    return all(layout in plain for layout in layouts) and not getattr(operator, "out_layout", None)
+
+
+def _has_plain_weight(conv: Any, *operands: Any) -> bool:
+    if not conv.is_transposed:
+        return conv.kernel_layout.isalpha()
+    is_within_strides = all(extra < slide.stride for extra, slide in zip(conv.extensions, conv.slides, strict=True))
+    return (conv.data_layout[:2], conv.kernel_layout) == ("NC", f"IO{conv.data_layout[2:]}") and is_within_strides
+
+
+def _resizes_alike(resize: Any, x: Any, size: Any) -> bool:
+    """TVM takes every element through float32, and its coordinates may differ from ours in the last bit."""
+    how, sizes = resize.sampling(), list(zip([x.shape[axis] for axis in resize.axes()], size.sizes, strict=True))
+    if how.crops or resize.out_dtype not in (None, x.dtype) or not all(type(n) is int for pair in sizes for n in pair):
+        return False
+    if min(target for _, target in sizes) < 2:
+        return False
+    if how.is_nearest:
+        return x.dtype in _EXACT_IN_FLOAT32 and all(picks_surely(how, *pair) for pair in sizes)
+    return x.dtype == "float32"
 
 
 def _are_last(axes: Sequence[int], x: Any) -> bool:
@@ -68,7 +92,8 @@ def _has_plain_windows(pool: Any, *operands: Any) -> bool:
 _CONDITIONS: dict[str, Callable[..., bool]] = {
     "nn.layer_norm": lambda norm, x, *_: norm.center and norm.scale and _are_last(norm.named_axes, x),
     "nn.rms_norm": lambda norm, x, _: _are_last(norm.axes, x),
-    "nn.conv2d_transpose": lambda conv, *_: conv.data_layout == "NCHW" and conv.groups == 1 and max(conv.dilation) == 1,
+    **dict.fromkeys(_CONVOLUTIONS, _has_plain_weight),
+    **dict.fromkeys(("image.resize2d", "image.resize3d"), _resizes_alike),
     "nn.batch_flatten": lambda _, x: len(x.shape) > 1,
     "nn.leakyrelu": lambda relu, _: relu.alpha != 0,
     "strided_slice": lambda cut, *types: min(cut.axes, default=0) >= 0 or not any(type.symbols for type in types),

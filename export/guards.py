@@ -274,7 +274,7 @@ def _if_long(use: Use, sizes: Sequence[Any]) -> Guard | None:
     return _widening(use) if dtype in NARROW_FLOATS else None
 
 
-@_rule("matmul linear nn.conv1d nn.conv2d nn.conv3d nn.conv2d_transpose")
+@_rule("matmul linear nn.conv1d nn.conv2d nn.conv3d nn.conv1d_transpose nn.conv2d_transpose nn.conv3d_transpose")
 def _product(use: Use) -> Guard | None:
     return _if_long(use, _folded_sizes(use))
 

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
+import numpy as np
+
+from ..base.atomic import write_atomically
 from ..base.errors import CompileError, printable
-from ..frontend.relax.printer import chained_if, member_names, print_relax
+from ..base.names import NameSupply
+from ..frontend.relax.printer import MAX_INLINE_ELEMENTS, chained_if, member_names, parameter_names, print_relax
 from ..frontend.relax.python_syntax import literal_text
-from ..ir.expr import Apply, If, Node
+from ..frontend.relax.weight_files import WEIGHTS, loading_line
+from ..frontend.relay.tensor_records import params_pieces
+from ..ir.expr import Apply, Binding, Constant, If, Node
 from ..ir.limits import deep_recursion
 from ..ir.module import Module
 from ..ir.traversal import children, nodes_in, used_by
@@ -81,22 +90,61 @@ def _require_kernels(module: Module) -> None:
             raise CompileError(message, apply.span, "export the module as it was before it was compiled")
 
 
-def export_script(module: Module, verify: bool = False, plain: bool = False) -> str:
+@dataclass(frozen=True)
+class Script:
+    text: str
+    weights_file: str = ""  # its name, if the script reads one
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def save_weights(self, folder: Path) -> None:
+        if self.weights_file:
+            write_atomically(
+                folder / self.weights_file, lambda file: file.writelines(params_pieces(self.weights, True))
+            )
+
+
+def export_script(
+    module: Module, verify: bool = False, plain: bool = False, weights_file: str = "", least_bytes: int = 0
+) -> Script:
+    """The weights go into `weights_file`, if that is given and they take `least_bytes`."""
     unguarded: Differences = {_OF_KERNELS: set(module.kernels)} if module.kernels else {}
     with deep_recursion():
         relax, tags = exported(module, verify, unguarded if plain else None), tags_of(module)
         for function in relax.functions.values():
             _require_shallow(function, 0)
-    names = member_names(relax)
-    notes = [
-        f"{name!a} is called {names[name]} here."
-        for name, f in relax.sorted_functions()
-        if names[name] != name and not f.is_private
-    ]
-    paragraphs = [_HEADER + _DATA * bool(tags), "\n".join(notes), _what_differs(unguarded) * plain]
+    weights = _named_weights(relax) if weights_file else {}
+    if not weights_file or sum(array.nbytes for array in weights.values()) < least_bytes:
+        weights, weights_file = {}, ""
+    beside = f"The weights are in {weights_file!a}, which must stay beside this script." * bool(weights_file)
+    paragraphs = [_HEADER + _DATA * bool(tags), beside, "\n".join(_renamings(relax)), _what_differs(unguarded) * plain]
     header = "\n\n".join(filter(None, paragraphs))
     comment = "".join(f"# {line}".rstrip() + "\n" for line in header.split("\n"))
-    return f"{comment}\n{print_relax(relax, [f'TAGS = {literal_text(tags)}'])}"
+    definitions = [f"import tvm\nfrom pathlib import Path\n\n{loading_line(weights_file)}"] * bool(weights_file)
+    stored = {id(array): f"R.const({WEIGHTS}[{literal_text(name)}])" for name, array in weights.items()}
+    text = print_relax(relax, [*definitions, f"TAGS = {literal_text(tags)}"], stored)
+    return Script(f"{comment}\n{text}", weights_file, weights)
+
+
+def _named_weights(module: Module) -> dict[str, np.ndarray]:
+    """The constants that are too long to write out. One that has a variable has its name."""
+    hints = {
+        id(each.value.value): each.var.name for each in nodes_in(module, Binding) if isinstance(each.value, Constant)
+    }
+    arrays = {id(each.value): each.value for _, f in module.sorted_functions() for each in nodes_in(f, Constant)}
+    names = NameSupply()
+    large = [array for array in arrays.values() if array.size > MAX_INLINE_ELEMENTS]
+    return {names.fresh(printable(hints.get(id(array)) or "constant")): array for array in large}
+
+
+def _renamings(module: Module) -> Iterator[str]:
+    names = member_names(module)
+    for name, function in module.sorted_functions():
+        if not function.is_private:
+            yield from [f"{name!a} is called {names[name]} here."] * (names[name] != name)
+            for param, new in zip(function.params, parameter_names(function), strict=True):
+                yield from [f"The parameter {param.name!a} of {names[name]} is called {new} here."] * (
+                    new != param.name
+                )
 
 
 def _what_differs(unguarded: Differences) -> str:

@@ -7,16 +7,17 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..adt.value import ADT, converted
-from ..base.errors import ExecutionError, Source, printable
+from ..base.errors import ExecutionError, printable
+from ..frontend.files import read_module
 from ..frontend.relax.printer import member_names
-from ..frontend.relax.reader import parse_relax
 from ..ir.module import Module
 from ..passes.pipeline import CHECKING, run_passes
 from ..vm.diagnosis.differences import first_difference
@@ -26,6 +27,7 @@ from ..vm.executors.debug import DebugExecutor
 from ..vm.executors.native import NativeExecutor
 from ..vm.values import Closure, Reference, Shape
 from .encode import tags_of
+from .script import Script
 
 
 def stock_version() -> str | None:
@@ -35,7 +37,9 @@ def stock_version() -> str | None:
         return None
 
 
-def verify_export(module: Module, script: str, entry: str, args: Sequence[Any], seed: int | None = None) -> Report:
+def verify_export(
+    module: Module, script: Script | str, entry: str, args: Sequence[Any], seed: int | None = None
+) -> Report:
     """On stock TVM if that is installed, and else on our own vm. `seed` made the arguments, if they are random."""
     reference, tags, version = DebugExecutor(module, [entry]), tags_of(module), stock_version()
     given = encoded(reference[entry].checked_arguments(with_own_arrays(tuple(args))), tags)
@@ -56,8 +60,19 @@ def verify_export(module: Module, script: str, entry: str, args: Sequence[Any], 
     return Report(None, f"{subject} agree{inputs}{remark}")
 
 
-def _read_back(script: str) -> Module:
-    return run_passes(parse_relax(Source("<export>", script)), CHECKING)
+@contextmanager
+def _saved(script: Script | str) -> Iterator[Path]:
+    """In a folder of its own."""
+    script = script if isinstance(script, Script) else Script(script)
+    with tempfile.TemporaryDirectory() as folder:
+        script.save_weights(Path(folder))
+        (path := Path(folder, "exported.py")).write_text(script.text, "utf-8")
+        yield path
+
+
+def _read_back(script: Script | str) -> Module:
+    with _saved(script) as path:
+        return run_passes(read_module(path), CHECKING)
 
 
 def encoded(root: Any, tags: dict[str, int]) -> Any:
@@ -88,10 +103,10 @@ class _Crash(ExecutionError):
     """TVM did not build the script, or died in it."""
 
 
-def on_stock_tvm(script: str, entry: str, args: Sequence[Any]) -> Any:
+def on_stock_tvm(script: Script | str, entry: str, args: Sequence[Any]) -> Any:
     """The result or the error. TVM runs in a process of its own, which it may take down."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "exported.py").write_text(script, "utf-8")
+    with _saved(script) as path:
+        folder = str(path.parent)
         Path(folder, "call").write_bytes(pickle.dumps((entry, flattened(tuple(args)))))
         command = [sys.executable, "-P", str(Path(__file__).with_name("on_stock_tvm.py")), folder]
         ran = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")

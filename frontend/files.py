@@ -53,7 +53,10 @@ def _naming_another_kind(path: Path, head: bytes, wanted: str, *own: FileKind) -
         raise CompileError(f"{path} is not {wanted}, but {kind.what}", help=kind.advice) from None
 
 
-def read_module(path: Path, name: str | None = None) -> Module:
+JsonReader = Callable[[Source], Module | None]  # is asked before the reader of TVM's JSON
+
+
+def read_module(path: Path, name: str | None = None, own_json: JsonReader | None = None) -> Module:
     """`name` chooses among the modules of a script."""
     if is_saved_executable(path):
         advice = "`batonvm run`, `check` and `show` take it, and so does `batonvm.load_executable`"
@@ -61,7 +64,7 @@ def read_module(path: Path, name: str | None = None) -> Module:
     content, suffix = read_bytes(path), path.suffix.lower()
     with _naming_another_kind(path, content, "Relay or TVMScript"):
         source = _decoded(path, content)
-        return _parse_as(suffix if suffix in (".json", ".py") else _suffix_for(source.text), source, name)
+        return _parse_as(suffix if suffix in (".json", ".py") else _suffix_for(source.text), source, name, own_json)
 
 
 def require_onnx() -> None:
@@ -97,8 +100,8 @@ def _decoded(path: Path, content: bytes) -> Source:
     return source
 
 
-def parse_module(source: Source, name: str | None = None) -> Module:
-    return _parse_as(_suffix_for(source.text), source, name)
+def parse_module(source: Source, name: str | None = None, own_json: JsonReader | None = None) -> Module:
+    return _parse_as(_suffix_for(source.text), source, name, own_json)
 
 
 def _suffix_for(text: str) -> str:
@@ -108,7 +111,7 @@ def _suffix_for(text: str) -> str:
     return ".py" if _PYTHON_LINE.search(text) and not _RELAY_LINE.search(text) else ".rly"
 
 
-def _parse_as(suffix: str, source: Source, name: str | None) -> Module:
+def _parse_as(suffix: str, source: Source, name: str | None, own_json: JsonReader | None) -> Module:
     if suffix == ".py":
         from .relax.reader import parse_relax
 
@@ -117,7 +120,7 @@ def _parse_as(suffix: str, source: Source, name: str | None) -> Module:
     if suffix == ".json":
         from .relay.saved_module import read_saved_module
 
-        return read_saved_module(source)
+        return (own_json and own_json(source)) or read_saved_module(source)
     return parse_relay(source)
 
 

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
-from enum import StrEnum
+from enum import Enum, StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -154,6 +154,13 @@ def compare(
     raise typer.Exit(0 if report else 1)
 
 
+class WeightsPlace(Enum):
+    auto, beside, inline = "auto", "beside", "inline"
+
+
+_LARGE_WEIGHTS = 1 << 20  # bytes
+
+
 @command
 def export(
     call: CallOptions,
@@ -162,6 +169,9 @@ def export(
     plain: Annotated[
         bool, typer.Option("--plain", help="Use TVM's bare operators; the header lists what differs.")
     ] = False,
+    weights: Annotated[
+        WeightsPlace, typer.Option(help="In the script, or in NAME_weights.params beside it. auto: beside from 1 MiB.")
+    ] = WeightsPlace.auto,
 ) -> None:
     """Write a script that stock TVM 0.27 builds and runs. Arguments are for --verify, and random if none is given."""
     from ..export.script import export_script
@@ -169,14 +179,22 @@ def export(
 
     if call.has_arguments and not verify:
         raise typer.BadParameter("arguments are used only with --verify")
+    is_file = output is not None and (output.is_file() or not output.exists())  # and no pipe or device
+    if weights is WeightsPlace.beside and not is_file:
+        raise typer.BadParameter("--weights beside needs a file as --output")
+    beside = output.with_name(f"{output.stem}_weights.params") if output and is_file else None
     call.refuse_overwriting(output)
-    module = call.loaded()
-    script = export_script(module, verification_is_on(), plain)
+    module, file_name = call.loaded(), beside.name if beside and weights is not WeightsPlace.inline else ""
+    script = export_script(
+        module, verification_is_on(), plain, file_name, _LARGE_WEIGHTS * (weights is WeightsPlace.auto)
+    )
+    call.refuse_overwriting(beside if script.weights_file else None)
     report = verify_export(module, script, *call.trial(module)) if verify else None
     if output:
-        write_atomically(output, lambda stream: stream.write(script.encode()))
+        script.save_weights(output.parent)
+        write_atomically(output, lambda stream: stream.write(script.text.encode()))
     else:
-        print(script, end="")
+        print(script.text, end="")
     if report is not None:
         print(report, file=sys.stdout if output else sys.stderr)
         raise typer.Exit(0 if report else 1)

@@ -74,8 +74,9 @@ class ProgramOptions:
         return api.unwrap(api.load(self.file, self.params, entry=self.function, module=self.class_name))
 
     def refuse_overwriting(self, output: Path | None) -> None:
-        if output and output.exists() and self.file.exists() and output.samefile(self.file):
-            raise typer.BadParameter("the output would overwrite the program")
+        for given, what in ((self.file, "the program"), (self.params, "its weights")):
+            if output and output.exists() and given and given.exists() and output.samefile(given):
+                raise typer.BadParameter(f"the output would overwrite {what}")
 
 
 @dataclass(frozen=True)

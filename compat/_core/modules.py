@@ -115,6 +115,7 @@ class Op(Expr):
 
     known: ClassVar[set[str]] = set()
     own_attributes: ClassVar[dict[str, Callable[[str], Any]]] = {}  # each gives its value for an operator's name
+    get_attr: ClassVar[Callable[[Op, str], Any]]  # `operator_attributes.py` has the methods for attributes
 
     def _key(self) -> Any:
         return "op", self._node
@@ -128,9 +129,6 @@ class Op(Expr):
         if op_name not in cls.known:
             raise refused(f"there is no operator `{op_name}`", correction(op_name, cls.known))
         return cls._of(str(op_name))
-
-    def get_attr(self, attr_name: str) -> Any:
-        return self.own_attributes[attr_name](self.name) if attr_name in self.own_attributes else None
 
     @classmethod
     def list_op_names(cls) -> list[str]:

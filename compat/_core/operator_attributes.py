@@ -59,3 +59,23 @@ class TempOpAttr:
     def __exit__(self, *_: object) -> None:
         del self._table[self.op.name]
         self._table.update({self.op.name: self._earlier} if self._earlier else {})
+
+
+def _get_attr(self: Op, attr_name: str) -> Any:
+    own = Op.own_attributes.get(attr_name)
+    return own(self.name) if own else _TABLES.get(attr_name, {}).get(self.name, (None,))[0]
+
+
+def _reset_attr(self: Op, attr_name: str) -> None:
+    _TABLES.get(attr_name, {}).pop(self.name, None)
+
+
+for _name, _method in {
+    "get_attr": _get_attr,
+    "has_attr": lambda self, attr_name: _get_attr(self, attr_name) is not None,
+    "set_attr": lambda self, attr_name, value, plevel=_DEFAULT_LEVEL: register_op_attr(
+        self.name, attr_name, value, plevel
+    ),
+    "reset_attr": _reset_attr,
+}.items():
+    setattr(Op, _name, _method)

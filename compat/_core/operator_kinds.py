@@ -1,8 +1,6 @@
-"""Reading an operator's attributes, and the one that batonvm can answer itself: how the operator fuses."""
+"""`TOpPattern`, the attribute that says how an operator fuses."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from ...ops.application import operands_of
 from ...ops.pointwise.activations import PerChannel
@@ -10,7 +8,6 @@ from ...ops.reductions.reduction import OverAxes
 from ...ops.registry import RELAX_OPERATORS, RELAY_OPERATORS
 from .modules import Op
 from .namespaces import offered
-from .operator_attributes import _TABLES, register_op_attr
 
 
 @offered("relay.op relay.op.op")
@@ -31,18 +28,4 @@ def _pattern_of(name: str) -> int:
     return OpPattern.OUT_ELEMWISE_FUSABLE if declared.writes_once else OpPattern.OPAQUE
 
 
-def attribute_of(name: str, key: str) -> Any:
-    return _pattern_of(name) if key == "TOpPattern" else _TABLES.get(key, {}).get(name, (None,))[0]
-
-
-def _reset_attr(self: Op, attr_name: str) -> None:
-    _TABLES.get(attr_name, {}).pop(self.name, None)
-
-
-for _name, _method in {
-    "get_attr": lambda self, attr_name: attribute_of(self.name, attr_name),
-    "has_attr": lambda self, attr_name: attribute_of(self.name, attr_name) is not None,
-    "set_attr": lambda self, attr_name, value, plevel=10: register_op_attr(self.name, attr_name, value, plevel),
-    "reset_attr": _reset_attr,
-}.items():
-    setattr(Op, _name, _method)
+Op.own_attributes["TOpPattern"] = _pattern_of

@@ -15,7 +15,6 @@ from .modules import Op
 from .namespaces import offer, offered
 from .numbers import viewed
 from .objects import Array, Object, refused, unwrapped
-from .operator_kinds import attribute_of
 
 RELAY, RELAX = "relay.dataflow_pattern", "relax.dpl relax.dpl.pattern"
 _BOTH = f"{RELAY} {RELAX}"
@@ -247,7 +246,7 @@ class AttrPattern(DFPattern):
         self.pattern, self.attrs, wanted = pattern, viewed(dict(attrs)), unwrapped(attrs)
 
         def is_such_an_operator(value: expr.Expr) -> bool:
-            return isinstance(value, OperatorName) and all(attribute_of(value.name, k) == wanted[k] for k in wanted)
+            return isinstance(value, OperatorName) and all(Op._of(value.name).get_attr(k) == wanted[k] for k in wanted)
 
         self._node = node_of_pattern(pattern) & (core.wildcard().has_attr(wanted) | core.Is(is_such_an_operator))
 

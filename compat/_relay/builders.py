@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...base.errors import Source
-from ...frontend.files import parse_module
 from ...frontend.relay.node_graph import constants_section
 from ...frontend.relay.parser import parse_relay
 from ...passes.checking.checks import normalize
@@ -112,13 +111,6 @@ def _metadata_section(table: Mapping[str, Any]) -> str:
     if set(table) != {"relay.Constant"} or not all(isinstance(each, Constant) for each in constants):
         raise refused('init_meta_table may hold only constants, under "relay.Constant"')
     return "\n#[metadata]\n" + constants_section([each._node.value for each in constants])
-
-
-@offered("ir ir.base")
-def load_json(json_str: str) -> IRModule:
-    """A Relay module that TVM saved."""
-    with blamed():
-        return IRModule._of(checked(parse_module(Source("<json>", json_str))))
 
 
 @offered("ir ir.attrs")

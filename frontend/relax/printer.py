@@ -31,14 +31,14 @@ from .python_syntax import indented, literal_text
 IMPORTS = [
     f"from tvm.script import {module} as {short}" for module, short in (("ir", "I"), ("relax", "R"), ("tirx", "T"))
 ]
-_RESERVED = [*keyword.kwlist, "I", "R", "T", "tvm", "cls", "Module", "metadata", "float", "__debug__"]
-_MAX_INLINE_ELEMENTS = 64
+_RESERVED = [*keyword.kwlist, "I", "R", "T", "tvm", "cls", "Module", "metadata", "WEIGHTS", "float", "__debug__"]
+MAX_INLINE_ELEMENTS = 64
 
 
-def print_relax(module: Module, definitions: Sequence[str] = ()) -> str:
-    """`definitions` are lines that stand before the class."""
+def print_relax(module: Module, definitions: Sequence[str] = (), stored: Mapping[int, str] | None = None) -> str:
+    """`definitions` are lines that stand before the class. `stored` has the text for some arrays, by their `id`."""
     with deep_recursion():
-        printer = _ModulePrinter(module)
+        printer = _ModulePrinter(module, stored)
         body = printer.members()
     return "\n".join(
         [
@@ -61,6 +61,11 @@ def print_function(module: Module, name: str) -> str:
 
 def print_signature(module: Module, name: str) -> str:
     return _FunctionPrinter(_ModulePrinter(module)).signature(name, module.functions[name])
+
+
+def parameter_names(function: Function) -> list[str]:
+    supply = NameSupply(_RESERVED)
+    return [supply.fresh(identifier(param.name, "v")) for param in function.params]
 
 
 def member_names(module: Module) -> dict[str, str]:
@@ -92,8 +97,8 @@ def identifier(hint: str, fallback: str) -> str:
 
 
 class _ModulePrinter:
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(self, module: Module, stored: Mapping[int, str] | None = None) -> None:
+        self.module, self._stored = module, stored or {}
         self._constants: dict[int, tuple[int, np.ndarray]] = {}
         self.names = member_names(module)
 
@@ -117,11 +122,13 @@ class _ModulePrinter:
         return _FunctionPrinter(self).global_function(self.names[name], self.module.functions[name])
 
     def constant(self, array: np.ndarray) -> str:
+        if id(array) in self._stored:
+            return self._stored[id(array)]
         is_exact = (
             not is_float(array)
             or np.where(np.isnan(array), np.nan, array).astype(array.dtype).tobytes() == array.tobytes()
         )
-        if 0 < array.size <= _MAX_INLINE_ELEMENTS and is_exact:
+        if 0 < array.size <= MAX_INLINE_ELEMENTS and is_exact:
             return f'R.const({literal_text(_shortest(array))}, "{NAMES[array.dtype]}")'
         return f'metadata["{KEY}"][{self._constants.setdefault(id(array), (len(self._constants), array))[0]}]'
 
@@ -161,7 +168,7 @@ class _FunctionPrinter:
 
     def global_function(self, name: str, function: Function) -> list[str]:
         self._used = set(nodes_in(function, Var))
-        for param in function.params:
+        for param in function.params:  # first, as `parameter_names` presumes
             self._name(param)
         head, body = self._function(name, function)
         declarations = [f"{self._name(symbol)} = T.int64()" for symbol in self._declared if symbol not in self._numbers]

@@ -24,6 +24,7 @@ from .macros import written_macro
 from .made_kernels import collecting_kernels
 from .operands import KernelName, as_attribute
 from .script import Script
+from .weight_files import stored_weights
 
 _MAX_INDIRECTION = 8  # names outside the functions that are defined through one another
 
@@ -172,6 +173,8 @@ class _Constants(Mapping[str, Any]):
             return self._kept[name]
         if isinstance(written := self._written[name], ast.FunctionDef):
             return written_macro(written, self._script)
+        if (weights := stored_weights(written, self._script)) is not None:
+            return self._kept.setdefault(name, weights)
         if self._depth >= _MAX_INDIRECTION:
             raise self._script.error(written, f"`{name}` is defined through too many names, or itself")
         self._depth += 1

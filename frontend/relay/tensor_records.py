@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -59,9 +59,14 @@ def encode_tensor(array: np.ndarray, is_recent: bool = False) -> bytes:
 
 
 def encode_params(params: Mapping[str, np.ndarray]) -> bytes:
+    return b"".join(params_pieces(params))
+
+
+def params_pieces(params: Mapping[str, np.ndarray], is_recent: bool = False) -> Iterator[bytes]:
     names = [struct.pack("<Q", len(name.encode())) + name.encode() for name in params]
     count = struct.pack("<Q", len(params))
-    return b"".join([struct.pack("<QQ", _PARAMS_MAGIC, 0), count, *names, count, *map(encode_tensor, params.values())])
+    yield b"".join([struct.pack("<QQ", _PARAMS_MAGIC, 0), count, *names, count])
+    yield from (encode_tensor(array, is_recent) for array in params.values())
 
 
 def decode_params(content: bytes) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...ir.dtypes import FLOATS, NUMBERS, working_dtype
+from ...ir.expr import Expr
 from ...ir.loop_builder import Operand, Stored, TensorSpec, let, require
 from ...ir.scalar import Condition, Dim, Index, Scalar, all_of, cast, equal, select
 from ...ir.vectors import vector_unit
@@ -16,6 +17,7 @@ from ..attributes import BoxedInt, DType, Ints
 from ..derivatives import Term
 from ..registry import RELAY_OPERATORS, operator
 from ..rules import Array, Shape, cast_array, common_dtype, require_dtype
+from ..usage import Usage
 from .convolution_gradients import DataGradient, WeightGradient
 from .convolution_loops import Access, Sizes, TiledProduct, suits_depthwise, write_depthwise
 from .convolution_tiles import (
@@ -45,6 +47,10 @@ _IN_RELAY = (
     "data, weight, strides=..., padding=0, dilation=..., groups=1, channels=None, kernel_size=None, data_layout=..., "
     "kernel_layout=..., out_layout=''"
 )
+
+
+def _in_layout(use: Usage, x: Expr, old: str, new: str) -> Expr:
+    return x if old == new else use.call("permute_dims", x, [old.index(letter) for letter in new])
 
 
 class Convolution(Windowed):
@@ -148,6 +154,27 @@ class Convolution(Windowed):
 
     def pullback(self, gradient: Term, result: Term, x: Term, weight: Term) -> tuple[Term, Term]:
         return DataGradient.of(self, gradient, x, weight), WeightGradient.of(self, gradient, x, weight)
+
+    def in_relax(self, use: Usage, x: Expr, weight: Expr, *others: Expr) -> Expr | None:
+        """In layouts that TVM builds, and with a filter for each entry of the axis O."""
+        old_data, old_kernel, spatial = self.data_layout, self.kernel_layout, spatial_letters(self.rank)
+        if not self.is_of_relax or not (old_data + old_kernel + self.out_layout).isalpha():
+            return None
+        data = old_data if old_data == channels_last(self.rank) and not self.is_transposed else f"NC{spatial}"
+        kernel, sizes = old_kernel, dict(zip(old_kernel, use.shape_of(weight), strict=True))
+        if self.is_transposed:
+            weight = _in_layout(use, weight, old_kernel, kernel := f"IO{spatial}")
+        elif self.channels not in (None, sizes["O"]):
+            shape, kernel = [*[sizes[letter] for letter in spatial], 1, self.channels], f"{spatial}IO"
+            weight = use.call("reshape", _in_layout(use, weight, old_kernel, f"{spatial}OI"), shape)
+        named = self.attributes_named(
+            "strides", "dilation", "groups", "out_dtype", *["output_padding"] * self.is_transposed
+        )
+        named["padding"] = [*[slide.before for slide in self.slides], *[slide.after for slide in self.slides]]
+        result = use.call(
+            self.relax_name, _in_layout(use, x, old_data, data), weight, data_layout=data, kernel_layout=kernel, **named
+        )
+        return _in_layout(use, result, data, self.out_layout or old_data)
 
     def described(self, out: Stored, x: Operand, weight: Operand) -> tuple[Sizes, Access]:
         images, channels, *data = self.data_order.standard(x.shape)

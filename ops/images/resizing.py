@@ -22,7 +22,7 @@ from ..registry import operator
 from ..rules import Array, Sizes, axes_of, common_shape, replaced, require_dtype, require_rank
 from ..shapes.shape_values import sizes_of
 from ..usage import Scalars, Usage
-from .sampling import Mode, Rounding, Sampling, Stretch, resample, resample_array, spread, spread_array
+from .sampling import Mode, Rounding, Sampling, Stretch, pick_alike, resample, resample_array, spread, spread_array
 from .windows import spatial_letters
 
 Method: TypeAlias = Literal["nearest_neighbor", "linear", "bilinear", "trilinear", "cubic", "bicubic", "tricubic"]
@@ -153,6 +153,26 @@ def _region_gradient(how: Sampling) -> Refused | None:
 class SizedByAttributes(Resampling):
     def reference(self, x: Array) -> Array:
         return self.resampled(x)
+
+    def in_relax(self, use: Usage, x: Expr) -> Expr | None:
+        how, sizes = self.sampling(), [(use.shape_of(x)[axis], use.result.shape[axis]) for axis in self.axes()]
+        if len(sizes) == 1 or how.crops or any(target is None for _, target in sizes):
+            return None
+        rounding = how.rounding if how.is_nearest else ""
+        if rounding == "round":  # which in Relax takes halves to even
+            other = replace(how, rounding_method=(rounding := "round_prefer_ceil"))
+            if not all(size is not None and pick_alike(how, other, size, target) for size, target in sizes):
+                return None
+        named = (
+            {"cubic_alpha": how.cubic_alpha, "cubic_exclude": int(how.cubic_exclude)} if how.method == "cubic" else {}
+        )
+        named |= {
+            "method": how.method,
+            "coordinate_transformation_mode": how.mode,
+            "rounding_method": rounding or "round",
+        }
+        size, dtype = [target for _, target in sizes], getattr(self, "out_dtype", None)
+        return use.call(f"image.resize{len(sizes)}d", x, size, layout=self.layout, out_dtype=dtype, **named)
 
 
 class Resize(Resampling):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import reduce
 from operator import add
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -28,6 +29,7 @@ Number: TypeAlias = Any  # a kernel's `Scalar`, or a whole tensor for which a re
 Pair: TypeAlias = tuple[Number, Number]
 
 _SLACK = 1e-5  # keeps a coordinate that should be whole from rounding to its neighbour
+_MAX_EXAMINED = 1 << 11  # of a size. The product of two is still exact in float32
 _TAPS = {"nearest_neighbor": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 
 
@@ -109,6 +111,31 @@ def _table_arrays(how: Sampling, size: int, stretch: Stretch, dtype: Any) -> tup
         taps = cast_array(np.floor(places), INDEX) + np.array(_TAPS[how.method])[:, None]
         weights = _weight_array(how, (places - np.floor(places)).astype(dtype), (taps >= 0) & (taps < size))
     return taps.clip(0, size - 1), weights, (places < 0) | (places > np.float32(size - 1))
+
+
+def _places(how: Sampling, size: int, target: Any) -> Array:
+    return _coordinate_array(how.mode, size, Stretch(0, target, 0, 0))
+
+
+def pick_alike(how: Sampling, other: Sampling, size: int, target: Any) -> bool:
+    """Whether two ways of rounding choose the same nearest elements."""
+    picks = (_nearest_array(each.rounding, _places(each, size, target)).clip(0, size - 1) for each in (how, other))
+    return size > 0 and 0 < target <= _MAX_EXAMINED and np.array_equal(*picks)
+
+
+def picks_surely(how: Sampling, size: int, target: int) -> bool:
+    """Whether the nearest elements stay the same however the coordinates are computed in float32."""
+    if not 0 < max(size, target) <= _MAX_EXAMINED:
+        return False
+    old, new = (size - 1, max(target - 1, 1)) if how.mode == "align_corners" else (size, target)
+    is_exact = (Fraction(old, new).denominator.bit_count() == 1) or (
+        how.mode == "asymmetric" and target % size == 0 and how.rounding == "floor"
+    )
+    places = _places(how, size, target)
+    picks = [
+        _nearest_array(how.rounding, places + side * 4 * np.spacing(places + 1)).clip(0, size - 1) for side in (-1, 1)
+    ]
+    return is_exact or np.array_equal(*picks)
 
 
 def _coordinate_array(mode: Mode, size: int, stretch: Stretch) -> Array:
