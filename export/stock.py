@@ -25,13 +25,14 @@ from ..ir.symbolic import Size, Symbol
 from ..ir.traversal import globals_used, map_children
 from ..ir.types import ANY, BOOL, UNIT, FuncType, PrimType, ShapeType, TensorType, TupleType, Type, held_types
 from ..ir.user_kernel import UserKernel
+from ..ops.pointwise.conversion import Copy
 from ..ops.registry import RELAX_OPERATORS
 from ..ops.shapes.shape_values import TensorToShape
 from ..passes.machinery.aliases import Aliases
 from ..passes.machinery.builder import BlockBuilder
 from ..passes.machinery.module_builder import ModuleBuilder
 from ..passes.type_rules.derive_types import derived_type
-from ..passes.type_rules.kernel_calls import in_kernel_order
+from ..passes.type_rules.kernel_calls import in_kernel_order, overwritten_kinds
 from .buildable import is_buildable, runs_in_tvms_runtime
 from .guards import Use, guard_for, guarding_call
 from .operator_kernels import operator_kernels
@@ -333,7 +334,8 @@ class _Narrowing:
         apply = replace(apply, args=pvector(map(_written_out, apply.args, types)))
         use = Use(apply, self._members.module)
         if apply.operator.is_identity:
-            return apply.args[0]
+            is_written = overwritten_kinds(self._original)
+            return self._own_kernel(replace(apply, operator=Copy()), use.result) if is_written else apply.args[0]
         if runs_in_tvms_runtime(apply.operator):
             return apply
         if name == "vm.make_shape":

@@ -170,6 +170,9 @@ class _Lowering:
             specs = map_tensors(infer(operator, operands), _with_sizes_evaluated)
             pairs = zip(tensors_of(specs), tensors_of(operator.formulas(specs, *operands)), strict=True)
             return tuple(_OnDemand(spec, formula, operator.is_pointwise) for spec, formula in pairs)
+        if is_last and operator.is_identity and not self._recipe.may_share and operands[0].rank:
+            spec = _with_sizes_evaluated(infer(operator, operands))
+            return _OnDemand(spec, operands[0].element, False)  # a write to either must not show in the other
         if is_last and self._recipe.overwrites:
             infer(operator, operands)
             operands[0].starts_filled = True

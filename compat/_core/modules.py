@@ -14,7 +14,7 @@ from ...ir.equality import first_difference
 from ...ir.module import Module
 from ...ir.spelling import correction
 from ...ir.symbolic import Symbolic
-from ...ir.traversal import used_by, walk
+from ...ir.traversal import binders_in, used_by, walk
 from ...ir.types import Type
 from ...ir.user_kernel import UserKernel
 from ...passes.machinery.module_builder import fingerprint
@@ -440,16 +440,36 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
 
 @offered("ir ir.base ffi ffi.structural")
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
-    """Of only what `structural_equal` never overlooks, so of no variable, size or attribute."""
+    """Of only what `structural_equal` never overlooks, so of no size, and no float among an operator's attributes."""
     if isinstance(node, list | tuple):
-        return hash(tuple(map(structural_hash, node)))
+        return hash(tuple([structural_hash(item, map_free_vars) for item in node]))
     match compared := _comparable(node):
         case Module():
-            return hash(frozenset([*compared.functions, *compared.kernels]))
+            with blamed():
+                functions = run_passes(compared, CHECKING[:1]).functions
+            return hash(frozenset([*[(name, _hash_of(each)) for name, each in functions.items()], *compared.kernels]))
         case UserKernel():
             return hash(fingerprint(compared))
         case expr.Node():
-            return hash(tuple([type(getattr(each, "operator", each)) for each in walk(compared)]))
+            return _hash_of(compared, map_free_vars)
         case Type():
             return hash((compared.size, len(compared.sizes), getattr(compared, "dtype", None)))
     return hash(frozenset(compared) if isinstance(compared, dict) else repr(compared))
+
+
+def _hash_of(root: expr.Node, maps_free_variables: bool = False) -> int:
+    numbers = {var: number for number, var in enumerate(binders_in(root))}
+
+    def mark(node: expr.Node) -> Any:
+        match node:
+            case expr.Var():
+                return numbers.setdefault(node, len(numbers)) if maps_free_variables else numbers.get(node, id(node))
+            case expr.Constant(array):
+                return array.dtype.name, array.shape, hash(array.tobytes())
+            case expr.Apply(operator):
+                return operator.name, *[item for item in operator.attributes.items() if not isinstance(item[1], float)]
+            case expr.Function():
+                return *sorted(node.attrs.discard(expr.RESULT_NAMES)), len(node.params)
+        return type(node), getattr(node, "index", None), getattr(node, "name", None)
+
+    return hash(tuple(map(mark, walk(root))))

@@ -27,6 +27,7 @@ from .objects import blamed, here, is_of_ffi, refused, unwrapped
 from .targets import Device, checked_device
 
 _ND = "nd ndarray runtime.ndarray"
+_OTHER_NAMES = {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool"}
 
 
 @offered("ffi", "dtype")
@@ -35,7 +36,7 @@ class DataType(str):
     def __new__(cls, name: Any) -> DataType:
         name = getattr(name, "dtype", name) if hasattr(name, "_node") else name
         name = name if isinstance(name, str) else np.dtype(name).name
-        if not is_available(name := f"{name}32" if name in ("int", "uint", "float") else name):
+        if not is_available(name := _OTHER_NAMES.get(name, name)):
             raise refused(f"the dtype `{name}` is not supported", advice_on(name))
         return super().__new__(cls, name)
 

@@ -28,6 +28,7 @@ from ...passes.machinery.dataflow import with_pure_runs_as_dataflow, with_sound_
 from ...passes.merge_composites import merge_composite_functions
 from ...passes.optimising.propagate_copies import propagate_copies
 from ...passes.requested.binding_order import sort_bindings
+from ...passes.requested.cut_detections import cut_detections
 from ...passes.requested.drop_unused import drop_unused
 from ...passes.requested.inference_mode import inference_mode
 from ...passes.requested.inline_functions import inline_private_functions
@@ -51,6 +52,7 @@ TRANSFORM = "relax.transform relax.transform.transform"
 offer_pass(TRANSFORM, "MergeCompositeFunctions", merge_composite_functions)
 offer_pass(TRANSFORM, "CanonicalizeBindings", propagate_copies, opt_level=1)
 offer_pass(TRANSFORM, "InlinePrivateFunctions", inline_private_functions)
+offer_pass(TRANSFORM, "LegalizeOps", cut_detections)  # the one effect of it that a result shows
 offer_pass(TRANSFORM, "ToNonDataflow", lambda module: module.map_functions(without_dataflow))
 offer_pass(TRANSFORM, "RemoveRedundantReshape", drop_redundant_reshapes)
 offer_pass(TRANSFORM, "OptimizeLayoutTransform", merge_transposes)
@@ -60,7 +62,7 @@ offer_pass(TRANSFORM, "ExpandTupleArguments", expand_tuple_parameters)
 offer_unchanging(
     "relax.transform",
     """AnnotateTIROpPattern AttachGlobalSymbol CallTIRRewrite ComputePrimValue DataflowUseInplaceCalls FuseOps FuseTIR
-    FuseTransposeMatmul KillAfterLastUse LegalizeOps LowerAllocTensor LowerRuntimeBuiltin NormalizeGlobalVar
+    FuseTransposeMatmul KillAfterLastUse LowerAllocTensor LowerRuntimeBuiltin NormalizeGlobalVar
     RealizeVDevice RemovePurityChecking RewriteDataflowReshape StaticPlanBlockMemory VMBuiltinLower VMShapeLower""",
 )
 

@@ -224,7 +224,7 @@ class Constant(RelayExpr):
     data = property(lambda self: NDArray(self._node.value))
 
 
-@offered(_EXPR)
+@offered(f"{_EXPR} relay.op")
 @np.errstate(under="ignore")
 def const(value: Any, dtype: Any = None, span: Any = None) -> Constant:
     """Without a dtype, 64 bits narrow to 32, unless the value is a tensor of TVM's."""

@@ -160,3 +160,15 @@ class GraphModule(RuntimeModule):
 def create(graph_json_str: str, libmod: Library, device: Any = None, *, ctx: Any = None) -> GraphModule:
     checked_device(device or ctx)
     return GraphModule(libmod)
+
+
+@offered("relay.backend relay.backend.executor relay.backend.runtime", "Executor", "Runtime")
+class _BuildOption(dict[str, Any]):
+    """`relay.build` takes these, and makes the same whichever they name."""
+
+    def __init__(self, name: str, options: Any = None) -> None:
+        super().__init__(options or {})
+        self.name = name
+
+    def __str__(self) -> str:
+        return self.name

@@ -15,12 +15,14 @@ from ...passes.conversions.layouts import convert_layouts
 from ...passes.conversions.mixed_precision import Choice, Precision, Use, to_mixed_precision, usual_use
 from ...passes.conversions.parallel_products import combine_parallel_products
 from ...passes.conversions.static_shapes import dynamic_to_static
+from ...passes.lowering.compile_matches import compile_matches
 from ...passes.lowering.convert_closures import convert_closures
 from ...passes.optimising.drop_dead_code import drop_dead_code
-from ...passes.optimising.fold_constants import propagate_constants
+from ...passes.optimising.fold_constants import fold_constants, propagate_constants
 from ...passes.optimising.fuse import fuse
+from ...passes.optimising.inline_calls import inline_calls
 from ...passes.optimising.inline_primitives import inline_primitives
-from ...passes.requested.inline_functions import inline_marked_functions
+from ...passes.requested.inline_functions import inline_marked_functions, with_primitives_in_place
 from ...passes.requested.nest import name_temporaries, name_what_branches_share, without_names
 from ...passes.requested.tidying import with_constants_folded, without_repeats
 from ...vm.executors.executor import own_functions
@@ -40,10 +42,11 @@ heeded(_LEGALIZE)
 
 offer_pass(TRANSFORM, "InferType")
 offer_pass(TRANSFORM, "DeadCodeElimination", propagate_constants, drop_dead_code, opt_level=1)
-offer_pass(TRANSFORM, "FuseOps", fuse)
+offer_pass(TRANSFORM, "FuseOps", fuse, with_primitives_in_place)
 offer_pass(TRANSFORM, "DefuseOps", inline_primitives, propagate_constants, drop_dead_code, opt_level=3)
 offer_pass(TRANSFORM, "InlinePrimitives", inline_primitives, propagate_constants, drop_dead_code, opt_level=1)
 offer_pass(TRANSFORM, "Inline", inline_marked_functions, opt_level=1)
+offer_pass(TRANSFORM, "PartialEvaluate", compile_matches, inline_calls, fold_constants, drop_dead_code, opt_level=1)
 offer_pass(TRANSFORM, "LambdaLift", convert_closures, opt_level=1)
 offer_pass(TRANSFORM, "ToANormalForm", name_temporaries, opt_level=1)
 offer_pass(TRANSFORM, "ToBasicBlockNormalForm", name_what_branches_share, opt_level=1)

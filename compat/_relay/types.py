@@ -135,7 +135,7 @@ class RefType(Type):
 
 @offered(_TYPES)
 class TypeKind:
-    Type, AdtHandle = 0, 5
+    Type, ShapeVar, BaseType, Constraint, AdtHandle, TypeData = 0, 1, 2, 4, 5, 6
 
 
 @offered(_TYPES)

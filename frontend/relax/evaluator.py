@@ -76,6 +76,7 @@ class Evaluator:
         self.script = script
         self.locals: ChainMap[str, Any] = ChainMap()
         self.symbols: dict[str, Symbol] = {}
+        self.texts: dict[Expr, expr.Text] = {}  # TVM names an operator's dtype, or None, before it passes that
         self._globals = globals
         self._is_quoted = False
         self.expand: Callable[[Macro, list[Any], dict[str, Any]], Any] | None = None  # set where statements are read
@@ -250,6 +251,8 @@ class Evaluator:
             return self.expand(callee, args, named)
         if not vocabulary.is_word(callee):
             return self.script.foreign(node, [callee, *args], named)
+        if isinstance(callee, partial):  # an operator
+            args = [self.texts.get(arg, arg) if isinstance(arg, Var) else arg for arg in args]
         try:
             return vocabulary.call(callee, args, named)
         except UsageError as fault:

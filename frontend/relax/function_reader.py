@@ -255,7 +255,9 @@ class FunctionReader:
             self._name(target.id, value)
         else:
             operand = as_operand(value)
-            self._name(target.id, self._out.assign(operand, target.id, span=operand.span or self._script.span(target)))
+            var = self._out.assign(operand, target.id, span=operand.span or self._script.span(target))
+            self._name(target.id, var)
+            self._evaluator.texts.update({var: operand} if isinstance(operand, Text) else {})
 
     def _unpacked(self, value: Any, count: int, target: ast.expr) -> list[Any]:
         if isinstance(value, Expr):

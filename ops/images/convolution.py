@@ -259,10 +259,7 @@ class TransposedConvolution(Convolution):
     @cached_property
     def extensions(self) -> Ints:
         values = checked_extents("output_padding", self.output_padding, [1, self.rank], least=0)
-        values *= self.rank // len(values)
-        fits = all(more < max(slide.stride, slide.dilation) for more, slide in zip(values, self.slides, strict=True))
-        require(fits, "output_padding must be below the stride or the dilation, but is {}", self.output_padding)
-        return values
+        return values * (self.rank // len(values))
 
     def channel_rule(self, channels: Dim, outputs: Dim, inputs: Dim) -> tuple[Condition, Dim]:
         return equal(channels, inputs) & equal(inputs % self.groups, 0), outputs * self.groups

@@ -13,7 +13,7 @@ from typing import Any
 from pyrsistent import pvector
 
 from ...base.errors import CompileError, known_as
-from ...ir.expr import ATOMS, Binding, Block, Clause, Expr, Function, If, Node, Var
+from ...ir.expr import ATOMS, Binding, Block, Clause, Expr, Function, If, Node, Var, as_block
 from ...ir.limits import MAX_NESTING
 from ...ir.traversal import binders, children, map_children, postorder
 from ...ir.types import Hole, Type, substitute
@@ -63,6 +63,13 @@ def _homes(function: Function) -> dict[Node, _Scope]:
             is_shared = child in homes and not isinstance(child, ATOMS)
             homes[child] = used_in.common_ancestor(homes[child]) if is_shared else used_in
     return homes
+
+
+def shares_across_scopes(root: Expr) -> bool:
+    """Whether a node is bound in another scope than one that uses it."""
+    homes = _homes(Function(pvector(), as_block(root), Hole()))
+    uses = [(node, part) for node in homes for part in children(node) if part not in _scopes_opened(node)]
+    return any(homes[part] is not homes[node] for node, part in uses if not isinstance(part, (*ATOMS, Function)))
 
 
 def _run(task: _Task) -> Any:

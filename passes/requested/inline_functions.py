@@ -58,9 +58,18 @@ def inline_marked_functions(module: Module) -> Module:
         return name in called and bool(function.attrs.get(INLINE)) and not function.type_params
 
     def expand(callee: Function, site: Binding, call: Call) -> list[Binding]:
-        if "Compiler" not in callee.attrs:
-            return inlined(callee, site, call)
-        local = Var("", callee.type, span=call.span)  # a back end must find it whole
-        return [Binding(local, fresh_copy(callee), span=call.span), replace(site, value=replace(call, callee=local))]
+        return (_as_local if "Compiler" in callee.attrs else inlined)(
+            callee, site, call
+        )  # for a back end to find whole
 
     return tidied(_inlining(module, is_chosen, expand))
+
+
+def with_primitives_in_place(module: Module) -> Module:
+    """Each `Primitive` function is written where it is called, as TVM holds it."""
+    return _inlining(module, lambda _, function: function.is_primitive, _as_local)
+
+
+def _as_local(callee: Function, site: Binding, call: Call) -> list[Binding]:
+    local = Var("", callee.type, span=call.span)
+    return [Binding(local, fresh_copy(callee), span=call.span), replace(site, value=replace(call, callee=local))]

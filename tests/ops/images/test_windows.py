@@ -22,7 +22,6 @@ OPERANDS = "%x: Tensor[(1, 4, 5, 5), float32], %w: Tensor[(4, 4, 3, 3), float32]
         ("nn.conv2d(%x, %w, kernel_size=[3])", "kernel_size must have length 2"),
         ('nn.conv2d(%x, %w, data_layout="NCHW4c")', 'data_layout is "NCHW4c", but the shape is (1, 4, 5, 5)'),
         ('nn.conv2d(%x, %w, out_layout="NCHW3c")', "a size of 4 does not divide into blocks of 3"),
-        ("nn.conv2d_transpose(%x, %w, output_padding=[1])", "output_padding must be below the stride or the dilation"),
         ('nn.conv2d(%x, %w, kernel_layout="OOHW")', "kernel_layout must be a permutation of OIHW"),
         ("nn.conv1d(%x, %w)", 'data_layout is "NCW", but the shape is (1, 4, 5, 5)'),
         ("nn.conv2d_transpose(%x, %w, output_padding=[])", "output_padding must have length 1 or 2"),

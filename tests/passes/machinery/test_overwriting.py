@@ -212,3 +212,9 @@ def random_module(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_program_with_writes_agrees_with_debug(seed):
     assert_agrees_with_debug(random_module(seed), "vm" if seed % 2 else "bytecode")
+
+
+@pytest.mark.parametrize("mark", ["grad.no_grad", "relay.annotation.stop_fusion"])
+def test_an_operator_that_gives_its_operand_gives_a_tensor_of_its_own(mark, executor):
+    module = module_of(f"t = R.{mark}(x)", f"u = R.{mark}(y)", "Module.bump(t)", "Module.bump(y)", "return x, t, u")
+    assert_agrees_with_debug(module, executor)
