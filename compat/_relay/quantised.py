@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ...api import create_executor
 from ...ops.application import evaluate
 from ...ops.attributes import instantiate
 from ...ops.quantised.conversions import Dequantize, Quantize, Requantising
@@ -16,7 +17,7 @@ from ...ops.quantised.simulated import DTYPE_CODES
 from ...ops.quantised.tables import hard_swish
 from ...passes.conversions.decomposing import with_requantising
 from ...passes.pipeline import decompose
-from .._core.modules import IRModule, Op
+from .._core.modules import IRModule, Op, as_module
 from .._core.namespaces import OFFERED, offer, offered
 from .._core.objects import Entered, blamed, refused
 from .._core.operator_attributes import heeded, registering
@@ -109,6 +110,11 @@ def CanonicalizeOps() -> Pass:
         return core_pass("", decompose)._transform(as_configured(legalised(module, _canonicalisers())), context)
 
     return Pass(transform, PassInfo(1, "QnnCanonicalize"))
+
+
+@offered("relay.qnn.op.canonicalizations")
+def run_const_expr(expr: Any) -> np.ndarray:
+    return np.asarray(create_executor(as_configured(as_module(expr)), "debug")["main"]())
 
 
 def _numbers(value: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ from ..attributes import BoxedInt, DType, Ints
 from ..derivatives import Term, call, counting
 from ..products.byte_products import WIDTH
 from ..registry import RELAY_OPERATORS, operator
-from ..rules import Array, require_dtype, require_rank
+from ..rules import Array, require_dtype, require_rank, static_size
 from .composed import Composed
 from .parameters import array_along, centred, require_along, require_per_tensor, term_along
 
@@ -156,14 +156,15 @@ class Convolution(_Windowed):
     def check_zeros(self, weight: Operand, zeros: Operand) -> None:
         if not self._may_span_two_axes(zeros):
             return super().check_zeros(weight, zeros)
-        outputs, channels = weight.shape[self.filter_axis(weight)], self.channels or 0
-        fits = equal(zeros.size, 1) | equal(zeros.size, outputs) | equal(zeros.size, channels)
-        message = "a shape of {} does not fit axis {} of data of shape {}"
-        require(fits, message, zeros.shape, self.filter_axis(weight), weight.shape)
-        is_grouped = equal(outputs, channels) | (channels % self.groups == 0 and equal(outputs, self.groups))
-        require(
-            equal(zeros.size, 1) | is_grouped, "channels is {}, but the weight has shape {}", channels, weight.shape
+        advice = "the weight must have a known size on O to take a vector of zero points, but its shape is {}"
+        outputs, channels = (
+            static_size(weight.shape[self.filter_axis(weight)], advice, weight.shape),
+            self.channels or 0,
         )
+        fits = equal(zeros.size, 1) | equal(zeros.size, outputs) | equal(zeros.size, channels)
+        require(fits, "{} zero points do not fit a weight of shape {}", zeros.size, weight.shape)
+        is_grouped = outputs in (channels, self.groups) and channels % self.groups == 0
+        require(is_grouped, "channels is {}, but the weight has shape {}", channels, weight.shape)
 
     def zero_array(self, weight: Array, zeros: Array) -> Array:
         if zeros.size == 1 or not self._may_span_two_axes(zeros):
@@ -177,8 +178,7 @@ class Convolution(_Windowed):
             return super().zero_term(weight, zeros)
         channels, outputs = self.channels or 0, weight.dims[self.filter_axis(weight)]
         by_filter = call("take", zeros, counting(channels) * zeros.sizes[0] // channels)
-        multiplier = channels // outputs if isinstance(outputs, int) else channels / outputs
-        standard = by_filter.reshaped([outputs, multiplier, 1, 1])
+        standard = by_filter.reshaped([outputs, channels // outputs, 1, 1])
         return call("transpose", standard, axes=self.plain.weight_order.stored(range(4)))
 
 

@@ -93,9 +93,6 @@ class _Regions:
         values = [self.bindings[var].value if var in self.bindings else var for var in self._sources(end.var)]
         return all(isinstance(each, Constant) or _name_of(each) == "qnn.dequantize" for each in values)
 
-    def replace(self, old: Binding, new: list[Binding]) -> None:
-        self.bindings[old.var] = new[-1]
-
 
 class _Converter:
     def __init__(
@@ -134,7 +131,7 @@ class _Converter:
             value = region.current.value
             raise CompileError(f"`{_name_of(value)}` cannot work on integers: {refusal}", value.span) from None
         self._replaced.update(each.value for each in parts)
-        self._regions.replace(end, bindings)
+        self._regions.bindings[end.var] = bindings[-1]
         return bindings
 
 
@@ -150,9 +147,9 @@ class _Region:
         return coding_of(x, scale, zero, dtype, apply.operator.axis)
 
     def written(self, parts: list[Binding]) -> list[Binding]:
-        for self.current in parts if self._goal else [*parts, self._end]:
-            self.out.span = self.current.value.span
-            self._values[self.current.var] = self._value(self.current)
+        for part in parts if self._goal else [*parts, self._end]:
+            self.current, self.out.span = part, part.value.span
+            self._values[part.var] = self._value(part)
         self.current, self.out.span = self._end, self._end.value.span
         result = self._values[children(self._end.value)[0] if self._goal else self._end.var]
         if not isinstance(result, Levels):

@@ -89,8 +89,8 @@ class Step:
     goal: Coding | None  # of the region's result
     is_last: bool
 
-    def applied_to(self, x: Term, *others: Term) -> Any:
-        result = self.out.apply(self.operator, [each.atom for each in (x, *others)])
+    def applied_to(self, *operands: Term) -> Any:
+        result = self.out.apply(self.operator, [each.atom for each in operands])
         return tuple(map(term, self.out.fields(result))) if result.type.parts else term(result)
 
     def levels(self, position: int = 0, per_tensor: bool = False) -> Levels:

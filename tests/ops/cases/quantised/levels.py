@@ -130,7 +130,7 @@ CASES = [
     ),
     case(
         'qnn.conv2d(%a, %b, 2, %c, 1f, 1f, groups=2, channels=4, data_layout="NHWC", kernel_layout="HWOI")',
-        *[(1, 3, 3, 2), (2, 2, 2, 2), i32([1, 2, 3, 4])],
+        *[(1, 3, 3, 2), i8(np.arange(16).reshape(2, 2, 2, 2)), i32([1, 2, 3, 4])],
         dtypes=BYTES[:1],
     ),
     case(
