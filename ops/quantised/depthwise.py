@@ -52,7 +52,8 @@ class ByteDepthwise(Operator):
         return result
 
     def reference(self, x: Array, weight: Array, zeros: Array) -> Array:
-        in_floats = type(self._plain)(**self._plain.attributes | {"out_dtype": None})
+        attributes: dict[str, Any] = self._plain.attributes | {"out_dtype": None}
+        in_floats = type(self._plain)(**attributes)
         return wrapped(in_floats.reference(x.astype("float64") - self.zero, weight.astype("float64") - zeros))
 
     def compute(self, out: Stored, x: Operand, weight: Operand, zeros: Operand) -> None:

@@ -140,7 +140,7 @@ class _Region:
         self.out, self.current = FoldingCode(end.value.span), end
         self._known, self._rules, self._end = known, rules, end
         self._goal = self._coding(end.value, term(end.var).dtype) if is_quantize else None
-        self._values: dict[Expr, Any] = {}
+        self._values: dict[Any, Any] = {}
 
     def _coding(self, apply: Any, dtype: str) -> Coding:
         x, scale, zero = map(self._known.term, apply.args)
