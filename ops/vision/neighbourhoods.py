@@ -182,9 +182,8 @@ class Correlation(Operator):
                 with when(channels > 0), grid((self.kernel_size,) * 2) as tap:
                     row, column = (slide.start(i) + t for slide, i, t in zip(self._slides, at, tap, strict=True))
                     here = fixed.find(image, row + reach, column + reach)
-                    there = moved.find(
-                        image, *(i + shifts.start + n * shifts.step for i, n in ((row, down), (column, across)))
-                    )
+                    steps = (shifts.start + n * shifts.step for n in (down, across))
+                    there = moved.find(image, row + next(steps), column + next(steps))
                     with loop(channels) as channel:
                         a, b = fixed.vectors[here, channel], moved.vectors[there, channel]
                         total.value = accumulate(

@@ -228,7 +228,7 @@ def _padding_value(site: Site) -> Any:
 def _with_own_padding(site: Site) -> Expr | None:
     apply, widths = site.application(_OF_PADDED), site.operator(_PAD).pad_width
     window: Any = apply.operator
-    layout = window.layout if isinstance(window, Pool) else getattr(window, "data_layout", "")
+    layout = window.layout if isinstance(apply.operator, Pool) else getattr(window, "data_layout", "")
     if (
         not _pads_with(window, _padding_value(site))
         or len(layout) != len(widths)
@@ -245,7 +245,7 @@ def _with_own_padding(site: Site) -> Expr | None:
 
 
 def _pads_with(window: Any, value: float) -> bool:
-    if not isinstance(window, Pool):
+    if "pool" not in window.name:
         return value == 0 and window.has_weight
     if getattr(window, "ceil_mode", True):
         return False

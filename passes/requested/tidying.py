@@ -64,7 +64,9 @@ class _UsersFolder(Folder):
         if not isinstance(value, expr.CallKernel) or not self._run_kernel or not self.may_be_constant(binding.var):
             return value
         is_known = value.shapes and not value.is_inplace and not any(nodes_in(value, Var))
-        return (is_known and not symbols_used([binding]) and self._run_kernel(value, binding.var.type)) or value
+        if not is_known or symbols_used([binding]):
+            return value
+        return self._run_kernel(value, binding.var.type) or value
 
     def evaluated(self, apply: Apply, var: Var) -> Expr | None:
         if self._skips(apply):

@@ -20,7 +20,7 @@ def test_sparse_matrices_come_as_triples_or_objects():
     products = relay.nn.sparse_dense(dense, parts), relay.nn.sparse_add(dense, matrix)
     expected = [[[10, 20], [0, 0]], [[1, 11], [0, 2]], [0, 0, 2]]
     assert values(*products, relay.nn.sparse_transpose(matrix)[2]) == expected
-    with pytest.raises(tvm.TVMError, match="is given as `.data, indices, indptr.`"):
+    with pytest.raises(tvm.TVMError, match=r"is given as `.data, indices, indptr.`"):
         relay.nn.sparse_add(dense, dense)
 
 

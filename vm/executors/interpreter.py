@@ -324,7 +324,7 @@ class Interpretation:
     def _blame(self, blame: op.Blame, registers: list[Any]) -> None:
         self._blamed_site = blame.site
 
-    def _fault(self, message: str, site: int) -> Exception:
+    def _fault(self, message: str, site: int) -> ExecutionError:
         sites = self._program.sites
         return fault(message, sites[site], sites[self._blamed_site] if self._blamed_site >= 0 else None)
 
