@@ -23,52 +23,57 @@ from ..base.forks import llvm_lock, new_lock
 from ..base.parallel import in_parallel
 from ..ir.vectors import VectorUnit
 from .cache import cached
-from .cpus import EVERY_X86, features_by_probing
+from .cpus import FEATURES, Target, features_by_probing, named_target
 from .llvm import Unit
 
 # The widest vectors lower the clock, so code that waits for memory anyway is a sixth faster without them.
 _ATTRIBUTES = """
-attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }
-attributes #1 = { nounwind "min-legal-vector-width"="0" "prefer-vector-width"="256" }"""
+attributes #0 = {{ nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" {0} }}
+attributes #1 = {{ nounwind "min-legal-vector-width"="0" "prefer-vector-width"="256" {0} }}"""
 _dropped: deque[tuple[Any, Any]] = deque()  # code that nothing can run any more, and its linker
 _is_covered = ContextVar("another thread holds the lock of LLVM for this one", default=False)
 
 
 @cache
-def target() -> tuple[str, str, str]:
-    """The triple, the CPU and its features."""
+def target() -> Target:
+    """That of the code which this process runs."""
     with llvm_lock:
         triple = llvm.get_process_triple()
         if chosen := os.environ.get("BATONVM_CPU"):
-            baseline = "+64bit,+cx8" if triple.startswith("x86_64") else ""  # or an unknown name aborts LLVM
-            return triple, chosen, baseline
-        return triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+            return named_target(triple, chosen)
+        return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 @cache
-def _native_target() -> Any:
+def _backend(triple: str) -> Any:
     """Sets LLVM up."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(target()[0])
+    if triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple)
 
 
-def _target_machine(is_optimising: bool) -> Any:
-    _, cpu, features = target()
-    return _native_target().create_target_machine(cpu, features, opt=2 * is_optimising, reloc="pic", codemodel="small")
+def target_machine(chosen: Target, is_optimising: bool) -> Any:
+    triple, cpu, features = chosen
+    return _backend(triple).create_target_machine(cpu, features, opt=2 * is_optimising, reloc="pic", codemodel="small")
 
 
 @cache
-def _x86_features() -> frozenset[str]:
-    """Those of the CPU that is compiled for. Another family of CPUs has none."""
-    triple, cpu, features = target()
-    if not triple.startswith("x86_64"):
+def features_of(chosen: Target) -> frozenset[str]:
+    """Those that arithmetic may use."""
+    if chosen.family not in FEATURES:
         return frozenset()
-    if not os.environ.get("BATONVM_CPU"):
-        return frozenset(each[1:] for each in features.split(",") if each.startswith("+"))
-    if EVERY_X86 not in (found := features_by_probing(_host_features(), optimised)):
-        advice = "give a name such as x86-64-v3, haswell or znver3, or unset it to compile for this CPU"
-        raise CompileError(f"BATONVM_CPU is {cpu!r}, which is no CPU that LLVM knows", help=advice)
+    if chosen == target() and not os.environ.get("BATONVM_CPU"):
+        return frozenset(name for name in FEATURES[chosen.family] if _host_features().get(name))
+    if (found := features_by_probing(chosen, optimised)) is None:
+        names = {"x86_64": "x86-64-v3, haswell or znver3", "aarch64": "cortex-a76 or neoverse-n1"}[chosen.family]
+        subject = "BATONVM_CPU" if chosen.cpu == os.environ.get("BATONVM_CPU") else "the CPU"
+        raise CompileError(
+            f"{subject} is {chosen.cpu!r}, which is no CPU that LLVM knows",
+            help=f"give a name such as {names}, or none",
+        )
     return found
 
 
@@ -80,15 +85,15 @@ def _host_features() -> Mapping[str, bool]:
 
 def _require_runnable() -> None:
     """Or the process would end at the first instruction that this CPU lacks."""
-    if lacking := sorted(name for name in _x86_features() if not _host_features().get(name, True)):
+    if lacking := sorted(name for name in features_of(target()) if not _host_features().get(name, True)):
         shown = ", ".join(lacking[:4]) + " and more" * (len(lacking) > 4)
-        raise CompileError(f"BATONVM_CPU is {target()[1]!r}, whose code this CPU cannot run: it lacks {shown}")
+        raise CompileError(f"BATONVM_CPU is {target().cpu!r}, whose code this CPU cannot run: it lacks {shown}")
 
 
-def vector_unit() -> VectorUnit:
-    if not target()[0].startswith("x86_64"):
+def vector_unit(chosen: Target | None = None) -> VectorUnit:
+    present = features_of(chosen := chosen or target())
+    if chosen.family != "x86_64":
         return VectorUnit(16, 32)
-    present = _x86_features()
     size = 64 if "avx512f" in present else 32 if "avx" in present else 16
     in_fours, in_pairs = {64: ("avx512vnni", "avx512bw"), 32: ("avxvnni", "avx2"), 16: ("", "ssse3")}[size]
     byte_products = "in fours" if in_fours in present else "in pairs" if in_pairs in present else ""
@@ -96,13 +101,18 @@ def vector_unit() -> VectorUnit:
 
 
 @contextmanager
-def _optimised_module(unit: Unit) -> Iterator[tuple[Any, Any]]:
+def _optimised_module(unit: Unit, chosen: Target | None = None) -> Iterator[tuple[Any, Any]]:
     """With its target machine. It shares nothing with another unit, so both can be compiled at once.
 
     A context of its own also ends with it, where a common one would keep every type and constant that it has seen.
     """
-    with _using_llvm(), llvm.create_context() as context, _target_machine(unit.is_optimised) as machine:
-        text = f'target datalayout = "{machine.target_data}"\n{unit.text}\n{_ATTRIBUTES}\n'
+    # A function names its CPU if it may be linked with those for another.
+    attributes = _ATTRIBUTES.format(
+        f'"target-cpu"="{chosen.cpu}" "target-features"="{chosen.features}"' if chosen else ""
+    )
+    chosen = chosen or target()
+    with _using_llvm(), llvm.create_context() as context, target_machine(chosen, unit.is_optimised) as machine:
+        text = f'target datalayout = "{machine.target_data}"\n{unit.text}\n{attributes}\n'
         with llvm.parse_assembly(text, context) as module:
             module.triple = machine.triple
             module.verify()
@@ -133,10 +143,21 @@ def _optimise(module: Any, machine: Any, level: int) -> None:
             passes.detach()
 
 
-def optimised(unit: Unit) -> str:
+def optimised(unit: Unit, chosen: Target | None = None) -> str:
     """The LLVM IR of `unit`, after whatever optimisation it is to get."""
-    with _optimised_module(unit) as (module, _):
+    with _optimised_module(unit, chosen) as (module, _):
         return str(module)
+
+
+def bitcode(unit: Unit, chosen: Target) -> bytes:
+    """The same, for LLVM to read again."""
+    with _optimised_module(unit, chosen) as (module, _):
+        return module.as_bitcode()
+
+
+def assembly(unit: Unit, chosen: Target | None = None) -> str:
+    with _optimised_module(unit, chosen) as (module, machine):
+        return machine.emit_assembly(module)
 
 
 def object_code(unit: Unit) -> bytes:
@@ -163,7 +184,7 @@ def all_compiled(units: Sequence[Unit], compile: Callable[[Unit], bytes]) -> lis
             return compile(unit)
 
     with llvm_lock:
-        _native_target()
+        _backend(target().triple)
         order = sorted(units, key=lambda unit: -len(unit.text))  # so that no long one starts last
         codes = dict(zip(order, in_parallel([partial(compiled, *each) for each in enumerate(order)]), strict=True))
     return [codes[unit] for unit in units]
@@ -209,7 +230,7 @@ def load(unit: Unit, exports: Iterable[str]) -> Library:
 def link(objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     _require_runnable()
     with llvm_lock:
-        _native_target()
+        _backend(target().triple)
         _unload_dropped()
         builder = llvm.JITLibraryBuilder()
         for code in objects:
@@ -228,7 +249,11 @@ def keep_loaded(library: Library) -> None:
 
 @cache
 def _float16_library() -> Library:
-    return load(Unit(Path(__file__).with_name("float16.ll").read_text("utf-8")), _FLOAT16_HELPERS)
+    return load(float16_unit(), _FLOAT16_HELPERS)
+
+
+def float16_unit() -> Unit:
+    return Unit(Path(__file__).with_name("float16.ll").read_text("utf-8"))
 
 
 _first_use = new_lock()

@@ -32,6 +32,13 @@ def literal(value: int | float, dtype: str) -> str:
     return str(value - (value >= 1 << bits(dtype) - 1) * (1 << bits(dtype)))
 
 
+def c_string(text: str) -> str:
+    """The type and the value of its bytes and a zero. All but letters and digits are escaped."""
+    content = text.encode(errors="backslashreplace") + b"\0"
+    escaped = re.sub(rb"[^A-Za-z0-9]", lambda found: b"\\%02X" % found[0][0], content)
+    return f'[{len(content)} x i8] c"{escaped.decode()}"'
+
+
 class Unit(NamedTuple):
     """The text of one LLVM module."""
 

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from batonvm.base import cgroups, memory
-from batonvm.vm.runtime import fields
 from support import failure, floats, function, in_new_process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -75,7 +74,7 @@ def exhaust_a_container(executor):
         {"in_cells": [1], "on_the_stack": 1} if executor == "vm" else {}
     )
     limit = peak_bytes() + (200 << 20)
-    memory.capacity, memory.STEP, fields.LIMITS["SPARE_BYTES"] = lambda: limit, limit // 64, limit // 16
+    memory.capacity, memory.STEP = lambda: limit, limit // 64
     functions = {name: function(GREEDY, executor, name) for name in calls}
     for name, argument in calls.items():
         assert failure(functions[name], argument).line, name

@@ -78,7 +78,7 @@ _CALLBACKS: dict[Known, Callable[[Any, Any, Any, int], Any]] = {
 
 class Bridge(Library):
     def __init__(self) -> None:
-        modules = [f"..boundary.native.{name}" for name in ("cpython", "sending", "keeping", "receiving", "running")]
+        modules = [f"..boundary.native.{name}" for name in ("cpython", "sending", "handles", "receiving", "running")]
         super().__init__(modules, base=runtime())
         self.send, self.receive, self.proceed, self.clear = map(self._builtin, ("send", "receive", "proceed", "clear"))
         slots = _structure(_DEALLOCATOR_SLOT, self.symbols["drop_handle"], 0, 0)

@@ -14,17 +14,21 @@ from itertools import repeat
 from typing import Any
 
 from ...base import memory
-from ..runtime.fields import CHUNK_BYTES, Field, Status
+from ..runtime.fields import (
+    CHUNK_BYTES,
+    CONTEXT_BYTES,
+    IDLE_HEAP_BYTES,
+    IDLE_STACK_BYTES,
+    STACK_BYTES,
+    STACK_MARGIN,
+    Field,
+    Status,
+)
 from ..runtime.library import runtime
 from ..runtime.words import word_at
 from .bridge import bridge
 
-_STACK_BYTES = 1 << 30
-# What an idle context keeps of its stack, and of its heap. One may keep a lot, and the others a little.
-_LARGE_RESERVE_BYTES, _SMALL_RESERVE_BYTES = 20 << 20, 1 << 20
-_LARGE_HEAP_BYTES = 64 << 20
-_OWN_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
-_STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and signal handlers
+_SMALL_RESERVE_BYTES = 1 << 20  # one idle context may keep a lot of its stack and its heap, and the others this
 
 FINISHED = int(Status.FINISHED)  # every call needs it, and an enum's members are slow to look up
 _RESUMABLE = Status.PAUSED, Status.WAITING, Status.POLLED, Status.WANTS_MEMORY
@@ -34,7 +38,7 @@ class Context:
     def __init__(self) -> None:
         self.runtime, self.bridge = runtime(), bridge()
         address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-        size = _STACK_BYTES if address_space == resource.RLIM_INFINITY else _STACK_BYTES // 4
+        size = STACK_BYTES if address_space == resource.RLIM_INFINITY else STACK_BYTES // 4
         try:
             self._stack = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError:
@@ -42,15 +46,13 @@ class Context:
         self.words = memoryview(self._stack).cast("q")[: Field.ARGUMENTS]  # below the stack
         self.address = bottom = ctypes.addressof(ctypes.c_char.from_buffer(self._stack))
         self.frame = bottom + 8 * Field.ARGUMENTS  # the result of a call, and then its arguments
-        self._end, self._floor = bottom + size, bottom + _OWN_BYTES + _STACK_MARGIN
+        self._end, self._floor = bottom + size, bottom + CONTEXT_BYTES + STACK_MARGIN
         # The limit goes down in steps, and so tells how much of the stack may be in memory.
         self._limit = self.words[Field.STACK_LIMIT] = self._end - _SMALL_RESERVE_BYTES
-        self.words[Field.STACK_TOP] = bottom + size - 4096
-        self.words[Field.LARGE_RING] = self.words[Field.LARGE_RING + 1] = self.address + 8 * Field.LARGE_RING
+        self.runtime.open_context(bottom, size)
         self.words[Field.ALLOWANCE] = memory.STEP
         self._granted_heap = 0
         self._has_grown = False  # beyond the reserve, since it was cleared
-        self.clear()
         _all_contexts.append(self)
 
     def __enter__(self) -> Context:
@@ -98,7 +100,7 @@ class Context:
 
     def _extend_stack(self, pointer: int) -> bool:
         while pointer < self._limit:
-            kept = self._end - _LARGE_RESERVE_BYTES
+            kept = self._end - IDLE_STACK_BYTES
             lower = kept if self._limit > kept else max(self._limit - memory.STEP, self._floor)
             if pointer < self._floor or (self._limit - lower >= memory.STEP and not self._ask_for(self._limit - lower)):
                 return False
@@ -121,10 +123,10 @@ class Context:
     def holds_objects(self) -> bool:
         return self.runtime.bytes_in_use(self.address) != 0
 
-    def clear(self, reserve: int = _LARGE_RESERVE_BYTES) -> None:
-        heap = min(_LARGE_HEAP_BYTES, memory.STEP) if reserve == _LARGE_RESERVE_BYTES else reserve
+    def clear(self, reserve: int = IDLE_STACK_BYTES) -> None:
+        heap = min(IDLE_HEAP_BYTES, memory.STEP) if reserve == IDLE_STACK_BYTES else reserve
         self.bridge.clear(self.address, heap // CHUNK_BYTES)
-        if self._has_grown or reserve != _LARGE_RESERVE_BYTES:
+        if self._has_grown or reserve != IDLE_STACK_BYTES:
             self._shrink(reserve)
 
     def _shrink(self, reserve: int) -> None:
@@ -132,7 +134,7 @@ class Context:
         self.words[Field.ALLOWANCE] -= self._granted_heap
         self._granted_heap, self._has_grown = 0, False
         if self._limit < self._end - reserve:
-            self._stack.madvise(mmap.MADV_DONTNEED, _OWN_BYTES, len(self._stack) - reserve - _OWN_BYTES)
+            self._stack.madvise(mmap.MADV_DONTNEED, CONTEXT_BYTES, len(self._stack) - reserve - CONTEXT_BYTES)
             self._limit = self.words[Field.STACK_LIMIT] = self._end - reserve
 
     def _keeps_a_lot(self) -> bool:

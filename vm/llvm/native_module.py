@@ -9,7 +9,7 @@ from ...base import progress
 from ...ir.dtypes import DTYPES, FLOATS, bits
 from ...ir.limits import deep_recursion
 from ...ir.loops import Kernel
-from ...ir.vectors import targeting
+from ...ir.vectors import VectorUnit, targeting
 from ...kernels.codegen import passed_type, returned_type, scheduled, write_kernel
 from ...kernels.jit import vector_unit
 from ...kernels.llvm import FunctionText, ModuleText, Unit, value_type
@@ -53,7 +53,9 @@ def store_word(out: FunctionText, pointer: str, index: int, value: str, rep: Rep
 class NativeModule:
     """Starts with the program's kernels, as `@kernel0` and so on. An executor adds its own functions."""
 
-    def __init__(self, program: Program, check_bounds: bool = False, has_batches: bool = False) -> None:
+    def __init__(
+        self, program: Program, check_bounds: bool = False, has_batches: bool = False, unit: VectorUnit | None = None
+    ) -> None:
         self.text = ModuleText()
         self.messages: dict[str, int] = {}
         self.kernels: list[Kernel] = []
@@ -62,7 +64,7 @@ class NativeModule:
         self.checking_kernels: set[int] = set()  # those that can fail
         if has_batches:
             self.text.declare(batches().declarations + template("waiting.ll"))
-        with deep_recursion(), targeting(vector_unit()):
+        with deep_recursion(), targeting(unit or vector_unit()):
             for number, recipe in enumerate(program.kernels):
                 progress.now(f"kernel {number + 1} of {len(program.kernels)}")
                 kernel = scheduled(with_unit_strides(lower(recipe)) if isinstance(recipe, Recipe) else lower(recipe))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ...base.errors import known_as
 from ...base.ordering import dependencies_first
 from ...ir.dtypes import BYTES, DTYPES, as_bits
+from ...ir.vectors import VectorUnit
 from ...kernels.abi import Holding, TensorWord
 from ...kernels.llvm import FunctionText, literal
 from ...kernels.operands import Opener
@@ -53,9 +54,9 @@ class _Whole(NamedTuple):
     kept_apart: set[int]
 
 
-def translate(program: Program) -> NativeModule:
+def translate(program: Program, unit: VectorUnit | None = None) -> NativeModule:
     """Exports `enter<N>` for each routine that Python may call. Imports the table `constants`."""
-    native = NativeModule(program, has_batches=program.has_batches)
+    native = NativeModule(program, has_batches=program.has_batches, unit=unit)
     codes = [f"ptr {_code_of(layout)}" for layout in program.layouts.all]
     native.text.tables["closure_code"] = f"[{len(codes)} x ptr]", f"[{', '.join(codes)}]"
     native.text.declare("@constants = external constant i64")

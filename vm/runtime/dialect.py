@@ -2,6 +2,7 @@
 
 Python never runs such a function. Every value is a word, arithmetic wraps, comparisons are signed, `>>` shifts in
 zeros, and `and`, `or` and `not` give 0 or 1. A global name stands for its integer, or for another native function.
+A string stands for the address of its bytes and a zero.
 The statements are assignments, `if`, `while`, `for` over a `range`, `break`, `continue` and `return`.
 """
 
@@ -15,6 +16,7 @@ Pointer: TypeAlias = int
 Int32: TypeAlias = int
 Double: TypeAlias = int  # its bits
 Flag: TypeAlias = int  # of one bit
+Text: TypeAlias = Any  # a word that may be written as a string
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -40,6 +42,7 @@ def linked(linkage: Linkage) -> Callable[[_F], _F]:
 native = linked(Linkage())
 inlined = linked(Linkage(attributes="alwaysinline"))
 public = linked(Linkage(is_public=True, attributes="noinline"))
+provided = linked(Linkage(is_public=True))  # for a module that has declared it as external
 external = linked(Linkage(is_external=True))
 RARE = "preserve_mostcc"  # a convention under which the caller saves no registers
 

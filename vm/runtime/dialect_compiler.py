@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ...base.errors import InternalError
-from ...kernels.llvm import FunctionText, ModuleText
+from ...kernels.llvm import FunctionText, ModuleText, c_string
 from . import dialect
 from .dialect import LINKAGES, Storage
 
@@ -28,7 +28,7 @@ def library_text(modules: Sequence[ModuleType], known: str) -> str:
     library = _Library(known)
     homes = {module.__name__ for module in modules}
     library.waiting += [f for f, linkage in LINKAGES.items() if linkage.is_public and f.__module__ in homes]
-    library.symbols.update(library.waiting)
+    library.symbols.update(map(_symbol, library.waiting))
     while library.waiting:
         _Writer(library, library.waiting.pop()).write()
     return library.text.units()[0].text
@@ -52,18 +52,18 @@ def _symbol(function: _Function) -> str:
 class _Library:
     def __init__(self, known: str) -> None:
         self.text, self._known = ModuleText(), known
-        self.symbols: set[_Function] = set()
+        self.symbols: set[str] = set()
         self.waiting: list[_Function] = []
 
     def symbol(self, function: _Function) -> str:
         symbol, linkage = _symbol(function), LINKAGES[function]
         is_elsewhere = linkage.is_external or linkage.is_public
-        if function not in self.symbols and not is_elsewhere:
+        if symbol not in self.symbols and not is_elsewhere:
             self.waiting.append(function)
-        elif function not in self.symbols and f"{symbol}(" not in self._known:
+        elif symbol not in self.symbols and f"{symbol}(" not in self._known:
             *params, result = _types(function)
             self.text.declare(f"declare {linkage.convention} {result} {symbol}({', '.join(params)}) nounwind")
-        self.symbols.add(function)
+        self.symbols.add(symbol)
         return symbol
 
 
@@ -192,6 +192,10 @@ class _Writer:
     # Expressions
 
     def _constant(self, node: ast.Constant) -> str:
+        if isinstance(node.value, str):
+            symbol = f"@text.{node.value.encode().hex()}"
+            self._library.text.declare(f"{symbol} = private constant {c_string(node.value)}")
+            return self._to_word(symbol, "ptr")
         assert isinstance(node.value, int)
         return str((node.value + 2**63) % 2**64 - 2**63)
 

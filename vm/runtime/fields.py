@@ -7,7 +7,6 @@ import signal
 import time
 from enum import IntEnum
 
-from ...base import memory
 from ...ir.limits import MAX_SCRATCH_BYTES
 from ...kernels.abi import MAX_FAULT_VALUES
 from .threads import MAX_THREADS
@@ -18,7 +17,12 @@ MEDIUM_BYTES, MEDIUM_STEP = 1 << 14, 128  # and up to this one for each step
 SIZE_CLASSES = SMALL_BYTES // 8 + (MEDIUM_BYTES - SMALL_BYTES) // MEDIUM_STEP
 CHUNK_BYTES = 1 << 20
 LARGE_PREFIX = 32
-SPARE_BYTES = min(256 << 20, memory.capacity() // 16)
+MOST_SPARE_BYTES, SPARE_SHARE = 256 << 20, 16  # and at most that part of the memory
+# A context lies at the bottom of its stack.
+STACK_BYTES = 1 << 30
+CONTEXT_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
+STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and signal handlers
+IDLE_STACK_BYTES, IDLE_HEAP_BYTES = 20 << 20, 64 << 20  # the most that an idle context keeps
 LOG_CAPACITY = 1 << 16  # marks of the profiler
 MAX_WEIGHTS, WEIGHT_WORDS = 128, 8  # of the products that wait for a batch
 MAX_LEVELS, LEVEL_WORDS = 4096, 4
@@ -28,9 +32,7 @@ _JUMP_BUFFER_WORDS = 128  # more than any C library's `jmp_buf`
 LIMITS = {  # for the `.ll` files
     "SMALL_BYTES": SMALL_BYTES,
     "LEAST_SPARE_BYTES": 1 << 16,
-    "SPARE_BYTES": SPARE_BYTES,
     "SPARE_BLOCKS": 64,
-    "PAGE_BYTES": mmap.PAGESIZE,
     "HUGE_PAGE_BYTES": 2 << 20,
     "USE_HUGE_PAGES": getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
     "WORKER_STACK_BYTES": MAX_SCRATCH_BYTES + (1 << 20),

@@ -24,11 +24,11 @@ from .fields import (
     LARGE_PREFIX,
     MEDIUM_BYTES,
     MEDIUM_STEP,
+    MOST_SPARE_BYTES,
     NOTHING,
     ROW_BYTES,
     SIZE_CLASSES,
     SMALL_BYTES,
-    SPARE_BYTES,
     Field,
     Row,
     Status,
@@ -39,6 +39,7 @@ from .outside import (
     deallocate,
     free,
     free_block,
+    getpagesize,
     leave,
     madvise,
     memset,
@@ -95,7 +96,7 @@ def _carve_from_next_chunk(context: int, size: int) -> int:
     """Small objects are carved from a list of chunks, each of which starts with the address of the next."""
     link = word[context, Field.CHUNK_LINK]
     if not (chunk := word[link]):
-        if not (chunk := _obtain(context, CHUNK_BYTES, SPARE_BYTES)):
+        if not (chunk := _obtain(context, CHUNK_BYTES, MOST_SPARE_BYTES)):
             return 0
         word[chunk], word[link] = 0, chunk
     word[context, Field.CHUNK_LINK] = chunk
@@ -284,10 +285,19 @@ def bytes_in_use(context: Pointer) -> int:
 
 
 @public
+def open_context(context: Pointer, size: int) -> None:
+    """In so many bytes of zeros. The host sets its limits."""
+    word[context, Field.STACK_TOP] = context + size - 4096
+    word[context, Field.LARGE_RING] = word[context, Field.LARGE_RING + 1] = context + 8 * Field.LARGE_RING
+    empty_heap(context, 0)
+
+
+@public
 def empty_heap(context: Pointer, kept_chunks: int) -> None:
     """Whatever it holds. Up to `kept_chunks` stay, which spares the next call their page faults."""
     memset(context + 8 * Field.FREE_LISTS, 0, 8 * (SIZE_CLASSES + 1))
     word[context, Field.NEXT_BYTE] = word[context, Field.CHUNK_END] = word[context, Field.CARVED_BYTES] = 0
+    word[context, Field.BLAME] = word[context, Field.CALLER] = word[context, Field.COPIED_BYTES] = 0
     link = word[context, Field.CHUNK_LINK] = context + 8 * Field.FIRST_CHUNK
     while word[context, Field.LARGE_RING] != context + 8 * Field.LARGE_RING:
         free_block(detach(context, word[context, Field.LARGE_RING] + LARGE_PREFIX))
@@ -298,7 +308,7 @@ def empty_heap(context: Pointer, kept_chunks: int) -> None:
         link, kept_chunks = word[link], kept_chunks - 1
     while chunk := word[link]:
         word[link] = word[chunk]
-        pages = chunk + mmap.PAGESIZE & -mmap.PAGESIZE
-        madvise(pages, CHUNK_BYTES - mmap.PAGESIZE, mmap.MADV_DONTNEED)  # or each thread's arena would keep them
+        page = getpagesize()
+        madvise(chunk + page & -page, CHUNK_BYTES - page, mmap.MADV_DONTNEED)  # or each thread's arena would keep them
         free(chunk)
         word[context, Field.ALLOWANCE] += CHUNK_BYTES

@@ -8,29 +8,31 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from string import Template
 from typing import Any, TypeVar
 
+from ...base import memory
 from ...base.forks import new_lock
 from ...ir.limits import deep_recursion
 from ...kernels import jit
 from ...kernels.abi import TensorWord
 from ...kernels.cache import cached, folder
 from ...kernels.llvm import Unit
-from .fields import LIMITS, Field, Status
+from .fields import LIMITS, MOST_SPARE_BYTES, SPARE_SHARE, Field, Status
 from .threads import thread_count
 
 _T = TypeVar("_T")
 _PUBLIC = re.compile(r"^define (?!internal)(.*@(\w+)\(.*\).*) #0 \{", re.MULTILINE)
 
 
-def template(name: str) -> str:
+def template(name: str | Path, limits: Mapping[str, int] = LIMITS) -> str:
+    """A `.ll` file with its constants filled in. A bare name is of one in this folder."""
     constants = {field.name: 8 * field for field in Field} | {status.name: int(status) for status in Status}
     constants |= {f"TENSOR_{word.name}": 8 * word for word in TensorWord}
-    return Template(Path(__file__).with_name(name).read_text("utf-8")).substitute(constants | LIMITS)
+    return Template((Path(__file__).parent / name).read_text("utf-8")).substitute(constants | dict(limits))
 
 
 def once(make: Callable[[], _T]) -> Callable[[], _T]:
@@ -42,6 +44,19 @@ def once(make: Callable[[], _T]) -> Callable[[], _T]:
             return made()
 
     return get
+
+
+def library_source(
+    modules: Sequence[str], files: Sequence[str | Path], declared: str, limits: Mapping[str, int]
+) -> tuple[str, dict[str, str]]:
+    """The text for LLVM, and the signature of each public function."""
+    from .dialect_compiler import library_text  # on first use, to keep start-up short
+
+    written, inlined = "".join(template(name, limits) for name in files), template("fast_paths.ll")
+    imported = [importlib.import_module(name, __package__) for name in modules]
+    with deep_recursion():  # the first caller may have little room left
+        written += library_text(imported, declared + written + inlined)
+    return declared + written + inlined, {name: signature for signature, name in _PUBLIC.findall(written)}
 
 
 class Library:
@@ -59,16 +74,11 @@ class Library:
         self.declarations = "".join(f"declare {signature} nounwind\n" for signature in public.values())
 
     def _compiled(self) -> list[bytes]:
-        from .dialect_compiler import library_text  # on first use, to keep start-up short
+        text, public = self.source()
+        return [json.dumps(public).encode(), jit.object_code(Unit(text, self._is_optimised))]
 
-        written = "".join(map(template, self._files))
-        declared = self._base.declarations if self._base else ""
-        modules = [importlib.import_module(name, __package__) for name in self._modules]
-        with deep_recursion():  # the first caller may have little room left
-            written += library_text(modules, declared + written + template("fast_paths.ll"))
-        public = {name: signature for signature, name in _PUBLIC.findall(written)}
-        unit = Unit(declared + written + template("fast_paths.ll"), self._is_optimised)
-        return [json.dumps(public).encode(), jit.object_code(unit)]
+    def source(self, limits: Mapping[str, int] = LIMITS) -> tuple[str, dict[str, str]]:
+        return library_source(self._modules, self._files, self._base.declarations if self._base else "", limits)
 
     def function(self, name: str, arity: int) -> Any:
         """It takes and gives words, and runs with the GIL."""
@@ -81,6 +91,8 @@ class Runtime(Library):
         super().__init__([".heap", ".tensors"], ["control.ll", "spare_blocks.ll", "pool.ll", "ticker.ll"])
         self.header = self.declarations + template("fast_paths.ll")  # for compiled programs
         self.release, self.bytes_in_use = self.function("release_object", 2), self.function("bytes_in_use", 1)
+        self.open_context = self.function("open_context", 2)
+        self.function("limit_spares", 1)(min(MOST_SPARE_BYTES, memory.capacity() // SPARE_SHARE))
         self.abandon_job = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.symbols["abandon_job"])
         reset_pool, reset_ticker = partial(self.function("reset_pool", 1), workers), self.function("reset_ticker", 1)
         reset_pool()

@@ -5,9 +5,22 @@
 declare ptr @malloc(i64)
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
+declare i32 @getpagesize()
 
 @spare_blocks = internal global ptr null
 @spares_in_use = internal global i64 0
+@spare_bytes = internal global i64 0
+
+define void @limit_spares(i64 %bytes) #0 {
+  store atomic i64 %bytes, ptr @spare_bytes monotonic, align 8
+  %is_ours = call i1 @lock_spares()
+  br i1 %is_ours, label %trim, label %done
+trim:
+  call void @trim_and_unlock_spares(i64 %bytes)
+  br label %done
+done:
+  ret void
+}
 
 define internal i1 @lock_spares() alwaysinline #0 {
   %was_in_use = atomicrmw xchg ptr @spares_in_use, i64 1 acquire
@@ -17,7 +30,8 @@ define internal i1 @lock_spares() alwaysinline #0 {
 
 define internal i1 @is_worth_keeping(i64 %bytes) alwaysinline #0 {
   %is_large = icmp uge i64 %bytes, $LEAST_SPARE_BYTES
-  %fits = icmp ule i64 %bytes, $SPARE_BYTES
+  %most = load atomic i64, ptr @spare_bytes monotonic, align 8
+  %fits = icmp ule i64 %bytes, %most
   %both = and i1 %is_large, %fits
   ret i1 %both
 }
@@ -69,7 +83,10 @@ obtained:
   %is_huge = icmp uge i64 %bytes, $HUGE_PAGE_BYTES
   br i1 %is_huge, label %advise, label %done
 advise: ; huge pages mean fewer faults, and fewer misses in the TLB
-  %page = call ptr @llvm.ptrmask.p0.i64(ptr %fresh, i64 -$PAGE_BYTES)
+  %page_bytes = call i32 @getpagesize()
+  %page_bytes.wide = zext i32 %page_bytes to i64
+  %mask = sub i64 0, %page_bytes.wide
+  %page = call ptr @llvm.ptrmask.p0.i64(ptr %fresh, i64 %mask)
   call i32 @madvise(ptr %page, i64 %bytes, i32 $USE_HUGE_PAGES)
   br label %done
 short:
@@ -95,7 +112,8 @@ keep:
   %first = load ptr, ptr @spare_blocks
   store ptr %first, ptr %block
   store ptr %block, ptr @spare_blocks
-  call void @trim_and_unlock_spares(i64 $SPARE_BYTES)
+  %budget = load atomic i64, ptr @spare_bytes monotonic, align 8
+  call void @trim_and_unlock_spares(i64 %budget)
   ret void
 discard:
   call void @free(ptr %block)

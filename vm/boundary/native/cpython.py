@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...runtime.dialect import Double, Int32, Pointer, Storage, external, inlined, native, public, word
+from ...runtime.dialect import Double, Int32, Pointer, Storage, external, inlined, native, provided, public, word
 from .formats import Known
 
 _known, _unseen_bytes = Storage(len(Known)), Storage(1)
@@ -115,7 +115,12 @@ def succeeded(answer: int) -> int:
     return answer != 0
 
 
-@native
+@provided
+def lack_of_memory() -> int:
+    return PyErr_NoMemory()
+
+
+@provided
 def has_room(size: int) -> int:
     """For memory that is about to be taken. Python looks now and then, and so also gets to handle Ctrl-C."""
     size += word[_unseen_bytes]

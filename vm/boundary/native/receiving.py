@@ -7,6 +7,18 @@ from ...runtime.containers import CONTENT, LENGTH, look_up, top
 from ...runtime.dialect import call_at, half, inlined, native, public, scratch, word
 from ...runtime.fields import MEDIUM_BYTES
 from ...runtime.heap import KEPT_REFERENCES, KEPT_SHARED, is_tensor
+from ...runtime.keeping import (
+    BOUND,
+    CONTEXT,
+    binding_of,
+    is_kept,
+    is_shared,
+    keep,
+    layout_number,
+    new_frame,
+    remember,
+    taken_from_heap,
+)
 from ...runtime.outside import memcpy
 from ...runtime.tensors import copy_elements, data_bytes, dims_of, element_bytes
 from .cpython import (
@@ -45,18 +57,8 @@ from .formats import (
     PlanWord,
     Takes,
 )
-from .keeping import (
-    BOUND,
-    binding_of,
-    handle_of_part,
-    is_kept,
-    is_shared,
-    keep,
-    layout_number,
-    new_handle,
-    taken_from_heap,
-)
-from .walks import CONTEXT, FRAMES, HOST, READER, SEEN, WALK_WORDS, end_walk, hold, new_frame, remember, start_walk
+from .handles import handle_of_part, new_handle
+from .walks import FRAMES, HOST, READER, SEEN, WALK_WORDS, end_walk, hold, start_walk
 
 _OPENED = 1  # in the place of a value, whose frame is now on top
 _SOURCE, _CASE, _ITEMS, _DONE, _COUNT = range(5)

@@ -29,7 +29,5 @@ def proceed(module: int, args: int, count: int) -> int:
 @public
 def clear(module: int, args: int, count: int) -> int:
     """clear(context, kept chunks)"""
-    context = integer_at(args, 0)
-    empty_heap(context, integer_at(args, 1))
-    word[context, Field.BLAME] = word[context, Field.CALLER] = word[context, Field.COPIED_BYTES] = 0
+    empty_heap(integer_at(args, 0), integer_at(args, 1))
     return new_reference(known(Known.NONE))

@@ -7,6 +7,7 @@ from ...runtime.containers import LENGTH, look_up, top
 from ...runtime.dialect import as_float32, byte, half, inlined, native, public, scratch, word
 from ...runtime.fields import Field
 from ...runtime.heap import try_to_allocate
+from ...runtime.keeping import CONTEXT, new_frame, remember
 from ...runtime.outside import memcpy, retain
 from ...runtime.tensors import describe_tensor, dims_of, element_bytes, product, tensor_bytes
 from .cpython import (
@@ -47,20 +48,7 @@ from .formats import (
     SendingFrame,
     Takes,
 )
-from .walks import (
-    CONTEXT,
-    COPIES_ARRAYS,
-    FRAMES,
-    HELD,
-    HOST,
-    SEEN,
-    WALK_WORDS,
-    end_walk,
-    hold,
-    new_frame,
-    remember,
-    start_walk,
-)
+from .walks import COPIES_ARRAYS, FRAMES, HELD, HOST, SEEN, WALK_WORDS, end_walk, hold, start_walk
 
 _UNUSUAL = -1  # beside success and failure: the value is for Python to adapt
 _FRAME_BYTES = 8 * len(SendingFrame)

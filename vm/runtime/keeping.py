@@ -1,16 +1,16 @@
-"""Copy objects out of a call's heap, so that they outlive it, and give Python handles to them.
+"""Copy objects out of a call's heap, so that they outlive it.
 
 A kept object never changes, and refers only to kept ones. Calls do not count their references to it, so any number of
-them can read it at once. Its count changes only under the GIL.
+them can read it at once. Its count changes only under the host's lock, which in Python is the GIL.
 """
 
 from __future__ import annotations
 
-from ....kernels.abi import Holding, TensorWord
-from ...runtime.containers import CONTENT, LENGTH, look_up, top
-from ...runtime.dialect import half, inlined, native, public, scratch, word
-from ...runtime.fields import LARGE_PREFIX, MEDIUM_BYTES, NOTHING, ROW_BYTES, SPARE_BYTES, Row
-from ...runtime.heap import (
+from ...kernels.abi import Holding, TensorWord
+from .containers import CONTAINER_WORDS, CONTENT, LENGTH, enter_value, look_up, push, top
+from .dialect import external, half, inlined, native, scratch, word
+from .fields import LARGE_PREFIX, MEDIUM_BYTES, MOST_SPARE_BYTES, NOTHING, ROW_BYTES, Row
+from .heap import (
     BLOCK_BYTES,
     KEPT,
     KEPT_REFERENCES,
@@ -23,15 +23,48 @@ from ...runtime.heap import (
     is_tensor,
     release_kept,
 )
-from ...runtime.outside import block_size, malloc, memcpy, take_block
-from ...runtime.tensors import data_bytes, describe_tensor, dims_of, tensor_bytes
-from .cpython import Py_DecRef, PyErr_NoMemory, PyObject_Free, PyType_GenericAlloc, ask, has_room, known, new_reference
-from .formats import CLASS, HandleWord, Known, PlanWord
-from .walks import BINDINGS, CONTEXT, HOST, INNER_FRAMES, KEPT_COPIES, LAYOUTS, READER, new_frame, remember
+from .outside import block_size, free, malloc, memcpy, take_block
+from .tensors import data_bytes, describe_tensor, dims_of, tensor_bytes
+
+# The words of a walk, which is the state of one conversion. Its stacks are in memory, so a value may be of any depth.
+CONTEXT = 0  # or 0, if nothing may be taken from the heap
+LAYOUTS = 1
+INNER_FRAMES = 2
+KEPT_COPIES = INNER_FRAMES + CONTAINER_WORDS
+BINDINGS = KEPT_COPIES + CONTAINER_WORDS
+KEEPING_WORDS = BINDINGS + CONTAINER_WORDS
 
 _SOURCE, _COPY, _SLOT = range(3)
 _FRAME_BYTES = 24
 BOUND, _FREE = 1, 2
+
+
+# The host defines these two. The second gives 0.
+@external
+def has_room(size: int) -> int: ...
+@external
+def lack_of_memory() -> int: ...
+
+
+@native
+def new_frame(stack: int, size: int) -> int:
+    if not has_room(size):
+        return 0
+    frame = push(stack, size)
+    return frame if frame else lack_of_memory()
+
+
+@native
+def remember(table: int, key: int, other_key: int, value: int) -> int:
+    return enter_value(table, key, other_key, value) or lack_of_memory()
+
+
+@native
+def free_containers(walk: int, end: int) -> None:
+    """Those among its words up to `end`."""
+    for container in range((end - INNER_FRAMES) // CONTAINER_WORDS):
+        if content := word[walk, INNER_FRAMES + CONTAINER_WORDS * container + CONTENT]:
+            free(content)
 
 
 @inlined
@@ -50,18 +83,18 @@ def layout_number(object: int) -> int:
 
 
 @inlined
-def _retained(kept: int) -> int:
+def retained(kept: int) -> int:
     half[kept] += half[kept] & KEPT_REFERENCES != KEPT_REFERENCES
     return kept
 
 
 @native
-def _new_kept(size: int) -> int:
+def new_kept(size: int) -> int:
     if not has_room(size):
         return 0
     whole = block_size(size + LARGE_PREFIX) if size > MEDIUM_BYTES else size
-    if is_refused() or not (block := take_block(whole, SPARE_BYTES) if size > MEDIUM_BYTES else malloc(size)):
-        return PyErr_NoMemory()
+    if is_refused() or not (block := take_block(whole, MOST_SPARE_BYTES) if size > MEDIUM_BYTES else malloc(size)):
+        return lack_of_memory()
     add_kept_bytes(size)
     if size <= MEDIUM_BYTES:
         return block
@@ -85,7 +118,7 @@ def _copied_tensor(walk: int, tensor: int) -> int:
     if is_movable and word[tensor, TensorWord.BYTES] > MEDIUM_BYTES:
         return taken_from_heap(walk, tensor)
     rank, size = word[tensor, TensorWord.RANK], data_bytes(tensor)
-    if copy := _new_kept(tensor_bytes(rank, size)):
+    if copy := new_kept(tensor_bytes(rank, size)):
         describe_tensor(copy, word[tensor, TensorWord.DTYPE], rank, size)
         memcpy(dims_of(copy), dims_of(tensor), 8 * rank)
         memcpy(word[copy, TensorWord.DATA], word[tensor, TensorWord.DATA], size)
@@ -97,7 +130,7 @@ def _copied_tensor(walk: int, tensor: int) -> int:
 def _copied_object(walk: int, object: int) -> int:
     """What it links to is still to be kept, and a frame says so."""
     size, links = bytes_of(word[walk, LAYOUTS], object), count_of_links(word[walk, LAYOUTS], object)
-    if not (copy := _new_kept(size)):
+    if not (copy := new_kept(size)):
         return 0
     memcpy(copy, object, size)
     half[copy] = KEPT + 1
@@ -127,7 +160,7 @@ def _keep_at(walk: int, object: int, target: int, is_linked: int) -> int:
     is_met_once = half[object] == 1
     if kept or (not is_met_once and (kept := look_up(walk + 8 * KEPT_COPIES, object, 0))):
         half[kept] |= KEPT_SHARED if is_linked else 0
-        word[target] = _retained(kept)
+        word[target] = retained(kept)
         return True
     if not (kept := _copied_object(walk, object) if holding >= Holding.VIEW else _copied_tensor(walk, object)):
         return False
@@ -192,34 +225,3 @@ def binding_of(walk: int, root: int) -> int:
             return 0
     word[frames, LENGTH] = 0
     return BOUND
-
-
-@native
-def new_handle(walk: int, kept: int, case: int) -> int:
-    """It takes over a reference. Without a case it can only release that, which a tensor needs no layouts for."""
-    if case and not word[walk, READER]:
-        word[walk, READER] = ask(Known.READER, 0, word[walk, HOST], 0, 0)
-    if (case and not word[walk, READER]) or not (handle := PyType_GenericAlloc(known(Known.HANDLE), 0)):
-        release_kept(word[walk, LAYOUTS], kept)
-        return 0
-    word[handle, HandleWord.KEPT], word[handle, HandleWord.CASE] = kept, case
-    if case:
-        new_reference(word[case, PlanWord.OBJECT])
-        word[handle, HandleWord.READER] = new_reference(word[walk, READER])
-    return handle
-
-
-@native
-def handle_of_part(walk: int, tensor: int) -> int:
-    return new_handle(walk, _retained(tensor), 0)
-
-
-@public
-def drop_handle(handle: int) -> None:
-    kind, case = word[handle, CLASS], word[handle, HandleWord.CASE]
-    release_kept(word[case, PlanWord.LAYOUTS] if case else 0, word[handle, HandleWord.KEPT])
-    if case:
-        Py_DecRef(word[handle, HandleWord.READER])
-        Py_DecRef(word[case, PlanWord.OBJECT])
-    PyObject_Free(handle)
-    Py_DecRef(kind)
