@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
 from pyrsistent import pvector
 
+from ..base.errors import known_as
 from ..frontend.relax.vocabulary import apply_operator as R
 from ..ir.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, SIGNED, highest, lowest, working_dtype
 from ..ir.expr import Apply, Block, Constant, Expr, Function, If, PrimValue, Var, as_block, constant
@@ -20,6 +22,7 @@ from ..ir.types import ANY, PrimType, TensorType
 from ..ops.reductions.reduction import OverAxes
 from ..ops.static_types import may_check_more
 from ..passes.machinery.builder import BlockBuilder
+from ..passes.machinery.rewriting import with_attributes
 from ..passes.type_rules.derive_types import derived_type
 from .sizes import may_be_zero
 
@@ -34,6 +37,7 @@ class Guard:
     prefix: str = ""  # of the function's name
     body: Callable[..., Expr] | None = None
     of_no_terms: float | None = None  # the result's value, if an axis that is folded may be empty
+    shortcut: Callable[..., tuple[Expr, Expr]] | None = None  # gives a condition, and a cheaper body for when it holds
 
 
 class Use:
@@ -88,6 +92,9 @@ def guarding_call(guard: Guard, use: Use, module: Module) -> tuple[Function, lis
     out = (outer := BlockBuilder(module)).scope(declared.params)
     inner = Use(use(*[params.get(at, arg) for at, (arg, _) in enumerate(pairs)]), module)
     result = guard.body(use, *inner.apply.args)
+    if guard.shortcut:
+        holds, cheaper = guard.shortcut(use, *inner.apply.args)
+        result = If(out.assign(holds, "is_usual"), _block(cheaper, out.scope()), _block(result, out.scope()))
     if guard.of_no_terms is not None:
         is_empty = PrimValue(PrimType("bool", combine("eq", math.prod(_folded_sizes(inner)), 0)))
         value, shape = use.number(guard.of_no_terms, use.result.dtype), list(inner.result.shape)
@@ -274,9 +281,52 @@ def _if_long(use: Use, sizes: Sequence[Any]) -> Guard | None:
     return _widening(use) if dtype in NARROW_FLOATS else None
 
 
-@_rule("matmul linear nn.conv1d nn.conv2d nn.conv3d nn.conv1d_transpose nn.conv2d_transpose nn.conv3d_transpose")
+@_rule("matmul linear nn.conv1d nn.conv2d nn.conv3d")
 def _product(use: Use) -> Guard | None:
     return _if_long(use, _folded_sizes(use))
+
+
+@_rule("nn.conv1d_transpose nn.conv2d_transpose nn.conv3d_transpose")
+def _transposed_convolution(use: Use) -> Guard | None:
+    """TVM multiplies the weights with the zeros that it puts between the data too."""
+    wide, weight, difference = (
+        _if_long(use, _folded_sizes(use)),
+        use.apply.args[1],
+        "spreads a weight that is not finite between the strides",
+    )
+    is_finite = use.dtype not in FLOATS or (isinstance(weight, Constant) and np.isfinite(weight.value).all())
+    if is_finite or max(use.operator.strides) == 1:
+        return wide
+    if use.operator.out_dtype or use.types[1].symbols:
+        return Guard(difference)
+    plain = (wide and wide.body) or Use.__call__
+
+    def shortcut(use: Use, x: Expr, weight: Expr) -> tuple[Expr, Expr]:
+        return R("isfinite", R("sum", R("abs", weight))), plain(use, x, weight)
+
+    def body(use: Use, x: Expr, weight: Expr) -> Expr:
+        tamed = R("where", R("isfinite", weight), weight, R("sign", weight))
+        return R("add", plain(use, x, tamed), R("astype", _infinite_terms(use, x, weight), use.dtype))
+
+    return Guard(f"{difference}; {_STALLS}" if wide else difference, "finite_between_strides", body, shortcut=shortcut)
+
+
+def _infinite_terms(use: Use, x: Expr, weight: Expr) -> Expr:
+    """What the weights that are not finite add to each sum that meets them: NaN unless those terms have one sign."""
+    conv, (_, channels, *sizes), reach = use.operator, known_as(Var, x).type.sizes, use.types[1].shape[2:]
+    zero, one, infinity, nan = (use.number(each, "float32") for each in (0, 1, np.inf, np.nan))
+    margins = [slide.span(taps) for slide, taps in zip(conv.slides, reach, strict=True)]  # the padding counts as data
+    cut = [margin * slide.stride for margin, slide in zip(margins, conv.slides, strict=True)] * 2
+    edges = [*[slide.before for slide in conv.slides], *[slide.after for slide in conv.slides]]
+    counting = with_attributes(conv, padding=tuple(map(add, edges, cut)))
+    ones = R(
+        "broadcast_to", one, [1, channels, *[size + 2 * margin for size, margin in zip(sizes, margins, strict=True)]]
+    )
+    met = Apply(counting, pvector([ones, R("where", R("isfinite", weight), zero, one)]))
+    signs = [R("astype", R("sign", each), "float32") for each in (x, weight)]
+    balance = use(signs[0], R("where", R("isinf", weight), signs[1], zero))
+    unbounded = R("where", R("equal", R("abs", balance), met), R("multiply", balance, infinity), nan)
+    return R("where", R("equal", met, zero), zero, unbounded)
 
 
 @_rule("nn.softmax nn.log_softmax")
