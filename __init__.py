@@ -1,5 +1,8 @@
 """A compiler and virtual machine for functional tensor programs."""
 
+from .base import platforms as _platforms  # noqa: F401 (it refuses those on which the next imports would fail)
+
+# isort: split
 from .adt.value import ADT
 from .api import Module, compare, compile, create_executor, load, load_executable, parse, to_relax
 from .base.errors import CompileError, Error, ExecutionError

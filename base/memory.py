@@ -17,7 +17,11 @@ import numpy as np
 from . import cgroups
 from .forks import new_lock
 
+# The advice that takes pages out of the process's memory. On macOS, `MADV_DONTNEED` leaves them there.
+GIVE_BACK: int = getattr(mmap, "MADV_FREE_REUSABLE", mmap.MADV_DONTNEED)
 _SIZES = Path("/proc/self/statm")
+_USAGE_WORDS, _FOOTPRINT = 12, 9  # of macOS's `rusage_info_v0`
+_libc = ctypes.CDLL(None)
 
 
 def capacity() -> int:
@@ -37,6 +41,9 @@ OBJECT_BYTES = 512  # about what Python takes for one part of a value, or for on
 
 def _resident_bytes() -> int:
     """Without the pages of files, which the system can drop. Zero where it does not tell."""
+    if hasattr(_libc, "proc_pid_rusage"):
+        _libc.proc_pid_rusage(os.getpid(), 0, usage := (ctypes.c_uint64 * _USAGE_WORDS)())
+        return usage[_FOOTPRINT]
     try:
         _, resident, of_files, *_ = _SIZES.read_bytes().split()
     except OSError:
@@ -51,8 +58,9 @@ def _fits(wanted_by_calls: int, total: int) -> bool:
 
 def _trim_heap() -> bool:
     """The C library keeps freed memory, which looks as if it were in use. Says whether any went back to the system."""
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    return bool(trim and trim(0))
+    if hasattr(_libc, "malloc_zone_pressure_relief"):  # on macOS
+        return bool(_libc.malloc_zone_pressure_relief(None, ctypes.c_size_t(0)))
+    return hasattr(_libc, "malloc_trim") and bool(_libc.malloc_trim(ctypes.c_size_t(0)))
 
 
 class _Grants:

@@ -16,7 +16,7 @@ from . import cgroups
 _T = TypeVar("_T")
 _MAX_THREADS = 8  # each holds the memory of its job
 _STACK_BYTES = 8 << 20
-_ATTRIBUTE_WORDS = 16  # room for a `pthread_attr_t`
+ThreadAttributes = ctypes.c_uint64 * 16  # room for any C library's `pthread_attr_t`
 _Routine = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _libc = ctypes.CDLL(None)
 
@@ -59,7 +59,7 @@ def _helpers(work: Callable[[], None], count: int) -> Iterator[None]:
     """As many as the system allows. Python's own threads have the application's stack size, which LLVM may overflow."""
     routine, threads = _Routine(lambda _: work()), [ctypes.c_void_p() for _ in range(count)]
     try:
-        _libc.pthread_attr_init(attributes := (ctypes.c_uint64 * _ATTRIBUTE_WORDS)())
+        _libc.pthread_attr_init(attributes := ThreadAttributes())
         _libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_STACK_BYTES))
         for thread in threads:
             if _libc.pthread_create(ctypes.byref(thread), attributes, routine, None):

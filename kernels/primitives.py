@@ -38,8 +38,9 @@ _INTRINSICS = {
     "running_max": ("maximum", "smax", "umax"),
     **{
         name: (name, None, None)
-        for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "round", "roundeven", "copysign", "fmuladd", "pow")
+        for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "round", "copysign", "fmuladd", "pow")
     },
+    "roundeven": ("nearbyint", None, None),  # a CPU without the instruction calls libm, and only glibc has `roundeven`
 }
 _DIVISIONS = ("div", "rem", "floordiv", "floormod")
 

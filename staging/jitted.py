@@ -15,6 +15,7 @@ import numpy as np
 from ..api import Module
 from ..base.errors import CompileError, Span
 from ..base.forks import new_lock
+from ..base.signatures import signature_of
 from ..frontend.python.instances import is_constant, is_foreign
 from ..frontend.python.reader import Call, Translation, read
 from ..frontend.python.samples import Samples
@@ -102,7 +103,7 @@ class Jitted:
         count = sum(type(root) is int for root in arguments)
         if not isinstance(function := self._function, FunctionType):
             function = function.function if not function.request.takes_weights else None
-        signature = inspect.signature(function if isinstance(function, FunctionType) else _any, follow_wrapped=False)
+        signature = signature_of(function if isinstance(function, FunctionType) else _any, follow_wrapped=False)
         signature.bind(*range(count), **{root: None for root in arguments if isinstance(root, str)})
         names = [each.name for each in signature.parameters.values() if each.kind <= each.VAR_POSITIONAL]
         return {root: names[min(root, len(names) - 1)] if isinstance(root, int) else str(root) for root in arguments}

@@ -13,6 +13,7 @@ import numpy as np
 
 from ... import api
 from ...base.errors import ExecutionError, nearest
+from ...base.signatures import signature_of
 from ...ir.types import TensorType
 from ...vm.boundary.foreign_tensors import is_lazy, is_of_pytorch
 from .._core.importing import require_torch
@@ -114,7 +115,7 @@ class BasePyModule:
 
     def add_python_function(self, name: str, func: Callable[..., Any]) -> None:
         """It becomes a method, which gets the module if its first parameter is `self`."""
-        is_method = list(inspect.signature(func).parameters)[:1] == ["self"]
+        is_method = list(signature_of(func).parameters)[:1] == ["self"]
         self.pyfuncs[name], vars(self)[name] = func, partial(func, self) if is_method else func
 
     def call_py_func(self, func_name: str, args: Sequence[Any]) -> Any:

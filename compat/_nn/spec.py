@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...base.errors import counted, nearest
+from ...base.signatures import signature_of
 from ...vm.boundary.foreign_tensors import is_of_pytorch
 from .._core.namespaces import offer, offered
 from .._core.objects import here, refused
@@ -87,7 +87,7 @@ class MethodSpec:
 
     def call(self, args: Sequence[Any]) -> Any:
         """An argument that the spec leaves out keeps its default."""
-        named, params = dict(zip(self.arg_names, args, strict=True)), inspect.signature(self.method).parameters
+        named, params = dict(zip(self.arg_names, args, strict=True)), signature_of(self.method).parameters
         is_by_name = all(key in params and params[key].kind is not params[key].POSITIONAL_ONLY for key in named)
         return self.method(**named) if is_by_name else self.method(*args)
 
@@ -102,7 +102,7 @@ class MethodSpec:
         """The key `$` holds the modes. As in TVM, a key that names no parameter is ignored."""
         if isinstance(spec, MethodSpec):
             return spec
-        params, modes = inspect.signature(method).parameters, _mapping(spec).get("$", {})
+        params, modes = signature_of(method).parameters, _mapping(spec).get("$", {})
         for name, param in params.items():
             is_needed = param.default is param.empty and param.kind not in (param.VAR_POSITIONAL, param.VAR_KEYWORD)
             if is_needed and name not in spec:
@@ -113,7 +113,7 @@ class MethodSpec:
 
     @staticmethod
     def from_torch(args: Sequence[Any], method: Callable[..., Any]) -> MethodSpec:
-        if len(names := list(inspect.signature(method).parameters)) != len(args):
+        if len(names := list(signature_of(method).parameters)) != len(args):
             raise wrong_type(f"the method takes {counted(len(names), 'argument')}, not {len(args)}")
         return MethodSpec(method, names, list(map(_described, args)))
 

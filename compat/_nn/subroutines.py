@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from functools import wraps
 from typing import Any
 
+from ...base.signatures import signature_of
 from ...ir.relations import standing_alone
 from ...ir.symbolic import Symbolic
 from ...ir.types import ShapeType
@@ -91,7 +92,7 @@ class _Signature:
 
 def _call(module: Any, forward: Callable[..., Any], args: Any, named: Any) -> Any:
     builder, name = current_builder(), _WORD_START.sub("_", type(module).__name__).lower()
-    signature, bound = _Signature(builder), inspect.signature(forward).bind(module, *args, **named)
+    signature, bound = _Signature(builder), signature_of(forward).bind(module, *args, **named)
     for key, value in bound.arguments.items():
         bound.arguments[key] = _with_values(value, lambda part, key=key: signature.taken(key, part))
     effects = list(dict.fromkeys(effect for _, effect in module._descendants(Effect)))

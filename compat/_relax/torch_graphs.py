@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from ...base.contexts import setting
+from ...base.signatures import signature_of
 from ...ir.expr import Block
 from ...ir.module import Module
 from .._core.importing import converters_in
@@ -64,7 +64,7 @@ class GraphImporter:
         builder._entered.stack.append(builder)
         builder._begin_dataflow_block()
         try:
-            result = converter(*(node, self)[: len(inspect.signature(converter).parameters)])
+            result = converter(*(node, self)[: len(signature_of(converter).parameters)])
             if not isinstance(result, Expr | list | tuple):
                 raise refused(f"the converter of `{node.name}` must give a Relax value, not a {type(result).__name__}")
             result = builder.emit(result)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, NoReturn
 
+from ...base.signatures import signature_of
 from ...frontend.relax.kernel_operations import OperandError
 from ...frontend.tensor_expressions import tensors
 from ...frontend.tensor_expressions.scalars import Count, typed
@@ -196,7 +196,7 @@ def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Ten
 
 
 def _index_names(formula: Callable[..., Any], rank: int, given: Sequence[str] | None) -> list[str]:
-    params = inspect.signature(formula).parameters.values()
+    params = signature_of(formula).parameters.values()
     names = [each.name for each in params if each.kind < each.VAR_POSITIONAL and each.default is each.empty]
     takes_more = any(each.kind == each.VAR_POSITIONAL for each in params)
     return [*names, *(given or [f"i{at}" for at in range(rank - len(names))])] if takes_more else names

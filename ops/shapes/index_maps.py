@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ...base.signatures import signature_of
 from ...ir.dtypes import FLOATS
 from ...ir.limits import MAX_ELEMENTS, MAX_RANK
 from ...ir.loop_builder import Operand, OperatorError, Stored, TensorSpec, grid, let, require
@@ -74,7 +74,7 @@ class IndexMap:
 
     @classmethod
     def from_func(cls, mapping_function: Callable[..., Any], ndim: int | None = None, **unused: Any) -> IndexMap:
-        count = len(inspect.signature(mapping_function).parameters) if ndim is None else ndim
+        count = len(signature_of(mapping_function).parameters) if ndim is None else ndim
         indices = [Symbol(f"i{axis}") for axis in range(min(count, MAX_RANK + 1))]
         try:
             return cls(indices, mapping_function(*map(_Traced, indices)))

@@ -18,6 +18,11 @@ def test_arithmetic(a, b):
     return a + b, a - b, a * b, -a, +a, abs(a), a**2, a / b, a // b, a % b, divmod(a, b), a**b
 
 
+@same(([0.1] * 10,), ([1e100, 1.0, -1e100],), ([1e308, 1e308],))
+def test_a_sum_of_floats_is_rounded_as_this_python_does(xs):
+    return sum(xs) == 1.0, sum(x for x in xs) == math.inf, sum(xs, np.float64(0)) == 1.0
+
+
 @same((6, 3), (-6, 62 - 3), (1, -1), (True, True))
 def test_bits(a, b):
     return a & b, a | b, a ^ b, ~a, a >> b, a << b, a.bit_length(), a + b, -a

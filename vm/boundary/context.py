@@ -10,6 +10,7 @@ import ctypes
 import mmap
 import resource
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -134,7 +135,8 @@ class Context:
         self.words[Field.ALLOWANCE] -= self._granted_heap
         self._granted_heap, self._has_grown = 0, False
         if self._limit < self._end - reserve:
-            self._stack.madvise(mmap.MADV_DONTNEED, CONTEXT_BYTES, len(self._stack) - reserve - CONTEXT_BYTES)
+            with suppress(OSError):  # as for memory that is locked
+                self._stack.madvise(memory.GIVE_BACK, CONTEXT_BYTES, len(self._stack) - reserve - CONTEXT_BYTES)
             self._limit = self.words[Field.STACK_LIMIT] = self._end - reserve
 
     def _keeps_a_lot(self) -> bool:

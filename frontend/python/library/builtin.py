@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from functools import partial
 from types import GeneratorType
 from typing import Any
@@ -20,11 +21,24 @@ from ..table import ABSENT, implements
 from .tables import in_any_order
 
 
-@implements(sum, takes_unions=True)
 def _sum(items: Any, /, start: Any = 0) -> Any:
     for item in in_any_order(items):
         start = start + item
     return start
+
+
+def _compensated_sum(items: Any, /, start: Any = 0) -> Any:
+    """From 3.12, Python adds back what rounding has taken from a sum of its own floats."""
+    lost = 0.0
+    for item in in_any_order(items):
+        total = start + item
+        if type(start) is float and type(total) is float:
+            lost += (start - total) + item if abs(start) >= abs(item) else (item - total) + start
+        start = total
+    return start + lost if type(start) is float and lost != 0.0 and math.isfinite(lost) else start
+
+
+implements(sum, takes_unions=True)(_compensated_sum if sys.version_info >= (3, 12) else _sum)
 
 
 @implements(any)

@@ -102,7 +102,7 @@ def _positive(number: Any) -> Any:
     return number if isinstance(number, float) else int(number)
 
 
-@implements((int, "__invert__"))
+@implements((int, "__invert__"), (bool, "__invert__"))  # a bool has its own from Python 3.12
 def _inverted(number: int) -> int:
     return -1 ^ number
 
