@@ -13,7 +13,7 @@ from batonvm.kernels import jit
 from batonvm.kernels.cpus import named_target
 from batonvm.kernels.llvm import Unit
 from batonvm.vm.boundary.bridge import bridge
-from batonvm.vm.bytecode.generate import compile_program
+from batonvm.vm.executors.compiled import compile_program
 from batonvm.vm.llvm.translate import translate
 from batonvm.vm.runtime.library import batches, collector, runtime
 from support import failure, function, in_new_process
