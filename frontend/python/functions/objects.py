@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from ....base.signatures import signature_of
 from ..calls import call, outside
 from ..instances import Layout, is_foreign
 from ..iteration import lasting
@@ -60,7 +61,7 @@ def _is_written_for(kind: type, name: str, writer: str) -> bool:
 
 def _arguments(kind: Any, function: Any, args: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
     """Of a function that was written for the class, by their names."""
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     try:
         given = signature.bind(None, *args, **named).arguments
     except TypeError as error:
