@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ..base.classes import dataclass
 from ..base.errors import CompileError, Span
 from ..ir.expr import Constructor, ConstructorPattern, Pattern, TuplePattern, Var, VarPattern
 from ..ir.limits import MAX_NESTING

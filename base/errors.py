@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from itertools import groupby
 from typing import Any, Self, TypeAlias, TypeVar
+
+from .classes import dataclass
 
 _EXCERPT_WIDTH = 110
 _MESSAGE_WIDTH = 1200

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeVar, dataclass_transform
+
+from .classes import dataclass
 
 _T = TypeVar("_T")
 
@@ -11,6 +13,5 @@ _T = TypeVar("_T")
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def immutable(declared: type[_T]) -> type[_T]:
     """Its objects compare by identity. A generated `==`, hash or `repr` would recurse."""
-    declared.__doc__ = declared.__doc__ or declared.__name__  # or `dataclass` works one out, which slows start-up
     is_root = declared.__base__ is object
     return dataclass(frozen=True, slots=True, eq=False, repr=False, weakref_slot=is_root)(declared)

@@ -11,7 +11,7 @@ and it brings variables into scope if that name is `Binder`.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ import numpy as np
 from pyrsistent import pmap, pvector
 from pyrsistent.typing import PMap, PVector
 
+from ..base.classes import dataclass
 from ..base.errors import Span
 from ..base.immutable import immutable
 from . import types

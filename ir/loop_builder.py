@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from ..base.classes import dataclass
 from ..base.errors import InternalError, UnplacedError
 from . import loops
 from .dtypes import DTYPES, INDEX

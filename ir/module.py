@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pyrsistent.typing import PMap
 
+from ..base.classes import dataclass
 from ..base.errors import CompileError, InternalError, Span
 from ..base.names import NameSupply
 from .expr import LITERALS, NOTHING, Constant, Constructor, Expr, Function, Global, Tuple, Var

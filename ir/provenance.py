@@ -11,13 +11,14 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base.arrays import aligned_copy, owner_of
+from ..base.classes import dataclass
 from ..base.snapshots import Snapshot, release
 from .operator import Operator
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
+from ..base.classes import dataclass
 from ..base.errors import known_as
 from ..base.forks import new_lock
 from ..base.ordering import reached

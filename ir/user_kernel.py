@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pyrsistent.typing import PMap
 
+from ..base.classes import dataclass
 from ..base.errors import Span
 from .dtypes import INTEGERS
 from .limits import deep_recursion

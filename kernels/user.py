@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, auto
 
+from ..base.classes import dataclass
 from ..ir.dtypes import INDEX
 from ..ir.limits import deep_recursion
 from ..ir.loops import Allocate, Buffer, Kernel, Load, Statement, Store, View

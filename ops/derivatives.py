@@ -17,12 +17,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ..base.classes import dataclass
 from ..ir.dtypes import INDEX
 from ..ir.expr import Constant, Expr, constant
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+from ..base.classes import dataclass
 from ..frontend.python.calls import call, outside, plain
 from ..frontend.python.functions.arrays import known
 from ..frontend.python.functions.gradients import gradient_of

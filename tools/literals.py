@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..adt.value import ADT, nested_text
+from ..base.classes import dataclass
 from ..base.errors import ExecutionError, printable
 from ..frontend.files import read_tensor
 from ..ir.dtypes import EMULATED_FLOATS

@@ -7,7 +7,7 @@ import enum
 import inspect
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.errors import CompileError
 from ...ir import expr
 from ...ir.expr import Function, Global

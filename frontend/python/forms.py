@@ -6,10 +6,11 @@ A list is the prelude's, a dict a list of pairs, and a union a data type. `entry
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
+from ...base.classes import dataclass
 from ...base.errors import Span
 from ...base.ordering import reached
 from ...ir.expr import Constructor

@@ -7,12 +7,13 @@ allows. Where it does hold several sorts of value, its kind is a union, and each
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from ...adt.value import ADT
+from ...base.classes import dataclass
 from ...base.errors import Span
 from ...ir.dtypes import INDEX, NAMES
 from ...ir.types import DataType, RefType, TensorType, Type

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 from pyrsistent import pmap, pvector
 
+from ...base.classes import dataclass
 from ...base.errors import Span
 from ...base.names import NameSupply
 from ...base.ordering import reached

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.contexts import setting
 from ...base.errors import CompileError, Span
 from ...base.forks import new_lock

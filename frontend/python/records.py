@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.errors import CompileError
 from ...ir import expr
 from ...ir.types import UNIT

@@ -7,7 +7,6 @@ A value that is known while the program is read is that Python object, and a tup
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.errors import CompileError, InternalError
 from ...ir import expr
 from ...ir.dtypes import INDEX

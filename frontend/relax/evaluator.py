@@ -12,12 +12,13 @@ import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.errors import kind_of, nearest
 from ...ir import expr
 from ...ir.expr import Expr, Global, Var

@@ -8,10 +8,10 @@ import operator
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
+from ...base.classes import dataclass
 from ...base.errors import CompileError, Span, counted, nearest
 from ...ir.dtypes import DTYPES, INDEX
 from ...ir.limits import MAX_NESTING

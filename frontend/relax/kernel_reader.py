@@ -6,12 +6,13 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from typing import Any
 
 from pyrsistent import pmap
 
+from ...base.classes import dataclass
 from ...base.errors import counted
 from ...ir import loops
 from ...ir.dtypes import INDEX, INTEGERS, bits

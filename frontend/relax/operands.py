@@ -5,12 +5,12 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pyrsistent import pmap, pvector
 
+from ...base.classes import dataclass
 from ...base.errors import UnplacedError, nearest
 from ...ir.dtypes import DTYPES, FLOATS, INDEX, highest, is_available, lowest
 from ...ir.expr import Constant, Expr, PrimValue, ShapeExpr, Text, Tuple, Var, constant

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from ...base.classes import dataclass
 from ...base.errors import CompileError, Source, Span
 from ...ir import types
 from ...ir.dtypes import DTYPES

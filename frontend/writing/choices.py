@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from itertools import count
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.errors import known_as
 from ...ir.dtypes import FLOATS, INDEX
 from ...ir.expr import Block, Expr, If, Tuple

@@ -7,10 +7,11 @@ start, its rank and its sizes. Taking tensors off an end only moves a bound, and
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+from ...base.classes import dataclass
 from ...ir.dtypes import INDEX
 from ...ir.expr import Expr, MatchCast
 from ...ir.relations import join, within

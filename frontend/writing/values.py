@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeAlias
 
+from ...base.classes import dataclass
 from ...ir.dtypes import INDEX
 from ...ir.expr import Expr
 from ...ir.relations import join, within

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.errors import Span
 from ...ir.dtypes import TABLE
 from ...ir.expr import Apply, Constant, Expr, Tuple, constant

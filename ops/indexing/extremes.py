@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from ...base.classes import dataclass
 from ...ir.dtypes import FLOATS, INDEX, TABLE, bits, highest, lowest
 from ...ir.loop_builder import Variable, grid, let, loop, when
 from ...ir.scalar import Dim, Index, Scalar, cast, equal, maximum, minimum, negate, not_equal, select

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from ...base.classes import dataclass
 from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, equal

@@ -7,11 +7,12 @@ evaluation first needs it. After this pass a value is shared by name only, so no
 from __future__ import annotations
 
 from collections.abc import Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.errors import CompileError, known_as
 from ...ir.expr import ATOMS, Binding, Block, Clause, Expr, Function, If, Node, Var, as_block
 from ...ir.limits import MAX_NESTING

@@ -6,11 +6,12 @@ form `fn (%a) { @lifted(%a, %captured) }`, and no other local function remains. 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from pyrsistent import pvector
 
+from ...base.classes import dataclass
 from ...base.errors import Span
 from ...ir.expr import ATOMS, Block, Call, Expr, Function, Global, MakeClosure, Var
 from ...ir.module import Module

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from enum import Enum
 from typing import TypeVar
 
+from ...base.classes import dataclass
 from ...ir.module import Module
 
 Pass = Callable[[Module], Module]

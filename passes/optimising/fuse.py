@@ -14,12 +14,13 @@ A group whose product may join a batch gets a second version, in which that prod
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from pyrsistent import pmap, pvector
 
+from ...base.classes import dataclass
 from ...base.errors import known_as
 from ...ir.expr import (
     Apply,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
+from ...base.classes import dataclass
 from ...base.errors import Span
 from ...ir.types import UNIT, FuncType, Hole, TensorType, Type, substitute
 

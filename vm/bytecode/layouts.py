@@ -10,11 +10,11 @@ Generic code sees only `OBJECT`s.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from ...base.classes import dataclass
 from ...base.forks import new_lock
 from ...ir.dtypes import BYTES, DTYPES
 from ...ir.expr import Constructor

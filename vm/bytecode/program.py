@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
+from ...base.classes import dataclass
 from ...base.errors import Span, printable
 from ...ir.limits import deep_recursion
 from ...kernels.lowering import Recipe

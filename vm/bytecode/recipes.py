@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ...base.classes import dataclass
 from ...base.errors import Span
 from ...ir.dtypes import INDEX, NAMES, is_float
 from ...ir.expr import Apply, Binding, Constant, Expr, Projection, Tuple, Var

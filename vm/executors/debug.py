@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ...base.classes import dataclass
 from ...base.errors import ExecutionError, Span, enters_library
 from ...base.memory import OBJECT_BYTES, require_room
 from ...ir import expr

@@ -8,11 +8,11 @@ mnemonic's name.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ...base.classes import dataclass
 from ...base.errors import ExecutionError, InternalError
 from ...base.memory import OBJECT_BYTES, require_room
 from ...ir.dtypes import NAMES
