@@ -17,11 +17,19 @@ from .dtypes import BYTES, INDEX
 from .loop_builder import Stored, emit, let
 from .scalar import Dim, Scalar, Value, as_scalar
 
+_Grouping = Literal["", "in pairs", "in fours"]
+
 
 class VectorUnit(NamedTuple):
     bytes: int  # of a register
     registers: int
-    byte_products: Literal["", "in pairs", "in fours"] = ""  # how an instruction can add up those of unlike signs
+    byte_products: _Grouping = ""  # how an instruction can add up those of unlike signs
+    signed_products: _Grouping = ""  # and those of two signed bytes
+
+    @property
+    def is_neon(self) -> bool:
+        """No other has instructions for signed bytes."""
+        return bool(self.signed_products)
 
     @property
     def for_sweeps(self) -> VectorUnit:
@@ -79,7 +87,7 @@ def multiply_add(left: Scalar, right: Scalar, total: Scalar) -> Scalar:
     return loops.OnVectors("multiply_add", (left, right, total), total.dtype)
 
 
-def lanewise(name: Literal["add", "mul", "and", "shr"], left: Scalar, right: Scalar | int) -> Scalar:
+def lanewise(name: Literal["add", "mul", "and", "xor", "shr"], left: Scalar, right: Scalar | int) -> Scalar:
     """A shift brings in zeros."""
     other = right if isinstance(right, Scalar) else splat(right, *lanes_of(left.dtype))
     return loops.OnVectors(name, (left, other), left.dtype)
@@ -112,6 +120,11 @@ def add_byte_products(unsigned: Scalar, signed: Scalar, total: Scalar) -> Scalar
 def add_byte_pairs(unsigned: Scalar, signed: Scalar, halves: Scalar) -> Scalar:
     """Only for a unit that adds them in pairs. Each half gains two products, and must stay within 16 bits."""
     return loops.OnVectors("byte_pairs", (halves, unsigned, signed), halves.dtype)
+
+
+def add_signed_products(words: Scalar, repeated: Scalar, total: Scalar) -> Scalar:
+    """Only for a unit that has products of signed bytes. Each word gains four. `repeated` must be a splat."""
+    return loops.OnVectors("signed_products", (total, words, repeated), total.dtype)
 
 
 def sum_of_lanes(vector: Scalar) -> Scalar:

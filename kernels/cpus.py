@@ -5,6 +5,7 @@ LLVM lists neither names nor features. But it inlines a function only into one w
 
 from __future__ import annotations
 
+import ctypes
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
@@ -60,8 +61,8 @@ FEATURES: Mapping[str, Mapping[str, Flag]] = {
     },
     "aarch64": {
         **_flags(16, 0, 0, "neon:1 lse:8 fullfp16:10 rdm:12 complxnum:14 rcpc:15 sha3:17 dotprod:20 sve:22"),
-        **_flags(16, 0, 0, "fp16fml:23 rcpc-immo:26"),
-        **_flags(26, 0, 0, "sve2:1 i8mm:13 bf16:14 cssc:34 sve2p1:36 mops:43"),
+        **_flags(16, 0, 0, "fp16fml:23 rcpc-immo:26 cmpbr:33 fprcvt:34"),
+        **_flags(26, 0, 0, "sve2:1 fptoint:8 i8mm:13 bf16:14 cssc:34 sve2p1:36 mops:43 rcpc3:46 faminmax:50"),
     },
 }
 _OF_EVERY_CPU = {"x86_64": "x87", "aarch64": "neon"}  # only a name that LLVM does not know lacks it
@@ -74,6 +75,12 @@ define void @"calls {0}"() {{
   call void @"needs {0}"()
   ret void
 }}"""
+
+
+def features_from_linux() -> dict[str, bool]:
+    """Of this aarch64 machine. LLVM finds only a few, and takes the rest from a name that it may not know."""
+    entry = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return {name: bool(entry(flag.question) >> flag.bit & 1) for name, flag in FEATURES["aarch64"].items()}
 
 
 def features_by_probing(target: Target, optimised: Callable[[Unit, Target], str]) -> frozenset[str] | None:

@@ -23,7 +23,7 @@ from ..base.forks import llvm_lock, new_lock
 from ..base.parallel import in_parallel
 from ..ir.vectors import VectorUnit
 from .cache import cached
-from .cpus import FEATURES, Target, features_by_probing, named_target
+from .cpus import FEATURES, Target, features_by_probing, features_from_linux, named_target
 from .llvm import Unit
 
 # The widest vectors lower the clock, so code that waits for memory anyway is a sixth faster without them.
@@ -41,7 +41,8 @@ def target() -> Target:
         triple = llvm.get_process_triple()
         if chosen := os.environ.get("BATONVM_CPU"):
             return named_target(triple, chosen)
-        return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        features = sorted("-+"[is_present] + name for name, is_present in host_features().items())
+        return Target(triple, llvm.get_host_cpu_name(), ",".join(features))  # what is lacking comes last, and so wins
 
 
 @cache
@@ -65,8 +66,8 @@ def features_of(chosen: Target) -> frozenset[str]:
     """Those that arithmetic may use."""
     if chosen.family not in FEATURES:
         return frozenset()
-    if chosen == target() and not os.environ.get("BATONVM_CPU"):
-        return frozenset(name for name in FEATURES[chosen.family] if _host_features().get(name))
+    if chosen == target() and not os.environ.get("BATONVM_CPU") and host_features():
+        return frozenset(name for name in FEATURES[chosen.family] if host_features().get(name))
     if (found := features_by_probing(chosen, optimised)) is None:
         names = {"x86_64": "x86-64-v3, haswell or znver3", "aarch64": "cortex-a76 or neoverse-n1"}[chosen.family]
         subject = "BATONVM_CPU" if chosen.cpu == os.environ.get("BATONVM_CPU") else "the CPU"
@@ -78,20 +79,27 @@ def features_of(chosen: Target) -> frozenset[str]:
 
 
 @cache
-def _host_features() -> Mapping[str, bool]:
+def host_features() -> Mapping[str, bool]:
+    """Empty where only the CPU's name tells, as on Apple's."""
     with llvm_lock:
-        return dict(llvm.get_host_cpu_features())
+        host = named_target(llvm.get_process_triple(), "")
+        is_arm_linux = (host.family, host.system) == ("aarch64", "linux")
+        return features_from_linux() if is_arm_linux else dict(llvm.get_host_cpu_features())
 
 
 def _require_runnable() -> None:
     """Or the process would end at the first instruction that this CPU lacks."""
-    if lacking := sorted(name for name in features_of(target()) if not _host_features().get(name, True)):
+    if lacking := sorted(name for name in features_of(target()) if not host_features().get(name, True)):
         shown = ", ".join(lacking[:4]) + " and more" * (len(lacking) > 4)
         raise CompileError(f"BATONVM_CPU is {target().cpu!r}, whose code this CPU cannot run: it lacks {shown}")
 
 
 def vector_unit(chosen: Target | None = None) -> VectorUnit:
     present = features_of(chosen := chosen or target())
+    if chosen.family == "aarch64":
+        return VectorUnit(
+            16, 32, "in fours" if "i8mm" in present else "", "in fours" if "dotprod" in present else "in pairs"
+        )
     if chosen.family != "x86_64":
         return VectorUnit(16, 32)
     size = 64 if "avx512f" in present else 32 if "avx" in present else 16

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ..ir.dtypes import BYTES, FLOATS, SIGNED, bits
-from ..ir.loops import OnVectors
-from ..ir.vectors import lanes_of
+from ..ir.loops import OnVectors, Read
+from ..ir.vectors import lanes_of, vector_unit
 from .llvm import FunctionText, value_type
 
 
@@ -25,11 +25,22 @@ def _splat(out: FunctionText, value: str, element: str, lanes: int) -> str:
     return out.value(f"shufflevector {type} {first}, {type} poison, <{lanes} x i32> zeroinitializer")
 
 
+def _splat_by_lane(out: FunctionText, word: str) -> str:
+    """A product takes a lane at no cost. Empty assembly hides the load, or LLVM would use one that fills them all."""
+    first = out.value(f"insertelement <4 x i32> poison, i32 {word}, i32 0")
+    hidden = out.value(f'call <4 x i32> asm "", "=w,0"(<4 x i32> {first}) nounwind willreturn memory(none)')
+    return out.value(f"shufflevector <4 x i32> {hidden}, <4 x i32> poison, <4 x i32> zeroinitializer")
+
+
 def write_on_vectors(out: FunctionText, operation: OnVectors, args: Sequence[str]) -> str:
     dtype = operation.dtype if operation.name == "splat" else operation.args[0].dtype
     (element, lanes), type = lanes_of(dtype), value_type(dtype)
     scalar, typed = value_type(element), [(type, arg) for arg in args]
+    unit = vector_unit()
+    has_dot_product = unit is not None and unit.signed_products == "in fours"
     match operation.name:
+        case "splat" if has_dot_product and dtype == "int32x4" and isinstance(operation.args[0], Read):
+            return _splat_by_lane(out, args[0])
         case "splat":
             return _splat(out, args[0], scalar, lanes)
         case "multiply_add" if element in FLOATS:
@@ -47,11 +58,13 @@ def write_on_vectors(out: FunctionText, operation: OnVectors, args: Sequence[str
             return out.value(f"select <{lanes} x i1> {wins}, {type} {args[0]}, {type} {args[1]}")
         case "min" | "max":
             return out.call(type, f"llvm.s{operation.name}.{_suffix(dtype)}", typed)
-        case "add" | "mul" | "and" | "shr":
+        case "add" | "mul" | "and" | "xor" | "shr":
             name = "lshr" if operation.name == "shr" else "f" * (element in FLOATS) + operation.name
             return out.value(f"{name} {type} {args[0]}, {args[1]}")
         case "convert":
             return _converted(out, args[0], dtype, operation.dtype)
+        case "byte_products" | "signed_products" if unit and unit.is_neon:
+            return _neon_byte_products(out, operation.name, args, has_dot_product)
         case "signed_pair" | "unsigned_pair" | "half_products" | "byte_products" | "byte_pairs":
             return _on_parts_of_words(out, operation, args, lanes)
         case "below":
@@ -97,6 +110,24 @@ def _on_parts_of_words(out: FunctionText, operation: OnVectors, args: Sequence[s
     tops = seen_as(halves, picked(octets, seen_as(octets, args[0]), places), octets)
     shift = "ashr" if operation.name == "signed_pair" else "lshr"
     return seen_as(words, out.value(f"{shift} {halves} {tops}, {_splat(out, '8', 'i16', 2 * lanes)}"), halves)
+
+
+def _neon_byte_products(out: FunctionText, name: str, args: Sequence[str], has_dot_product: bool) -> str:
+    words, total = "<4 x i32>", args[0]
+    if name == "byte_products" or has_dot_product:
+        octets = [("<16 x i8>", out.value(f"bitcast {words} {arg} to <16 x i8>")) for arg in args[1:]]
+        instruction = "usdot" if name == "byte_products" else "sdot"
+        return out.call(words, f"llvm.aarch64.neon.{instruction}.v4i32.v16i8", [(words, total), *octets])
+    halves = out.value(f"bitcast {words} {args[2]} to <8 x i16>")
+    for half in (0, 1):  # a product fits 16 bits, but a sum of two need not
+        moved = out.value(f"lshr {words} {args[1]}, {_splat(out, str(16 * half), 'i32', 4)}")
+        repeated = f"shufflevector <8 x i16> {halves}, <8 x i16> poison, <4 x i32> {_numbers([half] * 4)}"
+        pairs = out.value(f"trunc {words} {moved} to <4 x i16>"), out.value(repeated)
+        octets = [("<8 x i8>", out.value(f"bitcast <4 x i16> {each} to <8 x i8>")) for each in pairs]
+        products = out.call("<8 x i16>", "llvm.aarch64.neon.smull.v8i16", octets)
+        sums = out.call(words, "llvm.aarch64.neon.saddlp.v4i32.v8i16", [("<8 x i16>", products)])
+        total = out.value(f"add {words} {total}, {sums}")
+    return total
 
 
 def alignment(dtype: str) -> str:

@@ -15,7 +15,6 @@ from ..products.byte_products import (
     WIDTH,
     WORD_BYTES,
     ByteWeighted,
-    as_unsigned,
     byte_arithmetic,
     byte_at,
     in_bytes,
@@ -88,12 +87,12 @@ class ByteConvolution(ByteWeighted):
     def _write_tiled(
         self, sizes: Sizes, plain: Access, x: Operand, zero: Scalar, words: Stored, table: Operand
     ) -> None:
-        arithmetic, channels = byte_arithmetic(), self._tap_words * WORD_BYTES
-        dtype, own_zero = arithmetic.left_dtype, let(as_unsigned(zero, x.dtype))
+        arithmetic, channels = byte_arithmetic(x.dtype), self._tap_words * WORD_BYTES
+        dtype, own_zero = arithmetic.left_dtype, let(arithmetic.level(zero, x.dtype))
         window_sums = None if self.is_symmetric else _window_sums(sizes, plain, zero)
 
         def level(at: Index) -> Scalar:
-            return cast(as_unsigned(plain.data(at), x.dtype), dtype)
+            return cast(arithmetic.level(plain.data(at), x.dtype), dtype)
 
         def level_or_filling(at: Index) -> Scalar:
             group, channel = at[1] // channels, at[1] % channels

@@ -32,6 +32,7 @@ from ...ir.vectors import (
     VectorUnit,
     add_byte_pairs,
     add_byte_products,
+    add_signed_products,
     converted,
     lanewise,
     multiply_add,
@@ -53,7 +54,7 @@ from .tiles import divided_up, extent, in_memory, unravelled
 _TOP_LEVEL = 127  # of the data, where that is quantised
 _UNROLLED_DEPTH = 32  # as many products of a 4-bit level with such data fit the two halves of a word
 _PANEL_STRIPS, _BLOCK_ROWS = 4, 64  # of a task
-_LOW_NIBBLES, _ONES = 0x0F0F0F0F, 0x00010001
+_LOW_NIBBLES, _ONES, _TOP_BITS = 0x0F0F0F0F, 0x00010001, 0x80808080 - (1 << 32)
 
 
 def levels_in_words(levels: Array, bits: int) -> Array:
@@ -136,7 +137,8 @@ class BlockDense(Operator):
 
     def compute(self, out: Stored, x: Operand, words: Stored, scales: Stored, zeros: Stored | None = None) -> None:
         unit = vector_unit()
-        in_bytes = unit is not None and unit.byte_products in ("in fours", *["in pairs"] * (self.bits == 4))
+        exact = ("in fours", "in pairs") if self.bits == 4 else ("in fours",)
+        in_bytes = unit is not None and (unit.is_neon or unit.byte_products in exact)
         data = _quantised(x, self.block, "int8" if in_bytes else "int16") if self.quantises else _padded(x, self.block)
         if unit is None:
             return self._write_plain_loops(out, data, words, scales, zeros)
@@ -211,8 +213,13 @@ class _Tiles:
         self._product, self._unit, self._data = product, unit, data
         self._words, self._scales, self._zeros = words, scales, zeros
         self._lanes, self._blocks = unit.bytes // WORD_BYTES, scales.shape[1]
-        self._run = next(size for size in (_UNROLLED_DEPTH, 16, 8) if product.block % size == 0)
+        # Without a dot product, NEON takes so many steps for a word that LLVM runs out of registers in long code.
+        self._is_crowded = unit.is_neon and (data.steps is None or unit.signed_products == "in pairs")
+        longer = () if self._is_crowded else (_UNROLLED_DEPTH, 16)
+        self._run = next(size for size in (*longer, 8) if product.block % size == 0)
         self._in_pairs = data.values.dtype == "int8" and unit.byte_products == "in pairs"
+        self._are_signed = data.values.dtype == "int8" and not unit.byte_products
+        self._moves_levels = self._are_signed and product.bits == 8  # down by 128, which makes them signed
 
     def write(self, out: Stored) -> None:
         leading, units, width = out.shape[:-1], self._product.units, _PANEL_STRIPS * WIDTH
@@ -235,7 +242,8 @@ class _Tiles:
     def _write_tiles(self, totals: Stored, rows: list[Dim], panel: Dim, columns: Dim) -> None:
         """Side by side. One row has no other work to hide its waits, and so takes more vectors."""
         lanes, width = self._lanes, _PANEL_STRIPS * WIDTH
-        count = min(width // lanes, 4 if len(rows) == 1 else 2 if self._in_pairs else self._unit.registers // 16)
+        most = 4 if len(rows) == 1 and not self._is_crowded else 2 if self._in_pairs else self._unit.registers // 16
+        count = min(width // lanes, most)
         with rolled_loop(divided_up(columns, count * lanes)) as part:
             starts = [let(part * (count * lanes) + vector * lanes) for vector in range(count)]
             places = [
@@ -265,11 +273,17 @@ class _Tiles:
                 with rolled_loop(runs * self._run // 8) as run:
                     self._add_floats(totals, rows, vectors, number * block + run * 8, scales, zeros)
             else:
-                sums = self._zeros_for(rows, vectors, "int32")
+                places = [row * self._blocks + number for row in rows]
+                sums = [[Variable(self._first_sum(place)) for _ in vectors] for place in places]
                 with rolled_loop(runs) as run:
                     self._add_levels(sums, rows, vectors, number * block + run * self._run)
-                self._add_scaled(totals, sums, [row * self._blocks + number for row in rows], offsets)
+                self._add_scaled(totals, sums, places, offsets)
         return totals
+
+    def _first_sum(self, place: Dim) -> Scalar:
+        """It makes up for moving the levels."""
+        assert self._data.sums
+        return splat(read(self._data.sums, place) * 128 if self._moves_levels else 0, "int32", self._lanes)
 
     def _parameters(self, offsets: Sequence[Dim]) -> tuple[list[Scalar], list[Scalar]]:
         """The scales, and the zero points with their signs turned."""
@@ -289,6 +303,8 @@ class _Tiles:
         words = [read(self._words, start, self._lanes) for start in starts]
         if each == 8:
             words = [lanewise("and", lanewise("shr", word, ahead % each), _LOW_NIBBLES) for word in words]
+        elif self._moves_levels:
+            words = [lanewise("xor", word, _TOP_BITS) for word in words]
         return list(map(let, words))
 
     def _add_floats(
@@ -329,7 +345,8 @@ class _Tiles:
     def _with_products(self, levels: Scalar, values: Scalar, total: Scalar) -> Scalar:
         if self._data.values.dtype == "int16":
             return lanewise("add", total, sum_of_halves(levels, values))
-        return (add_byte_pairs if self._in_pairs else add_byte_products)(levels, values, total)
+        add = add_signed_products if self._are_signed else add_byte_pairs if self._in_pairs else add_byte_products
+        return add(levels, values, total)
 
     def _add_scaled(self, totals: Any, sums: list[list[Variable]], places: list[Dim], offsets: list[Dim]) -> None:
         (scales, zeros), data, lanes = self._parameters(offsets), self._data, self._lanes

@@ -1,8 +1,8 @@
 """Exact products of 8-bit integers, on the tiles of `tiles.py`.
 
 A weight is packed as *words*: int32s that each hold four signed bytes of one column, for four steps of the depth. With
-an instruction for their products, the data is unsigned bytes. Without one it is widened to 16 bits, since the
-instructions that add bytes in pairs saturate.
+an instruction for their products, the data is moved to the sign that this takes. Without one it is widened to 16 bits,
+since x86's instructions that add bytes in pairs saturate.
 """
 
 from __future__ import annotations
@@ -16,7 +16,16 @@ import numpy as np
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Index, Scalar, all_of, cast, equal, product
-from ...ir.vectors import add_byte_products, lanewise, pair_of_bytes, read, read_words, sum_of_halves, vector_unit
+from ...ir.vectors import (
+    add_byte_products,
+    add_signed_products,
+    lanewise,
+    pair_of_bytes,
+    read,
+    read_words,
+    sum_of_halves,
+    vector_unit,
+)
 from ..registry import operator
 from ..rules import Array, require_dtype, require_rank
 from .product_loops import write_product
@@ -31,6 +40,10 @@ WIDTH = strip_width("int32")
 class _OfBytes(Arithmetic):
     depth, left_dtype = WORD_BYTES, "uint8"
 
+    def level(self, level: Scalar, dtype: str) -> Scalar:
+        """What the left operand holds for a level of this dtype, or for its zero point. It is an int32."""
+        return cast(level, "int32") + (128 * (self.left_dtype != "int8") - signed_offset(dtype))
+
     def sums_for(self, left: str) -> str:
         return "int32"
 
@@ -39,6 +52,17 @@ class _OfBytes(Arithmetic):
 
     def multiply_add(self, element: Scalar, factor: Scalar, total: Scalar) -> Scalar:
         return add_byte_products(element, factor, total)
+
+
+class _OfSignedBytes(_OfBytes):
+    left_dtype = "int8"
+
+    def multiply_add(self, element: Scalar, factor: Scalar, total: Scalar) -> Scalar:
+        return add_signed_products(factor, element, total)
+
+
+class _OfSignedPairs(_OfSignedBytes):
+    spare_registers = 12  # for the halves of the words, and for products that LLVM starts early
 
 
 class _OfHalves(_OfBytes):
@@ -51,8 +75,14 @@ class _OfHalves(_OfBytes):
         return lanewise("add", total, sum_of_halves(element, factor))
 
 
-def byte_arithmetic() -> _OfBytes:
-    return _OfBytes() if (unit := vector_unit()) and unit.byte_products == "in fours" else _OfHalves()
+def byte_arithmetic(data: str) -> _OfBytes:
+    """Where either sign would do, that of the data spares a copy."""
+    unit = vector_unit()
+    if unit and unit.byte_products == "in fours" and (data == "uint8" or unit.signed_products != "in fours"):
+        return _OfBytes()
+    return {"in fours": _OfSignedBytes, "in pairs": _OfSignedPairs, "": _OfHalves}[
+        unit.signed_products if unit else ""
+    ]()
 
 
 def signed_offset(dtype: str) -> int:
@@ -86,11 +116,6 @@ def byte_at(word: Scalar, position: Dim) -> Scalar:
     return word << cast(24 - 8 * (position % WORD_BYTES), "int32") >> 24
 
 
-def as_unsigned(level: Scalar, dtype: str) -> Scalar:
-    """Of a level of this dtype, or of its zero point."""
-    return cast(level, "int32") + (128 - signed_offset(dtype))
-
-
 class ByteWeighted(Operator):
     """Its operands are the data, its zero point, the words, and a table with two rows, of a number for each column.
 
@@ -108,7 +133,7 @@ class ByteWeighted(Operator):
         require(fits, "a table of shape {} does not fit {} columns", table.shape, columns)
 
     def centred_sum(self, total: Scalar, zero: Scalar, table: Operand, column: Dim, row_sum: Scalar | None) -> Scalar:
-        """From that of the products of unsigned levels, whose zero point this is. `row_sum` is of centred levels."""
+        """From that of the products of the tiles' levels, whose zero point this is. `row_sum` is of centred levels."""
         total -= zero * table[1, column]
         return total if row_sum is None else total - table[0, column] * row_sum
 
@@ -142,8 +167,9 @@ class ByteDense(ByteWeighted):
         return wrapped(data @ weight.T)
 
     def compute(self, out: Stored, x: Operand, zero: Operand, words: Stored, table: Operand) -> None:
-        leading, depth, arithmetic = x.shape[:-1], x.shape[-1], byte_arithmetic()
-        own_zero, row_sums = let(as_unsigned(zero[()], x.dtype)), None if self.is_symmetric else _row_sums(x, zero[()])
+        leading, depth, arithmetic = x.shape[:-1], x.shape[-1], byte_arithmetic(x.dtype)
+        own_zero = let(arithmetic.level(zero[()], x.dtype))
+        row_sums = None if self.is_symmetric else _row_sums(x, zero[()])
 
         def row_writer(batch: Index, row: Dim) -> Callable[[Dim, Scalar], None]:
             at = unravelled(row, leading)
@@ -153,18 +179,18 @@ class ByteDense(ByteWeighted):
             )
 
         if vector_unit() is None:
-            return self._write_plain_loops(x, words, row_writer)
-        rows = _as_rows(x, arithmetic.left_dtype)
+            return self._write_plain_loops(x, words, arithmetic, row_writer)
+        rows = _as_rows(x, arithmetic)
         left = Lines(rows, lambda batch, row: row * rows.shape[-1], WORD_BYTES)
         sizes = let(product(leading)), self.units, divided_up(depth, WORD_BYTES)
         write_product(Product((), *sizes, left, Strips(words), row_writer, arithmetic=arithmetic))
 
-    def _write_plain_loops(self, x: Operand, words: Stored, row_writer: Any) -> None:
+    def _write_plain_loops(self, x: Operand, words: Stored, arithmetic: _OfBytes, row_writer: Any) -> None:
         with grid((*x.shape[:-1], self.units)) as (*at, column):
             total = Variable(0, "int32")
             with loop(x.shape[-1]) as k:
                 word = words[column // WIDTH, k // WORD_BYTES, column % WIDTH]
-                total.value += as_unsigned(x[*at, k], x.dtype) * byte_at(word, k)
+                total.value += arithmetic.level(x[*at, k], x.dtype) * byte_at(word, k)
             row_writer((), ravelled(tuple(at), x.shape[:-1]))(column, total.value)
 
 
@@ -178,15 +204,15 @@ def _row_sums(x: Operand, zero: Scalar) -> Stored:
     return sums
 
 
-def _as_rows(x: Operand, dtype: str) -> Stored:
-    """Unsigned, and of whole words. What fills the last word meets zeros."""
-    depth = x.shape[-1]
+def _as_rows(x: Operand, arithmetic: _OfBytes) -> Stored:
+    """Of whole words. What fills the last word meets zeros."""
+    depth, dtype = x.shape[-1], arithmetic.left_dtype
     if type(x) is Stored and x.dtype == dtype and isinstance(depth, int) and depth % WORD_BYTES == 0:
         return x
     rows = allocate((*x.shape[:-1], divided_up(depth, WORD_BYTES) * WORD_BYTES), dtype)
     with grid(x.shape[:-1]) as at:
         with loop(depth) as k:
-            rows[*at, k] = cast(as_unsigned(x[*at, k], x.dtype), dtype)
+            rows[*at, k] = cast(arithmetic.level(x[*at, k], x.dtype), dtype)
         with loop(rows.shape[-1], depth) as k:
             rows[*at, k] = 0
     return rows

@@ -69,6 +69,7 @@ class Arithmetic:
 
     depth = 1  # elements of a row that one line meets
     parts = 1  # of a line, which are multiplied in turn
+    spare_registers = 0  # that a multiply-add needs, beside its operands
 
     def sums_for(self, left: str) -> str:
         return left
@@ -219,9 +220,9 @@ class Tiling:
         self.strips, self.depth = divided_up(product.columns, self.width), let(product.segments * product.run)
         self.panel_strips = panel_strips(self.strips)
         self.panel_width, self.panels = self.panel_strips * self.width, divided_up(self.strips, self.panel_strips)
-        self.registers = unit.registers
+        self.registers, self.is_neon = unit.registers - product.arithmetic.spare_registers, unit.is_neon
         vectors = self.panel_strips if unit.bytes == LINE_BYTES else self.width // self.lanes  # of the tallest tile
-        self._plan_rows(min((unit.registers - vectors - 1) // vectors, _MAX_TILE_ROWS))
+        self._plan_rows(min((self.registers - vectors - 1) // vectors, _MAX_TILE_ROWS))
         self._plan_chunks()
         self._plan_blocks()
 
@@ -230,7 +231,8 @@ class Tiling:
 
         def fits(strips: int) -> bool:
             vectors = strips * self.width // self.lanes
-            return height * vectors + min(height, vectors) < self.registers
+            operands = vectors if self.is_neon else min(height, vectors)  # x86 can multiply by what is in memory
+            return height * vectors + operands < self.registers
 
         return max(filter(fits, [n for n in range(1, self.panel_strips + 1) if self.panel_strips % n == 0]), default=1)
 

@@ -64,20 +64,26 @@ class ByteDepthwise(Operator):
 
         unit, slides = vector_unit(), self._plain.slides
         if unit and type(x) is Stored and suits_patches(sizes, slides, "int32"):
-            access = replace(plain, weight=lambda *at: centred(*at) & 0xFFFF, channels_last=x)
-            patches = _BytePatches(sizes, access, slides, unit)
+            kind = _BytePatches if unit.is_neon else _HalfPatches
+            access = replace(plain, weight=lambda *at: centred(*at) & kind.weight_mask, channels_last=x)
+            patches = kind(sizes, access, slides, unit)
             patches.zero = self.zero
             return patches.write()
         self._plain.write_loops(sizes, replace(plain, data=lambda at: plain.data(at) - self.zero, weight=centred))
 
 
 class _BytePatches(Patches):
-    """Both factors fit the low half of a lane, and the weight's high half is 0. That is quicker to multiply."""
-
     zero: int
+    weight_mask = -1
 
     def widened(self, vector: Scalar) -> Scalar:
         return lanewise("add", converted(vector, "int32"), -self.zero)
+
+
+class _HalfPatches(_BytePatches):
+    """Both factors fit the low half of a lane, and the weight's high half is 0. On x86 that is quicker to multiply."""
+
+    weight_mask = 0xFFFF
 
     def multiply_add(self, value: Scalar, factor: Scalar, total: Scalar) -> Scalar:
         return lanewise("add", total, sum_of_halves(value, factor))

@@ -5,11 +5,12 @@ import platform
 import subprocess
 import sys
 
-import llvmlite.binding as llvm
 import pytest
+from batonvm.kernels import jit
+from batonvm.kernels.cpus import named_target
 from support import ROOT
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the names are x86's")
+IS_X86 = platform.machine() == "x86_64"
 
 
 def under(cpu, *words):
@@ -28,10 +29,18 @@ def test_a_misspelt_name_is_refused():
 
 
 def test_a_cpu_whose_code_cannot_run_here_is_refused():
-    cpu = "skylake-avx512" if llvm.get_host_cpu_features()["xop"] else "bdver2"  # no CPU has both
-    assert f"BATONVM_CPU is '{cpu}', whose code this CPU cannot run: it lacks" in refusal(cpu)
+    rare = {"xop": "bdver2", "avx512f": "skylake-avx512"} if IS_X86 else {"sve": "a64fx", "faminmax": "olympus"}
+    lacking = [cpu for feature, cpu in rare.items() if not jit.host_features().get(feature, True)]
+    if not lacking:
+        pytest.skip("this machine tells of nothing that it lacks")
+    assert f"BATONVM_CPU is '{lacking[0]}', whose code this CPU cannot run: it lacks" in refusal(lacking[0])
+
+
+def test_the_variable_chooses_the_vector_unit():
+    cpu, unit = ("haswell", (32, 16, "in pairs", "")) if IS_X86 else ("cortex-a53", (16, 32, "", "in pairs"))
+    assert under(cpu, "-c", "from batonvm.kernels import jit; print(tuple(jit.vector_unit()))").stdout == f"{unit}\n"
 
 
 @pytest.mark.parametrize(("cpu", "width"), [("x86-64", 16), ("haswell", 32), ("znver4", 64)])
 def test_the_name_gives_the_width_of_vectors(cpu, width):
-    assert under(cpu, "-c", "from batonvm.kernels import jit; print(jit.vector_unit()[0])").stdout == f"{width}\n"
+    assert jit.vector_unit(named_target("x86_64-unknown-linux-gnu", cpu)).bytes == width

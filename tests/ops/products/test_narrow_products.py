@@ -6,21 +6,24 @@ import subprocess
 import sys
 
 import batonvm
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from batonvm.ir.vectors import VectorUnit
+from batonvm.kernels.jit import host_features
 from batonvm.ops.products.block_products import by_block, levels_in_words
 from batonvm.vm.llvm import native_module
 from test_tiles import lowered_operators, relay
 
-PRESENT = {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
+PRESENT = {name for name, is_present in host_features().items() if is_present}
 UNITS = {
     "avx512vnni": VectorUnit(64, 32, "in fours"),
     "avx512bw": VectorUnit(64, 32, "in pairs"),
     "avx512vnni avx512vl": VectorUnit(32, 16, "in fours"),
     "avx2": VectorUnit(32, 16, "in pairs"),
     "ssse3": VectorUnit(16, 16, "in pairs"),
+    "i8mm dotprod": VectorUnit(16, 32, "in fours", "in fours"),
+    "dotprod": VectorUnit(16, 32, "", "in fours"),
+    "neon": VectorUnit(16, 32, "", "in pairs"),
     "": VectorUnit(16, 32),
 }
 RANDOM = np.random.default_rng(0)
@@ -117,5 +120,5 @@ def test_a_product_may_widen_its_bytes_itself(tmp_path):
 def test_the_code_for_older_cpus_is_exact_too(tmp_path, cpu):
     script = "import pathlib, test_narrow_products as t; here = pathlib.Path()\n"
     script += "t.check_bytes(here, 'uint8', 'int8', 7, 'vm'); t.check_blocks(here, 4, 32, True, 'vm')"
-    settings = os.environ | {"BATONVM_CPU": cpu, "PYTHONPATH": os.path.dirname(__file__)}
+    settings = os.environ | {"BATONVM_CPU": cpu, "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script], env=settings, cwd=tmp_path, check=True)
