@@ -260,8 +260,10 @@ def _float16_library() -> Library:
     return load(float16_unit(), _FLOAT16_HELPERS)
 
 
-def float16_unit() -> Unit:
-    return Unit(Path(__file__).with_name("float16.ll").read_text("utf-8"))
+def float16_unit(chosen: Target | None = None) -> Unit:
+    """On an Intel Mac, LLVM calls these with the bits of a half in an integer register."""
+    text, chosen = Path(__file__).with_name("float16.ll").read_text("utf-8"), chosen or target()
+    return Unit(text.replace("half", "i16") if (chosen.family, chosen.system) == ("x86_64", "darwin") else text)
 
 
 _first_use = new_lock()
