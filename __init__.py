@@ -4,7 +4,7 @@ from .base import platforms as _platforms  # noqa: F401 (it refuses those on whi
 
 # isort: split
 from .adt.value import ADT
-from .api import Module, compare, compile, create_executor, load, load_executable, parse, to_relax
+from .api import Module, compare, compile, compile_library, create_executor, load, load_executable, parse, to_relax
 from .base.errors import CompileError, Error, ExecutionError
 from .base.seeds import seed
 from .staging.decorator import grad, jit, stop_gradient, torch_function, value_and_grad
@@ -20,6 +20,7 @@ __all__ = [
     "Shape",
     "compare",
     "compile",
+    "compile_library",
     "create_executor",
     "grad",
     "jit",

@@ -183,6 +183,26 @@ def compile(module: Module) -> Executable:
     return create_executor(module, "vm")
 
 
+def compile_library(
+    module: Module,
+    path: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    cpu: str | None = None,
+    functions: Sequence[str] | None = None,
+    prefix: str | None = None,
+) -> None:
+    """Write a library for C, as `.so`, `.dylib` or `.o`, and its header beside it. It runs without Python.
+
+    It is for this machine, unless `target` gives a triple such as "aarch64-linux-gnu", or `cpu` a name of LLVM's.
+    """
+    from .deploy.library import write_library  # on first use, to keep start-up short
+
+    names = [functions] if isinstance(functions, str) else functions
+    with showing_progress():
+        write_library(unwrap(module), Path(path), target, cpu, names, prefix, verification_is_on())
+
+
 def load_executable(path: str | os.PathLike[str]) -> Executable:
     """Read what `save` wrote. The file is code: trust it as you would a shared library."""
     return restored(read_aligned(Path(path)), str(path))

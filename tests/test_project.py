@@ -22,6 +22,7 @@ LAYERS = [
     "kernels",
     "vm",
     "export",
+    "deploy",
     "api",
     "staging",
     "compat",

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .. import api
 from ..api import start_of
 from ..base.atomic import write_atomically
 from ..base.errors import Error, known_as
@@ -129,11 +130,32 @@ def _runnable(program: ProgramOptions, watched: list[str] | None = None) -> tupl
 @command
 def compile(
     program: ProgramOptions,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else FILE with .bvm.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .bvm file, or a .so, .dylib or .o. Else FILE with .bvm."
+        ),
+    ] = None,
+    target: Annotated[str | None, typer.Option(metavar="TRIPLE", help="Of a library: aarch64-linux-gnu, say.")] = None,
+    cpu: Annotated[str | None, typer.Option(metavar="NAME", help="Of a library: x86-64-v3, cortex-a76, say.")] = None,
+    function: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="One that a library offers. Else it offers all that it can."),
+    ] = None,
+    prefix: Annotated[str | None, typer.Option(metavar="NAME", help="Of a library's names. Else the file's.")] = None,
 ) -> None:
-    """Save a program as an executable. `run` takes that as FILE."""
+    """Save a program as an executable, which `run` takes as FILE, or as a library for C with its header."""
+    program.refuse_overwriting(output)
+    if output and output.suffix in (".so", ".dylib", ".o"):
+        names = [name.removeprefix("@") for name in function or [program.function] * (program.function != "main")]
+        module = api.Module(program.loaded())
+        return api.compile_library(module, output, target=target, cpu=cpu, functions=names or None, prefix=prefix)
     if output and output.suffix.lower() != ".bvm":
-        raise typer.BadParameter("the output's name must end in .bvm")
+        raise typer.BadParameter("the output's name must end in .bvm, .so, .dylib or .o")
+    if target or cpu or function or prefix:
+        raise typer.BadParameter(
+            "--target, --cpu, --function and --prefix are for a library: a .bvm file runs on any CPU"
+        )
     with showing_progress():
         executable = Executable(program.loaded(), "vm", verification_is_on())
         executable.save(output or program.file.with_suffix(".bvm"))

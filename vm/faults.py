@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..adt import tensor_arrays
-from ..base.errors import ExecutionError, Span
+from ..base.errors import ExecutionError, Source, Span
 
 NO_CLAUSE = "no clause of this match? fits the value"
 TOO_DEEP = "the recursion is too deep: the stack is exhausted"
@@ -30,8 +30,14 @@ def add_calls(error: ExecutionError, calls: Iterable[Span | None]) -> None:
 def fault(message: str, span: Span | None, blame: Span | None) -> ExecutionError:
     """A fault within the prelude points at `blame`, the program's latest call into it."""
     if span and span.source.is_library and blame:
-        callee = blame.source.text[blame.start : blame.end] or "the prelude"
-        unmatched = tensor_arrays.NO_MATCH if span.source.name == tensor_arrays.SOURCE_NAME else "the list is too short"
-        cause = unmatched if message == NO_CLAUSE else message
-        return ExecutionError(f"{callee} failed: {cause}", blame)
+        cause = unmatched_in(span.source) if message == NO_CLAUSE else message
+        return ExecutionError(blamed_callee(blame) + cause, blame)
     return ExecutionError(message, span)
+
+
+def blamed_callee(call: Span) -> str:
+    return f"{call.source.text[call.start : call.end] or 'the prelude'} failed: "
+
+
+def unmatched_in(library: Source) -> str:
+    return tensor_arrays.NO_MATCH if library.name == tensor_arrays.SOURCE_NAME else "the list is too short"

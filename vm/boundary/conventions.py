@@ -9,13 +9,13 @@ from dataclasses import replace
 from pyrsistent import pmap
 
 from ...base.forks import new_lock
-from ...ir.dtypes import DTYPES
 from ...ir.module import Module
 from ...ir.relations import Fit, fit
 from ...ir.traversal import types_within
 from ...ir.types import AnyType, DataType, FuncType, Hole, RefType, TensorType, TupleType, Type
-from ..bytecode.layouts import GUEST, OBJECT, Kind, Layout, Layouts
+from ..bytecode.layouts import Kind, Layouts
 from ..runtime.fields import Row
+from ..runtime.words import layout_row
 
 
 class Conventions:
@@ -36,20 +36,15 @@ class Conventions:
     def describe_layouts(self) -> None:
         """Add the rows of new layouts. A call on another thread may still be reading a table that was too small."""
         with self._lock:
-            words = [word for layout in self.layouts.all[self._described :] for word in self._row(layout)]
+            words = [
+                word for layout in self.layouts.all[self._described :] for word in layout_row(layout, self.overwritten)
+            ]
             table, start = self._tables[-1], len(Row) * self._described
             if start + len(words) > len(table):
                 self._tables.append(table := table[:start] + array("q", bytes(8 * (start + 2 * len(words)))))
             memoryview(table)[start : start + len(words)] = array("q", words)
             self._pointer[0] = table.buffer_info()[0]
             self._described += len(words) // len(Row)
-
-    def _row(self, layout: Layout) -> list[int]:
-        """What a kernel may overwrite stays an array of Python's between calls, since kept objects never change."""
-        bound = layout.head is Kind.REFERENCE or layout.head == GUEST
-        if layout.head is Kind.TENSOR:
-            bound = sum({1 << DTYPES.index(dtype) for dtype, _ in self.overwritten})
-        return [layout.bytes, layout.reps.count(OBJECT), bound]
 
     def may_be_bound(self, type: Type | None) -> bool:
         """Whether a value may reach an object that means something only within its call."""

@@ -54,11 +54,11 @@ def misfit_of(value: Opened, outline: Type) -> UnplacedError | None:
     if fit(actual, outline) == Fit.ALWAYS:
         return None
     is_text = isinstance(value, tuple) and isinstance(value[0], Text)
-    found = "a string or None" if is_text else _outline_text(actual)
+    found = "a string or None" if is_text else outline_text(actual)
     is_alike = isinstance(outline, TENSOR_TYPES if isinstance(actual, TENSOR_TYPES) else type(actual))
-    misfit = UnplacedError(f"expected {_outline_text(outline)}, but got {found}")
+    misfit = UnplacedError(f"expected {outline_text(outline)}, but got {found}")
     return misfit.of_kind(ValueError if is_alike else TypeError)
 
 
-def _outline_text(outline: Type) -> str:
+def outline_text(outline: Type) -> str:
     return "a list of one element" if isinstance(outline, RefType) else script_type(outline)

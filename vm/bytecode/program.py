@@ -12,7 +12,7 @@ from ...base.errors import Span, printable
 from ...ir.limits import deep_recursion
 from ...kernels.lowering import Recipe
 from ...kernels.user import UserRecipe
-from .instructions import Call, CallHost, Code, Expect, Instruction, Mark, Role
+from .instructions import Call, CallHost, Code, Expect, Instruction, Mark, Role, WriteRef
 from .layouts import ClosureCode, Layout, Layouts, Rep
 
 
@@ -80,6 +80,10 @@ class Program:
     @property
     def has_batches(self) -> bool:
         return any(isinstance(recipe, Recipe) and recipe.waiting for recipe in self.kernels)
+
+    @property
+    def may_cycle(self) -> bool:
+        return any(isinstance(each, WriteRef) and each.may_cycle for each in self.instructions())
 
     def closure_routines(self) -> list[int]:
         return [layout.head.function for layout in self.layouts.all if isinstance(layout.head, ClosureCode)]

@@ -9,7 +9,7 @@ from ...ir.limits import deep_recursion
 from ..boundary.context import FINISHED
 from ..boundary.crossing import Crossing
 from ..boundary.transfer import RecordMemory, Transfer
-from ..bytecode.instructions import Expect, Mark, WriteRef
+from ..bytecode.instructions import Expect, Mark
 from ..bytecode.layouts import OBJECT, Rep
 from ..bytecode.outlines import misfit_of
 from ..faults import add_calls
@@ -26,7 +26,7 @@ class NativeExecutor(CompiledExecutor):
     def _link(self, imports: dict[str, int] | None = None) -> None:
         program = self.program
         # A cycle of references may rightly stay until the heap is emptied. `bytecode` checks such programs.
-        may_cycle = any(isinstance(each, WriteRef) and each.may_cycle for each in program.instructions())
+        may_cycle = program.may_cycle
         self.checks_leaks = self._verify and not may_cycle
         self._constants = ConstantTable(program.constants)
         libraries = (collector().symbols if may_cycle else {}) | (batches().symbols if program.has_batches else {})

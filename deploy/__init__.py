@@ -1,0 +1,1 @@
+"""Libraries for C. One holds the machine code of `vm` and its run-time library, and needs no Python."""
