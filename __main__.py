@@ -1,3 +1,3 @@
-from .tools.cli import main
+from .tools.start import main
 
 main()

@@ -1,39 +1,34 @@
 """The `batonvm` command. What only one command needs is imported there, so that `run` starts quickly."""
 
-import atexit
-import gc
 import json
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from enum import Enum, StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .. import api
-from ..api import start_of
 from ..base.atomic import write_atomically
-from ..base.errors import Error, known_as
+from ..base.errors import known_as
 from ..base.progress import showing_progress
-from ..frontend.executable_files import is_saved_executable
-from ..frontend.files import is_onnx, open_onnx, read_aligned
 from ..frontend.notation import module_text, signature_text
 from ..ir.limits import deep_recursion
-from ..ir.module import Module
 from ..kernels import jit
 from ..passes.pipeline import PASSES, passes_up_to, run_passes, verification_is_on
-from ..vm.bytecode.program import Compiled, Program, disassemble
-from ..vm.executable import EXECUTORS, Executable, executor_for, read_saved
+from ..vm.bytecode.program import Program, disassemble
+from ..vm.executable import EXECUTORS, Executable
 from ..vm.executors.compiled import compile_program
-from ..vm.executors.executor import Entry, own_functions
+from ..vm.executors.executor import own_functions
 from ..vm.llvm.translate import translate
-from .literals import result_text
-from .options import CallOptions, Output, ProgramOptions, add_command
+from .options import CallOptions, ProgramOptions
+from .parameters import Output, add_command
 from .results import OTHER_FORMATS, save_result
+from .running import prepared_call, print_result, runnable
+from .start import running_command
 
 app = typer.Typer(
     help="Compile and run functional tensor programs in Relay, Relax or ONNX.",
@@ -84,18 +79,11 @@ def run(
     if output and output.suffix.lower() in OTHER_FORMATS:
         raise typer.BadParameter(f"--output writes .npy and .npz files, not {output.suffix}")
     kind = _tracing(executor) if trace else EXECUTORS[executor or "vm"]
-    with showing_progress():
-        if is_onnx(call.file) and kind is EXECUTORS["vm"] and not (watch or random or call.params):
-            function, values = _started(call)
-        else:
-            module, compiled = _runnable(call, watch)
-            values, verify = call.arguments(module, fills_in=random), verification_is_on() and not watch
-            function = executor_for(call.function, module, kind, verify, compiled)[call.function]
-    result = function(*values)
+    result = prepared_call(call, kind, random, watch)()
     if output:
         save_result(result, output)
     else:
-        print(result_text(result, elide=sys.stdout.isatty()))
+        print_result(result)
 
 
 def _tracing(executor: str | None) -> type:
@@ -104,27 +92,6 @@ def _tracing(executor: str | None) -> type:
     if executor not in (None, "bytecode"):
         raise typer.BadParameter(f"--trace runs on bytecode, not on {executor}")
     return TracingExecutor
-
-
-def _started(call: CallOptions) -> tuple[Entry, Sequence[Any]]:
-    """From the cache if it can. Otherwise the arguments are checked ahead of a long compile."""
-    start = start_of(open_onnx(call.file, call.class_name))
-    ready = start.from_cache()
-    values = call.arguments(ready.module if ready else start.module(), fills_in=False)
-    return (ready or start.executable())[call.function], values
-
-
-def _runnable(program: ProgramOptions, watched: list[str] | None = None) -> tuple[Module, tuple[Compiled, ...]]:
-    if is_saved_executable(program.file):
-        if program.params or program.class_name or watched:
-            raise typer.BadParameter("--params, --module and --watch need the program, not a saved executable")
-        return read_saved(read_aligned(program.file), str(program.file))
-    module = program.loaded()
-    if watched:
-        from .tracing import watching
-
-        module = watching(module, watched)
-    return module, ()
 
 
 @command
@@ -269,7 +236,7 @@ def reduce(
 @command
 def check(program: ProgramOptions) -> None:
     """Type-check a program and print its functions' signatures. FILE may be a saved executable too."""
-    module, _ = _runnable(program)
+    module, _ = runnable(program)
     for name in own_functions(module):
         print(signature_text(module, name))
 
@@ -287,7 +254,7 @@ def show(
         raise typer.BadParameter("give only one of --after, --bytecode and --llvm")
     if dot and (bytecode or llvm):
         raise typer.BadParameter("--dot draws the module, not its bytecode or LLVM IR")
-    (module, compiled), verify = _runnable(program), verification_is_on()
+    (module, compiled), verify = runnable(program), verification_is_on()
     if compiled and (after or dot):
         raise typer.BadParameter("--after and --dot need the program: a saved executable holds its bytecode")
     if compiled or bytecode or llvm:
@@ -319,9 +286,5 @@ def python(
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # collecting every module at exit would take a seventh of a short run
-    try:
+    with running_command():
         app(prog_name="batonvm")
-    except (Error, OSError, UnicodeEncodeError) as error:  # the last two from printing the result
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)

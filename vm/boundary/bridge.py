@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import mmap
+import time
 from collections.abc import Callable
-from typing import Any, ClassVar
+from contextlib import suppress
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from ...adt.value import ADT
 from ...base.memory import require_room
+from ...base.parallel import in_parallel
 from ...ir.dtypes import DTYPES, is_available
+from ...kernels.cache import folder
 from ..runtime.library import Library, once, runtime
 from ..runtime.words import word_at, write_words
 from .native.formats import Known
 
+_T = TypeVar("_T")
 _TAKES_ONE, _TAKES_SEVERAL = 0x08, 0x80  # METH_O and METH_FASTCALL
 _DEALLOCATOR_SLOT, _NOT_INSTANTIABLE = 52, 1 << 7
 _HANDLE_BYTES = 40
+_DRAFT_SECONDS, _LEAST_CALL_SECONDS = 0.2, 1e-5  # the second is for the marshaller, which is not timed
+_LLVM_BYTES = 256 << 20
 # The positions of `PyArray_NewFromDescr`, `PyArray_SetBaseObject` and `PyArray_Return` in NumPy's table of C functions.
 _NUMPY_FUNCTIONS = {Known.NEW_ARRAY: 94, Known.SET_BASE: 282, Known.AS_SCALAR: 76}
 
@@ -87,6 +95,8 @@ class Bridge(Library):
         for name, function in (("fields", "read_fields"), ("_passing_fields", "peek_fields")):
             setattr(UnreadADT, name, property(self._builtin(function, _TAKES_ONE)))
         self._introduce()
+        if runtime().is_draft:
+            self.proceed = _OnDraft(self)
 
     def _builtin(self, name: str, kind: int = _TAKES_SEVERAL) -> Any:
         definition, nothing = _structure(name.encode(), self.symbols[name], kind, 0), ctypes.c_void_p()
@@ -102,7 +112,43 @@ class Bridge(Library):
         write_words(self.function("known_table", 0)(), [words[which] for which in Known])
 
 
+class _OnDraft:
+    """Stands for `proceed` until native code has run for long enough to repay optimising the run-time library."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge, self._proceed, self._seconds = bridge, bridge.proceed, 0.0
+
+    def __call__(self, *args: int) -> int:
+        if self._seconds > _DRAFT_SECONDS and _has_room_for_llvm():
+            runtime().optimise()
+            self._bridge.proceed = self._proceed
+        start = time.perf_counter()
+        status = self._proceed(*args)
+        self._seconds += max(time.perf_counter() - start, _LEAST_CALL_SECONDS)
+        return status
+
+
+def _has_room_for_llvm() -> bool:
+    """It aborts if memory is refused, and the call in hand may have taken nearly all."""
+    try:
+        mmap.mmap(-1, _LLVM_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS).close()
+    except OSError:
+        return False
+    return True
+
+
 bridge = once(Bridge)
+_first_work = iter([True])
+
+
+def beside_libraries(work: Callable[[], _T]) -> _T:
+    """Its result. If the libraries are yet to be compiled, another core does that meanwhile."""
+
+    def load() -> None:
+        with suppress(Exception):  # whoever needs them will meet it again
+            bridge()
+
+    return in_parallel([work, load])[0] if next(_first_work, False) and folder() is None else work()
 
 
 def object_at(address: int) -> Any:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import inspect
 import re
-import typing
 from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum, auto
@@ -58,15 +57,16 @@ class Instruction:
         return replace(self, branches=tuple(branches)) if isinstance(self, If | Switch) else self
 
 
+def _role_in(annotation: str) -> Role:
+    """From its text, which would be slow to evaluate."""
+    return Role[annotation.partition(", Role.")[2].removesuffix("]") or "IMMEDIATE"]
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 def instruction(declared: type[_T]) -> type[_T]:
-    hints = inspect.get_annotations(declared, eval_str=True)
     declared = immutable(declared)
     declared.mnemonic = re.sub(r"(?<=.)(?=[A-Z])", "_", declared.__name__).lower()
-    declared.roles = {
-        name: typing.get_args(hint)[1] if typing.get_origin(hint) is Annotated else Role.IMMEDIATE
-        for name, hint in hints.items()
-    }
+    declared.roles = {name: _role_in(hint) for name, hint in inspect.get_annotations(declared).items()}
     INSTRUCTIONS.append(declared)
     return declared
 

@@ -26,6 +26,7 @@ from ...passes.lowering.specialise import sharpened, with_parameter_types
 from ...passes.machinery.builder import BlockBuilder
 from ...passes.machinery.dedup import fresh_copy
 from ...passes.pipeline import COMPILING, Pass, run_passes
+from ..boundary.bridge import beside_libraries
 from ..boundary.conventions import Conventions
 from ..boundary.relax_arguments import argument_type, narrowed
 from ..bytecode.generate import generate
@@ -88,7 +89,7 @@ class CompiledExecutor(Executor):
         with self._linking:
             if not self._is_linked:
                 with progress.showing_progress():
-                    self._link()
+                    beside_libraries(self._link)
                 self.conventions  # noqa: B018 (two threads must not make one each)
                 self._is_linked = True
         return self

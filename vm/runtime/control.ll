@@ -22,6 +22,12 @@ define internal void @run_on_own_stack(ptr %context, ptr %function, ptr %frame) 
   %top.at = getelementptr i8, ptr %context, i64 $STACK_TOP
   %top = load ptr, ptr %top.at
   call void @llvm.stackrestore.p0(ptr %top)
+  call void @run_and_leave(ptr %context, ptr %function, ptr %frame)
+  unreachable
+}
+
+; Apart, since its caller's variables may lie on the host's stack, which a pause gives back.
+define internal void @run_and_leave(ptr %context, ptr %function, ptr %frame) noinline #0 {
   call void %function(ptr %context, ptr %frame)
   call void @leave(ptr %context, i32 0, i32 $FINISHED)
   unreachable

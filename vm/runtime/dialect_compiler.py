@@ -20,6 +20,7 @@ _TO_WORD = {"ptr": "ptrtoint", "double": "bitcast", "i1": "zext"}  # or else wit
 _FROM_WORD = {"ptr": "inttoptr", "double": "bitcast"}  # or else its low bits
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem"}
 _ARITHMETIC |= {ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "shl", ast.RShift: "lshr"}
+_BUILTINS = {"min": min, "max": max}
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.Gt: "sgt", ast.GtE: "sge"}
 
 
@@ -39,14 +40,29 @@ def _definitions(file: str) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in ast.parse(Path(file).read_bytes()).body if isinstance(node, ast.FunctionDef)}
 
 
+@cache
 def _types(function: _Function) -> list[str]:
     """Of its parameters, and last of its result."""
     return [_TYPES.get(annotation, "i64") for annotation in function.__annotations__.values()]
 
 
+@cache
 def _symbol(function: _Function) -> str:
     is_private = function.__name__.startswith("_")
     return f"@{function.__module__.rpartition('.')[2] * is_private}{function.__name__}"
+
+
+@cache
+def _method_for(syntax: type[ast.AST]) -> _Function | None:
+    return getattr(_Writer, f"_{syntax.__name__.lower()}", None)
+
+
+def _literal(value: int) -> str:
+    return str((value + 2**63) % 2**64 - 2**63)
+
+
+def _name_of(node: ast.expr) -> str:
+    return node.id if isinstance(node, ast.Name) else ast.unparse(node)
 
 
 class _Library:
@@ -87,9 +103,9 @@ class _Writer:
         self._out.finish(" ".join(filter(None, words)), function.__module__)
 
     def _visit(self, node: ast.AST) -> Any:
-        if (method := getattr(self, f"_{type(node).__name__.lower()}", None)) is None:
+        if (method := _method_for(type(node))) is None:
             raise InternalError(f"{self._function.__name__} cannot be native: {ast.unparse(node)}")
-        return method(node)
+        return method(self, node)
 
     def _to_word(self, value: str, type: str) -> str:
         return value if type == "i64" else self._out.value(f"{_TO_WORD.get(type, 'sext')} {type} {value} to i64")
@@ -100,8 +116,8 @@ class _Writer:
     def _global(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Attribute):
             return getattr(self._global(node.value), node.attr)
-        name = ast.unparse(node)
-        return {"min": min, "max": max}.get(name) or self._function.__globals__[name]
+        name = _name_of(node)
+        return _BUILTINS.get(name) or self._function.__globals__[name]
 
     # Statements
 
@@ -162,7 +178,7 @@ class _Writer:
         end = ast.Name(self._out.label())
         self._slots[end.id] = self._out.stack_slot("i64")
         self._assign(ast.Assign([ast.Tuple([node.target, end])], ast.Tuple([start, stop])))
-        step = ast.AugAssign(ast.Name(ast.unparse(node.target)), ast.Add(), ast.Constant(1))
+        step = ast.AugAssign(ast.Name(_name_of(node.target)), ast.Add(), ast.Constant(1))
         self._while(ast.While(ast.Compare(node.target, [ast.Lt()], [end]), node.body, []), [step])
 
     def _continue(self, node: ast.Continue) -> None:
@@ -197,7 +213,7 @@ class _Writer:
             self._library.text.declare(f"{symbol} = private constant {c_string(node.value)}")
             return self._to_word(symbol, "ptr")
         assert isinstance(node.value, int)
-        return str((node.value + 2**63) % 2**64 - 2**63)
+        return _literal(node.value)
 
     def _name(self, node: ast.Name) -> str:
         if node.id in self._slots:
@@ -208,12 +224,12 @@ class _Writer:
         return self._constant(ast.Constant(value))
 
     def _attribute(self, node: ast.Attribute) -> str:
-        return self._constant(ast.Constant(self._global(node)))
+        return _literal(self._global(node))
 
     def _place(self, node: ast.expr) -> tuple[str, str]:
         """The type and the address of a variable or of memory."""
         if not isinstance(node, ast.Subscript):
-            return "i64", self._slots[ast.unparse(node)]
+            return "i64", self._slots[_name_of(node)]
         base, *index = [self._visit(each) for each in getattr(node.slice, "elts", [node.slice])]
         type, address = f"i{self._global(node.value).bits}", self._from_word(base, "ptr")
         return type, self._out.value(f"getelementptr {type}, ptr {address}, i64 {index[0]}") if index else address

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from string import Template
@@ -21,6 +21,7 @@ from ...kernels import jit
 from ...kernels.abi import TensorWord
 from ...kernels.cache import cached, folder
 from ...kernels.llvm import Unit
+from . import drafts
 from .fields import LIMITS, MOST_SPARE_BYTES, SPARE_SHARE, Field, Status
 from .threads import thread_count
 
@@ -59,23 +60,29 @@ def library_source(
     return declared + written + inlined, {name: signature for signature, name in _PUBLIC.findall(written)}
 
 
+def _linked(code: bytes, exports: Collection[str], imports: Mapping[str, int]) -> dict[str, int]:
+    jit.keep_loaded(library := jit.link([code], exports, imports))
+    return {name: library[name] for name in exports}
+
+
 class Library:
     """The native functions of some modules, which are imported only if the cache lacks their code. It stays loaded."""
 
     def __init__(self, modules: Sequence[str], files: Sequence[str] = (), base: Library | None = None) -> None:
         self._modules, self._files, self._base = modules, files, base
-        # The optimiser takes half a second, which a process without a cache would pay at every start.
-        self._is_optimised = base is None or folder() is not None
-        notes, code = cached(repr((modules, jit.target(), LIMITS)).encode(), self._compiled)
-        public: dict[str, str] = json.loads(notes)
-        self._library = jit.link([code], public, base.symbols if base else {})
-        jit.keep_loaded(self._library)
-        self.symbols = {name: self._library[name] for name in public}
+        self.symbols, public = self._loaded()
         self.declarations = "".join(f"declare {signature} nounwind\n" for signature in public.values())
 
+    def _loaded(self) -> tuple[dict[str, int], dict[str, str]]:
+        """The address and the signature of each public function."""
+        notes, code = cached(repr((self._modules, jit.target(), LIMITS)).encode(), self._compiled)
+        public = json.loads(notes)
+        return _linked(code, public, self._base.symbols if self._base else {}), public
+
     def _compiled(self) -> list[bytes]:
+        """The optimiser takes half a second, which a process without a cache would pay at every start."""
         text, public = self.source()
-        return [json.dumps(public).encode(), jit.object_code(Unit(text, self._is_optimised))]
+        return [json.dumps(public).encode(), jit.object_code(Unit(text, is_optimised=folder() is not None))]
 
     def source(self, limits: Mapping[str, int] = LIMITS) -> tuple[str, dict[str, str]]:
         return library_source(self._modules, self._files, self._base.declarations if self._base else "", limits)
@@ -86,8 +93,10 @@ class Library:
 
 
 class Runtime(Library):
+    """Without a cache it starts as a draft, which `optimise` replaces."""
+
     def __init__(self) -> None:
-        workers = thread_count() - 1
+        workers, self.is_draft, self._replacing = thread_count() - 1, folder() is None, new_lock()
         super().__init__([".heap", ".tensors"], ["control.ll", "spare_blocks.ll", "pool.ll", "ticker.ll"])
         self.header = self.declarations + template("fast_paths.ll")  # for compiled programs
         self.release, self.bytes_in_use = self.function("release_object", 2), self.function("bytes_in_use", 1)
@@ -103,6 +112,24 @@ class Runtime(Library):
             after_in_parent=self.function("resume_ticker", 0),
             after_in_child=lambda: reset_ticker(threading.get_ident()),
         )
+
+    def _loaded(self) -> tuple[dict[str, int], dict[str, str]]:
+        if not self.is_draft:
+            return super()._loaded()
+        self._text, public = self.source()
+        code = jit.object_code(Unit(drafts.as_draft(self._text, public), is_optimised=False))
+        self._in_draft = _linked(code, [*public, *drafts.variables_of(self._text), drafts.TABLE], {})
+        return {name: self._in_draft.pop(name) for name in public}, public
+
+    def optimise(self) -> None:
+        """Code that is linked already gets the gain too, even in the middle of a call."""
+        with self._replacing, deep_recursion():
+            if self.is_draft:
+                code = jit.object_code(Unit(drafts.as_replacement(self._text)))
+                self.symbols = _linked(code, self.symbols, self._in_draft)
+                for number, address in enumerate(self.symbols.values()):
+                    ctypes.c_uint64.from_address(self._in_draft[drafts.TABLE] + 8 * number).value = address
+                self.is_draft = False
 
 
 runtime = once(Runtime)
