@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 from dataclasses import field
 from functools import cache
@@ -74,6 +73,8 @@ def printable(text: str) -> str:
 
 def nearest(name: str, known: Iterable[str], sigil: str = "") -> str | None:
     """A hint that offers the known name closest to a misspelt one."""
+    import difflib  # on first use, to keep start-up short
+
     close = difflib.get_close_matches(name[:100], sorted(known), n=1, cutoff=0.5)
     return f"did you mean `{sigil}{close[0]}`?" if close else None
 

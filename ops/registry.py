@@ -6,6 +6,7 @@ import importlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from ..base.discovery import import_all, modules_in
@@ -15,6 +16,7 @@ from .signatures import Signature
 _T = TypeVar("_T")
 _PACKAGE = __name__.rpartition(".")[0]
 _BORROWED = re.compile(r"^rela[xy]\.")
+_DECLARED = re.compile(rb'rela[xy]=f?"([\w.]+)')
 
 
 class _Table(Mapping[str, _T]):
@@ -28,7 +30,7 @@ class _Table(Mapping[str, _T]):
 
     def __getitem__(self, name: str) -> _T:
         if name not in self.loaded and name[:1].islower():  # a constructor, which the parser asks about, seldom is
-            for family in _families():
+            for family in _families(_BORROWED.sub("", name)):
                 importlib.import_module(family)
                 if name in self.loaded:
                     break
@@ -45,10 +47,25 @@ class _Table(Mapping[str, _T]):
         return len(list(iter(self)))
 
 
+def _families(name: str) -> Iterator[str]:
+    """First those of arithmetic and comparisons, since a small program needs no others."""
+    yield from _families_in(f"{_PACKAGE}.pointwise")
+    yield from (family for family, names in _declared_names().items() if name in names)
+    yield from _families_in(_PACKAGE)
+
+
 @cache
-def _families() -> list[str]:
-    """Those of arithmetic and comparisons first, since a small program needs no others."""
-    return sorted(modules_in(_PACKAGE), key=lambda name: not name.startswith(f"{_PACKAGE}.pointwise."))
+def _families_in(package: str) -> list[str]:
+    return list(modules_in(package))
+
+
+@cache
+def _declared_names() -> dict[str, set[str]]:
+    """Those that each family's source spells out. To read them all is quicker than to import a few."""
+    return {
+        f"{_PACKAGE}.{file.parent.name}.{file.stem}": set(map(bytes.decode, _DECLARED.findall(file.read_bytes())))
+        for file in sorted(Path(__file__).parent.glob("*/*.py"))
+    }
 
 
 RELAY_OPERATORS: _Table[type[Operator]] = _Table()

@@ -20,7 +20,8 @@ _INTERRUPTED = 130
 def main() -> None:
     if _is_plain_run(words := sys.argv[1:]):
         with running_command():
-            return _run_plainly(Path(words[1]), words[2:])
+            _run_plainly(Path(words[1]), words[2:])
+        os._exit(0)  # all is written, and taking the modules apart would be a twentieth of a short run
     with _importing():
         from . import cli
     cli.main()
@@ -65,6 +66,8 @@ def _run_plainly(file: Path, args: list[str]) -> None:
     from .running import print_result
 
     print_result(call())
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
 
 
 def _plain_call(file: Path, args: list[str]) -> Callable[[], Any]:

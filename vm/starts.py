@@ -13,14 +13,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any, TypeVar
 
 import numpy as np
 
 from ..base import progress
-from ..base.errors import CompileError, Error
+from ..base.errors import CompileError
 from ..base.forks import new_lock
-from ..base.parallel import in_parallel
 from ..base.snapshots import release
 from ..frontend.onnx.model_files import UNREADABLE, ModelFiles
 from ..ir.module import Module
@@ -31,9 +29,8 @@ from ..ops.registry import RELAY_OPERATORS
 from ..passes.pipeline import verification_is_on
 from .boundary.bridge import bridge
 from .executable import Executable
-from .runtime.library import runtime
+from .runtime.library import beside, runtime
 
-_T = TypeVar("_T")
 _SOURCE = ("adt", "passes", "frontend", "api.py")  # besides what the cache's own version covers
 _READING_PACKAGES = ("numpy", "onnx", "ml_dtypes")
 
@@ -51,7 +48,7 @@ class Start:
         if not _may_be_cached():
             self.module()
         elif self._entry() is None:
-            _beside(runtime, self.module)
+            beside(runtime, self.module)
 
     def module(self) -> Module:
         with self._lock:
@@ -66,7 +63,7 @@ class Start:
         return self._restored(entry) if (entry := self._entry()) else None
 
     def _compiled(self) -> Executable:
-        made = _beside(bridge, lambda: Executable(self.module(), "vm", verification_is_on()))
+        made = beside(bridge, lambda: Executable(self.module(), "vm", verification_is_on()))
         self._store(made)
         for snapshot in self._files.opened.values():
             release(snapshot.content)
@@ -105,16 +102,6 @@ class Start:
         files: dict[bytes, np.ndarray] = {each.digest: each.content for each in self._files.opened.values()}
         compiled.program.constants = made_again(recipes, files)
         return Executable(interface, "vm", False, (compiled,), self.module)
-
-
-def _beside(library: Callable[[], object], work: Callable[[], _T]) -> _T:
-    """If the cache is new, LLVM compiles a library that every run needs while Python does the work."""
-
-    def load() -> Any:
-        with suppress(Error):  # it is raised again where the library is used
-            library()
-
-    return in_parallel([work, load])[0]
 
 
 def _may_be_cached() -> bool:

@@ -308,7 +308,7 @@ def _parsed(text: str) -> ast.expr:
         raise UsageError(f"{described(text)} is not an expression") from None
 
 
-_known_namespaces = {"I", "tvm"}  # finding one takes a search of all names
+_known_namespaces = {"I", "R", "R.nn", "T", "tvm"}  # finding one takes a search of all names
 
 
 def _member(path: str, script: Script) -> Any:

@@ -68,8 +68,9 @@ def word(*names: str, bare_type: Type | None = None) -> Callable[[_F], _F]:
 
 
 def look_up(name: str) -> Callable[..., Any] | None:
-    is_operator = name.startswith("R.") and name[2:] in RELAX_OPERATORS
-    return WORDS.get(name) or (partial(apply_operator, name[2:]) if is_operator else None)
+    if name in WORDS:  # asked first, since to miss an operator is to import them all
+        return WORDS[name]
+    return partial(apply_operator, name[2:]) if name.startswith("R.") and name[2:] in RELAX_OPERATORS else None
 
 
 def is_word(value: Any) -> bool:

@@ -7,17 +7,15 @@ import importlib
 import mmap
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from ...adt.value import ADT
 from ...base.memory import require_room
-from ...base.parallel import in_parallel
 from ...ir.dtypes import DTYPES, is_available
 from ...kernels.cache import folder
-from ..runtime.library import Library, once, runtime
+from ..runtime.library import Library, beside, once, runtime
 from ..runtime.words import word_at, write_words
 from .native.formats import Known
 
@@ -142,13 +140,8 @@ _first_work = iter([True])
 
 
 def beside_libraries(work: Callable[[], _T]) -> _T:
-    """Its result. If the libraries are yet to be compiled, another core does that meanwhile."""
-
-    def load() -> None:
-        with suppress(Exception):  # whoever needs them will meet it again
-            bridge()
-
-    return in_parallel([work, load])[0] if next(_first_work, False) and folder() is None else work()
+    """The first work of a process without a cache has the libraries compiled meanwhile."""
+    return beside(bridge, work) if next(_first_work, False) and folder() is None else work()
 
 
 def object_at(address: int) -> Any:

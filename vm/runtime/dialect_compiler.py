@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ...base.errors import InternalError
+from ...base.errors import InternalError, known_as
 from ...kernels.llvm import FunctionText, ModuleText, c_string
 from . import dialect
 from .dialect import LINKAGES, Storage
@@ -61,10 +61,6 @@ def _literal(value: int) -> str:
     return str((value + 2**63) % 2**64 - 2**63)
 
 
-def _name_of(node: ast.expr) -> str:
-    return node.id if isinstance(node, ast.Name) else ast.unparse(node)
-
-
 class _Library:
     def __init__(self, known: str) -> None:
         self.text, self._known = ModuleText(), known
@@ -87,6 +83,7 @@ class _Writer:
     def __init__(self, library: _Library, function: _Function) -> None:
         self._library, self._function, self._out = library, function, FunctionText(library.text)
         self._slots = {name: self._out.stack_slot("i64") for name in function.__code__.co_varnames}
+        self._held: dict[tuple[str, str], str] = {}  # by block and slot, what a variable is known to hold
         self._loops: list[tuple[str, str]] = []  # where `continue` and `break` go
         *self._params, self._result = _types(function)
 
@@ -94,7 +91,7 @@ class _Writer:
         function, linkage = self._function, LINKAGES[self._function]
         params = list(zip(self._params, self._slots, strict=False))
         for type, name in params:
-            self._out.do(f"store i64 {self._to_word(f'%{name}.given', type)}, ptr {self._slots[name]}")
+            self._set(self._slots[name], self._to_word(f"%{name}.given", type))
         definition = _definitions(function.__code__.co_filename)[function.__name__]
         self._statements(definition.body[bool(function.__doc__) :])
         self._out.do("ret void" if self._result == "void" else "unreachable")
@@ -116,7 +113,7 @@ class _Writer:
     def _global(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Attribute):
             return getattr(self._global(node.value), node.attr)
-        name = _name_of(node)
+        name = known_as(ast.Name, node).id
         return _BUILTINS.get(name) or self._function.__globals__[name]
 
     # Statements
@@ -142,8 +139,15 @@ class _Writer:
         self._store(node.target, self._binop(ast.BinOp(node.target, node.op, node.value)))
 
     def _store(self, target: ast.expr, value: str) -> None:
+        if isinstance(target, ast.Name):
+            return self._set(self._slots[target.id], value)
+        assert isinstance(target, ast.Subscript)
         type, address = self._place(target)
         self._out.do(f"store {type} {self._from_word(value, type)}, ptr {address}")
+
+    def _set(self, slot: str, value: str) -> None:
+        self._out.do(f"store i64 {value}, ptr {slot}")
+        self._held[self._out.block, slot] = value
 
     def _return(self, node: ast.Return) -> None:
         value = self._from_word(self._visit(node.value), self._result) if node.value else ""
@@ -178,7 +182,7 @@ class _Writer:
         end = ast.Name(self._out.label())
         self._slots[end.id] = self._out.stack_slot("i64")
         self._assign(ast.Assign([ast.Tuple([node.target, end])], ast.Tuple([start, stop])))
-        step = ast.AugAssign(ast.Name(_name_of(node.target)), ast.Add(), ast.Constant(1))
+        step = ast.AugAssign(known_as(ast.Name, node.target), ast.Add(), ast.Constant(1))
         self._while(ast.While(ast.Compare(node.target, [ast.Lt()], [end]), node.body, []), [step])
 
     def _continue(self, node: ast.Continue) -> None:
@@ -216,25 +220,24 @@ class _Writer:
         return _literal(node.value)
 
     def _name(self, node: ast.Name) -> str:
-        if node.id in self._slots:
-            return self._subscript(node)
+        if slot := self._slots.get(node.id):
+            here = self._out.block, slot
+            return self._held.get(here) or self._held.setdefault(here, self._out.value(f"load i64, ptr {slot}"))
         if isinstance(value := self._global(node), Storage):
             self._library.text.declare(f"@{node.id} = internal global [{value} x i64] zeroinitializer")
             return self._to_word(f"@{node.id}", "ptr")
-        return self._constant(ast.Constant(value))
+        return _literal(value) if isinstance(value, int) else self._constant(ast.Constant(value))
 
     def _attribute(self, node: ast.Attribute) -> str:
         return _literal(self._global(node))
 
-    def _place(self, node: ast.expr) -> tuple[str, str]:
-        """The type and the address of a variable or of memory."""
-        if not isinstance(node, ast.Subscript):
-            return "i64", self._slots[_name_of(node)]
+    def _place(self, node: ast.Subscript) -> tuple[str, str]:
+        """The type and the address of some memory."""
         base, *index = [self._visit(each) for each in getattr(node.slice, "elts", [node.slice])]
         type, address = f"i{self._global(node.value).bits}", self._from_word(base, "ptr")
         return type, self._out.value(f"getelementptr {type}, ptr {address}, i64 {index[0]}") if index else address
 
-    def _subscript(self, node: ast.expr) -> str:
+    def _subscript(self, node: ast.Subscript) -> str:
         type, address = self._place(node)
         return self._to_word(self._out.value(f"load {type}, ptr {address}"), type)
 

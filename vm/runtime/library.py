@@ -9,13 +9,16 @@ import os
 import re
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from string import Template
 from typing import Any, TypeVar
 
 from ...base import memory
+from ...base.errors import Error
 from ...base.forks import new_lock
+from ...base.parallel import in_parallel
 from ...ir.limits import deep_recursion
 from ...kernels import jit
 from ...kernels.abi import TensorWord
@@ -45,6 +48,16 @@ def once(make: Callable[[], _T]) -> Callable[[], _T]:
             return made()
 
     return get
+
+
+def beside(library: Callable[[], object], work: Callable[[], _T]) -> _T:
+    """The result of the work. If the library is yet to be compiled, LLVM does that meanwhile on another core."""
+
+    def load() -> Any:
+        with suppress(Error):  # it is raised again where the library is used
+            library()
+
+    return in_parallel([work, load])[0]
 
 
 def library_source(
