@@ -96,7 +96,7 @@ ${p}_value *${p}_field(const ${p}_value *value, int index, batonvm_status *statu
 /* NULL is allowed. */
 void ${p}_release(${p}_value *value);
 
-/* A call that needs more memory than this fails. At first it is three quarters of the machine's. */
+/* A call fails if its heap needs more than this, or its stack half as much. At first it is 3/4 of the machine's. */
 void ${p}_limit_memory(size_t bytes);
 
 #ifdef __cplusplus

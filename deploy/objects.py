@@ -14,6 +14,7 @@ from ..base.forks import llvm_lock
 from ..ir.limits import MAX_LIBRARY_WEIGHT_BYTES, deep_recursion
 from ..ir.module import Module
 from ..kernels import jit
+from ..kernels.cache import cached
 from ..kernels.cpus import Target
 from ..kernels.llvm import Unit
 from ..vm.bytecode.program import Program
@@ -37,9 +38,13 @@ def object_file(module: Module, program: Program, target: Target, prefix: str) -
         native = translate(program, jit.vector_unit(target))
         own = [*native.units(), *_runtime_units(program, target)]
         portable = [_interface_unit(target), tables.unit(native.messages, target)]
-    codes = jit.all_compiled(own, partial(jit.bitcode, chosen=target))
-    codes += jit.all_compiled(portable, partial(jit.bitcode, chosen=oldest_like(target)))
+    codes = jit.all_compiled(own, partial(_bitcode, target))
+    codes += jit.all_compiled(portable, partial(_bitcode, oldest_like(target)))
     return tables.weights.within(_emitted([*own, *portable], codes, target, prefix))
+
+
+def _bitcode(target: Target, unit: Unit) -> bytes:
+    return cached(repr(("bitcode", target, unit)).encode(), lambda: [jit.bitcode(unit, target)])[0]
 
 
 def _runtime_units(program: Program, target: Target) -> list[Unit]:

@@ -122,6 +122,8 @@ class Types:
             self._add_all([ShapeType(None), *map(PrimType, DTYPES)] * module.is_relax)
 
     def number(self, type: Type | OneSize) -> int:
+        if isinstance(type, DataType) and type.size > MAX_LIBRARY_TYPES:
+            raise TypeTooLargeError
         type = erased(type) if isinstance(type, Type) else type
         if type not in self._numbers:
             if len(self.all) == MAX_LIBRARY_TYPES:

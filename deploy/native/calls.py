@@ -10,7 +10,7 @@ from ...vm.runtime.outside import enter, getpagesize, madvise, memcpy, resume
 from ...vm.runtime.tensors import describe_tensor, dims_of, tensor_bytes
 from ..formats import FUNCTION_WORDS, NONE, PARAM_WORDS, Code, FunctionWord, ParamWord, SiteWord, Table
 from .outside import described, row_at, rows_in, strcmp
-from .process import api_check, borrowed_context, hand_back
+from .process import api_check, borrowed_context, hand_back, memory_limit
 from .statuses import fail_at, out_of_memory, refuse, say, site_at
 from .tensors import data_of
 from .values import (
@@ -103,12 +103,11 @@ def _lent(context: int, value: int) -> int:
 @native
 def _run(context: int, entry: int, status: int) -> int:
     """The stack's limit goes down in one step, and so tells whether pages are to be given back."""
-    floor = context + CONTEXT_BYTES + STACK_MARGIN
     usual = word[context, Field.STACK_TOP] - IDLE_STACK_BYTES & -getpagesize()
     word[context, Field.LAYOUTS], word[context, Field.STACK_LIMIT] = described(Table.ROWS), usual
     enter(context, entry, context + 8 * Field.ARGUMENTS)
     if word[context, Field.STATUS] == Status.PAUSED:
-        word[context, Field.STACK_LIMIT] = floor
+        word[context, Field.STACK_LIMIT] = max(context + CONTEXT_BYTES + STACK_MARGIN, usual - memory_limit() // 2)
         resume(context)
         madvise(context + CONTEXT_BYTES, usual - context - CONTEXT_BYTES, RETURN_PAGES)
     return word[context, Field.STATUS] == Status.FINISHED or _report(context, word[context, Field.STATUS], status)

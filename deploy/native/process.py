@@ -144,6 +144,11 @@ def _limit_memory(size: int) -> None:
     limit_spares(min(MOST_SPARE_BYTES, size // SPARE_SHARE))
 
 
+@native
+def memory_limit() -> int:
+    return word[_memory_limit]
+
+
 @provided
 def has_room(size: int) -> int:
     return size <= word[_memory_limit]
@@ -168,10 +173,10 @@ def borrowed_context() -> int:
 
 @native
 def _new_context() -> int:
-    """Its stack is smaller where memory or address space is short."""
+    """Its stack is smaller where address space is short, or the system promises no more than it has."""
     size = STACK_BYTES
     while size >= _LEAST_STACK_BYTES:
-        if (size == _LEAST_STACK_BYTES or size <= word[_memory_limit] // 2) and (context := map_memory(size)):
+        if context := map_memory(size):
             open_context(context, size)
             return context
         size //= 2

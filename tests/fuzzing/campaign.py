@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("ops", "export", "staging")]
+sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("ops", "export", "deploy", "staging")]
 
 from batonvm.tools.literals import result_text
 from checks import FaultError, Trial, check, check_on_tvm, program_of

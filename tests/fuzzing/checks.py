@@ -28,6 +28,7 @@ from batonvm.vm.executors.debug import DebugExecutor
 from batonvm.vm.executors.interpreter import BytecodeExecutor
 from batonvm.vm.executors.native import NativeExecutor
 from batonvm.vm.runtime.library import batches, collector, runtime
+from c_checks import outcomes_from_c
 from long_loops import LongLoops
 from relax_graphs import RelaxGraph
 from relay_functions import RelayFunctions
@@ -46,6 +47,7 @@ SHARES = {
     "saved and loaded": 0.04,
     "profiled": 0.03,  # which also does without inlining
     "differentiated": 0.1,
+    "called from C": 0.004,  # which takes seconds
 }
 CHAINED = "calls with kept values"
 _MOST_INTERPRETED = 2000  # elements of arguments, for an export: `debug` runs its kernels in Python
@@ -101,6 +103,19 @@ def check(program, trial, everything=False):
         _check_export(module, program.calls, expected, trial)
     if "differentiated" in trial.checks:
         _check_gradient(unwrap(module), program.calls, expected, trial)
+    if "called from C" in trial.checks:
+        _check_library(module, program.calls, expected, trial)
+
+
+def _check_library(module, calls, expected, trial):
+    """A cast that fails is worded otherwise."""
+    reference = DebugExecutor(unwrap(module), ["main"])["main"]
+    if (actual := outcomes_from_c(module, reference, calls)) is None:
+        return trial.checks.remove("called from C")
+    for wanted, given in zip(expected, actual, strict=True):
+        if isinstance(wanted, tuple):
+            wanted = wanted[0], reference.checked_arguments(wanted[1])
+        _require_same([wanted], [given], "C", places="but got" not in getattr(given, "message", ""))
 
 
 def _check_gradient(module, calls, expected, trial):
