@@ -15,6 +15,8 @@ MAX_RANK = 32
 MAX_ELEMENTS = 2**48  # of one tensor; keeps every index and byte count far from overflow
 MAX_LIBRARY_TYPES = 20_000  # of the values that pass between C and a library
 MAX_LIBRARY_WEIGHT_BYTES = 1_900 << 20  # code reaches its data by offsets of 32 bits
+MAX_SECTIONS = 10_000  # of a `split` that is given their number
+MAX_WRITTEN_OUT_PARTS = 16  # an operator with more operands or results is a loop over a table of them
 MAX_SCRATCH_BYTES = 1 << 19  # of the buffers that are allocated inside a parallel loop
 
 _DEEP_CALLS = 60 * MAX_NESTING

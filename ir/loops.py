@@ -89,6 +89,31 @@ class OnVectors(Scalar):
     order: bytes = b""  # the lanes that a shuffle takes
 
 
+@immutable
+class Words(Scalar):
+    """The address of a constant. This and the next two serve `tables.py`."""
+
+    content: bytes
+    dtype: str = INDEX
+
+
+@immutable
+class Word(Scalar):
+    """The int64 at an address."""
+
+    address: Scalar
+    dtype: str = INDEX
+
+
+@immutable
+class SizeAt(Scalar):
+    """Of the tensor that the word at an address holds."""
+
+    address: Scalar
+    axis: int
+    dtype: str = INDEX
+
+
 class Statement:
     __slots__ = ()
 
@@ -143,6 +168,22 @@ class Room(Statement):
 
     buffer: Buffer
     tensor: Buffer
+
+
+@immutable
+class Fetch(Statement):
+    """Until the enclosing body ends, the buffer is the tensor or the scalar that the word at `address` holds."""
+
+    buffer: Buffer
+    address: Scalar
+
+
+@immutable
+class Deposit(Statement):
+    """The word at `address` gets a reference to the buffer, which the kernel has allocated."""
+
+    buffer: Buffer
+    address: Scalar
 
 
 @immutable
@@ -235,6 +276,13 @@ class Check(Statement):
 @immutable
 class Poll(Statement):
     """Give the host its turn if it wants one, so that a loop which never ends can be interrupted."""
+
+
+@immutable
+class Finish(Statement):
+    """If the condition holds, the kernel gives its results as they are. It stands only in the outermost body."""
+
+    condition: Scalar
 
 
 @immutable

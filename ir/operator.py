@@ -39,6 +39,10 @@ class Operator:
         what stays. `in_relay_by_symbols` is asked before that, while the types still show the symbols.
     `spelt_out`: the calls that TVM's Python function of this name makes, if TVM has no such operator.
 
+    One that joins any number of tensors also takes them as a `Table` (`tables.py`), in `infer_table(parts)` and
+    `compute_table(out, first, parts)`. One that cuts a tensor into any number gives the `TensorSpec` and the formula of
+    one of them, in `part_at(position, x)`.
+
     `pullback(gradient, result, *operands)` gives the gradients of the operands, as `ops/derivatives.py` describes.
     """
 
@@ -74,6 +78,9 @@ class Operator:
     infer: ClassVar[Callable[..., Any]]
     reference: ClassVar[Callable[..., Any]]
     element: ClassVar[Callable[..., Any]]
+    infer_table: ClassVar[Any] = None
+    compute_table: ClassVar[Any] = None
+    part_at: ClassVar[Any] = None
     pullback: ClassVar[Callable[..., Any]] = None  # type: ignore[assignment]
 
     def __init_subclass__(cls) -> None:
@@ -126,6 +133,9 @@ class Operator:
     def for_arrays(self, *arrays: Any) -> Operator:
         """One that gives the same for these arrays, and whose kernel needs fewer of their sizes to be static."""
         return self
+
+    def with_attributes_as_operands(self) -> tuple[Any, ...] | None:
+        """One that gives the same, followed by the tuples of integers that it takes as further operands."""
 
     def batching(self, *ranks: int) -> Batching | None:
         """If it multiplies each row of one of its first two operands with the other. A third is a bias."""

@@ -60,6 +60,7 @@ class _KernelWriter:
         self.data: dict[Buffer, str] = {}
         self.pitches: dict[Buffer, tuple[Dim, ...]] = {}  # the sizes of its memory, for a tensor that may have gaps
         self.copies: list[tuple[str, str]] = []  # each operand that had to be compact, as that and as it came
+        self.fetched: dict[Buffer, str] = {}  # each tensor from a table, as it came
         self.variables: set[Buffer] = set()  # those that live in registers
         self.is_task = False
         self.may_wait = any(isinstance(statement, loops.Later) for statement in kernel.body)
@@ -140,19 +141,48 @@ class _KernelWriter:
             handed_over.add(result)
             results = self.out.value(f"insertvalue {type} {results}, {passed_type(result)} {value}, {position}")
         for compact, tensor in self.copies:
-            self.out.do(f"call void @drop_compact(ptr %context, i64 {compact}, i64 {tensor})")
+            self._drop_compact(compact, tensor)
         self.out.do(f"ret {type} {results}")
+
+    def _drop_compact(self, compact: str, tensor: str) -> None:
+        self.out.do(f"call void @drop_compact(ptr %context, i64 {compact}, i64 {tensor})")
+
+    def _pointer(self, address: Scalar) -> str:
+        return self.out.value(f"inttoptr i64 {self._evaluate(address)} to ptr")
+
+    def _fetch(self, buffer: Buffer, address: Scalar) -> None:
+        if not buffer.shape:
+            self.data[buffer] = self._pointer(address)
+            return
+        self.fetched[buffer] = tensor = self._evaluate(loops.Word(address))
+        if len(buffer.shape) > 1:
+            tensor = self.out.value(f"call i64 @compact(ptr %context, i32 %site, i64 {tensor}, i64 0)")
+        self._open(buffer, tensor)
 
     # Statements
 
     def _body(self, body: Body) -> None:
         holds_loop = bool(loops.outer_loops(body))
-        for statement in body:
+        for position, statement in enumerate(body):
             self.holds_loop = holds_loop
+            if isinstance(statement, loops.Finish):
+                self._finish(statement, body[:position])
             self._statement(statement)
+        self._end_buffers(body)
+
+    def _finish(self, finish: loops.Finish, done: Body) -> None:
+        with self.out.when(self._evaluate(finish.condition)):
+            self._end_buffers(done)
+            self._return()
+            self.out.start(self.out.label())
+
+    def _end_buffers(self, body: Body) -> None:
         for buffer in _tensors_allocated(body):
             if buffer not in self.kernel.results and not self.is_task:
                 self.out.do(f"call void @release(ptr %context, i64 {self.objects[buffer]})")
+        for each in body:
+            if isinstance(each, loops.Fetch) and len(each.buffer.shape) > 1:
+                self._drop_compact(self.objects[each.buffer], self.fetched[each.buffer])
 
     def _statement(self, statement: loops.Statement) -> None:
         match statement:
@@ -168,6 +198,11 @@ class _KernelWriter:
                 self.data[buffer] = self.data[tensor]
                 pairs = zip(buffer.shape[1:], self._pitches(tensor)[1:], strict=True)
                 self.locals.update({size: self._dim(pitch) for size, pitch in pairs if isinstance(size, Local)})
+            case loops.Fetch(buffer, address):
+                self._fetch(buffer, address)
+            case loops.Deposit(buffer, address):
+                self.out.do(f"call void @retain(i64 {self.objects[buffer]})")
+                self.out.do(f"store i64 {self.objects[buffer]}, ptr {self._pointer(address)}")
             case loops.Store(buffer, index, value):
                 self._store(buffer, index, value)
             case loops.Write(buffer, offset, value):
@@ -468,6 +503,12 @@ class _KernelWriter:
                 return self._read(scalar, known)
             case loops.OnVectors(_, args):
                 return write_on_vectors(self.out, scalar, [self._value(arg, known) for arg in args])
+            case loops.Words(content):
+                return self.out.value(f"ptrtoint ptr {self.out.module.constant(content)} to i64")
+            case loops.Word(address):
+                return self.out.value(f"load i64, ptr {self._pointer(address)}")
+            case loops.SizeAt(address, axis):
+                return size_at(self.out, self._pointer(loops.Word(address)), axis)
             case Choice():
                 return self._choice(scalar, known)
             case loops.Overlap(one, other):

@@ -51,7 +51,6 @@ class _Definition(NamedTuple):
     symbol: str
     header: str
     body: str
-    is_optimised: bool
     attributes: int
 
 
@@ -61,10 +60,19 @@ class ModuleText:
         self.tables: dict[str, tuple[str, str]] = {}  # the type and the value of each global constant
         self.has_checked_loops = False
         self._declarations: dict[str, None] = {}
+        self._constants: dict[bytes, str] = {}
         self._metadata: dict[str, str] = {}
 
     def declare(self, declaration: str) -> None:
         self._declarations[declaration] = None
+
+    def constant(self, content: bytes) -> str:
+        """The address of these bytes, of which each unit that reads them has a copy."""
+        if content not in self._constants:
+            self._constants[content] = symbol = f"@words{len(self._constants)}"
+            escaped = "".join([f"\\{byte:02X}" for byte in content])
+            self.declare(f'{symbol} = private unnamed_addr constant [{len(content)} x i8] c"{escaped}", align 8')
+        return self._constants[content]
 
     def metadata(self, content: str) -> str:
         return self._metadata.setdefault(content, f"!{len(self._metadata)}")
@@ -75,9 +83,8 @@ class ModuleText:
         return f", !llvm.loop {self.metadata(f'!{len(self._metadata)}, {hint}')}"
 
     def units(self) -> list[Unit]:
-        """The first has the routines. Those that are not to be optimised come last, for LLVM's quick code generator."""
-        plain = [each for each in self.definitions if not each.is_optimised]
-        apart = _shares([each for each in self.definitions if each.is_optimised]) + [plain] * bool(plain)
+        """The first has the routines."""
+        apart = _shares(self.definitions)
         moved = {each.symbol for share in apart for each in share}
         first = [each for each in self.definitions if each.symbol not in moved]
         shared = {name for share in apart for each in share for name in _SYMBOL.findall(each.header + each.body)}
@@ -96,7 +103,7 @@ class ModuleText:
             elif each.symbol in shared:
                 lines.append(f"declare {header} #0")
         lines += [f"{name} = !{{{content}}}" for content, name in self._metadata.items()]
-        return Unit("\n".join([*lines, ""]), all(each.is_optimised for each in own), self.has_checked_loops)
+        return Unit("\n".join([*lines, ""]), has_checked_loops=self.has_checked_loops)
 
 
 def _shares(definitions: Sequence[_Definition]) -> list[list[_Definition]]:
@@ -168,8 +175,8 @@ class FunctionText:
         self.do(f"br label %{after}")
         self.start(after)
 
-    def finish(self, header: str, comment: str, is_optimised: bool = True, is_streaming: bool = False) -> None:
+    def finish(self, header: str, comment: str, is_streaming: bool = False) -> None:
         """The target defines its attributes: `#0`, or `#1` if it does little but move memory."""
         body = "\n".join([f"{{ ; {comment!a}", "entry:", *self._stack_slots, *self._lines, "}", ""])
         symbol = header.partition("@")[2].partition("(")[0]
-        self.module.definitions.append(_Definition(symbol, header, body, is_optimised, int(is_streaming)))
+        self.module.definitions.append(_Definition(symbol, header, body, int(is_streaming)))

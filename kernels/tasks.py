@@ -85,7 +85,7 @@ def _suits_a_worker(loop: For) -> bool:
     nodes = list(walk(*loop.body))
     scratch = [node.buffer for node in nodes if isinstance(node, loops.Allocate) and node.buffer.shape]
     return (
-        not any(isinstance(node, loops.Check | InBounds | Divisor) for node in nodes)
+        not any(isinstance(node, loops.Check | InBounds | Divisor | loops.Fetch | loops.Deposit) for node in nodes)
         and all(buffer.shape for buffer in written_buffers(loop))
         and all(isinstance(size, int) and size >= 0 for buffer in scratch for size in buffer.shape)
         and _is_small(sum(product(buffer.shape) * BYTES[buffer.dtype] for buffer in scratch), MAX_SCRATCH_BYTES + 1)

@@ -14,6 +14,7 @@ from ..base.errors import InternalError, counted
 from ..base.memory import require_room
 from ..ir.dtypes import BYTES, NAMES
 from ..ir.expr import Apply, Constant, Expr
+from ..ir.limits import MAX_WRITTEN_OUT_PARTS
 from ..ir.loop_builder import (
     Known,
     Operand,
@@ -126,6 +127,17 @@ def needs_python(apply: Apply, module: Module) -> bool:
     return apply.operator.runs_in_python or True in [module.type_of(arg).is_open for arg in apply.args]
 
 
+def has_many_parts(operator: Operator, count: int) -> bool:
+    """Whether its kernel is a loop over a table, with so many operands or results."""
+    return count > MAX_WRITTEN_OUT_PARTS and bool(operator.infer_table or operator.part_at)
+
+
+def is_wide(apply: Apply, result: Type, module: Module) -> bool:
+    """Then it has a kernel to itself."""
+    types = [result, *map(module.type_of, apply.args[:1])]
+    return any(isinstance(type, TupleType) and has_many_parts(apply.operator, len(type.fields)) for type in types)
+
+
 def can_fail(apply: Apply, module: Module) -> bool:
     """Whether the operator's kernel, for these operands, holds a run-time check."""
     if needs_python(apply, module):
@@ -138,6 +150,11 @@ def can_fail_on_an_element(apply: Apply, module: Module) -> bool:
     described = [_type_or_scalar(arg, module) for arg in apply.args]
     scalars = tuple(TensorType((), item.dtype) if isinstance(item, TensorType) else item for item in described)
     return _holds_check(apply.operator, scalars)
+
+
+def checks_scalars(operator: Operator, dtype: str, count: int) -> bool:
+    """Whether an elementwise operator may refuse so many numbers of this dtype."""
+    return _holds_check(operator, (TensorType((), dtype),) * count)
 
 
 def _type_or_scalar(atom: Expr, module: Module) -> Type | tuple[Any, str]:
@@ -174,10 +191,23 @@ def evaluate(operator: Operator, args: Sequence[Any]) -> Any:
             specs = infer(operator, [map_tensors(arg, known_operand) for arg in args])
     require_room(sum(map(_least_bytes, specs)) if isinstance(specs, tuple) else _least_bytes(specs))
     with np.errstate(all="ignore"):
-        result = operator.reference(*args)
+        result = map_tensors(specs, _empty) if _is_idle(operator, args, specs) else operator.reference(*args)
     if isinstance(specs, tuple):
         return tuple(_as_specified(operator, array, spec) for array, spec in zip(result, specs, strict=True))
     return _as_specified(operator, result, specs)
+
+
+def _is_idle(operator: Operator, args: Sequence[Any], specs: Any) -> bool:
+    """Whether there is nothing to compute or to check. NumPy may pass over every row of the shape (2^40, 0)."""
+    for spec in tensors_of(specs):
+        if 0 not in spec.shape or not all(isinstance(size, int) for size in spec.shape):
+            return False
+    types = [type_of_spec(map_tensors(arg, known_operand)) for arg in args]
+    return not operator.runs_in_python and not _holds_check(operator, tuple(types))
+
+
+def _empty(spec: Any) -> np.ndarray:
+    return np.empty(spec.shape, spec.dtype)
 
 
 def _least_bytes(spec: TensorSpec) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ...ir.loop_builder import Operand, TensorSpec
@@ -34,6 +36,9 @@ class ConcatenateChannelsLast(Concatenate):
         if parts:
             Concatenate(axis=_axis_as_written(self.axis, parts[0])).infer(tuple(map(_as_written, parts)))
         return super().infer(parts)
+
+    def misfit(self, first: Any, other: Any) -> tuple[Any, ...]:
+        return Concatenate(axis=_axis_as_written(self.axis, first)).misfit(_as_written(first), _as_written(other))
 
 
 @operator(relay="vm.take_channels_last")

@@ -144,6 +144,14 @@ class StridedSlice(_StridedSlicing):
     def reference(self, x: Array) -> Array:
         return self.by_numpy(x, self.axes or range(x.ndim), self.begin, self.end, self.strides or ())
 
+    def with_attributes_as_operands(self) -> tuple[Any, ...] | None:
+        axes = tuple(range(len(self.begin))) if self.axes is None else self.axes
+        vectors = self.begin, self.end, self.strides or (1,) * len(axes)
+        is_plain = all(len(vector) == len(axes) and None not in vector for vector in vectors)
+        if self.slice_mode != "end" or not is_plain:
+            return None
+        return SymbolicSlice(axes=axes), *[[clamp(bound or 0, -_FAR, _FAR) for bound in each] for each in vectors]
+
     def in_relax(self, use: Usage, x: Expr) -> Expr | None:
         axes = list(range(len(self.begin)) if self.axes is None else axes_of(self.axes, use.rank_of(x)))
         if self.slice_mode != "end" or not axes or len(self.end) != len(axes):

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from ...ir.expr import Expr
-from ...ir.loop_builder import Operand, Stored, TensorSpec, grid, let, require, start_with
+from ...ir.limits import MAX_ELEMENTS, MAX_SECTIONS
+from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, grid, let, loop, require, start_with
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Index, Scalar, equal, maximum, minimum
+from ...ir.scalar import Dim, Index, Scalar, equal, maximum, minimum, select
+from ...ir.tables import Table, looked_up
 from ..attributes import BoxedInt, Ints
 from ..derivatives import Added, Term, call, number
 from ..registry import operator
@@ -33,11 +35,24 @@ class Concatenate(Operator):
         require(len(parts) > 0, "there is nothing to join")
         axis, shape = axis_of(self.axis, parts[0].rank), parts[0].shape
         for part in parts[1:]:
-            misfit = "the shapes {} and {} may differ only on axis {}", parts[0].shape, part.shape, axis
+            misfit = self.misfit(parts[0], part)
             require(part.rank == len(shape), *misfit)
             pairs = enumerate(zip(shape, part.shape, strict=True))
             shape = tuple(let(a + b) if i == axis else common_dim(a, b, *misfit) for i, (a, b) in pairs)
         return TensorSpec(shape, common_dtype(*parts))
+
+    def misfit(self, first: TensorSpec, other: TensorSpec) -> tuple[Any, ...]:
+        return "the shapes {} and {} may differ only on axis {}", first.shape, other.shape, self.axis % first.rank
+
+    def infer_table(self, parts: Table) -> TensorSpec:
+        axis = self.axis % (first := parts.spec_at(0)).rank
+        length = Variable(first.shape[axis])
+        with loop(parts.count, 1) as position:
+            part = parts.spec_at(position)
+            for sizes in replaced(list(zip(first.shape, part.shape, strict=True)), axis):
+                require(equal(*sizes), *self.misfit(first, part))
+            length.value += part.shape[axis]
+        return TensorSpec(replaced(first.shape, axis, let(length.value)), first.dtype)
 
     def reference(self, parts: tuple[Array, ...]) -> Array:
         return np.concatenate(parts, self.axis)
@@ -46,13 +61,23 @@ class Concatenate(Operator):
         return self.axis % rank
 
     def compute(self, out: Stored, parts: tuple[Operand, ...]) -> None:
-        axis = self.axis % out.rank
         start_with(out, parts[0])
-        start = parts[0].shape[axis]
+        start = parts[0].shape[self.axis]
         for part in parts[1:]:
-            with grid(part.shape) as at:
-                out[replaced(at, axis, at[axis] + start)] = part[at]
-            start = let(start + part.shape[axis])
+            start = self._place(part, out, start)
+
+    def compute_table(self, out: Stored, first: Operand, parts: Table) -> None:
+        start_with(out, first)
+        start = Variable(first.shape[self.axis])
+        with loop(parts.count, 1) as position:
+            start.value = self._place(parts[position], out, let(start.value), parallel=True)
+
+    def _place(self, part: Operand, out: Stored, start: Dim, parallel: bool = False) -> Dim:
+        """Gives the start of the next."""
+        axis = self.axis % out.rank
+        with grid(part.shape, parallel=parallel) as at:
+            out[replaced(at, axis, at[axis] + start)] = part[at]
+        return let(start + part.shape[axis])
 
     def pullback(self, gradient: Term, result: Term, parts: tuple[Term, ...]) -> tuple[list[Term]]:
         axis = self.axis % gradient.rank
@@ -70,17 +95,29 @@ class Stack(Operator):
     def infer(self, parts: tuple[Operand, ...]) -> TensorSpec:
         require(len(parts) > 0, "there is nothing to join")
         shape = reduce(common_shape, [part.shape for part in parts])
-        axis = axis_of(self.axis, len(shape) + 1)
-        return TensorSpec((*shape[:axis], len(parts), *shape[axis:]), common_dtype(*parts))
+        return TensorSpec(self._inserted(shape, len(parts)), common_dtype(*parts))
+
+    def infer_table(self, parts: Table) -> TensorSpec:
+        first = parts.spec_at(0)
+        with loop(parts.count, 1) as position:
+            common_shape(first.shape, parts.spec_at(position).shape)
+        return TensorSpec(self._inserted(first.shape, parts.count), first.dtype)
+
+    def _inserted(self, sizes: Index, new: Dim) -> Index:
+        axis = axis_of(self.axis, len(sizes) + 1)
+        return *sizes[:axis], new, *sizes[axis:]
 
     def reference(self, parts: tuple[Array, ...]) -> Array:
         return np.stack(parts, self.axis)
 
     def compute(self, out: Stored, parts: tuple[Operand, ...]) -> None:
-        axis = self.axis % out.rank
         for position, part in enumerate(parts):
             with grid(part.shape) as at:
-                out[(*at[:axis], position, *at[axis:])] = part[at]
+                out[self._inserted(at, position)] = part[at]
+
+    def compute_table(self, out: Stored, first: Operand, parts: Table) -> None:
+        with loop(parts.count) as position, grid((part := parts[position]).shape, parallel=True) as at:
+            out[self._inserted(at, position)] = part[at]
 
     def pullback(self, gradient: Term, result: Term, parts: tuple[Term, ...]) -> tuple[list[Term]]:
         return ([call("take", gradient, number(position), axis=self.axis) for position in range(len(parts))],)
@@ -121,7 +158,7 @@ class Split(Operator):
         axis, cuts = axis_of(self.axis, x.rank), self.indices_or_sections
         length = x.shape[axis]
         if isinstance(cuts, int):
-            require(0 < cuts <= _MAX_SECTIONS, "the number of sections must be 1 to {}, not {}", _MAX_SECTIONS, cuts)
+            require(0 < cuts <= MAX_SECTIONS, "the number of sections must be 1 to {}, not {}", MAX_SECTIONS, cuts)
             require(equal(length % cuts, 0), "a size of {} does not divide into {} sections", length, cuts)
             sizes: list[Dim] = [let(length // cuts)] * cuts
         else:
@@ -137,6 +174,13 @@ class Split(Operator):
         axis = self.axis % x.rank
         starts = accumulate([part.shape[axis] for part in out[:-1]], lambda start, size: let(start + size), initial=0)
         return tuple(_shifted(x, axis, start) for start in starts)
+
+    def part_at(self, position: Dim, x: Operand) -> Any:
+        cuts, length = self.indices_or_sections, x.shape[self.axis]
+        if isinstance(cuts, int):
+            size = let(length // cuts)
+            return _part(x, self.axis, let(size * position), size)
+        return _part(x, self.axis, *_between(cuts, position, length))
 
     def in_relax(self, use: Usage, x: Expr) -> Expr | None:
         if (sizes := _static_parts(use, x, self.axis)) is None or len(sizes) < 2 or 0 in sizes:
@@ -158,6 +202,17 @@ def _shifted(x: Operand, axis: int, start: Dim) -> Callable[[Index], Scalar]:
     return lambda at: x[replaced(at, axis, at[axis] + start)]
 
 
+def _part(x: Operand, axis: int, start: Dim, size: Dim) -> tuple[TensorSpec, Callable[[Index], Scalar]]:
+    return TensorSpec(replaced(x.shape, axis % x.rank, size), x.dtype), _shifted(x, axis % x.rank, start)
+
+
+def _between(cuts: Ints, position: Dim, length: Dim) -> tuple[Dim, Dim]:
+    """The start and the size of the part at `position`, with the indices held within the axis."""
+    edges = [0, *[min(max(cut, 0), MAX_ELEMENTS) for cut in cuts], MAX_ELEMENTS]
+    start, end = [let(minimum(looked_up(edges, position + step), length)) for step in (0, 1)]
+    return start, let(maximum(end - start, 0))
+
+
 @operator(relax="split(x, indices_or_sections, axis=0)")
 class UnevenSplit(Operator):
     """The last section may be shorter, and indices are held within the axis. A single part is no tuple."""
@@ -173,7 +228,7 @@ class UnevenSplit(Operator):
             edges = [0, *[let(minimum(cut, length)) if cut > 0 else 0 for cut in cuts], length]
             rises = all(a <= b for a, b in pairwise(cuts))
             return [(a, let(b - a if rises else maximum(b - a, 0))) for a, b in pairwise(edges)]
-        require(0 < cuts <= _MAX_SECTIONS, "the number of sections must be 1 to {}, not {}", _MAX_SECTIONS, cuts)
+        require(0 < cuts <= MAX_SECTIONS, "the number of sections must be 1 to {}, not {}", MAX_SECTIONS, cuts)
         size = let((length + cuts - 1) // cuts)
         last = let(length - size * (cuts - 1))
         require(last >= 0, "a size of {} does not divide into {} sections", length, cuts)
@@ -195,6 +250,13 @@ class UnevenSplit(Operator):
         parts = tuple(_shifted(x, axis, start) for start, _ in self.spans(x.shape[axis]))
         return parts if isinstance(out, tuple) else parts[0]
 
+    def part_at(self, position: Dim, x: Operand) -> Any:
+        cuts, length = self.indices_or_sections, x.shape[self.axis]
+        if not isinstance(cuts, int):
+            return _part(x, self.axis, *_between(cuts, position, length))
+        start = let((size := let((length + cuts - 1) // cuts)) * position)
+        return _part(x, self.axis, start, let(select(position < cuts - 1, size, length - start)))
+
     def in_relay(self, use: Usage, x: Expr) -> Expr | None:
         if not (sizes := _static_parts(use, x, self.axis)):
             return None
@@ -213,6 +275,3 @@ class UnevenSplit(Operator):
             return total
 
         return (Added(add_overlapping),)
-
-
-_MAX_SECTIONS = 10_000

@@ -207,8 +207,8 @@ class Meshgrid(Operator):
         return tuple(np.meshgrid(*vectors, indexing=self.indexing))
 
     def compute(self, out: tuple[Stored, ...], vectors: tuple[Operand, ...]) -> None:
-        for result, vector, axis in zip(out, vectors, self.axes(len(vectors)), strict=True):
-            with grid(result.shape) as at:
+        with grid(out[0].shape) as at:
+            for result, vector, axis in zip(out, vectors, self.axes(len(vectors)), strict=True):
                 result[at] = vector[at[axis : axis + vector.rank]]
 
     def pullback(self, gradient: tuple[Term, ...], result: Any, vectors: tuple[Term, ...]) -> tuple[list[Term]]:

@@ -19,6 +19,7 @@ from ...ir.traversal import FreeVariables, children, reachable
 from ...ir.types import ANY, DataType, TupleType, Type, held_types
 from ...kernels.lowering import Recipe
 from ...kernels.user import Passing, UserRecipe, argument_passing
+from ...kernels.wide import is_wide
 from ...ops.application import needs_python
 from ...passes.machinery.aliases import Aliases
 from ...passes.type_rules.kernel_calls import in_kernel_order
@@ -332,7 +333,10 @@ class _Writer:
         recipe = self._generator.reps.with_waiting(call, var, self._generator.kernel if joins else None)
         args = [self._atom(atom) if index is None else self._tuple_field(atom, index) for atom, index in call.inputs]
         taken, given = kernel_reps(recipe)
-        dsts = self._launch(recipe, list(map(self._as, args, taken)), given, call.spans)
+        args = list(map(self._as, args, taken))
+        if self._generator.reps.has_batches and is_wide(recipe):  # which cannot wait
+            self._code += [op.Await((reg,), self._site()) for reg in args if self._reps[reg] == OBJECT]
+        dsts = self._launch(recipe, args, given, call.spans)
         return dsts[0] if held_types(var.type) is None else self._tuple(var, dsts)
 
     def _launch(
@@ -406,7 +410,8 @@ class _Writer:
         type = self._module.type_of(match.value)
         assert isinstance(type, DataType)
         named = [getattr(clause.pattern, "constructor", None) for clause in match.clauses]
-        others = [other for other in self._module.types[type.name].constructors if other not in named]
+        taken = set(named)
+        others = [other for other in self._module.types[type.name].constructors if other not in taken]
         return tuple(tuple(self._layouts.of(c, len(c.fields)) for c in ([one] if one else others)) for one in named)
 
     def _nested(self, block: Block, yields: Rep | None, matched: tuple[Reg, expr.Pattern] | None = None) -> Code:

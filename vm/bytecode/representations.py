@@ -12,6 +12,7 @@ from ...ir.module import Module
 from ...ir.traversal import binders_in
 from ...ir.types import TensorType, TupleType, Type, held_types
 from ...kernels.lowering import Recipe, Step, Waiting
+from ...kernels.wide import is_wide
 from ...ops.registry import RELAY_OPERATORS
 from ...passes.machinery.flows import Flows, Leaf
 from ...passes.optimising.batching import BATCHED_DTYPES, CallGraph
@@ -88,7 +89,7 @@ class Representations:
     def with_waiting(self, call: KernelCall, result: Var, number_of: Callable[[Recipe], int] | None) -> Recipe:
         """`number_of` adds a kernel, and is given for a product that joins a batch."""
         recipe = call.recipe
-        if not self.has_batches:
+        if not self.has_batches or is_wide(recipe):
             return recipe
         paths = [(at,) for at in range(len(recipe.results))] if held_types(result.type) is not None else [()]
         scalars = [(result, path) for path, type in zip(paths, recipe.results, strict=True) if not type.shape]

@@ -11,7 +11,7 @@ from ..bytecode.program import Program
 from ..runtime.fields import Field
 from .native_module import from_word, load_words, rep_type, store_word, to_word
 
-_REGISTER_ARGUMENTS = 5  # further ones go through the context
+REGISTER_ARGUMENTS = 5  # further ones go through the context
 _REGISTER_RESULTS = 2  # likewise
 ANY_CLOSURE = -1  # in the place of the number of a routine
 
@@ -30,13 +30,15 @@ class Conventions:
                 if isinstance(each, op.Call | op.CallClosure) and each.dst is None and callee != number:
                     self._uniform.update((number, callee))
 
+    def is_uniform(self, routine: int) -> bool:
+        """As is each that makes a tail call of another."""
+        return routine in self._uniform
+
     def _in_registers(self, routine: int, reps: Sequence[Rep]) -> Sequence[Rep]:
-        return [OBJECT] * _REGISTER_ARGUMENTS if routine in self._uniform else reps[:_REGISTER_ARGUMENTS]
+        return [OBJECT] * REGISTER_ARGUMENTS if routine in self._uniform else reps[:REGISTER_ARGUMENTS]
 
     def passed(self, out: FunctionText, callee: int, values: Sequence[str], reps: Sequence[Rep]) -> str:
-        """The text of a call's arguments."""
-        for position in range(_REGISTER_ARGUMENTS, len(values)):
-            store_word(out, "%context", Field.ARGUMENTS + position, values[position], reps[position])
+        """The text of a call's first arguments. The caller puts any others in `Field.ARGUMENTS`, at their positions."""
         typed = ["ptr %context"]
         for at, rep in enumerate(self._in_registers(callee, reps)):
             value = values[at] if at < len(values) else "poison"
@@ -48,10 +50,10 @@ class Conventions:
     def received(self, out: FunctionText, routine: int, reps: Sequence[Rep]) -> tuple[str, list[str]]:
         """The text of a routine's parameters, and their values."""
         params = [f"{rep_type(rep)} %r{at}" for at, rep in enumerate(self._in_registers(routine, reps))]
-        values = [f"%r{at}" for at in range(len(reps[:_REGISTER_ARGUMENTS]))]
+        values = [f"%r{at}" for at in range(len(reps[:REGISTER_ARGUMENTS]))]
         if routine in self._uniform:
             values = [from_word(out, value, rep) for value, rep in zip(values, reps, strict=False)]
-        further = load_words(out, "%context", reps[_REGISTER_ARGUMENTS:], Field.ARGUMENTS + _REGISTER_ARGUMENTS)
+        further = load_words(out, "%context", reps[REGISTER_ARGUMENTS:], Field.ARGUMENTS + REGISTER_ARGUMENTS)
         return ", ".join(["ptr %context", *params]), values + further
 
 

@@ -11,14 +11,18 @@ from ...ir.limits import deep_recursion
 from ...ir.loops import Kernel
 from ...ir.vectors import VectorUnit, targeting
 from ...kernels.codegen import passed_type, returned_type, scheduled, write_kernel
+from ...kernels.empty_results import with_early_finish
+from ...kernels.families import Families, Member
 from ...kernels.jit import vector_unit
 from ...kernels.llvm import FunctionText, ModuleText, Unit, value_type
 from ...kernels.lowering import Recipe, lower
 from ...kernels.operands import Opener, opened_params
 from ...kernels.unit_strides import with_unit_strides
 from ...kernels.waiting import Patience, with_waiting
-from ..bytecode.layouts import Rep, packed_reps
+from ...kernels.wide import is_wide, lower_wide
+from ..bytecode.layouts import OBJECT, Rep, packed_reps
 from ..bytecode.program import Program
+from ..bytecode.recipes import operand_reps
 from ..runtime.library import batches, runtime, template
 
 
@@ -50,6 +54,11 @@ def store_word(out: FunctionText, pointer: str, index: int, value: str, rep: Rep
     out.do(f"store i64 {to_word(out, value, rep)}, ptr {out.word_address(pointer, index)}")
 
 
+def move_words(out: FunctionText, target: str, source: str, count: int) -> None:
+    out.module.declare("declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)")
+    out.do(f"call void @llvm.memmove.p0.p0.i64(ptr {target}, ptr {source}, i64 {8 * count}, i1 false)")
+
+
 class NativeModule:
     """Starts with the program's kernels, as `@kernel0` and so on. An executor adds its own functions."""
 
@@ -64,14 +73,35 @@ class NativeModule:
         self.checking_kernels: set[int] = set()  # those that can fail
         if has_batches:
             self.text.declare(batches().declarations + template("waiting.ll"))
+        self.wide = {number for number, recipe in enumerate(program.kernels) if is_wide(recipe)}
+        self._recipes = program.kernels
         with deep_recursion(), targeting(unit or vector_unit()):
+            self._families = Families(program.kernels)
             for number, recipe in enumerate(program.kernels):
                 progress.now(f"kernel {number + 1} of {len(program.kernels)}")
-                kernel = scheduled(with_unit_strides(lower(recipe)) if isinstance(recipe, Recipe) else lower(recipe))
+                if (head := self._member(number).head) != number:
+                    self._add_as(number, head)
+                    continue
+                kernel = scheduled(self._lowered(number))
                 if has_batches and isinstance(recipe, Recipe) and recipe.waiting:
                     kernel, self.patience[number] = with_waiting(kernel, recipe.waiting)
                 self.kernels.append(kernel)
                 write_kernel(self.text, f"kernel{number}", kernel, partial(self._kernel_message, number), check_bounds)
+
+    def _member(self, number: int) -> Member:
+        return self._families.members.get(number) or Member(number, ())
+
+    def _add_as(self, number: int, head: int) -> None:
+        self.kernels.append(self.kernels[head])
+        self.patience |= {number: self.patience[head]} if head in self.patience else {}
+        self.checking_kernels |= {number} if head in self.checking_kernels else set()
+
+    def _lowered(self, number: int) -> Kernel:
+        if not isinstance(recipe := self._recipes[number], Recipe):
+            return lower(recipe)
+        if number in self.wide:
+            return with_unit_strides(lower_wide(recipe))
+        return with_unit_strides(with_early_finish(self._families.kernels.get(number) or lower(recipe)))
 
     def may_wait(self, number: int) -> bool:
         return number in self.patience and self.patience[number].may_wait
@@ -85,7 +115,7 @@ class NativeModule:
 
     def operands(self, opener: Opener, number: int, site: str, args: Mapping[int, str]) -> list[str]:
         """The text of these arguments of a kernel, by their positions."""
-        params, opened, args = self.kernels[number].params, self._opened(number), dict(args)
+        params, opened, args = self.kernels[number].params, self._opened(self._member(number).head), dict(args)
         _, boxed, awaited = self.patience.get(number, Patience())
         for at in filter(args.__contains__, awaited):
             opener.await_value(args[at], site)
@@ -106,12 +136,28 @@ class NativeModule:
         spent: str = "0",
         opener: Opener | None = None,
     ) -> list[str]:
-        kernel, opener = self.kernels[number], Opener(out, opener)
-        args = [*args, spent][: len(kernel.params)]  # one that can reuse an operand has a further parameter
+        if number in self.wide:
+            return self._call_through_table(out, number, site, args)
+        kernel, opener, (head, literals) = self.kernels[number], Opener(out, opener), self._member(number)
+        integers = [str(int.from_bytes(each.content, "little", signed=True)) for each in literals]
+        args = [*args, *integers, spent][: len(kernel.params)]  # one that can reuse an operand has a further parameter
         operands, type = self.operands(opener, number, site, dict(enumerate(args))), returned_type(kernel)
-        results = out.value(f"call {type} @kernel{number}({', '.join(['ptr %context', f'i32 {site}', *operands])})")
+        results = out.value(f"call {type} @kernel{head}({', '.join(['ptr %context', f'i32 {site}', *operands])})")
         opener.close()
         return [out.value(f"extractvalue {type} {results}, {position}") for position in range(len(kernel.results))]
+
+    def call_wide(self, out: FunctionText, number: int, site: str, inputs: str, results: str) -> None:
+        """The last two point to words."""
+        tables = ", ".join([f"i64 {out.value(f'ptrtoint ptr {table} to i64')}" for table in (inputs, results)])
+        out.value(f"call {{}} @kernel{number}(ptr %context, i32 {site}, {tables})")
+
+    def _call_through_table(self, out: FunctionText, number: int, site: str, args: Sequence[str]) -> list[str]:
+        recipe = self._recipes[number]
+        table = out.stack_slot(f"[{max(len(args), len(recipe.results))} x i64]")
+        for position, (arg, rep) in enumerate(zip(args, operand_reps(recipe), strict=True)):
+            store_word(out, table, position, arg, rep)
+        self.call_wide(out, number, site, table, table)
+        return load_words(out, table, [OBJECT] * len(recipe.results))
 
     def units(self) -> list[Unit]:
         return [unit._replace(text=runtime().header + unit.text) for unit in self.text.units()]
