@@ -91,7 +91,7 @@ class _Writer:
         function, linkage = self._function, LINKAGES[self._function]
         params = list(zip(self._params, self._slots, strict=False))
         for type, name in params:
-            self._set(self._slots[name], self._to_word(f"%{name}.given", type))
+            self._put_in(self._slots[name], self._to_word(f"%{name}.given", type))
         definition = _definitions(function.__code__.co_filename)[function.__name__]
         self._statements(definition.body[bool(function.__doc__) :])
         self._out.do("ret void" if self._result == "void" else "unreachable")
@@ -140,12 +140,12 @@ class _Writer:
 
     def _store(self, target: ast.expr, value: str) -> None:
         if isinstance(target, ast.Name):
-            return self._set(self._slots[target.id], value)
+            return self._put_in(self._slots[target.id], value)
         assert isinstance(target, ast.Subscript)
         type, address = self._place(target)
         self._out.do(f"store {type} {self._from_word(value, type)}, ptr {address}")
 
-    def _set(self, slot: str, value: str) -> None:
+    def _put_in(self, slot: str, value: str) -> None:
         self._out.do(f"store i64 {value}, ptr {slot}")
         self._held[self._out.block, slot] = value
 
