@@ -130,7 +130,19 @@ def exhaust_the_address_space():
         assert main(500, []) == 500
 
 
+def can_limit_the_address_space():
+    soft, hard = limits = resource.getrlimit(resource.RLIMIT_AS)
+    if soft != resource.RLIM_INFINITY:
+        return True
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 60, hard))
+    has_changed = resource.getrlimit(resource.RLIMIT_AS) != limits
+    resource.setrlimit(resource.RLIMIT_AS, limits)
+    return has_changed
+
+
 @on_linux
 @pytest.mark.parametrize("check", [call_from_eight_threads, make_and_drop_executables, exhaust_the_address_space])
 def test_the_memory_of_a_process(check):
+    if check is exhaust_the_address_space and not can_limit_the_address_space():
+        pytest.skip("QEMU ignores the limit, which would hold for the emulator too")
     in_new_process(check)
