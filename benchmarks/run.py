@@ -25,6 +25,7 @@ import batonvm
 import calls
 import deployed
 import growth
+import libraries
 import networks
 import numpy as np
 from batonvm import ADT
@@ -45,6 +46,7 @@ class Contest:
     has_threads: bool = False
     tolerance: float | None = 1e-4  # None if the sides do different work, and have checked their own results
     time_baseline: Callable | None = None  # for one that times itself
+    time_ours: Callable | None = None
 
 
 def compiled(name, params=None):
@@ -111,6 +113,16 @@ def image_network(network, target):
         main = batonvm.compile(batonvm.load(path, params=layers.params))["main"]
     baseline = networks.in_torch(network, layers.params, image)
     return Contest("PyTorch eager", target, baseline, lambda: main(image), has_threads=True)
+
+
+def from_c(module, argument, has_threads):
+    main, (result, timer) = batonvm.compile(module)["main"], libraries.timer_in_c(module, [argument], CALLS_IN_A_TURN)
+    return Contest("vm", 0.85, lambda: main(argument), lambda: result, has_threads, time_ours=timer)
+
+
+def resnet_from_c():
+    layers, image = networks.RelayLayers(networks.resnet18), np.random.default_rng(0).random(networks.IMAGE, "float32")
+    return from_c(batonvm.parse(layers.text, layers.params), image, True)
 
 
 def onnx_model(name, target, other_inputs=lambda *inputs: []):
@@ -253,6 +265,8 @@ WORKLOADS = {
     "onnx_bilstm": lambda: onnx_model("bilstm", 0.65, resized((1, 1, 64), (7, 1, 64), (300, 1, 64))),
     "relax_fib": relax_fib,
     "prim_func": prim_func,
+    "c_rbtree": lambda: from_c(batonvm.load(Path(__file__).parent / "workloads/rbtree.rly"), np.int32(50_000), False),
+    "c_resnet18": resnet_from_c,
     "start_up": start_up,
 }
 NEED_TORCH = ("treelstm", "lstm", "resnet18", "mobilenet", "one_array", "ten_arrays")
@@ -289,9 +303,9 @@ def run(name):
     if contest.tolerance is not None:
         assert_agree(*results, contest.tolerance)
     time_baseline = contest.time_baseline or partial(turn, contest.baseline, contest.has_threads)
-    times = []
+    time_ours, times = contest.time_ours or partial(turn, contest.ours, contest.has_threads), []
     for _ in range(ATTEMPTS):
-        times += [[time_baseline(), turn(contest.ours, contest.has_threads)] for _ in range(ROUNDS)]
+        times += [[time_baseline(), time_ours()] for _ in range(ROUNDS)]
         theirs, ours = np.min(times, axis=0)
         if holds := theirs / ours >= (contest.target or 0):
             break
@@ -303,7 +317,7 @@ def run(name):
 
 def main(names):
     every = {name: partial(run, name) for name in WORKLOADS}
-    every |= {"starts": deployed.run_starts, "growth": partial(growth.run, seconds)}
+    every |= {"starts": deployed.run_starts, "c_start": libraries.run_start, "growth": partial(growth.run, seconds)}
     if unknown := set(names) - set(every):
         sys.exit(f"no benchmark {', '.join(sorted(unknown))}; there are {', '.join(every)}")
     print(f"{'workload':16}{'baseline':16}{'its ms':>9}{'our ms':>9}{'ratio':>8}")
@@ -315,6 +329,8 @@ def main(names):
             print(f"{name:16}skipped: its baseline needs numba, from the extra `bench`")
         elif name.startswith("ocaml") and not shutil.which("ocamlopt"):
             print(f"{name:16}skipped: its baseline needs ocamlopt")
+        elif name.startswith("c_") and not shutil.which("cc"):
+            print(f"{name:16}skipped: it needs a C compiler")
         else:
             holds.append(every[name]())
     return 0 if all(holds) else 1

@@ -49,7 +49,7 @@ def _bitcode(target: Target, unit: Unit) -> bytes:
 
 def _runtime_units(program: Program, target: Target) -> list[Unit]:
     libraries = [runtime(), *[collector()] * program.may_cycle, *[batches()] * program.has_batches]
-    helpers = [jit.float16_unit()] * ((target.family, target.system) == ("x86_64", "linux"))
+    helpers = [jit.float16_unit(target)] * (target.family == "x86_64")
     return [*[Unit(each.source(system_constants(target))[0]) for each in libraries], *helpers]
 
 

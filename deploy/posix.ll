@@ -2,6 +2,7 @@
 
 declare i32 @snprintf(ptr, i64, ptr, ...)
 declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
+declare i32 @madvise(ptr, i64, i32)
 declare i64 @sysconf(i32)
 
 define void @format_text(i64 %target, i64 %room, i64 %format, i64 %first, i64 %second) #0 {
@@ -18,6 +19,12 @@ define i64 @map_memory(i64 %bytes) #0 {
   %has_failed = icmp eq i64 %address, -1
   %result = select i1 %has_failed, i64 0, i64 %address
   ret i64 %result
+}
+
+define void @give_back(i64 %start, i64 %bytes) #0 {
+  %start.at = inttoptr i64 %start to ptr
+  call i32 @madvise(ptr %start.at, i64 %bytes, i32 $GIVE_BACK)
+  ret void
 }
 
 define i64 @physical_bytes() #0 {

@@ -12,9 +12,17 @@ from ..vm.runtime.fields import LIMITS
 _TRIPLE = re.compile(
     r"(x86_64|aarch64|arm64)-(?:(?:unknown-|pc-|none-)?linux(-gnu|-musl)?|(apple)-(?:darwin|macosx?)[\d.]*)"
 )
-_NAMES = "PRIVATE_MEMORY PAGE_SIZE PHYSICAL_PAGES ONLINE_CPUS SET_SIGNAL_MASK USE_HUGE_PAGES MONOTONIC_CLOCK"
-# MAP_PRIVATE | MAP_ANON, three names for `sysconf`, SIG_SETMASK, MADV_HUGEPAGE or else MADV_NORMAL, CLOCK_MONOTONIC
-_CONSTANTS = {"linux": (0x22, 30, 85, 84, 2, 14, 1), "darwin": (0x1002, 29, 200, 58, 3, 0, 6)}
+_SYSTEMS = "linux", "darwin"
+_CONSTANTS = {
+    "PRIVATE_MEMORY": (0x22, 0x1002),  # MAP_PRIVATE | MAP_ANON
+    "PAGE_SIZE": (30, 29),  # for `sysconf`, like the next two
+    "PHYSICAL_PAGES": (85, 200),
+    "ONLINE_CPUS": (84, 58),
+    "GIVE_BACK": (4, 7),  # MADV_DONTNEED, and MADV_FREE_REUSABLE
+    "USE_HUGE_PAGES": (14, 0),  # MADV_HUGEPAGE, and MADV_NORMAL
+    "SET_SIGNAL_MASK": (2, 3),
+    "MONOTONIC_CLOCK": (1, 6),
+}
 _MAY_ASK_FOR_STATE = Flag(1, 0, 2, 27)
 _SAVED_STATE = {"avx": Flag(-1, 0, 0, 2), "avx512f": Flag(-1, 0, 0, 7), "egpr": Flag(-1, 0, 0, 19)}
 
@@ -45,7 +53,7 @@ def oldest_like(target: Target) -> Target:
 
 def system_constants(target: Target) -> dict[str, int]:
     """For the `.ll` files."""
-    return LIMITS | dict(zip(_NAMES.split(), _CONSTANTS[target.system], strict=True))
+    return LIMITS | {name: values[_SYSTEMS.index(target.system)] for name, values in _CONSTANTS.items()}
 
 
 def needed_features(target: Target) -> list[tuple[str, Flag]]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ...kernels.abi import Holding, TensorWord
 from ...vm.runtime.dialect import Int32, inlined, native, public, word
-from ...vm.runtime.fields import CONTEXT_BYTES, IDLE_STACK_BYTES, RETURN_PAGES, STACK_MARGIN, Field, Status
+from ...vm.runtime.fields import CONTEXT_BYTES, IDLE_STACK_BYTES, STACK_MARGIN, Field, Status
 from ...vm.runtime.heap import try_to_allocate
-from ...vm.runtime.outside import enter, getpagesize, madvise, memcpy, resume
+from ...vm.runtime.outside import enter, getpagesize, memcpy, resume
 from ...vm.runtime.tensors import describe_tensor, dims_of, tensor_bytes
 from ..formats import FUNCTION_WORDS, NONE, PARAM_WORDS, Code, FunctionWord, ParamWord, SiteWord, Table
-from .outside import described, row_at, rows_in, strcmp
+from .outside import described, give_back, row_at, rows_in, strcmp
 from .process import api_check, borrowed_context, hand_back, memory_limit
 from .statuses import fail_at, out_of_memory, refuse, say, site_at
 from .tensors import data_of
@@ -109,7 +109,7 @@ def _run(context: int, entry: int, status: int) -> int:
     if word[context, Field.STATUS] == Status.PAUSED:
         word[context, Field.STACK_LIMIT] = max(context + CONTEXT_BYTES + STACK_MARGIN, usual - memory_limit() // 2)
         resume(context)
-        madvise(context + CONTEXT_BYTES, usual - context - CONTEXT_BYTES, RETURN_PAGES)
+        give_back(context + CONTEXT_BYTES, usual - context - CONTEXT_BYTES)
     return word[context, Field.STATUS] == Status.FINISHED or _report(context, word[context, Field.STATUS], status)
 
 

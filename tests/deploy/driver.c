@@ -70,6 +70,14 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+/* On Linux. What `getrusage` gives would include the process that started this one. */
+static void print_peak(void) {
+    FILE *file = fopen("/proc/self/status", "r");
+    for (char line[256]; file && fgets(line, sizeof line, file);)
+        if (!strncmp(line, "VmHWM", 5)) fputs(line, stderr);
+    if (file) fclose(file);
+}
+
 int main(int argc, char **argv) {
     int depth = 0;
     for (int64_t count; (count = word()) != -2;) {
@@ -94,6 +102,7 @@ int main(int argc, char **argv) {
     while (depth) model_release(stack[--depth]);
     write_value(checked(result));
     model_release(result);
+    print_peak();
     fprintf(stderr, "%.9f\n", best);
     return 0;
 }

@@ -11,6 +11,7 @@ import sys
 import batonvm
 import numpy as np
 import pytest
+from batonvm.base import memory
 from batonvm.deploy import targets
 from batonvm.kernels import jit
 from batonvm.vm.runtime.fields import LIMITS
@@ -136,6 +137,7 @@ def test_the_constants_of_this_system_are_pythons():
     constants, names = targets.system_constants(jit.target()), os.sysconf_names
     assert constants == LIMITS | {
         "PRIVATE_MEMORY": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS,
+        "GIVE_BACK": memory.GIVE_BACK,
         "PAGE_SIZE": names["SC_PAGESIZE"],
         "PHYSICAL_PAGES": names["SC_PHYS_PAGES"],
         "ONLINE_CPUS": names["SC_NPROCESSORS_ONLN"],

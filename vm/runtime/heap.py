@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+
 from ...kernels.abi import Holding, TensorWord
 from .dialect import (
     RARE,
@@ -24,7 +26,6 @@ from .fields import (
     MEDIUM_STEP,
     MOST_SPARE_BYTES,
     NOTHING,
-    RETURN_PAGES,
     ROW_BYTES,
     SIZE_CLASSES,
     SMALL_BYTES,
@@ -308,6 +309,6 @@ def empty_heap(context: Pointer, kept_chunks: int) -> None:
     while chunk := word[link]:
         word[link] = word[chunk]
         page = getpagesize()
-        madvise(chunk + page & -page, CHUNK_BYTES - page, RETURN_PAGES)  # or each thread's arena would keep them
+        madvise(chunk + page & -page, CHUNK_BYTES - page, mmap.MADV_DONTNEED)  # or each thread's arena would keep them
         free(chunk)
         word[context, Field.ALLOWANCE] += CHUNK_BYTES
