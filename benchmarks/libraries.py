@@ -35,7 +35,5 @@ def run_start():
         ended = subprocess.run([driver], input=written(np.int32(1)), capture_output=True)
     milliseconds, megabytes = min(times) * 1e3, int(ended.stderr.split()[1]) / 1e3
     holds = milliseconds <= MOST_MILLISECONDS and megabytes <= MOST_MEGABYTES
-    print(
-        f"c_start         {milliseconds:.1f} ms and {megabytes:.1f} MB, at most 10 of each: {'holds' if holds else 'MISSED'}"
-    )
+    print(f"c_start         {milliseconds:.1f} ms and {megabytes:.1f} MB, 10 at most: {'holds' if holds else 'MISSED'}")
     return holds
