@@ -1,4 +1,4 @@
-"""Where the `batonvm` command starts. It imports little, so that LLVM can work while the rest is imported."""
+"""Where the `batonvm` command starts. It imports little, so that another core can work during the imports."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import atexit
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 from ..base.errors import Error
 
@@ -18,13 +16,14 @@ _INTERRUPTED = 130
 
 
 def main() -> None:
-    if _is_plain_run(words := sys.argv[1:]):
-        with running_command():
-            _run_plainly(Path(words[1]), words[2:])
-        os._exit(0)  # all is written, and taking the modules apart would be a twentieth of a short run
-    with _importing():
-        from . import cli
-    cli.main()
+    words = sys.argv[1:]
+    with running_command(), _libraries_ahead() if words[:1] == ["run"] else nullcontext():
+        if not _is_plain_run(words):
+            with _importing():
+                from . import cli
+            return cli.main()
+        _run_plainly(Path(words[1]), words[2:])
+    os._exit(0)  # all is written, and taking the modules apart would be a twentieth of a short run
 
 
 @contextmanager
@@ -59,19 +58,30 @@ def _is_plain_run(words: Sequence[str]) -> bool:
     return len(words) > 1 and words[0] == "run" and not has_options and os.access(words[1], os.R_OK)
 
 
+def _libraries_ahead() -> AbstractContextManager[None]:
+    """Without a cache, another core compiles them while this one imports the compiler."""
+    with _importing():
+        from ..base.parallel import usable_cpus
+        from ..kernels.cache import folder
+        from ..vm.runtime.forerunner import running_ahead
+    return running_ahead(_load_libraries) if folder() is None and usable_cpus() > 1 else nullcontext()
+
+
+def _load_libraries() -> None:
+    gc.disable()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts threads, which spin for a while
+    from ..vm.runtime.library import runtime
+
+    runtime()  # which is wanted first, and needs fewer imports
+    from ..vm.boundary.bridge import bridge
+
+    bridge()
+
+
 def _run_plainly(file: Path, args: list[str]) -> None:
     with _importing():
-        from ..vm.boundary.bridge import beside_libraries
-    call = beside_libraries(partial(_plain_call, file, args))
-    from .running import print_result
-
-    print_result(call())
+        from .options import CallOptions
+        from .running import prepared_call, print_result
+    print_result(prepared_call(CallOptions(file, args=args))())
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
-
-
-def _plain_call(file: Path, args: list[str]) -> Callable[[], Any]:
-    with _importing():
-        from .options import CallOptions
-        from .running import prepared_call
-    return prepared_call(CallOptions(file, args=args))

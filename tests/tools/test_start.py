@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from batonvm.base.parallel import usable_cpus
 from support import ROOT, script
 
 RELAY = "def @main(%x: Tensor[(2), int32]) { sum(%x) / take(%x, 0) }"
@@ -24,6 +25,7 @@ def test_a_small_program_imports_little(tmp_path, name, text, result):
     assert (ended.returncode, ended.stdout) == (0, result)
     assert "batonvm.ops.elementwise" in ended.stderr
     assert " typer" not in ended.stderr and "batonvm.ops.vision" not in ended.stderr
+    assert ("dialect_compiler" in ended.stderr) == (usable_cpus() == 1)  # or else the forerunner used it
 
 
 def test_an_error_is_reported_as_with_options():

@@ -24,7 +24,7 @@ from ...kernels import jit
 from ...kernels.abi import TensorWord
 from ...kernels.cache import cached, folder
 from ...kernels.llvm import Unit
-from . import drafts
+from . import drafts, forerunner
 from .fields import LIMITS, MOST_SPARE_BYTES, SPARE_SHARE, Field, Status
 from .threads import thread_count
 
@@ -83,19 +83,18 @@ class Library:
 
     def __init__(self, modules: Sequence[str], files: Sequence[str] = (), base: Library | None = None) -> None:
         self._modules, self._files, self._base = modules, files, base
-        self.symbols, public = self._loaded()
+        key = repr((modules, jit.target(), LIMITS)).encode()
+        notes, code = cached(key, partial(forerunner.shared, key, self._compiled))
+        public, inner = json.loads(notes)
+        self.symbols = _linked(code, [*public, *inner], base.symbols if base else {})
+        self._inner = {name: self.symbols.pop(name) for name in inner}
         self.declarations = "".join(f"declare {signature} nounwind\n" for signature in public.values())
 
-    def _loaded(self) -> tuple[dict[str, int], dict[str, str]]:
-        """The address and the signature of each public function."""
-        notes, code = cached(repr((self._modules, jit.target(), LIMITS)).encode(), self._compiled)
-        public = json.loads(notes)
-        return _linked(code, public, self._base.symbols if self._base else {}), public
-
     def _compiled(self) -> list[bytes]:
-        """The optimiser takes half a second, which a process without a cache would pay at every start."""
+        """Its public functions' signatures with the names of what else it exports, and its code."""
         text, public = self.source()
-        return [json.dumps(public).encode(), jit.object_code(Unit(text, is_optimised=folder() is not None))]
+        # The optimiser takes half a second, which a process without a cache would pay at every start.
+        return [json.dumps([public, []]).encode(), jit.object_code(Unit(text, is_optimised=folder() is not None))]
 
     def source(self, limits: Mapping[str, int] = LIMITS) -> tuple[str, dict[str, str]]:
         return library_source(self._modules, self._files, self._base.declarations if self._base else "", limits)
@@ -126,22 +125,21 @@ class Runtime(Library):
             after_in_child=lambda: reset_ticker(threading.get_ident()),
         )
 
-    def _loaded(self) -> tuple[dict[str, int], dict[str, str]]:
+    def _compiled(self) -> list[bytes]:
         if not self.is_draft:
-            return super()._loaded()
-        self._text, public = self.source()
-        code = jit.object_code(Unit(drafts.as_draft(self._text, public), is_optimised=False))
-        self._in_draft = _linked(code, [*public, *drafts.variables_of(self._text), drafts.TABLE], {})
-        return {name: self._in_draft.pop(name) for name in public}, public
+            return super()._compiled()
+        text, public = self.source()
+        notes, draft = [public, [*drafts.variables_of(text), drafts.TABLE]], drafts.as_draft(text, public)
+        return [json.dumps(notes).encode(), jit.object_code(Unit(draft, is_optimised=False))]
 
     def optimise(self) -> None:
         """Code that is linked already gets the gain too, even in the middle of a call."""
         with self._replacing, deep_recursion():
             if self.is_draft:
-                code = jit.object_code(Unit(drafts.as_replacement(self._text)))
-                self.symbols = _linked(code, self.symbols, self._in_draft)
+                code = jit.object_code(Unit(drafts.as_replacement(self.source()[0])))
+                self.symbols = _linked(code, self.symbols, self._inner)
                 for number, address in enumerate(self.symbols.values()):
-                    ctypes.c_uint64.from_address(self._in_draft[drafts.TABLE] + 8 * number).value = address
+                    ctypes.c_uint64.from_address(self._inner[drafts.TABLE] + 8 * number).value = address
                 self.is_draft = False
 
 

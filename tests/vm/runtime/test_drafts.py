@@ -1,7 +1,12 @@
 """Without a cache the run-time library starts unoptimised, and is replaced under the code that uses it."""
 
+import os
+import signal
+
 import batonvm
+import pytest
 from batonvm.vm.boundary import bridge
+from batonvm.vm.runtime import forerunner
 from batonvm.vm.runtime.library import runtime
 from support import in_new_process, kept_bytes
 
@@ -26,3 +31,19 @@ def check_a_replacement_within_a_call():
 
 def test_a_draft_is_replaced_within_a_call():
     in_new_process(check_a_replacement_within_a_call, BATONVM_CACHE="off")
+
+
+def check_a_forerunner_that_stops():
+    def load():
+        forerunner.shared("first", lambda: [b"from the fork"])
+        forerunner.shared("second", lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+    with forerunner.running_ahead(load):
+        made = [forerunner.shared(key, lambda: [b"from here"]) for key in ("second", "first")]
+    assert made == [[b"from here"], [b"from the fork"]]
+    with pytest.raises(ChildProcessError):
+        os.wait()
+
+
+def test_what_a_forerunner_leaves_undone_is_done_by_its_parent():
+    in_new_process(check_a_forerunner_that_stops)
