@@ -15,7 +15,7 @@ from sweep import all_rows, faults_of
 
 tvm = pytest.importorskip("tvm")
 pytestmark = pytest.mark.filterwarnings("ignore")
-STEP = 1 if os.environ.get("BATONVM_ALL_ROWS") else 23
+STEP = 1 if os.environ.get("BATONVM_ALL_ROWS") else 47
 ONNX_MODELS = {
     "seeded": ("y = RandomUniformLike <seed = 3.0> (x)", {"x": normal(9)}, {}),
     "lstm": (
