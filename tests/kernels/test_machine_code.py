@@ -33,7 +33,7 @@ def test_a_product_of_unknown_sizes_works_out_no_address_in_its_inner_loops():
     (unit,) = translate(compile_program(unwrap(batonvm.parse(text)), ["main"])).units()
     with jit._optimised_module(unit) as (module, machine):
         assembly = machine.emit_assembly(module)
-    inner_loops = [code for _, code in re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tj\w+\t\1$", assembly, re.MULTILINE)]
+    inner_loops = [code for _, code in re.findall(r"^(\.?LBB\w+):\n((?:\t.*\n)+?)\tj\w+\t\1$", assembly, re.MULTILINE)]
     tiles = [code for code in inner_loops if len(re.findall(r"fmadd|mulps", code)) >= 8]
     assert tiles and not re.search(r"\t(imul|cmov|div)", "".join(tiles))
 

@@ -43,9 +43,9 @@ def @main(%n: int32, %x: Tensor[(?), float64], %h: Tensor[(2), float16]) {{
 
 def undefined_in(assembly):
     """Mach-O puts an underscore before each name."""
-    return set(re.findall(r"(?<![\w.$])_(\w+)", re.sub(r"(?m)^\s*\.(section|asci).*|(;|##).*", "", assembly))) - set(
-        re.findall(r"(?m)(?:^|zerofill \w+,\w+,)_(\w+)[\w.]*[:,]", assembly)
-    )
+    code = re.sub(r"(?m)^\s*\.(section|asci).*|(;|##).*|__DATA,\w+", "", assembly)
+    defined = re.findall(r"(?m)(?:^|zerofill ,)_(\w+)[\w.]*[:,]", code)
+    return set(re.findall(r"(?<![\w.$])_(\w+)", code)) - set(defined)
 
 
 @pytest.mark.parametrize("target", [ARM, INTEL], ids=["arm64", "x86-64"])

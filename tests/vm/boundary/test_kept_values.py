@@ -232,6 +232,7 @@ def test_each_allocation_of_a_call_fails_in_turn(keeps):
     assert (type(held), [x.sum() for x, _ in held], np.asarray(cache).sum()) == (UnreadADT, [6000, 12000], 6000)
 
 
+@pytest.mark.filterwarnings("ignore:Exception ignored while clearing an object managed dict")  # by Python 3.14 itself
 def test_each_allocation_of_pythons_fails_in_turn(monkeypatch):
     monkeypatch.setenv("BATONVM_VERIFY", "0")  # its check for leaks goes through ctypes, which has errors of its own
     search = executable(SEARCH)
