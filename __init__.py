@@ -1,14 +1,12 @@
 """A compiler and virtual machine for functional tensor programs."""
 
+# ruff: noqa: F403, F405
+from typing import TYPE_CHECKING
+
 from .base import platforms as _platforms  # noqa: F401 (it refuses those on which the next imports would fail)
 
 # isort: split
-from .adt.value import ADT
-from .api import Module, compare, compile, compile_library, create_executor, load, load_executable, parse, to_relax
-from .base.errors import CompileError, Error, ExecutionError
-from .base.seeds import seed
-from .staging.decorator import grad, jit, stop_gradient, torch_function, value_and_grad
-from .vm.values import KeptTensor, Shape
+from .base import forks as _forks  # noqa: F401 (a fork waits for the imports on first use)
 
 __all__ = [
     "ADT",
@@ -33,3 +31,19 @@ __all__ = [
     "torch_function",
     "value_and_grad",
 ]
+
+if TYPE_CHECKING:
+    from .public import *
+else:
+
+    def __getattr__(name: str) -> object:
+        """The library is imported on first use, so that the command line can fork before that."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from . import public
+
+        globals().update({each: getattr(public, each) for each in __all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
