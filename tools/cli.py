@@ -111,9 +111,9 @@ def compile(
     ] = None,
     prefix: Annotated[str | None, typer.Option(metavar="NAME", help="Of a library's names. Else the file's.")] = None,
 ) -> None:
-    """Save a program as an executable, which `run` takes as FILE, or as a library for C with its header."""
-    program.refuse_overwriting(output)
+    """Save an executable, or a library for C. `run` takes the first as FILE, and the second comes with its header."""
     if output and output.suffix in (".so", ".dylib", ".o"):
+        program.refuse_overwriting(output)
         names = [name.removeprefix("@") for name in function or [program.function] * (program.function != "main")]
         module = api.Module(program.loaded())
         return api.compile_library(module, output, target=target, cpu=cpu, functions=names or None, prefix=prefix)
