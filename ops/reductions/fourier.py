@@ -1,4 +1,4 @@
-"""The discrete Fourier transform."""
+"""The discrete Fourier transform. One sample that is not finite makes its whole spectrum NaN, whatever the method."""
 
 from __future__ import annotations
 
@@ -16,6 +16,11 @@ from ..derivatives import Added, Term, added_to_slice, call, number
 from ..indices import size_in
 from ..registry import operator
 from ..rules import Array, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
+
+
+def _spectrum(transform: Any, signals: Array, axis: int) -> Array:
+    is_finite = np.isfinite(signals).all(axis, keepdims=True)
+    return np.where(is_finite, transform(signals, axis=axis), complex(np.nan, np.nan))
 
 
 @operator(relax="onnx.dft(x, length: number, axis=-2, inverse=False)")
@@ -40,7 +45,7 @@ class Fourier(Operator):
         signal.imag = x[..., 1] if x.shape[-1] == 2 else 0
         axis, transform = self.axis % x.ndim, np.fft.ifft if self.inverse else np.fft.fft
         padding = replaced([(0, 0)] * signal.ndim, axis, (0, max(int(length) - x.shape[axis], 0)))
-        spectrum = transform(np.pad(signal, padding), int(length), axis)
+        spectrum = _spectrum(transform, np.pad(signal, padding).take(range(int(length)), axis), axis)
         return np.stack([spectrum.real, spectrum.imag], -1).astype(x.dtype)
 
     def compute(self, out: Stored, x: Operand, _length: Operand) -> None:
@@ -139,7 +144,9 @@ class ShortTimeFourier(Operator):
         frames = np.lib.stride_tricks.sliding_window_view(x.astype("float64"), self.n_fft, -1)[
             ..., :: self.hop_length, :
         ]
-        spectrum = np.fft.fft(frames[..., : self.win_length] * window[: self.win_length].astype("float64"))
+        spectrum = _spectrum(
+            np.fft.fft, frames[..., : self.win_length] * window[: self.win_length].astype("float64"), -1
+        )
         kept = spectrum.take(range(self._frequencies), -1, mode="wrap").swapaxes(-1, -2)
         return (np.stack([kept.real, kept.imag], -1) / math.sqrt(self.n_fft if self.normalized else 1)).astype(x.dtype)
 
@@ -172,6 +179,8 @@ class _Transform:
 
     def run(self) -> Scalar:
         """Transform side 0. Gives the side that has the result."""
+        with grid((self._length, 2)) as at, when(~(primitive("fabs", self.sides[0, *at]) < math.inf)):
+            self.sides[0, 0, 0] = self.sides[0, 0, 1] = math.nan  # which every result has as a term
         side, stride, factor = Variable(0), Variable(self._length), Variable(2)
         with while_(stride.value > 1):
             with while_(not_equal(stride.value % factor.value, 0)):
