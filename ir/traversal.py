@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, wraps
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from pyrsistent import pmap, pvector
 
 from ..base.ordering import finishing_order, reached
 from . import expr
-from .expr import Block, CallKernel, Construct, ConstructorPattern, Function, Global, Node, Var
+from .expr import Apply, Block, CallKernel, Construct, ConstructorPattern, Function, Global, Node, Var
 from .module import Module, TypeDefinition
 from .types import DataType, Type
 
 _N = TypeVar("_N", bound=Node)
+_Found = TypeVar("_Found")
 _Kind = TypeVar("_Kind", bound=Node)
 
 
@@ -40,28 +42,33 @@ def slots(node_class: type[Node]) -> tuple[Slot, ...]:
     return tuple(found)
 
 
-@cache
-def _node_slots(node_class: type[Node], binds: bool) -> tuple[tuple[str, bool], ...]:
-    return tuple((s.name, s.is_sequence) for s in slots(node_class) if s.holds_nodes and s.binds == binds)
+class _NodeSlots(dict[type[Node], tuple[tuple[str, bool], ...]]):
+    """By class: the name of each field that holds sub-nodes, or else binders, and whether it is a sequence."""
+
+    def __init__(self, binds: bool) -> None:
+        self._binds = binds
+
+    def __missing__(self, node_class: type[Node]) -> tuple[tuple[str, bool], ...]:
+        found = tuple((s.name, s.is_sequence) for s in slots(node_class) if s.holds_nodes and s.binds == self._binds)
+        return self.setdefault(node_class, found)
 
 
-def _gather(node: Node, binds: bool) -> list[Any]:
-    found: list[Any] = []
-    for name, is_sequence in _node_slots(type(node), binds):
-        if is_sequence:
-            found += getattr(node, name)
-        else:
-            found.append(getattr(node, name))
-    return found
+def _gatherer(table: _NodeSlots) -> Callable[[Node], list[Any]]:
+    def gather(node: Node) -> list[Any]:
+        found: list[Any] = []
+        for name, is_sequence in table[type(node)]:
+            if is_sequence:
+                found += getattr(node, name)
+            else:
+                found.append(getattr(node, name))
+        return found
+
+    return gather
 
 
-def children(node: Node) -> list[Node]:
-    """The sub-nodes, without the variables that `node` binds."""
-    return _gather(node, False)
-
-
-def binders(node: Node) -> list[Var]:
-    return _gather(node, True)
+_CHILD_SLOTS = _NodeSlots(binds=False)
+children: Callable[[Node], list[Node]] = _gatherer(_CHILD_SLOTS)  # the sub-nodes, without the variables that it binds
+binders: Callable[[Node], list[Var]] = _gatherer(_NodeSlots(binds=True))
 
 
 def map_children(node: _N, visit: Callable[[Any], Node], bind: Callable[[Var], Var] | None = None) -> _N:
@@ -79,9 +86,13 @@ def map_children(node: _N, visit: Callable[[Any], Node], bind: Callable[[Var], V
     return type(node)(*values, span=node.span) if changed else node
 
 
+@cache
+def _plain_fields(node_class: type[Node]) -> list[str]:
+    return [slot.name for slot in slots(node_class) if not slot.holds_nodes]
+
+
 def _own_types(node: Node) -> dict[str, Type]:
-    fields = {slot.name: getattr(node, slot.name) for slot in slots(type(node)) if not slot.holds_nodes}
-    return {name: value for name, value in fields.items() if isinstance(value, Type)}
+    return {name: value for name in _plain_fields(type(node)) if isinstance(value := getattr(node, name), Type)}
 
 
 def types_in(node: Node) -> list[Type]:
@@ -100,7 +111,7 @@ def walk(root: Node | Module) -> Iterator[Node]:
     while waiting:
         node = waiting.pop()
         yield node
-        if _node_slots(type(node), False):
+        if _CHILD_SLOTS[type(node)]:
             waiting += children(node)[::-1]
 
 
@@ -137,8 +148,27 @@ def map_blocks(root: _N, rewrite: Callable[[Block], Block]) -> _N:
     return map_nodes(root, Block, rewrite)
 
 
-def globals_used(function: Function) -> list[str]:
-    return list(dict.fromkeys(node.name for node in postorder(function) if isinstance(node, Global)))
+def once_a_function(find: Callable[[Function], _Found]) -> Callable[[Function], _Found]:
+    """For what many passes ask, few of which change the function. The answer must not be changed."""
+    known: WeakKeyDictionary[Function, _Found] = WeakKeyDictionary()
+
+    @wraps(find)
+    def remembered(function: Function) -> _Found:
+        if function not in known:
+            known[function] = find(function)
+        return known[function]
+
+    return remembered
+
+
+@once_a_function
+def globals_used(function: Function) -> Sequence[str]:
+    return tuple(dict.fromkeys(node.name for node in postorder(function) if isinstance(node, Global)))
+
+
+@once_a_function
+def applications_in(function: Function) -> Sequence[Apply]:
+    return tuple(nodes_in(function, Apply))
 
 
 def reachable(roots: Iterable[str], functions: Mapping[str, Function]) -> dict[str, Function]:

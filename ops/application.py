@@ -35,6 +35,8 @@ from ..ir.symbolic import Symbolic
 from ..ir.types import PrimType, ShapeType, TensorType, TupleType, Type
 from ..ir.vectors import vector_unit
 
+_FEW_ROWS = 1 << 12  # of an empty tensor, which any reference passes over quickly
+
 
 def map_tensors(value: Any, convert: Callable[[Any], Any]) -> Any:
     """Operands and results are tensors or flat tuples of them."""
@@ -165,10 +167,17 @@ def _type_or_scalar(atom: Expr, module: Module) -> Type | tuple[Any, str]:
 
 @lru_cache(maxsize=4096)
 def _holds_check(operator: Operator, described: tuple[Any, ...]) -> bool:
+    def operands() -> list[Any]:
+        return [operand_of_type(d) if isinstance(d, Type) else ScalarOperand(const(*d)) for d in described]
+
+    return _writes_check(operator, operands)
+
+
+def _writes_check(operator: Operator, operands: Callable[[], Sequence[Any]]) -> bool:
     with building() as builder:
-        operands = [operand_of_type(d) if isinstance(d, Type) else ScalarOperand(const(*d)) for d in described]
+        given = operands()
         try:
-            write_kernel(operator, operands)
+            write_kernel(operator, given)
         except OperatorError:
             return True
         return builder.checks > 0
@@ -202,8 +211,10 @@ def _is_idle(operator: Operator, args: Sequence[Any], specs: Any) -> bool:
     for spec in tensors_of(specs):
         if 0 not in spec.shape or not all(isinstance(size, int) for size in spec.shape):
             return False
-    types = [type_of_spec(map_tensors(arg, known_operand)) for arg in args]
-    return not operator.runs_in_python and not _holds_check(operator, tuple(types))
+    shapes = [each.shape for value in (specs, *args) for each in tensors_of(value)]
+    if operator.runs_in_python or all(math.prod(filter(None, shape)) <= _FEW_ROWS for shape in shapes):
+        return False
+    return not _writes_check(operator, lambda: [map_tensors(arg, known_operand) for arg in args])
 
 
 def _empty(spec: Any) -> np.ndarray:

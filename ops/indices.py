@@ -96,6 +96,8 @@ def indexed_axis(x: TensorSpec, indices: TensorSpec, axis: int) -> int:
 
 def along_axis(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     """The NumPy index that such indices stand for."""
+    if not indices.size:  # its other axes may be too long to list
+        return (np.empty(indices.shape, INDEX),) * x.ndim
     return replaced(np.indices(indices.shape, sparse=True), axis % x.ndim, in_bounds(indices, x.shape[axis]))
 
 

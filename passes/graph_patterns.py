@@ -7,7 +7,7 @@ symbol in its types one size.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from functools import cache
 from typing import Any
 
@@ -69,6 +69,11 @@ class Where(GraphPattern):
     """A test of a value and its type."""
 
     holds: Callable[[Expr, Type], bool]
+
+
+@immutable
+class Number(Where):
+    """Such a test that only a constant of one element can pass."""
 
 
 @immutable
@@ -156,7 +161,7 @@ def is_number(wanted: float | None = None) -> GraphPattern:
         error = 0 if wanted is None or (wanted * 2) % 1 == 0 else 1e-15 if value.type.dtype == "float64" else 1e-6
         return wanted is None or math.isclose(value.value.item(), wanted, rel_tol=error)
 
-    return Where(holds)
+    return Number(holds)
 
 
 def is_const() -> GraphPattern:
@@ -188,14 +193,16 @@ def alternatives(pattern: GraphPattern) -> list[tuple[GraphPattern, ...]]:
     return [(pattern, *path) for side in (pattern.left, pattern.right) for path in alternatives(side)]
 
 
-def may_match(pattern: GraphPattern, names: Set[str]) -> bool:
-    """False if it needs an operator that is not among these."""
+def may_match(pattern: GraphPattern, names: Set[str], numbers: Collection[expr.Constant] | None = None) -> bool:
+    """False if it needs an operator that is not among `names`, or a number that is not among `numbers`."""
 
     @cache
     def is_possible(part: GraphPattern) -> bool:
         match part:
             case Named(wanted):
                 return not wanted.isdisjoint(names)
+            case Number(holds) if numbers is not None:
+                return any(holds(number, number.type) for number in numbers)
             case Either(left, right):
                 return is_possible(left) or is_possible(right)
             case Both(left, right):

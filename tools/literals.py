@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Collection
@@ -106,6 +107,8 @@ def result_text(value: Any, elide: bool = False) -> str:
 
 
 def _tensor_text(tensor: np.ndarray, elide: bool) -> str:
+    if not tensor.size and math.prod(outer := tensor.shape[: tensor.shape.index(0)]) > _ELIDED_ABOVE:
+        return "[" * len(outer) + "[]" + ", ...]" * len(outer)  # there may be 2^40 of them
     if elide and tensor.size > _ELIDED_ABOVE:
         return " ".join(np.array2string(tensor, separator=", ", threshold=0, formatter={"all": str}).split())
     if tensor.dtype.name in EMULATED_FLOATS:  # NumPy makes no text of these

@@ -59,6 +59,7 @@ class Tensor:
         """Make one with `constant`, `of_sizes` or `tensor_of`. One that holds symbolic sizes has no atom."""
         self._type, self.atom, self.known = type, atom, known
         self._ranks: Ranks | None = None
+        self._transposed: dict[tuple[int, ...], Tensor] = {}  # of a weight, which each round of a loop may ask for
         self.dtype: str = type.dtype
         self.origin: Origin | None = None
         self.unrounded: Tensor | None = None  # see `halves.py`
@@ -165,7 +166,12 @@ class Tensor:
         if self.known is None and self.origin and self.origin.operator.relax_name == "permute_dims":
             earlier = self.origin.operands[0].transpose([self.origin.operator.axes[axis] for axis in axes])
             return earlier.with_shape([self.shape[axis] for axis in axes])
-        return self if list(axes) == list(range(self.rank)) else R("permute_dims", self, list(axes))
+        if list(axes) == list(range(self.rank)):
+            return self
+        if (result := self._transposed.get(tuple(axes))) is None:
+            result = R("permute_dims", self, list(axes))
+            self._transposed |= {} if result.array is None else {tuple(axes): result}
+        return result
 
     def moved(self, source: int, target: int) -> Tensor:
         """One axis takes another place, and the others keep their order."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,7 @@ class Distinct(Operator):
     def reference(self, x: Array) -> Any:
         x, axis = (x.ravel(), 0) if self.axis is None else (x, self.axis)
         ranks = np.moveaxis(np.unique(x, return_inverse=True)[1].reshape(x.shape), axis, 0)
-        rows = np.insert(ranks.reshape(len(ranks), math.prod(ranks.shape[1:])), 0, 0, 1)  # so that none is empty
+        rows = np.insert(ranks.reshape(len(ranks), ranks.size // max(len(ranks), 1)), 0, 0, 1)  # so that none is empty
         _, firsts, inverse, counts = np.unique(rows, True, True, True, axis=0)
         if not self.sorted:
             order = np.argsort(firsts)
@@ -99,7 +98,7 @@ def _sorted_positions(items: Operand) -> Stored:
     sorter, order, earlier = sorter_for(length, items.dtype), allocate([length], INDEX), allocate([length], INDEX)
     with loop(length) as place:
         order[place] = place
-    with grid(inner) as forwards:
+    with when(length > 0), grid(inner) as forwards:
         at = [size - 1 - index for size, index in zip(inner, forwards, strict=True)]
         with loop(length) as place:
             earlier[place] = order[place]

@@ -96,7 +96,7 @@ class NllLossOfAnyWeights(NllLoss):
 
     def reference(self, predictions: Array, targets: Array, weights: Array | None = None) -> Array:
         return super().reference(
-            predictions, targets, np.ones(predictions.shape[:2][-1]) if weights is None else weights
+            predictions, targets, np.broadcast_to(1.0, predictions.shape[:2][-1]) if weights is None else weights
         )
 
     def compute(self, out: Stored, predictions: Operand, targets: Operand, weights: Operand | None = None) -> None:

@@ -69,7 +69,7 @@ class RaggedAttention(Operator):
         starts = rising(query_starts, query.shape[1], "the starts"), rising(key_starts, key.shape[1], "the starts")
         cuts = [itertools.starmap(slice, itertools.pairwise(each)) for each in starts]
         result = np.zeros((*query.shape[:3], value.shape[3]), query.dtype)
-        for queries, keys in zip(*cuts, strict=True):
+        for queries, keys in zip(*cuts, strict=True) if result.size else ():
             result[:, queries] = self._within_one.reference(query[:, queries], key[:, keys], value[:, keys])
         return result
 

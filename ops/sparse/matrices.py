@@ -114,8 +114,10 @@ class SparseConv2D(Operator):
     def reference(self, x: Array, data: Array, indices: Array, indptr: Array) -> Array:
         x, side = self._order.standard_array(x), self.kernel_size[0]
         channels, images, height, width = x.shape
-        padded = np.pad(x, [(0, 0)] * 2 + [(side // 2,) * 2] * 2)
-        taps = [padded[..., down : down + height, across : across + width] for down, across in np.ndindex(side, side)]
+        taps = [x] * side**2  # an empty one may be too long to pad
+        if x.size:
+            padded = np.pad(x, [(0, 0)] * 2 + [(side // 2,) * 2] * 2)
+            taps = [padded[..., top : top + height, left : left + width] for top, left in np.ndindex(side, side)]
         patches = np.stack(taps, int(self.layout == "NCHW")).reshape(len(taps) * channels, images * height * width)
         product = _product_array(data, indices, indptr, patches)
         return self._order.stored_array(product.reshape(len(product), *x.shape[1:]))

@@ -41,6 +41,8 @@ class _ValidCounts(OnRows):
         )
 
     def valid_arrays(self, data: Array, least: Array) -> tuple[Array, ...]:
+        if not data.size:  # a row may be too long to list its columns
+            return np.zeros(data.shape[:1], "int32"), data, np.zeros(data.shape[:2], "int32")
         wide = widened_array(data)
         is_valid = wide[..., self.score_index] > least.astype(wide.dtype).reshape(())
         is_valid &= self.id_index < 0 or wide[..., self.id_index] >= 0

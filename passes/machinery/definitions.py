@@ -17,6 +17,8 @@ from ..type_rules.broadcast_sizes import Formulas, replacement_in
 from .aliases import Aliases
 from .builder import evident_type
 
+_AS_IT_IS = nullcontext()
+
 
 def reads_in(nodes: Iterable[Node]) -> Counter[Var]:
     return Counter([var for node in nodes for var in nodes_in(node, Var)])
@@ -28,19 +30,24 @@ class Definitions:
     def __init__(self, function: Function, module: Module, aliases: Aliases) -> None:
         self.aliases = aliases
         self.values: dict[Var, Expr] = {}
-        self.reads = reads_in([function])
+        atoms = [node for node in walk(function) if isinstance(node, Var | Constant)]
+        self.reads = Counter([atom for atom in atoms if isinstance(atom, Var)])
         self.unfailing: set[Var] = set()  # the casts that check nothing
         self._module, self._formulas = module, Formulas()
         self._seen: set[Symbol] = set()
         self._read(function)
+        constants = [each for each in (*atoms, *self.values.values()) if isinstance(each, Constant)]
+        self.numbers = {(x.value.tobytes(), x.value.dtype): x for x in constants if x.value.size == 1}.values()
 
     def _read(self, node: Node) -> None:
         if isinstance(node, Binding) and (value := self._meaning(node.var, node.value)) is not None:
             self.values[node.var] = value
-        self._seen.update(*[var.type.symbols for var in binders(node)])
-        with self._formulas.scope() if isinstance(node, Block) else nullcontext():
-            for child in () if isinstance(node, Apply) else children(node):
-                self._read(child)
+        for var in binders(node):
+            self._seen.update(var.type.symbols)
+        with self._formulas.scope() if isinstance(node, Block) else _AS_IT_IS:
+            for child in children(node):
+                if not isinstance(child, Apply | Var):
+                    self._read(child)
 
     def _meaning(self, var: Var, value: Expr) -> Expr | None:
         if isinstance(value, ATOMS):

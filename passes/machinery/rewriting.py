@@ -38,7 +38,7 @@ from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.relations import Fit, fit, outline
 from ...ir.symbolic import Size
-from ...ir.traversal import children, map_blocks, map_children, walk
+from ...ir.traversal import applications_in, children, map_blocks, map_children
 from ...ir.types import ShapeType, TensorType
 from ...ops.application import can_fail
 from ...ops.calls.relax_calls import bind_call
@@ -76,7 +76,9 @@ def rewritten(module: Module, rules: Iterable[Rule]) -> Module:
 
     def rewrite(function: Function) -> Function:
         definitions = Definitions(function, module, aliases)
-        new = map_blocks(function, lambda block: _Rewriter(block, definitions, module).rewrite(rules))
+        if not (possible := [rule for rule in rules if may_match(rule.pattern, names, definitions.numbers)]):
+            return function
+        new = map_blocks(function, lambda block: _Rewriter(block, definitions, module).rewrite(possible))
         return new if new is function else with_sound_dataflow(new)
 
     return module.map_functions(rewrite)
@@ -90,7 +92,7 @@ def repeatedly_rewritten(module: Module, rules: Sequence[Rule], tidy: Callable[[
 
 
 def _applications(module: Module) -> Iterable[Apply]:
-    return (node for function in module.functions.values() for node in walk(function) if isinstance(node, Apply))
+    return (apply for function in module.functions.values() for apply in applications_in(function))
 
 
 def applies(module: Module, wanted: Callable[[Apply], bool]) -> bool:
@@ -247,7 +249,8 @@ class _Rewriter:
     def _fitting(self, value: Expr, root: Binding) -> Expr:
         if not isinstance(value, Apply) and self._definitions.aliases.may_be_overwritten(root.var):
             raise MisfitError  # only an operator's result is sure to be a tensor of its own
-        type = evident_type(value, self.module)
+        if (type := evident_type(value, self.module)) is root.var.type:
+            return value
         if type is None or outline(type) is not outline(root.var.type) or fit(type, root.var.type) == Fit.NEVER:
             raise MisfitError  # a constant of a higher rank has stretched the result
         return value

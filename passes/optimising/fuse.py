@@ -39,7 +39,7 @@ from ...ir.module import Module
 from ...ir.operator import Operator
 from ...ir.traversal import FreeVariables, children, map_blocks
 from ...ir.types import BOOL, TensorType, TupleType
-from ...ops.application import can_fail_on_an_element, needs_python
+from ...ops.application import can_fail_on_an_element, is_wide, needs_python
 from ...ops.sizes import split_axes
 from ..machinery.aliases import Aliases
 from ..machinery.dedup import fresh_copy
@@ -161,7 +161,11 @@ class _Fusion:
                 units[value.value].projections.append(binding)
                 continue
             units[var] = unit = _Unit(binding)
-            if not isinstance(value, Apply) or needs_python(value, self._module):
+            if (
+                not isinstance(value, Apply)
+                or needs_python(value, self._module)
+                or is_wide(value, var.type, self._module)
+            ):
                 continue
             is_taken_apart = isinstance(var.type, TupleType) and uses[var] == projected[var] > 0
             unit.may_fuse = isinstance(var.type, TensorType) or is_taken_apart

@@ -15,7 +15,7 @@ from ...ir.module import Module
 from ...ops.folding import derived
 from ...ops.rules import Array
 from ..graph_patterns import is_const, op, wildcard
-from ..machinery.rewriting import Rule, Site, rewritten, with_attributes
+from ..machinery.rewriting import Rule, Site, applies, rewritten, with_attributes
 
 _TABLE = is_const()
 _LOOK_UP = op("take", "relay.take")(_TABLE, wildcard())
@@ -24,6 +24,10 @@ StripsOf = Callable[[Array], Constant | None]
 
 def with_tied_rows(module: Module, strips_of: StripsOf) -> Module:
     """`strips_of` gives a matrix by strip, column and row within the strip, if the module has it so."""
+    if not applies(
+        module, lambda apply: apply.operator.relax_name.endswith("take") and isinstance(apply.args[0], Constant)
+    ):
+        return module
     return rewritten(module, [Rule(_LOOK_UP, partial(_from_strips, strips_of))])
 
 

@@ -362,9 +362,13 @@ def _kernel_plans(plans: Plans, recipe: Recipe | UserRecipe) -> tuple[Case, list
 def _write_kernel_entry(native: NativeModule, number: int, recipe: Recipe | UserRecipe) -> None:
     """From its second word, the frame holds the site and the arguments. The results go to its start."""
     out = FunctionText(native.text)
-    site, *args = load_words(out, "%frame", ["int32", *operand_reps(recipe)], first=1)
-    for position, result in enumerate(native.call_kernel(out, number, site, args)):
-        store_word(out, "%frame", position, result, kernel_rep(recipe.results[position]))
+    (site,) = load_words(out, "%frame", ["int32"], first=1)
+    if number in native.wide:
+        native.call_wide(out, number, site, out.word_address("%frame", 2), "%frame")
+    else:
+        args = load_words(out, "%frame", operand_reps(recipe), first=2)
+        for position, result in enumerate(native.call_kernel(out, number, site, args)):
+            store_word(out, "%frame", position, result, kernel_rep(recipe.results[position]))
     out.do("ret void")
     out.finish(f"void @enter{number}(ptr %context, ptr %frame)", recipe.name)
 

@@ -11,13 +11,15 @@ from typing import Any, ClassVar, TypeVar
 from ...base.immutable import immutable
 from ..bytecode import instructions as op
 from ..bytecode.instructions import Code, Instruction, Reg, Role
+from ..bytecode.layouts import OBJECT
 from ..bytecode.program import Routine
 
 _MAX_INSTRUCTIONS = 1_000  # of a routine that stays whole
 _MAX_INSTRUCTIONS_OF_A_LOOP = 6_000  # one that may call itself is worth more effort
 _MAX_WIDTH = 256  # parameters of such a routine, and registers of one of its instructions
+_MAX_TENSORS_IN_A_ROW = 64  # that its kernels make. Its time then goes into those, so it gains nothing as a whole
 _PIECE_WEIGHT = 128  # a piece has at most twice as much
-MAX_LISTED = 64  # registers. A piece moves more by a loop
+MAX_LISTED = 64  # registers or fields of one instruction. More are handled by a loop
 
 USES = Role.BORROWS, Role.CONSUMES, Role.PASSES
 DEFINITIONS = Role.DEFINES, Role.LENDS
@@ -39,8 +41,17 @@ def is_long(routine: Routine, unchecked: set[int]) -> bool:
     code = list(routine.instructions())
     if len(routine.registers) > _MAX_WIDTH and max(routine.params, *map(width, code)) > _MAX_WIDTH:
         return True
+    rows = [routine.code, *[branch for each in code for branch in each.operands(Role.BRANCHES)]]
+    if any(len(row) > _MAX_TENSORS_IN_A_ROW and _tensors_made(row, routine) > _MAX_TENSORS_IN_A_ROW for row in rows):
+        return True
     may_loop = any(isinstance(each, op.Call) and each.function not in unchecked for each in code)
     return len(code) > (_MAX_INSTRUCTIONS_OF_A_LOOP if may_loop else _MAX_INSTRUCTIONS)
+
+
+def _tensors_made(code: Code, routine: Routine) -> int:
+    return sum(
+        routine.registers[reg] == OBJECT for each in code if isinstance(each, op.CallKernel) for reg in each.dsts
+    )
 
 
 def width(instruction: Instruction) -> int:

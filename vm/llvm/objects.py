@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import MutableMapping, Sequence
+from functools import cache
 
 from ...ir.dtypes import BYTES, DTYPES, as_bits
 from ...kernels.abi import Holding, TensorWord
@@ -10,10 +12,14 @@ from ...kernels.llvm import FunctionText, literal
 from ..bytecode import instructions as op
 from ..bytecode.instructions import Reg
 from ..bytecode.layouts import ENUM, OBJECT, Layout, Rep
+from ..runtime.library import template
 from . import drops
 from .conventions import packed, unpacked
+from .cutting import MAX_LISTED
 from .native_module import from_word, store_word, to_word
 from .survey import Survey
+
+_tables = cache(lambda: template("tables.ll"))
 
 
 class ObjectWriter:
@@ -158,6 +164,8 @@ class ObjectWriter:
             return
         out, layout, pointer = self._out, dismantle.layout, self._pointer(dismantle.obj)
         counted = [index for index, rep in enumerate(layout.reps) if rep == OBJECT]
+        if len(counted) > MAX_LISTED:
+            return self._dismantle_by_loops(dismantle)
         fields = {index: self._word(pointer, layout.slots[index]) for index in counted}
         self._assume_immediate(dismantle.obj, False)
         after = out.label()
@@ -176,6 +184,19 @@ class ObjectWriter:
         out.start(after)
         if dismantle.cell is not None:
             self._values[dismantle.cell] = out.value(f"phi ptr [{pointer}, %{has_died}], [null, %{is_shared}]")
+
+    def _dismantle_by_loops(self, dismantle: op.Dismantle) -> None:
+        if slots := [dismantle.layout.slots[index] for index in dismantle.kept]:
+            self._over_slots("retain_words", [self._pointer(dismantle.obj)], slots)
+        self._release_word(self._values[dismantle.obj])
+        if dismantle.cell is not None:
+            self._values[dismantle.cell] = "null"
+
+    def _over_slots(self, function: str, pointers: Sequence[str], slots: Sequence[int]) -> None:
+        """Call a loop of `tables.ll`."""
+        self._native.text.declare(_tables())
+        table = self._native.text.constant(struct.pack(f"<{len(slots)}i", *slots))
+        self._out.do(f"call void @{function}({', '.join([f'ptr {x}' for x in (*pointers, table)])}, i64 {len(slots)})")
 
     def _free_cell(self, free: op.FreeCell) -> None:
         out, cell = self._out, self._values[free.cell]

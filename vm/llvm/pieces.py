@@ -6,7 +6,6 @@ The head holds the *frame*, a word for each value that passes between pieces. A 
 
 from __future__ import annotations
 
-import struct
 from collections import UserDict
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
@@ -16,7 +15,6 @@ from ..bytecode import instructions as op
 from ..bytecode.instructions import Code, Instruction, Reg, Role
 from ..bytecode.layouts import CELL, OBJECT, Rep, packed_reps
 from ..runtime.fields import Field
-from ..runtime.library import template
 from .conventions import REGISTER_ARGUMENTS, packed, result_type, unpacked
 from .cutting import DEFINITIONS, MAX_LISTED, USES, Cutter, Piece, width
 from .native_module import load_words, move_words, store_word
@@ -33,7 +31,6 @@ class _Exit(IntEnum):
 
 
 def write_in_pieces(survey: Survey, number: int) -> None:
-    survey.native.text.declare(template("tables.ll"))
     frame = _Frame(survey, number)
     for piece in frame.symbols:
         _PieceWriter(frame).write_piece(piece)
@@ -201,8 +198,7 @@ class _PieceWriter(_FramedWriter):
         self._move("gather_words", self._out.word_address(pointer, first), regs)
 
     def _move(self, function: str, words: str, regs: Sequence[Reg]) -> None:
-        slots = self._native.text.constant(struct.pack(f"<{len(regs)}i", *[self._frame.slots[reg] for reg in regs]))
-        self._out.do(f"call void @{function}(ptr {words}, ptr %frame, ptr {slots}, i64 {len(regs)})")
+        self._over_slots(function, [words, "%frame"], [self._frame.slots[reg] for reg in regs])
 
     def _call_kernel(self, call: op.CallKernel) -> None:
         if call.kernel not in self._native.wide or width(call) <= MAX_LISTED:

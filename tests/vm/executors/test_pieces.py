@@ -78,6 +78,19 @@ def test_a_long_and_wide_function():
     assert max(body.count("\n") for body in bodies) < 2000
 
 
+def test_a_wide_tuple_is_taken_apart_whether_or_not_it_is_shared():
+    type = f"({each(70, 'Tensor[(2), int32]')})"
+    main = function(f"""
+        def @turned(%t: {type}, %n: int32) -> {type} {{
+          if (%n == 0) {{ %t }} else {{ @turned(({each(68, "%t.{next}")}, %t.0 + %t.0, %t.1), %n - 1) }}
+        }}
+        def @main(%t: {type}) {{ let %once = @turned(%t, 1); (%once, @turned(%once, 2)) }}""")
+    states = [list(np.arange(140, dtype="int32").reshape(70, 2))]
+    for _ in range(3):
+        states.append([*states[-1][1:69], 2 * states[-1][0], states[-1][1]])
+    np.testing.assert_array_equal(main(tuple(states[0])), states[1::2])
+
+
 def test_a_match_of_many_constructors():
     types = f"type T {{ {each(300, 'C{i}(int32)')} }}"
     main = batonvm.compile(
