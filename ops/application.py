@@ -195,10 +195,12 @@ def evaluate(operator: Operator, args: Sequence[Any]) -> Any:
     """Run the NumPy reference on arrays, after the type rule has accepted their real shapes."""
     forms = tuple([tuple(map(_form, arg)) if type(arg) is tuple else (arg.shape, arg.dtype) for arg in args])
     specs = _specs_from_shapes(operator, forms, tuple([type(arg) is tuple for arg in args]))
+    open_size = 1
     if specs is None:
         with building():
             specs = infer(operator, [map_tensors(arg, known_operand) for arg in args])
-    require_room(sum(map(_least_bytes, specs)) if isinstance(specs, tuple) else _least_bytes(specs))
+        open_size = int(all(array.size for arg in args for array in tensors_of(arg)))
+    require_room(sum([_least_bytes(spec, open_size) for spec in tensors_of(specs)]))
     with np.errstate(all="ignore"):
         result = map_tensors(specs, _empty) if _is_idle(operator, args, specs) else operator.reference(*args)
     if isinstance(specs, tuple):
@@ -221,8 +223,9 @@ def _empty(spec: Any) -> np.ndarray:
     return np.empty(spec.shape, spec.dtype)
 
 
-def _least_bytes(spec: TensorSpec) -> int:
-    return math.prod([size for size in spec.shape if type(size) is int], start=BYTES[spec.dtype])
+def _least_bytes(spec: TensorSpec, open_size: int) -> int:
+    """`open_size` is taken for a size that depends on the content."""
+    return math.prod([size if type(size) is int else open_size for size in spec.shape], start=BYTES[spec.dtype])
 
 
 @lru_cache(maxsize=4096)

@@ -84,7 +84,9 @@ def cases():
         for types in dict.fromkeys(emptied(operands)):
             with building(), suppress(OperatorError):
                 results = tuple(map(type_of_spec, tensors_of(infer(operator, list(map(operand_of_type, types))))))
-                lists_items = operator.name == "unique" and dict(enumerate(types[0].shape)).get(operator.axis) == LONG
+                lists_items = (
+                    operator.name == "unique" and operator.axis is not None and types[0].shape[operator.axis] == LONG
+                )
                 if not lists_items and all(map(is_small, [*tensors(types), *results])):
                     found.append((operator, types, results))
     return found
