@@ -1,7 +1,6 @@
 import itertools
 import math
 import os
-import platform
 import re
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from batonvm.ir.loops import Load, outer_loops, walk
 from batonvm.ir.scalar import Local
 from batonvm.ir.vectors import targeting
 from batonvm.kernels import jit
+from batonvm.kernels.cpus import named_target
 from batonvm.kernels.lowering import lower
 from batonvm.kernels.unit_strides import with_unit_strides
 from batonvm.vm.executors.compiled import compile_program
@@ -27,12 +27,11 @@ def test_loops_are_vectorised(body):
     assert " x float>" in str(jit.optimised(translate(compile_program(module, ["main"])).units()[0]))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 assembly")
 def test_a_product_of_unknown_sizes_works_out_no_address_in_its_inner_loops():
     text = "def @main(%x: Tensor[(?, ?), float32], %y: Tensor[(?, ?), float32]) { nn.dense(%x, %y) }"
-    (unit,) = translate(compile_program(unwrap(batonvm.parse(text)), ["main"])).units()
-    with jit._optimised_module(unit) as (module, machine):
-        assembly = machine.emit_assembly(module)
+    target = named_target("x86_64-unknown-linux-gnu", "icelake-server")
+    (unit,) = translate(compile_program(unwrap(batonvm.parse(text)), ["main"]), jit.vector_unit(target)).units()
+    assembly = jit.assembly(unit, target)
     inner_loops = [code for _, code in re.findall(r"^(\.?LBB\w+):\n((?:\t.*\n)+?)\tj\w+\t\1$", assembly, re.MULTILINE)]
     tiles = [code for code in inner_loops if len(re.findall(r"fmadd|mulps", code)) >= 8]
     assert tiles and not re.search(r"\t(imul|cmov|div)", "".join(tiles))
