@@ -176,6 +176,7 @@ class Fetch(Statement):
 
     buffer: Buffer
     address: Scalar
+    is_read: bool = True  # or else only taken over, so it may keep its gaps
 
 
 @immutable

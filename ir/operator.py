@@ -78,9 +78,9 @@ class Operator:
     infer: ClassVar[Callable[..., Any]]
     reference: ClassVar[Callable[..., Any]]
     element: ClassVar[Callable[..., Any]]
-    infer_table: ClassVar[Any] = None
-    compute_table: ClassVar[Any] = None
-    part_at: ClassVar[Any] = None
+    infer_table: ClassVar[Callable[..., Any]] = None  # type: ignore[assignment]
+    compute_table: ClassVar[Callable[..., Any]] = None  # type: ignore[assignment]
+    part_at: ClassVar[Callable[..., Any]] = None  # type: ignore[assignment]
     pullback: ClassVar[Callable[..., Any]] = None  # type: ignore[assignment]
 
     def __init_subclass__(cls) -> None:

@@ -44,9 +44,12 @@ class Table:
         return TensorSpec(self._shape(let(self._address_of(position))), self._dtype)
 
     def __getitem__(self, position: Dim) -> Stored:
-        """It can be read until the enclosing body ends."""
+        return self.fetched(position)
+
+    def fetched(self, position: Dim, is_read: bool = True) -> Stored:
+        """It lasts until the enclosing body ends."""
         part = Stored(self._shape(address := let(self._address_of(position))), self._dtype)
-        emit(loops.Fetch(part.buffer, address))
+        emit(loops.Fetch(part.buffer, address, is_read))
         return part
 
     def _shape(self, address: Scalar) -> list[Dim]:

@@ -60,7 +60,7 @@ class _KernelWriter:
         self.data: dict[Buffer, str] = {}
         self.pitches: dict[Buffer, tuple[Dim, ...]] = {}  # the sizes of its memory, for a tensor that may have gaps
         self.copies: list[tuple[str, str]] = []  # each operand that had to be compact, as that and as it came
-        self.fetched: dict[Buffer, str] = {}  # each tensor from a table, as it came
+        self.fetched: dict[Buffer, str] = {}  # each tensor from a table that had to be compact, as it came
         self.variables: set[Buffer] = set()  # those that live in registers
         self.is_task = False
         self.may_wait = any(isinstance(statement, loops.Later) for statement in kernel.body)
@@ -150,12 +150,13 @@ class _KernelWriter:
     def _pointer(self, address: Scalar) -> str:
         return self.out.value(f"inttoptr i64 {self._evaluate(address)} to ptr")
 
-    def _fetch(self, buffer: Buffer, address: Scalar) -> None:
+    def _fetch(self, buffer: Buffer, address: Scalar, is_read: bool) -> None:
         if not buffer.shape:
             self.data[buffer] = self._pointer(address)
             return
-        self.fetched[buffer] = tensor = self._evaluate(loops.Word(address))
-        if len(buffer.shape) > 1:
+        tensor = self._evaluate(loops.Word(address))
+        if is_read and len(buffer.shape) > 1:
+            self.fetched[buffer] = tensor
             tensor = self.out.value(f"call i64 @compact(ptr %context, i32 %site, i64 {tensor}, i64 0)")
         self._open(buffer, tensor)
 
@@ -181,7 +182,7 @@ class _KernelWriter:
             if buffer not in self.kernel.results and not self.is_task:
                 self.out.do(f"call void @release(ptr %context, i64 {self.objects[buffer]})")
         for each in body:
-            if isinstance(each, loops.Fetch) and len(each.buffer.shape) > 1:
+            if isinstance(each, loops.Fetch) and each.buffer in self.fetched:
                 self._drop_compact(self.objects[each.buffer], self.fetched[each.buffer])
 
     def _statement(self, statement: loops.Statement) -> None:
@@ -198,8 +199,8 @@ class _KernelWriter:
                 self.data[buffer] = self.data[tensor]
                 pairs = zip(buffer.shape[1:], self._pitches(tensor)[1:], strict=True)
                 self.locals.update({size: self._dim(pitch) for size, pitch in pairs if isinstance(size, Local)})
-            case loops.Fetch(buffer, address):
-                self._fetch(buffer, address)
+            case loops.Fetch(buffer, address, is_read):
+                self._fetch(buffer, address, is_read)
             case loops.Deposit(buffer, address):
                 self.out.do(f"call void @retain(i64 {self.objects[buffer]})")
                 self.out.do(f"store i64 {self.objects[buffer]}, ptr {self._pointer(address)}")

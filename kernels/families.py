@@ -44,7 +44,7 @@ class Families:
                 self._add(blank, family)
 
     def _add(self, blank: Recipe, family: dict[int, list[Literal]]) -> None:
-        head, columns = min(family), list(zip(*family.values(), strict=True))
+        head, columns = min(family), list[tuple[Literal, ...]](zip(*family.values(), strict=True))
         varying = [at for at, column in enumerate(columns) if len(set(column)) > 1]
         numbers = {at: len(blank.inputs) + position for position, at in enumerate(varying)}
         steps = _filled(blank, iter([numbers.get(at, column[0]) for at, column in enumerate(columns)]))

@@ -21,7 +21,7 @@ def is_wide(recipe: Recipe | UserRecipe) -> bool:
     """One that is fused or may wait, as in an older saved file, has code for each part."""
     if not isinstance(recipe, Recipe) or len(recipe.steps) > 1 or recipe.waiting or recipe.outputs:
         return False
-    (step,) = recipe.steps
+    step = recipe.steps[0]
     operands = sum(len(tensors_of(operand)) for operand in step.operands)
     return has_many_parts(step.operator, max(operands, len(recipe.results)))
 
@@ -49,9 +49,10 @@ def _table(parts: Sequence[int | Literal], recipe: Recipe, inputs: Local) -> Tab
 def _join(recipe: Recipe, inputs: Local, results: Local) -> None:
     operator, (operand,) = recipe.steps[0].operator, recipe.steps[0].operands
     parts = _table(operand, recipe, inputs)
-    spec, first = operator.infer_table(parts), parts[0]
+    spec = operator.infer_table(parts)
     axis = operator.appended_axis(spec.rank)
     may_grow = axis is not None and recipe.may_share and recipe.inputs[operand[0]].shape[axis] is None
+    first = parts.fetched(0, is_read=not may_grow)
     out = allocate(spec.shape, spec.dtype, Takeover("append", first.buffer, axis=axis or 0) if may_grow else None)
     operator.compute_table(out, first, parts)
     emit(loops.Deposit(out.buffer, results))

@@ -11,7 +11,7 @@ from ...ir.dtypes import FLOATS, NUMBERS
 from ...ir.limits import MAX_ELEMENTS
 from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, grid, let, loop, require, when, while_
 from ...ir.operator import Operator
-from ...ir.scalar import Dim, Scalar, cast, choose, equal, not_equal, primitive, select
+from ...ir.scalar import Dim, Scalar, cast, choose, equal, negate, not_equal, primitive, select
 from ..derivatives import Added, Term, added_to_slice, call, number
 from ..indices import size_in
 from ..registry import operator
@@ -179,7 +179,7 @@ class _Transform:
 
     def run(self) -> Scalar:
         """Transform side 0. Gives the side that has the result."""
-        with grid((self._length, 2)) as at, when(~(primitive("fabs", self.sides[0, *at]) < math.inf)):
+        with grid((self._length, 2)) as at, when(negate(primitive("fabs", self.sides[0, *at]) < math.inf)):
             self.sides[0, 0, 0] = self.sides[0, 0, 1] = math.nan  # which every result has as a term
         side, stride, factor = Variable(0), Variable(self._length), Variable(2)
         with while_(stride.value > 1):

@@ -87,7 +87,7 @@ class Cutter:
         if not isinstance(instruction, op.If | op.Switch):
             return instruction
         branching: Any = instruction.with_branches([self.cut(branch) for branch in instruction.branches])
-        if isinstance(branching, op.If) and self._weight(branching) > _PIECE_WEIGHT:
+        if isinstance(instruction, op.If) and self._weight(branching) > _PIECE_WEIGHT:
             return branching.with_branches(map(_as_piece, branching.branches))
         while self._weight(branching) > _PIECE_WEIGHT:
             branching = self._regrouped(branching)
