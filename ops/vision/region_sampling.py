@@ -180,9 +180,10 @@ class _RoiAlignGradient(Backward):
                 np.add.at(total, pixels, weights * gradient[cell] / count)
                 continue
             terms = (x[pixels] * weights).reshape(weights.size, -1)
-            is_largest = np.arange(weights.size)[:, None] == terms.argmax(0)
+            is_largest = terms == terms.max(0)
             counts = is_largest & ((terms >= 0) | (weights.size == 4 * count))  # or a sample outside is larger
-            np.add.at(total, pixels, np.where(counts.reshape(*weights.shape[:2], -1), weights * gradient[cell], 0))
+            shares = weights * (gradient[cell] / is_largest.sum(0).clip(1).astype(x.dtype))
+            np.add.at(total, pixels, np.where(counts.reshape(*weights.shape[:2], -1), shares, 0))
         return total
 
     def compute(self, out: Stored, gradient: Operand, x: Operand, regions: Operand, images: Operand) -> None:
@@ -209,16 +210,21 @@ def _hand_to_all(out: Stored, shares: Operand, image: Dim, down: _Bin, across: _
 
 
 def _hand_to_largest(out: Stored, shares: Operand, x: Operand, image: Dim, down: _Bin, across: _Bin) -> None:
+    """Equal terms share alike, and none is the largest beside a NaN."""
     with loop(shares.size) as channel:
-        best, factor = Variable(-np.inf, x.dtype), Variable(0, x.dtype)
-        row, column, near = Variable(0), Variable(0), Variable(0)
+        best, ties, near = Variable(-np.inf, x.dtype), Variable(0), Variable(0)
         with _near_samples(image, down, across) as taps:
             near.value += 1
             for pixel, weight in taps:
-                with when((term := let(x[*pixel, channel] * weight)) > best.value):
-                    best.value, factor.value, row.value, column.value = term, weight, *pixel[1:]
-        with when((best.value >= 0) | equal(near.value, maximum(down.samples * across.samples, 1))):
-            out[image, row.value, column.value, channel] += factor.value * shares[channel]
+                term = let(x[*pixel, channel] * weight)
+                ties.value = select(term > best.value, 1, select(equal(term, best.value), ties.value + 1, ties.value))
+                best.value = maximum(best.value, term)
+        share = let(shares[channel] / cast(maximum(ties.value, 1), x.dtype))
+        is_inside = (best.value >= 0) | equal(near.value, maximum(down.samples * across.samples, 1))
+        with when(is_inside), _near_samples(image, down, across) as taps:
+            for pixel, weight in taps:
+                with when(equal(x[*pixel, channel] * weight, best.value)):
+                    out[*pixel, channel] += weight * share
 
 
 _RoiAlignGradient.declare(RoiAlign, relax="vm.roi_align_gradient")

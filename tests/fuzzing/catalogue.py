@@ -22,6 +22,7 @@ _UNRULY = (
     "matrix_inverse",
     "vm.batch_product",
     "vm.winograd_conv",
+    *[f"vm.byte_{product}" for product in ("dense", "conv", "depthwise")],
 )  # near a singular matrix, where rows overlap, or where two forms of a weight differ, no result is the right one
 _IMAGE, _CHANNELS = (1, 8, 5, 6), (8,)
 

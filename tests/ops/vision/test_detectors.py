@@ -170,3 +170,12 @@ class Module:
     cut = checked(cut_detections(cut_detections(unwrap(module))), None, "main")
     assert batonvm.create_executor(module, "debug")["main"](*args).tolist() == [[0, 0, -1], [0, 0, 0]]
     assert batonvm.create_executor(cut, "debug")["main"](*args).tolist() == [[0, 0, -1]]
+
+
+def test_equal_terms_share_the_gradient_of_a_largest_sample_and_a_nan_takes_none(executor):
+    text = """def @main(%g: Tensor[(1, 1, 1, 2), float32], %x: Tensor[(1, 2, 2, 2), float32], %r: Tensor[(1, 4), float32], %i: Tensor[(1), int64]) {
+      relax.vm.roi_align_gradient(%g, %x, %r, %i, bins=[1, 1], samples=1, mode="max")
+    }"""
+    x = np.float32([[[[3, 3], [3, np.nan]], [[1, 1], [1, 1]]]])
+    gradient = batonvm.create_executor(batonvm.parse(text), executor)["main"]([[[[8, 8]]]], x, [[0, 0, 1, 1]], [0])
+    assert gradient.tolist() == [[[[1, 0], [1, 0]], [[0, 0], [0, 0]]]]
