@@ -19,7 +19,7 @@ from .user import UserRecipe
 
 def is_wide(recipe: Recipe | UserRecipe) -> bool:
     """One that is fused or may wait, as in an older saved file, has code for each part."""
-    if not isinstance(recipe, Recipe) or len(recipe.steps) > 1 or recipe.waiting or recipe.outputs:
+    if not isinstance(recipe, Recipe) or len(recipe.steps) != 1 or recipe.waiting or recipe.outputs:
         return False
     step = recipe.steps[0]
     operands = sum(len(tensors_of(operand)) for operand in step.operands)

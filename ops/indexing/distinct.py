@@ -66,7 +66,8 @@ class Distinct(Operator):
         if not self.sorted:
             order = np.argsort(firsts)
             firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
-        return self._chosen(x.take(firsts, axis), *[each.astype(INDEX).ravel() for each in (firsts, inverse, counts)])
+        items = x.take(firsts, axis) if x.size else np.empty(replaced(x.shape, axis % x.ndim, len(firsts)), x.dtype)
+        return self._chosen(items, *[each.astype(INDEX).ravel() for each in (firsts, inverse, counts)])
 
     def compute(self, out: Any, x: Operand) -> None:
         results, items = iter(tensors_of(out)), self._items(x)
