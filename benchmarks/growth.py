@@ -1,9 +1,16 @@
 """How the time from text to result grows with the length of a program."""
 
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
 import batonvm
 import numpy as np
 
 SHORT, LONG, TARGET = 1_000, 10_000, 15
+WIDE_SECONDS = 2
 OPERATORS = ("add", "subtract", "multiply", "bitwise_xor")
 START = np.arange(1, 5, dtype="int32")
 
@@ -46,3 +53,48 @@ def run(seconds):
         verdict = "holds" if long / short < TARGET else "MISSED"
         print(f"{label:31}{short:9.2f}{long:9.2f}{long / short:8.2f}  under {TARGET}: {verdict}")
     return holds
+
+
+def unrolled_lstm(steps, width=32):
+    """As ONNX, with 15 nodes for each step."""
+    import onnx.parser
+
+    step = """x{t} = Squeeze (s{t}, first)  a{t} = Gemm (x{t}, w, b)  r{t} = Gemm (h{t}, w)  z{t} = Add (a{t}, r{t})
+        i{t}, f{t}, g{t}, o{t} = Split <axis = 1, num_outputs = 4> (z{t})
+        in{t} = Sigmoid (i{t})  kept{t} = Sigmoid (f{t})  out{t} = Sigmoid (o{t})  new{t} = Tanh (g{t})
+        p{t} = Mul (kept{t}, c{t})  q{t} = Mul (in{t}, new{t})  c{next} = Add (p{t}, q{t})
+        u{t} = Tanh (c{next})  h{next} = Mul (out{t}, u{t})  y{t} = Unsqueeze (h{next}, first)"""
+    parts, results = (", ".join(f"{name}{t}" for t in range(steps)) for name in "sy")
+    weights = ", ".join(map(str, np.random.default_rng(0).normal(0, 0.2, 4 * width * width).round(3)))
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18]>
+        lstm (float[{steps}, 2, {width}] x, float[2, {width}] h0, float[2, {width}] c0)
+        => (float[{steps}, 2, {width}] y)
+        <int64[1] first = {{0}}, float[1] b = {{0.1}}, float[{width}, {4 * width}] w = {{{weights}}}> {{
+        {parts} = Split <num_outputs = {steps}> (x)
+        {" ".join(step.format(t=t, next=t + 1) for t in range(steps))}
+        y = Concat <axis = 0> ({results}) }}""")
+    return model, [np.ones((steps, 2, width), "float32"), *np.ones((2, 2, width), "float32")]
+
+
+def run_wide(seconds):
+    """From a file to the result, with the cache off."""
+    row, (model, inputs) = np.ones(8, "float32"), unrolled_lstm(256)
+    params, names = (", ".join(f"%x{n}{type}" for n in range(600)) for type in (": Tensor[(?), float32]", ""))
+    split = "def @main(%x: Tensor[(800, 8), float32]) { split(%x, indices_or_sections=800) }"
+    files = {
+        "split.rly": (split.encode(), [np.tile(row, (800, 1))]),
+        "concatenate.rly": (f"def @main({params}) {{ concatenate(({names})) }}".encode(), [row] * 600),
+        "unrolled.onnx": (model.SerializeToString(), inputs),
+    }
+    holds = True
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, BATONVM_CACHE="off"):
+        for name, (content, args) in files.items():
+            (path := Path(folder, name)).write_bytes(content)
+            best = min(seconds(partial(_first_result, path, args)) for _ in range(3))
+            print(f"{name:31}{best:9.2f} s  under {WIDE_SECONDS}: {'holds' if best < WIDE_SECONDS else 'MISSED'}")
+            holds &= best < WIDE_SECONDS
+    return holds
+
+
+def _first_result(path, args):
+    batonvm.compile(batonvm.load(path))["main"](*args)

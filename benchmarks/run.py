@@ -317,7 +317,12 @@ def run(name):
 
 def main(names):
     every = {name: partial(run, name) for name in WORKLOADS}
-    every |= {"starts": deployed.run_starts, "c_start": libraries.run_start, "growth": partial(growth.run, seconds)}
+    every |= {
+        "starts": deployed.run_starts,
+        "c_start": libraries.run_start,
+        "growth": partial(growth.run, seconds),
+        "wide": partial(growth.run_wide, seconds),
+    }
     if unknown := set(names) - set(every):
         sys.exit(f"no benchmark {', '.join(sorted(unknown))}; there are {', '.join(every)}")
     print(f"{'workload':16}{'baseline':16}{'its ms':>9}{'our ms':>9}{'ratio':>8}")

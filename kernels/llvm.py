@@ -52,6 +52,7 @@ class _Definition(NamedTuple):
     header: str
     body: str
     attributes: int
+    is_optimised: bool
 
 
 class ModuleText:
@@ -83,8 +84,9 @@ class ModuleText:
         return f", !llvm.loop {self.metadata(f'!{len(self._metadata)}, {hint}')}"
 
     def units(self) -> list[Unit]:
-        """The first has the routines."""
-        apart = _shares(self.definitions)
+        """The first has the routines. What is not to be optimised comes last, for LLVM's quick code generator."""
+        plain = [each for each in self.definitions if not each.is_optimised]
+        apart = _shares(self.definitions) + [plain] * bool(plain)
         moved = {each.symbol for share in apart for each in share}
         first = [each for each in self.definitions if each.symbol not in moved]
         shared = {name for share in apart for each in share for name in _SYMBOL.findall(each.header + each.body)}
@@ -103,7 +105,7 @@ class ModuleText:
             elif each.symbol in shared:
                 lines.append(f"declare {header} #0")
         lines += [f"{name} = !{{{content}}}" for content, name in self._metadata.items()]
-        return Unit("\n".join([*lines, ""]), has_checked_loops=self.has_checked_loops)
+        return Unit("\n".join([*lines, ""]), all(each.is_optimised for each in own), self.has_checked_loops)
 
 
 def _shares(definitions: Sequence[_Definition]) -> list[list[_Definition]]:
@@ -175,8 +177,8 @@ class FunctionText:
         self.do(f"br label %{after}")
         self.start(after)
 
-    def finish(self, header: str, comment: str, is_streaming: bool = False) -> None:
+    def finish(self, header: str, comment: str, is_streaming: bool = False, is_optimised: bool = True) -> None:
         """The target defines its attributes: `#0`, or `#1` if it does little but move memory."""
         body = "\n".join([f"{{ ; {comment!a}", "entry:", *self._stack_slots, *self._lines, "}", ""])
         symbol = header.partition("@")[2].partition("(")[0]
-        self.module.definitions.append(_Definition(symbol, header, body, int(is_streaming)))
+        self.module.definitions.append(_Definition(symbol, header, body, int(is_streaming), is_optimised))

@@ -165,7 +165,14 @@ class _PieceWriter(_FramedWriter):
             self._call_stack.mend()  # its link is about to go
             self._out.do("ret void")
         header = f"internal {self._call_of(piece).removeprefix('call ')} noinline"
-        self._out.finish(header, self._routine.name, is_streaming=True)
+        is_optimised = not all(map(self._is_plain, piece.code))
+        self._out.finish(header, self._routine.name, is_streaming=True, is_optimised=is_optimised)
+
+    def _is_plain(self, instruction: Instruction) -> bool:
+        """A list of calls that make tensors, as in an unrolled model, has nothing to optimise."""
+        if isinstance(instruction, op.CallKernel):
+            return all(self._registers[reg] == OBJECT for reg in instruction.dsts)
+        return isinstance(instruction, op.LoadConstant | op.LoadScalar | op.Release)
 
     def _piece(self, piece: Piece) -> None:
         self._call_stack.mend()
