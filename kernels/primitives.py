@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..base.errors import InternalError
 from ..ir.dtypes import FLOATS, NARROW_FLOATS, SIGNED, bits, highest, lowest
 from ..ir.scalar import Const, Primitive
 from .llvm import FunctionText, value_type
@@ -42,11 +43,12 @@ _INTRINSICS = {
     },
     "roundeven": ("nearbyint", None, None),  # a CPU without the instruction calls libm, and only glibc has `roundeven`
 }
+_OF_LIBM = """exp exp2 expm1 log log2 log10 log1p erf sin cos tan asin acos atan atan2 sinh cosh tanh
+asinh acosh atanh hypot nextafter""".split()  # noqa: SIM905
 _DIVISIONS = ("div", "rem", "floordiv", "floormod")
 
 
 def write_primitive(out: FunctionText, primitive: Primitive, args: Sequence[str]) -> str:
-    """A name that is in no table here is a function of the C maths library."""
     name, dtype = primitive.name, primitive.args[-1].dtype
     type, kind = value_type(dtype), 0 if dtype in FLOATS else 1 if dtype in SIGNED else 2
     if name == "select":
@@ -70,6 +72,8 @@ def write_primitive(out: FunctionText, primitive: Primitive, args: Sequence[str]
     if name in _INTRINSICS:
         suffix = f"f{bits(dtype)}" if kind == 0 else type
         return out.call(type, f"llvm.{_INTRINSICS[name][kind]}.{suffix}", [(type, arg) for arg in args])
+    if name not in _OF_LIBM:
+        raise InternalError(f"there is no primitive {name!r}")
     return _library_call(out, name, dtype, args)
 
 
