@@ -70,8 +70,8 @@ def _restored(saved: tuple[Any, ...]) -> Any:
             return NDArray(array.copy())
         case "number", value, dtype:
             return number(value, dtype)
-        case "view", str(place), str(name), dict(parts) if _is_view(view_class := OFFERED.get(place, {}).get(name)):
-            view = object.__new__(view_class)
+        case "view", str(place), str(name), dict(parts) if _is_view(OFFERED.get(place, {}).get(name)):
+            view = object.__new__(OFFERED[place][name])
             vars(view).update({key: _restored(part) for key, part in parts.items()})
             return view
         case ("tuple" | "list") as kind, *items:

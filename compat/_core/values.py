@@ -35,8 +35,8 @@ _OTHER_NAMES = {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "
 class DataType(str):
     def __new__(cls, name: Any) -> DataType:
         name = getattr(name, "dtype", name) if hasattr(name, "_node") else name
-        name = name if isinstance(name, str) else np.dtype(name).name
-        if not is_available(name := _OTHER_NAMES.get(name, name)):
+        text: str = name if isinstance(name, str) else np.dtype(name).name
+        if not is_available(name := _OTHER_NAMES.get(text, text)):
             raise refused(f"the dtype `{name}` is not supported", advice_on(name))
         return super().__new__(cls, name)
 

@@ -179,7 +179,7 @@ def partition(pattern: DFPattern, expr: Any, attrs: Any = None, check: Callable[
 
 @offered(TRANSFORM)
 def MergeComposite(pattern_table: Iterable[Any]) -> Pass:
-    rows = [(*row, None)[:3] for row in pattern_table]
+    rows: list[Any] = [(*row, None)[:3] for row in pattern_table]
 
     def transform(function: Any, module: IRModule, _: PassContext) -> Any:
         for name, pattern, check in rows:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...vm.runtime.dialect import Int32, Text, inlined, native, public, word
+from ...vm.runtime.dialect import Int32, Text, byte, inlined, native, public, word
 from ...vm.runtime.fields import NOTHING
 from ..formats import CASE_WORDS, FIELD_WORDS, LAYOUT_WORDS, NONE, CaseWord, FieldWord, LayoutWord, Table
 from .outside import described, row_at, rows_in, strcmp
@@ -95,7 +95,7 @@ def _layout_for(name: int, fields: int, count: int, status: int) -> int:
     if best:
         refuse(status, "field %lld of %s: ", most, word[best, LayoutWord.DESCRIPTION])
         return say_misfit(status, word[fields, most], word[word[best_case, CaseWord.FIELD_TYPES], most])
-    if not strcmp(name, ""):
+    if not byte[name]:
         return refuse(status, "no function of the library takes or gives a tuple of %lld", count, 0)
     if named:
         return refuse(status, "`%s` cannot have %lld fields", name, count)

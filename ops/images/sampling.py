@@ -120,7 +120,7 @@ def _places(how: Sampling, size: int, target: Any) -> Array:
 def pick_alike(how: Sampling, other: Sampling, size: int, target: Any) -> bool:
     """Whether two ways of rounding choose the same nearest elements."""
     picks = (_nearest_array(each.rounding, _places(each, size, target)).clip(0, size - 1) for each in (how, other))
-    return size > 0 and 0 < target <= _MAX_EXAMINED and np.array_equal(*picks)
+    return size > 0 and 0 < target <= _MAX_EXAMINED and np.array_equal(next(picks), next(picks))
 
 
 def picks_surely(how: Sampling, size: int, target: int) -> bool:
@@ -135,7 +135,7 @@ def picks_surely(how: Sampling, size: int, target: int) -> bool:
     picks = [
         _nearest_array(how.rounding, places + side * 4 * np.spacing(places + 1)).clip(0, size - 1) for side in (-1, 1)
     ]
-    return is_exact or np.array_equal(*picks)
+    return is_exact or np.array_equal(picks[0], picks[1])
 
 
 def _coordinate_array(mode: Mode, size: int, stretch: Stretch) -> Array:

@@ -18,7 +18,7 @@ from ..registry import operator
 from ..rules import Array, axis_of, common_dtype, common_shape, replaced, require_dtype, require_rank
 
 
-def _spectrum(transform: Any, signals: Array, axis: int) -> Array:
+def _spectrum(transform: Any, signals: Array, axis: int) -> Any:
     is_finite = np.isfinite(signals).all(axis, keepdims=True)
     return np.where(is_finite, transform(signals, axis=axis), complex(np.nan, np.nan))
 
