@@ -95,6 +95,7 @@ class ProfilingExecutor(NativeExecutor):
 
     def invoke(self, crossing: Crossing, callee: str | Closure) -> None:
         crossing.context.words[Field.BATCH_LOG] = self.profile.batches.ctypes.data  # until the heap is emptied
+        crossing.context.words[Field.LARGE_PEAK] = crossing.context.words[Field.LARGE_BYTES]  # not an earlier call's
         super().invoke(crossing, callee)
 
     def empty_log(self) -> None:

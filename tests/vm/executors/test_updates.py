@@ -75,6 +75,12 @@ def test_the_profile_shows_the_line_of_a_copy():
     assert "100.0 KiB  kernel   scatter_nd" in row and row.endswith(":3")
 
 
+def test_the_peak_of_a_profile_is_not_that_of_an_earlier_call():
+    text = f"def @main(%x: {TABLE}) {{ %x + %x }}"
+    batonvm.compile(batonvm.parse(text))["main"](ramp(8000, 64))
+    assert run(text, ramp(2000, 64)).peak_bytes.max() < 1.2 * 2000 * 256
+
+
 def test_pointwise_kernels_work_in_place_unless_their_operand_stretches():
     def peak(step, rows):
         text = loop(TABLE, step, "%table + %table")
