@@ -375,7 +375,9 @@ def tail_binding(block: Block) -> Binding | None:
 
 def tail_values(block: Block) -> list[Expr]:
     """The values after which the block has nothing left to do, on each path through it."""
-    if (last := tail_binding(block)) is None:
-        return []
-    branches = branches_of(last.value)
-    return [value for branch in branches for value in tail_values(branch)] if branches else [last.value]
+    values, waiting = list[Expr](), [block]
+    while waiting:
+        if last := tail_binding(waiting.pop()):
+            waiting += (branches := branches_of(last.value))[::-1]
+            values += [last.value] * (not branches)
+    return values

@@ -71,19 +71,27 @@ children: Callable[[Node], list[Node]] = _gatherer(_CHILD_SLOTS)  # the sub-node
 binders: Callable[[Node], list[Var]] = _gatherer(_NodeSlots(binds=True))
 
 
+@cache
+def _node_slots(node_class: type[Node]) -> list[tuple[str, bool, bool]]:
+    return [(each.name, each.is_sequence, each.binds) for each in slots(node_class) if each.holds_nodes]
+
+
 def map_children(node: _N, visit: Callable[[Any], Node], bind: Callable[[Var], Var] | None = None) -> _N:
     """`node` with each child passed through `visit`, and each binder through `bind`. Unchanged, it is shared."""
-    values, changed = [], False
-    for name, holds_nodes, is_sequence, binds in slots(type(node)):
-        old = new = getattr(node, name)
-        if holds_nodes and (rewrite := bind if binds else visit):
+    changes = {}
+    for name, is_sequence, binds in _node_slots(type(node)):
+        if rewrite := bind if binds else visit:
+            old = getattr(node, name)
             if not is_sequence:
-                new = rewrite(old)
+                if (new := rewrite(old)) is not old:
+                    changes[name] = new
             elif (items := [rewrite(item) for item in old]) != list(old):
-                new = pvector(items)
-        changed |= new is not old
-        values.append(new)
-    return type(node)(*values, span=node.span) if changed else node
+                changes[name] = pvector(items)
+    if not changes:
+        return node
+    return type(node)(
+        *[changes[name] if name in changes else getattr(node, name) for name, *_ in slots(type(node))], span=node.span
+    )
 
 
 @cache
@@ -145,7 +153,15 @@ def map_nodes(root: _N, kind: type[_Kind], rewrite: Callable[[_Kind], Node]) -> 
 
 
 def map_blocks(root: _N, rewrite: Callable[[Block], Block]) -> _N:
-    return map_nodes(root, Block, rewrite)
+    """As `map_nodes`, but it does not enter an operator's operands, which are most of a model and hold no block."""
+
+    def visit(node: Any) -> Any:
+        if type(node) is Var or (type(node) is expr.Binding and type(node.value) in (expr.Apply, expr.Projection)):
+            return node
+        node = map_children(node, visit)
+        return rewrite(node) if isinstance(node, Block) else node
+
+    return visit(root)
 
 
 def once_a_function(find: Callable[[Function], _Found]) -> Callable[[Function], _Found]:

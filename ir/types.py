@@ -68,6 +68,8 @@ _interning = new_lock()
 
 class _Interned(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (known := _interned.get((cls, *args))) is not None:
+            return known
         made = super().__call__(*args, **kwargs)
         key = (cls, *vars(made).values())
         with _interning:

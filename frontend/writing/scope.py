@@ -54,7 +54,7 @@ class Scope(BlockBuilder):
     def add(self, value: Expr) -> Var:
         new = value.type.symbols - self.symbols if isinstance(value, MatchCast) else frozenset()
         try:
-            var = self.assign(replace(value, span=self.span))
+            var = self.assign(value if value.span is self.span else replace(value, span=self.span))
         except CompileError as error:
             raise ModelError(error.message) from None
         self._defined[var] = new
@@ -113,6 +113,8 @@ class Scope(BlockBuilder):
         return Function(pvector(params), self.block(result), type, attrs=attrs, span=self.span)
 
     def _symbols_in(self, node: Any) -> frozenset[Symbol]:
+        if isinstance(node, Var):
+            return node.type.symbols
         if node in self._block_symbols:
             return self._block_symbols[node]
         within = [self._symbols_in(child) for child in children(node)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -345,9 +344,11 @@ def _emitted(apply: Apply, tensors: dict[Expr, Tensor], hints: Sequence[Size | N
         return tensors[arg].expr() if arg in tensors else arg
 
     scope = current_scope()
-    result = scope.add(replace(apply, args=pvector(map(written, apply.args))))
+    result = scope.add(Apply(apply.operator, pvector(map(written, apply.args)), span=apply.span))
     if isinstance(result.type, TupleType):
-        return [tensor_of(scope.add(Projection(result, index))) for index in range(len(result.type.fields))]
+        return [
+            tensor_of(scope.add(Projection(result, index, span=scope.span))) for index in range(len(result.type.fields))
+        ]
     return tensor_of(result, hints)
 
 

@@ -115,7 +115,9 @@ class _Lowering:
         lowered, known = self._value(var, value, out)
         known = within(known, out.symbols)
         # The code of an operator or a record depends on its form, so a looser variable renames an exact one.
-        is_looser = outline(known) is not outline(var.type) and not isinstance(lowered, _OF_ANY_FORM)
+        is_looser = (
+            known is not var.type and outline(known) is not outline(var.type) and not isinstance(lowered, _OF_ANY_FORM)
+        )
         if is_looser or fit(known, var.type) != Fit.ALWAYS:
             subject = f"`{var.name}`" if var.name else "the result"
             atom = lowered if isinstance(lowered, expr.ATOMS) else out.emit(lowered, erased(known))
@@ -150,8 +152,8 @@ class _Lowering:
         """The lowered value, and what is then known of it."""
         type = derived_type(value, self._module)
         match value:
-            case expr.Apply(_, args):
-                return replace(value, args=pvector([self._scalar(arg, out) for arg in args])), type
+            case expr.Apply(operator, args):
+                return expr.Apply(operator, pvector([self._scalar(arg, out) for arg in args]), span=value.span), type
             case expr.If() | expr.Match():
                 return self._branching(value, out), type
             case expr.MatchCast(operand, wanted):

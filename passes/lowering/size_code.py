@@ -25,6 +25,8 @@ _SIZE = TensorType((), INDEX)
 
 def erased(type: Type) -> Type:
     """The type of the lowered value."""
+    if isinstance(type, TensorType) and not type.symbols:
+        return type
     if isinstance(type, FuncType):
         return ANY if type.is_variadic else FuncType((ANY,) * len(type.params), ANY, is_pure=type.is_pure)
     if isinstance(type, PrimType):

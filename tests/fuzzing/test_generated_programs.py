@@ -13,7 +13,7 @@ import pytest
 from batonvm.base.errors import InternalError
 from batonvm.ops.registry import RELAY_OPERATORS
 from batonvm.vm.executors import interpreter
-from batonvm.vm.llvm import translate
+from batonvm.vm.llvm import routines
 from checks import FaultError, Trial, check, program_of
 from python_checks import check_python
 from python_functions import PythonFunctions
@@ -122,7 +122,7 @@ def test_a_missing_error_is_noticed(monkeypatch):
 
 @pytest.mark.parametrize("program", [PROGRAM, WITH_A_REFERENCE])
 def test_a_leak_is_noticed(program, monkeypatch):
-    for machine in (translate._Translator, interpreter.Interpretation):
+    for machine in (routines.RoutineWriter, interpreter.Interpretation):
         monkeypatch.setattr(machine, "_release", lambda *operands: None)
     monkeypatch.setattr(checks, "chance", lambda random, share: False)  # only what every program gets
     monkeypatch.setenv("BATONVM_CACHE", "off")

@@ -14,7 +14,7 @@ from batonvm.ops.pointwise.arithmetic import Add, Subtract
 from batonvm.passes.pipeline import COMPILING
 from batonvm.vm.bytecode import generate
 from batonvm.vm.diagnosis import comparison
-from batonvm.vm.llvm import translate
+from batonvm.vm.llvm import objects
 from pyrsistent import pvector
 from support import floats, line_of, script
 
@@ -156,8 +156,8 @@ def test_wrong_bytecode(monkeypatch):
 
 
 def test_wrong_machine_code(monkeypatch):
-    right = translate._Translator._get_field
-    monkeypatch.setattr(translate._Translator, "_get_field", lambda self, get: right(self, replace(get, index=0)))
+    right = objects.ObjectWriter._get_field
+    monkeypatch.setattr(objects.ObjectWriter, "_get_field", lambda self, get: right(self, replace(get, index=0)))
     found = culprit(RELAY, *RELAY_ARGS)
     assert (found["stage"], found["line"]) == ("native", line_of(RELAY, "match"))
     assert (found["difference"]["expected"], found["difference"]["actual"]) == ("1.0", "0.25")
