@@ -13,7 +13,6 @@ import numpy as np
 from pyrsistent import pmap, pvector
 
 from .base.errors import CompileError, ExecutionError, Source
-from .base.garbage import rare_full_collections
 from .base.progress import showing_progress
 from .frontend.files import is_onnx, open_onnx, parse_module, read_aligned, read_module, read_onnx, read_tensors
 from .frontend.notation import module_text
@@ -89,7 +88,6 @@ def unwrap(module: Module) -> ir.Module:
     return module._ir
 
 
-@rare_full_collections()
 def load(
     path: str | os.PathLike[str], params: Params = None, *, entry: str = "main", module: str | None = None
 ) -> Module:
@@ -104,7 +102,6 @@ def load(
         return Module(start_of(files)) if params is None else _onnx_with_params(files, params)
 
 
-@rare_full_collections()
 def parse(text: str, params: Params = None, *, entry: str = "main", module: str | None = None) -> Module:
     """Like `load`, for Relay text or TVMScript."""
     if not isinstance(text, str):

@@ -26,8 +26,8 @@ class Table(IntEnum):
     LAYOUTS = auto()
     DTYPES = auto()
     SITES = auto()
-    MESSAGES = auto()  # for each, a table of the texts between its numbers
-    OUTLINES = auto()  # for each request, the text of what its cast expects
+    MESSAGES = auto()  # for each, a table of pieces
+    REQUESTS = auto()
     FEATURES = auto()
     # The rest are no tables.
     ROWS = auto()  # as a context wants them
@@ -80,6 +80,19 @@ class LayoutWord(IntEnum):
     DTYPE = auto()  # of a boxed scalar
     FIELDS = auto()  # a table
     CASES = auto()  # a table
+    PIECES = auto()  # of a string, as a format: a table
+
+
+class PieceWord(IntEnum):
+    TEXT = 0
+    VALUE = auto()  # the number of the one that follows it
+
+
+class RequestWord(IntEnum):
+    """The program asks for its host only when a cast or an assertion has failed."""
+
+    OUTLINE = 0  # the text of what a cast expects, or 0
+    VALUES = auto()  # how many an assertion shows
 
 
 class FieldWord(IntEnum):
@@ -117,4 +130,4 @@ class FeatureWord(IntEnum):
 
 FUNCTION_WORDS, PARAM_WORDS, TYPE_WORDS, LAYOUT_WORDS = map(len, (FunctionWord, ParamWord, TypeWord, LayoutWord))
 FIELD_WORDS, CASE_WORDS, DTYPE_WORDS, SITE_WORDS = map(len, (FieldWord, CaseWord, DtypeWord, SiteWord))
-FEATURE_WORDS = len(FeatureWord)
+FEATURE_WORDS, PIECE_WORDS, REQUEST_WORDS = map(len, (FeatureWord, PieceWord, RequestWord))

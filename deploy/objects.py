@@ -65,7 +65,7 @@ def _emitted(units: Sequence[Unit], codes: Sequence[bytes], target: Target, pref
         with whole:
             for other in others:
                 whole.link_in(other)
-            _export(whole, prefix)
+            _export(whole, prefix, target.system == "linux")
             whole.verify()
             return machine.emit_object(whole)
 
@@ -80,7 +80,7 @@ def _parsed(unit: Unit, code: bytes, context: Any) -> Any:
     return module
 
 
-def _export(module: Any, prefix: str) -> None:
+def _export(module: Any, prefix: str, is_elf: bool) -> None:
     symbols = {each.name: each for each in [*module.functions, *module.global_variables] if not each.is_declaration}
     offered = {
         f"{prefix}_{name.removeprefix(_OFFERED)}": symbols.pop(name) for name in list(symbols) if _is_offered(name)
@@ -92,6 +92,8 @@ def _export(module: Any, prefix: str) -> None:
             symbol.name = f"{name}.own"
     for name, function in offered.items():
         function.name = name
+        if is_elf:  # or its callers within the library could get another library's function of that name
+            function.visibility = llvm.Visibility.protected
 
 
 def _is_offered(name: str) -> bool:

@@ -35,7 +35,7 @@ from ..vm.bytecode.layouts import Kind, Layout, Layouts, Primitive
 from ..vm.bytecode.program import Program
 from ..vm.executors.executor import find_function, own_functions
 
-_OF_PYTHON = {PRINT: "R.print", ASSERT: "R.assert_op", FILL: "R.call_dps_packed"}
+_OF_PYTHON = {PRINT: "R.print", FILL: "R.call_dps_packed"}
 
 
 def offered_functions(module: Module, asked: Sequence[str] | None) -> tuple[list[str], dict[str, str]]:
@@ -79,7 +79,7 @@ def may_be_overwritten(type: Type, overwritten: Collection[tuple[str, int]]) -> 
 
 def refuse_python(program: Program) -> None:
     for request in program.requests():
-        if isinstance(request, CallHost):
+        if isinstance(request, CallHost) and request.callee != ASSERT:  # which the library words itself
             callee, advice = request.callee, None
             if not isinstance(callee, Operator):
                 cause = f"{_OF_PYTHON.get(callee, f'the registered function `{callee}`')} needs Python"

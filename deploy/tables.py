@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from itertools import count
 from string import Formatter
 from typing import Any
 
@@ -35,6 +36,8 @@ from .formats import (
     FunctionWord,
     LayoutWord,
     ParamWord,
+    PieceWord,
+    RequestWord,
     SiteWord,
     Table,
     Takes,
@@ -132,7 +135,6 @@ class Tables:
 
     def _description(self, messages: Mapping[str, int], target: Target) -> str:
         data, layouts, wider = self._data, self._program.layouts, self._types.wider()
-        outlines = [outline_text(each.form) if isinstance(each, Expect) else "" for each in self._program.requests()]
         features = [
             _row(FeatureWord, NAME=data.text(name), **{part.upper(): n for part, n in flag._asdict().items()})
             for name, flag in needed_features(target)
@@ -144,8 +146,8 @@ class Tables:
             LAYOUTS=data.table(list(map(self._layout, layouts.all))),
             DTYPES=data.table(list(map(self._dtype, DTYPES))),
             SITES=data.table(list(map(self._site, self._sites))),
-            MESSAGES=data.words([data.table([[data.text(text)] for text in _texts_of(each)]) for each in messages]),
-            OUTLINES=data.words(map(data.text, outlines)),
+            MESSAGES=data.words(map(self._pieces, messages)),
+            REQUESTS=data.table(list(map(self._request, self._program.requests()))),
             FEATURES=data.table(features),
             ROWS=data.words([data.words([word for layout in layouts.all for word in layout_row(layout, ())])]),
             SET_WORDS=self._set_words,
@@ -175,6 +177,15 @@ class Tables:
             IF_UNMATCHED=text(unmatched_in(span.source)) if span.source.is_library else 0,
             IF_BLAMED=text(printable(blamed_callee(span)[-_CALLEE_WIDTH:])),
         )
+
+    def _request(self, request: Any) -> list[_Word]:
+        if isinstance(request, Expect):
+            return _row(RequestWord, OUTLINE=self._data.text(outline_text(request.form)))
+        return _row(RequestWord, VALUES=len(request.args) - 2)  # after the format and the condition
+
+    def _pieces(self, format: str) -> str:
+        rows = [_row(PieceWord, TEXT=self._data.text(text), VALUE=value) for text, value in _pieces_of(format)]
+        return self._data.table(rows)
 
     def _function(self, name: str, function: Function) -> list[_Word]:
         routine = self._program.routines[number := self._program.entries[name]]
@@ -222,6 +233,7 @@ class Tables:
             HEADER=layout.header,
             DTYPE=_rep(layout.head) if isinstance(layout.head, str) else NONE,
             FIELDS=data.table([_row(FieldWord, SLOT=slot, REP=_rep(rep)) for slot, rep in fields]),
+            PIECES=self._pieces(layout.head.value or "") if isinstance(layout.head, Text) else 0,
             CASES=data.table([_row(CaseWord, TYPE=type, FIELD_TYPES=data.words(types)) for type, types in cases]),
         )
 
@@ -257,10 +269,13 @@ def _names_of(layout: Layout) -> tuple[str | None, str, str]:
     return None, "", "a reference" if layout.head is Kind.REFERENCE else "a tensor"
 
 
-def _texts_of(message: str) -> list[str]:
-    """Those before, between and after its numbers."""
-    texts = [""]
-    for text, field, _, _ in Formatter().parse(message):
-        texts[-1] += printable(text)
-        texts += [""] * (field is not None)
-    return texts
+def _pieces_of(format: str) -> list[tuple[str, int]]:
+    """Each text, with the number of the value after it. A string that is no format has none."""
+    numbers = count()
+    try:
+        return [
+            (printable(text), NONE if field is None else int(field) if field else next(numbers))
+            for text, field, _, _ in Formatter().parse(format)
+        ]
+    except ValueError:
+        return []

@@ -8,7 +8,21 @@ from ...vm.runtime.fields import CONTEXT_BYTES, IDLE_STACK_BYTES, STACK_MARGIN, 
 from ...vm.runtime.heap import try_to_allocate
 from ...vm.runtime.outside import enter, getpagesize, memcpy, resume
 from ...vm.runtime.tensors import describe_tensor, dims_of, tensor_bytes
-from ..formats import FUNCTION_WORDS, NONE, PARAM_WORDS, Code, FunctionWord, ParamWord, SiteWord, Table
+from ..formats import (
+    FUNCTION_WORDS,
+    NONE,
+    PARAM_WORDS,
+    PIECE_WORDS,
+    REQUEST_WORDS,
+    Code,
+    FunctionWord,
+    LayoutWord,
+    ParamWord,
+    PieceWord,
+    RequestWord,
+    SiteWord,
+    Table,
+)
 from .outside import described, give_back, row_at, rows_in, strcmp
 from .process import api_check, borrowed_context, hand_back, memory_limit
 from .statuses import fail_at, out_of_memory, refuse, say, site_at
@@ -21,7 +35,9 @@ from .values import (
     fits,
     has_header,
     holds_reference,
+    layout_of,
     rank_of,
+    say_briefly,
     say_misfit,
     say_unexpected,
     value_of_word,
@@ -130,17 +146,39 @@ def _report(context: int, outcome: int, status: int) -> int:
 
 @native
 def _say_cause(context: int, outcome: int, status: int) -> int:
-    if outcome == Status.WAITING:  # only a cast that has failed asks for the host
-        outline = word[described(Table.OUTLINES), word[context, Field.ARGUMENTS]]
-        return say_unexpected(status, word[context, Field.ARGUMENTS + 1], outline)
+    if outcome == Status.WAITING:
+        return _say_request(context + 8 * Field.ARGUMENTS, status)
     if outcome == Status.PAUSED or outcome == Status.OUT_OF_STACK:
         return say(status, "%s", described(Table.TOO_DEEP), 0)
     if outcome < 0:
         return say(status, "%s", described(Table.OUT_OF_MEMORY), 0)
-    texts = word[described(Table.MESSAGES), outcome]
-    for at in range(rows_in(texts) - 1):
-        say(status, "%s%lld", word[texts, at], word[context, Field.FAULT_VALUES + at])
-    return say(status, "%s", word[texts, rows_in(texts) - 1], 0)
+    pieces = word[described(Table.MESSAGES), outcome]
+    for at in range(rows_in(pieces)):
+        if (number := _say_piece(status, pieces, at)) != NONE:
+            say(status, "%lld", word[context, Field.FAULT_VALUES + number], 0)
+    return 0
+
+
+@native
+def _say_piece(status: int, pieces: int, at: int) -> int:
+    say(status, "%s", word[row_at(pieces, at, PIECE_WORDS), PieceWord.TEXT], 0)
+    return word[row_at(pieces, at, PIECE_WORDS), PieceWord.VALUE]
+
+
+@native
+def _say_request(frame: int, status: int) -> int:
+    """The frame holds its number, and then the object of a cast, or a format, a condition and values."""
+    request = row_at(described(Table.REQUESTS), word[frame], REQUEST_WORDS)
+    if outline := word[request, RequestWord.OUTLINE]:
+        return say_unexpected(status, word[frame, 1], outline)
+    pieces, values = word[layout_of(word[frame, 1]), LayoutWord.PIECES], frame + 24
+    for at in range(rows_in(pieces)):
+        if (number := _say_piece(status, pieces, at)) != NONE:
+            say_briefly(status, word[values, number])
+    for at in range(0 if rows_in(pieces) else word[request, RequestWord.VALUES]):
+        say(status, ", " if at else "", 0, 0)
+        say_briefly(status, word[values, at])
+    return say(status, "" if rows_in(pieces) or word[request, RequestWord.VALUES] else "Assertion Failed", 0, 0)
 
 
 @native

@@ -30,6 +30,7 @@ OBJECT = 0
 BITS = 1  # of a boxed scalar, so that C can be given their address
 COMPACT = 2  # a copy of a tensor that has gaps, once one was needed
 TYPES = 3
+_UNSIGNED = 1  # DLPack's code, which follows that of the signed integers
 
 
 @inlined
@@ -60,6 +61,11 @@ def dtype_of(object: int) -> int:
 @inlined
 def rank_of(object: int) -> int:
     return word[object, TensorWord.RANK] if has_header(object) else 0
+
+
+@inlined
+def _bits_of(box: int) -> int:
+    return box >> 32 if box & 1 else word[box, 1]
 
 
 # Objects
@@ -142,7 +148,7 @@ def new_value(object: int, status: int) -> int:
         return out_of_memory(status)
     word[value, OBJECT] = object
     if word[layout_of(object), LayoutWord.DTYPE] != NONE:
-        word[value, BITS] = object >> 32 if object & 1 else word[object, 1]
+        word[value, BITS] = _bits_of(object)
     return value
 
 
@@ -228,6 +234,21 @@ def say_misfit(status: int, value: int, wanted: int) -> int:
 @native
 def say_unexpected(status: int, object: int, wanted: Text) -> int:
     say(status, "expected %s, but got ", wanted, 0)
+    return _say_kind(status, object)
+
+
+@native
+def say_briefly(status: int, object: int) -> int:
+    """An integer as itself, and anything else as its kind."""
+    dtype = word[layout_of(object), LayoutWord.DTYPE]
+    if dtype == NONE or (code := word[dtype_at(dtype), DtypeWord.DLPACK] & 255) > _UNSIGNED:
+        return _say_kind(status, object)
+    bits, sign = _bits_of(object), 1 << 8 * element_bytes(dtype) - 1
+    return say(status, "%llu", bits, 0) if code == _UNSIGNED else say(status, "%lld", (bits ^ sign) - sign, 0)
+
+
+@native
+def _say_kind(status: int, object: int) -> int:
     if (dtype := dtype_of(object)) == NONE:
         return say(status, "%s", word[layout_of(object), LayoutWord.DESCRIPTION], 0)
     for axis in range(rank_of(object)):

@@ -45,6 +45,12 @@ RELAX = script(
     """def anything(x: R.Any):
         y = R.match_cast(x, R.Tuple(R.Tensor((2,), "float32"), R.Any))
         return (y[1], y[0])""",
+    """@R.function(pure=False)
+def positive(x: R.Tensor((), "int8"), y: R.Tensor((2,), "float32")):
+    R.assert_op(R.not_equal(x, R.const(0, "int8")))
+    R.assert_op(R.not_equal(x, R.const(-1, "int8")), [x, x])
+    R.assert_op(x > R.const(0, "int8"), [y, x], format="{{{1}}} beside {0}, 100%s")
+    return x""",
 )
 IN_PLACE = script(
     """@T.prim_func(private=True)
@@ -189,6 +195,14 @@ def test_relax_has_shapes_primitive_values_and_casts(relax):
     assert relax.keep("anything", (floats(1, 2), (seven,))).read()[0] == (7,)
     error = error_of(relax.keep, "anything", (np.zeros((2, 2), "int8"), ()))
     assert error.line == line_of(RELAX, "match_cast") and "but got Tensor[(2, 2), int8]" in error.message
+
+
+def test_an_assertion_is_worded_without_python(relax):
+    errors = [error_of(relax.keep, "positive", np.int8(x), floats(1, 2)) for x in (0, -1, -5)]
+    assert [error.line - line_of(RELAX, "assert_op") for error in errors] == [0, 1, 2]
+    causes = [error.message.partition(": ")[2] for error in errors]
+    assert causes == ["Assertion Failed", "-1, -1", "{-5} beside Tensor[(2), float32], 100%s"]
+    assert relax.keep("positive", np.int8(3), floats(1, 2)).read() == 3
 
 
 def test_a_kernel_overwrites_its_argument_as_on_vm():

@@ -108,14 +108,15 @@ def check(program, trial, everything=False):
 
 
 def _check_library(module, calls, expected, trial):
-    """A cast that fails is worded otherwise."""
+    """A cast or an assertion that fails is worded otherwise."""
     reference = DebugExecutor(unwrap(module), ["main"])["main"]
     if (actual := outcomes_from_c(module, reference, calls)) is None:
         return trial.checks.remove("called from C")
     for wanted, given in zip(expected, actual, strict=True):
         if isinstance(wanted, tuple):
             wanted = wanted[0], reference.checked_arguments(wanted[1])
-        _require_same([wanted], [given], "C", places="but got" not in getattr(given, "message", ""))
+        is_worded_by_c = "assert_op" in module.astext() or "but got" in getattr(given, "message", "")
+        _require_same([wanted], [given], "C", places=not is_worded_by_c)
 
 
 def _check_gradient(module, calls, expected, trial):

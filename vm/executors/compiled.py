@@ -11,7 +11,6 @@ from pyrsistent import pvector
 from ...base import progress
 from ...base.errors import CompileError, ExecutionError
 from ...base.forks import new_lock
-from ...base.garbage import rare_full_collections
 from ...base.recent import Recent
 from ...ir.dtypes import INTEGERS
 from ...ir.expr import Apply, Function, Var
@@ -89,7 +88,7 @@ class CompiledExecutor(Executor):
     def linked(self) -> Self:
         with self._linking:
             if not self._is_linked:
-                with progress.showing_progress(), rare_full_collections():
+                with progress.showing_progress():
                     beside_libraries(self._link)
                 self.conventions  # noqa: B018 (two threads must not make one each)
                 self._is_linked = True
