@@ -12,7 +12,7 @@ from ...base.errors import CompileError, known_as
 from ...ir import expr
 from ...ir.expr import Binding, Block, Expr, Function, Global, Var, constant
 from ...ir.traversal import map_children
-from ...ir.types import RefType, TupleType
+from ...ir.types import RefType, TupleType, Type
 from ...ops.derivatives import call, is_flat
 from ..machinery.flows import Flows, Leaf
 from .code import Code, term, type_of
@@ -147,7 +147,7 @@ class _Copier:
             case expr.Apply():
                 return self._apply(var, value)
             case expr.Tuple(fields):
-                return _Fields(tuple(map(self._value, fields)))
+                return _Fields(tuple(map(self._field, fields, var.type.parts)))
             case expr.Projection(whole, at):
                 return self._value(whole).items[at]
             case expr.RefNew() | expr.RefRead() | expr.RefWrite():
@@ -161,6 +161,11 @@ class _Copier:
             case expr.CallKernel():
                 raise CompileError(f"the kernel `{value.kernel}` has no derivative", value.span)
         return self._opened(var, self._out.bind(self._on_duals(value), self._dual(var.type), var.name))
+
+    def _field(self, atom: Expr, type: Type) -> Any:
+        """A global gets a variable, since only that has the type at which it is used."""
+        value = self._value(atom)
+        return self._out.bind(value, self._dual(type), "f") if isinstance(value, Global) else value
 
     def _renamed(self, var: Var, value: Any) -> Any:
         """Its type may have a `?` where that of the value has none."""

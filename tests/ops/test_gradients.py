@@ -190,3 +190,14 @@ def test_the_updates_of_a_multiplying_scatter_are_refused():
 def test_the_operators_without_a_rule_are_those_listed():
     lacking = {name for name in RELAY_OPERATORS.with_borrowed() if RELAY_OPERATORS[name].pullback is None}
     assert lacking == {*WITHOUT_FLOATS.split(), *WITHOUT_RULE}
+
+
+def test_a_gradient_passes_a_tuple_that_holds_a_global_function(executor):
+    module = batonvm.parse("""
+        def @scaled(%x: float32, %pair: (fn (int32) -> int32, fn (float32) -> float32)) {
+          %pair.1(%x) * cast(%pair.0(3), dtype="float32")
+        }
+        def @next(%n: int32) { %n + 1 }
+        def @square(%x: float32) { %x * %x }
+        def @main(%x: float32) { @scaled(%x, (@next, @square)) + @scaled(%x, (@id, @id)) }""")
+    assert batonvm.create_executor(batonvm.grad(module), executor)["main"](2) == 2 * 2 * 4 + 3
