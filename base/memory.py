@@ -12,8 +12,6 @@ import time
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-
 from . import cgroups
 from .forks import new_lock
 
@@ -105,8 +103,3 @@ def require_room(size: int, is_taken: bool = False) -> None:
 
 def _has_room(size: int) -> bool:
     return _fits(size, _resident_bytes() + size)
-
-
-def own_copy(array: np.ndarray) -> np.ndarray:
-    require_room(array.nbytes)
-    return array.copy()

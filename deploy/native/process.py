@@ -11,6 +11,7 @@ from ...vm.runtime.fields import (
     SPARE_SHARE,
     STACK_BYTES,
     STACK_MARGIN,
+    STACK_SLACK,
     Field,
 )
 from ...vm.runtime.heap import empty_heap, open_context
@@ -42,7 +43,6 @@ from .statuses import say, set_status
 _UNSTARTED, _STARTING, _READY, _UNUSABLE = range(4)
 _LEAST_STACK_BYTES = 2 * (CONTEXT_BYTES + STACK_MARGIN)
 _NEXT_IDLE = int(Field.HOST_REGISTERS)  # which an idle context has no other use for
-_STACK_SLACK = 4096  # above the top of a stack
 
 _state, _threads, _memory_limit, _idle_contexts = Storage(1), Storage(1), Storage(1), Storage(1)
 _mutex = Storage(16)  # larger than any C library's
@@ -127,7 +127,7 @@ def _stop() -> None:
     while context := word[_idle_contexts]:
         word[_idle_contexts] = word[context, _NEXT_IDLE]
         empty_heap(context, 0)
-        munmap(context, word[context, Field.STACK_TOP] + _STACK_SLACK - context)
+        munmap(context, word[context, Field.STACK_TOP] + STACK_SLACK - context)
     unlock()
     limit_spares(0)
 

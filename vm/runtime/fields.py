@@ -22,6 +22,7 @@ MOST_SPARE_BYTES, SPARE_SHARE = 256 << 20, 16  # and at most that part of the me
 STACK_BYTES = 1 << 30
 CONTEXT_BYTES = 16 << 20  # the fields, with room for as many arguments as a program can have
 STACK_MARGIN = 16 << 20  # for the frames between two checks, the C library and signal handlers
+STACK_SLACK = 4096  # above its top
 IDLE_STACK_BYTES, IDLE_HEAP_BYTES = 20 << 20, 64 << 20  # the most that an idle context keeps
 LOG_CAPACITY = 1 << 16  # marks of the profiler
 MAX_WEIGHTS, WEIGHT_WORDS = 128, 8  # of the products that wait for a batch

@@ -29,6 +29,7 @@ from .fields import (
     ROW_BYTES,
     SIZE_CLASSES,
     SMALL_BYTES,
+    STACK_SLACK,
     Field,
     Row,
     Status,
@@ -287,7 +288,7 @@ def bytes_in_use(context: Pointer) -> int:
 @public
 def open_context(context: Pointer, size: int) -> None:
     """In so many bytes of zeros. The host sets its limits."""
-    word[context, Field.STACK_TOP] = context + size - 4096
+    word[context, Field.STACK_TOP] = context + size - STACK_SLACK
     word[context, Field.LARGE_RING] = word[context, Field.LARGE_RING + 1] = context + 8 * Field.LARGE_RING
     empty_heap(context, 0)
 
