@@ -123,14 +123,19 @@ class _Copier:
         return tensor.total or self._forward.totals.new(self._out, type_of(tensor.atom))
 
     def _whole(self, atom: Expr) -> Expr:
-        def packed(value: Any) -> Expr:
-            if isinstance(value, Tracked):
-                return value.whole or self._out.tuple([value.atom, self._total(value)])
-            return (
-                value.whole or self._out.tuple(list(map(packed, value.items))) if isinstance(value, _Fields) else value
-            )
+        return self._packed(self._value(atom))
 
-        return packed(self._value(atom))
+    def _packed(self, value: Any) -> Expr:
+        if isinstance(value, Tracked):
+            return value.whole or self._out.tuple([value.atom, self._total(value)])
+        if isinstance(value, _Fields):
+            return value.whole or self._out.tuple(list(map(self._packed, value.items)))
+        return value
+
+    def _end_run_that_is_read_back(self) -> None:
+        """What adds to a total must have a later step than the run that takes it."""
+        if self._run and self._run.has_exported:
+            self._end_run()
 
     def _as_closure(self, used: Global) -> Expr:
         if (name := self._forward.name_for(used.name)) is None:
@@ -147,9 +152,10 @@ class _Copier:
             case expr.Apply():
                 return self._apply(var, value)
             case expr.Tuple(fields):
-                return _Fields(tuple(map(self._field, fields, var.type.parts)))
+                made = _Fields(tuple(map(self._field, fields, var.type.parts)))
+                return self._renamed(var, made)
             case expr.Projection(whole, at):
-                return self._value(whole).items[at]
+                return self._renamed(var, self._value(whole).items[at])
             case expr.RefNew() | expr.RefRead() | expr.RefWrite():
                 return self._reference(var, value)
             case Function():
@@ -168,12 +174,19 @@ class _Copier:
         return self._out.bind(value, self._dual(type), "f") if isinstance(value, Global) else value
 
     def _renamed(self, var: Var, value: Any) -> Any:
-        """Its type may have a `?` where that of the value has none."""
-        return (
-            value
-            if isinstance(value, Tracked | _Fields)
-            else self._out.bind(value, self._dual(var.type), var.name or "t")
-        )
+        """If a `?` and a size have changed places, the code after it must see the variable's own type."""
+        if self._has_type(value, var.type):
+            return value
+        dual = self._out.bind(self._packed(value), self._dual(var.type), var.name or "t")
+        self._end_run_that_is_read_back()
+        return self._opened(var, dual)
+
+    def _has_type(self, value: Any, type: Type) -> bool:
+        if isinstance(value, _Fields):
+            return all(map(self._has_type, value.items, type.parts))
+        if isinstance(value, Tracked):
+            return type_of(value.atom) is type
+        return not isinstance(value, Global) and type_of(value) is self._dual(type)
 
     def _on_duals(self, value: Any) -> Expr:
         if isinstance(value, expr.Construct):
@@ -258,8 +271,7 @@ class _Copier:
             )
         first, second = out.fields(self._value(value.ref))
         if isinstance(value, expr.RefRead):
-            if self._run and self._run.has_exported:
-                self._end_run()
+            self._end_run_that_is_read_back()
             if is_real(type.content):
                 return Tracked(out.read(first), (var, ()) in self._forward.active, out.read(second))
             return self._opened(var, out.read(first))

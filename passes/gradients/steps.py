@@ -264,7 +264,8 @@ class _Backward:
         if value not in self._terms:
             application = self._step.repeated[value]
             operands = [self._term(x).atom for x in application.operands]
-            self._terms[value] = term(self._out.apply(application.operator, operands))
+            again = self._out.apply(application.operator, operands)
+            self._terms[value] = term(self._out.as_type(again, type_of(value.atom)))
         return self._terms[value]
 
     def write(self, part: Sequence[_Application]) -> None:

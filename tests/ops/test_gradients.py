@@ -201,3 +201,25 @@ def test_a_gradient_passes_a_tuple_that_holds_a_global_function(executor):
         def @square(%x: float32) { %x * %x }
         def @main(%x: float32) { @scaled(%x, (@next, @square)) + @scaled(%x, (@id, @id)) }""")
     assert batonvm.create_executor(batonvm.grad(module), executor)["main"](2) == 2 * 2 * 4 + 3
+
+
+LOOSENED = {
+    "a copy": "let %y: Tensor[(?), float32] = %x;",
+    "a field": "let %y: Tensor[(?), float32] = (%x, %x).1;",
+    "a tuple": "let %pair: (Tensor[(?), float32], int32) = (%x, 1); let %y = %pair.0;",
+    "a result": "let %y: Tensor[(?), float32] = copy(%x);",
+}
+
+
+@pytest.mark.parametrize("loosened", LOOSENED.values(), ids=LOOSENED)
+def test_a_gradient_keeps_the_open_size_that_lets_a_branch_be_typed(loosened, executor):
+    module = batonvm.parse(f"""
+        def @main(%w: Tensor[(3), float32], %is_four: bool) {{
+          let %x = %w * %w;
+          if (%is_four) {{ {loosened} sum(exp(%y + ones(shape=[4], dtype="float32"))) }} else {{ {loosened} sum(%y * %x) }}
+        }}""")
+    printed = batonvm.parse(batonvm.grad(module).astext())
+    main, w = batonvm.create_executor(printed, executor)["main"], np.float32([1, 2, 3])
+    np.testing.assert_array_equal(main(w, False), 4 * w**3)
+    with pytest.raises(batonvm.ExecutionError, match="broadcast"):
+        main(w, True)
