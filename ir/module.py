@@ -15,6 +15,8 @@ from .expr import LITERALS, NOTHING, Constant, Constructor, Expr, Function, Glob
 from .types import TupleType, Type, TypeVar
 from .user_kernel import UserKernel
 
+_WITH_OWN_TYPE = (Var, Constant, *LITERALS)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TypeDefinition:
@@ -74,10 +76,10 @@ class Module:
         return self.with_functions({name: rewrite(function) for name, function in self.sorted_functions()})
 
     def type_of(self, atom: Expr) -> Type:
+        if isinstance(atom, _WITH_OWN_TYPE):
+            return atom.type
         if isinstance(atom, Global):
             return self.functions[atom.name].type
-        if isinstance(atom, (Var, Constant, *LITERALS)):
-            return atom.type
         if isinstance(atom, Tuple):
             return TupleType(tuple([self.type_of(field) for field in atom.fields]))
         raise InternalError(f"{type(atom).__name__} is not an atom")

@@ -94,8 +94,8 @@ class Operator:
     @property
     def attributes(self) -> dict[str, Any]:
         """Those that differ from their defaults."""
-        values = self.attributes_named(*self.defaults)
-        return {name: value for name, value in values.items() if repr(value) != repr(self.defaults[name])}
+        values = [(name, getattr(self, name), default) for name, default in self.defaults.items()]
+        return {name: value for name, value, default in values if value is not default and repr(value) != repr(default)}
 
     def attributes_named(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
@@ -116,7 +116,7 @@ class Operator:
         return self._text
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and repr(other) == self._text  # tells 0.0 from -0.0, and NaN is itself
+        return type(other) is type(self) and other._text == self._text  # tells 0.0 from -0.0, and NaN is itself
 
     def __hash__(self) -> int:
         return hash(self._text)

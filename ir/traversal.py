@@ -42,23 +42,23 @@ def slots(node_class: type[Node]) -> tuple[Slot, ...]:
     return tuple(found)
 
 
-class _NodeSlots(dict[type[Node], tuple[tuple[str, bool], ...]]):
-    """By class: the name of each field that holds sub-nodes, or else binders, and whether it is a sequence."""
+class _NodeSlots(dict[type[Node], tuple[tuple[str, bool, bool], ...]]):
+    """By class: the name of each field that holds nodes, whether it is a sequence, and whether it binds them."""
 
-    def __init__(self, binds: bool) -> None:
+    def __init__(self, *binds: bool) -> None:
         self._binds = binds
 
-    def __missing__(self, node_class: type[Node]) -> tuple[tuple[str, bool], ...]:
-        found = tuple((s.name, s.is_sequence) for s in slots(node_class) if s.holds_nodes and s.binds == self._binds)
-        return self.setdefault(node_class, found)
+    def __missing__(self, node_class: type[Node]) -> tuple[tuple[str, bool, bool], ...]:
+        wanted = [each for each in slots(node_class) if each.holds_nodes and each.binds in self._binds]
+        return self.setdefault(node_class, tuple((each.name, each.is_sequence, each.binds) for each in wanted))
 
 
 def _gatherer(table: _NodeSlots) -> Callable[[Node], list[Any]]:
     def gather(node: Node) -> list[Any]:
         found: list[Any] = []
-        for name, is_sequence in table[type(node)]:
+        for name, is_sequence, _ in table[type(node)]:
             if is_sequence:
-                found += getattr(node, name)
+                found += getattr(node, name).tolist()
             else:
                 found.append(getattr(node, name))
         return found
@@ -66,20 +66,15 @@ def _gatherer(table: _NodeSlots) -> Callable[[Node], list[Any]]:
     return gather
 
 
-_CHILD_SLOTS = _NodeSlots(binds=False)
+_CHILD_SLOTS, _ALL_SLOTS = _NodeSlots(False), _NodeSlots(False, True)
 children: Callable[[Node], list[Node]] = _gatherer(_CHILD_SLOTS)  # the sub-nodes, without the variables that it binds
-binders: Callable[[Node], list[Var]] = _gatherer(_NodeSlots(binds=True))
-
-
-@cache
-def _node_slots(node_class: type[Node]) -> list[tuple[str, bool, bool]]:
-    return [(each.name, each.is_sequence, each.binds) for each in slots(node_class) if each.holds_nodes]
+binders: Callable[[Node], list[Var]] = _gatherer(_NodeSlots(True))
 
 
 def map_children(node: _N, visit: Callable[[Any], Node], bind: Callable[[Var], Var] | None = None) -> _N:
     """`node` with each child passed through `visit`, and each binder through `bind`. Unchanged, it is shared."""
     changes = {}
-    for name, is_sequence, binds in _node_slots(type(node)):
+    for name, is_sequence, binds in _ALL_SLOTS[type(node)]:
         if rewrite := bind if binds else visit:
             old = getattr(node, name)
             if not is_sequence:
@@ -113,22 +108,30 @@ def map_types(node: _N, rewrite: Callable[[Type], Type]) -> _N:
     return dataclasses.replace(node, **{name: rewrite(type) for name, type in types.items()}) if types else node
 
 
-def walk(root: Node | Module) -> Iterator[Node]:
+def walk(root: Node | Module, with_variables: bool = True) -> Iterator[Node]:
     """Every node of a tree, or of a module's functions, parents first. For normal form, where only atoms are shared."""
     waiting = list[Node](root.functions.values())[::-1] if isinstance(root, Module) else [root]
+    inner = children if with_variables else _children_but_variables
     while waiting:
         node = waiting.pop()
         yield node
-        if _CHILD_SLOTS[type(node)]:
-            waiting += children(node)[::-1]
+        if type(node) is expr.Binding and type(node.value) is not Var:
+            waiting.append(node.value)
+        elif _CHILD_SLOTS[type(node)]:
+            waiting += inner(node)[::-1]
+
+
+def _children_but_variables(node: Node) -> list[Node]:
+    """The uses of variables are half of a model's nodes."""
+    return [each for each in (node.args if type(node) is Apply else children(node)) if type(each) is not Var]
 
 
 def nodes_in(root: Node | Module, kind: type[_N]) -> Iterator[_N]:
-    return (node for node in walk(root) if isinstance(node, kind))
+    return (node for node in walk(root, with_variables=issubclass(Var, kind)) if isinstance(node, kind))
 
 
 def binders_in(root: Node | Module) -> Iterator[Var]:
-    return (var for node in walk(root) for var in binders(node))
+    return (var for node in walk(root, with_variables=False) for var in binders(node))
 
 
 def size_up_to(root: Node, limit: int) -> int:
@@ -136,9 +139,9 @@ def size_up_to(root: Node, limit: int) -> int:
     return sum(1 for _ in islice(walk(root), limit + 1))
 
 
-def postorder(root: Node) -> list[Node]:
+def postorder(root: Node, with_variables: bool = True) -> list[Node]:
     """Every node of a graph once, after all its children."""
-    return finishing_order([root], children, set())
+    return finishing_order([root], children if with_variables else _children_but_variables, set())
 
 
 def map_nodes(root: _N, kind: type[_Kind], rewrite: Callable[[_Kind], Node]) -> _N:
@@ -179,7 +182,9 @@ def once_a_function(find: Callable[[Function], _Found]) -> Callable[[Function], 
 
 @once_a_function
 def globals_used(function: Function) -> Sequence[str]:
-    return tuple(dict.fromkeys(node.name for node in postorder(function) if isinstance(node, Global)))
+    return tuple(
+        dict.fromkeys(node.name for node in postorder(function, with_variables=False) if isinstance(node, Global))
+    )
 
 
 @once_a_function
@@ -226,7 +231,7 @@ def data_types_used(
 ) -> set[str]:
     """The data types that `roots` and the functions name, and those that their fields name in turn."""
     waiting: list[Type] = [DataType(name) for name in roots]
-    for node in (node for function in functions for node in postorder(function)):
+    for node in (node for function in functions for node in postorder(function, with_variables=False)):
         waiting += [var.type for var in binders(node)]
         if isinstance(node, Function | Construct | ConstructorPattern):
             waiting.append(node.result_type if isinstance(node, Function) else node.constructor.result)
@@ -259,6 +264,8 @@ class FreeVariables:
             node = waiting.pop()
             if isinstance(node, Var):
                 used[node] = None
+            elif isinstance(node, Apply):
+                waiting += node.args.tolist()[::-1]
             elif isinstance(node, Block) and node is not root:
                 used.update(dict.fromkeys(self.of(node)))
             else:

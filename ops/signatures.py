@@ -58,7 +58,7 @@ class Signature:
         default = self.declared.defaults[meaning] if default is ... else default
         return Parameter(arg.arg, default, meaning if meaning in self.declared.defaults else "", meaning == _NUMBER)
 
-    @property
+    @cached_property
     def operands(self) -> list[tuple[Parameter, OperandDeclaration]]:
         ours = [parameter for parameter in self.parameters if not parameter.attribute]
         return list(zip(ours, operands_of(self.declared), strict=False))

@@ -102,11 +102,13 @@ class _Verifier:
     def __init__(self) -> None:
         self._held: set[Form] = set()
         self._ignores_sizes = False
+        self._with_true_sizes = Module()  # the latest that has no `?`
 
     def run(self, step: Pass, before: Module) -> Module:
         contract = contract_of(step)
         # By way of a `?`, one size can stand for another. A pass may drop that step, and so bring the two together.
-        self._ignores_sizes |= step not in CHECKING and may_have_false_sizes(before)
+        if not (self._ignores_sizes or step in CHECKING or _is_unchanged(self._with_true_sizes, before)):
+            self._ignores_sizes, self._with_true_sizes = may_have_false_sizes(before), before
         self._require(before, set(contract.needs) - self._held, f"the pass {step.__name__} cannot take the module")
         after, known = _named_if_it_raises(step, before), self._held.union(contract.needs)
         self._held = contract.after(self._held)

@@ -27,7 +27,7 @@ from .halves import in_singles
 from .input_ranks import with_specified_ranks
 from .listing import Listing, node_name, shown
 from .protos import domain_of, opsets_of
-from .schemas import full_name, schema_for
+from .schemas import attributes_of, defaults_of, full_name, schema_for
 
 _MAX_DEPTH = 64  # of subgraphs and function bodies
 _MAX_CONVERSIONS = 1_000_000  # of nodes, counting each copy of a function and each trial of a loop's types
@@ -128,14 +128,13 @@ class Frame:
             raise ModelError(f"the operator {shown(node.op_type)} is not supported")
         _check_attributes(attributes, schema)
         inputs = with_specified_ranks(full_name(schema), inputs, getattr(attributes.get("block_size"), "i", 0) != 0)
-        defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
         if converter := converters().get(full_name(schema)):
             given = {name: _attribute_value(each) for name, each in attributes.items()}
-            defaults = {name: protos.attribute_value(each) for name, each in defaults.items()}
+            defaults = {name: protos.attribute_value(each) for name, each in defaults_of(schema).items()}
             described = Node(node.op_type, opset, tuple(node.output), self.path, lambda: self.model.seed_of_call)
             return in_singles(schema, inputs, lambda inputs: _converted(converter, described, inputs, given, defaults))
         body = _body_of(schema, node, opset, inputs, attributes)
-        return self._inside(node)._call(body, inputs, defaults | attributes)
+        return self._inside(node)._call(body, inputs, {**defaults_of(schema), **attributes})
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
         """A graph is closed over this frame at once, since a function may be given it."""
@@ -216,15 +215,16 @@ def _attribute_value(attribute: Any) -> Any:
 
 
 def _check_attributes(attributes: Mapping[str, Any], schema: Any) -> None:
+    declared = attributes_of(schema)
     for name, attribute in attributes.items():
-        if name not in schema.attributes and schema.domain:
+        if name not in declared and schema.domain:
             raise MalformedError(f"its attribute `{shown(name)}` is not supported")
-        if name not in schema.attributes:
+        if name not in declared:
             raise MalformedError(f"it has no attribute `{shown(name)}` in this opset")
-        if getattr(attribute, "type", onnx.AttributeProto.GRAPH) != int(schema.attributes[name].type):
-            raise MalformedError(f"its attribute `{name}` must be of the type {schema.attributes[name].type.name}")
-    for name, declared in schema.attributes.items():
-        if declared.required and name not in attributes:
+        if getattr(attribute, "type", onnx.AttributeProto.GRAPH) != int(declared[name].type):
+            raise MalformedError(f"its attribute `{name}` must be of the type {declared[name].type.name}")
+    for name, each in declared.items():
+        if each.required and name not in attributes:
             raise MalformedError(f"its attribute `{name}` is missing")
 
 

@@ -16,6 +16,8 @@ _EXACT = ("BitCast", "Cast", "CastLike", "Gather", "Identity", "Loop", "Scan", "
 
 def in_singles(schema: Any, inputs: Sequence[Any], convert: Callable[[list[Any]], Sequence[Any]]) -> Sequence[Any]:
     """The outputs that ONNX gives the type of such an input get its dtype again, and remember the float32."""
+    if not any(map(_is_half, inputs)):
+        return convert(list(inputs))
     halves = {
         _formal(schema.inputs, n).type_str: x.dtype for n, x in enumerate(inputs) if _is_half(x) and schema.inputs
     }

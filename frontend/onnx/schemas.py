@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Mapping
 from functools import cache
 
+from onnx import AttributeProto
 from onnx.defs import OpSchema
 
 from .converters import converters, parameters_of
@@ -28,6 +30,18 @@ def schema_for(op_type: str, domain: str, opset: int) -> OpSchema | None:
     return schema_of(op_type, opset, "") or _derived_schema(op_type, _FALLBACK_DOMAIN)
 
 
+@cache
+def attributes_of(schema: OpSchema) -> Mapping[str, OpSchema.Attribute]:
+    """A schema builds these anew whenever it is asked."""
+    return schema.attributes
+
+
+@cache
+def defaults_of(schema: OpSchema) -> Mapping[str, AttributeProto]:
+    return {name: each.default_value for name, each in attributes_of(schema).items() if each.default_value.type}
+
+
+@cache
 def full_name(schema: OpSchema) -> str:
     """As `converts` takes it."""
     return f"{schema.domain}.{schema.name}" if schema.domain else schema.name

@@ -57,7 +57,7 @@ def normalize_relax(module: Module) -> Module:
 
 
 def is_normal(function: Function) -> bool:
-    for node in walk(function):
+    for node in walk(function, with_variables=False):
         if any(isinstance(var.type, Hole) for var in binders(node)):
             return False
         match node:

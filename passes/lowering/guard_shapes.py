@@ -41,12 +41,13 @@ def may_have_false_sizes(module: Module) -> bool:
 
 def has_unknown_dim(module: Module) -> bool:
     """A `?` enters a program where a type is written, or as the result of an operator."""
-    types: list[Type | None] = [field for constructor in module.constructors() for field in constructor.fields]
-    for node in walk(module):
-        types += [var.type for var in binders(node)]
-        if isinstance(node, Apply | Function):
-            types.append(evident_type(node, module))
-    return any(type and type.has_unknown_dim for type in types)
+    if any(field.has_unknown_dim for constructor in module.constructors() for field in constructor.fields):
+        return True
+    for node in walk(module, with_variables=False):
+        made = [evident_type(node, module)] if isinstance(node, Apply | Function) else []
+        if any(type and type.has_unknown_dim for type in [*made, *[var.type for var in binders(node)]]):
+            return True
+    return False
 
 
 def _promises_a_size(type: Type) -> bool:

@@ -26,7 +26,7 @@ def inline_primitives(module: Module) -> Module:
         return inlined(callee, site, call, is_traced=False) if (callee := callee_of(call.callee)) else None
 
     marked = False
-    for node in walk(module):
+    for node in walk(module, with_variables=False):
         marked |= isinstance(node, Function) and "Primitive" in node.attrs
         if isinstance(node, Binding) and (callee := _as_plain(node.value) or callee_of(node.value)):
             known[node.var] = callee

@@ -42,7 +42,7 @@ def _weight_parameters(module: Module) -> set[Node]:
     """Those that are or hold the weight of a product, here or in a function that they are passed on to."""
     waiting: list[Node] = []
     sources: dict[Node, list[Node]] = {}
-    for node in walk(module):
+    for node in walk(module, with_variables=False):
         if isinstance(node, Apply) and (node.operator.has_weight or node.operator.is_composed):
             waiting += node.args[1:2]
         elif isinstance(node, Binding) and _passes_on(node.value):

@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import json
 import multiprocessing
 import os
@@ -26,7 +27,8 @@ from smooth_functions import check_smooth, smooth_program
 from summary import summary
 
 _PATIENCE = 120  # seconds for one program
-_PROGRAMS_FOR_A_PROCESS = 500  # LLVM never gives all its memory back
+_PROGRAMS_FOR_A_PROCESS = 1000  # LLVM never gives all its memory back
+_PROGRAMS_BETWEEN_COLLECTIONS = 20
 
 
 def _program_and_check(seed, options):
@@ -43,6 +45,7 @@ def _serve(connection, options):
         limit_memory()
     faulthandler.enable()
     warnings.simplefilter("error")
+    served = 0
     while (seed := connection.recv()) is not None:
         trial, start = Trial(seed), time.process_time()
         try:
@@ -55,6 +58,9 @@ def _serve(connection, options):
             trial.fault = f"{type(error).__name__}: {error}\n{traceback.format_exc(-12)}"
         trial.seconds = time.process_time() - start
         connection.send(trial)
+        if (served := served + 1) % _PROGRAMS_BETWEEN_COLLECTIONS == 0:
+            gc.collect()
+            gc.freeze()  # or the checks for leaks would go through all modules and caches each time
 
 
 class _Worker:
