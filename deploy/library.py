@@ -22,12 +22,11 @@ from ..ir.types import DataType
 from ..kernels import jit
 from ..kernels.cpus import Target
 from ..vm.executors.compiled import compile_program
+from . import LIBRARY_SUFFIXES
 from .formats import MESSAGE_BYTES
 from .objects import object_file
 from .signatures import offered_functions, refuse_python
 from .targets import chosen_target
-
-SUFFIXES = (".so", ".dylib", ".o")
 
 
 def write_library(
@@ -39,7 +38,7 @@ def write_library(
     prefix: str | None,
     verify: bool,
 ) -> None:
-    if path.suffix not in SUFFIXES:
+    if path.suffix not in LIBRARY_SUFFIXES:
         raise CompileError(f"the name of a library must end in .so, .dylib or .o, but it is {path.name!r}")
     if prefix is not None and not re.fullmatch(r"[A-Za-z]\w*", prefix, re.ASCII):
         raise CompileError(f"the prefix {prefix!r} cannot start a name in C")

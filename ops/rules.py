@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..ir.dtypes import EMULATED_FLOATS, FLOATS, INTEGERS, NUMBERS, finite_range, is_float
+from ..ir.dtypes import EMULATED_FLOATS, FLOATS, INTEGERS, NUMBERS, finite_range, is_float, working_dtype
 from ..ir.loop_builder import OperatorError, TensorSpec, current_builder, is_one, let, require
-from ..ir.scalar import Dim, all_of, equal, select
+from ..ir.scalar import Dim, Scalar, all_of, cast, equal, select
 
 Array = np.ndarray
 Shape = tuple[Dim, ...]
@@ -117,3 +117,8 @@ def cast_array(x: Array, dtype: str) -> Array:
         return x.astype(dtype)
     wide, (low, high) = np.nan_to_num(x.astype("float64")), np.array(finite_range(dtype), dtype)
     return np.where(wide <= float(low), low, np.where(wide >= float(high), high, wide.astype(dtype)))
+
+
+def working(value: Scalar) -> Scalar:
+    """In the dtype in which it is computed with."""
+    return cast(value, working_dtype(value.dtype))

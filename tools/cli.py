@@ -15,6 +15,7 @@ from .. import api
 from ..base.atomic import write_atomically
 from ..base.errors import known_as
 from ..base.progress import showing_progress
+from ..deploy import LIBRARY_SUFFIXES
 from ..frontend.notation import module_text, signature_text
 from ..ir.limits import deep_recursion
 from ..kernels import jit
@@ -112,7 +113,7 @@ def compile(
     prefix: Annotated[str | None, typer.Option(metavar="NAME", help="Of a library's names. Else the file's.")] = None,
 ) -> None:
     """Save an executable, or a library for C. `run` takes the first as FILE, and the second comes with its header."""
-    if output and output.suffix in (".so", ".dylib", ".o"):
+    if output and output.suffix in LIBRARY_SUFFIXES:
         program.refuse_overwriting(output)
         names = [name.removeprefix("@") for name in function or [program.function] * (program.function != "main")]
         module = api.Module(program.loaded())

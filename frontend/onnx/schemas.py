@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from onnx import AttributeProto
 from onnx.defs import OpSchema
@@ -31,7 +32,7 @@ def schema_for(op_type: str, domain: str, opset: int) -> OpSchema | None:
 
 
 @cache
-def attributes_of(schema: OpSchema) -> Mapping[str, OpSchema.Attribute]:
+def attributes_of(schema: OpSchema) -> Mapping[str, Any]:
     """A schema builds these anew whenever it is asked."""
     return schema.attributes
 

@@ -73,7 +73,8 @@ def read(call: Call, samples: Samples, volatile: Collection[Hashable]) -> Transl
 
 
 def _table_kind(collection: type, sample: Sample) -> Kind:
-    from .library.tables import Set, Table  # which is loaded by now
+    from .library.sets import Set  # these are loaded by now
+    from .library.tables import Table
 
     parts = [List(list, here().program.list_place((sample, collection, at))) for at in range(4)]
     for part in parts[2:]:

@@ -51,8 +51,8 @@ from ..rules import Array, common_dtype, require_dtype, require_rank
 from ..shapes.broadcasting import require_stretches
 from ..usage import Usage
 from ..views import View
+from .along_axis import Softmax
 from .axis_terms import permuted, positions, sum_over, widened
-from .normalization import Softmax
 
 _BLOCK_QUERIES = 192
 _SOFTMAX_WORK = 8  # for each score, in accesses to memory

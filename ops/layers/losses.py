@@ -6,13 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from ...ir.dtypes import FLOATS, INDEX, SIGNED, working_dtype
+from ...ir.dtypes import FLOATS, INDEX, SIGNED
 from ...ir.loop_builder import Operand, ScalarOperand, Stored, TensorSpec, Variable, grid, let, require, when
 from ...ir.operator import Operator
 from ...ir.scalar import Scalar, accumulate, all_of, as_dim, cast, const, equal, not_equal, primitive
 from ..derivatives import Term, call, number
 from ..registry import operator
-from ..rules import Array, common_dtype, common_shape, replaced, require_dtype, require_rank
+from ..rules import Array, common_dtype, common_shape, replaced, require_dtype, require_rank, working
 from ..views import View, with_unit_axis
 from .axis_terms import positions, summed_onto, widened
 
@@ -124,7 +124,7 @@ class CrossEntropyWithLogits(Operator):
     def compute(self, out: Stored, x: Operand, targets: Operand) -> None:
         total = Variable(0.0)
         with grid(x.shape) as at:
-            logarithm = self.logarithm(cast(x[at], working_dtype(x.dtype)))
+            logarithm = self.logarithm(working(x[at]))
             total.value = accumulate(total.value, cast(logarithm, "float64"), cast(targets[at], "float64"))
         out[()] = cast(-total.value / cast(x.shape[0], "float64"), out.dtype)
 

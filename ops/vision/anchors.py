@@ -13,10 +13,10 @@ from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, cast, clamp, equal, maximum, primitive, select
 from ..derivatives import is_flat
 from ..registry import operator
-from ..rules import Array, common_dtype, common_shape, require_dtype, require_rank
+from ..rules import Array, common_dtype, common_shape, require_dtype, require_rank, working
 from ..sizes import checked_product
 from .box_arrays import precise_exps
-from .pieces import fill, precise_exp, table_of, unless_empty, widened, widened_array
+from .pieces import fill, precise_exp, table_of, unless_empty, widened_array
 
 Floats = tuple[float, ...]
 
@@ -107,8 +107,8 @@ class _Decoding(Operator):
         """Left, top, right and bottom."""
         ends = []
         for axis in range(2):
-            low, high = (let(widened(anchors[0, number, side])) for side in (axis, axis + 2))
-            shift, growth = (widened(offsets[image, number * 4 + at]) * self.variances[at] for at in (axis, axis + 2))
+            low, high = (let(working(anchors[0, number, side])) for side in (axis, axis + 2))
+            shift, growth = (working(offsets[image, number * 4 + at]) * self.variances[at] for at in (axis, axis + 2))
             centre, half = let(shift * (high - low) + (low + high) / 2), let(precise_exp(growth) * (high - low) / 2)
             ends.append((centre - half, centre + half))
         sides = [ends[axis][end] for end in range(2) for axis in range(2)]
@@ -150,7 +150,7 @@ class DecodeDetections(_Decoding):
             fill(best, -1)
             fill(kinds, 0)
             with loop(unless_empty(scores, scores.shape[1]), first) as kind, loop(count) as number:
-                is_better = let((score := let(widened(scores[image, kind, number]))) > best[number])
+                is_better = let((score := let(working(scores[image, kind, number]))) > best[number])
                 kinds[number] = select(is_better, cast(kind, "int32"), kinds[number])
                 best[number] = select(is_better, score, best[number])
             found = Variable(0)
@@ -202,12 +202,12 @@ class DecodeBoxes(_Decoding):
         with when(scores.size > 0), loop(scores.shape[0]) as image:
 
             def power(kind: Dim, number: Dim) -> Any:
-                return primitive("exp", widened(scores[image, kind, number]) - tops[number])
+                return primitive("exp", working(scores[image, kind, number]) - tops[number])
 
             fill(tops, -np.inf)
             fill(totals, 0)
             with grid(scores.shape[1:]) as (kind, number):
-                tops[number] = maximum(tops[number], widened(scores[image, kind, number]))
+                tops[number] = maximum(tops[number], working(scores[image, kind, number]))
             with grid(scores.shape[1:]) as (kind, number):
                 totals[number] += power(kind, number)
             with grid(scores.shape[1:]) as (kind, number):

@@ -13,10 +13,10 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, 
 from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, cast, const, maximum, minimum, select
 from ..registry import operator
-from ..rules import Array, Sizes, cast_array, common_dtype, common_shape, require_dtype, require_rank
+from ..rules import Array, Sizes, cast_array, common_dtype, common_shape, require_dtype, require_rank, working
 from ..shapes.shape_values import sizes_of
 from .box_arrays import best_first, surviving
-from .pieces import fill, number_in, require_numbers, unless_empty, widened, widened_array
+from .pieces import fill, number_in, require_numbers, unless_empty, widened_array
 from .suppressor import Overlap, Ranking, Suppressor
 
 _OF_TVM = Overlap(orders_corners=True, includes_limit=True)
@@ -138,7 +138,7 @@ class _AllClasses(Operator):
         with when((count > 0) & (limit > 0)), grid(scores.shape[:2]) as (image, kind):
 
             def score(box: Dim) -> Scalar:
-                return widened(scores[image, kind, box])
+                return working(scores[image, kind, box])
 
             passed = ranking.sort(score, count, lambda each: (each > least) & (each > -1))
             with kept.survivors(ranking, passed, lambda *at: boxes[image, *at], most, lambda n: score(n) <= 0) as at:
@@ -224,7 +224,7 @@ class SuppressAndMerge(Operator):
         with when(count > 0), loop(scores.shape[0]) as image:
 
             def score(box: Dim, kind: Dim) -> Scalar:
-                return widened(scores[image, box, background + kind])
+                return working(scores[image, box, background + kind])
 
             total = Variable(0)
             with loop(self.num_classes) as kind:

@@ -14,10 +14,10 @@ from ...ir.scalar import Condition, Dim, Scalar, accumulate, all_of, cast, choos
 from ..attributes import BoxedInt, DType, Ints
 from ..images.windows import Layout, Slide, checked_extents, require_modest_sizes, slides_of
 from ..registry import RELAY_OPERATORS, operator
-from ..rules import Array, cast_array, common_dim, common_dtype, common_shape, require_dtype
+from ..rules import Array, cast_array, common_dim, common_dtype, common_shape, require_dtype, working
 from ..sizes import checked_product, ravel, unravel
 from ..views import View
-from .pieces import unless_empty, widened, widened_array
+from .pieces import unless_empty, widened_array
 
 
 class _Pixels:
@@ -29,7 +29,7 @@ class _Pixels:
         self.vectors = allocate((self._outside + 1, channels), working_dtype(x.dtype))
         with grid((images, *self.sizes, channels)) as (*pixel, channel):
             at = order.stored((pixel[0], channel, *pixel[1:]))
-            self.vectors[ravel(pixel, (images, *self.sizes)), channel] = widened(x[at])
+            self.vectors[ravel(pixel, (images, *self.sizes)), channel] = working(x[at])
         with loop(channels) as channel:
             self.vectors[self._outside, channel] = 0
 

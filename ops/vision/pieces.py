@@ -14,10 +14,6 @@ def fill(out: Stored, value: Value) -> None:
         out[at] = value
 
 
-def widened(value: Scalar) -> Scalar:
-    return cast(value, working_dtype(value.dtype))
-
-
 def widened_array(x: Array) -> Array:
     return x.astype(working_dtype(x.dtype.name), copy=False)
 

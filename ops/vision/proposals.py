@@ -12,10 +12,10 @@ from ...ir.operator import Operator
 from ...ir.scalar import Dim, Scalar, any_of, cast, choose, const, maximum, minimum, select
 from ..images.windows import checked_extents
 from ..registry import operator
-from ..rules import Array, cast_array, common_dtype, common_shape, require_dtype, require_rank
+from ..rules import Array, cast_array, common_dtype, common_shape, require_dtype, require_rank, working
 from ..sizes import checked_product, ravel
 from .box_arrays import best_first, precise_exps, surviving
-from .pieces import precise_exp, table_of, unless_empty, widened, widened_array
+from .pieces import precise_exp, table_of, unless_empty, widened_array
 from .suppressor import Overlap, Ranking, Suppressor
 
 _OVERLAP = Overlap(counts_pixels=True)
@@ -127,11 +127,11 @@ class Proposals(Operator):
         kind: Dim,
     ) -> list[Scalar]:
         """The sides of one anchor's box, and its score."""
-        ends, is_beyond, least = [], [], let(widened(info[image, 2]) * self.rpn_min_size)
+        ends, is_beyond, least = [], [], let(working(info[image, 2]) * self.rpn_min_size)
         for axis, pixel in enumerate((column, row)):
-            origin, extent = let(cast(pixel * self.feature_stride, anchors.dtype)), let(widened(info[image, 1 - axis]))
+            origin, extent = let(cast(pixel * self.feature_stride, anchors.dtype)), let(working(info[image, 1 - axis]))
             sides = [let(anchors[kind, side] + origin) for side in (axis, axis + 2)]
-            steps = [let(widened(deltas[image, kind * 4 + side, row, column])) for side in (axis, axis + 2)]
+            steps = [let(working(deltas[image, kind * 4 + side, row, column])) for side in (axis, axis + 2)]
             ends.append([let(maximum(minimum(end, extent - 1), 0)) for end in self._moved(*sides, *steps)])
             is_beyond.append(pixel >= cast(extent / self.feature_stride, "int64"))
         is_small = let(any_of(high - low + 1 < least for low, high in ends))
@@ -140,7 +140,7 @@ class Proposals(Operator):
             for end, sign in enumerate((-1, 1))
             for pair in ends
         ]
-        score = widened(scores[image, len(self.anchors) + kind, row, column])
+        score = working(scores[image, len(self.anchors) + kind, row, column])
         return [*box, select(is_small | any_of(is_beyond), -1, score)]
 
     def _moved(self, low: Scalar, high: Scalar, first: Scalar, second: Scalar) -> tuple[Scalar, Scalar]:

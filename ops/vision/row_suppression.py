@@ -11,9 +11,9 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, allocate, 
 from ...ir.scalar import Condition, Dim, Scalar, cast, clamp, const, equal, negate, not_equal, select
 from ..application import tensors_of
 from ..registry import operator
-from ..rules import Array, cast_array, common_shape, require_dtype
+from ..rules import Array, cast_array, common_shape, require_dtype, working
 from .box_arrays import best_first, overlaps, precise_exps, surviving
-from .pieces import fill, number_in, precise_exp, require_numbers, unless_empty, widened, widened_array
+from .pieces import fill, number_in, precise_exp, require_numbers, unless_empty, widened_array
 from .suppressor import Box, Overlap, Ranking, Suppressor
 from .valid_rows import OnRows
 
@@ -144,7 +144,7 @@ class _Rows:
         self._given = Variable(0)
 
     def entry(self, row: Dim, column: int) -> Scalar:
-        return widened(self._data[self._image, row, column])
+        return working(self._data[self._image, row, column])
 
     def score(self, row: Dim) -> Scalar:
         return self.entry(row, self._how.score_index)

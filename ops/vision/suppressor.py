@@ -10,7 +10,7 @@ from ...ir.dtypes import INDEX
 from ...ir.loop_builder import Variable, allocate, let, loop, when, while_
 from ...ir.scalar import Condition, Dim, Scalar, cast, equal, maximum, minimum, negate, not_equal, select
 from ..indexing.sorter import Row, Sorter, sorter_for
-from .pieces import widened
+from ..rules import working
 
 _LEAST_FOR_VECTORS = 512  # boxes. For fewer, the sorting network does not repay its compiling
 _BOXES_AT_ONCE = 128  # that are compared in one loop without a branch, which becomes vector code
@@ -32,7 +32,7 @@ class Overlap(NamedTuple):
     counts_pixels: bool = False  # both ends of a side belong to the box, so it is longer by 1
 
     def box(self, coordinates: Sequence[Scalar], kind: Scalar | None = None) -> Box:
-        sides = [let(widened(each)) for each in coordinates]
+        sides = [let(working(each)) for each in coordinates]
         if self.orders_corners:
             sides = [let(pick(sides[axis], sides[axis + 2])) for pick in (minimum, maximum) for axis in range(2)]
         return Box(sides, let(self._length(sides[0], sides[2]) * self._length(sides[1], sides[3])), kind)
@@ -60,7 +60,7 @@ class Ranking:
     ) -> Dim:
         """Only the boxes whose scores pass are sorted, and they are often few. Gives how many have a place."""
         passed = Variable(0)
-        with loop(length) as number, when(passes(let(widened(score(number))))):
+        with loop(length) as number, when(passes(let(working(score(number))))):
             self._numbers[passed.value] = number
             passed.value += 1
         count = let(passed.value)

@@ -10,9 +10,9 @@ from ...ir.loop_builder import Operand, Stored, TensorSpec, Variable, loop, requ
 from ...ir.operator import Operator
 from ...ir.scalar import Scalar, cast, const
 from ..registry import operator
-from ..rules import Array, require_dtype, require_rank
+from ..rules import Array, require_dtype, require_rank, working
 from ..usage import Usage
-from .pieces import fill, number_in, require_numbers, widened, widened_array
+from .pieces import fill, number_in, require_numbers, widened_array
 
 
 class OnRows(Operator):
@@ -58,8 +58,8 @@ class _ValidCounts(OnRows):
         with loop(data.shape[0]) as image:
             count = Variable(0)
             with loop(data.shape[1]) as row:
-                has_class = self.id_index < 0 or widened(data[image, row, self.id_index]) >= 0
-                with when((widened(data[image, row, self.score_index]) > least) & has_class):
+                has_class = self.id_index < 0 or working(data[image, row, self.id_index]) >= 0
+                with when((working(data[image, row, self.score_index]) > least) & has_class):
                     with loop(data.shape[2]) as column:
                         rows[image, count.value, column] = data[image, row, column]
                     numbers[image, count.value] = cast(row, "int32")
@@ -87,7 +87,7 @@ class ValidCounts(_ValidCounts):
     def compute(self, out: tuple[Stored, ...], data: Operand, *threshold: Operand) -> None:
         if self.score_threshold is None:
             return self.write_valid(out, data, number_in(threshold[0], working_dtype(data.dtype)))
-        self.write_valid(out, data, widened(const(self.score_threshold, data.dtype)))
+        self.write_valid(out, data, working(const(self.score_threshold, data.dtype)))
 
     def in_relax(self, use: Usage, data: Expr, *threshold: Expr) -> Expr | None:
         least = use.number(threshold[0]) if self.score_threshold is None else self.score_threshold
@@ -109,7 +109,7 @@ class RelaxValidCounts(_ValidCounts):
         return self.valid_arrays(data, np.array(self.score_threshold, data.dtype))
 
     def compute(self, out: tuple[Stored, ...], data: Operand) -> None:
-        self.write_valid(out, data, widened(const(self.score_threshold, data.dtype)))
+        self.write_valid(out, data, working(const(self.score_threshold, data.dtype)))
 
     def in_relay(self, use: Usage, data: Expr) -> Expr:
         return use.call("vision.get_valid_counts", data, **self.attributes_named(*self.defaults))

@@ -18,7 +18,7 @@ from ..functions.objects import members_by_name
 from ..functions.sequences import add, is_fixed, mapped, plain_tuple
 from ..iteration import draws_on_stream, has_item, item_at, iterable
 from ..table import ABSENT, implements
-from .tables import in_any_order
+from .sets import in_any_order
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:

@@ -23,7 +23,7 @@ from ..functions.sequences import (
 )
 from ..iteration import item_at
 from ..table import implements, outlined
-from .tables import in_any_order
+from .sets import in_any_order
 
 
 @implements((list, "collected"))

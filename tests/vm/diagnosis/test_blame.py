@@ -9,7 +9,7 @@ import pytest
 from batonvm.ir.expr import ATOMS, Apply, Block
 from batonvm.ir.scalar import select
 from batonvm.ir.traversal import map_children
-from batonvm.kernels import codegen
+from batonvm.kernels import expressions
 from batonvm.ops.pointwise.arithmetic import Add, Subtract
 from batonvm.passes.pipeline import COMPILING
 from batonvm.vm.bytecode import generate
@@ -127,9 +127,9 @@ def test_a_nan_on_one_side(monkeypatch):
 
 
 def test_a_wrongly_compiled_kernel_of_the_user(monkeypatch):
-    right = codegen.write_primitive
+    right = expressions.write_primitive
     monkeypatch.setattr(
-        codegen, "write_primitive", lambda out, p, args: args[1] if p.name == "xor" else right(out, p, args)
+        expressions, "write_primitive", lambda out, p, args: args[1] if p.name == "xor" else right(out, p, args)
     )
     text = script(
         """
