@@ -129,7 +129,7 @@ class FunctionText:
     def __init__(self, module: ModuleText) -> None:
         self.module = module
         self.block = "entry"
-        self._stack_slots: list[str] = []
+        self._prologue: list[str] = []
         self._lines: list[str] = []
         self._numbers = count()
 
@@ -153,8 +153,15 @@ class FunctionText:
 
     def stack_slot(self, type: str) -> str:
         name = self.name()
-        self._stack_slots.append(f"  {name} = alloca {type}")
+        self._prologue.append(f"  {name} = alloca {type}")
         return name
+
+    @contextmanager
+    def at_start(self) -> Iterator[None]:
+        """For instructions without branches, whose values all blocks may then use."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
 
     def word_address(self, pointer: str, index: int) -> str:
         return self.value(f"getelementptr inbounds i64, ptr {pointer}, i64 {index}")
@@ -179,6 +186,6 @@ class FunctionText:
 
     def finish(self, header: str, comment: str, is_streaming: bool = False, is_optimised: bool = True) -> None:
         """The target defines its attributes: `#0`, or `#1` if it does little but move memory."""
-        body = "\n".join([f"{{ ; {comment!a}", "entry:", *self._stack_slots, *self._lines, "}", ""])
+        body = "\n".join([f"{{ ; {comment!a}", "entry:", *self._prologue, *self._lines, "}", ""])
         symbol = header.partition("@")[2].partition("(")[0]
         self.module.definitions.append(_Definition(symbol, header, body, int(is_streaming), is_optimised))

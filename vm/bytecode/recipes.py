@@ -50,9 +50,11 @@ def kernel_call(
         return inputs[atom, index]
 
     def operand(atom: Any, operator: Operator) -> Any:
-        atom = arguments.get(atom, atom)
-        if isinstance(results.get(atom), Tuple):
-            return tuple(operand(field, operator) for field in results[atom].fields)
+        if isinstance(whole := results.get(atom := arguments.get(atom, atom)), Tuple):
+            return tuple(plain_operand(arguments.get(field, field), operator) for field in whole.fields)
+        return plain_operand(atom, operator)
+
+    def plain_operand(atom: Any, operator: Operator) -> Any:
         if atom in results:
             return results[atom]
         if isinstance(atom, Constant) and _is_compiled_in(atom, operator):

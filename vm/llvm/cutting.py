@@ -19,6 +19,7 @@ _MAX_INSTRUCTIONS_OF_A_LOOP = 6_000  # one that may call itself is worth more ef
 _MAX_WIDTH = 256  # parameters of such a routine, and registers of one of its instructions
 _MAX_TENSORS_IN_A_ROW = 64  # that its kernels make. Its time then goes into those, so it gains nothing as a whole
 _PIECE_WEIGHT = 128  # a piece has at most twice as much
+_LIGHT_WEIGHT = 8  # of a branch that is not worth a call
 MAX_LISTED = 64  # registers or fields of one instruction. More are handled by a loop
 
 USES = Role.BORROWS, Role.CONSUMES, Role.PASSES
@@ -88,7 +89,9 @@ class Cutter:
             return instruction
         branching: Any = instruction.with_branches([self.cut(branch) for branch in instruction.branches])
         if isinstance(instruction, op.If) and self._weight(branching) > _PIECE_WEIGHT:
-            return branching.with_branches(map(_as_piece, branching.branches))
+            return branching.with_branches(
+                [each if self._total(each) <= _LIGHT_WEIGHT else _as_piece(each) for each in branching.branches]
+            )
         while self._weight(branching) > _PIECE_WEIGHT:
             branching = self._regrouped(branching)
         return branching

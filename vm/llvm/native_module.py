@@ -46,8 +46,14 @@ def from_word(out: FunctionText, word: str, rep: Rep) -> str:
 
 
 def load_words(out: FunctionText, pointer: str, reps: Sequence[Rep], first: int = 0) -> list[str]:
-    words = [out.value(f"load i64, ptr {out.word_address(pointer, first + i)}") for i in range(len(reps))]
-    return [from_word(out, word, rep) for word, rep in zip(words, reps, strict=True)]
+    return [_load_word(out, out.word_address(pointer, at), rep) for at, rep in enumerate(reps, first)]
+
+
+def _load_word(out: FunctionText, address: str, rep: Rep) -> str:
+    """A number lies in a word's first bytes. Given the whole word, LLVM would widen the arithmetic on it."""
+    if rep in DTYPES and bits(rep) >= 8:
+        return out.value(f"load {value_type(rep)}, ptr {address}")
+    return from_word(out, out.value(f"load i64, ptr {address}"), rep)
 
 
 def store_word(out: FunctionText, pointer: str, index: int, value: str, rep: Rep) -> None:

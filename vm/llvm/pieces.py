@@ -17,7 +17,7 @@ from ..bytecode.layouts import CELL, OBJECT, Rep, packed_reps
 from ..runtime.fields import Field
 from .conventions import REGISTER_ARGUMENTS, packed, result_type, unpacked
 from .cutting import DEFINITIONS, MAX_LISTED, USES, Cutter, Piece, width
-from .native_module import load_words, move_words, store_word
+from .native_module import load_words, move_words, rep_type, store_word
 from .routines import RoutineWriter
 from .survey import Survey
 
@@ -50,7 +50,7 @@ class _Frame:
 
     def __init__(self, survey: Survey, number: int) -> None:
         self.survey, self.number, routine = survey, number, survey.program.routines[number]
-        self.holes, self.words = survey.holes(number), routine.params
+        self.holes, self.params, self.words = survey.holes(number), routine.params, routine.params
         self.registers = (cutter := Cutter(routine, self.holes)).registers
         self.slots = {reg: reg for reg in range(routine.params)}
         self.result, self.callee = self._reserved(routine.result), self._reserved(OBJECT)
@@ -94,14 +94,18 @@ def _store(out: FunctionText, slot: int, value: str, rep: Rep) -> None:
 
 
 class _Values(UserDict[Reg, str]):
-    """One that has a slot is stored there when it is set, and another piece loads it wherever it is read."""
+    """One with a slot is stored there when it is set. Others load it wherever they read it, and a parameter once."""
 
     def __init__(self, out: FunctionText, frame: _Frame) -> None:
         super().__init__()
         self._out, self._frame = out, frame
 
     def __missing__(self, reg: Reg) -> str:
-        return _load(self._out, self._frame.slots[reg], self._frame.registers[reg])
+        slot, rep = self._frame.slots[reg], self._frame.registers[reg]
+        if reg >= self._frame.params:
+            return _load(self._out, slot, rep)
+        with self._out.at_start():
+            return self.data.setdefault(reg, _load(self._out, slot, rep))
 
     def __setitem__(self, reg: Reg, value: str) -> None:
         self.data[reg] = value
@@ -158,12 +162,15 @@ class _HeadWriter(_FramedWriter):
 class _PieceWriter(_FramedWriter):
     def write_piece(self, piece: Piece) -> None:
         self._values, self._leaves = _Values(self._out, self._frame), piece.leaves
+        self._results: list[str] = []  # each with its block
         if self._holes:
             self._place_holes(self._hole_words)
         self._code(piece.code)
         if not piece.leaves:
             self._call_stack.mend()  # its link is about to go
             self._out.do("ret void")
+        if self._results:
+            self._write_return()
         header = f"internal {self._call_of(piece).removeprefix('call ')} noinline"
         is_optimised = not all(map(self._is_plain, piece.code))
         self._out.finish(header, self._routine.name, is_streaming=True, is_optimised=is_optimised)
@@ -182,8 +189,15 @@ class _PieceWriter(_FramedWriter):
         self._out.do(f"ret i32 {exit}" if self._leaves else "unreachable")  # there it can only fail
 
     def _give(self, result: str) -> None:
-        _store(self._out, self._frame.result, result, self._routine.result)
-        self._out.do(f"ret i32 {_Exit.RETURN}")
+        self._results.append(f"[{result}, %{self._out.block}]")
+        self._out.do(f"br label %{_Exit.RETURN.name}")
+
+    def _write_return(self) -> None:
+        """With one store for all branches, LLVM can turn a choice among numbers into a table."""
+        out, rep = self._out, self._routine.result
+        out.start(_Exit.RETURN.name)
+        _store(out, self._frame.result, out.value(f"phi {rep_type(rep)} {', '.join(self._results)}"), rep)
+        out.do(f"ret i32 {_Exit.RETURN}")
 
     def _repeat_with(self, args: Sequence[Reg]) -> None:
         self._call_stack.mend()
