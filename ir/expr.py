@@ -237,7 +237,13 @@ class Block(Expr):
     result: Expr
 
     def preceded_by(self, bindings: Iterable[Binding]) -> Block:
-        return Block(pvector([*bindings, *self.bindings]), self.result, span=self.span)
+        return self.with_bindings([*bindings, *self.bindings])
+
+    def with_bindings(self, bindings: list[Binding], result: Expr | None = None) -> Block:
+        """Unchanged, it is shared, and so is what is known about its function."""
+        result = self.result if result is None else result
+        is_same = result is self.result and bindings == list(self.bindings)
+        return self if is_same else Block(pvector(bindings), result, span=self.span)
 
 
 @immutable

@@ -80,10 +80,17 @@ def map_children(node: _N, visit: Callable[[Any], Node], bind: Callable[[Var], V
             if not is_sequence:
                 if (new := rewrite(old)) is not old:
                     changes[name] = new
-            elif (items := [rewrite(item) for item in old]) != list(old):
+                continue
+            items = []
+            for item in old:  # a comprehension would make a closure at each level, and `map` would use the C stack
+                items.append(rewrite(item))
+            if items != old.tolist():
                 changes[name] = pvector(items)
-    if not changes:
-        return node
+    return _changed(node, changes) if changes else node
+
+
+def _changed(node: _N, changes: Mapping[str, Any]) -> _N:
+    """As `dataclasses.replace`, which is slower."""
     return type(node)(
         *[changes[name] if name in changes else getattr(node, name) for name, *_ in slots(type(node))], span=node.span
     )

@@ -58,8 +58,10 @@ class TypeVar(Type):
 class Hole(Type):
     """A type left for inference to find, written `_`."""
 
-    def __init__(self) -> None:
-        self.variables = frozenset([self])
+    @property
+    def variables(self) -> frozenset[Type]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """Not stored: each binding starts with a hole, and a cycle in each would be left to the collector."""
+        return frozenset([self])
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()

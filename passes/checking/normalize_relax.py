@@ -189,8 +189,7 @@ class Normalizer:
     def block(self, block: Block) -> Block:
         with self.scope():
             result = self._spliced(block)
-            is_same = result is block.result and self.bindings == list(block.bindings)
-            return block if is_same else Block(pvector(self.bindings), result, span=block.span)
+            return block.with_bindings(self.bindings, result)
 
     def function(self, function: Function) -> Function:
         """Its result type is the body's own where that is sharper, as for a function that is read."""

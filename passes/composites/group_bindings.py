@@ -107,7 +107,7 @@ class Grouping:
             else:
                 results = sorted((each.var for each in members if each.var in escaping), key=escaping.__getitem__)
                 bindings += self._call(members, results or [members[-1].var], attrs)
-        return replace(block, bindings=pvector(bindings))
+        return block.with_bindings(bindings)
 
     def _escaping(self, block: Block, groups: Sequence[Sequence[Binding]]) -> dict[Var, int]:
         """The variables that are needed outside their groups, numbered: outputs, and then the rest by first use."""

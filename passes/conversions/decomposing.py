@@ -109,7 +109,7 @@ class _Decomposer:
 
     def _block(self, block: Block) -> Block:
         bindings = [each for binding in block.bindings for each in self._parts(binding) or [binding]]
-        return block if bindings == list(block.bindings) else replace(block, bindings=pvector(bindings))
+        return block.with_bindings(bindings)
 
     def _parts(self, binding: Binding) -> list[Binding] | None:
         if not isinstance(apply := binding.value, Apply) or not isinstance(operator := apply.operator, Composed):

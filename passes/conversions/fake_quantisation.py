@@ -7,10 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
-
-from pyrsistent import pvector
 
 from ...base.errors import CompileError
 from ...base.ordering import reached
@@ -113,7 +110,7 @@ class _Converter:
 
     def _block(self, block: Block) -> Block:
         bindings = [each for binding in block.bindings for each in self._converted(binding) or [binding]]
-        return block if bindings == list(block.bindings) else replace(block, bindings=pvector(bindings))
+        return block.with_bindings(bindings)
 
     def _converted(self, end: Binding) -> list[Binding] | None:
         if (name := _name_of(end.value)) not in self._roots:

@@ -118,7 +118,7 @@ class _Narrower:
                 self._tuples[binding.var] = value
             if not isinstance(value, Constant):
                 self._computed.add(binding.var)
-        return replace(block, bindings=pvector(bindings))
+        return block.with_bindings(bindings)
 
     def _rewritten(self, var: Var, value: Expr) -> Expr | None:
         source = (

@@ -50,7 +50,7 @@ def compile_matches(module: Module) -> Module:
                 value = _MatchCompiler(binding.value, binding.var.type, module).write(out)
                 binding = Binding(binding.var, value, span=binding.span)
             out.bindings.append(binding)
-        return out.finish(block.result, block.span)
+        return block.with_bindings(out.bindings)
 
     return module.map_functions(lambda function: map_blocks(function, rewrite))
 

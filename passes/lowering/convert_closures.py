@@ -63,8 +63,9 @@ class _Converter:
             if isinstance(binding.value, Function):
                 self._lift(binding.var, binding.value, frame)
             else:
-                out.bind(binding.var, self._value(binding.value, frame, out))
-        return out.finish(self._value(block.result, frame, out), block.span)
+                out.rebind(binding, self._value(binding.value, frame, out))
+        result = self._value(block.result, frame, out)
+        return block.with_bindings(out.bindings, result)
 
     def _value(self, node: Any, frame: _Frame, out: BlockBuilder) -> Any:
         if isinstance(node, Block):

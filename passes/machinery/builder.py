@@ -105,6 +105,13 @@ class BlockBuilder:
         self.bindings.append(Binding(var, value, self.flow, span=value.span))
         return var
 
+    def rebind(self, binding: Binding, value: Expr) -> None:
+        """As `bind`, but a binding that would come out the same is shared."""
+        if value is binding.value and binding.flow is self.flow and binding.span is value.span:
+            self.bindings.append(binding)
+        else:
+            self.bind(binding.var, value)
+
     def emit(self, value: Expr, type: Type | None = None) -> Var:
         """Bind `value` to a new temporary."""
         if (type := type or evident_type(value, self.module)) is None:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from pyrsistent import pvector
-
 from ...ir.expr import BRANCHING, Binding, Block, Flow, Function
 from ...ir.module import Module
 from ...ir.traversal import FreeVariables, map_blocks
@@ -57,6 +55,6 @@ def _regrouped(function: Function, may_flow: Callable[[Binding], bool], is_wante
                 run = [_with_flow(each, Flow.OUTPUT if each.var in needed_later else Flow.LOCAL) for each in run]
             needed_later.update(var for each in run for var in free.of(each.value))
             bindings += run
-        return block if bindings[::-1] == list(block.bindings) else replace(block, bindings=pvector(bindings[::-1]))
+        return block.with_bindings(bindings[::-1])
 
     return map_blocks(function, regroup)

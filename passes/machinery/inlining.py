@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pyrsistent import pvector
-
 from ...base.errors import Span
 from ...ir.expr import ATOMS, Binding, Block, Call, Expr, Flow, Function, MatchCast, Pattern, Tuple, Var, tail_binding
 from ...ir.module import Module
@@ -24,7 +22,7 @@ def map_calls(function: Function, expand: Callable[[Binding, Call], Sequence[Bin
 
     def rewrite(block: Block) -> Block:
         parts = [(isinstance(each.value, Call) and expand(each, each.value)) or [each] for each in block.bindings]
-        return replace(block, bindings=pvector([each for part in parts for each in part]))
+        return block.with_bindings([each for part in parts for each in part])
 
     return map_blocks(function, rewrite)
 

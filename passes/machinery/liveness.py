@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
-from dataclasses import replace
 from typing import TypeVar
-
-from pyrsistent import pvector
 
 from ...ir.expr import Binding, Block, Expr
 from ...ir.traversal import FreeVariables, map_blocks
@@ -35,6 +32,6 @@ def without_dead_bindings(function: _Root, must_stay: Callable[[Expr], bool]) ->
     def rewrite(block: Block) -> Block:
         needed = free.of(block.result)
         kept = live_bindings(block.bindings, needed, lambda b: free.of(b.value), lambda b, _: must_stay(b.value))
-        return block if len(kept) == len(block.bindings) else replace(block, bindings=pvector(kept))
+        return block.with_bindings(kept)
 
     return map_blocks(function, rewrite)

@@ -138,7 +138,7 @@ class _Fusion:
         if not has_batches and all(len(group.members) == 1 for group in groups):
             return block
         self._find_shape_sources(block, groups)
-        return replace(block, bindings=pvector([each for group in groups[::-1] for each in self._as_bindings(group)]))
+        return block.with_bindings([each for group in groups[::-1] for each in self._as_bindings(group)])
 
     def _find_shape_sources(self, block: Block, groups: list[_Group]) -> None:
         """Without one, a kernel stores its anchor whole before it adds a residual of open size."""

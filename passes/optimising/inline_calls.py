@@ -78,7 +78,7 @@ class _Inliner:
         out = BlockBuilder(self._module)
         for binding in node.bindings:
             self._binding(binding, out, depth)
-        return out.finish(node.result, node.span)
+        return node.with_bindings(out.bindings)
 
     def _binding(self, binding: Binding, out: BlockBuilder, depth: int) -> None:
         var, value = binding.var, binding.value
@@ -89,7 +89,7 @@ class _Inliner:
         match value:
             case Call(Global(name)) if name in self._alone and self._copy_callee(binding, value, name, out, depth):
                 return
-        out.bind(var, self.visit(value, depth))
+        out.rebind(binding, self.visit(value, depth))
 
     def _known(self, atom: Expr) -> Expr | None:
         return atom if isinstance(atom, Global) else self._functions.get(atom)

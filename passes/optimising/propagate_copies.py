@@ -34,7 +34,8 @@ class Propagator:
         if not isinstance(node, Block):
             return map_children(node, self.visit)
         out = BlockBuilder(self.module)
-        return out.finish(self.splice(node, out), node.span)
+        result = self.splice(node, out)
+        return node.with_bindings(out.bindings, result)
 
     def splice(self, block: Block, out: BlockBuilder) -> Expr:
         for binding in block.bindings:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from pyrsistent import pvector
-
 from ...ir.expr import ATOMS, Apply, Block, Constant, Expr, Function, Projection, ShapeExpr, Tuple, Var
 from ...ir.module import Module
 from ...ir.traversal import children, map_children
@@ -51,7 +49,7 @@ class Sharer:
             kept.append(binding if value is binding.value else replace(binding, value=value))
         while len(self._entered) > known_before:
             self._first.pop(self._entered.pop(), None)
-        return replace(block, bindings=pvector(kept), result=self.visit(block.result))
+        return block.with_bindings(kept, self.visit(block.result))
 
     def _first_name(self, var: Var, value: Expr, written: Expr) -> Var:
         """A result that may be overwritten is its own. After a write to an operand, an application is new."""

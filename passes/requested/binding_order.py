@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-
-from pyrsistent import pvector
 
 from ...base.ordering import dependencies_first
 from ...ir.expr import Binding, Block, Flow
@@ -35,7 +32,7 @@ def sort_bindings(module: Module, is_depth_first: bool, starts_at_inputs: bool) 
 
     def sorted_block(block: Block) -> Block:
         runs = [run if run[0].flow is Flow.ORDINARY else in_order(run) for run in barriers.stretches(block.bindings)]
-        return replace(block, bindings=pvector([binding for run in runs for binding in run]))
+        return block.with_bindings([binding for run in runs for binding in run])
 
     return module.map_functions(lambda function: map_blocks(function, sorted_block))
 
