@@ -6,7 +6,18 @@ Every program ends: recursion is on a field or on a small count, and a reference
 from dataclasses import dataclass, replace
 from itertools import count
 
-from batonvm.ir.types import BOOL, UNIT, DataType, FuncType, RefType, TensorType, TupleType, TypeVar, substitute
+from batonvm.ir.types import (
+    BOOL,
+    UNIT,
+    DataType,
+    FuncType,
+    RefType,
+    TensorType,
+    TupleType,
+    TypeVar,
+    substitute,
+    type_text,
+)
 from relay_types import INT, Types, matched, prelude_functions
 from samples import Program, chance, recent, weighted
 
@@ -270,7 +281,7 @@ class RelayFunctions:
             return "_"
         bound += self._variables([type])
         # An operator needs the type of its operand, which a subject such as `Nil` does not give.
-        return bound[-1][0] + f": {type}" * (isinstance(type, TensorType) or chance(self._random, 0.2))
+        return bound[-1][0] + f": {type_text(type)}" * (isinstance(type, TensorType) or chance(self._random, 0.2))
 
     def _callables(self, result):
         constructors = self._types.constructors(result) if isinstance(result, DataType) else []
@@ -293,7 +304,7 @@ class RelayFunctions:
         instance = {each: fitting[name].get(each) or self._type(context) for each in known[name].type_params}
         call = f"{name}({self._arguments([substitute(param, instance) for param in known[name].params], context)})"
         if known[name].type_params and self._may_fail:  # nothing else tells the type of `@hd(Nil)`
-            return f"(let {(variable := self._name())}: {type} = {call}; {variable})"
+            return f"(let {(variable := self._name())}: {type_text(type)} = {call}; {variable})"
         return call
 
     def _taken_apart(self, type, context):
@@ -358,7 +369,8 @@ def _given_by(type):
 
 
 def _signature(params, result):
-    return f"({', '.join(f'{name}: {type}' for name, type in params)})" + (f" -> {result}" if result else "")
+    listed = ", ".join(f"{name}: {type_text(type)}" for name, type in params)
+    return f"({listed})" + (f" -> {type_text(result)}" if result else "")
 
 
 def _tuple(texts):
