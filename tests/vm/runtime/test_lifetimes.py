@@ -107,7 +107,8 @@ def call_from_eight_threads():
     before = process_bytes()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda first: [call(number) for number in range(first, 10_000, 8)], range(8)))
-    assert (grown := process_bytes() - before) < 64 * MIB, grown
+    page_tables = 0 if can_limit_the_address_space() else 8 * 6 * MIB  # QEMU's own, for the stack of each call
+    assert (grown := process_bytes() - before) < 64 * MIB + page_tables, grown
 
 
 def make_and_drop_executables():
