@@ -1,4 +1,4 @@
-"""Where the `batonvm` command starts. It imports little, so that another core can work during the imports."""
+"""Where the `batonvm` command starts. It imports the compiler late, so that another core can work meanwhile."""
 
 from __future__ import annotations
 
@@ -62,6 +62,7 @@ def _libraries_ahead() -> AbstractContextManager[None]:
     """Without a cache, another core compiles them while this one imports the compiler."""
     with _importing():
         from ..base.parallel import usable_cpus
+        from ..kernels import jit  # noqa: F401 (both need it. OpenBLAS ends its threads at a fork, or they would spin)
         from ..kernels.cache import folder
         from ..vm.runtime.forerunner import running_ahead
     return running_ahead(_load_libraries) if folder() is None and usable_cpus() > 1 else nullcontext()
@@ -69,7 +70,6 @@ def _libraries_ahead() -> AbstractContextManager[None]:
 
 def _load_libraries() -> None:
     gc.disable()
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts threads, which spin for a while
     from ..vm.runtime.library import runtime
 
     runtime()  # which is wanted first, and needs fewer imports

@@ -18,7 +18,7 @@ _received: dict[Hashable, list[bytes]] = {}
 
 @contextmanager
 def running_ahead(load: Callable[[], object]) -> Iterator[None]:
-    """Only for a process that has no other threads yet. If the fork fails, the parent does the work."""
+    """Only for a process that has started no threads of its own. If the fork fails, the parent does the work."""
     global _pipe
     child = None
     with suppress(OSError):
