@@ -13,6 +13,7 @@ SHORT, LONG, TARGET = 1_000, 10_000, 15
 WIDE_SECONDS = 2
 OPERATORS = ("add", "subtract", "multiply", "bitwise_xor")
 START = np.arange(1, 5, dtype="int32")
+without_cache = mock.patch.dict(os.environ, BATONVM_CACHE="off")
 
 
 def steps(count, reach):
@@ -44,6 +45,7 @@ def best_time(seconds, count, as_graph):
     return min(seconds(text_to_result) for _ in range(3))
 
 
+@without_cache
 def run(seconds):
     print(f"\n{'bindings':31}{f'{SHORT:,}: s':>9}{f'{LONG:,}: s':>11}{'ratio':>6}")
     holds = True
@@ -76,6 +78,7 @@ def unrolled_lstm(steps, width=32):
     return model, [np.ones((steps, 2, width), "float32"), *np.ones((2, 2, width), "float32")]
 
 
+@without_cache
 def run_wide(seconds):
     """From a file to the result, with the cache off."""
     row, (model, inputs) = np.ones(8, "float32"), unrolled_lstm(256)
@@ -87,7 +90,7 @@ def run_wide(seconds):
         "unrolled.onnx": (model.SerializeToString(), inputs),
     }
     holds = True
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, BATONVM_CACHE="off"):
+    with tempfile.TemporaryDirectory() as folder:
         for name, (content, args) in files.items():
             (path := Path(folder, name)).write_bytes(content)
             best = min(seconds(partial(_first_result, path, args)) for _ in range(3))
