@@ -9,7 +9,20 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from ...ir.dtypes import FLOATS, INDEX, working_dtype
-from ...ir.loop_builder import Operand, Stored, TensorSpec, allocate, grid, loop, require, start_with, when
+from ...ir.loop_builder import (
+    Operand,
+    Stored,
+    TensorSpec,
+    Variable,
+    allocate,
+    grid,
+    let,
+    loop,
+    require,
+    start_with,
+    when,
+    while_,
+)
 from ...ir.operator import Operator
 from ...ir.scalar import Index, Scalar, all_of, cast, equal, maximum, minimum, negate
 from ..attributes import BoxedInt, Ints
@@ -35,6 +48,7 @@ from ..shapes.broadcasting import require_stretches
 from ..views import with_last_axis_first
 from .gathering import AdvancedIndex, IndexTensor, coordinate_terms, summed_by_source
 
+_HASH_PRIME, _HASH_FACTOR = 2**31 - 1, 1_583_458_089  # their product does not wrap
 _UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _COMBINATIONS = {
     "update": lambda old, new: new,
@@ -295,16 +309,19 @@ class IsLastWrite(Operator):
         return is_last[::-1].reshape(positions.shape).copy()
 
     def compute(self, out: Stored, positions: Operand, size: Operand) -> None:
-        """Only the marks at the positions are touched, so the time does not grow with `size`."""
-        is_free = allocate([size_in(size, "the size")], "bool")
-        require_in_bounds(positions, is_free.size, may_be_negative=False)
-        with grid(out.shape) as at:
-            is_free[as_index(positions[at])] = True
+        """The positions that were met go into a hash table, so neither time nor memory grows with `size`."""
+        require_in_bounds(positions, size_in(size, "the size"), may_be_negative=False)
+        met = allocate([2 * out.size + 1], INDEX)
+        with grid(met.shape) as at:
+            met[at] = -1
         with grid(out.shape) as from_end:
             at = [length - 1 - index for length, index in zip(out.shape, from_end, strict=True)]
-            position = as_index(positions[at])
-            out[at] = is_free[position]
-            is_free[position] = False
+            position = let(as_index(positions[at]))
+            slot = Variable(position % _HASH_PRIME * _HASH_FACTOR % _HASH_PRIME % met.size, INDEX)
+            with while_((met[slot.value] >= 0) & negate(equal(met[slot.value], position))):
+                slot.value = (slot.value + 1) % met.size
+            out[at] = met[slot.value] < 0
+            met[slot.value] = position
 
 
 @operator(relay="sparse_to_dense(sparse_indices, output_shape, sparse_values, default_value)")

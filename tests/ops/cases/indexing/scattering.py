@@ -50,5 +50,8 @@ CASES = [
     case("sparse_to_dense(%a, %b, %c, output_shape=[4])", i32([1, 7, 1, 3]), (4,), ()),
     case("sparse_to_dense(%a, %b, %c, output_shape=[2, 2])", i32([[1, 0], [0, 0]]), (), ()),
     case("is_last_write(%a, 3)", i32([[2, 0], [2, 1]]), expect=np.array([[False, True], [True, True]])),
+    case(
+        "is_last_write(%a, %b)", i64([2**50, 0, 2**31 - 1, 0]), i64(2**60), expect=np.array([True, False, True, True])
+    ),
     case("is_last_write(%a, %b)", i32([3]), i64(3), fails="the index 3 is out of bounds for a size of 3"),
 ]
