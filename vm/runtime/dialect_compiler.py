@@ -35,7 +35,6 @@ def library_text(modules: Sequence[ModuleType], known: str) -> str:
     return library.text.units()[0].text
 
 
-@cache
 def _definitions(file: str) -> dict[str, ast.FunctionDef]:
     return {node.name: node for node in ast.parse(Path(file).read_bytes()).body if isinstance(node, ast.FunctionDef)}
 
@@ -66,6 +65,7 @@ class _Library:
         self.text, self._known = ModuleText(), known
         self.symbols: set[str] = set()
         self.waiting: list[_Function] = []
+        self.definitions = cache(_definitions)  # not for the process: each full collection would visit the syntax
 
     def symbol(self, function: _Function) -> str:
         symbol, linkage = _symbol(function), LINKAGES[function]
@@ -92,7 +92,7 @@ class _Writer:
         params = list(zip(self._params, self._slots, strict=False))
         for type, name in params:
             self._put_in(self._slots[name], self._to_word(f"%{name}.given", type))
-        definition = _definitions(function.__code__.co_filename)[function.__name__]
+        definition = self._library.definitions(function.__code__.co_filename)[function.__name__]
         self._statements(definition.body[bool(function.__doc__) :])
         self._out.do("ret void" if self._result == "void" else "unreachable")
         signature = f"{_symbol(function)}({', '.join(f'{type} %{name}.given' for type, name in params)})"
