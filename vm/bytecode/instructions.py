@@ -54,7 +54,10 @@ class Instruction:
         return found
 
     def with_branches(self, branches: Iterable[Code]) -> Instruction:
-        return replace(self, branches=tuple(branches)) if isinstance(self, If | Switch) else self
+        """Unchanged, it is shared."""
+        if isinstance(self, If | Switch) and (new := tuple(branches)) != self.branches:
+            return replace(self, branches=new)
+        return self
 
 
 def _role_in(annotation: str) -> Role:

@@ -17,6 +17,8 @@ _LOOKS = op.ReadRef, op.WriteRef, op.Unshare, op.Call, op.CallClosure, op.CallHo
 
 def with_early_moves(routine: Routine, layouts: Layouts, empties_references: bool) -> Routine:
     """Takes code without counts."""
+    if not routine.holds_objects:
+        return routine
     registers, groups = list(routine.registers), _projections(routine)
 
     def rewritten(code: Code) -> Code:

@@ -13,7 +13,7 @@ from ...ir.limits import deep_recursion
 from ...kernels.lowering import Recipe
 from ...kernels.user import UserRecipe
 from .instructions import Call, CallHost, Code, Expect, Instruction, Mark, Role, WriteRef
-from .layouts import ClosureCode, Layout, Layouts, Rep
+from .layouts import OBJECT, ClosureCode, Layout, Layouts, Rep
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +43,11 @@ class Routine:
             for instruction in waiting.pop():
                 yield instruction
                 waiting += instruction.operands(Role.BRANCHES)
+
+    @property
+    def holds_objects(self) -> bool:
+        """If not, it has nothing to count, to move or to reuse."""
+        return OBJECT in self.registers
 
     def callees(self) -> list[int]:
         return [each.function for each in self.instructions() if isinstance(each, Call)]

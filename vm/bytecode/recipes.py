@@ -74,7 +74,7 @@ def kernel_call(
         match value := binding.value:
             case Apply(operator, args):
                 results[binding.var] = Result(len(steps))
-                steps.append(Step(operator, tuple(operand(arg, operator) for arg in args)))
+                steps.append(Step(operator, tuple([operand(arg, operator) for arg in args])))
                 spans.append(value.span)
             case Projection(whole, index):
                 results[binding.var] = Result(results[whole].step, index)
@@ -86,7 +86,9 @@ def kernel_call(
     result_types = held_tensors(last.var.type)
     may_share = all(type.shape for type in result_types) and aliases.may_share(var, *_first_input(steps[-1], inputs))
     recipe = Recipe(tuple(types), tuple(steps), result_types, outputs, may_share)
-    return KernelCall(replace(recipe, reusable=reusable_inputs(recipe)), list(inputs), spans)
+    if reusable := reusable_inputs(recipe):
+        recipe = replace(recipe, reusable=reusable)
+    return KernelCall(recipe, list(inputs), spans)
 
 
 def operand_reps(recipe: Recipe | UserRecipe) -> list[Rep]:

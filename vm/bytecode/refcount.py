@@ -21,6 +21,8 @@ _Redirect = Callable[[op.Call, Sequence[int], Sequence[int]], op.Call]
 
 def with_counts(routine: Routine, redirected: _Redirect, lingering: Collection[Reg]) -> Code:
     """The parameters `lingering` are probably shared. They stay for as long as a field is read, to save counts."""
+    if not routine.holds_objects:
+        return routine.code
     registers = _Registers(routine, redirected, lingering)
     owned = [reg for reg in registers.counted(list(range(routine.params))) if reg not in routine.borrowed]
     return _Counter(registers, routine.code, owned, {reg: [] for reg in owned}).run()

@@ -22,6 +22,8 @@ _HORIZON = 64  # instructions in which a new object is looked for
 
 
 def with_reuse(routine: Routine, kernels: Sequence[Recipe | UserRecipe]) -> Routine:
+    if not routine.holds_objects:
+        return routine
     registers = list(routine.registers)
 
     def rewritten(code: Code) -> Code:
