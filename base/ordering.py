@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+_FINISHED = object()  # on a stack, between a node and its successors
 
 
 def reached(roots: Iterable[_T], successors: Callable[[_T], Sequence[_T]]) -> Iterator[_T]:
@@ -21,16 +22,13 @@ def reached(roots: Iterable[_T], successors: Callable[[_T], Sequence[_T]]) -> It
 def finishing_order(roots: Iterable[_T], successors: Callable[[_T], Iterable[_T]], seen: set[_T]) -> list[_T]:
     """What `roots` reach that is not yet `seen`. Unless it closes a cycle, an edge leads to an earlier node."""
     order: list[_T] = []
-    path: list[tuple[Any, Iterable[_T]]] = [(None, iter(roots))]
-    while path:
-        for node in path[-1][1]:
-            if node not in seen:
-                seen.add(node)
-                path.append((node, iter(successors(node))))
-                break
-        else:
-            order.append(path.pop()[0])
-    order.pop()  # the stand-in above the roots
+    waiting: list[Any] = list(roots)[::-1]  # flat: an iterator for each level would keep the collector busy
+    while waiting:
+        if (node := waiting.pop()) is _FINISHED:
+            order.append(waiting.pop())
+        elif node not in seen:
+            seen.add(node)
+            waiting += node, _FINISHED, *list(successors(node))[::-1]
     return order
 
 

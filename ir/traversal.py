@@ -73,20 +73,20 @@ binders: Callable[[Node], list[Var]] = _gatherer(_NodeSlots(True))
 
 def map_children(node: _N, visit: Callable[[Any], Node], bind: Callable[[Var], Var] | None = None) -> _N:
     """`node` with each child passed through `visit`, and each binder through `bind`. Unchanged, it is shared."""
-    changes = {}
+    changes: tuple[tuple[str, Any], ...] = ()  # which, unlike a dict, is no new object at each level
     for name, is_sequence, binds in _ALL_SLOTS[type(node)]:
         if rewrite := bind if binds else visit:
             old = getattr(node, name)
             if not is_sequence:
                 if (new := rewrite(old)) is not old:
-                    changes[name] = new
+                    changes += ((name, new),)
                 continue
             items = []
             for item in old:  # a comprehension would make a closure at each level, and `map` would use the C stack
                 items.append(rewrite(item))
             if items != old.tolist():
-                changes[name] = pvector(items)
-    return _changed(node, changes) if changes else node
+                changes += ((name, pvector(items)),)
+    return _changed(node, dict(changes)) if changes else node
 
 
 def _changed(node: _N, changes: Mapping[str, Any]) -> _N:

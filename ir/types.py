@@ -255,7 +255,7 @@ def held_types(type: Type) -> tuple[Type, ...] | None:
 def held_tensors(type: Type) -> tuple[TensorType, ...]:
     """Of an operator's result: the tensor itself, or its fields."""
     fields = held_types(type)
-    return tuple(known_as(TensorType, each) for each in ((type,) if fields is None else fields))
+    return tuple([known_as(TensorType, each) for each in ((type,) if fields is None else fields)])
 
 
 def substitute(type: Type, mapping: Mapping[Any, Type]) -> Type:
