@@ -96,7 +96,8 @@ def blocks_of_levels(
 class BlockDense(Operator):
     """Made by the compiler: `nn.dense` with the weight `(level - zero) * scale`, packed. A zero is by default midway.
 
-    With `quantises`, each block of the data is first rounded to multiples of a 127th of its largest magnitude.
+    With `quantises`, each block of the data is first rounded to multiples of a 127th of its largest magnitude. Its
+    products of levels are added up before they are scaled.
     """
 
     writes_once = True
@@ -128,11 +129,15 @@ class BlockDense(Operator):
     def reference(self, x: Array, words: Array, scales: Array, zeros: Array | None = None) -> Array:
         octets = np.ascontiguousarray(unpacked(words, self.units)).view("uint8").reshape(self.units, words.shape[1], 4)
         levels = np.concatenate([octets & 15, octets >> 4], -1) if self.bits == 4 else octets
-        zero = 1 << self.bits - 1 if zeros is None else unpacked(zeros, self.units)[..., None].astype("float32")
-        centred = levels.reshape(self.units, scales.shape[1], self.block).astype("float32") - zero
-        weight = (centred * unpacked(scales, self.units)[..., None].astype("float32")).reshape(self.units, -1)
+        levels = levels.reshape(self.units, scales.shape[1], self.block)
+        scale = unpacked(scales, self.units).astype("float32")
+        zero = (
+            np.full_like(scale, 1 << self.bits - 1) if zeros is None else unpacked(zeros, self.units).astype("float32")
+        )
         data = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % self.block)])
-        data = _rounded_by_block(data, self.block) if self.quantises else data
+        if self.quantises:
+            return _summed_by_block(data.reshape(*x.shape[:-1], *levels.shape[1:]), levels, scale, zero)
+        weight = ((levels - zero[..., None]) * scale[..., None]).reshape(self.units, data.shape[-1])
         return (data.astype("float64") @ weight.T).astype("float32")
 
     def compute(self, out: Stored, x: Operand, words: Stored, scales: Stored, zeros: Stored | None = None) -> None:
@@ -146,22 +151,38 @@ class BlockDense(Operator):
 
     def _write_plain_loops(self, out: Stored, data: _Data, words: Stored, scales: Stored, zeros: Stored | None) -> None:
         with grid(out.shape) as (*at, column):
-            total, strip, lane, each = Variable(0, "float32"), column // WIDTH, column % WIDTH, 32 // self.bits
-            with loop(data.values.shape[-1]) as k:
-                shift, block = k % WORD_BYTES * 8 + k % each // WORD_BYTES * 4, k // self.block
-                level = words[strip, k // each, lane] >> cast(shift, "int32") & (1 << self.bits) - 1
-                zero = 1 << self.bits - 1 if zeros is None else cast(zeros[strip, block, lane], "float32")
-                weight = (cast(level, "float32") - zero) * cast(scales[strip, block, lane], "float32")
-                value = cast(data.values[*at, k], "float32")
-                total.value += weight * (value * data.steps[*at, block] if data.steps else value)
+            total, strip, lane = Variable(0, "float32"), column // WIDTH, column % WIDTH
+            with loop(scales.shape[1]) as number:
+                zero = 1 << self.bits - 1 if zeros is None else cast(zeros[strip, number, lane], "float32")
+                scale, first = cast(scales[strip, number, lane], "float32"), number * self.block
+                if data.steps and data.sums:
+                    own = Variable(0, "int32")
+                    with loop(first + self.block, first) as k:
+                        own.value += self._level(words, column, k) * cast(data.values[*at, k], "int32")
+                    centred = cast(own.value, "float32") - cast(data.sums[*at, number], "float32") * zero
+                    total.value += centred * (scale * data.steps[*at, number])
+                else:
+                    with loop(first + self.block, first) as k:
+                        weight = (cast(self._level(words, column, k), "float32") - zero) * scale
+                        total.value += weight * data.values[*at, k]
             out[*at, column] = total.value
 
+    def _level(self, words: Stored, column: Dim, k: Dim) -> Scalar:
+        each = 32 // self.bits
+        shift = k % WORD_BYTES * 8 + k % each // WORD_BYTES * 4
+        return words[column // WIDTH, k // each, column % WIDTH] >> cast(shift, "int32") & (1 << self.bits) - 1
 
-def _rounded_by_block(data: Array, block: int) -> Array:
-    blocks = data.reshape(*data.shape[:-1], data.shape[-1] // block, block)
+
+def _summed_by_block(blocks: Array, levels: Array, scales: Array, zeros: Array) -> Array:
     steps = np.abs(blocks).max(-1, keepdims=True) / np.float32(_TOP_LEVEL)
-    levels = np.rint(blocks / steps)
-    return (np.where(np.abs(levels) <= _TOP_LEVEL, levels, 0) * steps).reshape(data.shape)
+    ratios = np.rint(blocks / steps)
+    rounded = np.where(np.abs(ratios) <= _TOP_LEVEL, ratios, 0).astype("float64")
+    total = np.zeros((*blocks.shape[:-2], len(levels)))
+    for number in range(blocks.shape[-2]):
+        data = rounded[..., number, :]
+        centred = data @ levels[:, number].T - data.sum(-1, keepdims=True) * zeros[:, number]
+        total += centred.astype("float32") * (scales[:, number] * steps[..., number, :])
+    return total.astype("float32")
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """Orders of graphs, against their recursive definition."""
 
+from batonvm.base.ordering import finishing_order
 from hypothesis import given
 from hypothesis import strategies as st
-
-from batonvm.base.ordering import finishing_order
 
 NODES = st.lists(st.integers(0, 7), max_size=4)
 

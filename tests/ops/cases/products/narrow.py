@@ -38,4 +38,12 @@ CASES = [
         "vm.block_dense(%a, %b, %c, %d, units=19, bits=8, block=16, quantises=True)",
         *(FLOATS, levels("int32", 2, 8, 16), SCALES / 16, levels("uint8", 2, 2, 16)),
     ),
+    case(
+        "vm.block_dense(%a, %b, %c, %d, units=3, bits=8, block=8, quantises=True)",
+        np.float32([[127, -1, 0, 0, 0, 0, 0, 0]]),
+        np.full((1, 2, 16), 0x03030303, "int32"),
+        np.resize(np.float32([-np.inf, np.inf, 0.5]), (1, 1, 16)),
+        np.resize(np.uint8([1, 3, 2]), (1, 1, 16)),
+        expect=np.float32([[-np.inf, np.nan, 63]]),
+    ),
 ]
