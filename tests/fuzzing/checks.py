@@ -20,7 +20,7 @@ from batonvm.passes.gradients.entries import with_gradient
 from batonvm.passes.pipeline import COMPILING, COMPILING_UNFOLDED
 from batonvm.passes.requested.relax_to_relay import relax_to_relay
 from batonvm.vm.boundary.bridge import bridge
-from batonvm.vm.diagnosis.differences import difference_of_values
+from batonvm.vm.diagnosis.differences import LEAST_SCALE, difference_of_values
 from batonvm.vm.diagnosis.profiling import ProfilingExecutor
 from batonvm.vm.diagnosis.reference_runs import with_own_arrays
 from batonvm.vm.executable import Executable, restored
@@ -135,7 +135,8 @@ def _check_gradient(module, calls, expected, trial):
         if isinstance(wanted, tuple) and isinstance(ours, tuple) and not module.is_relax:
             _require_same([wanted[0]], [ours[0]], "the value beside the gradient")
         if isinstance(ours, tuple) != isinstance(theirs, tuple) or _has_only_tame_floats((args, ours)):
-            _require_same([ours], [theirs], "the gradient on vm", places=False)
+            # Its terms start as ones, even where they all cancel, as they do for the gain of a norm.
+            _require_same([ours], [theirs], "the gradient on vm", places=False, least_scale=1)
         if isinstance(wanted, tuple) and not isinstance(ours, tuple) and not _MAY_FAIL.search(ours.message):
             raise FaultError(f"the gradient fails: {ours.message}")
 
@@ -309,13 +310,13 @@ def _outcomes(executor, calls):
     return outcomes
 
 
-def _require_same(expected, actual, name, places=True):
+def _require_same(expected, actual, name, places=True, least_scale=LEAST_SCALE):
     for ours, theirs in zip(expected, actual, strict=True):
         endings = [_ending(each, places) for each in (ours, theirs)]
         if endings[0] != endings[1]:
             raise FaultError(f"debug {endings[0]}, and {name} {endings[1]}")
         if not isinstance(ours, batonvm.ExecutionError):
-            if difference := difference_of_values(ours, theirs):
+            if difference := difference_of_values(ours, theirs, least_scale):
                 raise FaultError(difference.text(("debug", name)))
         elif not ours.line:
             raise FaultError(f"an error has no line: {ours}")

@@ -14,8 +14,8 @@ from ..faults import TOO_DEEP
 from ..values import Closure, KeptTensor, Reference
 
 # Rounding accumulates in proportion to the terms of a sum, not to its result, so the tolerance also scales with
-# the largest finite value of the tensor, or with `_LEAST_SCALE` if terms may have cancelled in all of it.
-_LEAST_SCALE = 0.01
+# the largest finite value of the tensor, or with `LEAST_SCALE` if terms may have cancelled in all of it.
+LEAST_SCALE = 0.01
 _MAX_PATH = 12
 
 
@@ -41,11 +41,11 @@ def failure_text(error: ExecutionError) -> str:
     return f'"{error.message}"' + (f" at line {error.line}" if error.line else "")
 
 
-def difference_of_outcomes(expected: Any, actual: Any, is_strict: bool = False) -> Difference | None:
+def difference_of_outcomes(expected: Any, actual: Any) -> Difference | None:
     """An outcome is a result or an `ExecutionError`. Two errors agree if they are at one line."""
     failed = [isinstance(each, ExecutionError) for each in (expected, actual)]
     if not any(failed):
-        return difference_of_values(expected, actual, is_strict)
+        return difference_of_values(expected, actual)
     if all(failed) and (expected.line == actual.line or expected.message == actual.message == TOO_DEEP):
         return None
     sides = [
@@ -59,8 +59,8 @@ def first_difference(expected: Any, actual: Any, names: tuple[str, str] = ("debu
     return found and found.text(names)
 
 
-def difference_of_values(expected: Any, actual: Any, is_strict: bool = False) -> Difference | None:
-    """Closures cannot be compared, and pass. `is_strict` holds the smallest numbers to the tolerance too."""
+def difference_of_values(expected: Any, actual: Any, least_scale: float = LEAST_SCALE) -> Difference | None:
+    """Closures cannot be compared, and pass. A `least_scale` of 0 holds the smallest numbers to the tolerance too."""
     waiting: list[tuple[Any, Any, Any]] = [(expected, actual, None)]  # a path is (earlier path, step)
     seen: dict[tuple[int, int], object] = {}
     while waiting:
@@ -71,7 +71,7 @@ def difference_of_values(expected: Any, actual: Any, is_strict: bool = False) ->
         left, right = [np.asarray(each) if isinstance(each, KeptTensor) else each for each in (left, right)]
         if _outline(left) != _outline(right) or (isinstance(left, str) and left != right):
             return Difference(_path_text(path), described(left), described(right))
-        if isinstance(left, np.ndarray | int | float) and (found := _of_tensors(left, right, is_strict)):
+        if isinstance(left, np.ndarray | int | float) and (found := _of_tensors(left, right, least_scale)):
             return found._replace(path=f"{_path_text(path)}{found.path}")
         pairs = list(zip(_parts(left), _parts(right), strict=True))
         waiting += [(a, b, (path, step)) for (step, a), (_, b) in reversed(pairs)]
@@ -114,12 +114,12 @@ def _path_text(path: Any) -> str:
 
 
 @np.errstate(all="ignore")
-def _of_tensors(expected: Any, actual: Any, is_strict: bool) -> Difference | None:
+def _of_tensors(expected: Any, actual: Any, least_scale: float) -> Difference | None:
     left, right = np.asarray(expected), np.asarray(actual)
     if is_float(left):
         tolerance = TABLE[NAMES[left.dtype]].tolerance
         wide = left.astype("float64")
-        scale = np.abs(wide[np.isfinite(wide)]).max(initial=0 if is_strict else _LEAST_SCALE)
+        scale = np.abs(wide[np.isfinite(wide)]).max(initial=least_scale)
         differs = ~np.isclose(
             right.astype("float64"), wide, rtol=tolerance, atol=tolerance * scale / 10, equal_nan=True
         )

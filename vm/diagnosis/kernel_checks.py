@@ -47,7 +47,7 @@ class _Checking(Interpretation):
             raise WrongKernelError(culprit)
         if isinstance(actual, ExecutionError):
             raise actual
-        if not (found or self._executor.suspect) and (found := difference_of_values(expected, actual, is_strict=True)):
+        if not (found or self._executor.suspect) and (found := difference_of_values(expected, actual, least_scale=0)):
             self._executor.suspect = self._blamed(call, recipe.name, _last_origin(recipe), found)
         for array, right in zip(actual, expected, strict=True):
             if array.flags.writeable:
