@@ -140,7 +140,7 @@ class Convolution(Windowed):
             for tap in np.ndindex(*window):
                 patch = self._under_tap(x, tap, result).reshape(len(x), groups, depth, -1)
                 terms = np.matmul(filters[..., *tap].astype(wide), patch).reshape(total.shape)
-                total += np.where(in_phase(self.slides, tap, result), terms, 0) if self.is_transposed else terms
+                np.add(total, terms, out=total, where=not self.is_transposed or in_phase(self.slides, tap, result))
         return self.result_order.stored_array(total.astype(dtype))
 
     def _under_tap(self, x: Array, tap: tuple[int, ...], result: list[int]) -> Array:

@@ -73,6 +73,7 @@ class Dilation(Operator):
     def infer(self, x: Operand, weight: Operand) -> TensorSpec:
         require_dtype(x, NUMBERS)
         require_dtype(weight, NUMBERS)
+        require(self.out_dtype in (None, *NUMBERS), "out_dtype must be a number, not {}", self.out_dtype)
         (images, channels, *sizes), (depth, *window) = map(Layout.standard_shape, self._orders, (x, weight))
         channels = common_dim(
             channels, depth, "data of shape {} does not fit a weight of shape {}", x.shape, weight.shape

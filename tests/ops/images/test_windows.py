@@ -25,6 +25,7 @@ OPERANDS = "%x: Tensor[(1, 4, 5, 5), float32], %w: Tensor[(4, 4, 3, 3), float32]
         ('nn.conv2d(%x, %w, kernel_layout="OOHW")', "kernel_layout must be a permutation of OIHW"),
         ("nn.conv1d(%x, %w)", 'data_layout is "NCW", but the shape is (1, 4, 5, 5)'),
         ("nn.conv2d_transpose(%x, %w, output_padding=[])", "output_padding must have length 1 or 2"),
+        ('image.dilation2d(%x, sum(%w, axis=[0]), out_dtype="bool")', "out_dtype must be a number, not bool"),
         ("nn.max_pool2d(%x, pool_size=[0, 1])", "pool_size must hold values from 1"),
         ('nn.global_max_pool2d(%x, layout="NHW2w")', "hold HW unsplit"),
         ('nn.global_max_pool2d(%x, out_layout="NHW")', "out_layout must be a permutation"),

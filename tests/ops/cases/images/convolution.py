@@ -47,6 +47,11 @@ CASES = [
     case("nn.conv1d(%a, %b)", (1, 0, 3), (2, 0, 2), expect=np.zeros((1, 2, 2), "float32")),
     case("nn.conv1d(%a, %b, padding=[2], groups=2)", (1, 2, 0), (2, 1, 3), expect=np.zeros((1, 2, 2), "float32")),
     case("nn.conv1d_transpose(%a, %b, strides=[3])", RAMP[..., :2], i32([[[1, 5]]]), expect=i32([[[1, 5, 0, 2, 10]]])),
+    case(
+        'nn.conv1d_transpose(%a, %b, strides=[3], out_dtype="bool")',
+        *(i32([[[1, 2]]]), i32([[[1, 5]]])),
+        expect=i32([[[1, 1, 0, 1, 1]]]) > 0,
+    ),
     case("nn.conv1d_transpose(%a, %b, padding=[1, 0], output_padding=[1], dilation=[2])", (2, 3, 5), (3, 2, 3)),
     case(
         "nn.conv2d_transpose(%a, %b, groups=2, channels=6, strides=[2, 3], padding=[1, 2], output_padding=[1, 0])",
