@@ -40,7 +40,7 @@ from .wrapping import TOP_BIT, wrapping, wrapping_cast
 _RING = ("add", "sub", "mul")
 _DIVISIONS = ("div", "rem", "floordiv", "floormod")
 _COMPARISONS = ("lt", "le", "eq", "ne")
-_FOLDED = (*_RING, *_COMPARISONS, "cast", "neg", "min", "max")
+_FOLDED = (*_RING, *_COMPARISONS, "cast", "neg", "min", "max", "and", "or", "xor", "shl", "shr")
 _MAX_CHAINED_CHOICES = 2  # TVM's analysis takes exponential time over a chain of them
 _MAX_SUBSTITUTED = 300  # nodes of a value with the `let`s that it reads written out, as TVM does
 _LARGE_FACTOR = 1 << 16  # which may take even a loop's counter past 32 bits
@@ -361,7 +361,7 @@ def _out_of_bounds(buffer: Buffer, axis: int) -> str:
 
 @np.errstate(all="ignore")
 def _folded(applied: Primitive) -> Const | None:
-    """TVM would fold it too, but it refuses what is out of range."""
+    """TVM refuses a result that is out of range. What it does not fold, it writes out at each use."""
     args = [arg for arg in applied.args if isinstance(arg, Const)]
     is_foldable = applied.name in _FOLDED or (applied.name == "div" and applied.dtype in FLOATS)
     if not is_foldable or len(args) < len(applied.args):

@@ -50,6 +50,16 @@ def test_an_operator_means_the_same_in_tvm(row):
     assert list(faults_of(row)) == []
 
 
+def test_a_long_chain_of_bit_operations_on_constants_is_folded():
+    module = batonvm.parse(
+        '@R.function\ndef main():\n    return R.onnx.threefry(R.const(0, "uint64"), R.const(0, "uint64"))'
+    )
+    script = batonvm.to_relax(module)
+    assert "<<" not in script  # or else TVM would take all the memory
+    report = verify_export(unwrap(module), script, "main", [])
+    assert report, report
+
+
 @pytest.mark.parametrize("name", ONNX_MODELS)
 def test_tvm_runs_an_onnx_model(name):
     nodes, inputs, constants = ONNX_MODELS[name]
