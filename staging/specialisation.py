@@ -11,7 +11,7 @@ from ..frontend.python.kinds import Items
 from ..frontend.python.reader import Call, Translation
 from ..frontend.python.samples import Samples
 from ..passes.pipeline import CHECKING, run_passes, verification_is_on
-from ..vm.boundary.context import borrowed_context
+from ..vm.boundary.context import take_context
 from ..vm.boundary.crossing import Crossing
 from ..vm.boundary.plans import Use
 from ..vm.boundary.tensor_arguments import MisfitError
@@ -85,8 +85,9 @@ class Specialisation:
             args = self._without_constants(args)
         if self._getters:
             args = (*args, *[get() for get in self._getters])
-        crossing = Crossing(self._executor, context := borrowed_context(), self._plans)
+        context = take_context()
         try:
+            crossing = Crossing(self._executor, context, self._plans)
             try:
                 crossing.send(
                     self._arguments,

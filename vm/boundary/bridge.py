@@ -86,7 +86,8 @@ class Bridge(Library):
     def __init__(self) -> None:
         modules = [f"..boundary.native.{name}" for name in ("cpython", "sending", "handles", "receiving", "running")]
         super().__init__(modules, base=runtime())
-        self.send, self.receive, self.proceed, self.clear = map(self._builtin, ("send", "receive", "proceed", "clear"))
+        self.send, self.receive, self.proceed = map(self._builtin, ("send", "receive", "proceed"))
+        self.set_up, self.abandon, self.clear = map(self._builtin, ("set_up", "abandon", "clear"))
         slots = _structure(_DEALLOCATOR_SLOT, self.symbols["drop_handle"], 0, 0)
         specification = _structure(b"batonvm.Handle", _HANDLE_BYTES, _NOT_INSTANTIABLE, slots.value or 0)
         self.handle_class: type = _api("PyType_FromSpec", ctypes.py_object, specification)

@@ -9,8 +9,9 @@ from __future__ import annotations
 import ctypes
 import mmap
 import resource
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from itertools import repeat
 from typing import Any
 
@@ -30,6 +31,7 @@ from ..runtime.words import word_at
 from .bridge import bridge
 
 _SMALL_RESERVE_BYTES = 1 << 20  # one idle context may keep a lot of its stack and its heap, and the others this
+_IDLE_CHUNKS = min(IDLE_HEAP_BYTES, memory.STEP) // CHUNK_BYTES
 
 FINISHED = int(Status.FINISHED)  # every call needs it, and an enum's members are slow to look up
 _RESUMABLE = Status.PAUSED, Status.WAITING, Status.POLLED, Status.WANTS_MEMORY
@@ -50,23 +52,24 @@ class Context:
         self._end, self._floor = bottom + size, bottom + CONTEXT_BYTES + STACK_MARGIN
         # The limit goes down in steps, and so tells how much of the stack may be in memory.
         self._limit = self.words[Field.STACK_LIMIT] = self._end - _SMALL_RESERVE_BYTES
-        self.runtime.open_context(bottom, size)
+        self.bridge.set_up(bottom, size)
         self.words[Field.ALLOWANCE] = memory.STEP
         self._granted_heap = 0
         self._has_grown = False  # beyond the reserve, since it was cleared
         _all_contexts.append(self)
 
-    def __enter__(self) -> Context:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.hand_back()
-
     def hand_back(self) -> None:
-        self.clear()
-        if idle_contexts and self._keeps_a_lot() and any(map(Context._keeps_a_lot, idle_contexts)):
-            self.clear(_SMALL_RESERVE_BYTES)
-        idle_contexts.append(self)
+        """Only shrinking allocates, so this works when Python has no memory left."""
+        try:
+            self.bridge.clear(self.address, _IDLE_CHUNKS)  # not by `clear`, on whose entry an interrupt could come
+            if self._has_grown:
+                self._shrink(IDLE_STACK_BYTES)
+            if idle_contexts and self._keeps_a_lot() and any(map(Context._keeps_a_lot, idle_contexts.copy())):
+                self.clear_down_to(_SMALL_RESERVE_BYTES)
+        except MemoryError:
+            pass  # it shrinks after its next call
+        finally:
+            idle_contexts.append(self)
 
     def run(self, function: int, layouts: int, answer: Callable[[Any], None] | None = None, asker: Any = None) -> int:
         """Call `void function(context, frame)` without the GIL, and give its status. `answer` serves requests."""
@@ -83,7 +86,7 @@ class Context:
                 self.words[Field.STACK_LIMIT] = self._limit
                 status = self.bridge.proceed(self.address, layouts, 0)
         except BaseException:
-            self.runtime.abandon_job(self.address)
+            self.bridge.abandon(self.address)
             raise
         return status
 
@@ -93,10 +96,11 @@ class Context:
             raise MemoryError
 
     def _extend_heap(self) -> bool:
-        size = max(self.words[Field.WANTED_BYTES] - self.words[Field.ALLOWANCE], memory.STEP)
+        allowance = self.words[Field.ALLOWANCE]
+        size = max(self.words[Field.WANTED_BYTES] - allowance, memory.STEP)
         if is_granted := self._ask_for(size):
-            self._granted_heap += size
-            self.words[Field.ALLOWANCE] += size
+            # Both or neither: all but the last store can fail for want of memory.
+            self.words[Field.ALLOWANCE], self._granted_heap = allowance + size, self._granted_heap + size
         return is_granted
 
     def _extend_stack(self, pointer: int) -> bool:
@@ -124,32 +128,46 @@ class Context:
     def holds_objects(self) -> bool:
         return self.runtime.bytes_in_use(self.address) != 0
 
-    def clear(self, reserve: int = IDLE_STACK_BYTES) -> None:
-        heap = min(IDLE_HEAP_BYTES, memory.STEP) if reserve == IDLE_STACK_BYTES else reserve
-        self.bridge.clear(self.address, heap // CHUNK_BYTES)
-        if self._has_grown or reserve != IDLE_STACK_BYTES:
-            self._shrink(reserve)
+    def clear(self) -> None:
+        self.bridge.clear(self.address, _IDLE_CHUNKS)
+        if self._has_grown:
+            self._shrink(IDLE_STACK_BYTES)
+
+    def clear_down_to(self, reserve: int) -> None:
+        """Keep so many bytes of the heap, and of the stack."""
+        self.bridge.clear(self.address, reserve // CHUNK_BYTES)
+        self._shrink(reserve)
 
     def _shrink(self, reserve: int) -> None:
         memory.grants.give_back(self)
         self.words[Field.ALLOWANCE] -= self._granted_heap
-        self._granted_heap, self._has_grown = 0, False
+        self._granted_heap = 0
         if self._limit < self._end - reserve:
             with suppress(OSError):  # as for memory that is locked
                 self._stack.madvise(memory.GIVE_BACK, CONTEXT_BYTES, len(self._stack) - reserve - CONTEXT_BYTES)
             self._limit = self.words[Field.STACK_LIMIT] = self._end - reserve
+        self._has_grown = False
 
     def _keeps_a_lot(self) -> bool:
         return max(self._end - self._limit, memory.STEP - self.words[Field.ALLOWANCE]) > _SMALL_RESERVE_BYTES
 
 
-idle_contexts: list[Context] = []
+idle_contexts: deque[Context] = deque()  # a list would allocate to take one back
 _all_contexts: list[Context] = []  # the ticker may write to one that an interrupt has kept from becoming idle
 
 
-def borrowed_context() -> Context:
-    """A context with an empty heap, for this thread alone until it is handed back, as a `with` statement does."""
+def take_context() -> Context:
+    """One with an empty heap, for this thread alone. The next statement must be a `try` that hands it back."""
     try:
         return idle_contexts.pop()
     except IndexError:
         return Context()
+
+
+@contextmanager
+def borrowed_context() -> Generator[Context]:
+    context = take_context()
+    try:
+        yield context
+    finally:
+        context.hand_back()

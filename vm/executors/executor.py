@@ -25,7 +25,7 @@ from ...ir.types import AnyType, FuncType, Hole, RefType, Type, TypeTooLargeErro
 from ...ops.application import evaluate
 from ...passes.type_rules.kernel_calls import overwritten_kinds
 from ..boundary.adapting import usable_type
-from ..boundary.context import borrowed_context
+from ..boundary.context import borrowed_context, take_context
 from ..boundary.conventions import Conventions
 from ..boundary.crossing import Crossing
 from ..boundary.host import host_function
@@ -218,8 +218,9 @@ class Executor:
         self, callee: str | Closure, signature: Signature, args: tuple[Any, ...], role: Callable[[int], Role]
     ) -> Any:
         plans, arguments, plan, is_simple = signature
-        crossing = Crossing(self, context := borrowed_context(), plans)
+        crossing, context = None, take_context()
         try:
+            crossing = Crossing(self, context, plans)
             _send_arguments(crossing, arguments, args, role)
             self.invoke(crossing, callee)
             if not is_simple and plan.type and plan.type.variables:
@@ -232,7 +233,7 @@ class Executor:
             return result
         finally:
             context.hand_back()
-            if self._overwritten:
+            if self._overwritten and crossing:
                 crossing.write_back()
 
 

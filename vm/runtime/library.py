@@ -112,9 +112,7 @@ class Runtime(Library):
         super().__init__([".heap", ".tensors"], ["control.ll", "spare_blocks.ll", "pool.ll", "ticker.ll"])
         self.header = self.declarations + template("fast_paths.ll")  # for compiled programs
         self.release, self.bytes_in_use = self.function("release_object", 2), self.function("bytes_in_use", 1)
-        self.open_context = self.function("open_context", 2)
         self.function("limit_spares", 1)(min(MOST_SPARE_BYTES, memory.capacity() // SPARE_SHARE))
-        self.abandon_job = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.symbols["abandon_job"])
         reset_pool, reset_ticker = partial(self.function("reset_pool", 1), workers), self.function("reset_ticker", 1)
         reset_pool()
         reset_ticker(threading.main_thread().ident)  # only there does Python handle signals

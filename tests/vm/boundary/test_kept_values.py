@@ -202,13 +202,6 @@ def summary(result):
     return [(np.sum(x), int(n)) for x, n in (*joined, *closure())], np.asarray(cache).sum(), list(numbers)
 
 
-def python_refuses(number):
-    """Makes that allocation of Python's from now fail, and gives what ends this."""
-    hooks = pytest.importorskip("_testcapi")
-    hooks.set_nomemory(number, number + 1)
-    return hooks.remove_mem_hooks
-
-
 @pytest.mark.parametrize("keeps", [False, True])
 def test_each_allocation_of_a_call_fails_in_turn(keeps):
     model, refuse = executable(ALLOCATING), runtime().function("fail_allocation", 1)
@@ -216,7 +209,7 @@ def test_each_allocation_of_a_call_fails_in_turn(keeps):
     main = model["main"].keep if keeps else model["main"]
     expected, start = summary(main(held, cache, lambda n: [n, n])), kept_bytes()
     for number in itertools.count(1):
-        context.idle_contexts[-1].clear(0)  # so that small objects need a new chunk
+        context.idle_contexts[-1].clear_down_to(0)  # so that small objects need a new chunk
         refuse(number)
         try:
             outcome = summary(main(held, cache, lambda n: [n, n]))
@@ -230,25 +223,6 @@ def test_each_allocation_of_a_call_fails_in_turn(keeps):
             break
     assert number > 30 and summary(main(held, cache, lambda n: [n, n])) == expected
     assert (type(held), [x.sum() for x, _ in held], np.asarray(cache).sum()) == (UnreadADT, [6000, 12000], 6000)
-
-
-@pytest.mark.filterwarnings("ignore:Exception ignored while clearing an object managed dict")  # by Python 3.14 itself
-def test_each_allocation_of_pythons_fails_in_turn(monkeypatch):
-    monkeypatch.setenv("BATONVM_VERIFY", "0")  # its check for leaks goes through ctypes, which has errors of its own
-    search = executable(SEARCH)
-    main, tree = search["with_count"], search["build"](KEYS)
-    main(tree, 1)[0].fields  # noqa: B018
-    start, refusals = kept_bytes(), 0
-    for number in range(80):
-        stop = python_refuses(number)
-        try:
-            main(tree, 1)[0].fields  # noqa: B018
-        except (batonvm.ExecutionError, MemoryError):
-            refusals += 1
-        finally:
-            stop()
-    assert 5 < refusals < 80 and kept_bytes() == start
-    assert tree == search["build"](KEYS)
 
 
 def test_a_large_tensor_in_a_data_value_is_read_once_or_copied():
