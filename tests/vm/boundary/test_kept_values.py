@@ -12,7 +12,7 @@ from batonvm import KeptTensor
 from batonvm.vm.boundary import context
 from batonvm.vm.boundary.bridge import UnreadADT
 from batonvm.vm.runtime.library import runtime
-from support import assert_interruptible, failure, function, kept_bytes
+from support import assert_interruptible, failure, function, in_new_process, kept_bytes
 
 SEARCH = """type Set { Empty, Node(Set, int64, Set) }
 def @insert(%t: Set, %key: int64) -> Set {
@@ -204,6 +204,10 @@ def summary(result):
 
 @pytest.mark.parametrize("keeps", [False, True])
 def test_each_allocation_of_a_call_fails_in_turn(keeps):
+    in_new_process(fail_each_allocation, keeps)  # where its many collections have little to visit
+
+
+def fail_each_allocation(keeps):
     model, refuse = executable(ALLOCATING), runtime().function("fail_allocation", 1)
     held, cache = model["start"](np.ones((30, 200), "float32")), model["cache"].keep(np.ones((2, 3000), "float32"))
     main = model["main"].keep if keeps else model["main"]
