@@ -141,7 +141,9 @@ def _is_awkward(operand: Expr, name: str) -> bool:
 def _converts_unsafely(operator: Operator, operands: Sequence[Any], result: Any) -> bool:
     if operator.relax_name in _FILLS:
         return operands[-1].dtype != result.dtype
-    return bool(getattr(operator, "out_dtype", None)) and operands[0].dtype in FLOATS and result.dtype not in FLOATS
+    if not getattr(operator, "out_dtype", None):
+        return False
+    return result.dtype == "bool" or (operands[0].dtype in FLOATS and result.dtype not in FLOATS)
 
 
 def _computes_an_emulated_float(operator: Operator, types: Sequence[Type]) -> bool:

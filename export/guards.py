@@ -214,6 +214,12 @@ def _grid_sample(use: Use) -> Guard:
     return Guard("gives any result for a coordinate that is NaN or huge")
 
 
+@_rule("vision.get_valid_counts")
+def _valid_counts(use: Use) -> Guard | None:
+    has_known_columns = isinstance(use.types[0].sizes[-1], int)
+    return None if has_known_columns else Guard("reads foreign memory if a row lacks the column of its score or class")
+
+
 @_rule("vision.non_max_suppression")
 def _suppression(use: Use) -> Guard:
     return Guard("reads foreign memory for a count beyond the rows, and sorts NaN anywhere")

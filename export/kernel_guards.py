@@ -43,6 +43,7 @@ _COMPARISONS = ("lt", "le", "eq", "ne")
 _FOLDED = (*_RING, *_COMPARISONS, "cast", "neg", "min", "max", "and", "or", "xor", "shl", "shr")
 _MAX_CHAINED_CHOICES = 2  # TVM's analysis takes exponential time over a chain of them
 _MAX_SUBSTITUTED = 300  # nodes of a value with the `let`s that it reads written out, as TVM does
+_DIVISION_NODES = 25  # what one by a variable counts for there, since TVM's analysis is slow on nested ones
 _LARGE_FACTOR = 1 << 16  # which may take even a loop's counter past 32 bits
 
 
@@ -149,7 +150,9 @@ class _Guarding:
         return local
 
     def _size(self, value: Scalar) -> int:
-        return self._written_out.get(value) or 1 + sum([self._size(part) for part in loops.parts(value)])
+        divides = isinstance(value, Primitive) and value.name in _DIVISIONS and not isinstance(value.args[1], Const)
+        own = _DIVISION_NODES if divides else 1
+        return self._written_out.get(value) or own + sum([self._size(part) for part in loops.parts(value)])
 
     def _named(self, value: Scalar) -> Scalar:
         """For a value that a guard uses twice."""
@@ -283,6 +286,10 @@ class _Guarding:
             return False
         constants, is_data = [arg.value for arg in applied.args if isinstance(arg, Const)], self._is_data(applied)
         if is_data and any(applied.dtype in UNSIGNED or is_extreme(each, applied.dtype) for each in constants):
+            return True
+        if (
+            is_data and constants and not is_final and applied.dtype != INDEX
+        ):  # as a zero point that is added, then clipped
             return True
         has_large_factor = applied.name == "mul" and any(abs(each) >= _LARGE_FACTOR for each in constants)
         return (self._is_users or applied.dtype in UNSIGNED) and not is_final and (is_data or has_large_factor)

@@ -6,6 +6,7 @@ divisor is made harmless in the size itself, and is checked where the original w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeVar
@@ -17,10 +18,12 @@ from ..ir import loops
 from ..ir.bounds import Bounds, Interval
 from ..ir.dtypes import INDEX
 from ..ir.limits import MAX_ELEMENTS
+from ..ir.operator import Operator
 from ..ir.scalar import Local, as_scalar, not_equal
 from ..ir.symbolic import CONNECTIVES, Operation, Size, Symbolic, combine, fold, is_condition
 from ..ir.types import PrimType, TensorType, Type
 from ..ir.user_kernel import UserKernel
+from ..ops.shapes.reshaping import ReshapeTo
 
 _T = TypeVar("_T", bound=Type)
 _DIVISIONS = ("floordiv", "floormod")
@@ -58,6 +61,14 @@ def doubtful_divisors(types: Iterable[Type]) -> list[Size]:
     for size in _symbolic_sizes(types, Type):
         fold(size, lambda leaf: leaf, apply)
     return found
+
+
+def cancelled_divisors(operator: Operator, result: Type) -> list[Size]:
+    """The -1 of a reshape stands for a quotient, even where the result's type shows none."""
+    if not (isinstance(operator, ReshapeTo) and operator.inferred):
+        return []
+    others: Any = [size for axis, size in enumerate(result.sizes) if axis not in operator.inferred]
+    return [math.prod(others)] if may_be_zero(math.prod(others)) else []
 
 
 def doubtful_sizes(result: Type, operands: Iterable[Type]) -> list[Size]:

@@ -37,7 +37,7 @@ from .buildable import is_buildable, runs_in_tvms_runtime
 from .guards import Use, guard_for, guarding_call
 from .operator_kernels import operator_kernels
 from .planning import keeping_storage
-from .sizes import checking_kernel, doubtful_divisors, doubtful_sizes, with_computable_sizes
+from .sizes import cancelled_divisors, checking_kernel, doubtful_divisors, doubtful_sizes, with_computable_sizes
 
 Differences = dict[str, set[str]]  # for each way in which TVM differs, the operators that do
 
@@ -345,6 +345,7 @@ class _Narrowing:
         has_plain_sizes = not use.result.has_unknown_dim and not doubtful_divisors([use.result])
         if hides_temporaries or not (has_plain_sizes and is_buildable(apply, types, use.result)):
             return self._own_kernel(apply, use.result)
+        self._require("require_divisor", cancelled_divisors(apply.operator, use.result))
         if (guard := guard_for(use)) is None:
             return apply
         if self._unguarded is not None:

@@ -16,6 +16,14 @@ from sweep import all_rows, faults_of
 tvm = pytest.importorskip("tvm")
 pytestmark = pytest.mark.filterwarnings("ignore")
 STEP = 1 if os.environ.get("BATONVM_ALL_ROWS") else 47
+# Rows that every run takes, since each is the only one to need some rule of the export.
+ALWAYS = [
+    r'int32.*conv1d_transpose.*out_dtype="bool"',
+    r"\?.*qnn\.mul.*lhs_axis=0",
+    r"\?.*get_valid_counts\(%a, score_threshold",
+    r"\?.*yolo_reorg",
+    r"'n4'.*R\.reshape\(a, \(0, -1\)\)",
+]
 ONNX_MODELS = {
     "seeded": ("y = RandomUniformLike <seed = 3.0> (x)", {"x": normal(9)}, {}),
     "lstm": (
@@ -45,7 +53,13 @@ def test_tvm_computes_the_same(name):
     assert "on TVM 0.27" in str(report)
 
 
-@pytest.mark.parametrize("row", [pytest.param(row, id=re.sub(r"\s+", " ", row.text)) for row in all_rows()[::STEP]])
+def chosen_rows():
+    rows = [pytest.param(row, id=re.sub(r"\s+", " ", row.text)) for row in all_rows()]
+    always = [next(at for at, row in enumerate(rows) if re.search(pattern, row.id)) for pattern in ALWAYS]
+    return [row for at, row in enumerate(rows) if at % STEP == 0 or at in always]
+
+
+@pytest.mark.parametrize("row", chosen_rows())
 def test_an_operator_means_the_same_in_tvm(row):
     assert list(faults_of(row)) == []
 
