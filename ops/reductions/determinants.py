@@ -1,6 +1,11 @@
-"""The determinant of a matrix."""
+"""The determinant and the inverse of a matrix.
+
+The references eliminate as the kernels do. LAPACK would differ on which matrices are singular, and on infinities.
+"""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -25,8 +30,9 @@ class Determinant(Operator):
         return TensorSpec(x.shape[:-2], x.dtype)
 
     def reference(self, x: Array) -> Array:
-        result = np.linalg.det(x.astype("float64"))
-        return np.where(np.isnan(x).any((-2, -1)), np.nan, result).astype(x.dtype)  # LAPACK may overlook one
+        signs = _make_triangular(matrices := _as_batch(x))
+        result = (signs * matrices.diagonal(0, 1, 2).prod(1) + 0.0).reshape(x.shape[:-2])
+        return np.where(np.isnan(x).any((-2, -1)), np.nan, result).astype(x.dtype)
 
     def compute(self, out: Stored, x: Operand) -> None:
         matrix = allocate([x.shape[-1]] * 2, "float64")
@@ -57,9 +63,14 @@ class Inverse(Operator):
         return TensorSpec(x.shape, x.dtype)
 
     def reference(self, x: Array) -> Array:
-        wide = x.astype("float64")
-        require(bool(np.all(np.linalg.slogdet(wide)[0] != 0)), _SINGULAR)
-        return np.linalg.inv(wide).astype(x.dtype)
+        size, given = x.shape[-1], _as_batch(x)
+        _make_triangular(both := np.concatenate([given, np.broadcast_to(np.eye(size), given.shape)], 2))
+        left, right = both[..., :size], both[..., size:]
+        require(bool(np.all(left.diagonal(0, 1, 2) != 0)), _SINGULAR)
+        for row in reversed(range(size)):
+            right[:, row] -= (left[:, row, row + 1 :, None] * right[:, row + 1 :]).sum(1)
+            right[:, row] /= left[:, row, row, None]
+        return right.reshape(x.shape).astype(x.dtype)
 
     def compute(self, out: Stored, x: Operand) -> None:
         size = x.shape[-1]
@@ -83,6 +94,24 @@ class Inverse(Operator):
 
 def _transposed(x: Term) -> Term:
     return call("transpose", x, axes=[*range(x.rank - 2), -1, -2])
+
+
+def _as_batch(x: Array) -> Array:
+    return x.astype("float64").reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
+
+
+def _make_triangular(matrices: Array) -> Array:
+    """In place, but for what lies below the diagonal. Gives the sign by which each determinant has changed."""
+    items, signs = np.arange(len(matrices)), np.ones(len(matrices))
+    for step in range(matrices.shape[1]):
+        rest = matrices[:, step:, step:]
+        sizes = abs(rest[:, :, 0])
+        rows = np.where(sizes > sizes[:, :1], sizes, 0).argmax(1)  # so a NaN neither wins nor loses
+        rest[items, rows], rest[:, 0] = rest[:, 0].copy(), rest[items, rows]
+        signs[rows != 0] *= -1
+        pivots = rest[:, :1, :1]
+        rest[:, 1:, 1:] -= np.where(pivots != 0, rest[:, 1:, :1] / pivots * rest[:, :1, 1:], 0)
+    return signs
 
 
 def _substitute_back(matrix: Stored) -> None:
