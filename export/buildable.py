@@ -102,6 +102,7 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
         grid.dtype == x.dtype and (how.layout, how.method) != ("NCDHW", "bicubic")
     ),
     **dict.fromkeys(("vision.roi_align", "vision.roi_pool"), lambda _, x, regions: regions.dtype == x.dtype),
+    "where": lambda _, condition, *choices: condition.dtype == "bool",
     "flip": lambda flip, _: flip.axis is not None,
     "nn.pad": lambda pad, *_: pad.pad_mode == "constant",
     # TVM does not clip the positions to the axis.

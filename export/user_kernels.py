@@ -64,6 +64,9 @@ def _without_checks_of_parameters(body: Body, kernel: UserKernel) -> Body:
 
 
 def _parallel_if_safe(statement: Statement, hinted: set[Local]) -> Statement:
-    if isinstance(statement, loops.For) and statement.counter in hinted and has_independent_rounds(statement):
-        return replace(statement, kind="parallel")
+    """TVM may overlook a check that fails in a parallel loop."""
+    if isinstance(statement, loops.For) and statement.counter in hinted:
+        may_fail = any(isinstance(each, loops.Check) for each in walk(statement))
+        if not may_fail and has_independent_rounds(statement):
+            return replace(statement, kind="parallel")
     return loops.with_bodies(statement, lambda body: tuple([_parallel_if_safe(each, hinted) for each in body]))

@@ -34,6 +34,9 @@ KERNELS = {
         kernel("(2,), 'int32'", ["for i in T.parallel(2):", "    S = T.alloc_buffer((300,), 'int32')", "    S[X[i]] += 5",
                                  "    Out[0] += S[7]"], "(1,), 'int32'"),
         [(integers(7, 7), [10])]),
+    "a check in a parallel loop": (
+        kernel("(8,), 'int32'", ["for i in T.parallel(8):", "    Out[i] = X[X[i]]"], "(8,), 'int32'"),
+        [(integers(*range(8)), range(8)), (integers(9, *range(7)), None), (integers(*range(7), 9), None)]),
     "an index that is tested first": (
         kernel("(3,), 'int32'", ["while Out[0] < 3 and X[X[Out[0]]] > 0:", "    Out[0] += 1"], "(1,), 'int32'"),
         [(integers(1, 1, 1), [3]), (integers(1, 2, 0), [1]), (integers(1, 9, 0), None)]),

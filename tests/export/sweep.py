@@ -133,6 +133,8 @@ def elementwise_rows():
     for dtype in DTYPES:
         casts = ", ".join(f"R.astype(a, '{target}')" for target in DTYPES)
         yield Row(_relax(f"({casts})", extremes(dtype)), [[extremes(dtype)]])
+        args = [extremes(dtype), np.float32([1]), np.float32([2])]
+        yield Row(_relax("R.where(a, b, c)", *args), [args])
 
 
 def constant_rows():

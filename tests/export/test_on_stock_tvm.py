@@ -21,6 +21,7 @@ ALWAYS = [
     r'int32.*conv1d_transpose.*out_dtype="bool"',
     r"\?.*qnn\.mul.*lhs_axis=0",
     r"\?.*get_valid_counts\(%a, score_threshold",
+    r"'uint8'.*R\.where\(a, b, c\)",
     r"\?.*yolo_reorg",
     r"'n4'.*R\.reshape\(a, \(0, -1\)\)",
 ]
