@@ -13,6 +13,7 @@ from ..ir.types import PrimType, TensorType, Type
 from ..ops.calls.relax_calls import attributes_beyond_relax
 from ..ops.images.sampling import picks_surely
 from ..ops.reductions.reduction import OverAxes
+from ..passes.machinery.rewriting import with_attributes
 from .kernel_guards import is_extreme
 
 _ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_like ones ones_like
@@ -116,6 +117,11 @@ def runs_in_tvms_runtime(operator: Operator) -> bool:
     return operator.relax_name in ("shape_of", "tensor_to_shape") or (
         operator.relax_name == "unique" and not operator.attributes
     )
+
+
+def without_promises(operator: Operator) -> Operator:
+    """A slice clips its bounds whatever `assume_inbound` says, but TVM's would rely on it."""
+    return with_attributes(operator, assume_inbound=False) if operator.attributes.get("assume_inbound") else operator
 
 
 def _has_awkward_number(apply: Apply) -> bool:

@@ -20,7 +20,7 @@ from ..ir.dtypes import INDEX
 from ..ir.limits import MAX_ELEMENTS
 from ..ir.operator import Operator
 from ..ir.scalar import Local, as_scalar, not_equal
-from ..ir.symbolic import CONNECTIVES, Operation, Size, Symbolic, combine, fold, is_condition
+from ..ir.symbolic import CONNECTIVES, Operation, Size, Symbol, Symbolic, combine, fold, is_condition
 from ..ir.types import PrimType, TensorType, Type
 from ..ir.user_kernel import UserKernel
 from ..ops.shapes.reshaping import ReshapeTo
@@ -75,6 +75,11 @@ def doubtful_sizes(result: Type, operands: Iterable[Type]) -> list[Size]:
     """Those of a result's tensors that may be negative."""
     existing = _symbolic_sizes(operands, TensorType)
     return [size for size in _symbolic_sizes([result], TensorType) if size not in existing and _bounds_of(size)[0] < 0]
+
+
+def formulas(types: Iterable[Type]) -> set[Symbolic]:
+    """The sizes that are computed from symbols."""
+    return {size for size in _symbolic_sizes(types, Type) if not isinstance(size, Symbol)}
 
 
 def _symbolic_sizes(types: Iterable[Type], kind: type) -> list[Symbolic]:

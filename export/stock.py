@@ -33,11 +33,18 @@ from ..passes.machinery.builder import BlockBuilder
 from ..passes.machinery.module_builder import ModuleBuilder
 from ..passes.type_rules.derive_types import derived_type
 from ..passes.type_rules.kernel_calls import in_kernel_order, overwritten_kinds
-from .buildable import is_buildable, runs_in_tvms_runtime
+from .buildable import is_buildable, runs_in_tvms_runtime, without_promises
 from .guards import Use, guard_for, guarding_call
 from .operator_kernels import operator_kernels
 from .planning import keeping_storage
-from .sizes import cancelled_divisors, checking_kernel, doubtful_divisors, doubtful_sizes, with_computable_sizes
+from .sizes import (
+    cancelled_divisors,
+    checking_kernel,
+    doubtful_divisors,
+    doubtful_sizes,
+    formulas,
+    with_computable_sizes,
+)
 
 Differences = dict[str, set[str]]  # for each way in which TVM differs, the operators that do
 
@@ -190,8 +197,12 @@ class _Narrowing:
         return isinstance(operand, Var) and operand in self._planned
 
     def _cast(self, operand: Expr, type: Type, name: str = "") -> Var:
-        """TVM's planner loses sight of a tensor at a cast, and reuses its storage. A call makes it leave that alone."""
-        if self._is_planned(operand):
+        """TVM's planner loses sight of a tensor at a cast, and reuses its storage. A call makes it leave that alone.
+
+        That also hides its sizes. Having seen `n * m` cast to `n`, TVM would put the one for the other without end.
+        """
+        equates_sizes = formulas([self._type(operand)]) and not type.symbols.isdisjoint(self._out.symbols)
+        if equates_sizes or self._is_planned(operand):
             operand = self._bind(keeping_storage(operand, self._members))
         elif not isinstance(operand, Var) and self._type(operand).symbols:  # TVM computes no size within a cast
             operand = self._bind(operand)
@@ -331,7 +342,8 @@ class _Narrowing:
         if any(type.is_open for type in types):
             advice = "give the operands a rank and a dtype, in the signature or with R.match_cast"
             raise CompileError(f"TVM cannot build {name} for an operand of unknown rank or dtype", self._span, advice)
-        apply = replace(apply, args=pvector(map(_written_out, apply.args, types)))
+        args = pvector(map(_written_out, apply.args, types))
+        apply = replace(apply, operator=without_promises(apply.operator), args=args)
         use = Use(apply, self._members.module)
         if apply.operator.is_identity:
             is_written = overwritten_kinds(self._original)

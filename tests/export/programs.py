@@ -95,6 +95,19 @@ PROGRAMS = {
         def @main(%x: Tensor[(?, 3), uint64], %y: Tensor[(?), bool]) {
           (argmin(%x, axis=[1]), argmax(%x, axis=[0], select_last_index=True), argmax(%y), argsort(%x, axis=1))
         }""", [[[1, 5, 2], [2**64 - 1, 5, 2**63]], [False, True, True]]),
+    "a size that TVM spells otherwise": ("""
+        def @main(%x: Tensor[(?), float32], %y: Tensor[(1), float32]) {
+          let %longer = concatenate((%x, %y));
+          (%longer, exp(concatenate((%longer, %y, %y))))
+        }""", [floats(1, 2), floats(3)]),
+    "a product that is cast to its factor": (script("""
+        def main(x: R.Tensor(("n", "m"), "float32"), y: R.Tensor(("n * m",), "float32")):
+            n = T.int64()
+            z = R.match_cast(y, R.Tensor((n,), "float32"))
+            return R.exp(z)"""), [[[1], [2]], floats(1, 2)]),
+    "a false promise of a slice": (script("""
+        def main(x: R.Tensor((4,), "float32")):
+            return R.strided_slice(x, [0], [-1], [-9], [-1], assume_inbound=True)"""), [floats(1, 2, 3, 4)]),
     "awkward names": ('''
         type "T" { "R", "it's \\"x\\"\\n"(int32) }
         def @"lambda"(%"a.b/c:0": int32, %R: int32, %"class": int32) { %"a.b/c:0" + %R * %"class" }
