@@ -442,5 +442,8 @@ def _form(value: Scalar) -> Hashable:
 
 
 def _terms(value: Scalar) -> set[Hashable]:
-    terms = value.args if isinstance(value, Primitive) and value.name == "add" else ()
-    return {_form(value), *map(_form, terms)}
+    """Also those of either side of a choice, which TVM may decide."""
+    match value:
+        case Primitive("add" | "select", (*_, first, second)) | Choice(_, first, second):
+            return {_form(value), *_terms(first), *_terms(second)}
+    return {_form(value)}

@@ -34,6 +34,9 @@ KERNELS = {
         kernel("(2,), 'int32'", ["for i in T.parallel(2):", "    S = T.alloc_buffer((300,), 'int32')", "    S[X[i]] += 5",
                                  "    Out[0] += S[7]"], "(1,), 'int32'"),
         [(integers(7, 7), [10])]),
+    "a choice that TVM decides": (
+        kernel("(1,), 'float32'", ["Out[0] = T.Select(X[0] > X[0], T.float32(2), X[0]) - X[0]"], "(1,), 'float32'"),
+        [(floats(3), [0]), (floats(INF), [NAN])]),
     "a check in a parallel loop": (
         kernel("(8,), 'int32'", ["for i in T.parallel(8):", "    Out[i] = X[X[i]]"], "(8,), 'int32'"),
         [(integers(*range(8)), range(8)), (integers(9, *range(7)), None), (integers(*range(7), 9), None)]),
