@@ -15,6 +15,7 @@ from ..ops.images.sampling import picks_surely
 from ..ops.reductions.reduction import OverAxes
 from ..passes.machinery.rewriting import with_attributes
 from .kernel_guards import is_extreme
+from .sizes import is_always_empty
 
 _ANY_DTYPE = """astype broadcast_to concat expand_dims flatten flip full full_like ones ones_like
     permute_dims repeat reshape shape_of shape_to_tensor size split squeeze stack take tensor_to_shape tile where
@@ -75,7 +76,7 @@ def _resizes_alike(resize: Any, x: Any, size: Any) -> bool:
         return False
     if how.is_nearest:
         return x.dtype in _EXACT_IN_FLOAT32 and all(picks_surely(how, *pair) for pair in sizes)
-    return x.dtype == "float32"
+    return x.dtype == "float32" and min(source for source, _ in sizes) > 1  # or it drops an infinity times 0
 
 
 def _are_last(axes: Sequence[int], x: Any) -> bool:
@@ -96,6 +97,7 @@ _CONDITIONS: dict[str, Callable[..., bool]] = {
     **dict.fromkeys(_CONVOLUTIONS, _has_plain_weight),
     **dict.fromkeys(("image.resize2d", "image.resize3d"), _resizes_alike),
     "nn.batch_flatten": lambda _, x: len(x.shape) > 1,
+    "repeat": lambda _, x: len(x.shape) > 0,
     "nn.leakyrelu": lambda relu, _: relu.alpha != 0,
     "strided_slice": lambda cut, *types: min(cut.axes, default=0) >= 0 or not any(type.symbols for type in types),
     "image.affine_grid": lambda _, x, size: len(size.sizes) == 2 and all(type(n) is int and n > 1 for n in size.sizes),
@@ -166,7 +168,7 @@ def is_buildable(apply: Apply, operands: Sequence[Type], result: Type) -> bool:
     return (
         dtype in _DTYPES.get(name, ())
         and not _computes_an_emulated_float(operator, parts)
-        and not any(0 in type.sizes for type in parts if isinstance(type, TensorType))
+        and not any(is_always_empty(type) for type in parts if isinstance(type, TensorType))
         and all(isinstance(type, _NUMBERS_AS.get(name, object)) for type in operands[1:])
         and not (attributes_beyond_relax(operator) or _has_awkward_number(apply))
         and not (any(_is_awkward(arg, name) for arg in apply.args) or _converts_unsafely(operator, operands, result))

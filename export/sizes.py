@@ -90,6 +90,10 @@ def _symbolic_sizes(types: Iterable[Type], kind: type) -> list[Symbolic]:
     return found
 
 
+def is_always_empty(type: TensorType) -> bool:
+    return any(_bounds_of(size)[1] <= 0 for size in type.sizes if size is not None)
+
+
 def may_be_zero(size: Size) -> bool:
     if isinstance(size, Operation) and size.name == "select" and size.args[0] == combine("eq", size.args[2], 0):
         return size.args[1] == 0

@@ -32,7 +32,7 @@ from ..passes.machinery.aliases import Aliases
 from ..passes.machinery.builder import BlockBuilder
 from ..passes.machinery.module_builder import ModuleBuilder
 from ..passes.type_rules.derive_types import derived_type
-from ..passes.type_rules.kernel_calls import in_kernel_order, overwritten_kinds
+from ..passes.type_rules.kernel_calls import in_kernel_order, needs_copy, overwritten_kinds
 from .buildable import is_buildable, runs_in_tvms_runtime, without_promises
 from .guards import Use, guard_for, guarding_call
 from .operator_kernels import operator_kernels
@@ -294,6 +294,8 @@ class _Narrowing:
             for each in (self._fields(size) if isinstance(self._type(size), ShapeType) else [size])
         ]
         if call.kernel in self._members:
+            kernel = self._original.kernels[call.kernel]
+            args = [self._copy(arg) if needs_copy(call, kernel, at) else arg for at, arg in enumerate(args)]
             shapes = self._as_the_kernel_implies(call, args, shapes, scalars)
         if scalars:
             kernel = known_as(UserKernel, self._members[call.kernel])
@@ -303,6 +305,10 @@ class _Narrowing:
             )
             call = replace(call, kernel=self._members.add(reordered, call.kernel))
         return replace(call, args=expr.Tuple(pvector(args + scalars)), shapes=pvector(shapes), sizes=pvector())
+
+    def _copy(self, tensor: Expr) -> Var:
+        sized = self._sized(tensor)
+        return self._bind(self._own_kernel(expr.Apply(Copy(), pvector([sized])), self._type(sized)))
 
     def _as_the_kernel_implies(
         self, call: expr.CallKernel, args: list[Expr], shapes: list[Any], scalars: list[Expr]

@@ -27,7 +27,7 @@ from ..machinery.aliases import Aliases
 from ..machinery.forms import CHECKED, Form, compiler_pass
 from ..type_rules.broadcast_sizes import Formulas
 from ..type_rules.derive_types import derived_type
-from ..type_rules.kernel_calls import overwritten_kinds, result_types
+from ..type_rules.kernel_calls import needs_copy, overwritten_kinds, result_types
 from .size_code import Check, SizeCode, erased
 
 _OF_ANY_FORM = (expr.Call, expr.Construct, *expr.BRANCHING)  # their code is the same under a looser type
@@ -264,7 +264,7 @@ class _Lowering:
         params, atoms = kernel.param_types, []
         for at, (atom, known) in enumerate(args):
             atom = out.for_kernel(atom, known, params[at], f"`{kernel.param_names[at]}` of `{call.kernel}`")
-            is_scratch = at in kernel.written and call.shapes and at not in call.inplace
+            is_scratch = needs_copy(call, kernel, at)
             atoms.append(out.apply(Copy(), [atom], self._module.type_of(atom)) if is_scratch else atom)
         scalars = [out.for_kernel(*size, params[at - len(sizes)], "a size") for at, size in enumerate(sizes)]
         return replace(call, args=out.tuple(atoms), shapes=pvector(shapes), sizes=pvector(scalars))

@@ -11,6 +11,7 @@ from ...ir.module import Module
 from ...ir.script_text import script_type
 from ...ir.traversal import nodes_in
 from ...ir.types import ShapeType, TensorType, TupleType, Type, tensor_type
+from ...ir.user_kernel import UserKernel
 
 _T = TypeVar("_T")
 
@@ -31,6 +32,11 @@ def result_types(call: CallKernel, module: Module) -> list[Type]:
 def in_kernel_order(call: CallKernel, args: Sequence[_T], results: Sequence[_T], sizes: Sequence[_T]) -> list[_T]:
     """What stands for each parameter of the kernel, given what stands for the parts of the call."""
     return [*args, *[result for result, index in zip(results, call.inplace, strict=True) if index < 0], *sizes]
+
+
+def needs_copy(call: CallKernel, kernel: UserKernel, position: int) -> bool:
+    """Whether the kernel writes to an argument that the call promises to leave as it is."""
+    return position in kernel.written and bool(call.shapes) and position not in call.inplace
 
 
 def overwritten_kinds(module: Module) -> frozenset[tuple[str, int]]:

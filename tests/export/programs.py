@@ -108,6 +108,21 @@ PROGRAMS = {
     "a false promise of a slice": (script("""
         def main(x: R.Tensor((4,), "float32")):
             return R.strided_slice(x, [0], [-1], [-9], [-1], assume_inbound=True)"""), [floats(1, 2, 3, 4)]),
+    "a kernel that uses its input as scratch": (script("""
+        @T.prim_func
+        def spoil(A: T.Buffer((2,), "float32"), B: T.Buffer((2,), "float32")):
+            for i in range(2):
+                A[i] = A[i] + 1.0
+                B[i] = A[0]""", """
+        def main(x: R.Tensor((2,), "float32")):
+            y = R.call_tir(Module.spoil, (x,), R.Tensor((2,), "float32"))
+            return y, x + x"""), [floats(1, 2)]),
+    "shapes that TVM stumbles on": (script("""
+        def main(x: R.Tensor(("n",), "float32"), one: R.Tensor((1, 1, 1, 1), "float32")):
+            n = T.int64()
+            nothing = R.nn.batch_flatten(R.zeros((T.min(n, 0), n), "float32"))
+            wide = R.image.resize2d(one / R.const(0.0), (2, 3), coordinate_transformation_mode="align_corners")
+            return nothing, wide, R.repeat(R.sum(x), 2)"""), [floats(1, 2), [[[[1]]]]]),
     "awkward names": ('''
         type "T" { "R", "it's \\"x\\"\\n"(int32) }
         def @"lambda"(%"a.b/c:0": int32, %R: int32, %"class": int32) { %"a.b/c:0" + %R * %"class" }
