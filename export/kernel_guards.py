@@ -287,10 +287,8 @@ class _Guarding:
         constants, is_data = [arg.value for arg in applied.args if isinstance(arg, Const)], self._is_data(applied)
         if is_data and any(applied.dtype in UNSIGNED or is_extreme(each, applied.dtype) for each in constants):
             return True
-        if (
-            is_data and constants and not is_final and applied.dtype != INDEX
-        ):  # as a zero point that is added, then clipped
-            return True
+        if is_data and constants and not is_final and applied.dtype != INDEX:
+            return True  # as for a zero point that is added before a clip
         has_large_factor = applied.name == "mul" and any(abs(each) >= _LARGE_FACTOR for each in constants)
         return (self._is_users or applied.dtype in UNSIGNED) and not is_final and (is_data or has_large_factor)
 
